@@ -1,0 +1,97 @@
+# make            the programs, in build/bin
+# make sanitize   the same under AddressSanitizer and UBSan, in build/sanitize/bin
+# make unit       the C tests, in build/tests
+#
+# BUILD names another folder for the results, SANITIZE lists sanitizers, WERROR=1 stops at a warning.
+
+BUILD ?= build
+CFLAGS ?= -O3 -g
+ifeq ($(filter -j%,$(MAKEFLAGS)),)
+MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 2)
+endif
+
+PACKAGES := libcjson libpcre2-8 libutf8proc libxxhash
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) libcurl))
+PACKAGE_LIBS := $(shell pkg-config --libs $(PACKAGES))
+
+WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wvla -Wundef -Wstrict-prototypes \
+            -Wmissing-prototypes -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+# Products and sums round separately unless the code says otherwise, so compilers agree on every bit.
+LANGUAGE := -std=c11 -D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64 -ffp-contract=off -fno-math-errno -pthread \
+            -I. $(PACKAGE_CFLAGS)
+
+# Only the file of an instruction set is compiled for it; the CPU is asked before its kernels are used.
+ifneq ($(filter x86_64% amd64%,$(shell $(CC) -dumpmachine)),)
+ISA_avx2 := -mavx2 -mfma -mf16c
+ISA_avx512 := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+ISA_avx512_vnni := $(ISA_avx512) -mavx512vnni
+ISA_avx512_bf16 := $(ISA_avx512) -mavx512bf16
+endif
+flags_for = $(LANGUAGE) $(ISA_$(basename $(notdir $(1)))) $(CPPFLAGS)
+
+# Each archive depends only on those after it.
+ARCHIVES := inspect pipeline imatrix convert run quant gguf
+sources_in = $(wildcard $(addsuffix /*.c,$(1)))
+SOURCES_gguf := $(call sources_in,libgguf libgguf/arch libgguf/support)
+SOURCES_quant := $(call sources_in,quant quant/formats quant/kernels)
+SOURCES_run := $(call sources_in,run run/tokenizer)
+SOURCES_convert := $(call sources_in,convert convert/hf convert/hub)
+SOURCES_imatrix := $(call sources_in,imatrix)
+SOURCES_pipeline := $(call sources_in,quant/pipeline)
+SOURCES_inspect := $(call sources_in,inspect)
+MAINS := $(wildcard */cli/*.c)
+UNIT_MAINS := $(wildcard tests/unit/*.c)
+SOURCES := $(foreach archive,$(ARCHIVES),$(SOURCES_$(archive))) $(MAINS) $(UNIT_MAINS)
+
+objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+LIBRARIES := $(ARCHIVES:%=$(BUILD)/lib/lib%.a)
+PROGRAMS := $(patsubst %.c,$(BUILD)/bin/%,$(notdir $(MAINS)))
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(UNIT_MAINS))
+
+.PHONY: all unit sanitize tidy clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+.SECONDEXPANSION:
+
+all: $(PROGRAMS)
+
+unit: $(UNIT_TESTS)
+
+sanitize:
+	$(MAKE) BUILD=$(BUILD)/sanitize SANITIZE=address,undefined CFLAGS='-O1 -g' all unit
+
+tidy: $(SOURCES:%.c=$(BUILD)/tidy/%.ok)
+
+clean:
+	rm -rf $(BUILD)
+
+$(BUILD)/obj/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(call flags_for,$<) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+# The assembler includes the texts, so the compiler does not list them.
+$(call objects_of,imatrix/texts.c): $(wildcard imatrix/texts/*.txt)
+
+$(BUILD)/lib/lib%.a: $$(call objects_of,$$(SOURCES_$$*))
+	@mkdir -p $(@D)
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+define link
+@mkdir -p $(@D)
+$(CC) -pthread $(SANITIZERS) $(CFLAGS) $(LDFLAGS) $^ $(PACKAGE_LIBS) -ldl -lm $(LDLIBS) -o $@
+endef
+
+$(BUILD)/bin/%: $$(call objects_of,$$(wildcard */cli/$$*.c)) $(LIBRARIES)
+	$(link)
+
+$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(LIBRARIES)
+	$(link)
+
+$(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(call flags_for,$<)
+	@touch $@
+
+-include $(SOURCES:%.c=$(BUILD)/obj/%.d)

@@ -1,0 +1,21 @@
+/* Turns any MODEL of a command line into a source. */
+#ifndef CONVERT_MODEL_H
+#define CONVERT_MODEL_H
+
+#include "libgguf/source.h"
+#include "libgguf/support/env.h"
+
+typedef struct {
+    const char *pre_tokenizer; /* For a checkpoint: this tokenizer.ggml.pre, instead of the one recognised. */
+} model_options;
+
+/* `model` is a GGUF file, the first file of a split one, a Hugging Face folder, or hf://ORG/NAME[@REVISION].
+ * A checkpoint appears as its conversion would: GGUF's keys, names and layouts, with matrices in the type
+ * that they are stored in and all other tensors in F32. `options` may be NULL. */
+gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err);
+
+/* A name for files made from `model`, with no folder and no suffix: "SmolLM2-135M-Instruct". Release with
+ * free(). */
+char *model_stem(const char *model, gguf_error *err);
+
+#endif

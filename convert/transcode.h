@@ -1,0 +1,17 @@
+/* Streams tensors from a source to a writer in their planned types, in flat memory. */
+#ifndef CONVERT_TRANSCODE_H
+#define CONVERT_TRANSCODE_H
+
+#include "libgguf/writer.h"
+
+typedef struct {
+    const gguf_tensor *from; /* In the source; NULL if somebody else writes this tensor. */
+    const float *importance; /* NULL, or a value for each column of each expert. */
+} transcode_item;
+
+/* `items` has an entry for each tensor of the plan. If it is NULL, each comes from the source's tensor of the
+ * same name. Refuses NaN, infinity, and values that the planned type cannot hold. `label` names the stage. */
+bool transcode(const gguf_source *source, const gguf_plan *plan, const transcode_item *items,
+               gguf_writer *writer, const char *label, const gguf_env *env, gguf_error *err);
+
+#endif

@@ -1,0 +1,163 @@
+#include "libgguf/reader.h"
+
+#include <inttypes.h>
+#include <sys/mman.h>
+
+typedef struct {
+    gguf_source source;
+    gguf_shard *shards;
+    void **mappings; /* Of whole shards, made on first use. */
+    size_t shard_count, shard_capacity;
+} file_source;
+
+static uint64_t locate(const file_source *self, size_t tensor, const gguf_shard **shard) {
+    *shard = &self->shards[self->source.tensors[tensor].shard];
+    return (*shard)->data_offset + (*shard)->offsets[tensor - (*shard)->first_tensor];
+}
+
+static bool read_rows(const gguf_source *source, size_t tensor, uint64_t first_row, uint64_t rows, void *out,
+                      gguf_error *err) {
+    const gguf_shard *shard;
+    uint64_t start = locate((const file_source *)source, tensor, &shard);
+    uint64_t row_bytes = gguf_tensor_row_bytes(&source->tensors[tensor]);
+    return gguf_infile_read(&shard->file, start + first_row * row_bytes, out, (size_t)(rows * row_bytes),
+                            err);
+}
+
+static const void *borrow(gguf_source *source, size_t tensor) {
+    file_source *self = (file_source *)source;
+    gguf_error ignored;
+    const gguf_shard *shard;
+    uint64_t start = locate(self, tensor, &shard);
+    if (start % sizeof(uint64_t)) return NULL; /* A file may ask for an alignment of 1. */
+    if (!self->mappings && !(self->mappings = gguf_alloc(self->shard_count, sizeof(void *), &ignored)))
+        return NULL;
+    void **mapping = &self->mappings[shard - self->shards];
+    if (!*mapping) *mapping = mmap(NULL, (size_t)shard->file.size, PROT_READ, MAP_SHARED, shard->file.fd, 0);
+    if (*mapping == MAP_FAILED) *mapping = NULL;
+    return *mapping ? (const char *)*mapping + start : NULL;
+}
+
+static void release(gguf_source *source) {
+    file_source *self = (file_source *)source;
+    for (size_t i = 0; i < self->shard_count; i++) {
+        if (self->mappings && self->mappings[i]) munmap(self->mappings[i], (size_t)self->shards[i].file.size);
+        gguf_infile_close(&self->shards[i].file);
+        free(self->shards[i].offsets);
+    }
+    free(self->mappings);
+    free(self->shards);
+}
+
+static const gguf_source_ops file_ops = { read_rows, borrow, release };
+
+const gguf_shard *gguf_source_shards(const gguf_source *source, size_t *count) {
+    const file_source *self = source->ops == &file_ops ? (const file_source *)source : NULL;
+    *count = self ? self->shard_count : 0;
+    return self ? self->shards : NULL;
+}
+
+char *gguf_shard_path(gguf_str stem, size_t number, size_t count, gguf_error *err) {
+    return gguf_format(err, "%.*s-%05zu-of-%05zu.gguf", (int)stem.size, stem.data, number + 1, count);
+}
+
+/* A merged file keeps the keys, with a count of 0. */
+static size_t split_count(const gguf_keys *keys) {
+    int64_t count = gguf_keys_int(keys, "split.count", 1);
+    return count < 1 ? 1 : (size_t)GGUF_MIN(count, UINT16_MAX);
+}
+
+static bool check_place(const gguf_keys *keys, size_t number, const gguf_keys *first, gguf_error *err) {
+    int64_t found = gguf_keys_int(keys, "split.no", 0);
+    if (!number && found && split_count(keys) > 1)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "it is a later part of a model split in %zu; name the first part, which ends in "
+                         "-00001-of-%05zu.gguf",
+                         split_count(keys), split_count(keys));
+    if (number &&
+        (found != (int64_t)number || split_count(keys) != split_count(first) ||
+         gguf_keys_int(keys, "split.tensors.count", 0) != gguf_keys_int(first, "split.tensors.count", 0)))
+        return gguf_fail(
+            err, GGUF_ERR_FORMAT,
+            "its split keys show that it is not part %zu of this model; download the whole set again",
+            number + 1);
+    return true;
+}
+
+/* Takes `file` over. Only the first shard's keys are kept. */
+static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
+    size_t number = self->shard_count;
+    gguf_shard *shards = gguf_grow(self->shards, &self->shard_capacity, number + 1, sizeof *shards, err);
+    if (!shards) {
+        gguf_infile_close(file);
+        return false;
+    }
+    self->shards = shards;
+    shards[self->shard_count++] = (gguf_shard){ .file = *file };
+    *file = (gguf_infile){ 0 };
+
+    gguf_keys later = { 0 }, *keys = number ? &later : &self->source.keys;
+    bool ok = gguf_header_parse(&shards[number], (uint32_t)number, keys, &self->source, err) &&
+              check_place(keys, number, &self->source.keys, err);
+    gguf_keys_free(&later);
+    return ok || gguf_fail_in_file(err, shards[number].file.path);
+}
+
+static bool add_later_shards(file_source *self, gguf_env *env, gguf_error *err) {
+    size_t count = split_count(&self->source.keys);
+    if (count == 1) return true;
+    gguf_str stem = gguf_str_of(self->source.path);
+    char *suffix = gguf_shard_path((gguf_str){ "", 0 }, 0, count, err);
+    bool ok =
+        suffix && (gguf_ends_with(stem.data, suffix) ||
+                   gguf_fail(err, GGUF_ERR_FORMAT,
+                             "it is the first of %zu parts, which are found by name; rename it to end in %s",
+                             count, suffix));
+    if (ok) stem.size -= strlen(suffix);
+    free(suffix);
+    for (size_t number = 1; ok && number < count; number++) {
+        gguf_infile file;
+        char *path = gguf_shard_path(stem, number, count, err);
+        ok = path && gguf_infile_open(&file, path, env, err);
+        if (path && !ok) {
+            gguf_error_set(err, err->status, "part %zu of %zu of a split model is needed: %s", number + 1,
+                           count, err->what);
+            gguf_error_set_file(err, path);
+        }
+        ok = ok && add_shard(self, &file, err);
+        free(path);
+    }
+    return ok;
+}
+
+static gguf_source *finish(file_source *self, bool ok, gguf_error *err) {
+    if (!self) return NULL;
+    gguf_source *source = &self->source;
+    int64_t promised = gguf_keys_int(&source->keys, "split.tensors.count", (int64_t)source->tensor_count);
+    if (ok && self->shard_count > 1 && promised != (int64_t)source->tensor_count)
+        ok = gguf_fail(err, GGUF_ERR_FORMAT,
+                       "its parts hold %zu tensors instead of %" PRId64 "; download the whole set again",
+                       source->tensor_count, promised);
+    if (ok) return source;
+    gguf_error_set_file(err, source->path);
+    gguf_source_close(source);
+    return NULL;
+}
+
+gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err) {
+    gguf_infile file;
+    file_source *self = gguf_source_create(sizeof *self, &file_ops, path, err);
+    bool ok = self && gguf_infile_open(&file, path, env, err) && add_shard(self, &file, err) &&
+              add_later_shards(self, env, err);
+    return finish(self, ok, err);
+}
+
+gguf_source *gguf_open_files(gguf_infile *files, size_t count, gguf_error *err) {
+    file_source *self = gguf_source_create(sizeof *self, &file_ops, files[0].path, err);
+    bool ok = self != NULL;
+    for (size_t i = 0; i < count; i++) {
+        ok = ok && add_shard(self, &files[i], err);
+        gguf_infile_close(&files[i]);
+    }
+    return finish(self, ok, err);
+}

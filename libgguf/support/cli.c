@@ -1,0 +1,140 @@
+#include "libgguf/support/cli.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "libgguf/support/outfile.h"
+#include "libgguf/support/platform.h"
+#include "libgguf/version.h"
+
+#define FIELD(name) .offset = offsetof(cli, name)
+
+static const cli_option computing_options[] = {
+    { "-t, --threads", "N", "threads to use (default: the cores that this process may use)", FIELD(threads),
+      CLI_INTEGER, -1, 4096 },
+    { "--max-memory", "SIZE", "peak resident size, such as 512MiB; it never changes results",
+      FIELD(env.max_memory), CLI_SIZE },
+};
+static const cli_option writing_options[] = {
+    { "--force", NULL, "replace an output that exists", FIELD(env.force) },
+};
+static const cli_option model_writing_options[] = {
+    { "--set, --override-kv", "KEY=[TYPE:]VALUE",
+      "set a key in the output; TYPE is str, bool, int, float, u32, f32, ...", FIELD(set), CLI_LIST },
+    { "--split-max-size", "SIZE", "write OUT-00001-of-0000N.gguf and so on, each at most SIZE",
+      FIELD(split_max_size), CLI_SIZE },
+};
+static const cli_option text_options[] = {
+    { "--parse-special", NULL, "read chat markers in the text as their tokens", FIELD(parse_special) },
+};
+static const cli_option universal_options[] = {
+    { "-m, --model", "MODEL",
+      "the same as MODEL: a GGUF file, the first file of a split one, a Hugging Face folder, or "
+      "hf://ORG/NAME[@REVISION]",
+      FIELD(model), CLI_TEXT },
+    { "--json", NULL, "print the result as one JSON object", FIELD(json) },
+    { "-q, --quiet", NULL, "hide progress", FIELD(quiet) },
+    { "-h, --help", NULL, "print this help", FIELD(help) },
+    { "--version", NULL, "print the version", FIELD(version) },
+};
+
+enum { MOST_TABLES = 6 };
+
+static size_t gather_tables(const cli_program *program, cli *app, void *options,
+                            cli_table tables[MOST_TABLES]) {
+#define COMMON(list) (cli_table){ list, GGUF_COUNT_OF(list), app }
+    size_t count = 0;
+    tables[count++] = (cli_table){ program->options, program->option_count, options };
+    if (program->common & CLI_READS_TEXT) tables[count++] = COMMON(text_options);
+    if (program->common & CLI_WRITES_MODEL) tables[count++] = COMMON(model_writing_options);
+    if (program->common & (CLI_WRITES | CLI_WRITES_MODEL)) tables[count++] = COMMON(writing_options);
+    if (program->common & CLI_COMPUTES) tables[count++] = COMMON(computing_options);
+    tables[count++] = COMMON(universal_options);
+    return count;
+}
+
+static void print_help(const cli_program *program, const cli_table *tables, size_t table_count) {
+    printf("Usage: %s %s\n\n%s\n\nOptions:\n", program->name, program->usage, program->summary);
+    for (size_t i = 0; i < table_count; i++) cli_print_options(stdout, &tables[i]);
+    printf("\nExamples:\n%s\n", program->examples);
+}
+
+static char interruption[128]; /* The message is made beforehand: a handler cannot format. */
+
+static void die_cleanly(int signal_number) {
+    gguf_outfile_abandon_all();
+    ssize_t ignored = write(STDERR_FILENO, interruption, strlen(interruption));
+    (void)ignored;
+    raise(signal_number); /* The default action is back, so the parent sees the signal. */
+}
+
+static void catch_signals(const console *out) {
+    static const int endings[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU };
+    snprintf(interruption, sizeof interruption,
+             "%s%s: error: interrupted by a signal; no partial output is left\n",
+             out->on_terminal ? "\r\033[K" : "", out->program);
+    struct sigaction action = { .sa_handler = die_cleanly, .sa_flags = (int)SA_RESETHAND }, before;
+    sigfillset(&action.sa_mask);
+    for (size_t i = 0; i < GGUF_COUNT_OF(endings); i++) /* Leave what nohup has set. */
+        if (sigaction(endings[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(endings[i], &action, NULL);
+    signal(SIGXFSZ, SIG_IGN); /* The write fails instead, with an error that names the file. */
+}
+
+static bool take_model(const cli_program *program, cli *app, gguf_error *err) {
+    cli_list *rest = &app->arguments;
+    if (!app->model && rest->count) {
+        app->model = rest->items[0];
+        memmove(rest->items, rest->items + 1, --rest->count * sizeof *rest->items);
+    }
+    if (!app->model && !program->model_is_optional)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT, "no model given; usage: %s %s (see --help)", program->name,
+                         program->usage);
+    if (rest->count > program->most_arguments)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT, "unexpected argument \"%s\"; usage: %s %s",
+                         rest->items[program->most_arguments], program->name, program->usage);
+    return true;
+}
+
+bool cli_set_threads(cli *app, const char *text, gguf_error *err) {
+    return cli_store(&computing_options[0], text, app, err);
+}
+
+static bool run(const cli_program *program, cli *app, void *options, gguf_error *err) {
+    if (!take_model(program, app, err) || (program->prepare && !program->prepare(app, options, err)))
+        return false;
+    app->console.quiet = app->quiet;
+    app->env.listener = &app->console.listener;
+    catch_signals(&app->console);
+    if (program->common & CLI_COMPUTES) {
+        app->env.pool =
+            gguf_pool_create(app->threads > 0 ? (unsigned)app->threads : gguf_platform_cores(), err);
+        if (!app->env.pool) return false;
+    }
+    return program->run(app, options, err);
+}
+
+int cli_main(const cli_program *program, int argc, char **argv, void *options) {
+    cli app = { 0 };
+    cli_table tables[MOST_TABLES];
+    gguf_error err = { 0 };
+    console_init(&app.console, program->name);
+    size_t table_count = gather_tables(program, &app, options, tables);
+
+    bool ok = cli_parse(tables, table_count, argc, argv, &app.arguments, &err);
+    if (ok && app.help)
+        print_help(program, tables, table_count);
+    else if (ok && app.version)
+        printf("%s (ggufkit) %s\n", program->name, GGUFKIT_VERSION);
+    else if (ok)
+        ok = run(program, &app, options, &err);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && ok)
+        ok = gguf_fail_errno(&err, errno, "standard output", "write it");
+    if (!ok) console_error(&app.console, &err);
+
+    for (size_t i = 0; i < table_count; i++) cli_free_lists(&tables[i]);
+    free(app.arguments.items);
+    gguf_env_release(&app.env);
+    return !ok ? 2 : app.found_something ? 1 : 0;
+}

@@ -1,0 +1,49 @@
+#include "libgguf/support/env.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "libgguf/support/memory.h"
+#include "libgguf/support/platform.h"
+
+void gguf_env_release(gguf_env *env) {
+    gguf_pool_destroy(env->pool);
+    free(env->inputs);
+    *env = (gguf_env){ 0 };
+}
+
+void gguf_note(const gguf_env *env, const char *format, ...) {
+    if (!env->listener) return;
+    char text[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    env->listener->note(env->listener, text);
+}
+
+void gguf_progress_begin(const gguf_env *env, const char *label, uint64_t total, const char *unit) {
+    if (env->listener) env->listener->begin(env->listener, label, total, unit);
+}
+
+void gguf_progress_advance(const gguf_env *env, uint64_t amount, const char *detail) {
+    if (env->listener) env->listener->advance(env->listener, amount, detail);
+}
+
+void gguf_progress_end(const gguf_env *env) {
+    if (env->listener) env->listener->end(env->listener);
+}
+
+size_t gguf_env_fit(const gguf_env *env, uint64_t fixed, uint64_t each, size_t wanted, gguf_error *err) {
+    /* Stacks, code that is not paged in yet, and small allocations. */
+    uint64_t slack = 4 * GGUF_MIB + gguf_pool_threads(env->pool) * (GGUF_MIB / 4);
+    uint64_t taken = gguf_platform_resident() + slack + fixed;
+    uint64_t limit = env->max_memory ? env->max_memory : gguf_platform_memory() / 2;
+    uint64_t count = limit > taken ? (limit - taken) / GGUF_MAX(each, 1) : 0;
+    if (count || !env->max_memory) return (size_t)GGUF_MAX(GGUF_MIN(count, wanted), 1);
+    gguf_error_set(err, GGUF_ERR_MEMORY,
+                   "this step needs more memory than --max-memory allows; give it at least %" PRIu64 "MiB",
+                   gguf_div_up(taken + each, GGUF_MIB) + 1);
+    return 0;
+}

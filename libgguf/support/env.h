@@ -1,0 +1,50 @@
+/* What a program lends to the libraries for one job: threads, a memory limit, and somebody to tell. */
+#ifndef LIBGGUF_SUPPORT_ENV_H
+#define LIBGGUF_SUPPORT_ENV_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "libgguf/support/pool.h"
+
+typedef struct gguf_listener gguf_listener;
+struct gguf_listener {
+    void (*note)(gguf_listener *self, const char *text);
+    void (*begin)(gguf_listener *self, const char *label, uint64_t total, const char *unit);
+    void (*advance)(gguf_listener *self, uint64_t amount, const char *detail);
+    void (*end)(gguf_listener *self);
+};
+
+typedef struct {
+    dev_t device;
+    ino_t inode;
+} gguf_file_id;
+
+/* { 0 } is one silent thread with no limit. */
+typedef struct {
+    gguf_pool *pool;
+    gguf_listener *listener;
+    uint64_t max_memory; /* Peak resident bytes, or 0. */
+    bool force;          /* An output may replace a file that exists. */
+    /* Every file that was opened as an input, so that no output replaces one. */
+    gguf_file_id *inputs;
+    size_t input_count, input_capacity;
+} gguf_env;
+
+void gguf_env_release(gguf_env *env); /* Frees the pool and the list of inputs. */
+
+/* Something that the user should know, though the job goes on. */
+void gguf_note(const gguf_env *env, const char *format, ...) GGUF_PRINTF(2);
+
+/* One stage of work at a time. The unit "B" is shown as bytes. Any thread may advance; `detail` says where
+ * the work is, and NULL keeps the last one. */
+void gguf_progress_begin(const gguf_env *env, const char *label, uint64_t total, const char *unit);
+void gguf_progress_advance(const gguf_env *env, uint64_t amount, const char *detail);
+void gguf_progress_end(const gguf_env *env);
+
+/* How many items of `each` bytes, up to `wanted`, a stage may hold beside `fixed` bytes and all that is
+ * resident now. Without a limit it keeps to half the machine's memory where it can. 0 is a failure: not
+ * even one fits under the limit, and the error gives the least that would do. */
+size_t gguf_env_fit(const gguf_env *env, uint64_t fixed, uint64_t each, size_t wanted, gguf_error *err);
+
+#endif

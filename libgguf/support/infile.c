@@ -1,0 +1,134 @@
+#include "libgguf/support/infile.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Returns the descriptor, or -1. */
+static int open_input(const char *path, int flags, struct stat *status, gguf_env *env, gguf_error *err) {
+    gguf_file_id *inputs =
+        gguf_grow(env->inputs, &env->input_capacity, env->input_count + 1, sizeof *inputs, err);
+    if (!inputs) return -1;
+    env->inputs = inputs;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | flags);
+    if (fd < 0 || fstat(fd, status) != 0) {
+        gguf_error_set_errno(err, errno, path, "open it");
+        if (fd >= 0) close(fd);
+        return -1;
+    }
+    inputs[env->input_count++] = (gguf_file_id){ status->st_dev, status->st_ino };
+    return fd;
+}
+
+bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err) {
+    struct stat status;
+    *file = (gguf_infile){ 0 };
+    int fd = open_input(path, O_NONBLOCK, &status, env, err); /* Do not hang on a named pipe. */
+    if (fd < 0) return false;
+    if (S_ISREG(status.st_mode))
+        *file = (gguf_infile){ gguf_format(err, "%s", path), fd, (uint64_t)status.st_size };
+    else
+        gguf_error_set(err, GGUF_ERR_IO, "it is %s; name a regular file",
+                       S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+    if (file->path) return true;
+    close(fd);
+    return gguf_fail_in_file(err, path);
+}
+
+void gguf_infile_close(gguf_infile *file) {
+    if (file->path) close(file->fd);
+    free(file->path);
+    *file = (gguf_infile){ 0 };
+}
+
+bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(file->fd, (char *)out + done, GGUF_MIN(size - done, (size_t)1 << 30),
+                            (off_t)(offset + done));
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return gguf_fail_errno(err, errno, file->path, "read it");
+        if (got == 0) {
+            gguf_error_set(err, GGUF_ERR_FORMAT,
+                           "the file is cut short before byte %" PRIu64 "; copy or download it again",
+                           offset + size);
+            return gguf_fail_in_file(err, file->path);
+        }
+        done += (size_t)got;
+    }
+    return true;
+}
+
+bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {
+    struct stat status;
+    int fd = open_input(path, 0, &status, env, err);
+    if (fd < 0) return false;
+    char piece[1 << 15];
+    uint64_t total = 0;
+    bool ok = true;
+    for (ssize_t got; ok && !out->failed && (got = read(fd, piece, sizeof piece)) != 0;) {
+        if (got < 0) {
+            ok = errno == EINTR || gguf_fail_errno(err, errno, path, "read it");
+            continue;
+        }
+        total += (uint64_t)got;
+        gguf_buffer_append(out, piece, (size_t)got);
+        if (GGUF_MAX(total, (uint64_t)status.st_size) > limit)
+            ok = gguf_fail(err, GGUF_ERR_UNSUPPORTED,
+                           "it is larger than the %" PRIu64
+                           " MiB that such a file may have; check that it is the right one",
+                           limit / GGUF_MIB);
+    }
+    close(fd);
+    return (ok && gguf_buffer_finish(out, err)) || gguf_fail_in_file(err, path);
+}
+
+const char *gguf_identify_bytes(const void *head, size_t size) {
+    static const char web_page[] = "a web page (HTML); download the file itself, not the page about it";
+    static const char old_ggml[] =
+        "a model in a GGML format from before GGUF; convert the original checkpoint";
+    static const struct {
+        size_t offset;
+        const char *signature, *meaning;
+    } kinds[] = {
+        { 0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`" },
+        { 0, "/annex/objects/", "a git-annex pointer; fetch the real file with `git annex get`" },
+        { 0, "<!doctype html", web_page },
+        { 0, "<html", web_page },
+        { 0, "<?xml", "an XML page, perhaps a server's error message; download the file again" },
+        { 0, "GGUF", "a GGUF file" },
+        { 0, "lmgg", old_ggml },
+        { 0, "fmgg", old_ggml },
+        { 0, "tjgg", old_ggml },
+        { 0, "PK\3\4", "a zip archive or a PyTorch checkpoint" },
+        { 0, "\x1f\x8b", "compressed with gzip; unpack it first" },
+        { 0, "\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first" },
+        { 0, "{", "JSON text; for a Hugging Face checkpoint, name its folder" },
+        { 8, "{\"", "a safetensors file; name the folder that holds it and its config.json" },
+    };
+    const char *bytes = head;
+    if (!size) return "empty; copy or download it again";
+    size_t blank = 0;
+    while (blank < size && bytes[blank] && strchr(" \t\r\n\xef\xbb\xbf", bytes[blank])) blank++;
+    for (size_t i = GGUF_COUNT_OF(kinds); i-- > 0;) { /* Backwards: a header's length may look like text. */
+        size_t at = kinds[i].offset ? kinds[i].offset : blank, length = strlen(kinds[i].signature);
+        if (kinds[i].offset && size > at && bytes[at - 1]) continue;
+        if (at + length <= size && strncasecmp(bytes + at, kinds[i].signature, length) == 0)
+            return kinds[i].meaning;
+    }
+    return NULL;
+}
+
+void gguf_error_set_foreign(gguf_error *err, const gguf_infile *file, const char *wanted) {
+    char head[64];
+    size_t size = (size_t)GGUF_MIN(file->size, sizeof head);
+    if (!gguf_infile_read(file, 0, head, size, err)) return;
+    const char *meaning = gguf_identify_bytes(head, size);
+    gguf_error_set(err, GGUF_ERR_FORMAT, "not %s: it is %s", wanted,
+                   meaning ? meaning
+                           : "in no format that is known here; check the path, or download it again");
+    gguf_error_set_file(err, file->path);
+}

@@ -1,0 +1,29 @@
+/* Input files, read by pread: the resident size stays flat, and a file that shrinks gives an error. */
+#ifndef LIBGGUF_SUPPORT_INFILE_H
+#define LIBGGUF_SUPPORT_INFILE_H
+
+#include "libgguf/support/env.h"
+#include "libgguf/support/memory.h"
+
+typedef struct {
+    char *path; /* NULL while closed, so { 0 } is safe to close. */
+    int fd;
+    uint64_t size;
+} gguf_infile;
+
+/* Opens a regular file, and records it in `env` as an input. */
+bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err);
+void gguf_infile_close(gguf_infile *file);
+/* Reads all `size` bytes or fails. Thread-safe. */
+bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err);
+
+/* Appends a whole file or pipe of at most `limit` bytes to `out`, and records it as an input. */
+bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err);
+
+/* What a file that begins with these bytes really is, and what to do about it: "a Git LFS pointer ...".
+ * NULL if it is nothing familiar. 64 bytes are enough. */
+const char *gguf_identify_bytes(const void *head, size_t size);
+/* Fills `err` to say that `file` is not `wanted` ("a GGUF file"), and what it is if that can be told. */
+void gguf_error_set_foreign(gguf_error *err, const gguf_infile *file, const char *wanted);
+
+#endif

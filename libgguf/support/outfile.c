@@ -1,0 +1,168 @@
+/* A file is written with no name where the system allows, and under PATH.PID.tmp otherwise. An unnamed file
+ * takes that temporary name for its final flush, since only a rename can replace a file atomically. */
+#include "libgguf/support/outfile.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "libgguf/support/platform.h"
+
+struct gguf_outfile {
+    gguf_outfile *older; /* The list that a signal handler walks. */
+    const gguf_env *env;
+    char *path, *folder, *temporary;
+    int fd;
+    volatile sig_atomic_t has_temporary_name;
+};
+
+static gguf_outfile *open_files; /* Changed only with signals blocked. */
+
+static sigset_t block_signals(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+static void restore_signals(const sigset_t *before) { pthread_sigmask(SIG_SETMASK, before, NULL); }
+
+void gguf_outfile_abandon_all(void) {
+    for (const gguf_outfile *file = open_files; file; file = file->older)
+        if (file->has_temporary_name) unlink(file->temporary);
+}
+
+static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
+    struct stat status;
+    if (stat(file->path, &status) != 0)
+        return errno == ENOENT || gguf_fail_errno(err, errno, file->path, "create it");
+    const char *problem = NULL;
+    if (!file->env->force) problem = "the file exists already; add --force to replace it";
+    if (!S_ISREG(status.st_mode)) problem = "it exists and is not a regular file; name a file to write";
+    for (size_t i = 0; i < file->env->input_count; i++)
+        if (file->env->inputs[i].device == status.st_dev && file->env->inputs[i].inode == status.st_ino)
+            problem = "the output is the same file as an input, which is never replaced; choose another name";
+    if (!problem) return true;
+    gguf_error_set(err, GGUF_ERR_ARGUMENT, "%s", problem);
+    return gguf_fail_in_file(err, file->path);
+}
+
+static bool choose_names(gguf_outfile *file, const char *path, gguf_error *err) {
+    enum { LONGEST_STEM = 200 }; /* Leaves room for the suffix within the usual 255 bytes of a name. */
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    if (!*name) {
+        gguf_error_set(err, GGUF_ERR_ARGUMENT, "the output needs a file name");
+        return gguf_fail_in_file(err, path);
+    }
+    size_t skipped = strlen(name) > LONGEST_STEM ? strlen(name) - LONGEST_STEM : 0;
+    file->path = gguf_format(err, "%s", path);
+    file->folder = gguf_format(err, "%.*s.", (int)(name - path), path);
+    file->temporary =
+        gguf_format(err, "%.*s%s.%ld.tmp", (int)(name - path), path, name + skipped, (long)getpid());
+    return file->path && file->folder && file->temporary;
+}
+
+static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
+    if (file->has_temporary_name) return true;
+    sigset_t before = block_signals();
+    int failure = 0;
+    if (file->fd >= 0)
+        failure = gguf_platform_name_file(file->fd, file->temporary);
+    else if ((file->fd = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0)
+        failure = errno;
+    file->has_temporary_name = !failure;
+    restore_signals(&before);
+    return !failure ||
+           gguf_fail_errno(err, failure, failure == EEXIST ? file->temporary : file->path, "create it");
+}
+
+gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err) {
+    gguf_outfile *file = gguf_alloc(1, sizeof *file, err);
+    if (!file) return NULL;
+    sigset_t before = block_signals();
+    *file = (gguf_outfile){ .older = open_files, .env = env, .fd = -1 };
+    open_files = file;
+    restore_signals(&before);
+
+    if (choose_names(file, path, err) && may_take_name(file, err)) {
+        file->fd = gguf_platform_open_unnamed(file->folder);
+        if (file->fd >= 0 || take_temporary_name(file, err)) return file;
+    }
+    gguf_outfile_close(file);
+    return NULL;
+}
+
+bool gguf_outfile_reserve(gguf_outfile *file, uint64_t size, gguf_error *err) {
+    int failure = gguf_platform_reserve(file->fd, size);
+    if (!failure) return true;
+    char action[64];
+    snprintf(action, sizeof action, "make room for %.1f MB", (double)size / 1e6);
+    return gguf_fail_errno(err, failure, file->path, action);
+}
+
+bool gguf_outfile_write(gguf_outfile *file, uint64_t offset, const void *bytes, size_t size,
+                        gguf_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t put = pwrite(file->fd, (const char *)bytes + done, GGUF_MIN(size - done, (size_t)1 << 30),
+                             (off_t)(offset + done));
+        if (put < 0 && errno == EINTR) continue;
+        if (put <= 0) return gguf_fail_errno(err, put ? errno : ENOSPC, file->path, "write it");
+        done += (size_t)put;
+    }
+    return true;
+}
+
+bool gguf_outfile_reopen(const gguf_outfile *file, gguf_infile *out, gguf_error *err) {
+    struct stat status;
+    *out = (gguf_infile){ 0 };
+    int fd = fstat(file->fd, &status) == 0 ? fcntl(file->fd, F_DUPFD_CLOEXEC, 0) : -1;
+    if (fd < 0) return gguf_fail_errno(err, errno, file->path, "read it back");
+    *out = (gguf_infile){ gguf_format(err, "%s", file->path), fd, (uint64_t)status.st_size };
+    if (!out->path) close(fd);
+    return out->path != NULL;
+}
+
+static bool take_final_names(gguf_outfile *const *files, size_t count, gguf_error *err) {
+    for (size_t i = 0; i < count; i++) /* Again: the job may have run for hours. */
+        if (!may_take_name(files[i], err)) return false;
+    for (size_t i = 0; i < count; i++) {
+        if (rename(files[i]->temporary, files[i]->path) != 0) {
+            gguf_error_set_errno(err, errno, files[i]->path, "create it");
+            while (i-- > 0) unlink(files[i]->path); /* Part of a set is of no use. */
+            return false;
+        }
+        files[i]->has_temporary_name = false;
+    }
+    return true;
+}
+
+bool gguf_outfile_commit(gguf_outfile *const *files, size_t count, gguf_error *err) {
+    for (size_t i = 0; i < count; i++) {
+        if (!take_temporary_name(files[i], err)) return false;
+        if (fsync(files[i]->fd) != 0 && errno != EINVAL)
+            return gguf_fail_errno(err, errno, files[i]->path, "write it");
+    }
+    sigset_t before = block_signals();
+    bool ok = take_final_names(files, count, err);
+    restore_signals(&before);
+    return ok;
+}
+
+void gguf_outfile_close(gguf_outfile *file) {
+    if (!file) return;
+    sigset_t before = block_signals();
+    if (file->has_temporary_name) unlink(file->temporary);
+    gguf_outfile **link = &open_files;
+    while (*link != file) link = &(*link)->older;
+    *link = file->older;
+    restore_signals(&before);
+    if (file->fd >= 0) close(file->fd);
+    free(file->path);
+    free(file->folder);
+    free(file->temporary);
+    free(file);
+}

@@ -1,0 +1,27 @@
+/* Output files that appear under their name only when complete. */
+#ifndef LIBGGUF_SUPPORT_OUTFILE_H
+#define LIBGGUF_SUPPORT_OUTFILE_H
+
+#include "libgguf/support/env.h"
+#include "libgguf/support/infile.h"
+
+typedef struct gguf_outfile gguf_outfile;
+
+/* Refuses a path that is an input, or that exists unless env->force is set. Open outputs before a long
+ * computation, so that such errors come at once. Opening, committing and closing belong to one thread. */
+gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err);
+/* Sets the size, so that a disk that is too small shows now. Bytes never written are zero. */
+bool gguf_outfile_reserve(gguf_outfile *file, uint64_t size, gguf_error *err);
+/* Thread-safe. */
+bool gguf_outfile_write(gguf_outfile *file, uint64_t offset, const void *bytes, size_t size, gguf_error *err);
+/* Opens what was written so far for reading. */
+bool gguf_outfile_reopen(const gguf_outfile *file, gguf_infile *out, gguf_error *err);
+/* Flushes all the files to disk, and only then gives each its name. */
+bool gguf_outfile_commit(gguf_outfile *const *files, size_t count, gguf_error *err);
+/* Discards the file unless it was committed. Accepts NULL. */
+void gguf_outfile_close(gguf_outfile *file);
+
+/* Removes every temporary name. For a signal handler, which then ends the process. */
+void gguf_outfile_abandon_all(void);
+
+#endif

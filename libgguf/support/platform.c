@@ -1,0 +1,106 @@
+#define _GNU_SOURCE
+#define _DARWIN_C_SOURCE
+#include "libgguf/support/platform.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "libgguf/support/memory.h"
+
+/* The first two numbers in a small file. One that is absent, negative or a word such as "max" is 0. */
+static void read_numbers(const char *path, uint64_t numbers[2]) {
+    char line[128] = "";
+    FILE *file = fopen(path, "r");
+    if (file && !fgets(line, sizeof line, file)) line[0] = '\0';
+    if (file) fclose(file);
+    char *at = line;
+    for (int i = 0; i < 2; i++) {
+        long long number = strtoll(at, &at, 10);
+        numbers[i] = number > 0 ? (uint64_t)number : 0;
+    }
+}
+
+/* The least limit in the file `name` of our cgroup (version 2) and of those above it. A file with two
+ * numbers holds a quota and its period. */
+static uint64_t cgroup_limit(const char *name) {
+    char group[512] = "", line[512], path[640];
+    FILE *file = fopen("/proc/self/cgroup", "r");
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, "0::", 3) == 0)
+            snprintf(group, sizeof group, "%.*s", (int)strcspn(line + 3, "\n"), line + 3);
+    if (file) fclose(file);
+
+    for (uint64_t least = UINT64_MAX, numbers[2];;) {
+        snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, name);
+        read_numbers(path, numbers);
+        if (numbers[0]) least = GGUF_MIN(least, gguf_div_up(numbers[0], GGUF_MAX(numbers[1], 1)));
+        char *last = strrchr(group, '/');
+        if (!last) return least;
+        *last = '\0';
+    }
+}
+
+unsigned gguf_platform_cores(void) {
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) online = CPU_COUNT(&allowed);
+#endif
+    uint64_t cores = cgroup_limit("cpu.max"), quota[2], period[2];
+    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", quota); /* Version 1. */
+    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", period);
+    if (quota[0] && period[0]) cores = GGUF_MIN(cores, gguf_div_up(quota[0], period[0]));
+    return online < 1 ? 1 : (unsigned)GGUF_MIN(cores, (uint64_t)online);
+}
+
+uint64_t gguf_platform_memory(void) {
+    uint64_t memory = cgroup_limit("memory.max"), old_limit[2];
+    read_numbers("/sys/fs/cgroup/memory/memory.limit_in_bytes", old_limit); /* Version 1. */
+    if (old_limit[0]) memory = GGUF_MIN(memory, old_limit[0]);
+    long pages = sysconf(_SC_PHYS_PAGES);
+    return pages > 0 ? GGUF_MIN(memory, (uint64_t)pages * (uint64_t)sysconf(_SC_PAGESIZE)) : memory;
+}
+
+uint64_t gguf_platform_resident(void) {
+    uint64_t pages[2]; /* Mapped, resident. */
+    read_numbers("/proc/self/statm", pages);
+    return pages[1] * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+double gguf_platform_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+int gguf_platform_open_unnamed(const char *folder) {
+#ifdef O_TMPFILE
+    /* Without /proc the file could never be given a name. */
+    if (access("/proc/self/fd", X_OK) == 0) return open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+#endif
+    (void)folder;
+    return -1;
+}
+
+int gguf_platform_name_file(int fd, const char *path) {
+    char handle[32];
+    snprintf(handle, sizeof handle, "/proc/self/fd/%d", fd);
+    return linkat(AT_FDCWD, handle, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 ? 0 : errno;
+}
+
+int gguf_platform_reserve(int fd, uint64_t size) {
+    if (size > INT64_MAX) return EFBIG;
+#ifdef __linux__
+    /* Not posix_fallocate(), which writes to every block where the file system lacks the call. */
+    if (fallocate(fd, 0, 0, (off_t)size) == 0) return 0;
+    if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) return errno;
+#endif
+    return ftruncate(fd, (off_t)size) == 0 ? 0 : errno;
+}

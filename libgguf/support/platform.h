@@ -1,0 +1,25 @@
+/* Everything that goes beyond POSIX. Each call has a fallback that does not. */
+#ifndef LIBGGUF_SUPPORT_PLATFORM_H
+#define LIBGGUF_SUPPORT_PLATFORM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The cores that the affinity mask and the cgroup's quota allow; at least 1. */
+unsigned gguf_platform_cores(void);
+/* The memory of the machine, or the cgroup's limit if that is less. */
+uint64_t gguf_platform_memory(void);
+/* The bytes of this process that are resident now; 0 if unknown. */
+uint64_t gguf_platform_resident(void);
+/* Seconds on a clock that never steps. */
+double gguf_platform_seconds(void);
+
+/* A file in `folder` that has no name, and so vanishes however the process ends. -1 if there is no such
+ * thing. */
+int gguf_platform_open_unnamed(const char *folder);
+/* These return 0 or an errno value. */
+int gguf_platform_name_file(int fd, const char *path);
+/* Sets the size, and claims the disk space now where the file system can. */
+int gguf_platform_reserve(int fd, uint64_t size);
+
+#endif

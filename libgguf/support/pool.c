@@ -1,0 +1,186 @@
+#include "libgguf/support/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "libgguf/support/memory.h"
+#include "libgguf/support/platform.h"
+
+enum { STACK_BYTES = 1 << 20 }; /* The usual 8 MiB a thread would count against a data limit. */
+
+/* A forward pass starts a loop every few microseconds, far less than a sleep and a wake-up take. */
+static const double SPIN_SECONDS = 200e-6;
+
+typedef struct {
+    gguf_pool *pool;
+    pthread_t thread;
+    unsigned number;
+} helper;
+
+struct gguf_pool {
+    alignas(64) atomic_size_t next; /* The first task that nobody has taken. */
+    alignas(64) atomic_uint round;  /* Odd while a loop is open to helpers. */
+    alignas(64) atomic_uint inside; /* Helpers that may be reading the loop below. */
+    alignas(64) atomic_uint sleepers;
+    gguf_task *task; /* NULL tells the helpers to end. */
+    void *context;
+    size_t count;
+    unsigned workers, threads;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    helper *helpers;
+};
+
+static bool round_opened(gguf_pool *pool, unsigned last_round) {
+    unsigned round = atomic_load(&pool->round);
+    return round != last_round && round % 2;
+}
+
+static bool helpers_left(gguf_pool *pool, unsigned unused) {
+    (void)unused;
+    return atomic_load(&pool->inside) == 0;
+}
+
+static void await(gguf_pool *pool, bool (*ready)(gguf_pool *, unsigned), unsigned argument) {
+    if (ready(pool, argument)) return;
+    for (double end = gguf_platform_seconds() + SPIN_SECONDS; gguf_platform_seconds() < end;) {
+        for (int i = 0; i < 256; i++)
+            if (ready(pool, argument)) return;
+        sched_yield(); /* On a shared core, let the thread that we wait for run. */
+    }
+    pthread_mutex_lock(&pool->lock);
+    atomic_fetch_add(&pool->sleepers, 1);
+    while (!ready(pool, argument)) pthread_cond_wait(&pool->changed, &pool->lock);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void wake_sleepers(gguf_pool *pool) {
+    if (!atomic_load(&pool->sleepers)) return;
+    pthread_mutex_lock(&pool->lock);
+    pthread_cond_broadcast(&pool->changed);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void take_tasks(gguf_pool *pool, unsigned worker) {
+    if (worker >= pool->workers) return;
+    for (size_t index; (index = atomic_fetch_add(&pool->next, 1)) < pool->count;)
+        pool->task(pool->context, index, worker);
+}
+
+/* A helper announces itself and then looks whether the loop is still open, so the caller never waits for
+ * one that was too late to take a task. */
+static void *help(void *argument) {
+    const helper *self = argument;
+    gguf_pool *pool = self->pool;
+    for (unsigned round = 0;;) {
+        await(pool, round_opened, round);
+        atomic_fetch_add(&pool->inside, 1);
+        round = atomic_load(&pool->round);
+        if (round % 2 && !pool->task) return NULL;
+        if (round % 2) take_tasks(pool, self->number);
+        if (atomic_fetch_sub(&pool->inside, 1) == 1 && atomic_load(&pool->round) % 2 == 0)
+            wake_sleepers(pool);
+    }
+}
+
+static void open_round(gguf_pool *pool, unsigned workers, size_t count, gguf_task *task, void *context) {
+    pool->task = task;
+    pool->context = context;
+    pool->count = count;
+    pool->workers = workers ? workers : pool->threads;
+    atomic_store(&pool->next, 0);
+    atomic_fetch_add(&pool->round, 1);
+    wake_sleepers(pool);
+}
+
+static void run_loop(gguf_pool *pool, unsigned workers, size_t count, gguf_task *task, void *context) {
+    if (gguf_pool_threads(pool) == 1 || workers == 1 || count <= 1) {
+        for (size_t index = 0; index < count; index++) task(context, index, 0);
+        return;
+    }
+    open_round(pool, workers, count, task, context);
+    take_tasks(pool, 0);
+    atomic_fetch_add(&pool->round, 1);
+    await(pool, helpers_left, 0);
+}
+
+void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context) {
+    run_loop(pool, 0, count, task, context);
+}
+
+typedef struct {
+    gguf_fallible_task *task;
+    void *context;
+    atomic_size_t first_failure;
+    pthread_mutex_t lock;
+    gguf_error *err;
+} attempt;
+
+static void try_task(void *context, size_t index, unsigned worker) {
+    attempt *loop = context;
+    gguf_error err;
+    if (index > atomic_load(&loop->first_failure) || loop->task(loop->context, index, worker, &err)) return;
+    pthread_mutex_lock(&loop->lock);
+    if (index < atomic_load(&loop->first_failure)) {
+        atomic_store(&loop->first_failure, index);
+        *loop->err = err;
+    }
+    pthread_mutex_unlock(&loop->lock);
+}
+
+bool gguf_pool_try(gguf_pool *pool, unsigned workers, size_t count, gguf_fallible_task *task, void *context,
+                   gguf_error *err) {
+    attempt loop = { task, context, SIZE_MAX, PTHREAD_MUTEX_INITIALIZER, err };
+    run_loop(pool, workers, count, try_task, &loop);
+    pthread_mutex_destroy(&loop.lock);
+    return atomic_load(&loop.first_failure) == SIZE_MAX;
+}
+
+/* Helpers block every signal, so that handlers run on the caller's thread. Returns 0 or an errno value. */
+static int start_helpers(gguf_pool *pool, unsigned threads) {
+    pthread_attr_t attributes;
+    sigset_t all, before;
+    int failure = pthread_attr_init(&attributes);
+    if (failure) return failure;
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    while (!failure && pool->threads < threads) {
+        helper *self = &pool->helpers[pool->threads];
+        *self = (helper){ .pool = pool, .number = pool->threads };
+        failure = pthread_create(&self->thread, &attributes, help, self);
+        if (!failure) pool->threads++;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return failure;
+}
+
+gguf_pool *gguf_pool_create(unsigned threads, gguf_error *err) {
+    gguf_pool *pool = gguf_alloc_aligned(1, sizeof *pool, err);
+    if (!pool) return NULL;
+    *pool =
+        (gguf_pool){ .threads = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
+    pool->helpers = gguf_alloc(threads, sizeof *pool->helpers, err);
+    int failure = pool->helpers ? start_helpers(pool, threads) : 0;
+    if (failure) gguf_error_set_errno(err, failure, NULL, "start that many threads");
+    if (pool->helpers && !failure) return pool;
+    gguf_pool_destroy(pool);
+    return NULL;
+}
+
+void gguf_pool_destroy(gguf_pool *pool) {
+    if (!pool) return;
+    open_round(pool, 0, 0, NULL, NULL);
+    for (unsigned i = 1; i < pool->threads; i++) pthread_join(pool->helpers[i].thread, NULL);
+    pthread_cond_destroy(&pool->changed);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool->helpers);
+    free(pool);
+}
+
+unsigned gguf_pool_threads(const gguf_pool *pool) { return pool ? pool->threads : 1; }

@@ -1,0 +1,25 @@
+/* A thread pool for loops. Tasks go to whichever worker is free, so results must not depend on which. */
+#ifndef LIBGGUF_SUPPORT_POOL_H
+#define LIBGGUF_SUPPORT_POOL_H
+
+#include "libgguf/error.h"
+
+typedef struct gguf_pool gguf_pool;
+
+/* `threads` counts the caller, which works too. Wherever a pool is taken, NULL means the caller alone. */
+gguf_pool *gguf_pool_create(unsigned threads, gguf_error *err);
+void gguf_pool_destroy(gguf_pool *pool);
+unsigned gguf_pool_threads(const gguf_pool *pool);
+
+/* `worker` is below gguf_pool_threads(), and no two running tasks share one: it indexes scratch memory. */
+typedef void gguf_task(void *context, size_t index, unsigned worker);
+typedef bool gguf_fallible_task(void *context, size_t index, unsigned worker, gguf_error *err);
+
+/* Runs tasks 0 to count - 1, started in that order, and waits for them. A task may not use the pool. */
+void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context);
+/* The same on at most `workers` threads (0 for all), stopping soon after a failure. The error is that of
+ * the lowest task that fails, as with one thread. */
+bool gguf_pool_try(gguf_pool *pool, unsigned workers, size_t count, gguf_fallible_task *task, void *context,
+                   gguf_error *err);
+
+#endif

@@ -1,0 +1,53 @@
+/* Strings with a length, UTF-8, and a hash table keyed by strings. */
+#ifndef LIBGGUF_SUPPORT_STR_H
+#define LIBGGUF_SUPPORT_STR_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include "libgguf/error.h"
+
+/* Borrowed bytes, which may hold NULs and invalid UTF-8. */
+typedef struct {
+    const char *data;
+    size_t size;
+} gguf_str;
+
+static inline gguf_str gguf_str_of(const char *text) { return (gguf_str){ text, strlen(text) }; }
+
+static inline bool gguf_str_equal(gguf_str a, gguf_str b) {
+    return a.size == b.size && (!a.size || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static inline bool gguf_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static inline bool gguf_ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+#define GGUF_REPLACEMENT_CHARACTER 0xFFFD
+
+/* The length of the character that starts `text`, or 0 if that is not valid UTF-8. */
+size_t gguf_utf8_decode(const char *text, size_t size, uint32_t *code_point);
+/* Returns the length written. */
+size_t gguf_utf8_encode(uint32_t code_point, char out[4]);
+/* The length of the longest prefix that is valid UTF-8. */
+size_t gguf_utf8_valid_prefix(const char *text, size_t size);
+
+/* Maps borrowed strings to numbers. Start from { 0 }. */
+typedef struct {
+    struct gguf_strmap_slot *slots;
+    size_t count, capacity;
+} gguf_strmap;
+
+#define GGUF_STRMAP_NONE UINT32_MAX
+
+/* Adds `name` unless it is there. `*earlier` (optional) gets the number that it had, or GGUF_STRMAP_NONE. */
+bool gguf_strmap_add(gguf_strmap *map, gguf_str name, uint32_t number, uint32_t *earlier, gguf_error *err);
+/* The number of `name`, or GGUF_STRMAP_NONE. */
+uint32_t gguf_strmap_find(const gguf_strmap *map, gguf_str name);
+void gguf_strmap_free(gguf_strmap *map);
+
+#endif

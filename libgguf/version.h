@@ -1,0 +1,7 @@
+#ifndef LIBGGUF_VERSION_H
+#define LIBGGUF_VERSION_H
+
+/* A constant, so that a clone and a tarball write the same files. */
+#define GGUFKIT_VERSION "0.1.0"
+
+#endif

@@ -1,0 +1,41 @@
+/* Text to tokens and back, from a model's tokenizer.* keys. Immutable once open. */
+#ifndef RUN_TOKENIZER_TOKENIZER_H
+#define RUN_TOKENIZER_TOKENIZER_H
+
+#include "libgguf/source.h"
+
+typedef struct tokenizer tokenizer;
+
+/* Start from { 0 }, and release `ids` with free(). */
+typedef struct {
+    int32_t *ids;
+    size_t count, capacity;
+} token_list;
+
+bool token_list_append(token_list *list, int32_t id, gguf_error *err);
+
+/* The source must outlive the tokenizer. */
+tokenizer *tokenizer_open(const gguf_source *source, gguf_error *err);
+void tokenizer_close(tokenizer *tok); /* Accepts NULL. */
+
+enum {
+    TOKENIZER_ADD_BOS = 1,       /* If the model asks for it. */
+    TOKENIZER_ADD_EOS = 2,       /* Likewise. */
+    TOKENIZER_PARSE_SPECIAL = 4, /* Control tokens spelled in the text become their ids. */
+};
+
+/* Appends the tokens of `text`, which must be valid UTF-8. Time grows as n log n, whatever the text. */
+bool tokenizer_encode(const tokenizer *tok, gguf_str text, unsigned flags, token_list *out, gguf_error *err);
+/* Appends the bytes of a token, which may be part of a character. A control token adds nothing. */
+void tokenizer_decode(const tokenizer *tok, int32_t id, gguf_buffer *out);
+
+/* The token that starts every sequence, or -1 if the model adds none. */
+int32_t tokenizer_added_bos(const tokenizer *tok);
+/* The model's BOS token whether or not it is added, or -1. */
+int32_t tokenizer_bos(const tokenizer *tok);
+/* Whether generation ends at this token, by the keys or by its spelling, as in llama.cpp. */
+bool tokenizer_is_stop(const tokenizer *tok, int32_t id);
+/* The first control token that `text` spells out; `data` is NULL if there is none. */
+gguf_str tokenizer_find_marker(const tokenizer *tok, gguf_str text);
+
+#endif

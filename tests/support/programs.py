@@ -1,0 +1,68 @@
+"""Runs our programs and llama.cpp's, as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("GGUFKIT_BUILD", ROOT / "build")).resolve()
+SHARED = ROOT.parent / "shared"
+
+
+def command(program, *arguments):
+    """`program` is the name without gguf-."""
+    return [str(BUILD / "bin" / f"gguf-{program}"), *map(str, arguments)]
+
+
+def run(program, *arguments, status=0, env=None, **options):
+    done = subprocess.run(
+        command(program, *arguments),
+        capture_output=True,
+        encoding="utf-8",
+        errors="surrogateescape",
+        env=os.environ | (env or {}),
+        timeout=900,
+        **options,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def report(program, *arguments, **options):
+    """The object that --json prints."""
+    return json.loads(run(program, *arguments, "--json", **options).stdout)
+
+
+def refusal(program, *arguments, **options):
+    """The error line of a command that must end with status 2 and leave the working folder as it was."""
+    before = set(Path().rglob("*"))
+    last = run(program, *arguments, status=2, **options).stderr.splitlines()[-1]
+    assert set(Path().rglob("*")) == before
+    assert last.startswith(f"gguf-{program}: error: ")
+    return last
+
+
+def llama(program, *arguments, status=0):
+    """Runs llama-PROGRAM from the folder LLAMA_JUDGE. A status of None accepts any."""
+    if "LLAMA_JUDGE" not in os.environ:
+        pytest.fail("LLAMA_JUDGE is not set: run the tests through scripts/test")
+    done = subprocess.run(
+        [Path(os.environ["LLAMA_JUDGE"]) / f"llama-{program}", *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=900,
+    )
+    assert status is None or done.returncode == status, done.stderr[-2000:]
+    return done
+
+
+def shared(relative):
+    """A path in the folder of public data beside the checkout. Skips the test where that is absent."""
+    if not (SHARED / relative).exists():
+        pytest.skip(f"../shared/{relative} is absent")
+    return SHARED / relative

@@ -1,0 +1,136 @@
+"""Tiny seeded checkpoints in the Hugging Face layout. Change any part, then save."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from support.programs import ROOT
+
+TEXT = ROOT / "imatrix/texts/verification.txt"
+VOCABULARY = 600
+MARKERS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+
+
+@cache
+def _trained_tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY, special_tokens=MARKERS, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train([str(TEXT)], trainer)
+    return tokenizer.to_str()
+
+
+@dataclass
+class Checkpoint:
+    config: dict
+    tensors: dict
+    tokenizer: dict = field(default_factory=lambda: json.loads(_trained_tokenizer()))
+    tokenizer_config: dict = field(default_factory=lambda: {"bos_token": MARKERS[1], "eos_token": MARKERS[2]})
+
+    def encode(self, text):
+        return Tokenizer.from_str(json.dumps(self.tokenizer)).encode(text).ids
+
+    def save(self, name="model"):
+        folder = Path(name)
+        folder.mkdir(parents=True)
+        for stem in ("config", "tokenizer", "tokenizer_config"):
+            (folder / f"{stem}.json").write_text(json.dumps(getattr(self, stem)))
+        save_file(self.tensors, folder / "model.safetensors", metadata={"format": "pt"})
+        return folder
+
+
+def _random_tensors(shapes, seed):
+    """Norms lie near one and biases are not zero, so that leaving either out shows."""
+    random = np.random.default_rng(seed)
+    tensors = {}
+    for name, shape in shapes.items():
+        values = random.standard_normal(shape, np.float32)
+        if len(shape) == 2:
+            tensors[name] = values * np.float32(min(shape) ** -0.5)
+        else:
+            tensors[name] = values / 8 + np.float32(name.endswith("weight"))
+    return tensors
+
+
+def llama(seed=0, **settings):
+    """`settings` go into config.json, and the tensors are shaped to match."""
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "hidden_act": "silu",
+        "hidden_size": 256,
+        "intermediate_size": 512,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 1024,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 50000.0,
+        "tie_word_embeddings": False,
+        "vocab_size": VOCABULARY,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    } | settings
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    head = config.get("head_dim") or width // config["num_attention_heads"]
+    queries, keys = head * config["num_attention_heads"], head * config["num_key_value_heads"]
+    layer = {
+        "input_layernorm": (width,),
+        "self_attn.q_proj": (queries, width),
+        "self_attn.k_proj": (keys, width),
+        "self_attn.v_proj": (keys, width),
+        "self_attn.o_proj": (width, queries),
+        "post_attention_layernorm": (width,),
+        "mlp.gate_proj": (inner, width),
+        "mlp.up_proj": (inner, width),
+        "mlp.down_proj": (width, inner),
+    }
+    shapes = {"model.embed_tokens.weight": (config["vocab_size"], width), "model.norm.weight": (width,)}
+    for i in range(config["num_hidden_layers"]):
+        for part, shape in layer.items():
+            shapes[f"model.layers.{i}.{part}.weight"] = shape
+            if part.endswith("proj") and config.get("mlp_bias" if part.startswith("mlp") else "attention_bias"):
+                shapes[f"model.layers.{i}.{part}.bias"] = shape[:1]
+    if not config["tie_word_embeddings"]:
+        shapes["lm_head.weight"] = (config["vocab_size"], width)
+    return Checkpoint(config, _random_tensors(shapes, seed))
+
+
+def gpt2(seed=0, **settings):
+    config = {
+        "architectures": ["GPT2LMHeadModel"],
+        "model_type": "gpt2",
+        "activation_function": "gelu_new",
+        "n_embd": 96,
+        "n_head": 4,
+        "n_layer": 2,
+        "n_positions": 256,
+        "layer_norm_epsilon": 1e-5,
+        "vocab_size": VOCABULARY,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    } | settings
+    width = config["n_embd"]
+    inner = config.get("n_inner") or 4 * width
+    layer = {
+        "ln_1": (width,),
+        "attn.c_attn": (width, 3 * width),
+        "attn.c_proj": (width, width),
+        "ln_2": (width,),
+        "mlp.c_fc": (width, inner),
+        "mlp.c_proj": (inner, width),
+    }
+    parts = {f"h.{i}.{part}": shape for i in range(config["n_layer"]) for part, shape in layer.items()}
+    shapes = {"wte.weight": (config["vocab_size"], width), "wpe.weight": (config["n_positions"], width)}
+    for part, shape in (parts | {"ln_f": (width,)}).items():
+        shapes |= {f"{part}.weight": shape, f"{part}.bias": shape[-1:]}
+    return Checkpoint(config, _random_tensors({f"transformer.{k}": v for k, v in shapes.items()}, seed))
