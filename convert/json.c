@@ -1,0 +1,179 @@
+#include "convert/json.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <sys/stat.h>
+
+#include "libgguf/support/infile.h"
+#include "libgguf/support/text.h"
+
+/* cJSON has no spelling for NaN, so it passes through as this string, which valid UTF-8 never has. */
+#define NAN_STAND_IN "\xc0\x81"
+
+/* Rewrites the few spellings that cJSON cannot take. Lines keep their numbers. */
+typedef struct {
+    const char *at, *end;
+    const char *copied; /* The text before this is in `out`. */
+    gguf_buffer out;    /* Stays empty if there is nothing to rewrite. */
+} mender;
+
+static void replace(mender *m, size_t length, gguf_str with) {
+    gguf_buffer_append(&m->out, m->copied, (size_t)(m->at - m->copied));
+    gguf_buffer_append(&m->out, with.data, with.size);
+    m->at += length;
+    m->copied = m->at;
+}
+
+static bool replace_word(mender *m, const char *word, const char *with) {
+    size_t length = strlen(word);
+    if ((size_t)(m->end - m->at) < length || memcmp(m->at, word, length) != 0) return false;
+    replace(m, length, gguf_str_of(with));
+    return true;
+}
+
+/* The value of the \uXXXX at `at`, or -1. */
+static long escaped_unit(const char *at, const char *end) {
+    char digits[5] = { 0 };
+    if (end - at < 6 || at[0] != '\\' || at[1] != 'u') return -1;
+    for (int i = 0; i < 4; i++) {
+        digits[i] = at[2 + i];
+        if (!isxdigit((unsigned char)digits[i])) return -1;
+    }
+    return strtol(digits, NULL, 16);
+}
+
+static bool mend_unicode_escape(mender *m) {
+    long unit = escaped_unit(m->at, m->end);
+    char bytes[4];
+    if (unit < 0) return false;
+    if (unit == 0)
+        replace(m, 6, gguf_str_of(JSON_NUL));
+    else if (unit / 0x400 == 0x36 && escaped_unit(m->at + 6, m->end) / 0x400 == 0x37)
+        m->at += 12;
+    else if (unit / 0x800 == 0x1B) /* Half a pair is encoded like a character, so it stays distinct. */
+        replace(m, 6, (gguf_str){ bytes, gguf_utf8_encode((uint32_t)unit, bytes) });
+    else
+        m->at += 6;
+    return true;
+}
+
+/* Stops at a NUL or a malformed escape, at which cJSON would cut the string without a word. */
+static bool mend(mender *m) {
+    for (bool in_string = false; m->at < m->end;) {
+        char c = *m->at;
+        if (!c) return false;
+        if (in_string && c == '\\' && m->end - m->at > 1) {
+            if (m->at[1] != 'u')
+                m->at += 2;
+            else if (!mend_unicode_escape(m))
+                return false;
+        } else if (in_string || !((c == 'N' && replace_word(m, "NaN", "\"" NAN_STAND_IN "\"")) ||
+                                  (c == 'I' && replace_word(m, "Infinity", "1e999")))) {
+            in_string ^= c == '"';
+            m->at++;
+        }
+    }
+    if (m->out.size) replace(m, 0, gguf_str_of(""));
+    return true;
+}
+
+static bool drop_overridden_members(cJSON *object, gguf_error *err) {
+    gguf_strmap seen = { 0 };
+    bool ok = true;
+    /* From last to first. The first member's `prev` is the last. */
+    for (cJSON *member = object->child->prev, *before; ok && member; member = before) {
+        uint32_t later;
+        before = member == object->child ? NULL : member->prev;
+        ok = gguf_strmap_add(&seen, gguf_str_of(member->string), 0, &later, err);
+        if (ok && later != GGUF_STRMAP_NONE) cJSON_Delete(cJSON_DetachItemViaPointer(object, member));
+    }
+    gguf_strmap_free(&seen);
+    return ok;
+}
+
+/* cJSON limits the depth, and with it this recursion. */
+static bool mend_tree(cJSON *item, gguf_error *err) {
+    if (cJSON_IsString(item) && strcmp(item->valuestring, NAN_STAND_IN) == 0) {
+        item->type = cJSON_Number;
+        item->valuedouble = NAN;
+    }
+    if (cJSON_IsObject(item) && item->child && !drop_overridden_members(item, err)) return false;
+    for (cJSON *child = item->child; child; child = child->next)
+        if (!mend_tree(child, err)) return false;
+    return true;
+}
+
+static void refuse_syntax(gguf_str text, const char *fault, gguf_error *err) {
+    const char *meaning = text.size && text.data[0] == '{' ? NULL : gguf_identify_bytes(text.data, text.size);
+    size_t line = 1;
+    for (const char *at = text.data; at < fault; at++) line += *at == '\n';
+    if (meaning && !gguf_starts_with(meaning, "JSON"))
+        gguf_error_set(err, GGUF_ERR_FORMAT, "not JSON: it is %s", meaning);
+    else
+        gguf_error_set(err, GGUF_ERR_FORMAT,
+                       "its JSON is invalid or cut short in line %zu; mend it, or download it again", line);
+}
+
+static cJSON *parse_object(gguf_str text, gguf_error *err) {
+    const char *stop = text.data, *end = text.data + text.size;
+    cJSON *root = cJSON_ParseWithLengthOpts(text.data, text.size, &stop, false);
+    while (root && stop < end && isspace((unsigned char)*stop)) stop++;
+    if (!root || stop < end)
+        refuse_syntax(text, stop, err);
+    else if (!cJSON_IsObject(root))
+        gguf_error_set(err, GGUF_ERR_FORMAT, "its JSON is not an object; check that it is the right file");
+    else if (mend_tree(root, err))
+        return root;
+    cJSON_Delete(root);
+    return NULL;
+}
+
+cJSON *json_parse(gguf_str text, const char *name, gguf_error *err) {
+    if (!text.size) text.data = "";
+    mender m = { .at = text.data, .end = text.data + text.size, .copied = text.data };
+    cJSON *root = NULL;
+    if (!mend(&m))
+        refuse_syntax(text, m.at, err);
+    else if (gguf_buffer_finish(&m.out, err))
+        root = parse_object(m.out.size ? (gguf_str){ m.out.data, m.out.size } : text, err);
+    gguf_buffer_free(&m.out);
+    if (!root) gguf_error_set_file(err, name);
+    return root;
+}
+
+cJSON *json_read(const char *path, gguf_env *env, gguf_error *err) {
+    gguf_buffer text = { 0 };
+    if (!gguf_text_read(path, &text, env, err)) return NULL;
+    cJSON *root = json_parse((gguf_str){ text.data, text.size }, path, err);
+    gguf_buffer_free(&text);
+    return root;
+}
+
+bool json_read_optional(const char *folder, const char *name, cJSON **out, gguf_env *env, gguf_error *err) {
+    struct stat status;
+    char *path = gguf_format(err, "%s/%s", folder, name);
+    /* A link that leads nowhere is not absence: reading it gives the error. */
+    bool absent = path && lstat(path, &status) != 0 && errno == ENOENT;
+    *out = path && !absent ? json_read(path, env, err) : NULL;
+    free(path);
+    return absent || *out;
+}
+
+const cJSON *json_member(const cJSON *object, const char *name) {
+    const cJSON *member = cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, name) : NULL;
+    return cJSON_IsNull(member) ? NULL : member;
+}
+
+const char *json_text(const cJSON *object, const char *name, const char *fallback) {
+    const cJSON *member = json_member(object, name);
+    return member && cJSON_IsString(member) ? member->valuestring : fallback;
+}
+
+bool json_integer(const cJSON *item, int64_t *out) {
+    /* From 2^53 on, the number in the text may have been rounded. */
+    if (!cJSON_IsNumber(item) || !(fabs(item->valuedouble) < 0x1p53)) return false;
+    if (item->valuedouble != floor(item->valuedouble)) return false;
+    *out = (int64_t)item->valuedouble;
+    return true;
+}
