@@ -1,0 +1,144 @@
+#include "convert/hub/api.h"
+
+#include "convert/json.h"
+
+enum { MOST_PAGE_BYTES = 32 << 20, MOST_PAGES = 200, MOST_FILES = 1 << 20 };
+#define MOST_FILE_BYTES ((int64_t)1 << 42)
+
+#define NOT_THE_HUB "; check HF_ENDPOINT, and any proxy on the way"
+
+void hub_explain_refusal(const hub_repository *repo, const http_response *response, gguf_error *err) {
+    const char *code = response->error_code;
+    const char *log_in = repo->token
+                             ? "check that HF_TOKEN or the token file holds a valid token that may read it"
+                             : "set HF_TOKEN to an access token that may read it";
+    if (strcmp(code, "GatedRepo") == 0)
+        gguf_error_set(err, GGUF_ERR_IO,
+                       "the repository is gated; accept its terms on its page on the Hub, and %s", log_in);
+    else if (strcmp(code, "RevisionNotFound") == 0)
+        gguf_error_set(err, GGUF_ERR_IO,
+                       "the repository has no revision \"%s\"; name a branch, a tag or a commit that exists",
+                       repo->revision);
+    else if (repo->commit[0] && strcmp(code, "RepoNotFound") != 0 && response->status == 404)
+        gguf_error_set(err, GGUF_ERR_IO, "the server does not have it (HTTP status 404)" NOT_THE_HUB);
+    else if (strcmp(code, "RepoNotFound") == 0 || response->status == 404)
+        gguf_error_set(err, GGUF_ERR_IO,
+                       "the repository%s was not found; check the spelling, and if it is private, %s",
+                       code[0] || strcmp(repo->revision, "main") == 0 ? "" : " or its revision", log_in);
+    else if (response->status == 401 || response->status == 403)
+        gguf_error_set(
+            err, GGUF_ERR_IO,
+            "access was denied (HTTP status %ld), so the repository is private, gated or missing; check "
+            "the spelling, and %s",
+            response->status, log_in);
+}
+
+static bool collect(void *context, uint64_t position, const char *bytes, size_t size, gguf_error *err) {
+    if (position + size > MOST_PAGE_BYTES)
+        return gguf_fail(err, GGUF_ERR_FORMAT, "the server's answer is absurdly long" NOT_THE_HUB);
+    gguf_buffer_append(context, bytes, size);
+    return true;
+}
+
+/* Returns {"answer": ANSWER}, since json_parse() takes objects only and a listing is an array. */
+static cJSON *get_json(http_client *client, const hub_repository *repo, const char *url, bool retry,
+                       http_response *response, gguf_error *err) {
+    gguf_buffer text = { 0 };
+    bool ok;
+    unsigned failures = 0;
+    do {
+        text.size = 0;
+        gguf_buffer_printf(&text, "{\"answer\":");
+        ok = http_get(client, url, &(http_request){ .receive = collect, .context = &text }, response, err);
+    } while (!ok && retry && response->transient && http_wait_to_retry(++failures));
+    if (!ok) hub_explain_refusal(repo, response, err);
+    gguf_buffer_printf(&text, "}");
+    ok = ok && gguf_buffer_finish(&text, err);
+    cJSON *json = ok ? json_parse((gguf_str){ text.data, text.size }, repo->name, err) : NULL;
+    if (ok && !json) gguf_error_set(err, err->status, "the server's answer is not JSON" NOT_THE_HUB);
+    gguf_buffer_free(&text);
+    return json;
+}
+
+bool hub_ask_commit(http_client *client, hub_repository *repo, bool retry, bool *unreachable,
+                    gguf_error *err) {
+    gguf_buffer url = { 0 };
+    http_response response = { 0 };
+    gguf_buffer_printf(&url, "%s/api/models/%s/revision/", repo->endpoint, repo->name);
+    http_append_encoded(&url, repo->revision, "");
+    cJSON *json =
+        gguf_buffer_finish(&url, err) ? get_json(client, repo, url.data, retry, &response, err) : NULL;
+    *unreachable = response.transient;
+    bool ok =
+        json && (hub_repository_set_commit(repo, json_text(json_member(json, "answer"), "sha", "")) ||
+                 gguf_fail(err, GGUF_ERR_FORMAT, "the server's answer names no valid commit" NOT_THE_HUB));
+    cJSON_Delete(json);
+    gguf_buffer_free(&url);
+    return ok;
+}
+
+static bool add_file(hub_listing *listing, const cJSON *entry, gguf_error *err) {
+    const cJSON *lfs = json_member(entry, "lfs"), *content = lfs ? lfs : entry;
+    const char *path = json_text(entry, "path", NULL), *hash = json_text(content, "oid", "");
+    int64_t size;
+    if (!path || !json_integer(json_member(content, "size"), &size) || size < 0 || size > MOST_FILE_BYTES)
+        return gguf_fail(err, GGUF_ERR_FORMAT,
+                         "the server lists a file with no name or no valid size" NOT_THE_HUB);
+    hub_file *files = gguf_grow(listing->files, &listing->capacity, listing->count + 1, sizeof *files, err);
+    if (!files) return false;
+    listing->files = files;
+    hub_file file = { gguf_arena_copy(&listing->arena, path, strlen(path), err),
+                      gguf_arena_copy(&listing->arena, hash, strlen(hash), err), (uint64_t)size,
+                      lfs != NULL };
+    if (!file.path || !file.hash ||
+        !gguf_strmap_add(&listing->index, gguf_str_of(file.path), (uint32_t)listing->count, NULL, err))
+        return false;
+    files[listing->count++] = file;
+    return true;
+}
+
+static bool add_page(hub_listing *listing, const cJSON *page, gguf_error *err) {
+    if (!cJSON_IsArray(page))
+        return gguf_fail(err, GGUF_ERR_FORMAT, "the server's answer is no list of files" NOT_THE_HUB);
+    for (const cJSON *entry = page->child; entry; entry = entry->next)
+        if (strcmp(json_text(entry, "type", ""), "file") == 0 && !add_file(listing, entry, err)) return false;
+    return true;
+}
+
+bool hub_ask_listing(http_client *client, const hub_repository *repo, hub_listing *out, gguf_error *err) {
+    char *url =
+        gguf_format(err, "%s/api/models/%s/tree/%s?recursive=true", repo->endpoint, repo->name, repo->commit);
+    for (int pages = 1; url; pages++) {
+        http_response response;
+        cJSON *json = get_json(client, repo, url, true, &response, err);
+        bool ok = json && add_page(out, json_member(json, "answer"), err);
+        cJSON_Delete(json);
+        free(url);
+        if (!ok || !response.next_page[0]) return ok;
+        if (pages == MOST_PAGES || out->count > MOST_FILES)
+            return gguf_fail(
+                err, GGUF_ERR_UNSUPPORTED,
+                "the list of its files does not end; download the model by other means, and name its folder");
+        url = gguf_format(err, "%s", response.next_page);
+    }
+    return false;
+}
+
+const hub_file *hub_listing_find(const hub_listing *listing, const char *path) {
+    uint32_t number = gguf_strmap_find(&listing->index, gguf_str_of(path));
+    return number == GGUF_STRMAP_NONE ? NULL : &listing->files[number];
+}
+
+void hub_listing_free(hub_listing *listing) {
+    free(listing->files);
+    gguf_strmap_free(&listing->index);
+    gguf_arena_free(&listing->arena);
+}
+
+char *hub_file_url(const hub_repository *repo, const hub_file *file, gguf_error *err) {
+    gguf_buffer url = { 0 };
+    gguf_buffer_printf(&url, "%s/%s/resolve/%s/", repo->endpoint, repo->name, repo->commit);
+    http_append_encoded(&url, file->path, "/");
+    if (!gguf_buffer_finish(&url, err)) gguf_buffer_free(&url);
+    return url.data;
+}
