@@ -14,4 +14,56 @@ typedef enum {
     GGUF_TOKEN_BYTE,
 } gguf_token_type;
 
+typedef enum {
+    GGUF_SPLIT_END,
+    GGUF_SPLIT_PATTERN,
+    GGUF_SPLIT_EACH_DIGIT,
+    GGUF_SPLIT_DIGIT_RUNS,
+    GGUF_SPLIT_PUNCTUATION_RUNS,
+} gguf_split_kind;
+
+/* One step cuts every piece so far into its matches and the text between them. */
+typedef struct {
+    gguf_split_kind kind;
+    const char *pattern; /* As tokenizer.json has it, for Oniguruma. */
+    const char *pcre;    /* The same for PCRE2, where that reads differently. */
+    bool leaves_no_gaps; /* Every character lies in some match. */
+    bool on_bytes;       /* It comes after the ByteLevel step, so it sees one character for each byte. */
+} gguf_split;
+
+enum { GGUF_MAX_SPLITS = 5, GGUF_MAX_PRE_TOKENIZER_NAMES = 8 };
+
+/* What a value of tokenizer.ggml.pre stands for: the name alone fixes all of this. */
+typedef struct {
+    const char *names[GGUF_MAX_PRE_TOKENIZER_NAMES]; /* The one that we write, then aliases, then NULL. */
+    gguf_split splits[GGUF_MAX_SPLITS + 1];
+    bool ignore_merges;       /* A piece that is a token is taken whole. */
+    bool adds_bos;            /* Where tokenizer.ggml.add_bos_token is absent. */
+    const char *llama_caveat; /* Where llama.cpp splits otherwise than the tokenizers library, or NULL. */
+} gguf_pre_tokenizer;
+
+extern const gguf_pre_tokenizer gguf_pre_tokenizers[]; /* Ends with one that has no name. */
+extern const char gguf_gpt2_pattern[];                 /* The one that is built into ByteLevel. */
+
+/* By name or alias. NULL if unknown. */
+const gguf_pre_tokenizer *gguf_pre_tokenizer_named(const char *name);
+
+typedef struct {
+    char text[256];
+} gguf_pre_tokenizer_list;
+
+/* For printf: gguf_pre_tokenizer_names().text is "gpt-2, smollm, ...". */
+gguf_pre_tokenizer_list gguf_pre_tokenizer_names(void);
+
+/* Byte-level BPE spells each byte as a visible character of one or two bytes. Returns that length. */
+size_t gguf_byte_level_spell(uint8_t byte, char out[4]);
+/* The byte that a character stands for, or -1. */
+int gguf_byte_level_byte(uint32_t code_point);
+
+enum { GGUF_MAX_SPELLED_STOPS = 32 };
+
+/* The tokens at which llama.cpp stops whatever the keys say, the likeliest EOS first. `ids` maps a token's
+ * text to its id. Returns how many there are. */
+size_t gguf_spelled_stops(const gguf_strmap *ids, uint32_t out[GGUF_MAX_SPELLED_STOPS]);
+
 #endif

@@ -1,0 +1,150 @@
+/* Byte-level BPE, which GGUF calls "gpt2": split the text, take a token for each byte, and merge. */
+#include "run/tokenizer/algorithm.h"
+#include "run/tokenizer/merge.h"
+#include "run/tokenizer/splitter.h"
+
+typedef struct {
+    const token_table *table;
+    const gguf_pre_tokenizer *pre;
+    splitter *split;
+    merge_table merges;
+    uint32_t byte_ids[256]; /* GGUF_STRMAP_NONE for a byte that the vocabulary lacks. */
+} byte_level;
+
+static const gguf_pre_tokenizer *read_pre_tokenizer(const gguf_keys *keys, gguf_error *err) {
+    static const char key[] = "tokenizer.ggml.pre";
+    const char *name = gguf_keys_text(keys, key, NULL);
+    const gguf_pre_tokenizer *pre = name ? gguf_pre_tokenizer_named(name) : NULL;
+    if (pre) return pre;
+    gguf_error_set(
+        err, GGUF_ERR_UNSUPPORTED,
+        "%s%.60s%s, and a guess would give wrong tokens; convert the checkpoint again, or name the "
+        "right one with gguf-edit --set %s=NAME (%s)",
+        name ? "the pre-tokenizer \"" : "no pre-tokenizer is named", name ? name : "",
+        name ? "\" is not known here" : "", key, gguf_pre_tokenizer_names().text);
+    gguf_error_set_key(err, key);
+    return NULL;
+}
+
+static bool add_merge(byte_level *bpe, uint32_t index, gguf_str merge, gguf_buffer *joined, gguf_error *err) {
+    const gguf_strmap *ids = &bpe->table->ids;
+    const char *space = merge.size ? memchr(merge.data + 1, ' ', merge.size - 1) : NULL;
+    if (!space)
+        return gguf_fail(err, GGUF_ERR_FORMAT,
+                         "merge %u, \"%.60s\", is not two tokens and a space; convert the checkpoint again",
+                         index, merge.data);
+    gguf_str left = { merge.data, (size_t)(space - merge.data) };
+    gguf_str right = { space + 1, merge.size - left.size - 1 };
+    uint32_t left_id = gguf_strmap_find(ids, left), right_id = gguf_strmap_find(ids, right);
+    if (left_id == GGUF_STRMAP_NONE || right_id == GGUF_STRMAP_NONE) return true; /* It can never apply. */
+    joined->size = 0;
+    gguf_buffer_append(joined, left.data, left.size);
+    gguf_buffer_append(joined, right.data, right.size);
+    if (!gguf_buffer_finish(joined, err)) return false;
+    uint32_t result = gguf_strmap_find(ids, (gguf_str){ joined->data, joined->size });
+    if (result == GGUF_STRMAP_NONE)
+        return gguf_fail(
+            err, GGUF_ERR_FORMAT,
+            "merge %u, \"%.60s\", makes a token that is not listed; convert the checkpoint again", index,
+            merge.data);
+    merge_table_set(&bpe->merges, index, left_id, right_id, result);
+    return true;
+}
+
+static bool read_merges(byte_level *bpe, const gguf_keys *keys, gguf_error *err) {
+    static const char key[] = "tokenizer.ggml.merges";
+    const gguf_value *merges = tokenizer_key_strings(keys, key, err);
+    if (!merges) return false;
+    gguf_buffer joined = { 0 };
+    bool ok = merge_table_init(&bpe->merges, merges->count, err);
+    for (uint32_t i = 0; ok && i < merges->count; i++)
+        ok = add_merge(bpe, i, ((const gguf_str *)merges->items)[i], &joined, err);
+    gguf_buffer_free(&joined);
+    return ok || gguf_fail_in_key(err, key);
+}
+
+static void close_bpe(void *state) {
+    byte_level *bpe = state;
+    if (!bpe) return;
+    splitter_free(bpe->split);
+    merge_table_free(&bpe->merges);
+    free(bpe);
+}
+
+static void *open_bpe(const gguf_keys *keys, const token_table *table, bool *adds_bos, gguf_error *err) {
+    byte_level *bpe = gguf_alloc(1, sizeof *bpe, err);
+    if (!bpe) return NULL;
+    bpe->table = table;
+    bpe->pre = read_pre_tokenizer(keys, err);
+    if (bpe->pre) bpe->split = splitter_create(bpe->pre, err);
+    if (!bpe->split || !read_merges(bpe, keys, err)) {
+        close_bpe(bpe);
+        return NULL;
+    }
+    for (unsigned byte = 0; byte < 256; byte++) {
+        char spelling[4];
+        size_t size = gguf_byte_level_spell((uint8_t)byte, spelling);
+        bpe->byte_ids[byte] = gguf_strmap_find(&table->ids, (gguf_str){ spelling, size });
+    }
+    *adds_bos = bpe->pre->adds_bos;
+    return bpe;
+}
+
+typedef struct {
+    const byte_level *bpe;
+    token_list *out;
+    merge_scratch scratch;
+    gguf_buffer spelled;
+} encoding;
+
+/* `*id` gets the ordinary token that is the whole piece, or GGUF_STRMAP_NONE. */
+static bool find_whole(encoding *job, gguf_str piece, uint32_t *id, gguf_error *err) {
+    const token_table *table = job->bpe->table;
+    job->spelled.size = 0;
+    for (size_t i = 0; i < piece.size; i++) {
+        char spelling[4];
+        gguf_buffer_append(&job->spelled, spelling, gguf_byte_level_spell((uint8_t)piece.data[i], spelling));
+    }
+    if (!gguf_buffer_finish(&job->spelled, err)) return false;
+    *id = gguf_strmap_find(&table->ids, (gguf_str){ job->spelled.data, job->spelled.size });
+    if (*id != GGUF_STRMAP_NONE && table->types[*id] != GGUF_TOKEN_NORMAL) *id = GGUF_STRMAP_NONE;
+    return true;
+}
+
+static bool encode_piece(void *context, gguf_str piece, gguf_error *err) {
+    encoding *job = context;
+    const byte_level *bpe = job->bpe;
+    uint32_t id = GGUF_STRMAP_NONE;
+    if (bpe->pre->ignore_merges && !find_whole(job, piece, &id, err)) return false;
+    if (id != GGUF_STRMAP_NONE) return token_list_append(job->out, (int32_t)id, err);
+    size_t first = job->out->count;
+    for (size_t i = 0; i < piece.size; i++) {
+        id = bpe->byte_ids[(uint8_t)piece.data[i]];
+        /* The tokenizers library and llama.cpp both drop a byte that has no token. */
+        if (id != GGUF_STRMAP_NONE && !token_list_append(job->out, (int32_t)id, err)) return false;
+    }
+    return merge_tail(&bpe->merges, job->out, first, &job->scratch, err);
+}
+
+static bool encode(const void *state, gguf_str text, token_list *out, gguf_error *err) {
+    encoding job = { .bpe = state, .out = out };
+    bool ok = splitter_run(job.bpe->split, text, encode_piece, &job, err);
+    merge_scratch_free(&job.scratch);
+    gguf_buffer_free(&job.spelled);
+    return ok;
+}
+
+/* A character outside the alphabet stands for itself. */
+static void decode(gguf_str token, gguf_buffer *out) {
+    for (size_t at = 0, length; at < token.size; at += GGUF_MAX(length, 1)) {
+        uint32_t code;
+        length = gguf_utf8_decode(token.data + at, token.size - at, &code);
+        int byte = length ? gguf_byte_level_byte(code) : (uint8_t)token.data[at];
+        if (byte >= 0)
+            gguf_buffer_append(out, &(uint8_t){ (uint8_t)byte }, 1);
+        else
+            gguf_buffer_append(out, token.data + at, length);
+    }
+}
+
+const tokenizer_algorithm tokenizer_byte_level_bpe = { "gpt2", open_bpe, close_bpe, encode, decode };

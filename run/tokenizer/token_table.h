@@ -1,0 +1,30 @@
+/* The list of tokens, which every algorithm shares. */
+#ifndef RUN_TOKENIZER_TOKEN_TABLE_H
+#define RUN_TOKENIZER_TOKEN_TABLE_H
+
+#include "libgguf/arch/vocabulary.h"
+
+typedef struct {
+    const gguf_str *texts; /* Borrowed from the keys. */
+    uint8_t *types;        /* Each a gguf_token_type. */
+    uint32_t count;        /* At most INT32_MAX. */
+    gguf_strmap ids;       /* By text. */
+} token_table;
+
+/* Fills a zeroed table, which must be freed also after a failure. */
+bool token_table_read(token_table *table, const gguf_keys *keys, gguf_error *err);
+void token_table_free(token_table *table);
+
+/* An added token is stored as plain text, and is found in a text before that is split. */
+static inline bool token_is_added(const token_table *table, uint32_t id) {
+    uint8_t type = table->types[id];
+    return type == GGUF_TOKEN_UNKNOWN || type == GGUF_TOKEN_CONTROL || type == GGUF_TOKEN_USER_DEFINED;
+}
+
+/* The array of strings under `key`, which must be there. */
+const gguf_value *tokenizer_key_strings(const gguf_keys *keys, const char *key, gguf_error *err);
+/* Fills `err` for a key that is absent or is not `wanted` ("a string"). */
+void tokenizer_key_error(const gguf_keys *keys, const char *key, const char *wanted, gguf_error *err);
+#define tokenizer_key_fail(...) (tokenizer_key_error(__VA_ARGS__), false)
+
+#endif
