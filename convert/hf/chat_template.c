@@ -1,0 +1,150 @@
+/* Chat templates, from the first place that has any: .jinja files, tokenizer_config.json, chat_template.json.
+ */
+#include <dirent.h>
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "convert/hf/tokenizer_parts.h"
+#include "libgguf/support/text.h"
+
+#define DEFAULT_KEY "tokenizer.chat_template"
+
+typedef struct {
+    hf_tokenizer *tok;
+    gguf_str *names; /* Of all but the default. */
+    size_t name_count, name_capacity;
+    bool found;
+} template_list;
+
+/* The key of a template that is not the default, which lives in the arena. */
+static const char *add_name(template_list *list, gguf_str name) {
+    static const char prefix[] = DEFAULT_KEY ".";
+    hf_tokenizer *tok = list->tok;
+    gguf_str *names =
+        gguf_grow(list->names, &list->name_capacity, list->name_count + 1, sizeof name, tok->err);
+    if (!names) return NULL;
+    list->names = names;
+    char *key = gguf_arena_alloc(&tok->arena, sizeof prefix + name.size, 1, tok->err);
+    if (!key) return NULL;
+    memcpy(key, prefix, sizeof prefix);
+    char *plain = key + strlen(prefix);
+    for (size_t i = 0; i < name.size; i++) {
+        int c = (uint8_t)name.data[i], lower = c | 0x20;
+        plain[i] = (char)((c >= '0' && c <= '9') || (lower >= 'a' && lower <= 'z') ? c : '_');
+    }
+    names[list->name_count++] = (gguf_str){ plain, name.size };
+    return key;
+}
+
+static bool add_template(template_list *list, gguf_str name, gguf_str text) {
+    hf_tokenizer *tok = list->tok;
+    const char *key = gguf_str_equal(name, gguf_str_of("default")) ? DEFAULT_KEY : add_name(list, name);
+    if (!key) return false;
+    if (gguf_keys_find(tok->keys, key))
+        return gguf_fail(tok->err, GGUF_ERR_FORMAT, "two chat templates would become %.100s; rename one",
+                         key);
+    gguf_keys_set(tok->keys, key, (gguf_value){ GGUF_KIND_STRING, false, 1, &text });
+    list->found = true;
+    return true;
+}
+
+/* Absence is no failure. */
+static bool read_file(template_list *list, const char *folder, const char *file, gguf_str name) {
+    hf_tokenizer *tok = list->tok;
+    char *path = gguf_format(tok->err, "%s/%s", folder, file);
+    if (!path) return false;
+    struct stat status;
+    gguf_buffer text = { 0 };
+    bool ok = (lstat(path, &status) != 0 && errno == ENOENT) ||
+              (gguf_text_read(path, &text, tok->env, tok->err) &&
+               add_template(list, name, (gguf_str){ text.data, text.size })) ||
+              gguf_fail_in_file(tok->err, path);
+    gguf_buffer_free(&text);
+    free(path);
+    return ok;
+}
+
+static int is_template_file(const struct dirent *entry) {
+    return entry->d_name[0] != '.' && gguf_ends_with(entry->d_name, ".jinja");
+}
+
+/* Not by the locale, so that every machine writes the same file. */
+static int by_bytes(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+static bool read_files(template_list *list) {
+    hf_tokenizer *tok = list->tok;
+    if (!read_file(list, tok->request->folder, "chat_template.jinja", gguf_str_of("default"))) return false;
+    char *folder = gguf_format(tok->err, "%s/additional_chat_templates", tok->request->folder);
+    if (!folder) return false;
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_template_file, by_bytes);
+    bool ok = count >= 0 || errno == ENOENT || gguf_fail_errno(tok->err, errno, folder, "list it");
+    for (int i = 0; i < count; i++) {
+        const char *file = entries[i]->d_name;
+        ok = ok && read_file(list, folder, file, (gguf_str){ file, strlen(file) - strlen(".jinja") });
+        free(entries[i]);
+    }
+    free(entries);
+    free(folder);
+    return ok;
+}
+
+static bool add_from_json(template_list *list, const char *name, const cJSON *text) {
+    if (!name || !*name || !text || !cJSON_IsString(text))
+        return gguf_fail(
+            list->tok->err, GGUF_ERR_FORMAT,
+            "chat_template must be a string, or a list of names and templates; mend or remove it");
+    if (strstr(text->valuestring, JSON_NUL))
+        return gguf_fail(
+            list->tok->err, GGUF_ERR_UNSUPPORTED,
+            "a chat template holds a NUL, at which llama.cpp would cut it; remove that character");
+    return add_template(list, gguf_str_of(name), gguf_str_of(text->valuestring));
+}
+
+/* A string, a list of { name, template }, or an object from names to templates. */
+static bool read_json(template_list *list, const cJSON *object, const char *file) {
+    const cJSON *value = json_member(object, "chat_template");
+    bool ok = true;
+    if (value && !cJSON_IsArray(value) && !cJSON_IsObject(value)) ok = add_from_json(list, "default", value);
+    for (const cJSON *item = hf_first_item(value); ok && item; item = item->next)
+        ok = item->string ? add_from_json(list, item->string, item)
+                          : add_from_json(list, json_text(item, "name", NULL), json_member(item, "template"));
+    if (!ok) hf_tokenizer_blame(list->tok, file);
+    return ok;
+}
+
+static void note_if_overridden(const hf_tokenizer *tok) {
+    const cJSON *other = json_member(tok->settings, "chat_template");
+    const char *chosen = gguf_keys_text(tok->keys, DEFAULT_KEY, "");
+    if (other && (!cJSON_IsString(other) || strcmp(other->valuestring, chosen) != 0))
+        gguf_note(tok->env,
+                  "the chat template in tokenizer_config.json is left out, because transformers prefers "
+                  "the one in a .jinja file");
+}
+
+static bool read_templates(template_list *list) {
+    hf_tokenizer *tok = list->tok;
+    if (!read_files(list)) return false;
+    if (list->found)
+        note_if_overridden(tok);
+    else if (!read_json(list, tok->settings, "tokenizer_config.json"))
+        return false;
+    if (list->found) return true;
+    cJSON *legacy;
+    bool ok = json_read_optional(tok->request->folder, "chat_template.json", &legacy, tok->env, tok->err) &&
+              read_json(list, legacy, "chat_template.json");
+    cJSON_Delete(legacy);
+    return ok;
+}
+
+bool hf_chat_templates_import(hf_tokenizer *tok) {
+    template_list list = { tok };
+    bool ok = read_templates(&list);
+    if (ok && list.name_count)
+        gguf_keys_set_array(tok->keys, "tokenizer.chat_templates", GGUF_KIND_STRING, list.names,
+                            list.name_count);
+    free(list.names);
+    return ok;
+}

@@ -1,0 +1,175 @@
+/* What happens to a text before BPE. GGUF holds only a name for it, found here from the structure. */
+#include "convert/hf/tokenizer_parts.h"
+
+/* The steps of tokenizer.json, in the terms of the table of pre-tokenizers. */
+typedef struct {
+    struct {
+        gguf_split split;
+        bool drops_gaps;
+    } steps[GGUF_MAX_SPLITS];
+    size_t count;
+    bool byte_level, prefix_space;
+    bool foreign;        /* Some step has no such terms. */
+    gguf_buffer summary; /* For messages. */
+} pipeline;
+
+static bool is_text(const cJSON *object, const char *name, const char *text) {
+    return strcmp(json_text(object, name, ""), text) == 0;
+}
+
+static void add_step(pipeline *found, gguf_split_kind kind, const char *pattern, bool drops_gaps) {
+    if (found->count == GGUF_MAX_SPLITS) {
+        found->foreign = true;
+        return;
+    }
+    found->steps[found->count].split = (gguf_split){ kind, pattern, .on_bytes = found->byte_level };
+    found->steps[found->count++].drops_gaps = drops_gaps;
+}
+
+static void read_split(pipeline *found, const cJSON *step) {
+    const char *pattern = json_text(json_member(step, "pattern"), "Regex", NULL);
+    bool drops_gaps = is_text(step, "behavior", "Removed") && cJSON_IsTrue(json_member(step, "invert"));
+    if (pattern && (drops_gaps || is_text(step, "behavior", "Isolated")))
+        add_step(found, GGUF_SPLIT_PATTERN, pattern, drops_gaps);
+    else
+        found->foreign = true;
+    gguf_buffer_printf(&found->summary, " %.20s ", json_text(step, "behavior", ""));
+    for (size_t i = 0; pattern && pattern[i] && i < 200; i++)
+        gguf_buffer_append(&found->summary, (uint8_t)pattern[i] < ' ' ? "?" : &pattern[i], 1);
+}
+
+static void read_steps(pipeline *found, const cJSON *step) {
+    if (!step) return;
+    if (is_text(step, "type", "Sequence")) {
+        for (step = hf_first_item(json_member(step, "pretokenizers")); step; step = step->next)
+            read_steps(found, step);
+        return;
+    }
+    gguf_buffer_printf(&found->summary, "%s%.30s", found->summary.size ? ", then " : "",
+                       json_text(step, "type", "a step with no type"));
+    if (is_text(step, "type", "ByteLevel") && !found->byte_level) {
+        if (!cJSON_IsFalse(json_member(step, "use_regex")))
+            add_step(found, GGUF_SPLIT_PATTERN, gguf_gpt2_pattern, false);
+        found->prefix_space = cJSON_IsTrue(json_member(step, "add_prefix_space"));
+        found->byte_level = true;
+    } else if (is_text(step, "type", "Split")) {
+        read_split(found, step);
+    } else if (is_text(step, "type", "Digits")) {
+        bool each = cJSON_IsTrue(json_member(step, "individual_digits"));
+        add_step(found, each ? GGUF_SPLIT_EACH_DIGIT : GGUF_SPLIT_DIGIT_RUNS, NULL, false);
+    } else if (is_text(step, "type", "Punctuation") && is_text(step, "behavior", "Contiguous")) {
+        add_step(found, GGUF_SPLIT_PUNCTUATION_RUNS, NULL, false);
+    } else {
+        found->foreign = true;
+    }
+}
+
+/* Some files have a raw CR or LF where others have its escape. */
+static bool same_pattern(const char *found, const char *known) {
+    for (; *found; found++, known++) {
+        bool escaped = (*found == '\r' && gguf_starts_with(known, "\\r")) ||
+                       (*found == '\n' && gguf_starts_with(known, "\\n"));
+        if (!escaped && *found != *known) return false;
+        known += escaped;
+    }
+    return !*known;
+}
+
+static bool splits_alike(const pipeline *found, const gguf_pre_tokenizer *pre) {
+    for (size_t i = 0; i < found->count; i++) {
+        const gguf_split *step = &found->steps[i].split, *known = &pre->splits[i];
+        if (step->kind != known->kind || step->on_bytes != known->on_bytes) return false;
+        if (step->pattern && !same_pattern(step->pattern, known->pattern)) return false;
+        if (found->steps[i].drops_gaps && !known->leaves_no_gaps) return false;
+    }
+    return !found->foreign && pre->splits[found->count].kind == GGUF_SPLIT_END;
+}
+
+/* Of two that split alike, the one that agrees on `ignore_merges`. NULL if none does. */
+static const gguf_pre_tokenizer *recognise(const pipeline *found, bool ignore_merges) {
+    const gguf_pre_tokenizer *best = NULL;
+    for (const gguf_pre_tokenizer *pre = gguf_pre_tokenizers; pre->names[0]; pre++)
+        if (splits_alike(found, pre) && (!best || pre->ignore_merges == ignore_merges)) best = pre;
+    return best;
+}
+
+/* A step that changes the tokens of everyday text is left out only for a user who names the pre-tokenizer. */
+static bool leave_out(const hf_tokenizer *tok, const char *step, const char *name) {
+    if (!tok->request->pre_tokenizer)
+        return gguf_fail(
+            tok->err, GGUF_ERR_UNSUPPORTED,
+            "GGUF cannot hold the %s %.40s, and ordinary text would get other tokens without it; "
+            "to convert all the same, give --pre-tokenizer NAME (%s)",
+            step, name, gguf_pre_tokenizer_names().text);
+    gguf_note(tok->env, "GGUF cannot hold the %s %.40s of tokenizer.json, so it is left out", step, name);
+    return true;
+}
+
+static bool check_normalizer(const hf_tokenizer *tok, const cJSON *step) {
+    if (!step) return true;
+    const char *type = json_text(step, "type", "with no type");
+    if (strcmp(type, "Sequence") == 0) {
+        for (step = hf_first_item(json_member(step, "normalizers")); step; step = step->next)
+            if (!check_normalizer(tok, step)) return false;
+    } else if (strcmp(type, "NFC") == 0 || strcmp(type, "NFKC") == 0) {
+        gguf_note(
+            tok->env,
+            "GGUF cannot hold the normalizer %s of tokenizer.json: a text that is not in that form already "
+            "gets other tokens, here and in llama.cpp",
+            type);
+    } else {
+        return leave_out(tok, "normalizer", type);
+    }
+    return true;
+}
+
+static bool refuse_without_byte_level(const hf_tokenizer *tok, const cJSON *model) {
+    return gguf_fail(tok->err, GGUF_ERR_UNSUPPORTED,
+                     "%s is not supported, only byte-level BPE; use llama.cpp's converter",
+                     cJSON_IsTrue(json_member(model, "byte_fallback"))
+                         ? "SentencePiece BPE (byte_fallback)"
+                         : "BPE with no ByteLevel pre-tokenizer, such as SentencePiece's,");
+}
+
+static bool choose(hf_tokenizer *tok, const pipeline *found, bool ignore_merges) {
+    const char *name = tok->request->pre_tokenizer;
+    const gguf_pre_tokenizer *pre = name ? gguf_pre_tokenizer_named(name) : recognise(found, ignore_merges);
+    if (!pre && name)
+        return gguf_fail(tok->err, GGUF_ERR_ARGUMENT, "--pre-tokenizer %.60s is not known; choose from %s",
+                         name, gguf_pre_tokenizer_names().text);
+    if (!pre)
+        return gguf_fail(
+            tok->err, GGUF_ERR_UNSUPPORTED,
+            "no pre-tokenizer that GGUF can name splits text like this one (%.500s); to take the "
+            "nearest and accept other tokens, give --pre-tokenizer NAME (%s)",
+            found->summary.data, gguf_pre_tokenizer_names().text);
+    if (!name) name = pre->names[0];
+    if (!splits_alike(found, pre))
+        gguf_note(tok->env,
+                  "--pre-tokenizer %s is not what tokenizer.json has (%.500s), so tokens may differ", name,
+                  found->summary.data);
+    if (pre->ignore_merges != ignore_merges)
+        gguf_note(
+            tok->env,
+            "tokenizer.json has ignore_merges %s, and the pre-tokenizer %s implies the opposite: a word that "
+            "is a token, but not the result of its merges, is tokenized differently",
+            ignore_merges ? "on" : "off", name);
+    if (pre->llama_caveat)
+        gguf_note(tok->env, "with the pre-tokenizer %s, llama.cpp splits text differently from the source %s",
+                  name, pre->llama_caveat);
+    gguf_keys_set_text(tok->keys, "tokenizer.ggml.pre", name);
+    return true;
+}
+
+bool hf_pre_tokenizer_import(hf_tokenizer *tok, const cJSON *root) {
+    const cJSON *model = json_member(root, "model");
+    pipeline found = { 0 };
+    read_steps(&found, json_member(root, "pre_tokenizer"));
+    bool ok = gguf_buffer_finish(&found.summary, tok->err) &&
+              (found.byte_level || refuse_without_byte_level(tok, model)) &&
+              choose(tok, &found, cJSON_IsTrue(json_member(model, "ignore_merges"))) &&
+              (!found.prefix_space || leave_out(tok, "ByteLevel setting", "add_prefix_space")) &&
+              check_normalizer(tok, json_member(root, "normalizer"));
+    gguf_buffer_free(&found.summary);
+    return ok;
+}
