@@ -1,0 +1,205 @@
+#include "convert/hf/config.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef struct {
+    char text[96];
+} json_spelling;
+
+static json_spelling spell(const cJSON *item) {
+    json_spelling spelling = { "missing" };
+    if (item && !cJSON_PrintPreallocated((cJSON *)item, spelling.text, sizeof spelling.text, false))
+        spelling = (json_spelling){ "a long value" };
+    return spelling;
+}
+
+static bool refuse_value(const hf_config *config, const char *name, const cJSON *item, const char *wanted,
+                         gguf_error *err) {
+    gguf_error_set(err, GGUF_ERR_FORMAT, "it is %s, but must be %s; correct it", spell(item).text, wanted);
+    return hf_fail_in_field(err, config, name);
+}
+
+static bool is_among(const char *text, const char *const *list) {
+    while (*list && strcmp(*list, text) != 0) list++;
+    return *list != NULL;
+}
+
+double hf_config_default(const hf_config *config, const char *name) {
+    const hf_default *entry = config->family->defaults;
+    while (entry->name && strcmp(entry->name, name) != 0) entry++;
+    return entry->value;
+}
+
+bool hf_config_real(const hf_config *config, const cJSON *object, const char *name, double *value,
+                    gguf_error *err) {
+    const cJSON *item = json_member(object, name);
+    if (item) *value = cJSON_IsNumber(item) ? item->valuedouble : 0;
+    return (*value >= FLT_MIN && *value <= FLT_MAX) ||
+           refuse_value(config, name, item, "a finite number above 0", err);
+}
+
+/* 0 if the field is null, or absent with no default. */
+static bool read_count(const hf_config *config, const char *name, uint32_t *count, gguf_error *err) {
+    const cJSON *item = cJSON_GetObjectItemCaseSensitive(config->json, name);
+    int64_t value = item ? 0 : (int64_t)hf_config_default(config, name);
+    if (item && !cJSON_IsNull(item) && (!json_integer(item, &value) || value < 1 || value > UINT32_MAX))
+        return refuse_value(config, name, item, "a whole number from 1 to 4294967295", err);
+    *count = (uint32_t)value;
+    return true;
+}
+
+static bool read_flag(const hf_config *config, const char *name, bool *flag, gguf_error *err) {
+    const cJSON *item = json_member(config->json, name);
+    *flag = item ? cJSON_IsTrue(item) : hf_config_default(config, name) != 0;
+    return !item || cJSON_IsBool(item) || refuse_value(config, name, item, "true or false", err);
+}
+
+static bool refuse_family(const hf_config *config, const char *type, const char *class, gguf_error *err) {
+    gguf_buffer known = { 0 };
+    for (const hf_family *family = hf_families; family->model_type; family++)
+        gguf_buffer_printf(&known, "%s%s", known.size ? ", " : "", family->model_type);
+    if (gguf_buffer_finish(&known, err))
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "the architecture %s (model_type %s) is not supported; the model types that are: %s",
+                       class ? class : "with no name", type ? type : "missing", known.data);
+    gguf_buffer_free(&known);
+    return gguf_fail_in_file(err, config->path);
+}
+
+/* model_type decides, as in transformers. The class tells a language model from one with another head. */
+static bool find_family(hf_config *config, gguf_error *err) {
+    const cJSON *classes = json_member(config->json, "architectures");
+    const char *type = json_text(config->json, "model_type", NULL);
+    const char *class = cJSON_IsArray(classes) ? cJSON_GetStringValue(cJSON_GetArrayItem(classes, 0)) : NULL;
+    if (classes && !class && (!cJSON_IsArray(classes) || classes->child))
+        return refuse_value(config, "architectures", classes, "a list of class names", err);
+    const hf_family *family = hf_families;
+    while (family->model_type &&
+           !(type ? strcmp(type, family->model_type) == 0 : class && is_among(class, family->classes)))
+        family++;
+    if (!family->model_type) return refuse_family(config, type, class, err);
+    config->family = family;
+    config->arch = gguf_arch_named(family->arch);
+    if (!class || is_among(class, family->classes)) return true;
+    gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                   "%s is not a plain %s language model, and GGUF cannot express it; use a %s checkpoint",
+                   class, family->model_type, family->classes[0]);
+    return hf_fail_in_field(err, config, "architectures");
+}
+
+static bool check_not_quantized(const hf_config *config, gguf_error *err) {
+    static const char *const names[] = { "quantization_config", "compression_config", "quantization" };
+    for (size_t i = 0; i < GGUF_COUNT_OF(names); i++) {
+        const cJSON *settings = json_member(config->json, names[i]);
+        if (!settings || !settings->child) continue;
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "the weights are already quantized (%s); use the checkpoint in F32, F16 or BF16 that "
+                       "they were made from",
+                       json_text(settings, "quant_method", "by a method with no name"));
+        return hf_fail_in_field(err, config, names[i]);
+    }
+    return true;
+}
+
+static bool check_rules(const hf_config *config, const hf_rule *rules, const gguf_env *env, gguf_error *err) {
+    for (const hf_rule *rule = rules; rule->name; rule++) {
+        const cJSON *item = json_member(config->json, rule->name);
+        json_spelling value = spell(item);
+        if (!item || is_among(value.text, rule->exact)) continue;
+        if (!is_among(value.text, rule->close)) {
+            gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                           "it is %s, but GGUF's %s %s, so the model would run wrong; only a checkpoint with "
+                           "%s can be converted",
+                           value.text, config->arch->name, rule->fixed, rule->exact[0]);
+            return hf_fail_in_field(err, config, rule->name);
+        }
+        gguf_note(env, "%s: %s is %s, but GGUF's %s %s, so results will differ slightly", config->path,
+                  rule->name, value.text, config->arch->name, rule->fixed);
+    }
+    return true;
+}
+
+static bool read_bias_flags(hf_config *config, gguf_error *err) {
+    for (const hf_bias_flag *flag = config->family->bias_flags; flag->name; flag++)
+        for (gguf_role role = flag->first; role <= flag->last; role++)
+            if (!read_flag(config, flag->name, &config->has_bias[role], err)) return false;
+    return true;
+}
+
+bool hf_config_open(hf_config *config, const char *folder, gguf_env *env, gguf_error *err) {
+    *config = (hf_config){ .path = gguf_format(err, "%s/config.json", folder) };
+    config->json = config->path ? json_read(config->path, env, err) : NULL;
+    if (!config->json || !find_family(config, err)) return false;
+    if (json_member(json_member(config->json, "auto_map"), "AutoModelForCausalLM"))
+        gguf_note(env,
+                  "%s: auto_map names the model's own code, which is not used; it is converted as a plain %s",
+                  config->path, config->family->classes[0]);
+    return check_not_quantized(config, err) && check_rules(config, hf_common_rules, env, err) &&
+           check_rules(config, config->family->rules, env, err) &&
+           read_flag(config, "tie_word_embeddings", &config->tied, err) && read_bias_flags(config, err);
+}
+
+void hf_config_close(hf_config *config) {
+    cJSON_Delete(config->json);
+    free(config->path);
+    *config = (hf_config){ 0 };
+}
+
+static const char *name_in_use(const hf_config *config, const hf_field *field) {
+    return field->alias && json_member(config->json, field->alias) ? field->alias : field->name;
+}
+
+static int64_t imported(const gguf_keys *keys, const char *suffix) {
+    return gguf_keys_int(keys, gguf_arch_key(keys, suffix).text, 1);
+}
+
+static bool import_field(const hf_config *config, const hf_field *field, gguf_keys *keys, gguf_error *err) {
+    const char *name = name_in_use(config, field);
+    gguf_key_text key = gguf_arch_key(keys, field->key);
+    if (field->kind == GGUF_KIND_F32) {
+        double real = hf_config_default(config, name);
+        if (!hf_config_real(config, config->json, name, &real, err)) return false;
+        gguf_keys_set_f32(keys, key.text, (float)real);
+        return true;
+    }
+    uint32_t count;
+    if (!read_count(config, name, &count, err)) return false;
+    if (!count && field->of) {
+        int64_t derived =
+            field->times * imported(keys, field->of) / (field->per ? imported(keys, field->per) : 1);
+        count = derived <= UINT32_MAX ? (uint32_t)derived : 0;
+    }
+    gguf_keys_set_u32(keys, key.text, count);
+    return count || refuse_value(config, name, cJSON_GetObjectItemCaseSensitive(config->json, name),
+                                 "a whole number above 0", err);
+}
+
+bool hf_config_import(const hf_config *config, gguf_keys *keys, const gguf_env *env, gguf_error *err) {
+    const hf_family *family = config->family;
+    for (const hf_field *field = family->fields; field->name; field++)
+        if (!import_field(config, field, keys, err)) return false;
+    uint32_t window = 0;
+    if (family->ignored_window && !read_count(config, family->ignored_window, &window, err)) return false;
+    if (window && window < imported(keys, "context_length"))
+        gguf_note(env,
+                  "%s: %s is %" PRIu32 ", but GGUF's %s attends to the whole context, so results will differ "
+                  "past that many tokens",
+                  config->path, family->ignored_window, window, config->arch->name);
+    return gguf_keys_finish(keys, err);
+}
+
+bool hf_config_hparams(const hf_config *config, const gguf_source *source, gguf_hparams *out,
+                       gguf_error *err) {
+    if (gguf_hparams_read(source, out, err)) return true;
+    for (const hf_field *field = config->family->fields; field->name; field++) {
+        gguf_key_text key = gguf_arch_key(&source->keys, field->key);
+        if (strcmp(key.text, err->key) != 0) continue;
+        /* The cause stays. The remedy after it was meant for a GGUF file. */
+        gguf_error_set(err, err->status, "it is %g, but %.*s; correct it",
+                       gguf_keys_real(&source->keys, key.text, 0), (int)strcspn(err->what, ";"), err->what);
+        return hf_fail_in_field(err, config, name_in_use(config, field));
+    }
+    return false;
+}

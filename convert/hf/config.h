@@ -1,0 +1,40 @@
+/* config.json, read as transformers reads it and turned into keys by its family's tables. */
+#ifndef CONVERT_HF_CONFIG_H
+#define CONVERT_HF_CONFIG_H
+
+#include "convert/hf/family.h"
+#include "convert/json.h"
+#include "libgguf/arch/hparams.h"
+
+typedef struct {
+    char *path;
+    cJSON *json;
+    const hf_family *family;
+    const gguf_arch *arch;
+    bool tied;                      /* The head is the embedding. */
+    bool has_bias[GGUF_ROLE_COUNT]; /* For roles in which the architecture leaves it open. */
+} hf_config;
+
+/* Finds the family, and refuses or notes the settings that its architecture cannot express. Close `config`
+ * even after a failure. */
+bool hf_config_open(hf_config *config, const char *folder, gguf_env *env, gguf_error *err);
+void hf_config_close(hf_config *config);
+
+/* Sets a key for each of the family's fields. general.architecture must be set. */
+bool hf_config_import(const hf_config *config, gguf_keys *keys, const gguf_env *env, gguf_error *err);
+/* gguf_hparams_read() on the imported keys, with its errors in the terms of config.json. */
+bool hf_config_hparams(const hf_config *config, const gguf_source *source, gguf_hparams *out,
+                       gguf_error *err);
+
+/* What the family's class gives an absent field, or 0. */
+double hf_config_default(const hf_config *config, const char *name);
+/* A number above 0 that F32 can hold, from the config or an object inside it. `*value` keeps what it has if
+ * the member is absent; if that is 0, the member is required. */
+bool hf_config_real(const hf_config *config, const cJSON *object, const char *name, double *value,
+                    gguf_error *err);
+
+/* Adds config.json and a field's name to an error, and is false. */
+#define hf_fail_in_field(err, config, name)                                                                  \
+    (gguf_error_set_key(err, name), gguf_fail_in_file(err, (config)->path))
+
+#endif

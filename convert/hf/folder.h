@@ -1,0 +1,18 @@
+/* What a checkpoint's folder holds, and what it is called. */
+#ifndef CONVERT_HF_FOLDER_H
+#define CONVERT_HF_FOLDER_H
+
+#include "libgguf/support/memory.h"
+#include "libgguf/support/str.h"
+
+/* A link that leads nowhere counts, so that opening it gives the error. */
+bool hf_folder_has(const char *folder, const char *name);
+
+/* For a message: appends the first few names that end in `suffix` and are not in `except` (optional), in
+ * order and with commas. A folder that cannot be listed has none. */
+void hf_folder_list(const char *folder, const char *suffix, const gguf_strmap *except, gguf_buffer *out);
+
+/* The folder's own name, or the repository's if it is a snapshot in the Hub's cache. Release with free(). */
+char *hf_folder_name(const char *folder, gguf_error *err);
+
+#endif

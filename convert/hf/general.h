@@ -1,0 +1,14 @@
+/* The general.* keys that describe a checkpoint: its name, its model card and its sampling defaults. */
+#ifndef CONVERT_HF_GENERAL_H
+#define CONVERT_HF_GENERAL_H
+
+#include "convert/json.h"
+#include "libgguf/keys.h"
+
+bool hf_general_set_name(const char *name, gguf_keys *keys, const gguf_env *env, gguf_error *err);
+/* From the folder's README.md, if it has one. What cannot be read there gets a note, and is no failure. */
+bool hf_general_import_card(const char *folder, gguf_keys *keys, gguf_env *env, gguf_error *err);
+/* `generation` is generation_config.json, or NULL. */
+void hf_general_import_sampling(const cJSON *generation, gguf_keys *keys, const gguf_env *env);
+
+#endif

@@ -1,0 +1,124 @@
+#include "convert/model.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "convert/hf/checkpoint.h"
+#include "convert/hf/folder.h"
+#include "convert/hub/hub.h"
+#include "libgguf/file_type.h"
+#include "libgguf/reader.h"
+#include "quant/quant.h"
+
+static bool is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+/* The length of the NAME or ORG/NAME that starts `text`. */
+static size_t repository_length(const char *text) {
+    size_t length = strcspn(text, "/?#");
+    return text[length] == '/' && text[length + 1] ? length + 1 + strcspn(text + length + 1, "/?#") : length;
+}
+
+/* What follows the host in the address of a page on the Hub, or NULL. */
+static const char *page_on_hub(const char *model) {
+    static const char *const hosts[] = { "huggingface.co/", "www.huggingface.co/", "hf.co/" };
+    const char *scheme_end = strstr(model, "://"), *host = scheme_end ? scheme_end + 3 : model;
+    for (size_t i = 0; i < GGUF_COUNT_OF(hosts); i++)
+        if (gguf_starts_with(host, hosts[i])) return host + strlen(hosts[i]);
+    return NULL;
+}
+
+/* Refuses a path that does not exist but looks like an attempt to name a model on the Hub. */
+static bool check_not_remote(const char *model, gguf_error *err) {
+    struct stat status;
+    if (lstat(model, &status) == 0 || errno != ENOENT) return true;
+    const char *page = page_on_hub(model);
+    bool is_gguf = strstr(model, ".gguf") != NULL;
+    if (page && !is_gguf)
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "that is a web page; name its repository as " HUB_SCHEME "%.*s",
+                       (int)repository_length(page), page);
+    else if (page || strstr(model, "://"))
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "only checkpoints named " HUB_SCHEME "ORG/NAME are fetched; download the file first");
+    else if (!is_gguf && isalnum((unsigned char)model[0]) && strchr(model, '/') &&
+             !model[repository_length(model)])
+        gguf_error_set(err, GGUF_ERR_IO,
+                       "no such file or folder; for the repository on the Hugging Face Hub, write " HUB_SCHEME
+                       "%s",
+                       model);
+    else
+        return true;
+    return gguf_fail_in_file(err, model);
+}
+
+static gguf_source *open_checkpoint(const char *model, const char *pre_tokenizer, gguf_env *env,
+                                    gguf_error *err) {
+    size_t length = strlen(model);
+    while (length > 1 && model[length - 1] == '/') length--;
+    char *folder = gguf_starts_with(model, HUB_SCHEME) ? hub_fetch(model, env, err)
+                                                       : gguf_format(err, "%.*s", (int)length, model);
+    char *name = folder ? model_stem(model, err) : NULL;
+    gguf_source *source =
+        name ? hf_checkpoint_open(&(hf_checkpoint_request){ folder, model, name, pre_tokenizer }, env, err)
+             : NULL;
+    free(name);
+    free(folder);
+    return source;
+}
+
+gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
+    const char *pre_tokenizer = options ? options->pre_tokenizer : NULL;
+    if (!quant_check_environment(err)) return NULL;
+    if (gguf_starts_with(model, HUB_SCHEME) || is_folder(model))
+        return open_checkpoint(model, pre_tokenizer, env, err);
+    if (!check_not_remote(model, err)) return NULL;
+    gguf_source *source = gguf_open(model, env, err);
+    if (!source || !pre_tokenizer) return source;
+    gguf_source_close(source);
+    gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                   "--pre-tokenizer is for checkpoints; for a GGUF file, use --set tokenizer.ggml.pre=%s",
+                   pre_tokenizer);
+    gguf_error_set_file(err, model);
+    return NULL;
+}
+
+/* Cuts off `ending` unless that is all there is. Case does not count, and a # stands for any digit. */
+static bool cut_ending(gguf_str *name, const char *ending) {
+    size_t length = strlen(ending);
+    if (name->size <= length) return false;
+    const unsigned char *tail = (const unsigned char *)name->data + name->size - length;
+    for (size_t i = 0; i < length; i++)
+        if (ending[i] == '#' ? !isdigit(tail[i]) : toupper(tail[i]) != toupper((unsigned char)ending[i]))
+            return false;
+    name->size -= length;
+    return true;
+}
+
+/* "NAME-Q8_0-00001-of-00002.gguf" gives "NAME". */
+static gguf_str file_stem(gguf_str name) {
+    cut_ending(&name, ".gguf");
+    cut_ending(&name, "-#####-of-#####");
+    for (uint64_t id = 0; id < GGUF_FILE_TYPE_COUNT; id++) {
+        const char *label = gguf_file_type_name(id);
+        gguf_str rest = name;
+        if (label && cut_ending(&rest, label) && (cut_ending(&rest, "-") || cut_ending(&rest, ".")))
+            return rest;
+    }
+    return name;
+}
+
+char *model_stem(const char *model, gguf_error *err) {
+    bool on_hub = gguf_starts_with(model, HUB_SCHEME);
+    if (!on_hub && is_folder(model)) return hf_folder_name(model, err);
+    size_t end = on_hub ? strcspn(model, "@") : strlen(model);
+    while (end && model[end - 1] == '/') end--;
+    size_t start = end;
+    while (start && model[start - 1] != '/') start--;
+    gguf_str name = { model + start, end - start };
+    if (!on_hub) name = file_stem(name);
+    return gguf_format(err, "%.*s", (int)name.size, name.data);
+}
