@@ -1,0 +1,254 @@
+"""Text to ids, judged by the tokenizers library and by llama.cpp."""
+
+import json
+import random
+from functools import cache
+from pathlib import Path
+
+import gguf
+import pytest
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+
+from support import tiny
+from support.programs import ROOT, llama, refusal, report, run, shared
+
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+LEAD = r"[^\r\n\p{L}\p{N}]?"
+UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+SIGNS = r" ?[^\s\p{L}\p{N}]+"
+SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = "|".join([CONTRACTION, LEAD + r"\p{L}+", r"\p{N}{1,3}", SIGNS + r"[\r\n]*", SPACES])
+QWEN2 = LLAMA3.replace("{1,3}", "")
+QWEN35 = "|".join([CONTRACTION, LEAD + r"[\p{L}\p{M}]+", r"\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*", SPACES])
+CASED = [f"{LEAD}{UPPER}*{LOWER}+", f"{LEAD}{UPPER}+{LOWER}*"]
+O200K = "|".join([*(f"{word}{CONTRACTION}?" for word in CASED), r"\p{N}{1,3}", SIGNS + r"[\r\n/]*", SPACES])
+TEKKEN = "|".join([*CASED, r"\p{N}", SIGNS + r"[\r\n/]*", SPACES])
+DEEPSEEK3 = (
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|"""
+    + SPACES
+).replace(r"\r\n", "\r\n")
+
+
+def splits(*patterns):
+    return [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
+
+
+BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+GPT2 = pre_tokenizers.ByteLevel(add_prefix_space=False)
+EACH_DIGIT = pre_tokenizers.Digits(individual_digits=True)
+STRUCTURES = {
+    "gpt-2": [GPT2],
+    "smollm": [EACH_DIGIT, GPT2],
+    "llama-bpe": [*splits(LLAMA3), BYTES],
+    "dbrx": [pre_tokenizers.Split(Regex(LLAMA3), "removed", invert=True), BYTES],
+    "qwen2": [*splits(QWEN2), BYTES],
+    "qwen35": [*splits(QWEN35), BYTES],
+    "gpt-4o": [*splits(O200K), BYTES],
+    "tekken": [*splits(TEKKEN), BYTES],
+    "deepseek-v3": [*splits(r"\p{N}{1,3}", "[一-龥\u3040-ゟ゠-ヿ]+", DEEPSEEK3), BYTES],
+    "deepseek-coder": [*splits("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+"), EACH_DIGIT, BYTES],
+    "bloom": [*splits(r" ?[^(\s|[.,!?…。，、।۔،])]+"), BYTES],
+    "falcon": [pre_tokenizers.Punctuation("contiguous"), GPT2, pre_tokenizers.Digits(), *splits("[0-9][0-9][0-9]")],
+}
+IGNORE_MERGES = {"llama-bpe", "tekken"}
+DIFFERENT_IN_LLAMA_CPP = {"gpt-4o", "tekken", "deepseek-coder", "falcon"}
+
+COMMON = [*"aeZT019 \n\r\t.,/()|$+'", "  ", "'s", "'LL", "the", " The", "2048", " whole", *"éÉßǅʰ\u0301中あ가कि।…²½٣😀"]
+# Odd spaces, a letter that folds to "s", and characters from Unicode 15 and 16.
+RARE = [*"\0\x1c\x85\xa0\u3000\u180e\u2028\u200b", "'ſ", *"\u1c89\ua7cd\u0897\u1b4e\U00031350\U00010d40\U0001fae8"]
+
+
+def random_text(seed, fragments, length=20_000):
+    return "a" + "".join(random.Random(seed).choices(fragments, k=length))
+
+
+@cache
+def straddling_model():
+    """Trained with no splitting, so that its merges cross every kind of boundary and a wrong one shows."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = BYTES
+    trainer = trainers.BpeTrainer(
+        vocab_size=3000,
+        special_tokens=tiny.MARKERS,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator((random_text(seed, COMMON + RARE, 8) for seed in range(6000)), trainer)
+    return tokenizer.to_str()
+
+
+def with_structure(name, tokenizer_json):
+    tokenizer = Tokenizer.from_str(tokenizer_json)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(STRUCTURES[name])
+    content = json.loads(tokenizer.to_str())
+    model = content["model"]
+    model["ignore_merges"] = name in IGNORE_MERGES
+    model["vocab"].setdefault("ĠwholeÃ©", len(model["vocab"]))  # No merge makes it.
+    source = tiny.llama(vocab_size=len(model["vocab"]), hidden_size=32, intermediate_size=32, num_hidden_layers=1)
+    source.tokenizer = content
+    return source
+
+
+def convert(source):
+    run("convert", source.save(), "-o", "model.gguf")
+    return "model.gguf"
+
+
+def tokenize(model, text, *options):
+    Path("text.txt").write_bytes(text.encode())
+    return report("run", model, "-f", "text.txt", "--tokenize", *options)["prompt_tokens"]
+
+
+def llama_tokenize(model, text):
+    Path("text.txt").write_bytes(text.encode())
+    return json.loads(llama("tokenize", "-m", model, "-f", "text.txt", "--ids", "--no-escape").stdout)
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_each_structure_is_recognised_and_splits_random_text_like_the_library(name):
+    source, text = with_structure(name, straddling_model()), random_text(name, COMMON + RARE)
+    model = convert(source)
+    assert gguf.GGUFReader(model).fields["tokenizer.ggml.pre"].contents() == name
+    assert tokenize(model, text) == source.encode(text)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_llama_cpp_agrees_or_the_conversion_says_so(name):
+    source, text = with_structure(name, straddling_model()), random_text(name, COMMON + ["\u3000"], 5000)
+    notes = run("convert", source.save(), "-o", "model.gguf").stderr
+    assert ("llama.cpp splits text differently" in notes) == (name in DIFFERENT_IN_LLAMA_CPP)
+    assert (llama_tokenize("model.gguf", text) != source.encode(text)) == (name in DIFFERENT_IN_LLAMA_CPP)
+
+
+@pytest.mark.parametrize("name", ["gpt-4o", "deepseek-v3", "deepseek-coder", "falcon"])
+def test_every_character_has_the_class_that_the_library_gives_it(name):
+    """Each character stands between probes, whose merges with its outer bytes show where the text was cut."""
+    probes, alphabet = "aA1.", sorted(pre_tokenizers.ByteLevel.alphabet())
+    merges = [pair for probe in probes for byte in alphabet if byte > "~" for pair in ((probe, byte), (byte, probe))]
+    tokens = tiny.MARKERS + alphabet + ["".join(pair) for pair in merges]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    source = with_structure(name, tokenizer.to_str())
+
+    planes = "".join(map(chr, [*range(0x80, 0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x32400, 64)]))
+    dull = pre_tokenizers.Split(Regex(r"[\p{Cn}\p{Co}\x{3401}-\x{4DB0}\x{4E01}-\x{9FA0}\x{AC01}-\x{D7A0}]+"), "removed")
+    characters = "".join(piece for piece, _ in dull.pre_tokenize_str(planes)) + "\U00011de0\U00016ff4"
+    text = "".join(f"a{c}A{c}1{c}.{c}" for c in characters)
+    assert tokenize(convert(source), text) == source.encode(text)
+
+
+def vocabulary(tokens=("a", "b", "ab"), merges=("a b",), **keys):
+    """A GGUF file with a tokenizer and nothing else. A key that is None is left out."""
+    writer = gguf.GGUFWriter("vocabulary.gguf", "llama")
+    for key, value in ({"model": "gpt2", "pre": "gpt-2", "tokens": tokens, "merges": merges} | keys).items():
+        value = list(value) if isinstance(value, tuple) else value
+        if value is not None:
+            writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return "vocabulary.gguf"
+
+
+def test_a_byte_without_a_token_is_dropped_and_its_neighbours_merge():
+    library = Tokenizer(models.BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")]))
+    assert tokenize(vocabulary(), "axbxa") == library.encode("axbxa").ids == [2, 0]
+
+
+@pytest.mark.parametrize(
+    "keys, options, expected",
+    [
+        ({"pre": "gpt-2"}, [], [2]),
+        ({"pre": "llama3"}, [], [1, 2]),
+        ({"pre": "llama3"}, ["--no-bos"], [2]),
+        ({"pre": "llama3", "add_bos_token": False}, [], [2]),
+        ({"pre": "gpt-2", "add_bos_token": True}, [], [1, 2]),
+    ],
+)
+def test_bos_follows_the_key_or_else_the_pre_tokenizer(keys, options, expected):
+    assert tokenize(vocabulary(bos_token_id=1, **keys), "ab", *options) == expected
+
+
+@pytest.mark.parametrize("parse_special", [True, False])
+def test_overlapping_added_tokens_are_matched_like_the_library(parse_special):
+    rng = random.Random(5)
+    added = sorted({"".join(rng.choices("#@ \n", k=rng.randint(2, 6))) for _ in range(40)})
+    source = tiny.llama(vocab_size=tiny.VOCABULARY + len(added))
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    for i, content in enumerate(added):
+        entry = {"id": tiny.VOCABULARY + i, "content": content, "special": i % 3 == 0}
+        source.tokenizer["added_tokens"].append(entry | flags)
+    library = Tokenizer.from_str(json.dumps(source.tokenizer))
+    library.encode_special_tokens = not parse_special
+    text = random_text(6, [*"#@ \n#@ \nx", "<|im_end|>", "<|im_"])
+    options = [] if parse_special else ["--no-parse-special"]
+    assert tokenize(convert(source), text, *options) == library.encode(text).ids
+
+
+def test_an_added_token_that_nearly_matches_everywhere_takes_linear_time():
+    model = vocabulary(["b", "a" * 200_000 + "b", "b" + "a" * 200_000], ["b c"], token_type=[1, 4, 4])
+    Path("text.txt").write_text("a" * 2_000_000 + "b")
+    assert report("run", model, "-f", "text.txt", "--tokenize")["prompt_tokens"] == [1]
+
+
+def test_an_enormous_word():
+    source, text = tiny.llama(), random_text(1, "etaoinsh", 300_000)
+    assert tokenize(convert(source), text) == source.encode(text)
+
+
+@pytest.mark.parametrize("pre, filler", [("qwen2", " "), ("tekken", "Z"), ("falcon", "$!")])
+def test_a_run_past_the_default_limits_of_pcre2_loses_no_text(pre, filler):
+    model = vocabulary(pre=pre, add_bos_token=False)
+    assert tokenize(model, "ab," + filler * (12_000_000 // len(filler)) + ",ab") == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "keys, words",
+    [
+        ({"model": None}, ["tokenizer.ggml.model", "missing"]),
+        ({"model": "llama"}, ["SentencePiece"]),
+        ({"model": "bert"}, ["WordPiece"]),
+        ({"pre": None}, ["--set tokenizer.ggml.pre=", "qwen2"]),
+        ({"pre": "default"}, ['"default"', "--set tokenizer.ggml.pre="]),
+        ({"tokens": [1, 2]}, ["tokenizer.ggml.tokens", "array of strings"]),
+        ({"tokens": ["a", "b", "a"]}, ["0 and 2", "duplicates"]),
+        ({"token_type": [1, 1]}, ["token_type", "each token"]),
+        ({"token_type": [1, 1, 7]}, ["token_type", "up to 6"]),
+        ({"merges": None}, ["tokenizer.ggml.merges", "missing"]),
+        ({"merges": ["ab"]}, ["merge 0", "two tokens"]),
+        ({"merges": ["a b", "b a"]}, ["merge 1", "not listed"]),
+        ({"eos_token_id": 3}, ["eos_token_id", "below 3"]),
+        ({"eot_token_id": "2"}, ["eot_token_id", "below 3"]),
+        ({"add_bos_token": True}, ["bos_token_id", "missing"]),
+        ({"add_bos_token": 1}, ["add_bos_token", "bool"]),
+    ],
+)
+def test_bad_keys_are_refused_by_name(keys, words):
+    error = refusal("run", vocabulary(**keys), "-p", "ab", "--tokenize")
+    assert [word for word in ["vocabulary.gguf", *words] if word not in error] == []
+
+
+@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "deepseek-coder"])
+def test_the_vocabularies_of_llama_cpp_pass_their_strings(name):
+    model = shared(f"data/vocab/ggml-vocab-{name}.gguf")
+    texts = Path(f"{model}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    expected = [list(map(int, line.split())) for line in Path(f"{model}.out").read_text().splitlines()]
+    assert len(texts) > 40
+    assert [tokenize(model, text, "--no-bos", "--no-parse-special") for text in texts] == expected
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("checkpoint", ["smollm", "distilgpt2"])
+@pytest.mark.parametrize("corpus", ["wikitext", "code and languages"])
+def test_real_tokenizers_on_real_text(checkpoint, corpus, request):
+    folder = request.getfixturevalue(checkpoint)
+    if corpus == "wikitext":
+        files = [shared("data/text/wiki.test.raw")]
+    else:
+        files = sorted([*ROOT.glob("imatrix/texts/*.txt"), *ROOT.glob("run/tokenizer/*.c")])
+    text = "".join(file.read_bytes().decode() for file in files)
+    expected = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids
+    run("convert", folder, "-o", "model.gguf")
+    assert tokenize("model.gguf", text) == expected
+    assert llama_tokenize("model.gguf", text) == expected

@@ -1,0 +1,308 @@
+"""A checkpoint's tokenizer files, as GGUF keys: what is kept, what gets a note, and what is refused."""
+
+import json
+from pathlib import Path
+
+import gguf
+import pytest
+from gguf import TokenType
+from tokenizers import Tokenizer
+
+from support import tiny
+from support.programs import llama, refusal, report, run
+
+END = tiny.VOCABULARY
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+
+
+def checkpoint(spare_rows=0, **config):
+    return tiny.llama(vocab_size=END + spare_rows, hidden_size=32, intermediate_size=32, num_hidden_layers=1, **config)
+
+
+def add_tokens(source, *contents, **settings):
+    """Returns the id of the last."""
+    added = source.tokenizer["added_tokens"]
+    flags = dict.fromkeys(("special", "single_word", "lstrip", "rstrip", "normalized"), False) | settings
+    for content in contents:
+        added.append({"id": END + len(added) - len(tiny.MARKERS), "content": content} | flags)
+    return added[-1]["id"]
+
+
+def save(source, files=None):
+    folder = source.save()
+    for name, content in (files or {}).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
+    return folder
+
+
+def convert(source, *options, files=None):
+    """The tokenizer's keys, without their prefix, and the notes."""
+    errors = run("convert", save(source, files), "-o", "model.gguf", *options).stderr
+    fields = gguf.GGUFReader("model.gguf").fields
+    keys = {
+        name.removeprefix("tokenizer.").removeprefix("ggml."): field.contents()
+        for name, field in fields.items()
+        if name.startswith("tokenizer.")
+    }
+    return keys, "\n".join(line for line in errors.splitlines() if ": note: " in line)
+
+
+def refused(source, *options, files=None):
+    return refusal("convert", save(source, files), "-o", "model.gguf", *options)
+
+
+def stops(keys):
+    return [keys.get(f"{role}_token_id") for role in ("eos", "eot", "eom")]
+
+
+def split(pattern, behavior="Isolated", invert=False):
+    step = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": invert}
+    return {"type": "Sequence", "pretokenizers": [step, BYTES]}
+
+
+def template(*pieces):
+    """A post-processor. A piece is the id of a token to add, or "A" for the text."""
+    single = [{"Sequence" if p == "A" else "SpecialToken": {"id": str(p), "type_id": 0}} for p in pieces]
+    tokens = {str(p): {"id": str(p), "ids": [p], "tokens": [str(p)]} for p in pieces if p != "A"}
+    return {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": tokens}
+
+
+def test_a_plain_tokenizer_gives_these_keys_and_no_note():
+    source = checkpoint(pad_token_id=-1, unk_token_id=None)
+    model = source.tokenizer["model"]
+    assert convert(source) == (
+        {
+            "model": "gpt2",
+            "pre": "gpt-2",
+            "tokens": sorted(model["vocab"], key=model["vocab"].get),
+            "token_type": [TokenType.CONTROL] * 3 + [TokenType.NORMAL] * (END - 3),
+            "merges": [" ".join(pair) for pair in model["merges"]],
+            "add_bos_token": False,
+            "add_eos_token": False,
+            "bos_token_id": 1,
+            "eos_token_id": 2,
+        },
+        "",
+    )
+
+
+@pytest.mark.parametrize(
+    "change, words",
+    [
+        ({"pre_tokenizer": split(r"\p{L}{1,3}")}, [r"\p{L}{1,3}", "--pre-tokenizer"]),
+        ({"pre_tokenizer": split(r" ?[^(\s|[.,!?…。，、।۔،])]+", "Removed", True)}, ["Removed", "--pre-tokenizer"]),
+        ({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Whitespace"}, BYTES]}}, ["Whitespace"]),
+        ({"pre_tokenizer": BYTES | {"use_regex": True, "add_prefix_space": True}}, ["add_prefix_space"]),
+        ({"pre_tokenizer": {"type": "Metaspace"}}, ["SentencePiece"]),
+        ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}}, ["Lowercase"]),
+        ({"post_processor": {"type": "Novel"}}, ["Novel"]),
+        ({"post_processor": template(END, "A")}, ["BOS", str(END)]),
+        ({"added_tokens": [{"id": 3}]}, ["added_tokens"]),
+        ({"model": {"type": "WordPiece"}}, ["WordPiece"]),
+        ({"model": {"type": "Unigram"}}, ["Unigram"]),
+        ({"model": {"continuing_subword_prefix": "##"}}, ["continuing_subword_prefix"]),
+        ({"model": {"end_of_word_suffix": "</w>"}}, ["end_of_word_suffix"]),
+        ({"model": {"vocab": {"a": 0, "b": 0}}}, ["share the id 0"]),
+        ({"model": {"vocab": {"a": -1}}}, ["no valid id"]),
+        ({"model": {"vocab": {"a": END}}}, [f"only {END} rows"]),
+        ({"model": {"merges": ["a b c"]}}, ["merge 0", "not a pair"]),
+        ({"model": {"merges": [["q", "~"]]}}, ["merge 0", "q~"]),
+    ],
+)
+def test_what_gguf_cannot_hold_is_refused_by_name(change, words):
+    source = checkpoint()
+    source.tokenizer |= change | {"model": source.tokenizer["model"] | change.get("model", {})}
+    error = refused(source)
+    assert [word for word in ["model/tokenizer.json", *words] if word not in error] == []
+
+
+@pytest.mark.parametrize(
+    "change, word",
+    [
+        ({"normalizer": {"type": "NFC"}}, "normalizer NFC"),
+        ({"model": {"dropout": 0.1}}, "dropout"),
+        ({"model": {"ignore_merges": True}}, "ignore_merges"),
+        ({"model": {"merges": [["a", " "]]}}, "never apply"),
+        ({"model": {"vocab": {"a": 0}, "merges": [], "unk_token": "a"}}, "255 of 256"),
+        ({"post_processor": template(0, 1, "A")}, "adds 2 tokens"),
+    ],
+)
+def test_a_slight_difference_gets_a_note(change, word):
+    source = checkpoint()
+    source.tokenizer |= change | {"model": source.tokenizer["model"] | change.get("model", {})}
+    assert word in convert(source)[1]
+
+
+def test_a_missing_tokenizer_is_named():
+    folder = checkpoint().save()
+    (folder / "tokenizer.json").unlink()
+    assert "tokenizer.json" in refusal("convert", folder, "-o", "model.gguf")
+
+
+def test_the_user_may_name_the_pre_tokenizer():
+    source = checkpoint()
+    source.tokenizer |= {"pre_tokenizer": split("x"), "normalizer": {"type": "Lowercase"}}
+    keys, notes = convert(source, "--pre-tokenizer", "starcoder")
+    assert keys["pre"] == "starcoder"
+    assert "tokens may differ" in notes and "Lowercase" in notes
+
+
+def test_an_unknown_choice_lists_the_known():
+    assert "llama-bpe" in refused(checkpoint(), "--pre-tokenizer", "lama")
+
+
+def test_merges_as_strings_and_a_repeated_one_keeps_its_last_rank():
+    source = checkpoint()
+    merges = [" ".join(pair) for pair in source.tokenizer["model"]["merges"]]
+    source.tokenizer["model"]["merges"] = ["#version: 0.2", *merges, merges[0]]
+    assert convert(source)[0]["merges"] == merges[1:] + merges[:1]
+
+
+def test_added_tokens_get_their_types_and_spare_rows_get_distinct_fillers():
+    source = checkpoint(6)
+    add_tokens(source, "  \n", "<|looks special|>", f"[PAD{END + 5}]")
+    add_tokens(source, "<is special>", special=True, rstrip=True)
+    source.tokenizer_config["added_tokens_decoder"] = {END + 4: {"content": "<late>"}, 7: {"content": "<clash>"}}
+    keys, notes = convert(source)
+    assert keys["tokens"][END:-1] == ["  \n", "<|looks special|>", f"[PAD{END + 5}]", "<is special>", "<late>"]
+    assert keys["token_type"][END:] == [4, 3, 4, 3, 4, 5]
+    assert len(set(keys["tokens"])) == END + 6
+    assert "rstrip" in notes and "<clash>" in notes
+
+
+def test_added_tokens_have_the_ids_that_the_library_gives():
+    source = checkpoint(3)
+    add_tokens(source, "a", "<new>", "<new>")
+    keys, notes = convert(source)
+    library = Tokenizer.from_str(json.dumps(source.tokenizer)).get_vocab()
+    assert {token: keys["tokens"].index(token) for token in library} == library
+    assert keys["token_type"][END + 1 :] == [TokenType.UNUSED] * 2
+    assert "another id" in notes
+
+
+def with_nuls():
+    source = checkpoint(4)
+    add_tokens(source, "\0x", "\0y", "<q\0r>", "a\0b")
+    return source
+
+
+def test_tokens_with_a_nul_keep_their_bytes_unless_llama_cpp_would_confuse_them():
+    source = with_nuls()
+    keys, notes = convert(source)
+    assert keys["tokens"][END:] == ["\0x", "\0y", "<q\0r>", f"[PAD{END + 3}]"]
+    assert f"token {END + 3}" in notes and "NUL" in notes
+    text = "one\0y two<q\0r>"
+    Path("text.txt").write_text(text)
+    assert report("run", "model.gguf", "-f", "text.txt", "--tokenize")["prompt_tokens"] == source.encode(text)
+
+
+@pytest.mark.real
+def test_llama_cpp_loads_tokens_with_a_nul():
+    source = with_nuls()
+    convert(source)
+    assert json.loads(llama("tokenize", "-m", "model.gguf", "-p", "a cat", "--ids").stdout) == source.encode("a cat")
+
+
+def test_a_token_past_the_last_row_is_dropped_if_nothing_needs_it():
+    source = checkpoint()
+    add_tokens(source, "<pad>", special=True)
+    source.tokenizer_config["pad_token"] = "<pad>"
+    keys, notes = convert(source)
+    assert len(keys["tokens"]) == END and "padding_token_id" not in keys
+    assert "<pad>" in notes
+
+
+def test_a_stop_token_past_the_last_row_is_refused():
+    source = checkpoint()
+    error = refused(source, files={"generation_config.json": {"eos_token_id": [2, add_tokens(source, "<|over|>")]}})
+    assert "generation_config.json" in error and f"id {END}" in error
+
+
+@pytest.mark.parametrize(
+    "processor, bos, eos",
+    [
+        ({"type": "Sequence", "processors": [BYTES, template(0, "A")]}, 0, None),
+        (template("A", 0), None, 0),
+        ({"type": "RobertaProcessing", "cls": ["x", 2], "sep": ["y", 1]}, 2, 1),
+    ],
+)
+def test_the_post_processor_decides_what_is_added(processor, bos, eos):
+    source = checkpoint()
+    source.tokenizer["post_processor"] = processor
+    source.tokenizer_config["add_bos_token"] = bos is None
+    keys, notes = convert(source)
+    assert (keys["add_bos_token"], keys["bos_token_id"]) == ((False, 1) if bos is None else (True, bos))
+    assert (keys["add_eos_token"], keys["eos_token_id"]) == ((False, 2) if eos is None else (True, eos))
+    assert 2 in stops(keys)
+    assert "add_bos_token in tokenizer_config.json" in notes
+
+
+@pytest.mark.parametrize("newer, unknown", [(False, 2), (True, 1)])
+def test_special_tokens_come_from_every_file(newer, unknown):
+    source = checkpoint(pad_token_id=7, sep_token_id=8)
+    source.tokenizer_config |= {"unk_token": tiny.MARKERS[1], "sep_token": "<absent>"}
+    source.tokenizer_config |= {"added_tokens_decoder": {}} if newer else {}
+    names = {"unk_token": tiny.MARKERS[2], "mask_token": {"content": tiny.MARKERS[0]}}
+    files = {"special_tokens_map.json": names, "generation_config.json": {"pad_token_id": 9}}
+    keys, notes = convert(source, files=files)
+    assert [keys[f"{role}_token_id"] for role in ("unknown", "mask", "padding", "seperator")] == [unknown, 0, 9, 8]
+    assert "<absent>" in notes
+
+
+def test_the_keys_go_to_stop_tokens_that_llama_cpp_does_not_know_by_spelling():
+    keys, notes = convert(checkpoint(), files={"generation_config.json": {"eos_token_id": [0, 2, 40, 41, 42, 43]}})
+    assert stops(keys) == [2, 41, 40]
+    assert notes.endswith("42, 43")
+
+
+def test_without_a_named_eos_a_known_spelling_is_taken():
+    source = checkpoint(eos_token_id=None)
+    source.tokenizer_config = {}
+    keys, notes = convert(source)
+    assert stops(keys) == [0, None, None] and "<|endoftext|>" in notes
+
+
+def test_without_any_eos_the_default_of_llama_cpp_is_mentioned():
+    source = checkpoint(eos_token_id=None)
+    source.tokenizer = json.loads(json.dumps(source.tokenizer).replace("<|", "<|x"))
+    source.tokenizer_config = {}
+    keys, notes = convert(source)
+    assert stops(keys) == [None] * 3 and "token 11" in notes
+
+
+NAMED = [{"name": "default", "template": "plain"}, {"name": "tool-use", "template": "tools"}]
+LEGACY = {"chat_template.json": {"chat_template": "legacy"}}
+
+
+@pytest.mark.parametrize(
+    "configured, files, expected",
+    [
+        (None, LEGACY, {"chat_template": "legacy"}),
+        ("plain", LEGACY, {"chat_template": "plain"}),
+        (NAMED, {}, {"chat_template": "plain", "chat_template.tool_use": "tools", "chat_templates": ["tool_use"]}),
+        ({"rag": "cite"}, {}, {"chat_template.rag": "cite", "chat_templates": ["rag"]}),
+        (NAMED, LEGACY | {"chat_template.jinja": "é\r\n"}, {"chat_template": "é\r\n"}),
+        (
+            None,
+            {"additional_chat_templates/b.jinja": "2", "additional_chat_templates/a.jinja": "1"},
+            {"chat_template.a": "1", "chat_template.b": "2", "chat_templates": ["a", "b"]},
+        ),
+    ],
+)
+def test_chat_templates_have_the_precedence_of_transformers(configured, files, expected):
+    source = checkpoint()
+    source.tokenizer_config["chat_template"] = configured
+    keys, notes = convert(source, files=files)
+    assert {name: value for name, value in keys.items() if name.startswith("chat")} == expected
+    assert ("chat template in tokenizer_config.json" in notes) == ("chat_template.jinja" in files)
+
+
+@pytest.mark.parametrize(
+    "configured, word", [(3, "must be a string"), ("a\0b", "NUL"), ({"a-b": "1", "a.b": "2"}, "chat_template.a_b")]
+)
+def test_chat_templates_that_would_be_damaged_are_refused(configured, word):
+    source = checkpoint()
+    source.tokenizer_config["chat_template"] = configured
+    error = refused(source)
+    assert "tokenizer_config.json" in error and word in error
