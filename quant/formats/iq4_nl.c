@@ -1,0 +1,36 @@
+/* IQ4_NL: Q4_0's layout, with levels that lie closer together near zero. */
+#include "quant/formats/layouts.h"
+#include "quant/formats/planes.h"
+
+const uint8_t quant_iq4_table[16] = {
+    0, 23, 44, 62, 78, 92, 105, 117, 128, 140, 152, 165, 180, 196, 216, 240
+};
+
+static const plane nibbles = { .bytes = 16, .span = 16, .first_bit = 0, .bits = 4 };
+
+static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
+    block_q4_0 *block = out;
+    store_f16(block->d, scales->d);
+    plane_pack(nibbles, codes, block->codes);
+}
+
+static void unpack(const void *in, quant_scales *scales, uint8_t *codes) {
+    const block_q4_0 *block = in;
+    unpack_single_scale(block->d, scales);
+    plane_unpack(nibbles, block->codes, codes);
+}
+
+_Static_assert(sizeof(block_q4_0) == GGUF_IQ4_NL_BYTES, "the block must match the file layout");
+const quant_format quant_iq4_nl = {
+    .dtype = GGUF_IQ4_NL,
+    .bytes = sizeof(block_q4_0),
+    .block = 32,
+    .group = 32,
+    .level_low = -127,
+    .level_high = 113,
+    .zero = 127,
+    .table = quant_iq4_table,
+    .search = { -12.0f, 4.0f, 8 },
+    .pack = pack,
+    .unpack = unpack,
+};

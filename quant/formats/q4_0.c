@@ -1,0 +1,31 @@
+/* Q4_0: 32 values of 4 bits, and a scale. */
+#include "quant/formats/layouts.h"
+#include "quant/formats/planes.h"
+
+static const plane nibbles = { .bytes = 16, .span = 16, .first_bit = 0, .bits = 4 };
+
+static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
+    block_q4_0 *block = out;
+    store_f16(block->d, scales->d);
+    plane_pack(nibbles, codes, block->codes);
+}
+
+static void unpack(const void *in, quant_scales *scales, uint8_t *codes) {
+    const block_q4_0 *block = in;
+    unpack_single_scale(block->d, scales);
+    plane_unpack(nibbles, block->codes, codes);
+}
+
+_Static_assert(sizeof(block_q4_0) == GGUF_Q4_0_BYTES, "the block must match the file layout");
+const quant_format quant_q4_0 = {
+    .dtype = GGUF_Q4_0,
+    .bytes = sizeof(block_q4_0),
+    .block = 32,
+    .group = 32,
+    .level_low = -8,
+    .level_high = 7,
+    .zero = 8,
+    .search = { -1.0f, 0.2f, 12 },
+    .pack = pack,
+    .unpack = unpack,
+};

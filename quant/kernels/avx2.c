@@ -1,0 +1,46 @@
+#include "quant/kernels/kernels.h"
+
+#ifdef __x86_64__
+#include "quant/kernels/vector_avx2.h"
+
+#define STRIP_MULADD v_muladd
+#include "quant/kernels/common_tmpl.h"
+#include "quant/kernels/dots_avx2.h"
+#include "quant/kernels/strip_bytes_tmpl.h"
+#include "quant/kernels/strip_tmpl.h"
+
+/* Eight rows by four columns. The loads put rows i and i + 4 in the halves of a register, which leaves a
+ * four by four transposition within each half. */
+static inline void transpose_tile(const char *in, size_t in_bytes, char *out, size_t out_bytes) {
+    vfloat r[4];
+    for (size_t i = 0; i < 4; i++)
+        r[i] = _mm256_loadu2_m128((const void *)(in + (i + 4) * in_bytes), (const void *)(in + i * in_bytes));
+    vfloat low01 = _mm256_unpacklo_ps(r[0], r[1]), high01 = _mm256_unpackhi_ps(r[0], r[1]);
+    vfloat low23 = _mm256_unpacklo_ps(r[2], r[3]), high23 = _mm256_unpackhi_ps(r[2], r[3]);
+    v_store(out, _mm256_shuffle_ps(low01, low23, 0x44));
+    v_store(out + out_bytes, _mm256_shuffle_ps(low01, low23, 0xEE));
+    v_store(out + 2 * out_bytes, _mm256_shuffle_ps(high01, high23, 0x44));
+    v_store(out + 3 * out_bytes, _mm256_shuffle_ps(high01, high23, 0xEE));
+}
+
+static void transpose(const void *in, size_t in_row, size_t rows, size_t columns, void *out, size_t out_row) {
+    const char *from = in;
+    char *to = out;
+    size_t tiled_rows = rows / 8 * 8, tiled_columns = columns / 4 * 4;
+    for (size_t i = 0; i < tiled_rows; i += 8)
+        for (size_t j = 0; j < tiled_columns; j += 4)
+            transpose_tile(from + 4 * (i * in_row + j), 4 * in_row, to + 4 * (j * out_row + i), 4 * out_row);
+    for (size_t i = tiled_columns == columns ? tiled_rows : 0; i < rows; i++)
+        for (size_t j = i < tiled_rows ? tiled_columns : 0; j < columns; j++)
+            memcpy(to + 4 * (j * out_row + i), from + 4 * (i * in_row + j), 4);
+}
+
+void quant_kernels_add_avx2(quant_kernels *kernels) {
+    add_common_kernels(kernels);
+    kernels->transpose = transpose;
+    kernels->panel = 2 * LANES;
+    kernels->strip = strip;
+    kernels->strip_bytes = strip_bytes;
+    kernels->dot_bytes = dot_bytes;
+}
+#endif

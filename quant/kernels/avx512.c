@@ -1,0 +1,17 @@
+#include "quant/kernels/kernels.h"
+
+#ifdef __x86_64__
+#include "quant/kernels/vector_avx512.h"
+
+#define STRIP_MULADD v_muladd
+#include "quant/kernels/common_tmpl.h"
+#include "quant/kernels/strip_bytes_tmpl.h"
+#include "quant/kernels/strip_tmpl.h"
+
+void quant_kernels_add_avx512(quant_kernels *kernels) {
+    add_common_kernels(kernels);
+    kernels->panel = 2 * LANES;
+    kernels->strip = strip;
+    kernels->strip_bytes = strip_bytes;
+}
+#endif

@@ -1,0 +1,9 @@
+#include "quant/kernels/kernels.h"
+
+#ifdef __x86_64__
+#include "quant/kernels/vector_avx512.h"
+
+#include "quant/kernels/strip_bytes_tmpl.h"
+
+void quant_kernels_add_avx512_vnni(quant_kernels *kernels) { kernels->strip_bytes = strip_bytes; }
+#endif

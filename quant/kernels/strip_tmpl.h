@@ -1,0 +1,42 @@
+/* The GEMM kernel: up to six rows by two vectors, in twelve registers. Needs a vector_*.h, and
+ * STRIP_MULADD(a, b, sum). */
+#include "quant/kernels/kernels.h"
+
+static inline __attribute__((always_inline)) void strip_of(size_t rows, size_t depth, const float *a,
+                                                           size_t a_row, size_t a_step, const float *panel,
+                                                           float *c, size_t c_row, bool add) {
+    vfloat left[QUANT_STRIP], right[QUANT_STRIP];
+#pragma GCC unroll 6
+    for (size_t i = 0; i < rows; i++) {
+        left[i] = right[i] = v_set(0);
+        __builtin_prefetch(c + i * c_row);
+        __builtin_prefetch(c + i * c_row + 2 * LANES - 1);
+    }
+#pragma GCC unroll 2
+    for (size_t k = 0; k < depth; k++, a += a_step, panel += 2 * LANES) {
+        vfloat b_left = v_load(panel), b_right = v_load(panel + LANES);
+#pragma GCC unroll 6
+        for (size_t i = 0; i < rows; i++) {
+            vfloat x = v_set(a[i * a_row]);
+            left[i] = STRIP_MULADD(x, b_left, left[i]);
+            right[i] = STRIP_MULADD(x, b_right, right[i]);
+        }
+    }
+#pragma GCC unroll 6
+    for (size_t i = 0; i < rows; i++, c += c_row) {
+        v_store(c, add ? v_load(c) + left[i] : left[i]);
+        v_store(c + LANES, add ? v_load(c + LANES) + right[i] : right[i]);
+    }
+}
+
+static void strip(size_t rows, size_t depth, const float *a, size_t a_row, size_t a_step, const float *panel,
+                  float *c, size_t c_row, bool add) {
+    switch (rows) {
+    case 1: strip_of(1, depth, a, a_row, a_step, panel, c, c_row, add); break;
+    case 2: strip_of(2, depth, a, a_row, a_step, panel, c, c_row, add); break;
+    case 3: strip_of(3, depth, a, a_row, a_step, panel, c, c_row, add); break;
+    case 4: strip_of(4, depth, a, a_row, a_step, panel, c, c_row, add); break;
+    case 5: strip_of(5, depth, a, a_row, a_step, panel, c, c_row, add); break;
+    default: strip_of(6, depth, a, a_row, a_step, panel, c, c_row, add); break;
+    }
+}

@@ -1,0 +1,83 @@
+#include "quant/quant.h"
+
+#include <math.h>
+
+#include "libgguf/support/memory.h"
+#include "quant/half.h"
+#include "quant/kernels/kernels.h"
+
+static bool is_float(gguf_dtype dtype) {
+    return dtype == GGUF_F32 || dtype == GGUF_F16 || dtype == GGUF_BF16;
+}
+
+bool quant_can_decode(gguf_dtype dtype) { return is_float(dtype) || quant_format_of(dtype); }
+
+bool quant_can_encode(gguf_dtype dtype) { return quant_can_decode(dtype); }
+
+static void decode_blocks(const quant_format *format, const uint8_t *in, float *out, size_t count) {
+    quant_scales scales = { 0 };
+    uint8_t codes[QUANT_MAX_BLOCK];
+    for (const float *end = out + count; out < end; in += format->bytes) {
+        format->unpack(in, &scales, codes);
+        for (size_t i = 0; format->table && i < format->block; i++) codes[i] = format->table[codes[i]];
+        for (size_t g = 0; g < format->block / format->group; g++, out += format->group) {
+            float step = scales.d * scales.scale[g], min = scales.dmin * scales.min[g];
+            const uint8_t *group = codes + g * format->group;
+            for (size_t i = 0; i < format->group; i++) out[i] = step * (float)(group[i] - format->zero) - min;
+        }
+    }
+}
+
+void quant_decode(gguf_dtype dtype, const void *in, float *out, size_t count) {
+    if (dtype == GGUF_F32)
+        memcpy(out, in, count * sizeof *out);
+    else if (dtype == GGUF_F16)
+        quant_active()->from_f16(in, out, count);
+    else if (dtype == GGUF_BF16)
+        quant_active()->from_bf16(in, out, count);
+    else
+        decode_blocks(quant_format_of(dtype), in, out, count);
+}
+
+/* Only an exponent of all ones carries into the sign when `exponent_unit` is added. */
+static bool floats_are_finite(const uint8_t *in, size_t bytes, uint64_t signs, uint64_t exponent_unit) {
+    uint64_t carries = 0, word;
+    size_t at = 0;
+    for (; at + sizeof word <= bytes; at += sizeof word) {
+        memcpy(&word, in + at, sizeof word);
+        carries |= (word & ~signs) + exponent_unit;
+    }
+    word = 0;
+    memcpy(&word, in + at, bytes - at);
+    return !((carries | ((word & ~signs) + exponent_unit)) & signs);
+}
+
+bool quant_is_finite(gguf_dtype dtype, const void *in, size_t count) {
+    const uint64_t each_half = 0x0001000100010001, each_float = 0x0000000100000001;
+    if (dtype == GGUF_F32) return floats_are_finite(in, 4 * count, each_float << 31, each_float << 23);
+    if (is_float(dtype))
+        return floats_are_finite(in, 2 * count, each_half << 15, each_half << (dtype == GGUF_F16 ? 10 : 7));
+
+    const quant_format *format = quant_format_of(dtype);
+    quant_scales scales = { 0 };
+    uint8_t codes[QUANT_MAX_BLOCK];
+    for (size_t i = 0; i < count / format->block; i++) {
+        format->unpack((const uint8_t *)in + i * format->bytes, &scales, codes);
+        if (!isfinite(scales.d + scales.dmin)) return false;
+    }
+    return true;
+}
+
+bool quant_encode(gguf_dtype dtype, const float *in, size_t rows, size_t columns, const float *importance,
+                  void *out) {
+    size_t count = rows * columns;
+    if (dtype == GGUF_F32)
+        memcpy(out, in, count * sizeof *in);
+    else if (dtype == GGUF_F16)
+        quant_active()->to_f16(in, out, count);
+    else if (dtype == GGUF_BF16)
+        quant_active()->to_bf16(in, out, count);
+    else
+        return quant_active()->encode(quant_format_of(dtype), in, rows, columns, importance, out);
+    return quant_is_finite(dtype, out, count);
+}
