@@ -1,0 +1,94 @@
+#include "run/chunks.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "quant/quant.h"
+#include "run/tokenizer/tokenizer.h"
+
+enum { USUAL_LENGTH = 512 };
+
+static bool tokenize(const run_text *text, const run_model *model, token_list *tokens, int32_t *bos,
+                     gguf_error *err) {
+    tokenizer *tok = tokenizer_open(model->source, err);
+    if (!tok) return false;
+    gguf_str content = text->text,
+             marker = text->parse_special ? (gguf_str){ 0 } : tokenizer_find_marker(tok, content);
+    if (marker.data)
+        gguf_note(model->env,
+                  "%s holds special tokens such as %.*s, which are read as plain text; add --parse-special "
+                  "to read them as tokens",
+                  text->name, (int)marker.size, marker.data);
+    if (content.size && content.data[content.size - 1] == '\n') content.size--;
+    *bos = tokenizer_added_bos(tok);
+    bool ok = tokenizer_encode(
+        tok, content, TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0), tokens, err);
+    tokenizer_close(tok);
+    return ok;
+}
+
+bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *model, gguf_error *err) {
+    token_list tokens = { 0 };
+    size_t length = text->length ? text->length : GGUF_MIN(USUAL_LENGTH, model->hp.context);
+    *chunks = (run_chunks){ .length = length };
+    bool ok = tokenize(text, model, &tokens, &chunks->bos, err);
+    if (ok && tokens.count / length <= text->skip)
+        ok = gguf_fail(
+            err, GGUF_ERR_ARGUMENT,
+            "the text has %zu tokens, and at least %zu are needed; give a longer text or a smaller -c",
+            tokens.count, (text->skip + 1) * length);
+    if (!ok) {
+        free(tokens.ids);
+        return gguf_fail_in_file(err, text->name);
+    }
+    if (length > model->hp.context && model->hp.arch->positions != GGUF_POSITIONS_LEARNED)
+        gguf_note(model->env,
+                  "chunks of %zu tokens are longer than the %" PRIu32 " that the model was trained on",
+                  length, model->hp.context);
+    chunks->count = tokens.count / length - text->skip;
+    if (text->most) chunks->count = GGUF_MIN(chunks->count, text->most);
+    chunks->tokens =
+        memmove(tokens.ids, tokens.ids + text->skip * length, chunks->count * length * sizeof *tokens.ids);
+    return true;
+}
+
+bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+                      gguf_error *err) {
+    for (size_t i = first; i < first + count; i++, states += run_chunk_floats(chunks, work->model)) {
+        if (!run_embed(work, chunks->tokens + i * chunks->length, chunks->length, 0, states, err))
+            return false;
+        if (chunks->bos >= 0 && !run_embed(work, &chunks->bos, 1, 0, states, err)) return false;
+    }
+    return true;
+}
+
+bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, int layer,
+                      const run_weights *weights, float *states, gguf_error *err) {
+    const run_model *model = work->model;
+    size_t floats = run_chunk_floats(chunks, model), layers = model->hp.layers, done = (size_t)layer;
+    char detail[32];
+    snprintf(detail, sizeof detail, "layer %d of %zu", layer + 1, layers);
+    for (size_t i = 0; i < count; i++, states += floats) {
+        run_layer(work, layer, weights, work->cache, 0, states, chunks->length);
+        if (!quant_is_finite(GGUF_F32, states, floats)) {
+            gguf_error_set(err, GGUF_ERR_FORMAT,
+                           "layer %d gives NaN or infinity, so the weights are damaged; gguf-inspect --check "
+                           "names the tensor",
+                           layer);
+            return gguf_fail_in_file(err, model->source->path);
+        }
+        gguf_progress_advance(model->env,
+                              chunks->length * (done + 1) / layers - chunks->length * done / layers, detail);
+    }
+    return true;
+}
+
+bool run_chunks_sweep(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+                      gguf_error *err) {
+    if (!run_chunks_embed(work, chunks, first, count, states, err)) return false;
+    for (int layer = 0; layer < (int)work->model->hp.layers; layer++) {
+        const run_weights *weights = run_layer_weights(work, layer, err);
+        if (!weights || !run_chunks_layer(work, chunks, count, layer, weights, states, err)) return false;
+    }
+    return true;
+}

@@ -1,0 +1,188 @@
+#include "run/forward.h"
+
+#include <math.h>
+
+#include "quant/kernels/kernels.h"
+#include "run/attention.h"
+
+enum { TOKENS_A_TASK = 16 };
+
+run_input run_input_of(gguf_role role) {
+    switch (role) {
+    case GGUF_ROLE_ATTN_Q:
+    case GGUF_ROLE_ATTN_K:
+    case GGUF_ROLE_ATTN_V:
+    case GGUF_ROLE_ATTN_QKV: return RUN_INPUT_ATTENTION;
+    case GGUF_ROLE_ATTN_OUTPUT: return RUN_INPUT_MIXED;
+    case GGUF_ROLE_FFN_GATE:
+    case GGUF_ROLE_FFN_UP: return RUN_INPUT_FFN;
+    case GGUF_ROLE_FFN_DOWN: return RUN_INPUT_HIDDEN;
+    default: return RUN_INPUT_COUNT;
+    }
+}
+
+size_t run_input_columns(const gguf_hparams *hp, run_input input) {
+    return input == RUN_INPUT_MIXED    ? (size_t)hp->heads * hp->head_size
+           : input == RUN_INPUT_HIDDEN ? hp->ffn_width
+                                       : hp->width;
+}
+
+/* A batch of tokens on its way through a layer. */
+typedef struct batch batch;
+struct batch {
+    const run_work *work;
+    const gguf_hparams *hp;
+    int layer;
+    const run_weights *weights;
+    run_cache cache;
+    size_t first_position, tokens;
+    float *states;
+    void (*step)(const batch *b, size_t token); /* For for_each_token(). */
+};
+
+static void step_tokens(void *context, size_t task, unsigned worker) {
+    const batch *b = context;
+    (void)worker;
+    for (size_t t = task * TOKENS_A_TASK; t < GGUF_MIN((task + 1) * TOKENS_A_TASK, b->tokens); t++)
+        b->step(b, t);
+}
+
+static void for_each_token(batch *b, void (*step)(const batch *, size_t)) {
+    b->step = step;
+    gguf_pool_run(b->work->multiplier.pool, gguf_div_up(b->tokens, TOKENS_A_TASK), step_tokens, b);
+}
+
+static void add(float *to, const float *from, size_t count) {
+    for (size_t i = 0; from && i < count; i++) to[i] += from[i];
+}
+
+static void normalize(const batch *b, gguf_role role, const float *in, float *out) {
+    size_t width = b->hp->width;
+    const float *weight = b->weights->weight[role].data;
+    if (b->hp->arch->norm == GGUF_NORM_LAYER) {
+        double sum = 0;
+        for (size_t i = 0; i < width; i++) sum += in[i];
+        float mean = (float)(sum / (double)width);
+        for (size_t i = 0; i < width; i++) out[i] = in[i] - mean;
+        in = out;
+    }
+    float scale =
+        1 / sqrtf(quant_active()->dot(GGUF_F32, in, in, width) / (float)width + b->hp->norm_epsilon);
+    for (size_t i = 0; i < width; i++) out[i] = in[i] * scale * weight[i];
+    add(out, b->weights->bias[role], width);
+}
+
+/* Leaves the bias to the step that follows. */
+static void multiply(const batch *b, gguf_role role, const float *in, float *out) {
+    const quant_matrix *matrix = &b->weights->weight[role];
+    if (b->tokens == 1)
+        quant_matvec(&b->work->multiplier, matrix, in, out);
+    else
+        quant_matmul(&b->work->multiplier, matrix, in, b->tokens, out, matrix->rows);
+}
+
+/* Token `t`'s row of a product, with its bias added. */
+static float *finished_row(const batch *b, gguf_role role, float *product, size_t t) {
+    size_t size = b->weights->weight[role].rows;
+    add(product + t * size, b->weights->bias[role], size);
+    return product + t * size;
+}
+
+static void show(const batch *b, run_input input, const float *values) {
+    const run_observer *observer = &b->work->observer;
+    if (observer->see)
+        observer->see(observer->context, &(run_sighting){ b->layer, input, values, b->tokens,
+                                                          run_input_columns(b->hp, input), b->states });
+}
+
+static size_t key_row(const batch *b) { return (size_t)b->hp->kv_heads * b->hp->head_size; }
+
+static float *new_keys(const batch *b) { return b->cache.keys + b->first_position * key_row(b); }
+
+static float *new_values(const batch *b) { return b->cache.values + b->first_position * key_row(b); }
+
+static void normalize_for_attention(const batch *b, size_t t) {
+    normalize(b, GGUF_ROLE_ATTN_NORM, b->states + t * b->hp->width, b->work->normed + t * b->hp->width);
+}
+
+static void place_heads(const batch *b, size_t t) {
+    size_t query_row = (size_t)b->hp->heads * b->hp->head_size;
+    float *query = b->work->queries + t * query_row, *key = new_keys(b) + t * key_row(b);
+    if (b->weights->weight[GGUF_ROLE_ATTN_QKV].data) {
+        const float *fused = finished_row(b, GGUF_ROLE_ATTN_QKV, b->work->fused, t);
+        memcpy(query, fused, query_row * sizeof *fused);
+        memcpy(key, fused + query_row, key_row(b) * sizeof *fused);
+        memcpy(new_values(b) + t * key_row(b), fused + query_row + key_row(b), key_row(b) * sizeof *fused);
+    } else {
+        finished_row(b, GGUF_ROLE_ATTN_Q, b->work->queries, t);
+        finished_row(b, GGUF_ROLE_ATTN_K, new_keys(b), t);
+        finished_row(b, GGUF_ROLE_ATTN_V, new_values(b), t);
+    }
+    run_rotate(b->work, b->first_position + t, query, b->hp->heads);
+    run_rotate(b->work, b->first_position + t, key, b->hp->kv_heads);
+}
+
+static void add_attention_and_normalize(const batch *b, size_t t) {
+    float *state = b->states + t * b->hp->width;
+    add(state, finished_row(b, GGUF_ROLE_ATTN_OUTPUT, b->work->update, t), b->hp->width);
+    normalize(b, GGUF_ROLE_FFN_NORM, state, b->work->normed + t * b->hp->width);
+}
+
+static void activate(const batch *b, size_t t) {
+    float *hidden = finished_row(b, GGUF_ROLE_FFN_UP, b->work->hidden, t);
+    if (b->hp->arch->ffn == GGUF_FFN_SWIGLU)
+        quant_active()->swiglu(hidden, finished_row(b, GGUF_ROLE_FFN_GATE, b->work->gate, t),
+                               b->hp->ffn_width);
+    else
+        quant_active()->gelu(hidden, b->hp->ffn_width);
+}
+
+static void add_feed_forward(const batch *b, size_t t) {
+    add(b->states + t * b->hp->width, finished_row(b, GGUF_ROLE_FFN_DOWN, b->work->update, t), b->hp->width);
+}
+
+static void pass_through_layer(batch *b) {
+    const run_work *work = b->work;
+    for_each_token(b, normalize_for_attention);
+    show(b, RUN_INPUT_ATTENTION, work->normed);
+    if (b->weights->weight[GGUF_ROLE_ATTN_QKV].data) {
+        multiply(b, GGUF_ROLE_ATTN_QKV, work->normed, work->fused);
+    } else {
+        multiply(b, GGUF_ROLE_ATTN_Q, work->normed, work->queries);
+        multiply(b, GGUF_ROLE_ATTN_K, work->normed, new_keys(b));
+        multiply(b, GGUF_ROLE_ATTN_V, work->normed, new_values(b));
+    }
+    for_each_token(b, place_heads);
+    run_attend(work, b->cache, b->first_position, b->tokens);
+    multiply(b, GGUF_ROLE_ATTN_OUTPUT, work->mixed, work->update);
+    for_each_token(b, add_attention_and_normalize);
+    show(b, RUN_INPUT_MIXED, work->mixed);
+
+    show(b, RUN_INPUT_FFN, work->normed);
+    if (b->hp->arch->ffn == GGUF_FFN_SWIGLU) multiply(b, GGUF_ROLE_FFN_GATE, work->normed, work->gate);
+    multiply(b, GGUF_ROLE_FFN_UP, work->normed, work->hidden);
+    for_each_token(b, activate);
+    multiply(b, GGUF_ROLE_FFN_DOWN, work->hidden, work->update);
+    for_each_token(b, add_feed_forward);
+    show(b, RUN_INPUT_HIDDEN, work->hidden);
+}
+
+void run_layer(run_work *work, int layer, const run_weights *weights, run_cache cache, size_t first_position,
+               float *states, size_t count) {
+    const gguf_hparams *hp = &work->model->hp;
+    for (size_t done = 0; done < count; done += work->batch)
+        pass_through_layer(&(batch){ work, hp, layer, weights, cache, first_position + done,
+                                     GGUF_MIN(work->batch, count - done), states + done * hp->width });
+}
+
+static void normalize_for_head(const batch *b, size_t t) {
+    normalize(b, GGUF_ROLE_OUTPUT_NORM, b->states + t * b->hp->width, b->states + t * b->hp->width);
+}
+
+void run_final_norm(const run_work *work, float *states, size_t count) {
+    const run_model *model = work->model;
+    for_each_token(
+        &(batch){
+            .work = work, .hp = &model->hp, .weights = &model->outer, .tokens = count, .states = states },
+        normalize_for_head);
+}

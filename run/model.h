@@ -1,0 +1,43 @@
+/* A source that has been checked to be a whole model, and the loading of its weights. */
+#ifndef RUN_MODEL_H
+#define RUN_MODEL_H
+
+#include "libgguf/arch/hparams.h"
+#include "libgguf/support/env.h"
+#include "quant/matmul.h"
+
+/* The tensors of one layer, by role. A norm's weight is a matrix of one row. Vectors are F32, and `data` is
+ * NULL where there is no tensor. */
+typedef struct {
+    quant_matrix weight[GGUF_ROLE_COUNT];
+    const float *bias[GGUF_ROLE_COUNT];
+} run_weights;
+
+typedef struct {
+    gguf_source *source;
+    const gguf_env *env;
+    gguf_hparams hp;
+    const gguf_tensor *embedding, *head; /* One tensor if they are tied. */
+    run_weights outer;                   /* The vectors outside the layers. */
+    float *rope_frequencies;             /* Radians a position, for each pair. */
+    uint64_t layer_bytes;                /* The most that loading one layer takes. */
+    run_weights *resident_layers;        /* NULL until run_model_hold(). */
+    const void *resident_head;
+    gguf_arena memory;
+} run_model;
+
+/* Reads next to nothing: layers are loaded as they are needed. The source must outlive the model. */
+run_model *run_model_open(gguf_source *source, const gguf_env *env, gguf_error *err);
+void run_model_close(run_model *model); /* Accepts NULL. */
+
+/* Keeps all the weights at hand, mapped where the source allows. Generation meets each for every token. */
+bool run_model_hold(run_model *model, gguf_error *err);
+uint64_t run_model_held_bytes(const run_model *model);
+
+/* Reads a layer into `memory`, which has model->layer_bytes. */
+bool run_model_load_layer(const run_model *model, int layer, void *memory, run_weights *out, gguf_error *err);
+/* gguf_source_read() on all threads. */
+bool run_model_read(const run_model *model, const gguf_tensor *tensor, uint64_t first_row, uint64_t rows,
+                    void *out, gguf_error *err);
+
+#endif

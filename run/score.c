@@ -1,0 +1,248 @@
+#include "run/score.h"
+
+#include <math.h>
+
+#include "quant/kernels/kernels.h"
+#include "quant/quant.h"
+
+enum { USUAL_TILE = 256, SCRATCH_SPARE = 16 };
+
+typedef struct {
+    float loss, reference_loss, kld;
+    bool same_top;
+} outcome;
+
+/* A model's memory: states for a group of chunks, and logits for a tile of positions. */
+typedef struct {
+    const run_model *model;
+    run_work *work;
+    float *states, *logits;
+} side;
+
+typedef struct {
+    const run_score_request *request;
+    side sides[2]; /* The model, then the reference, whose logits may come from the file instead. */
+    size_t models;
+    bool reads_file, compares;
+    size_t vocabulary, group, tile;
+    float *scratch; /* A row for each thread. */
+    outcome *outcomes;
+    size_t first_position; /* Of the tile at hand. */
+} scoring;
+
+/* Turns logits into log-probabilities, and returns the likeliest token. `weights` gets the probabilities
+ * times
+ * `*total`. */
+static size_t log_softmax(float *row, size_t count, float *weights, float *total) {
+    size_t top = quant_index_of_max(row, count);
+    float largest = row[top];
+    memcpy(weights, row, count * sizeof *row);
+    *total = quant_active()->exp_sum(weights, count, largest, 1);
+    float log_total = logf(*total);
+    for (size_t i = 0; i < count; i++) row[i] = row[i] - largest - log_total;
+    return top;
+}
+
+/* Leaves the reference's log-probabilities in `log_p`, and in `weights` what log_softmax() does. */
+static bool take_reference(const scoring *s, size_t position, int32_t target, float *log_p, float *weights,
+                           float *total, size_t *top, gguf_error *err) {
+    outcome *out = &s->outcomes[position];
+    if (!s->reads_file) {
+        *top = log_softmax(log_p, s->vocabulary, weights, total);
+        out->reference_loss = -log_p[target];
+        return true;
+    }
+    float target_log_p;
+    if (!logits_file_read(s->request->file, position, target, log_p, &target_log_p, weights, err))
+        return false;
+    out->reference_loss = -target_log_p;
+    *top = quant_index_of_max(log_p, s->vocabulary);
+    memcpy(weights, log_p, s->vocabulary * sizeof *log_p);
+    quant_active()->exp_sum(weights, s->vocabulary, 0, 1);
+    *total = 1; /* llama-perplexity does not renormalize what is left. */
+    return true;
+}
+
+static bool score_position(void *context, size_t index, unsigned worker, gguf_error *err) {
+    const scoring *s = context;
+    const run_chunks *chunks = s->request->chunks;
+    size_t position = s->first_position + index, scored = run_scored_in_chunk(chunks), count = s->vocabulary;
+    int32_t target =
+        chunks->tokens[position / scored * chunks->length + run_first_scored(chunks) + position % scored + 1];
+    float *log_q = s->sides[0].logits + index * count,
+          *weights = s->scratch + worker * (count + SCRATCH_SPARE), total;
+    for (size_t i = 0; i < s->models; i++) {
+        if (quant_is_finite(GGUF_F32, s->sides[i].logits + index * count, count)) continue;
+        gguf_error_set(err, GGUF_ERR_FORMAT, RUN_DAMAGED_LOGITS);
+        return gguf_fail_in_file(err, s->sides[i].model->source->path);
+    }
+    size_t top = log_softmax(log_q, count, weights, &total), reference_top;
+    outcome *out = &s->outcomes[position];
+    out->loss = -log_q[target];
+    if (s->request->file && !s->reads_file &&
+        !logits_file_write(s->request->file, position, log_q, weights, err))
+        return false;
+    if (!s->compares) return true;
+
+    float *log_p = s->sides[1].logits + index * count;
+    if (!take_reference(s, position, target, log_p, weights, &total, &reference_top, err)) return false;
+    for (size_t i = 0; i < count; i++) log_p[i] -= log_q[i];
+    out->kld = quant_active()->dot(GGUF_F32, weights, log_p, count) / total;
+    out->same_top = top == reference_top;
+    return true;
+}
+
+/* Leaves the head's inputs for the scored positions at the start of the states. */
+static bool sweep_side(const side *self, const run_chunks *chunks, size_t first, size_t count,
+                       gguf_error *err) {
+    size_t width = self->model->hp.width, scored = run_scored_in_chunk(chunks);
+    if (!run_chunks_sweep(self->work, chunks, first, count, self->states, err)) return false;
+    for (size_t i = 0; i < count; i++)
+        memmove(self->states + i * scored * width,
+                self->states + (i * chunks->length + run_first_scored(chunks)) * width,
+                scored * width * sizeof(float));
+    run_final_norm(self->work, self->states, count * scored);
+    return true;
+}
+
+static bool score_group(scoring *s, size_t first, size_t count, gguf_error *err) {
+    const run_chunks *chunks = s->request->chunks;
+    const gguf_env *env = s->request->model->env;
+    size_t scored = run_scored_in_chunk(chunks);
+    for (size_t i = 0; i < s->models; i++)
+        if (!sweep_side(&s->sides[i], chunks, first, count, err)) return false;
+    for (size_t done = 0; done < count * scored; done += s->tile) {
+        size_t tile = GGUF_MIN(s->tile, count * scored - done);
+        for (const side *self = s->sides; self < s->sides + s->models; self++)
+            if (!run_head(self->work, self->states + done * self->model->hp.width, tile, false, self->logits,
+                          err))
+                return false;
+        s->first_position = first * scored + done;
+        if (!gguf_pool_try(env->pool, 0, tile, score_position, s, err)) return false;
+        gguf_progress_advance(env, 0, "head");
+    }
+    return true;
+}
+
+static bool allocate(scoring *s, size_t positions, gguf_error *err) {
+    const run_chunks *chunks = s->request->chunks;
+    const gguf_env *env = s->request->model->env;
+    size_t scratch_floats = gguf_pool_threads(env->pool) * (s->vocabulary + SCRATCH_SPARE);
+    uint64_t fixed = scratch_floats * sizeof(float) + positions * (sizeof(outcome) + sizeof(float));
+    uint64_t chunk_bytes = 0, position_bytes = (1u + s->compares) * s->vocabulary * sizeof(float);
+    for (size_t i = 0; i < s->models; i++) {
+        fixed += run_work_bytes(s->sides[i].model, chunks->length);
+        chunk_bytes += run_chunk_floats(chunks, s->sides[i].model) * sizeof(float);
+    }
+    /* Each chunk of a group brings its share of the tile, so that the two shrink together. */
+    const size_t share = USUAL_TILE / RUN_USUAL_GROUP;
+    size_t portions = gguf_env_fit(env, fixed, chunk_bytes + share * position_bytes, RUN_USUAL_GROUP, err);
+    if (!portions) return false;
+    s->group = GGUF_MIN(portions, chunks->count);
+    s->tile = GGUF_MIN(portions * share, positions);
+
+    for (side *self = s->sides; self < s->sides + 1 + s->compares; self++) {
+        if (!(self->logits = gguf_alloc_aligned(s->tile * s->vocabulary, sizeof(float), err))) return false;
+        if (!self->model) continue;
+        if (!(self->work = run_work_create(self->model, chunks->length, s->request->precision, err)))
+            return false;
+        if (!(self->states =
+                  gguf_alloc_aligned(s->group * run_chunk_floats(chunks, self->model), sizeof(float), err)))
+            return false;
+    }
+    s->scratch = gguf_alloc_aligned(scratch_floats, sizeof(float), err);
+    s->outcomes = gguf_alloc(positions, sizeof *s->outcomes, err);
+    return s->scratch && s->outcomes;
+}
+
+static int by_kld(const void *a, const void *b) {
+    float left = ((const outcome *)a)->kld, right = ((const outcome *)b)->kld;
+    return (left > right) - (left < right);
+}
+
+static double percentile(const outcome *sorted, size_t count, double share) {
+    double place = share * (double)(count - 1);
+    size_t below = (size_t)place, above = GGUF_MIN(below + 1, count - 1);
+    return sorted[below].kld + (place - (double)below) * (sorted[above].kld - sorted[below].kld);
+}
+
+static double standard_error(double mean, double mean_square, size_t count) {
+    return count > 1 ? sqrt(fmax(mean_square - mean * mean, 0) / (double)(count - 1)) : 0;
+}
+
+static void summarize(outcome *outcomes, run_score *score) {
+    size_t count = score->positions, agreeing = 0;
+    double loss = 0, loss_square = 0, reference_loss = 0, kld = 0, kld_square = 0, n = (double)count;
+    for (const outcome *o = outcomes; o < outcomes + count; o++) {
+        loss += o->loss, loss_square += (double)o->loss * o->loss;
+        kld += o->kld, kld_square += (double)o->kld * o->kld;
+        reference_loss += o->reference_loss;
+        agreeing += o->same_top;
+    }
+    score->perplexity = exp(loss / n);
+    score->perplexity_error = score->perplexity * standard_error(loss / n, loss_square / n, count);
+    score->reference_perplexity = exp(reference_loss / n);
+    score->kld_mean = kld / n;
+    score->kld_error = standard_error(kld / n, kld_square / n, count);
+    score->top1_agreement = (double)agreeing / n;
+    qsort(outcomes, count, sizeof *outcomes, by_kld);
+    score->kld_median = percentile(outcomes, count, 0.5);
+    score->kld_p90 = percentile(outcomes, count, 0.9);
+    score->kld_p99 = percentile(outcomes, count, 0.99);
+    score->kld_p999 = percentile(outcomes, count, 0.999);
+    score->kld_max = outcomes[count - 1].kld;
+}
+
+/* Converters spell added and filler tokens in their own ways, so a few may differ. */
+static bool check_vocabularies(const run_model *model, const run_model *reference, gguf_error *err) {
+    const gguf_value *ours = gguf_keys_array(&model->source->keys, "tokenizer.ggml.tokens", GGUF_KIND_STRING);
+    const gguf_value *theirs =
+        gguf_keys_array(&reference->source->keys, "tokenizer.ggml.tokens", GGUF_KIND_STRING);
+    size_t count = model->hp.vocabulary, different = reference->hp.vocabulary == count ? 0 : count;
+    for (size_t i = 0; different < count && ours && theirs && i < count; i++)
+        different +=
+            !gguf_str_equal(((const gguf_str *)ours->items)[i], ((const gguf_str *)theirs->items)[i]);
+    if (different > count / 20) {
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "its vocabulary (%zu tokens) is not the model's (%zu); name the model that this one "
+                       "was made from",
+                       (size_t)reference->hp.vocabulary, count);
+        return gguf_fail_in_file(err, reference->source->path);
+    }
+    if (different)
+        gguf_note(model->env, "%zu tokens are spelled differently in the reference; they are compared by id",
+                  different);
+    return true;
+}
+
+bool run_measure(const run_score_request *request, run_score *score, gguf_error *err) {
+    const run_chunks *chunks = request->chunks;
+    const gguf_env *env = request->model->env;
+    scoring s = { request,
+                  { { request->model }, { request->reference } },
+                  .models = request->reference ? 2 : 1,
+                  .vocabulary = request->model->hp.vocabulary };
+    s.reads_file = request->file && request->file->in.path;
+    s.compares = s.reads_file || request->reference;
+    *score = (run_score){ chunks->count, chunks->count * run_scored_in_chunk(chunks),
+                          .has_reference = s.compares };
+    if (!score->positions)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT, "a chunk needs at least 3 tokens to score one");
+
+    bool ok = (!request->reference || check_vocabularies(request->model, request->reference, err)) &&
+              allocate(&s, score->positions, err);
+    gguf_progress_begin(env, request->label, s.models * chunks->count * chunks->length, "tokens");
+    for (size_t first = 0; ok && first < chunks->count; first += s.group)
+        ok = score_group(&s, first, GGUF_MIN(s.group, chunks->count - first), err);
+    gguf_progress_end(env);
+    if (ok) summarize(s.outcomes, score);
+
+    for (size_t i = 0; i < 2; i++) {
+        run_work_destroy(s.sides[i].work);
+        free(s.sides[i].states);
+        free(s.sides[i].logits);
+    }
+    free(s.scratch);
+    free(s.outcomes);
+    return ok;
+}

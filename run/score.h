@@ -1,0 +1,38 @@
+/* Perplexity, and the Kullback-Leibler divergence (KLD) from a reference, in one pass and with no logits
+ * file. */
+#ifndef RUN_SCORE_H
+#define RUN_SCORE_H
+
+#include "libgguf/support/json_writer.h"
+#include "run/logits_file.h"
+
+typedef struct {
+    const run_model *model;
+    const run_model *reference; /* Optional. */
+    /* Optional. If it is open for reading it stands in for a reference; if for writing, it gets the model's
+     * logits. */
+    const logits_file *file;
+    const run_chunks *chunks;
+    quant_precision precision;
+    const char *label; /* Of the progress stage. */
+} run_score_request;
+
+typedef struct {
+    size_t chunks, positions;
+    double perplexity, perplexity_error; /* Errors are standard errors of the mean. */
+    bool has_reference;
+    double reference_perplexity;
+    double kld_mean, kld_error, kld_median, kld_p90, kld_p99, kld_p999, kld_max; /* In nats. */
+    double top1_agreement;
+} run_score;
+
+bool run_measure(const run_score_request *request, run_score *score, gguf_error *err);
+
+/* Whether the mean KLD is above `limit`, which a note then says. */
+bool run_score_exceeds(const run_score *score, double limit, const gguf_env *env);
+
+/* As members of the open object, and as lines for people. */
+void run_score_json(const run_score *score, json_writer *json);
+void run_score_print(const run_score *score, FILE *stream);
+
+#endif

@@ -1,0 +1,36 @@
+#include "run/score.h"
+
+void run_score_json(const run_score *score, json_writer *json) {
+    json_put_real(json, "perplexity", score->perplexity);
+    json_put_real(json, "perplexity_error", score->perplexity_error);
+    json_put_uint(json, "chunks", score->chunks);
+    if (!score->has_reference) return;
+    json_put_real(json, "reference_perplexity", score->reference_perplexity);
+    json_put_real(json, "kld_mean", score->kld_mean);
+    json_put_real(json, "kld_error", score->kld_error);
+    json_put_real(json, "kld_median", score->kld_median);
+    json_put_real(json, "kld_p90", score->kld_p90);
+    json_put_real(json, "kld_p99", score->kld_p99);
+    json_put_real(json, "kld_p999", score->kld_p999);
+    json_put_real(json, "kld_max", score->kld_max);
+    json_put_real(json, "top1_agreement", score->top1_agreement);
+}
+
+void run_score_print(const run_score *score, FILE *stream) {
+    fprintf(stream, "perplexity   %.4f +/- %.4f", score->perplexity, score->perplexity_error);
+    if (score->has_reference) fprintf(stream, " (reference %.4f)", score->reference_perplexity);
+    fprintf(stream, ", on %zu tokens in %zu chunk%s\n", score->positions, score->chunks,
+            score->chunks == 1 ? "" : "s");
+    if (!score->has_reference) return;
+    fprintf(stream,
+            "KLD          %.6f +/- %.6f (median %.4f, 90%% %.4f, 99%% %.4f, 99.9%% %.4f, largest %.4f)\n",
+            score->kld_mean, score->kld_error, score->kld_median, score->kld_p90, score->kld_p99,
+            score->kld_p999, score->kld_max);
+    fprintf(stream, "same top-1   %.2f%%\n", 100 * score->top1_agreement);
+}
+
+bool run_score_exceeds(const run_score *score, double limit, const gguf_env *env) {
+    if (score->kld_mean <= limit) return false;
+    gguf_note(env, "the mean KLD of %.6f is above --max-kld %g", score->kld_mean, limit);
+    return true;
+}
