@@ -3,6 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
 
 #include "libgguf/support/memory.h"
 
@@ -67,14 +71,51 @@ static void compress_sha256(uint32_t state[8], const uint8_t *block) {
     state[4] += e, state[5] += f, state[6] += g, state[7] += h;
 }
 
-static void compress(gguf_sha *sha, const uint8_t *block) {
-    (sha->kind == GGUF_SHA1 ? compress_sha1 : compress_sha256)(sha->state, block);
+#if defined(__x86_64__)
+/* The SHA extensions do two rounds at once, on the variables held as ABEF and CDGH, A in the top lane. */
+__attribute__((target("sha,ssse3"))) static void compress_sha256_x86(uint32_t state[8],
+                                                                     const uint8_t *block) {
+    const __m128i big_endian = _mm_set_epi8(12, 13, 14, 15, 8, 9, 10, 11, 4, 5, 6, 7, 0, 1, 2, 3);
+    const __m128i dcba = _mm_shuffle_epi32(_mm_loadu_si128((const void *)state), 0x1B);
+    const __m128i hgfe = _mm_shuffle_epi32(_mm_loadu_si128((const void *)(state + 4)), 0x1B);
+    __m128i w[4], abef = _mm_unpackhi_epi64(hgfe, dcba), cdgh = _mm_unpacklo_epi64(hgfe, dcba);
+#pragma GCC unroll 16
+    for (size_t i = 0; i < 16; i++) {
+        if (i < 4) {
+            w[i] = _mm_shuffle_epi8(_mm_loadu_si128((const void *)(block + 16 * i)), big_endian);
+        } else {
+            __m128i sum = _mm_add_epi32(_mm_sha256msg1_epu32(w[i % 4], w[(i - 3) % 4]),
+                                        _mm_alignr_epi8(w[(i - 1) % 4], w[(i - 2) % 4], 4));
+            w[i % 4] = _mm_sha256msg2_epu32(sum, w[(i - 1) % 4]);
+        }
+        __m128i words = _mm_add_epi32(w[i % 4], _mm_loadu_si128((const void *)(sha256_constants + 4 * i)));
+        cdgh = _mm_sha256rnds2_epu32(cdgh, abef, words);
+        abef = _mm_sha256rnds2_epu32(abef, cdgh, _mm_unpackhi_epi64(words, words));
+    }
+    _mm_storeu_si128((void *)state,
+                     _mm_shuffle_epi32(_mm_add_epi32(dcba, _mm_unpackhi_epi64(cdgh, abef)), 0x1B));
+    _mm_storeu_si128((void *)(state + 4),
+                     _mm_shuffle_epi32(_mm_add_epi32(hgfe, _mm_unpacklo_epi64(cdgh, abef)), 0x1B));
+}
+#endif
+
+static gguf_sha_compressor *fastest_sha256(void) {
+#if defined(__x86_64__)
+    unsigned eax, ebx, ecx, edx;
+    const char *cap = getenv("GGUF_CPU");
+    if (!(cap && strcmp(cap, "scalar") == 0) && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
+        (ebx & bit_SHA))
+        return compress_sha256_x86;
+#endif
+    return compress_sha256;
 }
 
 gguf_sha gguf_sha_start(gguf_sha_kind kind) {
     if (kind == GGUF_SHA1)
-        return (gguf_sha){ kind, { 0x67452301, 0xefcdab89, 0x98badcfe, 0x10325476, 0xc3d2e1f0 } };
+        return (
+            gguf_sha){ kind, compress_sha1, { 0x67452301, 0xefcdab89, 0x98badcfe, 0x10325476, 0xc3d2e1f0 } };
     return (gguf_sha){ kind,
+                       fastest_sha256(),
                        { 0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab,
                          0x5be0cd19 } };
 }
@@ -84,10 +125,10 @@ void gguf_sha_add(gguf_sha *sha, const void *bytes, size_t size) {
         size_t held = (size_t)(sha->size % GGUF_SHA_BLOCK_BYTES),
                part = GGUF_MIN(size, GGUF_SHA_BLOCK_BYTES - held);
         if (part == GGUF_SHA_BLOCK_BYTES) {
-            compress(sha, at);
+            sha->compress(sha->state, at);
         } else {
             memcpy(sha->block + held, at, part);
-            if (held + part == GGUF_SHA_BLOCK_BYTES) compress(sha, sha->block);
+            if (held + part == GGUF_SHA_BLOCK_BYTES) sha->compress(sha->state, sha->block);
         }
         sha->size += part;
         at += part;

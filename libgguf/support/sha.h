@@ -9,8 +9,11 @@ typedef enum { GGUF_SHA1, GGUF_SHA256 } gguf_sha_kind;
 
 enum { GGUF_SHA_BLOCK_BYTES = 64, GGUF_SHA1_DIGITS = 40, GGUF_SHA256_DIGITS = 64 };
 
+typedef void gguf_sha_compressor(uint32_t state[8], const uint8_t *block);
+
 typedef struct {
     gguf_sha_kind kind;
+    gguf_sha_compressor *compress;
     uint32_t state[8];
     uint64_t size;
     uint8_t block[GGUF_SHA_BLOCK_BYTES]; /* The bytes since the last whole block. */
