@@ -1,0 +1,162 @@
+#include "inspect/check.h"
+
+#include <inttypes.h>
+
+#include "inspect/scan.h"
+#include "inspect/survey.h"
+#include "libgguf/arch/hparams.h"
+#include "quant/quant.h"
+
+static inspect_place place_of(const gguf_error *error) {
+    return (inspect_place){ .key = error->key, .tensor = error->tensor };
+}
+
+static bool report_fault(void *findings, const gguf_error *fault) {
+    bool has_remedy = strchr(fault->what, ';') != NULL;
+    inspect_report(findings, INSPECT_FAULT, place_of(fault), "%s%s", fault->what,
+                   has_remedy ? "" : INSPECT_CONVERT_AGAIN);
+    return true;
+}
+
+static void require_key(const gguf_keys *keys, const char *name, const char *remedy,
+                        inspect_findings *findings) {
+    if (!gguf_keys_find(keys, name))
+        inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(name), "it is missing%s", remedy);
+}
+
+/* llama.cpp loads norms and biases of any type, but its CPU kernels take only F32. */
+static void check_vector_types(const gguf_source *source, bool known, inspect_findings *findings) {
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        const gguf_tensor *tensor = &source->tensors[i];
+        if (tensor->dtype == GGUF_F32 || gguf_tensor_rows(tensor) != 1) continue;
+        if (known || gguf_ends_with(tensor->name, "norm.weight"))
+            inspect_report(
+                findings, known ? INSPECT_FAULT : INSPECT_WARNING, INSPECT_IN_TENSOR(tensor->name),
+                "it is %s, and llama.cpp aborts on a norm or bias that is not F32" INSPECT_CONVERT_AGAIN,
+                gguf_dtype_name(tensor->dtype));
+    }
+}
+
+/* The settings are sound as far as we know, but beyond what gguf_hparams describes. */
+static void check_unfamiliar(const gguf_keys *keys, const gguf_error *reason, inspect_findings *findings) {
+    static const char *const always_needed[] = { "block_count", "context_length", "embedding_length" };
+    for (size_t i = 0; i < GGUF_COUNT_OF(always_needed); i++)
+        require_key(keys, gguf_arch_key(keys, always_needed[i]).text, INSPECT_CONVERT_AGAIN, findings);
+    if (reason->key[0])
+        inspect_report(findings, INSPECT_UNCHECKED, place_of(reason),
+                       "the names and shapes of the tensors, since ggufkit does not know this setting");
+    else
+        inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
+                       "the settings and the tensors' names and shapes, since ggufkit does not know the "
+                       "architecture \"%s\"; llama.cpp may",
+                       gguf_keys_text(keys, "general.architecture", ""));
+}
+
+static void check_architecture(const gguf_source *source, inspect_findings *findings) {
+    const gguf_keys *keys = &source->keys;
+    gguf_hparams hp;
+    gguf_error fault = { 0 };
+    check_vector_types(source, gguf_arch_named(gguf_keys_text(keys, "general.architecture", "")) != NULL,
+                       findings);
+    if (!source->tensor_count) {
+        inspect_report(findings, INSPECT_FAULT, INSPECT_NOWHERE,
+                       "it has no tensors, so it can at most tokenize; use the whole model");
+        return;
+    }
+    if (gguf_hparams_read(source, &hp, &fault)) {
+        gguf_hparams_check_tensors(&hp, source, report_fault, findings, &fault);
+        return;
+    }
+    /* Some settings may have a value for each layer. The check of key types knows which. */
+    const gguf_value *setting = gguf_keys_find(keys, fault.key);
+    if (fault.status == GGUF_ERR_UNSUPPORTED || (setting && setting->is_array)) {
+        check_unfamiliar(keys, &fault, findings);
+        return;
+    }
+    report_fault(findings, &fault);
+    inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
+                   "the names and shapes of the tensors, which follow from the settings");
+}
+
+#define MAKE_AGAIN "; make the imatrix again"
+
+static bool check_imatrix(const gguf_source *source, inspect_findings *findings, gguf_error *err) {
+    static const char *const needed[] = { "imatrix.datasets", "imatrix.chunk_count", "imatrix.chunk_size" };
+    static const char *const halves[] = { ".in_sum2", ".counts" };
+    for (size_t i = 0; i < GGUF_COUNT_OF(needed); i++)
+        require_key(&source->keys, needed[i], MAKE_AGAIN, findings);
+    for (size_t i = 0; i < 2 * source->tensor_count; i++) {
+        const gguf_tensor *tensor = &source->tensors[i / 2];
+        const char *half = halves[i % 2];
+        if (!gguf_ends_with(tensor->name, half)) continue;
+        char *partner = gguf_format(err, "%.*s%s", (int)(strlen(tensor->name) - strlen(half)), tensor->name,
+                                    halves[1 - i % 2]);
+        if (!partner) return false;
+        if (tensor->dtype != GGUF_F32 || !gguf_source_tensor(source, partner))
+            inspect_report(findings, INSPECT_FAULT, INSPECT_IN_TENSOR(tensor->name),
+                           "it must be F32 and come with %s" MAKE_AGAIN, partner);
+        free(partner);
+    }
+    return true;
+}
+
+typedef struct {
+    const gguf_source *source;
+    inspect_findings *findings;
+    bool reported; /* For the tensor at hand. */
+} value_check;
+
+static void check_piece(void *context, const inspect_piece *piece) {
+    value_check *check = context;
+    const gguf_tensor *tensor = &check->source->tensors[piece->tensor];
+    if (!piece->first_value) check->reported = false;
+    if (check->reported || !quant_can_decode(tensor->dtype) ||
+        quant_is_finite(tensor->dtype, piece->bytes, piece->values))
+        return;
+    const gguf_dtype_info *type = gguf_dtype_info_of(tensor->dtype);
+    uint64_t at = piece->first_value;
+    for (const char *block = piece->bytes; quant_is_finite(tensor->dtype, block, type->block_values);
+         block += type->block_bytes)
+        at += type->block_values;
+    inspect_report(check->findings, INSPECT_FAULT, INSPECT_IN_TENSOR(tensor->name),
+                   "it holds NaN or infinity, first in row %" PRIu64 " at column %" PRIu64
+                   "; download the file again, or make it again from a sound source",
+                   at / tensor->shape[0], at % tensor->shape[0]);
+    check->reported = true;
+}
+
+static bool check_values(const gguf_source *source, inspect_findings *findings, const gguf_env *env,
+                         gguf_error *err) {
+    inspect_survey survey;
+    inspect_survey_take(source, &survey);
+    for (gguf_dtype dtype = 0; dtype < GGUF_DTYPE_COUNT; dtype++) {
+        bool is_integer = dtype == GGUF_I8 || dtype == GGUF_I16 || dtype == GGUF_I32 || dtype == GGUF_I64;
+        if (survey.all.tensors_of_type[dtype] && !is_integer && !quant_can_decode(dtype))
+            inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
+                           "the values of its %s tensors, since ggufkit cannot decode that type",
+                           gguf_dtype_name(dtype));
+    }
+    if (survey.all.tensors_of_type[GGUF_Q2_0])
+        inspect_report(findings, INSPECT_WARNING, INSPECT_NOWHERE,
+                       "it has Q2_0 tensors; use a llama.cpp newer than build 9222");
+    return inspect_scan(source, check_piece, &(value_check){ source, findings }, "checking values", env, err);
+}
+
+bool inspect_check(const gguf_source *source, inspect_findings *findings, const gguf_env *env,
+                   gguf_error *err) {
+    bool ok = true;
+    inspect_check_container(source, findings);
+    inspect_check_key_types(&source->keys, findings);
+    switch (inspect_content_of(&source->keys)) {
+    case INSPECT_MODEL:
+        check_architecture(source, findings);
+        ok = inspect_check_tokenizer(&source->keys, findings, err);
+        break;
+    case INSPECT_IMATRIX: ok = check_imatrix(source, findings, err); break;
+    case INSPECT_COMPANION:
+        inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
+                       "whether it suits the model that it goes with");
+        break;
+    }
+    return ok && check_values(source, findings, env, err) && (!findings->failed || gguf_fail_memory(err));
+}

@@ -1,0 +1,25 @@
+/* Predicts whether llama.cpp will load a file and behave. Its rules are those of build 9222. */
+#ifndef INSPECT_CHECK_H
+#define INSPECT_CHECK_H
+
+#include "inspect/findings.h"
+#include "libgguf/source.h"
+#include "libgguf/support/env.h"
+
+/* Runs every check that applies. Fails only if it cannot finish: a fault in the model is a finding. */
+bool inspect_check(const gguf_source *source, inspect_findings *findings, const gguf_env *env,
+                   gguf_error *err);
+
+/* The parts that need only the header. */
+void inspect_check_container(const gguf_source *source, inspect_findings *findings);
+void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings);
+bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, gguf_error *err);
+
+/* Whether the key holds the id of a special token. */
+bool inspect_is_token_id_key(const char *name);
+
+#define INSPECT_CONVERT_AGAIN "; convert the model again"
+/* Follows a fault that one key's new value mends. */
+#define INSPECT_SET_IT "; write the file again with --set "
+
+#endif

@@ -1,0 +1,212 @@
+#include "inspect/summary.h"
+
+#include <inttypes.h>
+
+#include "inspect/survey.h"
+#include "inspect/value.h"
+#include "libgguf/arch/arch.h"
+#include "libgguf/arch/vocabulary.h"
+#include "libgguf/file_type.h"
+#include "libgguf/reader.h"
+#include "libgguf/support/console.h"
+
+enum { TOKEN_BYTES_SHOWN = 32 };
+
+static void begin_line(FILE *stream, const char *label) { fprintf(stream, "%-15s", label); }
+
+/* Writes the key's value between two texts, or nothing if it is absent. */
+static bool show(FILE *stream, const gguf_keys *keys, const char *before, const char *name,
+                 const char *after) {
+    const gguf_value *value = gguf_keys_find(keys, name);
+    if (!value) return false;
+    fputs(before, stream);
+    inspect_print_value_briefly(stream, value);
+    fputs(after, stream);
+    return true;
+}
+
+static void show_setting(FILE *stream, const gguf_keys *keys, const char *before, const char *suffix,
+                         const char *after) {
+    show(stream, keys, before, gguf_arch_key(keys, suffix).text, after);
+}
+
+static void show_line(FILE *stream, const gguf_keys *keys, const char *label, const char *name,
+                      const char *end) {
+    if (!gguf_keys_find(keys, name)) return;
+    begin_line(stream, label);
+    show(stream, keys, "", name, end);
+}
+
+static const char *plural(size_t count) { return count == 1 ? "" : "s"; }
+
+static void print_file(FILE *stream, const gguf_source *source, const inspect_survey *survey) {
+    size_t count;
+    const gguf_shard *shards = gguf_source_shards(source, &count);
+    begin_line(stream, "size");
+    if (!shards) {
+        fprintf(stream, "%s of tensors, in a Hugging Face checkpoint\n",
+                console_bytes(survey->all.bytes).text);
+        return;
+    }
+    fprintf(stream, "%s (%" PRIu64 " bytes), GGUF version %" PRIu32, console_bytes(survey->file_bytes).text,
+            survey->file_bytes, shards[0].version);
+    if (count > 1) fprintf(stream, ", in %zu files", count);
+    fputc('\n', stream);
+}
+
+static void print_architecture(FILE *stream, const gguf_keys *keys) {
+    begin_line(stream, "architecture");
+    if (!show(stream, keys, "", "general.architecture", "")) fputs("none", stream);
+    show_setting(stream, keys, ", ", "block_count", " layers");
+    show_setting(stream, keys, ", width ", "embedding_length", "");
+    show_setting(stream, keys, ", feed-forward ", "feed_forward_length", "");
+    show_setting(stream, keys, ", ", "attention.head_count", " heads");
+    show_setting(stream, keys, " (", "attention.head_count_kv", " KV)");
+    show_setting(stream, keys, ", ", "expert_count", " experts");
+    show_setting(stream, keys, " (", "expert_used_count", " used)");
+    fputc('\n', stream);
+}
+
+static void print_weights(FILE *stream, const gguf_keys *keys, const inspect_tally *all) {
+    begin_line(stream, "parameters");
+    if (!all->tensors) {
+        fputs("none: the file has no tensors\n", stream);
+        return;
+    }
+    fprintf(stream, "%s in %zu tensor%s\n", console_count(all->values).text, all->tensors,
+            plural(all->tensors));
+    begin_line(stream, "precision");
+    fprintf(stream, "%.2f bits per weight", inspect_bits_per_weight(all));
+    const char *label = gguf_file_type_name((uint64_t)gguf_keys_int(keys, "general.file_type", -1));
+    if (label) fprintf(stream, ", labelled %s", label);
+    if (gguf_keys_find(keys, "quantize.imatrix.entries_count")) fputs(", made with an imatrix", stream);
+    fputc('\n', stream);
+}
+
+static void print_context(FILE *stream, const gguf_keys *keys) {
+    gguf_key_text key = gguf_arch_key(keys, "context_length");
+    if (!gguf_keys_find(keys, key.text)) return;
+    show_line(stream, keys, "context", key.text, " tokens");
+    show_setting(stream, keys, ", sliding window ", "attention.sliding_window", "");
+    show_setting(stream, keys, ", RoPE base ", "rope.freq_base", "");
+    show_setting(stream, keys, ", scaled by ", "rope.scaling.factor", "");
+    show_setting(stream, keys, " (", "rope.scaling.type", ")");
+    fputc('\n', stream);
+}
+
+/* Those that the keys name, then those that llama.cpp knows by their spelling. */
+static bool print_stop_tokens(FILE *stream, const gguf_keys *keys, const gguf_value *list, gguf_error *err) {
+    static const char *const names[] = { "tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
+                                         "tokenizer.ggml.eom_token_id" };
+    const gguf_str *tokens = list->items;
+    uint32_t stops[GGUF_COUNT_OF(names) + GGUF_MAX_SPELLED_STOPS];
+    size_t count = 0;
+    for (size_t i = 0; i < GGUF_COUNT_OF(names); i++) {
+        int64_t id = gguf_keys_int(keys, names[i], -1);
+        if (id >= 0 && (uint64_t)id < list->count) stops[count++] = (uint32_t)id;
+    }
+    gguf_strmap ids = { 0 };
+    bool ok = true;
+    for (uint32_t id = 0; ok && id < list->count; id++) ok = gguf_strmap_add(&ids, tokens[id], id, NULL, err);
+    count += gguf_spelled_stops(&ids, stops + count);
+    gguf_strmap_free(&ids);
+    if (!ok) return false;
+
+    begin_line(stream, "stop tokens");
+    for (size_t i = 0; i < count; i++) {
+        size_t first = 0;
+        while (stops[first] != stops[i]) first++;
+        if (first < i) continue;
+        if (i) fputs(", ", stream);
+        inspect_write_brief(stream, tokens[stops[i]], TOKEN_BYTES_SHOWN);
+        fprintf(stream, " (%" PRIu32 ")", stops[i]);
+    }
+    fputs(count ? "\n" : "none\n", stream);
+    return true;
+}
+
+static bool print_tokenizer(FILE *stream, const gguf_keys *keys, gguf_error *err) {
+    const gguf_value *tokens = gguf_keys_array(keys, "tokenizer.ggml.tokens", GGUF_KIND_STRING);
+    begin_line(stream, "tokenizer");
+    if (!show(stream, keys, "", "tokenizer.ggml.model", "")) fputs(tokens ? "unnamed" : "none", stream);
+    show(stream, keys, ", pre-tokenizer ", "tokenizer.ggml.pre", "");
+    if (tokens) fprintf(stream, ", %zu tokens", tokens->count);
+    if (gguf_keys_bool(keys, "tokenizer.ggml.add_bos_token", false)) fputs(", adds BOS", stream);
+    if (gguf_keys_bool(keys, "tokenizer.ggml.add_eos_token", false)) fputs(", adds EOS", stream);
+    fputc('\n', stream);
+    if (tokens && !print_stop_tokens(stream, keys, tokens, err)) return false;
+
+    const char *template = gguf_keys_text(keys, "tokenizer.chat_template", NULL);
+    begin_line(stream, "chat template");
+    if (template)
+        fprintf(stream, "%zu bytes (--get tokenizer.chat_template)", strlen(template));
+    else
+        fputs("none", stream);
+    show(stream, keys, "; others: ", "tokenizer.chat_templates", "");
+    fputc('\n', stream);
+    return true;
+}
+
+static void print_tally(FILE *stream, const char *name, const inspect_tally *tally,
+                        const inspect_tally *all) {
+    if (!tally->tensors) return;
+    fprintf(stream, "%-15s%9s  %5.1f%%  %5.2f", name, console_bytes(tally->bytes).text,
+            100 * (double)tally->bytes / (double)GGUF_MAX(all->bytes, 1), inspect_bits_per_weight(tally));
+    const char *separator = "  ";
+    for (gguf_dtype dtype = 0; dtype < GGUF_DTYPE_COUNT; dtype++) {
+        if (!tally->tensors_of_type[dtype]) continue;
+        fprintf(stream, "%s%zu %s", separator, tally->tensors_of_type[dtype], gguf_dtype_name(dtype));
+        separator = ", ";
+    }
+    fputc('\n', stream);
+}
+
+static void print_roles(FILE *stream, const inspect_survey *survey) {
+    if (!survey->all.tensors) return;
+    fprintf(stream, "\n%-15s%9s  %6s  %5s  %s\n", "role", "size", "share", "bits", "tensors");
+    for (gguf_role role = GGUF_ROLE_OTHER + 1; role < GGUF_ROLE_COUNT; role++)
+        print_tally(stream, gguf_role_name(role), &survey->weights[role], &survey->all);
+    print_tally(stream, "biases", &survey->biases, &survey->all);
+    print_tally(stream, "other", &survey->weights[GGUF_ROLE_OTHER], &survey->all);
+}
+
+static void print_imatrix(FILE *stream, const gguf_source *source) {
+    size_t entries = 0;
+    for (size_t i = 0; i < source->tensor_count; i++)
+        entries += gguf_ends_with(source->tensors[i].name, ".in_sum2");
+    begin_line(stream, "type");
+    fprintf(stream, "importance matrix for %zu tensor%s\n", entries, plural(entries));
+    show_line(stream, &source->keys, "chunks", "imatrix.chunk_count", "\n");
+    show_line(stream, &source->keys, "chunk size", "imatrix.chunk_size", " tokens\n");
+    show_line(stream, &source->keys, "data sets", "imatrix.datasets", "\n");
+}
+
+bool inspect_print_summary(FILE *stream, const gguf_source *source, gguf_error *err) {
+    const gguf_keys *keys = &source->keys;
+    inspect_content content = inspect_content_of(keys);
+    inspect_survey survey;
+    inspect_survey_take(source, &survey);
+    show_line(stream, keys, "name", "general.name", "\n");
+    show_line(stream, keys, "licence", "general.license", "\n");
+    if (content == INSPECT_IMATRIX) {
+        print_imatrix(stream, source);
+        print_file(stream, source, &survey);
+        return true;
+    }
+    if (content == INSPECT_COMPANION) show_line(stream, keys, "type", "general.type", "\n");
+    print_architecture(stream, keys);
+    print_weights(stream, keys, &survey.all);
+    print_file(stream, source, &survey);
+    print_context(stream, keys);
+    if (content == INSPECT_MODEL && !print_tokenizer(stream, keys, err)) return false;
+    print_roles(stream, &survey);
+    return true;
+}
+
+void inspect_json_totals(json_writer *json, const gguf_source *source) {
+    inspect_survey survey;
+    inspect_survey_take(source, &survey);
+    json_put_uint(json, "parameters", survey.all.values);
+    json_put_uint(json, "bytes", survey.files ? survey.file_bytes : survey.all.bytes);
+    json_put_real(json, "bpw", inspect_bits_per_weight(&survey.all));
+}

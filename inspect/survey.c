@@ -1,0 +1,34 @@
+#include "inspect/survey.h"
+
+#include "libgguf/reader.h"
+
+inspect_content inspect_content_of(const gguf_keys *keys) {
+    const char *type = gguf_keys_text(keys, "general.type", ""),
+               *arch = gguf_keys_text(keys, "general.architecture", "");
+    if (strcmp(type, "imatrix") == 0) return INSPECT_IMATRIX;
+    bool companion = !strcmp(type, "adapter") || !strcmp(type, "mmproj") || !strcmp(arch, "clip") ||
+                     !strcmp(arch, "controlvector");
+    return companion ? INSPECT_COMPANION : INSPECT_MODEL;
+}
+
+static void count(inspect_tally *tally, const gguf_tensor *tensor) {
+    tally->values += gguf_tensor_values(tensor);
+    tally->bytes += gguf_tensor_bytes(tensor);
+    tally->tensors++;
+    tally->tensors_of_type[tensor->dtype]++;
+}
+
+void inspect_survey_take(const gguf_source *source, inspect_survey *out) {
+    memset(out, 0, sizeof *out);
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        gguf_slot slot = gguf_slot_of(source->tensors[i].name);
+        count(&out->all, &source->tensors[i]);
+        count(slot.is_bias ? &out->biases : &out->weights[slot.role], &source->tensors[i]);
+    }
+    const gguf_shard *shards = gguf_source_shards(source, &out->files);
+    for (size_t i = 0; i < out->files; i++) out->file_bytes += shards[i].file.size;
+}
+
+double inspect_bits_per_weight(const inspect_tally *tally) {
+    return tally->values ? 8 * (double)tally->bytes / (double)tally->values : 0;
+}

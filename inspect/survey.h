@@ -1,0 +1,30 @@
+/* What a file is, and where its bytes go. Only the header is read. */
+#ifndef INSPECT_SURVEY_H
+#define INSPECT_SURVEY_H
+
+#include "libgguf/arch/role.h"
+
+typedef enum {
+    INSPECT_MODEL,
+    INSPECT_IMATRIX,
+    INSPECT_COMPANION, /* Of a model: an adapter, a vision projector, a control vector. */
+} inspect_content;
+
+inspect_content inspect_content_of(const gguf_keys *keys);
+
+typedef struct {
+    uint64_t values, bytes;
+    size_t tensors, tensors_of_type[GGUF_DTYPE_COUNT];
+} inspect_tally;
+
+typedef struct {
+    inspect_tally all, biases, weights[GGUF_ROLE_COUNT];
+    uint64_t file_bytes; /* Of all files; 0 unless it is a GGUF. */
+    size_t files;
+} inspect_survey;
+
+void inspect_survey_take(const gguf_source *source, inspect_survey *out);
+/* 0 if there are no values. */
+double inspect_bits_per_weight(const inspect_tally *tally);
+
+#endif

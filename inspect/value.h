@@ -1,0 +1,30 @@
+/* Writes what a file holds: for people, for scripts, and as JSON. */
+#ifndef INSPECT_VALUE_H
+#define INSPECT_VALUE_H
+
+#include "libgguf/keys.h"
+#include "libgguf/support/json_writer.h"
+
+/* Exactly these bytes, except that a terminal gets control characters other than line breaks and tabs
+ * escaped. */
+void inspect_write_raw(FILE *stream, gguf_str text);
+/* Always escaped, and cut to about `limit` bytes. */
+void inspect_write_brief(FILE *stream, gguf_str text, size_t limit);
+/* Escaped and whole, then spaces up to `width`. */
+void inspect_write_padded(FILE *stream, gguf_str text, size_t width);
+
+typedef struct {
+    char text[40];
+} inspect_type_text;
+
+/* For printf: inspect_type_of(value).text is "u32" or "str[49152]". */
+inspect_type_text inspect_type_of(const gguf_value *value);
+
+/* A string as it is, with no line break added; anything else on a line, an array as JSON. */
+void inspect_print_value(FILE *stream, const gguf_value *value);
+/* The start of a value, escaped, with no line break. */
+void inspect_print_value_briefly(FILE *stream, const gguf_value *value);
+/* As the value of the member just named, or as an item. */
+void inspect_json_value(json_writer *json, const gguf_value *value);
+
+#endif

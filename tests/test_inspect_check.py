@@ -1,0 +1,159 @@
+"""gguf-inspect --check, and whether llama.cpp bears its verdicts out."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from support import container
+from support.container import File, Tensor
+from support.programs import llama, report, run
+
+SOUND = container.llama()
+TOKENS = SOUND.keys["tokenizer.ggml.tokens"][1]
+UP, NORM, LAST = "blk.0.ffn_up.weight", "blk.0.attn_norm.weight", "blk.0.ffn_down.weight"
+
+
+def changed(keys=None, tensors=None, **options):
+    """The sound model with these entries replaced, or with None removed."""
+    merged = (SOUND.keys | (keys or {}), SOUND.tensors | (tensors or {}))
+    return File(*({name: item for name, item in part.items() if item} for part in merged), **options)
+
+
+def with_key(name, *value):
+    return changed({name: value})
+
+
+def with_token(index, text):
+    return with_key("tokenizer.ggml.tokens", "str", [*TOKENS[:index], text, *TOKENS[index + 1 :]])
+
+
+def with_tensor(name, tensor):
+    return changed(tensors={name: tensor})
+
+
+def holding(value, dtype):
+    array = np.zeros((96, 64), dtype)
+    array[70, 5] = value
+    return with_tensor(UP, Tensor.of(array))
+
+
+def renamed(architecture):
+    keys = {name.replace("llama.", f"{architecture}."): value for name, value in SOUND.keys.items()}
+    return File(keys | {"general.architecture": ("str", architecture)}, dict(SOUND.tensors))
+
+
+# By what the report says.
+DO_NOT_RUN = {
+    f"{UP}: its offset .* gap": with_tensor(UP, replace(SOUND.tensors[UP], gap=32)),
+    f"{UP}: its offset is 0 ": with_tensor(UP, replace(SOUND.tensors[UP], offset=0)),
+    "general.alignment: it is u64": with_key("general.alignment", "u64", 32),
+    "custom: it is an array of arrays": with_key("custom", "array", [("u8", [1])]),
+    "key number 16 has no name": with_key("", "u8", 1),
+    "longer than the 63 bytes": with_tensor("n" * 64, Tensor((8,), bytes(32))),
+    "has no rows": with_tensor("extra", Tensor((8, 0), b"")),
+    "block_count: it is i32.*--set llama.block_count=u32:": with_key("llama.block_count", "i32", 1),
+    "context_length: it is u64": with_key("llama.context_length", "u64", 256),
+    "epsilon: it is f64": with_key("llama.attention.layer_norm_rms_epsilon", "f64", 1e-5),
+    "freq_base: it is u32": with_key("llama.rope.freq_base", "u32", 10000),
+    "add_bos_token: it is u8": with_key("tokenizer.ggml.add_bos_token", "u8", 1),
+    "eos_token_id: it is i32": with_key("tokenizer.ggml.eos_token_id", "i32", 98),
+    "no general.architecture": with_key("general.architecture"),
+    "context_length: it is missing": with_key("llama.context_length"),
+    "epsilon: it is missing": with_key("llama.attention.layer_norm_rms_epsilon"),
+    "dimension_count: it must": with_key("llama.rope.dimension_count", "u32", 16),
+    'scaling.type: it is "llama3"': with_key("llama.rope.scaling.type", "str", "llama3"),
+    "blk.1.attn_q.weight: it is missing": with_key("llama.block_count", "u32", 2),
+    f"{UP}: it is missing": with_tensor(UP, None),
+    "extra.weight: .* no such tensor": with_tensor("extra.weight", Tensor((8,), bytes(32))),
+    rf"{UP}: its shape is \[96, 64\]": with_tensor(UP, SOUND.tensors[LAST]),
+    f"{NORM}: it is F16": with_tensor(NORM, Tensor.of(np.ones(64, np.float16))),
+    "attn_q.bias: it is F16": with_tensor("blk.0.attn_q.bias", Tensor.of(np.ones(64, np.float16))),
+    "it has no tensors": File(SOUND.keys),
+    "tokenizer.ggml.model: without it": with_key("tokenizer.ggml.model"),
+    "tokenizer.ggml.tokens: without it": with_key("tokenizer.ggml.tokens"),
+    "merges: it is missing": with_key("tokenizer.ggml.merges"),
+    'tokens 3 and 20 are both "\\$"': with_token(20, "$"),
+    'tokens 3 and 21 are both "\\$"': with_token(21, "$\0x"),
+    "token_type: it has 99 entries": with_key("tokenizer.ggml.token_type", "i32", [1] * 99),
+    'pre-tokenizer "gpt-9" is unknown': with_key("tokenizer.ggml.pre", "str", "gpt-9"),
+    "mentions Phi-3": with_key("general.name", "str", "distilled-from-PHI3"),
+}
+RUN_WRONGLY = {
+    "eos_token_id: it is 100, but there are 100 tokens": with_key("tokenizer.ggml.eos_token_id", "u32", 100),
+    "eos_token_id: it is missing": with_key("tokenizer.ggml.eos_token_id"),
+    "pre: it is missing": with_key("tokenizer.ggml.pre"),
+    "token_type: it is i64": with_key("tokenizer.ggml.token_type", "i64", [1] * 100),
+    f"{UP}: it holds NaN or infinity, first in row 70 at column 5": holding(np.nan, np.float32),
+    "NaN or infinity, first in row 70": holding(np.inf, np.float16),
+    "NaN or infinity, first in row 95 at column 32": with_tensor(
+        UP, Tensor((64, 96), bytes(191 * 34) + b"\0\x7e" + bytes(32), container.Q8_0)
+    ),
+}
+FAULTLESS = {
+    "^no faults$": SOUND,
+    "^no faults\n": changed({"Odd key": ("i64", []), "tokenizer.ggml.pre": ("str", "viking")}, version=2),
+    "not checked: key llama.attention.head_count_kv": with_key("llama.attention.head_count_kv", "i32", [2]),
+    "warning: key general.alignment": with_key("general.alignment", "u32", 64),
+    'warning: .*pre: it is "default"': with_key("tokenizer.ggml.pre", "str", "default"),
+    "warning: .*padding_token_id": with_key("tokenizer.ggml.padding_token_id", "u32", 2**32 - 1),
+    'not checked: .* architecture "qwen2"': renamed("qwen2"),
+    "not checked: key llama.rope.scaling.type": with_key("llama.rope.scaling.type", "str", "yarn"),
+}
+
+
+def runs_in_llama_cpp(path):
+    return llama("completion", "-m", path, "-p", "abc", "-n", 1, "-t", 1, "-no-cnv", status=None).returncode == 0
+
+
+@pytest.mark.parametrize("finding", DO_NOT_RUN | RUN_WRONGLY)
+def test_a_fault_comes_with_its_fix(finding):
+    printed = run("inspect", (DO_NOT_RUN | RUN_WRONGLY)[finding].write(), "--check", status=1).stdout
+    assert any(re.search(finding, line) and re.match("fault: .*; ", line) for line in printed.splitlines()), printed
+
+
+@pytest.mark.parametrize("finding", FAULTLESS)
+def test_what_is_no_fault(finding):
+    assert re.search(finding, run("inspect", FAULTLESS[finding].write(), "--check").stdout)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("finding", DO_NOT_RUN | FAULTLESS)
+def test_llama_cpp_agrees(finding):
+    assert runs_in_llama_cpp((DO_NOT_RUN | FAULTLESS)[finding].write()) == (finding in FAULTLESS)
+
+
+def test_an_unknown_architecture_still_needs_the_common_keys():
+    model = renamed("qwen2")
+    del model.keys["qwen2.block_count"]
+    assert "qwen2.block_count: it is missing" in run("inspect", model.write(), "--check", status=1).stdout
+
+
+def test_a_type_that_cannot_be_decoded_is_no_fault():
+    model = renamed("qwen2")
+    model.tensors["extra"] = Tensor((256, 2), b"\xff" * 132, container.IQ2_XXS)
+    assert "not checked: the values of its IQ2_XXS" in run("inspect", model.write(), "--check").stdout
+
+
+def test_missing_final_padding_and_its_fix():
+    model = replace(renamed("qwen2"), final_padding=False)
+    model.tensors["extra"] = Tensor((3,), bytes(12))
+    size = len(replace(model, final_padding=True).encode())
+    assert f"truncate -s {size} " in run("inspect", model.write(), "--check", status=1).stdout
+
+
+def test_a_copy_mends_the_layout():
+    model = changed({"general.alignment": ("u32", 64)}, {UP: replace(SOUND.tensors[UP], gap=64)})
+    assert "gguf-convert FILE -o OUT" in run("inspect", model.write(), "--check", status=1).stdout
+    run("convert", "model.gguf", "-o", "copy.gguf")
+    assert run("inspect", "copy.gguf", "--check").stdout == "no faults\n"
+
+
+def test_many_faults_of_one_kind_do_not_bury_another():
+    model = with_key("llama.block_count", "u32", 101)
+    model.keys["tokenizer.ggml.eos_token_id"] = ("u32", 100)
+    found = report("inspect", model.write(), "--check", status=1)["check"]
+    assert (found["faults"], len(found["findings"])) == (901, 21)
+    assert found["findings"][-1]["key"] == "tokenizer.ggml.eos_token_id"
+    assert "880 more" in run("inspect", "model.gguf", "--check", status=1).stdout
