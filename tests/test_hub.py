@@ -1,0 +1,395 @@
+"""hf:// against servers on the loopback address."""
+
+import json
+import os
+import re
+import resource
+import signal
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import load, save
+
+from support import tiny
+from support.hub_server import REPOSITORY, Answer, Hub, redirect, refused
+from support.programs import command, report, run
+
+ADDRESS = f"hf://{REPOSITORY}"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+FOLDER = Path("cache/models--org--tiny")
+TOKEN = "hf_NotARealToken"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    return tiny.llama(hidden_size=64, intermediate_size=128).save(tmp_path_factory.mktemp("hub") / "tiny")
+
+
+@pytest.fixture
+def serve(checkpoint):
+    servers = []
+
+    def start(**options):
+        servers.append(Hub({path.name: path.read_bytes() for path in sorted(checkpoint.iterdir())}, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def hub(serve, monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith("HF_") or name.lower().endswith("_proxy") or name == "XDG_CACHE_HOME":
+            monkeypatch.delenv(name)
+    server = serve()
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    return server
+
+
+def fetch(address=ADDRESS, **env):
+    return run("inspect", address, "--tensors", env=env)
+
+
+def error(address=ADDRESS, **env):
+    stderr = run("inspect", address, status=2, env=env).stderr
+    assert TOKEN not in stderr
+    return stderr.splitlines()[-1]
+
+
+def snapshot(hub):
+    folder = FOLDER / "snapshots" / hub.commit
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def incomplete(hub):
+    return FOLDER / "blobs" / f"{hub.hash_of(WEIGHTS)}.incomplete"
+
+
+def on(hub, part, change):
+    """Passes the answers to requests whose path holds `part` through `change`."""
+    hub.tamper = lambda request, answer: change(answer) if part in request.path else None
+
+
+def shard(hub, names=("model-1.safetensors", "parts/model-2.safetensors")):
+    tensors = load(hub.files.pop(WEIGHTS))
+    places = {tensor: names[i % len(names)] for i, tensor in enumerate(tensors)}
+    for name in names:
+        hub.files[name] = save({tensor: values for tensor, values in tensors.items() if places[tensor] == name})
+    hub.files[INDEX] = json.dumps({"weight_map": places}).encode()
+
+
+def start_held(hub):
+    """Starts a download that stops after 1000 bytes of weights. Returns it, and the event that lets it go on."""
+    release = threading.Event()
+    on(hub, WEIGHTS, lambda answer: replace(answer, cut_at=1000, hold=release) if answer.status == 200 else None)
+    process = subprocess.Popen(command("inspect", ADDRESS), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    deadline = time.monotonic() + 30
+    while not incomplete(hub).exists() or incomplete(hub).stat().st_size < 1000:
+        assert time.monotonic() < deadline and process.poll() is None
+        time.sleep(0.01)
+    return process, release
+
+
+def test_only_needed_files_arrive_and_only_once(hub, checkpoint):
+    hub.files |= {"README.md": b"", "additional_chat_templates/tool use.jinja": b"{{ tools }}"}
+    needed = dict(hub.files)
+    for name in ("pytorch_model.bin", "consolidated.safetensors", "onnx/config.json", "vocab.json", INDEX):
+        hub.files[name] = b"of no use"
+    assert report("inspect", ADDRESS, "--hash")["xxh64"] == report("inspect", checkpoint, "--hash")["xxh64"]
+    assert snapshot(hub) == needed
+    assert (FOLDER / "refs/main").read_text() == hub.commit
+    assert os.readlink(FOLDER / "snapshots" / hub.commit / WEIGHTS) == f"../../blobs/{hub.hash_of(WEIGHTS)}"
+    hub.requests.clear()
+    assert fetch().stderr == ""
+    assert hub.downloads() == []
+
+
+@pytest.mark.parametrize("env", [{}, {"GGUF_CPU": "scalar"}])
+def test_hashes_of_every_padding_length(hub, env):
+    hub.files |= {f"additional_chat_templates/t{size}.jinja": b"x" * size for size in range(1, 66)}
+    shard(hub, ["model-1.safetensors"])
+    index = json.loads(hub.files[INDEX])
+    for size in range(1, 66):
+        index["weight_map"][f"t{size}"] = f"{size}.safetensors"
+        hub.files[f"{size}.safetensors"] = bytes(range(size))
+    hub.files[INDEX] = json.dumps(index).encode()
+    error(**env)  # They are no safetensors files, which shows only after the download.
+    assert snapshot(hub) == hub.files
+
+
+def test_shards_are_those_of_the_index(hub):
+    shard(hub)
+    needed = dict(hub.files)
+    hub.files["model-3.safetensors"] = b"left over"
+    fetch()
+    assert snapshot(hub) == needed
+    fetch(HF_HUB_OFFLINE="1")
+    (FOLDER / "snapshots" / hub.commit / "model-1.safetensors").unlink()
+    assert "no complete copy" in error(HF_HUB_OFFLINE="1")
+
+
+def test_a_new_commit_brings_only_what_changed(hub):
+    hub.revisions.append("refs/pr/1")
+    fetch(f"{ADDRESS}@refs/pr/1")
+    first, hub.commit = hub.commit, "d1" * 20
+    hub.files["config.json"] += b"\n"
+    hub.requests.clear()
+    fetch(f"{ADDRESS}@refs/pr/1")
+    assert hub.downloads() == ["config.json"]
+    assert snapshot(hub) == hub.files
+    assert (FOLDER / "refs/refs/pr/1").read_text() == hub.commit
+    fetch(f"{ADDRESS}@{first}", HF_HUB_OFFLINE="1")
+
+
+@pytest.mark.parametrize(
+    ("env", "cache"),
+    [
+        ({}, "home/.cache/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "xdg"}, "xdg/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "xdg", "HF_HOME": "~/hf"}, "home/hf/hub"),
+        ({"HF_HOME": "hf", "HF_HUB_CACHE": "own"}, "own"),
+    ],
+)
+def test_place_of_the_cache(hub, env, cache):
+    fetch(**{"HF_HUB_CACHE": ""} | env)
+    assert list(Path().rglob("models--org--tiny/refs")) == [Path(cache, FOLDER.name, "refs")]
+
+
+def test_the_cache_is_shared_with_huggingface_hub(hub):
+    fetch()
+    # In a process of its own, since the library reads the environment once, on import.
+    script = f"""
+from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
+assert scan_cache_dir().warnings == []
+print(hf_hub_download("{REPOSITORY}", "{WEIGHTS}", local_files_only=True))
+snapshot_download("{REPOSITORY}", cache_dir="theirs")
+"""
+    found = subprocess.check_output([sys.executable, "-c", script], text=True).strip()
+    assert Path(found).read_bytes() == hub.files[WEIGHTS]
+    hub.requests.clear()
+    fetch(HF_HUB_CACHE="theirs", HF_HUB_OFFLINE="1")
+    fetch(HF_HUB_CACHE="theirs")
+    assert hub.downloads() == []
+
+
+def test_offline(hub):
+    assert re.search("HF_HUB_OFFLINE.*no complete copy", error(HF_HUB_OFFLINE="true"))
+    assert hub.requests == []
+    online = fetch().stdout
+    hub.requests.clear()
+    assert fetch(HF_HUB_OFFLINE="1").stdout == online
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("failure", [Answer(503), Answer(body=b"{}", cut_at=0)], ids=["down", "hangs up"])
+def test_the_cache_stands_in_for_an_unreachable_hub(hub, failure):
+    online = fetch().stdout
+    on(hub, "/", lambda _: failure)
+    done = fetch()
+    assert done.stdout == online
+    assert "note: using the cached copy" in done.stderr
+
+
+def test_retries_are_bounded(hub):
+    on(hub, "/", lambda _: Answer(429))
+    assert re.search("no complete copy.*429", error())
+    assert len(hub.requests) == 5
+
+
+def test_a_download_resumes_for_as_long_as_it_advances(hub):
+    on(hub, WEIGHTS, lambda answer: replace(answer, cut_at=70_001))
+    fetch()
+    assert snapshot(hub) == hub.files
+    assert hub.ranges(WEIGHTS) == [None, *(f"bytes={at}-" for at in range(70_001, len(hub.files[WEIGHTS]), 70_001))]
+    assert len(hub.ranges(WEIGHTS)) > 5
+
+
+def test_a_server_that_never_gets_further(hub):
+    on(hub, WEIGHTS, lambda _: Answer(body=hub.files[WEIGHTS], cut_at=1000))
+    assert re.search(f"{WEIGHTS}: the connection .* failed", error())
+    assert "no complete copy" in error(HF_HUB_OFFLINE="1")
+
+
+def test_an_interrupted_download_resumes(hub):
+    process, release = start_held(hub)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == -signal.SIGTERM
+    release.set()
+    fetch()
+    assert hub.ranges(WEIGHTS) == [None, "bytes=1000-"]
+    assert snapshot(hub) == hub.files
+    assert not incomplete(hub).exists()
+
+
+def test_a_stalled_download_resumes(hub):
+    never = threading.Event()
+    on(hub, WEIGHTS, lambda answer: replace(answer, cut_at=1, hold=never) if answer.status == 200 else None)
+    started = time.monotonic()
+    fetch(HF_HUB_DOWNLOAD_TIMEOUT="1")
+    assert time.monotonic() - started < 30
+    never.set()
+    assert snapshot(hub) == hub.files
+
+
+@pytest.mark.parametrize("earlier", ["sound", "damaged", "too long", "whole"])
+@pytest.mark.parametrize("ignores_range", [False, True])
+def test_whatever_an_earlier_download_left(hub, earlier, ignores_range):
+    data = hub.files[WEIGHTS]
+    incomplete(hub).parent.mkdir(parents=True)
+    incomplete(hub).write_bytes(
+        {"sound": data[:99], "damaged": b"?" * 99, "too long": data * 2, "whole": data}[earlier]
+    )
+    on(hub, WEIGHTS, lambda _: Answer(body=data) if ignores_range else None)
+    fetch()
+    assert snapshot(hub) == hub.files
+    assert (WEIGHTS in hub.downloads()) == (earlier != "whole")
+
+
+def test_a_second_process_waits_for_the_first(hub):
+    first, release = start_held(hub)
+    with subprocess.Popen(command("inspect", ADDRESS), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as second:
+        assert b"waiting for another process" in second.stderr.readline()
+        release.set()
+        assert (first.wait(), second.wait()) == (0, 0)
+    assert hub.ranges(WEIGHTS) == [None, "bytes=1000-"]
+
+
+@pytest.mark.parametrize("name", [WEIGHTS, "tokenizer.json"])
+@pytest.mark.parametrize(("ending", "cause"), [(b"\xff", "hash"), (b"\xff\xff", "size")])
+def test_wrong_bytes_never_enter_the_cache(hub, name, ending, cause):
+    on(hub, name, lambda answer: replace(answer, body=answer.body[:-1] + ending))
+    assert re.search(f"{name}: .*{cause}", error())
+    assert not list(FOLDER.glob(f"blobs/{hub.hash_of(name)}*"))
+
+
+def test_a_full_disk(hub):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    assert "free some space" in run("inspect", ADDRESS, status=2, preexec_fn=limit).stderr
+    fetch()
+    assert hub.ranges(WEIGHTS) == [None, "bytes=200000-"]
+
+
+@pytest.mark.parametrize("token", ["", TOKEN])
+def test_refusals_of_the_hub(hub, token):
+    assert re.search("not found.*private.*HF_TOKEN", error("hf://org/other", HF_TOKEN=token))
+    assert 'no revision "v2"' in error(f"{ADDRESS}@v2", HF_TOKEN=token)
+    on(hub, "/resolve/", lambda _: refused(403 if token else 401, "GatedRepo"))
+    assert re.search("gated; accept its terms.*HF_TOKEN", error(HF_TOKEN=token))
+    on(hub, "/tree/", lambda a: replace(a, body=a.body.replace(hub.hash_of(WEIGHTS).encode(), b"*" * 64)))
+    assert "gated" in error(HF_TOKEN=token)
+    on(hub, "/", lambda _: Answer(body=b"<html>Sign in to this network</html>"))
+    assert "not JSON" in error(HF_TOKEN=token)
+
+
+@pytest.mark.parametrize("absent", ["config.json", WEIGHTS])
+def test_nothing_is_downloaded_from_what_is_no_checkpoint(hub, absent):
+    hub.files["tiny.gguf"] = hub.files.pop(absent)
+    assert re.search(f"has no {absent}.*holds GGUF files", error())
+    assert hub.downloads() == []
+
+
+def test_no_shard_is_downloaded_if_one_is_missing(hub):
+    shard(hub)
+    del hub.files["parts/model-2.safetensors"]
+    assert "names parts/model-2.safetensors, which the repository lacks" in error()
+    assert "model-1.safetensors" not in hub.downloads()
+
+
+@pytest.mark.parametrize("rest", ["", "org/", "a/b/c", "../x", "a--b/c", "org/tiny@", "org/tiny@../x", "org/t?y"])
+def test_malformed_addresses(hub, rest):
+    assert "hf://ORG/NAME" in error(f"hf://{rest}")
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("lie", ["commit", "hash", "template", "shard"])
+def test_the_server_cannot_lead_outside_the_cache(hub, lie):
+    if lie == "commit":
+        hub.commit = "../../../outside".ljust(40, "0")
+    elif lie == "hash":
+        escape = b"../../../outside".ljust(64, b"0")
+        on(hub, "/tree/", lambda a: replace(a, body=a.body.replace(hub.hash_of(WEIGHTS).encode(), escape)))
+    elif lie == "template":
+        hub.files["additional_chat_templates/../../../../../outside.jinja"] = b"x"
+    else:
+        shard(hub, ["../../../../outside.safetensors"])
+    assert re.search("no valid commit|unsafe name or hash|not a safetensors file in the repository", error())
+    assert set(os.listdir()) <= {"cache"}
+
+
+def authorizations(server):
+    return {request.headers["Authorization"] for request in server.requests}
+
+
+def test_sources_of_the_token(hub):
+    Path("hf").mkdir()
+    Path("hf/token").write_text(f"{TOKEN}\r\n")
+    for env, sent in [
+        ({}, None),
+        ({"HF_HOME": "hf"}, f"Bearer {TOKEN}"),
+        ({"HF_TOKEN_PATH": "hf/token"}, f"Bearer {TOKEN}"),
+        ({"HF_HOME": "hf", "HF_TOKEN": "other"}, "Bearer other"),
+    ]:
+        hub.requests.clear()
+        fetch(**env)
+        assert authorizations(hub) == {sent}
+    assert "control character" in error(HF_TOKEN=f"{TOKEN}\r\nX-Other: 1")
+
+
+@pytest.mark.parametrize("through", ["redirect", "link"])
+def test_the_token_stays_with_the_endpoint(hub, serve, through):
+    other = serve()
+
+    def send_away(request, answer):
+        if through == "redirect" and "/resolve/" in request.path:
+            return redirect(other.url + request.path if request.query else "?signed=1")
+        if through == "link" and "Link" in answer.headers:
+            answer.headers["Link"] = answer.headers["Link"].replace(hub.url, other.url)
+
+    hub.tamper = send_away
+    fetch(HF_TOKEN=TOKEN)
+    assert snapshot(hub) == hub.files
+    assert (authorizations(hub), authorizations(other)) == ({f"Bearer {TOKEN}"}, {None})
+
+
+def test_bad_redirects_and_links(hub, checkpoint):
+    on(hub, "config.json", lambda _: redirect((checkpoint / "config.json").as_uri()))
+    assert "not HTTP" in error()
+    on(hub, "config.json", lambda _: redirect("config.json"))
+    assert "redirects without end" in error()
+    on(hub, "/tree/", lambda answer: replace(answer, headers={"Link": '<?cursor=0>; rel="next"'}))
+    assert "does not end" in error()
+
+
+def test_certificates_are_checked(hub, serve):
+    openssl = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem -out own.pem"
+    names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(f"{openssl} {names}".split(), check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("own.pem", "key.pem")
+    secure = serve(tls=tls)
+    env = {"HF_ENDPOINT": secure.url + "/", "HF_TOKEN": TOKEN, "CURL_CA_BUNDLE": "", "SSL_CERT_FILE": ""}
+    assert "CURL_CA_BUNDLE" in error(**env)
+    assert secure.requests == []
+    fetch(**env | {"SSL_CERT_FILE": "own.pem"})
+    secure.tamper = lambda request, _: redirect(hub.url + request.path)
+    assert "drops HTTPS" in error(**env | {"CURL_CA_BUNDLE": "own.pem"})
+    assert hub.requests == []
+
+
+@pytest.mark.real
+def test_the_real_hub(distilgpt2):
+    downloaded = report("inspect", "hf://distilbert/distilgpt2", "--hash", env={"HF_HUB_CACHE": "cache"})
+    assert downloaded["xxh64"] == report("inspect", distilgpt2, "--hash")["xxh64"]
