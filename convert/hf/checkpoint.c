@@ -90,8 +90,9 @@ static bool import(checkpoint *self, const hf_checkpoint_request *request, gguf_
     gguf_source *source = &self->source;
     hf_config config = { 0 };
     cJSON *generation = NULL;
-    if (hf_weight_files_check(request->folder, err) && hf_config_open(&config, request->folder, env, err))
-        self->store = hf_weight_files_open(request->folder, env, err);
+    bool known =
+        hf_weight_files_check(request->folder, err) && hf_config_open(&config, request->folder, env, err);
+    self->store = known ? hf_weight_files_open(request->folder, env, err) : NULL;
     bool ok =
         self->store && json_read_optional(request->folder, "generation_config.json", &generation, env, err) &&
         import_keys(self, request, &config, generation, env, err) && import_tensors(self, &config, env, err);

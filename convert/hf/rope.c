@@ -97,7 +97,7 @@ bool hf_rope_import(const hf_config *config, gguf_keys *keys, hf_rope *rope, ggu
         return hf_fail_in_field(err, config, "partial_rotary_factor");
     }
     gguf_keys_set_f32(keys, gguf_arch_key(keys, "rope.freq_base").text, (float)rope->base);
-    return import_scaling(&in, err);
+    return !in.settings || import_scaling(&in, err);
 }
 
 void hf_rope_divisors(const hf_rope *rope, size_t pairs, float *out) {
