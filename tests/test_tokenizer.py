@@ -229,6 +229,7 @@ def test_bad_keys_are_refused_by_name(keys, words):
     assert [word for word in ["vocabulary.gguf", *words] if word not in error] == []
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("name", ["gpt-2", "starcoder", "deepseek-coder"])
 def test_the_vocabularies_of_llama_cpp_pass_their_strings(name):
     model = shared(f"data/vocab/ggml-vocab-{name}.gguf")

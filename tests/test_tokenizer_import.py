@@ -140,6 +140,25 @@ def test_a_missing_tokenizer_is_named():
     assert "tokenizer.json" in refusal("convert", folder, "-o", "model.gguf")
 
 
+def test_a_syntax_error_among_the_merges_has_its_line():
+    source = checkpoint()
+    text = json.dumps(source.tokenizer, indent=1)
+    fault = text.rindex('",\n') + 1
+    error = refused(source, files={"tokenizer.json": text[:fault] + "?" + text[fault:]})
+    assert f"line {text[:fault].count(chr(10)) + 1};" in error
+
+
+def test_a_long_list_of_merges_with_brackets_and_quotes_is_read_whole():
+    signs = [*'[]{},:"\\', *"abcdefghijklmnop"]
+    pairs = [[a, b] for a in signs for b in signs]
+    merges = pairs + [[a + b, c] for a, b in pairs for c in signs]
+    tokens = [*tiny.MARKERS, "merges", *signs, *map("".join, merges)]
+    source = checkpoint(len(tokens) - END)
+    source.tokenizer["model"] |= {"vocab": {token: i for i, token in enumerate(tokens)}, "merges": merges}
+    keys, _ = convert(source)
+    assert keys["tokens"] == tokens and keys["merges"] == [" ".join(pair) for pair in merges]
+
+
 def test_the_user_may_name_the_pre_tokenizer():
     source = checkpoint()
     source.tokenizer |= {"pre_tokenizer": split("x"), "normalizer": {"type": "Lowercase"}}

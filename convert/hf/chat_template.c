@@ -2,8 +2,8 @@
  */
 #include <dirent.h>
 #include <errno.h>
-#include <sys/stat.h>
 
+#include "convert/hf/folder.h"
 #include "convert/hf/tokenizer_parts.h"
 #include "libgguf/support/text.h"
 
@@ -48,17 +48,15 @@ static bool add_template(template_list *list, gguf_str name, gguf_str text) {
     return true;
 }
 
-/* Absence is no failure. */
 static bool read_file(template_list *list, const char *folder, const char *file, gguf_str name) {
     hf_tokenizer *tok = list->tok;
+    if (!hf_folder_has(folder, file)) return true;
     char *path = gguf_format(tok->err, "%s/%s", folder, file);
     if (!path) return false;
-    struct stat status;
     gguf_buffer text = { 0 };
-    bool ok = (lstat(path, &status) != 0 && errno == ENOENT) ||
-              (gguf_text_read(path, &text, tok->env, tok->err) &&
-               add_template(list, name, (gguf_str){ text.data, text.size })) ||
-              gguf_fail_in_file(tok->err, path);
+    bool ok = gguf_text_read(path, &text, tok->env, tok->err) &&
+              add_template(list, name, (gguf_str){ text.data, text.size });
+    if (!ok) gguf_error_set_file(tok->err, path);
     gguf_buffer_free(&text);
     free(path);
     return ok;

@@ -40,20 +40,24 @@ static bool add_merge(hf_tokenizer *tok, const cJSON *item, size_t *inert) {
             tok, "merge %zu, which makes \"%.60s\", needs a token that the vocabulary lacks", index, text);
     text[pair[0].size] = ' ';
     memcpy(text + pair[0].size + 1, pair[1].data, pair[1].size);
-    tok->merges[tok->merge_count++] = (gguf_str){ text, joined.size + 1 };
+    gguf_str *merges =
+        gguf_grow(tok->merges, &tok->merge_capacity, tok->merge_count + 1, sizeof *merges, tok->err);
+    if (!merges) return false;
+    tok->merges = merges;
+    merges[tok->merge_count++] = (gguf_str){ text, joined.size + 1 };
     return true;
 }
 
-bool hf_merges_read(hf_tokenizer *tok, const cJSON *root) {
-    const cJSON *list = json_member(json_member(root, "model"), "merges");
+bool hf_merges_read(hf_tokenizer *tok, hf_tokenizer_file *file) {
+    const cJSON *list = json_member(json_member(file->root, "model"), "merges");
     if (!cJSON_IsArray(list)) return hf_tokenizer_damaged(tok, "%s is not a list", "model.merges");
-    tok->merges = gguf_alloc((size_t)cJSON_GetArraySize(list), sizeof *tok->merges, tok->err);
-    if (!tok->merges) return false;
     size_t inert = 0;
-    for (const cJSON *item = hf_first_item(list); item; item = item->next) {
-        if (cJSON_IsString(item) && gguf_starts_with(item->valuestring, "#version"))
-            continue; /* A heading. */
-        if (!add_merge(tok, item, &inert)) return false;
+    while (list) {
+        for (const cJSON *item = list->child; item; item = item->next) {
+            bool heading = cJSON_IsString(item) && gguf_starts_with(item->valuestring, "#version");
+            if (!heading && !add_merge(tok, item, &inert)) return false;
+        }
+        if (!hf_tokenizer_file_merges(file, &list, tok->err)) return false;
     }
     if (inert)
         gguf_note(tok->env,
@@ -75,7 +79,7 @@ bool hf_merges_write(hf_tokenizer *tok) {
     }
     gguf_strmap_free(&seen);
     if (ok)
-        gguf_keys_set_array(tok->keys, "tokenizer.ggml.merges", GGUF_KIND_STRING, tok->merges + first,
-                            tok->merge_count - first);
+        gguf_keys_set_array(tok->keys, "tokenizer.ggml.merges", GGUF_KIND_STRING,
+                            first ? tok->merges + first : tok->merges, tok->merge_count - first);
     return ok;
 }

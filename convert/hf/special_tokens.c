@@ -246,7 +246,8 @@ static bool write_stops(const special_reader *reader) {
     if (!ok) return false;
     if (!stops.keyed_count) stand_in_for_eos(tok, &stops);
     note_ordinary_stops(tok, &stops);
-    for (size_t i = 0; i < stops.keyed_count; i++) gguf_keys_set_u32(tok->keys, stop_keys[i], stops.keyed[i]);
+    for (size_t i = 0; i < GGUF_COUNT_OF(stop_keys); i++)
+        if (i < stops.keyed_count) gguf_keys_set_u32(tok->keys, stop_keys[i], stops.keyed[i]);
     return true;
 }
 

@@ -1,3 +1,4 @@
+#include "convert/hf/folder.h"
 #include "convert/hf/tokenizer_parts.h"
 
 void hf_tokenizer_blame(const hf_tokenizer *tok, const char *file) {
@@ -29,21 +30,28 @@ static bool check_algorithm(const hf_tokenizer *tok, const cJSON *model) {
     return true;
 }
 
-/* The tree is many times the size of the file, so only `post_processor` is kept from it. */
+static bool read_parts(hf_tokenizer *tok, const char *path, cJSON **post_processor) {
+    hf_tokenizer_file file;
+    bool ok = hf_tokenizer_file_open(&file, path, tok->env, tok->err) &&
+              check_algorithm(tok, json_member(file.root, "model")) &&
+              hf_pre_tokenizer_import(tok, file.root) && hf_tokens_read(tok, file.root) &&
+              hf_merges_read(tok, &file);
+    if (ok) *post_processor = cJSON_DetachItemFromObjectCaseSensitive(file.root, "post_processor");
+    hf_tokenizer_file_close(&file);
+    return ok;
+}
+
+/* The tree is several times the size of the file, so only `post_processor` is kept from it. */
 static bool read_tokenizer_json(hf_tokenizer *tok, cJSON **post_processor) {
     static const char file[] = "tokenizer.json";
-    cJSON *root;
-    if (!json_read_optional(tok->request->folder, file, &root, tok->env, tok->err)) return false;
-    if (!root)
+    if (!hf_folder_has(tok->request->folder, file))
         return hf_tokenizer_fail(
             tok, file, GGUF_ERR_UNSUPPORTED,
-            "the file is missing, and SentencePiece's tokenizer.model or vocab.json cannot "
-            "stand in for it; copy it from the model's repository or from its base model");
-    bool ok = check_algorithm(tok, json_member(root, "model")) && hf_pre_tokenizer_import(tok, root) &&
-              hf_tokens_read(tok, root) && hf_merges_read(tok, root);
-    if (!ok) hf_tokenizer_blame(tok, file);
-    *post_processor = cJSON_DetachItemFromObjectCaseSensitive(root, "post_processor");
-    cJSON_Delete(root);
+            "the file is missing, and SentencePiece's tokenizer.model or vocab.json cannot stand in for it; "
+            "copy it from the model's repository or from its base model");
+    char *path = gguf_format(tok->err, "%s/%s", tok->request->folder, file);
+    bool ok = path && (read_parts(tok, path, post_processor) || gguf_fail_in_file(tok->err, path));
+    free(path);
     return ok;
 }
 

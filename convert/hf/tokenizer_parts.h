@@ -3,6 +3,7 @@
 #define CONVERT_HF_TOKENIZER_PARTS_H
 
 #include "convert/hf/tokenizer.h"
+#include "convert/hf/tokenizer_file.h"
 #include "libgguf/arch/vocabulary.h"
 
 #define HF_NO_TOKEN GGUF_STRMAP_NONE
@@ -21,7 +22,7 @@ typedef struct {
     int32_t *types;
     gguf_strmap ids; /* By text. An added token that has no row is here too. */
     gguf_str *merges;
-    size_t merge_count;
+    size_t merge_count, merge_capacity;
     gguf_arena arena;
 } hf_tokenizer;
 
@@ -37,10 +38,10 @@ void hf_tokenizer_blame(const hf_tokenizer *tok, const char *file);
 /* The first item of an array or object. NULL for anything else. */
 static inline const cJSON *hf_first_item(const cJSON *list) { return list ? list->child : NULL; }
 
-/* These read tokenizer.json, whose `root` need not outlive the call. */
+/* These read tokenizer.json, which need not outlive the call. */
 bool hf_pre_tokenizer_import(hf_tokenizer *tok, const cJSON *root);
 bool hf_tokens_read(hf_tokenizer *tok, const cJSON *root);
-bool hf_merges_read(hf_tokenizer *tok, const cJSON *root);
+bool hf_merges_read(hf_tokenizer *tok, hf_tokenizer_file *file);
 
 bool hf_merges_write(hf_tokenizer *tok);
 bool hf_special_tokens_import(hf_tokenizer *tok, const cJSON *post_processor);
