@@ -54,7 +54,17 @@ STRUCTURES = {
 IGNORE_MERGES = {"llama-bpe", "tekken"}
 DIFFERENT_IN_LLAMA_CPP = {"gpt-4o", "tekken", "deepseek-coder", "falcon"}
 
-COMMON = [*"aeZT019 \n\r\t.,/()|$+'", "  ", "'s", "'LL", "the", " The", "2048", " whole", *"éÉßǅʰ\u0301中あ가कि।…²½٣😀"]
+COMMON = [
+    *"aeZT019 \n\r\t.,/()|$+'",
+    "  ",
+    "'s",
+    "'LL",
+    "the",
+    " The",
+    "2048",
+    " unmerged",
+    *"éÉßǅʰ\u0301中あ가कि।…²½٣😀",
+]
 # Odd spaces, a letter that folds to "s", and characters from Unicode 15 and 16.
 RARE = [*"\0\x1c\x85\xa0\u3000\u180e\u2028\u200b", "'ſ", *"\u1c89\ua7cd\u0897\u1b4e\U00031350\U00010d40\U0001fae8"]
 
@@ -74,7 +84,9 @@ def straddling_model():
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator((random_text(seed, COMMON + RARE, 8) for seed in range(6000)), trainer)
+    tokenizer.train_from_iterator(
+        (random_text(seed, COMMON + RARE, 8).replace("unmerged", "u") for seed in range(6000)), trainer
+    )
     return tokenizer.to_str()
 
 
@@ -84,7 +96,7 @@ def with_structure(name, tokenizer_json):
     content = json.loads(tokenizer.to_str())
     model = content["model"]
     model["ignore_merges"] = name in IGNORE_MERGES
-    model["vocab"].setdefault("ĠwholeÃ©", len(model["vocab"]))  # No merge makes it.
+    model["vocab"]["Ġunmerged"] = len(model["vocab"])  # Only ignore_merges reaches it.
     source = tiny.llama(vocab_size=len(model["vocab"]), hidden_size=32, intermediate_size=32, num_hidden_layers=1)
     source.tokenizer = content
     return source
@@ -110,7 +122,9 @@ def test_each_structure_is_recognised_and_splits_random_text_like_the_library(na
     source, text = with_structure(name, straddling_model()), random_text(name, COMMON + RARE)
     model = convert(source)
     assert gguf.GGUFReader(model).fields["tokenizer.ggml.pre"].contents() == name
-    assert tokenize(model, text) == source.encode(text)
+    ids = tokenize(model, text)
+    assert ids == source.encode(text)
+    assert (source.tokenizer["model"]["vocab"]["Ġunmerged"] in ids) == (name in IGNORE_MERGES)
 
 
 @pytest.mark.real
