@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "libgguf/support/platform.h"
+#include "libgguf/support/str.h"
 
 struct gguf_outfile {
     gguf_outfile *older; /* The list that a signal handler walks. */
@@ -53,7 +54,7 @@ static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
 
 static bool choose_names(gguf_outfile *file, const char *path, gguf_error *err) {
     enum { LONGEST_STEM = 200 }; /* Leaves room for the suffix within the usual 255 bytes of a name. */
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = gguf_base_name(path);
     if (!*name) {
         gguf_error_set(err, GGUF_ERR_ARGUMENT, "the output needs a file name");
         return gguf_fail_in_file(err, path);

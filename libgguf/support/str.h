@@ -27,6 +27,11 @@ static inline bool gguf_ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
+/* What follows the last slash. */
+static inline const char *gguf_base_name(const char *path) {
+    return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+}
+
 #define GGUF_REPLACEMENT_CHARACTER 0xFFFD
 
 /* The length of the character that starts `text`, or 0 if that is not valid UTF-8. */

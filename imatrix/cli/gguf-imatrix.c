@@ -1,0 +1,116 @@
+#include "convert/model.h"
+#include "imatrix/imatrix.h"
+#include "imatrix/texts.h"
+#include "libgguf/support/cli.h"
+#include "libgguf/support/json_writer.h"
+#include "libgguf/support/outfile.h"
+
+typedef struct {
+    const char *file, *output, *format;
+    cli_list merged;
+    int64_t context, chunks, skip;
+    bool head, ignored;
+} options;
+
+#define FIELD(name) .offset = offsetof(options, name)
+static const cli_option option_table[] = {
+    { "-f, --file", "TEXT", "the text to run (default: the built-in one, unless there is an --in-file)",
+      FIELD(file), CLI_TEXT },
+    { "-o, --output, --output-file", "OUT", "the file to write (default: imatrix.gguf, or imatrix.dat)",
+      FIELD(output), CLI_TEXT },
+    { "--output-format", "gguf|dat", "llama.cpp's present format, or its older one (default: gguf)",
+      FIELD(format), CLI_TEXT },
+    { "--in-file", "IMATRIX", "add the statistics of this file; may be repeated", FIELD(merged), CLI_LIST },
+    { "-c, --ctx-size", "N", "tokens in a chunk (default: 512)", FIELD(context), CLI_INTEGER, 1, 1 << 24 },
+    { "--chunks", "N", "run only N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
+    { "--chunk, --from-chunk", "K", "pass over the first K chunks", FIELD(skip), CLI_INTEGER, 0, INT32_MAX },
+    { "--process-output", NULL, "also collect for output.weight", FIELD(head) },
+    { "--no-ppl", NULL, "accepted as in llama-imatrix; perplexity is never computed here", FIELD(ignored) },
+};
+
+static bool prepare(cli *app, void *values, gguf_error *err) {
+    options *o = values;
+    if (!o->output) o->output = strcmp(o->format, "dat") == 0 ? "imatrix.dat" : "imatrix.gguf";
+    return app->model || (o->merged.count && !o->file) ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT,
+                     "no model given; name one, or only merge files with --in-file (see --help)");
+}
+
+/* The run may take hours, so a name that cannot be written is refused first. */
+static bool check_output(const char *path, const gguf_env *env, gguf_error *err) {
+    gguf_outfile *probe = gguf_outfile_open(path, env, err);
+    gguf_outfile_close(probe);
+    return probe != NULL;
+}
+
+static bool collect(cli *app, const options *o, const run_model *model, imatrix *m, gguf_error *err) {
+    gguf_buffer storage = { 0 };
+    run_chunks chunks = { 0 };
+    run_text text = { .length = (size_t)o->context,
+                      .skip = (size_t)o->skip,
+                      .most = (size_t)GGUF_MAX(o->chunks, 0),
+                      .parse_special = app->parse_special };
+    bool ok =
+        text_load(o->file, TEXT_CALIBRATION, &text, &storage, &app->env, err) &&
+        check_output(o->output, &app->env, err) && run_chunks_cut(&chunks, &text, model, err) &&
+        imatrix_add_dataset(m, gguf_str_of(o->file ? gguf_base_name(o->file) : "ggufkit built-in text"), err);
+    gguf_buffer_free(&storage);
+    m->chunk_size = (uint32_t)chunks.length;
+    ok = ok && imatrix_collect(m, model, &chunks, o->head, err);
+    free(chunks.tokens);
+    return ok;
+}
+
+static void print_result(const cli *app, const options *o, const imatrix *m) {
+    if (!app->json) {
+        printf("%s: %zu entries, from %llu chunks of %u tokens\n", o->output, m->count,
+               (unsigned long long)m->chunk_count, (unsigned)m->chunk_size);
+        return;
+    }
+    json_writer json = { .stream = stdout };
+    json_begin_object(&json, NULL);
+    json_put_text(&json, "output", o->output);
+    json_put_uint(&json, "entries", m->count);
+    json_put_uint(&json, "chunks", m->chunk_count);
+    json_put_uint(&json, "chunk_size", m->chunk_size);
+    json_end_object(&json);
+}
+
+static bool run(cli *app, void *values, gguf_error *err) {
+    const options *o = values;
+    imatrix m = { .chunk_size = (uint32_t)o->context };
+    gguf_source *source = NULL;
+    run_model *model = NULL;
+    bool ok = !app->model || (source = model_open(app->model, NULL, &app->env, err));
+    for (size_t i = 0; ok && i < o->merged.count; i++)
+        ok = imatrix_read(&m, o->merged.items[i], &app->env, err);
+    if (ok && (o->file || !o->merged.count))
+        ok = (model = run_model_open(source, &app->env, err)) && collect(app, o, model, &m, err);
+    else if (ok && source)
+        gguf_note(&app->env, "with --in-file and no -f, the files are only merged, and the model is not run");
+    ok = ok && imatrix_write(&m, strcmp(o->format, "dat") == 0 ? IMATRIX_DAT : IMATRIX_GGUF, o->output,
+                             &app->env, err);
+    if (ok) print_result(app, o, &m);
+    imatrix_free(&m);
+    run_model_close(model);
+    gguf_source_close(source);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    static const cli_program program = {
+        .name = "gguf-imatrix",
+        .usage = "MODEL [-f TEXT] [-o OUT] [OPTIONS]",
+        .summary =
+            "Computes an importance matrix, which tells a quantizer where errors matter, or merges several.",
+        .examples = "  gguf-imatrix hf://HuggingFaceTB/SmolLM2-135M-Instruct -o imatrix.gguf\n"
+                    "  gguf-imatrix --in-file prose.gguf --in-file code.dat -o both.gguf",
+        .options = option_table,
+        .option_count = GGUF_COUNT_OF(option_table),
+        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT,
+        .prepare = prepare,
+        .run = run,
+        .model_is_optional = true,
+    };
+    return cli_main(&program, argc, argv, &(options){ .format = "gguf" });
+}

@@ -1,0 +1,33 @@
+#include "imatrix/files.h"
+
+#include "libgguf/reader.h"
+
+bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
+    gguf_infile file;
+    gguf_source *source = NULL;
+    char magic[4] = "";
+    bool ok = gguf_infile_open(&file, path, env, err) &&
+              (file.size < sizeof magic || gguf_infile_read(&file, 0, magic, sizeof magic, err));
+    if (ok && memcmp(magic, "GGUF", sizeof magic) == 0)
+        ok = (source = gguf_open_files(&file, 1, err)) && imatrix_read_gguf(m, source, err);
+    else if (ok)
+        ok = imatrix_read_dat(m, &file, err);
+    gguf_source_close(source);
+    gguf_infile_close(&file);
+    return ok || gguf_fail_in_file(err, path);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const imatrix_entry *)a)->name, ((const imatrix_entry *)b)->name);
+}
+
+bool imatrix_write(const imatrix *m, imatrix_format format, const char *path, const gguf_env *env,
+                   gguf_error *err) {
+    imatrix_entry *sorted = gguf_alloc(m->count, sizeof *sorted, err);
+    if (!sorted) return false;
+    for (size_t i = 0; i < m->count; i++) sorted[i] = m->entries[i];
+    qsort(sorted, m->count, sizeof *sorted, by_name);
+    bool ok = (format == IMATRIX_GGUF ? imatrix_write_gguf : imatrix_write_dat)(m, sorted, path, env, err);
+    free(sorted);
+    return ok;
+}
