@@ -1,0 +1,168 @@
+#include <math.h>
+#include <strings.h>
+
+#include "convert/model.h"
+#include "libgguf/reader.h"
+#include "libgguf/support/cli.h"
+#include "quant/pipeline/quantize.h"
+
+typedef struct {
+    quantize_request request;
+    const char *type, *embedding_type, *output_type;
+    cli_list patterns, pattern_files;
+    int64_t verify_chunks;
+    double max_kld;
+} options;
+
+#define FIELD(name) .offset = offsetof(options, name)
+static const cli_option option_table[] = {
+    { "-o, --output", "OUT", "the same as OUT", FIELD(request.output), CLI_TEXT },
+    { "--dry-run", NULL, "print each tensor's type and the exact size, and write nothing",
+      FIELD(request.dry_run) },
+    { "--verify", NULL, "score the output against its source, on built-in text", FIELD(request.verify) },
+    { "--verify-file", "TEXT", "verify on this text", FIELD(request.verify_file), CLI_TEXT },
+    { "--verify-chunks", "N", "verify on only N chunks of 512 tokens", FIELD(verify_chunks), CLI_INTEGER, 1,
+      INT32_MAX },
+    { "--max-kld", "X", "verify, and end with status 1 if the mean KLD is above X", FIELD(max_kld), CLI_REAL,
+      0, 1000 },
+    { "--imatrix", "FILE", "weigh errors by this importance matrix", FIELD(request.importance.path),
+      CLI_TEXT },
+    { "--include-weights", "NAME", "use the imatrix only for tensors with NAME in their name",
+      FIELD(request.importance.included), CLI_LIST },
+    { "--exclude-weights", "NAME", "use it for all but those", FIELD(request.importance.excluded), CLI_LIST },
+    { "--pure", NULL, "give every matrix the mix's base type", FIELD(request.recipe.pure) },
+    { "--tensor-type", "PATTERN=TYPE",
+      "the type of tensors that match a regular expression; the first match wins", FIELD(patterns),
+      CLI_LIST },
+    { "--tensor-type-file", "FILE", "a list of those", FIELD(pattern_files), CLI_LIST },
+    { "--token-embedding-type", "TYPE", "the type of token_embd.weight", FIELD(embedding_type), CLI_TEXT },
+    { "--output-tensor-type", "TYPE", "the type of output.weight, or of a tied embedding", FIELD(output_type),
+      CLI_TEXT },
+    { "--leave-output-tensor", NULL, "copy output.weight as it is", FIELD(request.recipe.leave_output) },
+    { "--allow-requantize", NULL, "accept a source that is quantized already",
+      FIELD(request.recipe.allow_requantize) },
+    { "--prune-layers", "1,2,3", "drop these layers, and renumber the rest", FIELD(request.pruned_layers),
+      CLI_TEXT },
+    { "--keep-split", NULL, "split the output where the source is split", FIELD(request.keep_shards) },
+};
+
+static bool parse_type(const char *name, mix *out) {
+    *out = (mix){ GGUF_FILE_TYPE_COUNT, GGUF_DTYPE_COUNT };
+    return strcasecmp(name, "COPY") == 0 || mix_named(name, out);
+}
+
+static bool refuse_type(const char *name, gguf_error *err) {
+    gguf_buffer known = { 0 };
+    mix_list(&known);
+    if (gguf_buffer_finish(&known, err) && name)
+        gguf_error_set(err, GGUF_ERR_ARGUMENT, "\"%s\" is not a TYPE that can be made; those are %s and COPY",
+                       name, known.data);
+    else if (!known.failed)
+        gguf_error_set(err, GGUF_ERR_ARGUMENT, "no TYPE given; it is one of %s and COPY", known.data);
+    gguf_buffer_free(&known);
+    return false;
+}
+
+/* [OUT] TYPE [THREADS] */
+static bool read_arguments(cli *app, options *o, gguf_error *err) {
+    const char **words = app->arguments.items;
+    size_t count = app->arguments.count, at = 0;
+    mix *chosen = &o->request.recipe.mix;
+    if (!o->request.output && count && !parse_type(words[0], chosen) && (count > 1 || strchr(words[0], '.')))
+        o->request.output = words[at++];
+    o->type = at < count ? words[at++] : NULL;
+    if (!o->type || !parse_type(o->type, chosen) ||
+        (chosen->label != GGUF_FILE_TYPE_COUNT && chosen->base == GGUF_DTYPE_COUNT))
+        return refuse_type(o->type, err);
+    if (at < count && !cli_set_threads(app, words[at++], err)) return false;
+    return at == count ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT, "unexpected argument \"%s\"; see --help", words[at]);
+}
+
+static bool prepare(cli *app, void *values, gguf_error *err) {
+    options *o = values;
+    quantize_request *r = &o->request;
+    r->assignments = app->set;
+    r->split_max_size = app->split_max_size;
+    r->parse_special = app->parse_special;
+    r->verify_chunks = (size_t)o->verify_chunks;
+    r->verify |= r->verify_file || r->verify_chunks || !isinf(o->max_kld);
+    int filters = !!r->importance.included.count + !!r->importance.excluded.count;
+    if (filters > (r->importance.path ? 1 : 0))
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "use either --include-weights or --exclude-weights, and only with --imatrix");
+    if (r->keep_shards && r->split_max_size)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT, "use either --keep-split or --split-max-size");
+    return read_arguments(app, o, err) &&
+           (!o->embedding_type || overrides_parse_type(o->embedding_type, "--token-embedding-type",
+                                                       &r->recipe.embedding_type, err)) &&
+           (!o->output_type ||
+            overrides_parse_type(o->output_type, "--output-tensor-type", &r->recipe.output_type, err));
+}
+
+static bool read_overrides(cli *app, options *o, gguf_error *err) {
+    overrides *list = &o->request.recipe.overrides;
+    for (size_t i = 0; i < o->patterns.count; i++)
+        if (!overrides_add(list, gguf_str_of(o->patterns.items[i]), err)) return false;
+    for (size_t i = 0; i < o->pattern_files.count; i++)
+        if (!overrides_add_file(list, o->pattern_files.items[i], &app->env, err)) return false;
+    return true;
+}
+
+/* For a GGUF, the name that llama-quantize picks, since scripts rely on it. */
+static char *default_output(const cli *app, const options *o, const gguf_source *source, gguf_error *err) {
+    const char *label = gguf_file_type_name(o->request.recipe.mix.label);
+    size_t shards;
+    if (!label) label = "COPY";
+    int length = (int)(strncasecmp(o->type, label, strlen(o->type)) == 0 ? strlen(o->type) : strlen(label));
+    if (gguf_source_shards(source, &shards))
+        return gguf_format(err, "%.*sggml-model-%.*s.gguf", (int)(gguf_base_name(app->model) - app->model),
+                           app->model, length, label);
+    char *stem = model_stem(app->model, err),
+         *path = stem ? gguf_format(err, "%s-%s.gguf", stem, label) : NULL;
+    free(stem);
+    return path;
+}
+
+static bool run(cli *app, void *values, gguf_error *err) {
+    options *o = values;
+    quantize_result result = { 0 };
+    gguf_source *source = NULL;
+    char *named = NULL;
+    bool ok = read_overrides(app, o, err) && (source = model_open(app->model, NULL, &app->env, err)) &&
+              (o->request.output || (o->request.output = named = default_output(app, o, source, err))) &&
+              quantize(source, &o->request, &result, &app->env, err);
+    if (ok && app->json) quantize_print_json(&result, stdout);
+    if (ok && !app->json) quantize_print(&result, o->request.dry_run, stdout);
+    app->found_something = ok && run_score_exceeds(&result.score, o->max_kld, &app->env);
+    quantize_result_free(&result);
+    gguf_source_close(source);
+    overrides_free(&o->request.recipe.overrides);
+    free(named);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    static const cli_program program = {
+        .name = "gguf-quantize",
+        .usage = "[OPTIONS] MODEL [OUT] TYPE [THREADS]",
+        .summary =
+            "Converts and quantizes a model in one pass. It takes llama-quantize's options, and makes its "
+            "mixes.\n"
+            "TYPE is Q2_K, Q3_K_S, Q3_K_M, Q3_K_L, IQ4_XS, IQ4_NL, Q4_0, Q4_1, Q4_K_S, Q4_K_M, Q5_0, Q5_1,\n"
+            "Q5_K_S, Q5_K_M, Q6_K, Q8_0, F16, BF16, F32 or COPY.",
+        .examples =
+            "  gguf-quantize hf://HuggingFaceTB/SmolLM2-135M-Instruct out.gguf Q4_K_M --verify\n"
+            "  gguf-quantize --imatrix imatrix.gguf --tensor-type attn_v=q8_0 model.gguf out.gguf Q4_0",
+        .options = option_table,
+        .option_count = GGUF_COUNT_OF(option_table),
+        .common = CLI_COMPUTES | CLI_WRITES_MODEL | CLI_READS_TEXT,
+        .most_arguments = 3,
+        .prepare = prepare,
+        .run = run,
+    };
+    options defaults = { .request.recipe = { .embedding_type = GGUF_DTYPE_COUNT,
+                                             .output_type = GGUF_DTYPE_COUNT },
+                         .max_kld = INFINITY };
+    return cli_main(&program, argc, argv, &defaults);
+}

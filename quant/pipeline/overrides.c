@@ -1,0 +1,100 @@
+#include "quant/pipeline/overrides.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "libgguf/arch/role.h"
+#include "libgguf/support/text.h"
+#include "quant/quant.h"
+
+struct override {
+    char *pattern;
+    pcre2_code *code;
+    pcre2_match_data *match;
+    gguf_dtype dtype;
+    bool used;
+};
+
+bool overrides_parse_type(const char *name, const char *option, gguf_dtype *dtype, gguf_error *err) {
+    if (gguf_dtype_named(name, dtype) && quant_can_encode(*dtype)) return true;
+    gguf_buffer known = { 0 };
+    for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
+        if (quant_can_encode(type))
+            gguf_buffer_printf(&known, "%s%s", known.size ? ", " : "", gguf_dtype_name(type));
+    if (gguf_buffer_finish(&known, err))
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "%s: \"%s\" is not a tensor type that can be written; those are %s", option, name,
+                       known.data);
+    gguf_buffer_free(&known);
+    return false;
+}
+
+bool overrides_add(overrides *list, gguf_str text, gguf_error *err) {
+    struct override *items = gguf_grow(list->items, &list->capacity, list->count + 1, sizeof *items, err);
+    if (!items) return false;
+    list->items = items;
+    struct override *o = &items[list->count++];
+    *o = (struct override){ gguf_format(err, "%.*s", (int)text.size, text.data) };
+    if (!o->pattern) return false;
+    char *equals = strrchr(o->pattern, '=');
+    if (!equals || equals == o->pattern)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "--tensor-type takes PATTERN=TYPE, such as ffn_down=q6_k, not \"%s\"", o->pattern);
+    *equals = '\0';
+    if (!overrides_parse_type(equals + 1, "--tensor-type", &o->dtype, err)) return false;
+
+    int failure;
+    PCRE2_SIZE offset;
+    if (!(o->code = pcre2_compile((PCRE2_SPTR)o->pattern, PCRE2_ZERO_TERMINATED, PCRE2_CASELESS, &failure,
+                                  &offset, NULL))) {
+        PCRE2_UCHAR reason[128];
+        pcre2_get_error_message(failure, reason, sizeof reason);
+        return gguf_fail(err, GGUF_ERR_ARGUMENT, "--tensor-type: \"%s\" is not a regular expression: %s",
+                         o->pattern, (const char *)reason);
+    }
+    return (o->match = pcre2_match_data_create(1, NULL)) || gguf_fail_memory(err);
+}
+
+bool overrides_add_file(overrides *list, const char *path, gguf_env *env, gguf_error *err) {
+    static const char blank[] = " \t\r\n";
+    gguf_buffer text = { 0 };
+    bool ok = gguf_text_read(path, &text, env, err);
+    for (const char *at = text.data; ok && *(at += strspn(at, blank)); at += strcspn(at, blank))
+        ok = overrides_add(list, (gguf_str){ at, strcspn(at, blank) }, err);
+    gguf_buffer_free(&text);
+    return ok || gguf_fail_in_file(err, path);
+}
+
+gguf_dtype overrides_match(overrides *list, const gguf_tensor *tensor) {
+    gguf_dtype first = GGUF_DTYPE_COUNT;
+    bool is_free = gguf_tensor_is_quantizable(tensor);
+    for (size_t i = 0; i < list->count; i++) {
+        struct override *o = &list->items[i];
+        if (!is_free && o->dtype != tensor->dtype) continue;
+        if (pcre2_match(o->code, (PCRE2_SPTR)tensor->name, PCRE2_ZERO_TERMINATED, 0, 0, o->match, NULL) < 0)
+            continue;
+        o->used = true;
+        if (first == GGUF_DTYPE_COUNT) first = o->dtype;
+    }
+    return first;
+}
+
+bool overrides_check_used(const overrides *list, gguf_error *err) {
+    for (size_t i = 0; i < list->count; i++)
+        if (!list->items[i].used)
+            return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                             "the --tensor-type pattern \"%s\" matches no tensor that can be quantized; "
+                             "--dry-run lists the names",
+                             list->items[i].pattern);
+    return true;
+}
+
+void overrides_free(overrides *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        pcre2_match_data_free(list->items[i].match);
+        pcre2_code_free(list->items[i].code);
+        free(list->items[i].pattern);
+    }
+    free(list->items);
+    *list = (overrides){ 0 };
+}

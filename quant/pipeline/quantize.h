@@ -1,0 +1,38 @@
+/* The whole job of gguf-quantize: survey, plan, encode, verify. */
+#ifndef QUANT_PIPELINE_QUANTIZE_H
+#define QUANT_PIPELINE_QUANTIZE_H
+
+#include "quant/pipeline/importance.h"
+#include "run/score.h"
+
+typedef struct {
+    const char *output;
+    recipe recipe;
+    importance_request importance; /* If it has a path. */
+    const char *pruned_layers;
+    cli_list assignments; /* KEY=[TYPE:]VALUE */
+    uint64_t split_max_size;
+    bool keep_shards, dry_run, parse_special;
+
+    bool verify;
+    const char *verify_file; /* NULL is the built-in text. */
+    size_t verify_chunks;    /* 0 is all. */
+} quantize_request;
+
+typedef struct {
+    quant_plan plan;
+    gguf_plan_size size;
+    char *path;      /* Of the first file; NULL after a dry run. */
+    run_score score; /* If verified. */
+} quantize_result;
+
+/* Release the result, also after a failure, before the source. */
+bool quantize(gguf_source *source, quantize_request *request, quantize_result *result, gguf_env *env,
+              gguf_error *err);
+void quantize_result_free(quantize_result *result);
+
+/* With `each_tensor`, the text lists the plan too. */
+void quantize_print(const quantize_result *result, bool each_tensor, FILE *stream);
+void quantize_print_json(const quantize_result *result, FILE *stream);
+
+#endif

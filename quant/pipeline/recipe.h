@@ -1,0 +1,31 @@
+/* From what the user asked for to a plan: which tensors, in which order, of which types. */
+#ifndef QUANT_PIPELINE_RECIPE_H
+#define QUANT_PIPELINE_RECIPE_H
+
+#include "convert/transcode.h"
+#include "quant/pipeline/mix.h"
+#include "quant/pipeline/overrides.h"
+
+/* A type of GGUF_DTYPE_COUNT is no choice. */
+typedef struct {
+    mix mix; /* With no base type, tensors keep theirs. */
+    bool pure, has_imatrix, leave_output, allow_requantize;
+    gguf_dtype embedding_type, output_type;
+    overrides overrides;
+} recipe;
+
+typedef struct {
+    gguf_plan file;
+    transcode_item *items; /* For each tensor of the file, */
+    bool *is_open;         /* and whether it is quantizable and the user has left its type to us. */
+} quant_plan;
+
+/* The source's tensors in llama-quantize's order, less the layers in `pruned` ("1,2,3", or NULL). */
+bool quant_plan_init(quant_plan *plan, const gguf_source *source, const char *pruned, bool keep_shards,
+                     gguf_error *err);
+void quant_plan_free(quant_plan *plan);
+
+/* Sets every type: the user's choices first, then the mix's. Notes the types that had to be substituted. */
+bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *err);
+
+#endif

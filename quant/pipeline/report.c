@@ -1,0 +1,61 @@
+#include <inttypes.h>
+
+#include "libgguf/support/console.h"
+#include "quant/pipeline/quantize.h"
+
+static double bits_a_weight(const gguf_plan_size *size) {
+    return size->values ? 8 * (double)size->tensor_bytes / (double)size->values : 0;
+}
+
+static void print_tensors(const quant_plan *plan, FILE *stream) {
+    for (size_t i = 0; i < plan->file.tensor_count; i++) {
+        const gguf_tensor *tensor = &plan->file.tensors[i];
+        console_write_escaped(stream, gguf_str_of(tensor->name));
+        fprintf(stream, "%*s %-18s %6s -> %-6s %9s\n", (int)(32 - GGUF_MIN(strlen(tensor->name), 32)), "",
+                gguf_tensor_shape(tensor).text, gguf_dtype_name(plan->items[i].from->dtype),
+                gguf_dtype_name(tensor->dtype), console_bytes(gguf_tensor_bytes(tensor)).text);
+    }
+}
+
+static void print_types(const gguf_plan *file, FILE *stream) {
+    const char *separator = "types        ";
+    for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++) {
+        uint64_t count = 0, bytes = 0;
+        for (size_t i = 0; i < file->tensor_count; i++)
+            if (file->tensors[i].dtype == type) count++, bytes += gguf_tensor_bytes(&file->tensors[i]);
+        if (!count) continue;
+        fprintf(stream, "%s%" PRIu64 " %s (%s)", separator, count, gguf_dtype_name(type),
+                console_bytes(bytes).text);
+        separator = ", ";
+    }
+    fputc('\n', stream);
+}
+
+void quantize_print(const quantize_result *result, bool each_tensor, FILE *stream) {
+    const gguf_plan_size *size = &result->size;
+    if (each_tensor) print_tensors(&result->plan, stream);
+    if (result->path) fprintf(stream, "output       %s\n", result->path);
+    fprintf(stream, "size         %s (%" PRIu64 " bytes", console_bytes(size->bytes).text, size->bytes);
+    if (size->files > 1) fprintf(stream, " in %zu files", size->files);
+    fprintf(stream, "), %.2f bits per weight\n", bits_a_weight(size));
+    print_types(&result->plan.file, stream);
+    if (result->score.chunks) run_score_print(&result->score, stream);
+}
+
+void quantize_print_json(const quantize_result *result, FILE *stream) {
+    json_writer json = { .stream = stream };
+    json_begin_object(&json, NULL);
+    if (result->path) json_put_text(&json, "output", result->path);
+    json_put_uint(&json, "bytes", result->size.bytes);
+    json_put_real(&json, "bpw", bits_a_weight(&result->size));
+    if (result->score.chunks) run_score_json(&result->score, &json);
+    json_begin_array(&json, "tensors");
+    for (size_t i = 0; i < result->plan.file.tensor_count; i++) {
+        json_begin_object(&json, NULL);
+        json_put_text(&json, "name", result->plan.file.tensors[i].name);
+        json_put_text(&json, "type", gguf_dtype_name(result->plan.file.tensors[i].dtype));
+        json_end_object(&json);
+    }
+    json_end_array(&json);
+    json_end_object(&json);
+}
