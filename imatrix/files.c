@@ -2,19 +2,32 @@
 
 #include "libgguf/reader.h"
 
-bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
+/* Passes over a file of the other format. */
+static bool read_if(imatrix_format format, imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
     gguf_infile file;
     gguf_source *source = NULL;
     char magic[4] = "";
     bool ok = gguf_infile_open(&file, path, env, err) &&
               (file.size < sizeof magic || gguf_infile_read(&file, 0, magic, sizeof magic, err));
-    if (ok && memcmp(magic, "GGUF", sizeof magic) == 0)
+    bool is_gguf = memcmp(magic, "GGUF", sizeof magic) == 0;
+    if (ok && is_gguf && format == IMATRIX_GGUF)
         ok = (source = gguf_open_files(&file, 1, err)) && imatrix_read_gguf(m, source, err);
-    else if (ok)
+    else if (ok && !is_gguf && format == IMATRIX_DAT)
         ok = imatrix_read_dat(m, &file, err);
     gguf_source_close(source);
     gguf_infile_close(&file);
     return ok || gguf_fail_in_file(err, path);
+}
+
+bool imatrix_read_all(imatrix *m, const char *const *paths, size_t count, gguf_env *env, gguf_error *err) {
+    for (imatrix_format format = IMATRIX_GGUF; format <= IMATRIX_DAT; format++)
+        for (size_t i = 0; i < count; i++)
+            if (!read_if(format, m, paths[i], env, err)) return false;
+    return true;
+}
+
+bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
+    return imatrix_read_all(m, &path, 1, env, err);
 }
 
 static int by_name(const void *a, const void *b) {

@@ -40,6 +40,8 @@ float imatrix_mean(const imatrix_entry *entry, size_t index);
 /* Adds a file in either of llama.cpp's formats, told apart by content. A .dat file does not record its chunk
  * size: it counts as m->chunk_size, or as 512 if that is 0. */
 bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err);
+/* The GGUF files are added first, so that their chunk size serves the others. */
+bool imatrix_read_all(imatrix *m, const char *const *paths, size_t count, gguf_env *env, gguf_error *err);
 
 typedef enum { IMATRIX_GGUF, IMATRIX_DAT } imatrix_format;
 

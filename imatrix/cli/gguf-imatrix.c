@@ -82,8 +82,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
     gguf_source *source = NULL;
     run_model *model = NULL;
     bool ok = !app->model || (source = model_open(app->model, NULL, &app->env, err));
-    for (size_t i = 0; ok && i < o->merged.count; i++)
-        ok = imatrix_read(&m, o->merged.items[i], &app->env, err);
+    ok = ok && imatrix_read_all(&m, o->merged.items, o->merged.count, &app->env, err);
     if (ok && (o->file || !o->merged.count))
         ok = (model = run_model_open(source, &app->env, err)) && collect(app, o, model, &m, err);
     else if (ok && source)
