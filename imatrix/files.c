@@ -1,5 +1,7 @@
 #include "imatrix/files.h"
 
+#include <float.h>
+
 #include "libgguf/reader.h"
 
 /* Passes over a file of the other format. */
@@ -34,8 +36,22 @@ static int by_name(const void *a, const void *b) {
     return strcmp(((const imatrix_entry *)a)->name, ((const imatrix_entry *)b)->name);
 }
 
+/* No quantizer would accept such a file. */
+static bool check_sums(const imatrix_entry *entry, gguf_error *err) {
+    for (size_t i = 0; i < entry->columns * entry->experts; i++) {
+        if (entry->sums[i] <= FLT_MAX) continue;
+        gguf_error_set(err, GGUF_ERR_FORMAT,
+                       "its statistics come to NaN or infinity, so the weights before it are damaged; "
+                       "gguf-inspect --check names the tensor");
+        return gguf_fail_in_tensor(err, entry->name);
+    }
+    return true;
+}
+
 bool imatrix_write(const imatrix *m, imatrix_format format, const char *path, const gguf_env *env,
                    gguf_error *err) {
+    for (size_t i = 0; i < m->count; i++)
+        if (!check_sums(&m->entries[i], err)) return false;
     imatrix_entry *sorted = gguf_alloc(m->count, sizeof *sorted, err);
     if (!sorted) return false;
     for (size_t i = 0; i < m->count; i++) sorted[i] = m->entries[i];
