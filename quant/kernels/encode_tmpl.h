@@ -65,7 +65,10 @@ static inline void try_levels(const quant_format *f, line_fit *fit, const vfloat
         sum_wqq += wq * q;
     }
     vfloat mean_q = sum_wq * fit->per_weight;
-    vfloat step = v_divide(sum_wxq, sum_wqq - sum_wq * mean_q), gain = step * sum_wxq;
+    /* If all levels are the same, the variance is only rounding noise, and so would the step be. */
+    vfloat variance = sum_wqq - sum_wq * mean_q;
+    variance = v_select(v_less(sum_wqq * v_set(1e-4f), variance), variance, v_set(0));
+    vfloat step = v_divide(sum_wxq, variance), gain = step * sum_wxq;
     vmask better = v_less(fit->best_gain, gain);
     fit->best.step = v_select(better, step, fit->best.step);
     fit->best.min = v_select(better, step * (mean_q + origin) - fit->mean, fit->best.min);
