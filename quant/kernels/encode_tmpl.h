@@ -23,7 +23,10 @@ static inline vfloat signed_peak(const vfloat *x, size_t count) {
  * larger sum(wxq)^2 / sum(wqq) is, the lower it goes. So each candidate only proposes levels. */
 ALWAYS_INLINE grid fit_step(const quant_format *f, bool uneven, const vfloat *x, const vfloat *w) {
     vfloat peak = signed_peak(x, f->group), per_peak = v_divide(v_set(1), peak);
-    vfloat best = peak / v_set((float)f->level_low), best_gain = v_set(0);
+    vfloat best = peak / v_set((float)f->level_low);
+    /* A peak beyond the format keeps this step, and so is reported. A search could clip it unnoticed. */
+    vfloat largest_step = v_set(QUANT_F16_MAX * (float)GGUF_MAX(-f->scale_low, 1));
+    vfloat best_gain = v_select(v_less(largest_step, v_abs(best)), v_set(INFINITY), v_set(0));
     /* Uneven levels differ on the two sides, so the peak also tries the short one. */
     for (int k = 0; k < f->search.count * (uneven ? 2 : 1); k++) {
         float beyond = f->search.from + f->search.step * (float)(k % f->search.count);
