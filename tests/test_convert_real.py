@@ -13,13 +13,6 @@ pytestmark = pytest.mark.real
 
 CONTEXT = 128
 MISTRAL = {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 96,
-}
 
 
 def divergence(folder):
@@ -49,7 +42,7 @@ def divergence(folder):
     ("family", "settings"),
     [
         (tiny.llama, {"head_dim": 48, "attention_bias": True, "mlp_bias": True}),
-        (tiny.llama, {"rope_scaling": LLAMA3_ROPE, "tie_word_embeddings": True}),
+        (tiny.llama, {"rope_scaling": tiny.LLAMA3_ROPE, "tie_word_embeddings": True}),
         (tiny.llama, {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 300.0}}),
         (tiny.llama, MISTRAL),
         (tiny.gpt2, {"n_inner": 200}),

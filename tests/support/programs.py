@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,23 @@ def refusal(program, *arguments, **options):
     assert set(Path().rglob("*")) == before
     assert last.startswith(f"gguf-{program}: error: ")
     return last
+
+
+def skip_under_sanitizers():
+    if b"__asan_init" in Path(command("run")[0]).read_bytes():
+        pytest.skip("the sanitizers need memory of their own")
+
+
+def peak_memory(program, *arguments):
+    """Standard output, and the peak resident bytes. A child inherits its parent's peak, so the parent is small."""
+    skip_under_sanitizers()
+    launcher = "import os, sys; _, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)"
+    launcher += "; print(used.ru_maxrss); sys.exit(bool(status))"
+    line = [sys.executable, "-I", "-S", "-c", launcher, *command(program, *arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    output, _, peak = done.stdout.rstrip().rpartition("\n")
+    return output, int(peak) * (1 if sys.platform == "darwin" else 1024)
 
 
 def llama(program, *arguments, status=0):

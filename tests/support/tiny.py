@@ -14,6 +14,14 @@ from support.programs import ROOT
 TEXT = ROOT / "imatrix/texts/verification.txt"
 VOCABULARY = 600
 MARKERS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4}  # For llama(), if K-quants play no part.
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 96,
+}
 
 
 @cache

@@ -1,0 +1,219 @@
+"""gguf-perplexity against numpy on dumped logits, and against llama-perplexity."""
+
+import codecs
+import json
+import re
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from support import tiny
+from support.logits import cut, dumped, llama_divergence, llama_perplexity, losses, predictions
+from support.models import converted, quantized
+from support.programs import peak_memory, refusal, report, run
+
+TEXT = tiny.TEXT.read_text(encoding="utf-8")[:3000].rstrip()
+ADD_BOS = ["--set", "tokenizer.ggml.add_bos_token=bool:true"]
+FEW = ["-f", "text", "-c", 64, "--chunks", 4]
+READ = ["--kl-divergence-base", "base", "--kl-divergence"]
+
+
+@pytest.fixture(autouse=True)
+def text(in_empty_folder):
+    Path("text").write_text(TEXT, encoding="utf-8")
+
+
+def small(**settings):
+    return tiny.llama(**tiny.SMALL | settings)
+
+
+@pytest.mark.parametrize(
+    ("length", "count", "has_bos"), [(64, 4, False), (33, 19, True), (3, 5, False), (600, 1, True)]
+)
+def test_every_figure_against_numpy(length, count, has_bos):
+    checkpoint = small()
+    reference = converted(checkpoint, *ADD_BOS * has_bos)
+    model = quantized(reference, "Q4_0")
+    chunks = cut([1] * has_bos + checkpoint.encode(TEXT), length, count)
+    if has_bos:
+        chunks[:, 0] = 1
+    log_p, log_q = (predictions(dumped(m, chunk, "--exact") for chunk in chunks) for m in (reference, model))
+    loss, kld = losses(log_q, chunks), (np.exp(log_p) * (log_p - log_q)).sum(1)
+    expected = {
+        "chunks": count,
+        "perplexity": np.exp(loss.mean()),
+        "perplexity_error": np.exp(loss.mean()) * loss.std(ddof=1) / len(loss) ** 0.5,
+        "reference_perplexity": np.exp(losses(log_p, chunks).mean()),
+        "kld_mean": kld.mean(),
+        "kld_error": kld.std(ddof=1) / len(kld) ** 0.5,
+        "top1_agreement": (log_p.argmax(1) == log_q.argmax(1)).mean(),
+    }
+    percentiles = {"median": 50, "p90": 90, "p99": 99, "p999": 99.9, "max": 100}
+    expected |= {f"kld_{name}": np.percentile(kld, rank) for name, rank in percentiles.items()}
+    found = report(
+        "perplexity", model, "-f", "text", "-c", length, "--chunks", count, "--reference", reference, "--exact"
+    )
+    assert found == approx(expected, rel=2e-5, abs=2e-6)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("has_bos", [False, True])
+def test_chunks_are_cut_as_by_llama_perplexity(has_bos):
+    model = converted(small(), *ADD_BOS * has_bos)
+    Path("text").write_bytes(("<|im_start|>a\\n\r\n" + TEXT + "\n\n").encode())
+    ours = report("perplexity", model, "-f", "text", "-c", 96, "--kl-divergence-base", "ours")
+    theirs = llama_perplexity(model, "text", 96, -1, "--kl-divergence-base", "theirs", "-t", 1)
+    assert (ours["perplexity"], ours["perplexity_error"]) == approx(theirs, rel=1e-4)
+    ours_file, their_file = Path("ours").read_bytes(), Path("theirs").read_bytes()
+    tokens_end = 20 + 4 * 96 * ours["chunks"]
+    assert (len(ours_file), ours_file[:tokens_end]) == (len(their_file), their_file[:tokens_end])
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("writer", ["ours", "theirs"])
+def test_logits_files_both_ways(writer):
+    """The vocabulary is odd, so records are padded, and the logits are spread out, so records are clipped."""
+    checkpoint = small(vocab_size=601)
+    checkpoint.tensors["lm_head.weight"] *= 4
+    reference = converted(checkpoint, *ADD_BOS)
+    run("convert", quantized(reference, "Q4_0"), "-o", "rounded.gguf", "--outtype", "f32")
+    if writer == "ours":
+        run("perplexity", reference, *FEW, "--kl-divergence-base", "base")
+    else:
+        llama_perplexity(reference, "text", 64, 4, "--kl-divergence-base", "base", "-t", 1)
+    ours, theirs = report("perplexity", "rounded.gguf", *READ), llama_divergence("rounded.gguf", "base", "-t", 1)
+    assert {key: ours[key] for key in theirs} == approx(theirs, rel=1e-3)
+    direct = report("perplexity", "rounded.gguf", *FEW, "--reference", reference)
+    assert theirs["kld_mean"] == approx(direct["kld_mean"], rel=1e-3)
+
+
+def test_a_logits_file_stands_for_the_text_and_the_reference():
+    reference = converted(small(vocab_size=601), *ADD_BOS)
+    model = quantized(reference, "Q4_0")
+    run("perplexity", reference, *FEW, "--kl-divergence-base", "base")
+    assert "--force" in refusal("perplexity", model, *FEW, "--kl-divergence-base", "base")
+    for chunks in (4, 3):
+        direct = report("perplexity", model, *FEW, "--chunks", chunks, "--reference", reference)
+        assert report("perplexity", model, *READ, "--chunks", chunks) == approx(direct, rel=1e-4, abs=2e-5)
+    assert "not from -f or -c" in run("perplexity", model, *READ, "-c", 128).stderr
+
+
+def patched(offset, form, value):
+    return lambda data: data[:offset] + struct.pack(form, value) + data[offset + 4 :]
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:100], "cut short"),
+        (lambda data: b"", "empty"),
+        (lambda data: TEXT.encode(), "a logits file"),
+        (patched(8, "<i", -64), "header is damaged"),
+        (patched(12, "<i", 49152), "vocabulary of 49152 tokens, and the model has 600"),
+        (patched(16, "<i", 2**31 - 1), "cut short"),
+        (patched(24, "<i", 600), "token id 600"),
+        (patched(20 + 4 * 64 * 4, "<f", np.nan), "record 0 is damaged"),
+    ],
+)
+def test_damaged_logits_files(damage, cause):
+    folder = small().save()
+    run("perplexity", folder, *FEW, "--kl-divergence-base", "base")
+    Path("base").write_bytes(damage(Path("base").read_bytes()))
+    error = refusal("perplexity", folder, *READ)
+    assert cause in error and "base" in error
+
+
+def test_max_kld_sets_the_status():
+    folder = small().save()
+    line = ["perplexity", quantized(folder, "Q4_0"), *FEW, "--reference", folder]
+    result = report(*line)
+    run(*line, "--max-kld", result["kld_mean"] * 1.01)
+    done = run(*line, "--max-kld", result["kld_mean"] * 0.99, status=1)
+    assert "above --max-kld" in done.stderr
+    assert f"{result['kld_mean']:.6f}" in done.stdout and f"{result['perplexity']:.4f}" in done.stdout
+    itself = report("perplexity", folder, *FEW, "--reference", folder, "--max-kld", 0)
+    assert (itself["kld_max"], itself["top1_agreement"]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "meaning", "note"),
+    [
+        (codecs.BOM_UTF8 + "é😀".encode(), "é😀", None),
+        (codecs.BOM_UTF16_LE + "é😀".encode("utf-16-le"), "é😀", None),
+        (codecs.BOM_UTF16_BE + "é😀".encode("utf-16-be"), "é😀", None),
+        (b"a\r\nb\n\n", "a\r\nb\n", None),
+        (b"caf\xe9 \xf0\x9f\x98 \xff", "caf\ufffd \ufffd \ufffd", "3 places, first at byte offset 3"),
+        (b"\xff\xfea\x00\x00\xd8b\x00", "a\ufffdb", "first at byte offset 4"),
+    ],
+)
+def test_text_encodings(content, meaning, note):
+    """The logits file shows which tokens were read, if the text is one chunk."""
+    checkpoint = small()
+    tokens = checkpoint.encode(meaning)
+    Path("text").write_bytes(content)
+    done = run("perplexity", checkpoint.save(), "-f", "text", "-c", len(tokens), "--kl-divergence-base", "base", "-q")
+    assert np.fromfile("base", "<i4", len(tokens), offset=20).tolist() == tokens
+    assert note in done.stderr if note else done.stderr == ""
+
+
+def test_one_final_newline_is_dropped():
+    checkpoint = small()
+    count = len(checkpoint.encode("one two\n"))
+    Path("text").write_text("one two\n")
+    error = refusal("perplexity", checkpoint.save(), "-f", "text", "-c", count)
+    assert f"has {count - 1} tokens, and at least {count}" in error
+
+
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le"])
+def test_encodings_that_cannot_be_read(encoding):
+    Path("text").write_bytes(TEXT.encode(encoding))
+    assert encoding[:6].upper() in refusal("perplexity", small().save(), "-f", "text")
+
+
+def test_markers_are_text_unless_parsed():
+    folder = small().save()
+    Path("text").write_text("<|im_start|>" + TEXT, encoding="utf-8")
+    for options in ([], ["--parse-special"]):
+        done = run("perplexity", folder, *FEW, "--kl-divergence-base", "base", "--force", *options)
+        assert (np.fromfile("base", "<i4", 6)[5] == 1) == bool(options) == ("--parse-special" not in done.stderr)
+
+
+def test_the_default_chunk_is_512_tokens_or_the_context():
+    for name, checkpoint, length in (("llama", small(), 512), ("gpt2", tiny.gpt2(), 256)):
+        assert (
+            report("perplexity", checkpoint.save(name), "-f", "text")["chunks"]
+            == len(checkpoint.encode(TEXT)) // length
+        )
+
+
+def test_threads_and_max_memory_change_nothing():
+    reference = converted(small(vocab_size=20000))
+    line = ["perplexity", quantized(reference, "Q8_0"), *FEW, "--chunks", 9, "--reference", reference, "--json"]
+    least = int(re.search(r"at least (\d+)MiB", refusal(*line, "-t", 3, "--max-memory", "1MiB"))[1])
+    free, free_peak = peak_memory(*line, "-t", 1)
+    tight, tight_peak = peak_memory(*line, "-t", 3, "--max-memory", f"{least}MiB")
+    assert tight_peak <= least << 20 < free_peak
+    assert json.loads(tight) == json.loads(free)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ([], "no text given"),
+        (["-f", "absent"], "absent"),
+        (["-f", "text", "-c", 2], "from 3"),
+        (["-f", "text", "-c", 257], "positions for 256"),
+        (["-f", "text", "--max-kld", 1], "--max-kld needs"),
+        (["--kl-divergence"], "needs --kl-divergence-base"),
+        ([*READ, "--reference", "model"], "takes the place of --reference"),
+        (["-f", "text", "--kl-divergence-base", "text", "--force"], "same file as an input"),
+        (["-f", "text", "--reference", "other", "--kl-divergence-base", "base"], "vocabulary (640 tokens)"),
+    ],
+)
+def test_refusals(options, cause):
+    small(vocab_size=640).save("other")
+    assert cause in refusal("perplexity", tiny.gpt2().save(), *options)

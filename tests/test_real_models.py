@@ -1,0 +1,74 @@
+"""Released checkpoints, judged by transformers and llama.cpp. pytest -s shows the figures."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tokenizers import Tokenizer
+
+from support import tiny
+from support.logits import by_transformers, cut, llama_divergence, llama_perplexity, losses, predictions
+from support.models import quantized, types_of
+from support.programs import ROOT, SHARED, llama, report, run
+
+pytestmark = pytest.mark.real
+
+WIKITEXT = SHARED / "data/text/wiki.test.raw"
+TEXT = WIKITEXT if WIKITEXT.exists() else tiny.TEXT
+
+
+@pytest.fixture(scope="module")
+def excerpt(tmp_path_factory):
+    """The start of the text, since every program tokenizes all that it is given."""
+    path = tmp_path_factory.mktemp("text") / "excerpt.txt"
+    path.write_text(TEXT.read_text("utf-8")[:20000], "utf-8")
+    return path
+
+
+@pytest.mark.parametrize("checkpoint", ["smollm", "distilgpt2"])
+def test_perplexity_is_that_of_transformers(checkpoint, excerpt, request):
+    folder = request.getfixturevalue(checkpoint)
+    chunks = cut(Tokenizer.from_file(f"{folder}/tokenizer.json").encode(excerpt.read_text("utf-8")).ids, 512, 1)
+    truth = np.exp(losses(predictions(by_transformers(folder, chunks)), chunks).mean())
+    run("convert", folder, "-o", "model.gguf", "--outtype", "f32")
+    ours = report("perplexity", "model.gguf", "-f", excerpt, "--chunks", 1)["perplexity"]
+    theirs, _ = llama_perplexity("model.gguf", excerpt, 512, 1)
+    print(f"{checkpoint}: transformers {truth:.4f}, gguf-perplexity {ours:.4f}, llama-perplexity {theirs:.4f}")
+    assert [ours, theirs] == pytest.approx([truth, truth], rel=0.003)
+
+
+def test_the_main_job(smollm):
+    done = run("quantize", "hf://HuggingFaceTB/SmolLM2-135M-Instruct", "out.gguf", "Q4_K_M", "--verify")
+    print(done.stdout)
+    assert list(Path().iterdir()) == [Path("out.gguf")]
+    assert f"({Path('out.gguf').stat().st_size} bytes), 6.17 bits per weight" in done.stdout
+    assert "Q5_0 is used instead of Q4_K" in done.stderr and "quantizing: done" in done.stderr
+    assert 0.01 < float(done.stdout.split("\nKLD")[1].split()[0]) < 0.1
+
+    question = "What is the capital of France?"
+    chat = ["-cnv", "-st", "-p", question, "--no-display-prompt", "-c", 256, "-n", 16, "--temp", 0]
+    assert "Paris" in llama("completion", "-m", "out.gguf", *chat).stdout
+    turn = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+    assert "Paris" in run("run", "out.gguf", "-p", turn, "-n", 16, "--temp", 0).stdout
+
+
+@pytest.fixture(scope="module")
+def contest(smollm, excerpt, tmp_path_factory):
+    """A folder with the F32 model, each side's imatrix of the same text, and the model's logits."""
+    folder = tmp_path_factory.mktemp("contest")
+    model, calibration = folder / "model.gguf", ["-f", ROOT / "imatrix/texts/calibration.txt", "--chunks", 4]
+    run("convert", smollm, "-o", model, "--outtype", "f32")
+    run("imatrix", smollm, *calibration, "-o", folder / "ours.gguf")
+    llama("imatrix", "-m", model, *calibration, "-c", 512, "-b", 512, "--no-ppl", "-o", folder / "theirs.gguf")
+    llama_perplexity(model, excerpt, 512, 4, "--kl-divergence-base", folder / "logits")
+    return folder
+
+
+@pytest.mark.parametrize("mix", ["Q4_0", "Q4_K_M", "Q8_0"])
+def test_kld_is_close_to_that_of_llama_quantize(contest, smollm, mix):
+    quantized(smollm, mix, "--imatrix", contest / "ours.gguf", name="ours.gguf")
+    llama("quantize", "--imatrix", contest / "theirs.gguf", contest / "model.gguf", "theirs.gguf", mix)
+    assert types_of("ours.gguf") == types_of("theirs.gguf")
+    ours, theirs = (llama_divergence(path, contest / "logits")["kld_mean"] for path in ("ours.gguf", "theirs.gguf"))
+    print(f"{mix}: KLD {ours:.6f}, llama-quantize {theirs:.6f}, ratio {ours / theirs:.3f}")
+    assert ours <= 1.05 * theirs
