@@ -1,0 +1,188 @@
+/* Times every kernel on every level, on one thread and on data that stays in the cache. */
+#ifndef TESTS_UNIT_KERNEL_TIMING_H
+#define TESTS_UNIT_KERNEL_TIMING_H
+
+#include "libgguf/support/platform.h"
+#include "tests/unit/operands.h"
+
+enum { TIMED_ROWS = QUANT_MAX_PANEL, TIMED_DEPTH = 256, TIMED_COUNT = TIMED_ROWS * TIMED_DEPTH };
+
+typedef struct {
+    const quant_kernels *k;
+    gguf_dtype dtype;
+    const quant_format *format;
+    weights w;
+    float *x, *importance, *out;
+    quant_bytes bytes;
+    quant_byte_panel panel;
+} timed;
+
+/* Each makes one call, and returns how many values or operations that was: 0 if the level has no such kernel.
+ */
+typedef size_t timed_call(const timed *a);
+
+static size_t time_decode(const timed *a) {
+    quant_decode(a->dtype, a->w.stored, a->out, TIMED_COUNT);
+    return TIMED_COUNT;
+}
+
+static size_t encode_with(const timed *a, const float *importance) {
+    quant_encode(a->dtype, a->x, TIMED_ROWS, TIMED_DEPTH, importance, a->out);
+    return TIMED_COUNT;
+}
+
+static size_t time_encode(const timed *a) { return encode_with(a, NULL); }
+
+static size_t time_weighted_encode(const timed *a) { return encode_with(a, a->importance); }
+
+static size_t time_transpose(const timed *a) {
+    a->k->transpose(a->x, TIMED_DEPTH, TIMED_ROWS, TIMED_DEPTH, a->out, TIMED_ROWS);
+    return TIMED_COUNT;
+}
+
+static size_t strip_operations(const timed *a) { return a->k->panel * 2 * QUANT_STRIP * TIMED_DEPTH; }
+
+static size_t time_strip(const timed *a) {
+    size_t per_word = sizeof(float) / gguf_dtype_bytes(a->dtype, 1), words = TIMED_DEPTH / per_word;
+    quant_strip_kernel *strip = a->dtype == GGUF_F32    ? a->k->strip
+                                : a->dtype == GGUF_BF16 ? a->k->strip_bf16
+                                                        : NULL;
+    if (!strip) return 0;
+    const float *operand = (const void *)a->w.stored;
+    strip(QUANT_STRIP, words, operand, words, 1, operand, a->out, a->k->panel, false);
+    return strip_operations(a);
+}
+
+static size_t time_strip_bytes(const timed *a) {
+    a->k->strip_bytes(a->format, QUANT_STRIP, TIMED_DEPTH, &a->bytes, &a->panel, a->out, a->k->panel, false);
+    return strip_operations(a);
+}
+
+static size_t time_round_to_bytes(const timed *a) {
+    quant_bytes row = a->bytes;
+    row.columns = TIMED_COUNT;
+    a->k->round_to_bytes(a->format, a->x, &row);
+    return TIMED_COUNT;
+}
+
+static size_t time_dot(const timed *a) {
+    *a->out = a->format ? a->k->dot_bytes(a->format, a->w.stored, &a->bytes, TIMED_COUNT)
+                        : a->k->dot(a->dtype, a->w.stored, a->x, TIMED_COUNT);
+    return TIMED_COUNT;
+}
+
+static size_t time_max(const timed *a) {
+    *a->out = a->k->max(a->x, TIMED_COUNT);
+    return TIMED_COUNT;
+}
+
+/* Kernels that work in place would drift into subnormals, so their time includes a copy. */
+static float *fresh_input(const timed *a) { return memcpy(a->out, a->x, TIMED_COUNT * sizeof *a->x); }
+
+static size_t time_exp_sum(const timed *a) {
+    a->k->exp_sum(fresh_input(a), TIMED_COUNT, 4, 1);
+    return TIMED_COUNT;
+}
+
+static size_t time_swiglu(const timed *a) {
+    a->k->swiglu(fresh_input(a), a->x, TIMED_COUNT);
+    return TIMED_COUNT;
+}
+
+static size_t time_gelu(const timed *a) {
+    a->k->gelu(fresh_input(a), TIMED_COUNT);
+    return TIMED_COUNT;
+}
+
+enum { FOR_F32 = 1, FOR_F16 = 2, FOR_BF16 = 4, FOR_BLOCKS = 8, FOR_HALVES = FOR_F16 | FOR_BF16 };
+
+typedef struct {
+    const char *name;
+    timed_call *call;
+    unsigned types;
+    bool counts_operations;
+} timed_kernel;
+
+static const timed_kernel timed_kernels[] = {
+    { "encode", time_encode, FOR_HALVES | FOR_BLOCKS },
+    { "encode, weighted", time_weighted_encode, FOR_BLOCKS },
+    { "decode", time_decode, FOR_HALVES | FOR_BLOCKS },
+    { "transpose", time_transpose, FOR_F32 },
+    { "strip", time_strip, FOR_F32 | FOR_BF16, true },
+    { "strip_bytes", time_strip_bytes, FOR_BLOCKS, true },
+    { "round_to_bytes", time_round_to_bytes, FOR_BLOCKS },
+    { "dot", time_dot, FOR_F32 | FOR_HALVES },
+    { "dot_bytes", time_dot, FOR_BLOCKS },
+    { "max", time_max, FOR_F32 },
+    { "exp_sum", time_exp_sum, FOR_F32 },
+    { "swiglu", time_swiglu, FOR_F32 },
+    { "gelu", time_gelu, FOR_F32 },
+};
+
+static unsigned type_flag(gguf_dtype dtype) {
+    return dtype == GGUF_F32    ? FOR_F32
+           : dtype == GGUF_F16  ? FOR_F16
+           : dtype == GGUF_BF16 ? FOR_BF16
+                                : FOR_BLOCKS;
+}
+
+/* Work per second, in the best of many short rounds: other processes only ever slow one down. */
+static double best_rate(check *t, timed_call *call, gguf_dtype dtype) {
+    enum { ROUNDS = 20, CALLS_PER_CLOCK = 8 };
+    const double round_seconds = 1e-3;
+    timed a = { quant_active(), dtype, quant_format_of(dtype), make_weights(t, dtype, MIXED, TIMED_COUNT) };
+    a.x = check_floats(t, TIMED_COUNT, 1);
+    a.out = check_alloc(t, TIMED_COUNT, sizeof *a.out);
+    a.importance = check_alloc(t, TIMED_DEPTH, sizeof *a.importance);
+    for (size_t i = 0; i < TIMED_DEPTH; i++) a.importance[i] = expf(check_normal(t));
+    if (a.format) {
+        a.bytes = round_inputs(t, a.format, a.x, TIMED_ROWS, TIMED_DEPTH);
+        a.panel = make_byte_panel(t, a.format, a.w.stored, TIMED_DEPTH);
+    }
+    double best = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        double start = gguf_platform_seconds(), seconds, work = 0;
+        do {
+            for (int i = 0; i < CALLS_PER_CLOCK; i++) work += (double)call(&a);
+        } while ((seconds = gguf_platform_seconds() - start) < round_seconds);
+        best = fmax(best, work / seconds);
+    }
+    check_release(t);
+    return best;
+}
+
+static void print_rates(check *t, const timed_kernel *kernel, gguf_dtype dtype) {
+    double plain = 0, unit = kernel->counts_operations ? 1e9 : 1e6;
+    check_subject(t, "%s of %s", kernel->name, gguf_dtype_name(dtype));
+    printf("%-17s%-7s%-12s", kernel->name, gguf_dtype_name(dtype),
+           kernel->counts_operations ? "GFLOP/s" : "M weights/s");
+    FOR_EACH_LEVEL(t, cpu) {
+        double rate = best_rate(t, kernel->call, dtype) / unit;
+        if (cpu == QUANT_CPU_SCALAR) plain = rate;
+        if (rate > 0 && plain > 0)
+            printf("%9.1f %5.1fx", rate, rate / plain);
+        else if (rate > 0)
+            printf("%9.1f%7s", rate, "");
+        else
+            printf("%9s%7s", "-", "");
+    }
+    putchar('\n');
+}
+
+/* Those whose name contains `filter`. */
+static int time_kernels(const char *filter) {
+    check t = { .aligns = true };
+    printf("%36s", "");
+    FOR_EACH_LEVEL(&t, cpu) { printf("%16s", t.level); }
+    putchar('\n');
+    for (const timed_kernel *kernel = timed_kernels; kernel < timed_kernels + GGUF_COUNT_OF(timed_kernels);
+         kernel++) {
+        FOR_EACH_TYPE(dtype) {
+            if (strstr(kernel->name, filter) && (kernel->types & type_flag(dtype)))
+                print_rates(&t, kernel, dtype);
+        }
+    }
+    return t.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+#endif

@@ -1,0 +1,172 @@
+/* Whole matrix products on every level: near the result in double precision, and the same to the bit however
+ * the work is divided. */
+#include "quant/gemm.h"
+#include "quant/matmul.h"
+#include "tests/unit/operands.h"
+
+/* The same matrix, stored by rows or by columns. */
+static quant_view view_of(check *t, const float *by_rows, size_t rows, size_t columns, bool by_columns) {
+    if (!by_columns) return quant_rows(by_rows, columns);
+    float *transposed = check_alloc(t, rows * columns, sizeof *transposed);
+    quant_active()->transpose(by_rows, columns, rows, columns, transposed, rows);
+    return quant_transposed(transposed, rows);
+}
+
+typedef struct {
+    size_t rows, columns, depth;
+} gemm_shape;
+
+static void check_gemm_of(check *t, gemm_shape s, unsigned way) {
+    bool add = way & 4;
+    check_subject(t, "gemm of %zu by %zu by %zu, way %u", s.rows, s.columns, s.depth, way);
+    const float *left = check_floats(t, s.rows * s.depth, 1);
+    weights right = make_weights(t, GGUF_F32, MIXED, s.columns * s.depth);
+    quant_view a = view_of(t, left, s.rows, s.depth, way & 1),
+               b = view_of(t, right.values, s.columns, s.depth, way & 2);
+    b = (quant_view){ b.data, b.step, b.row };
+    output c = make_output(t, s.rows, s.columns);
+    for (size_t i = 0; i < s.rows; i++)
+        for (size_t j = 0; j < s.columns; j++)
+            expect_product(&c, i, j, estimate_dot(&right, j * s.depth, left + i * s.depth, s.depth, 1), add);
+
+    FOR_EACH_LEVEL(t, cpu) {
+        float *whole = check_copy(t, c.values, c.count, sizeof *whole);
+        quant_gemm(s.rows, s.columns, s.depth, a, b, whole, c.stride, add);
+        check_near(t, whole, c.wanted, c.count);
+
+        float *parts = check_copy(t, c.values, c.count, sizeof *parts);
+        size_t rows[] = { 0, check_below(t, s.rows), s.rows };
+        size_t columns[] = { 0, check_below(t, s.columns), s.columns };
+        for (size_t i = 0; i < 2; i++)
+            for (size_t j = 0; j < 2; j++)
+                quant_gemm(rows[i + 1] - rows[i], columns[j + 1] - columns[j], s.depth,
+                           (quant_view){ a.data + rows[i] * a.row, a.row, a.step },
+                           (quant_view){ b.data + columns[j] * b.step, b.row, b.step },
+                           parts + rows[i] * c.stride + columns[j], c.stride, add);
+        check_same(t, parts, whole, c.count * sizeof *whole, "the product made in one piece");
+    }
+    check_release(t);
+}
+
+static void check_gemm(check *t) {
+    static const gemm_shape shapes[] = {
+        { 1, 1, 1 },
+        { 5, 15, 3 },
+        { QUANT_STRIP, QUANT_MAX_PANEL, 8 },
+        { 2 * QUANT_STRIP + 1, 2 * QUANT_BLOCK_COLUMNS + 3, 21 },
+        { QUANT_STRIP + 1, 17, QUANT_BLOCK_DEPTH },
+        { 2, QUANT_MAX_PANEL + 1, 2 * QUANT_BLOCK_DEPTH + 1 },
+    };
+    for (size_t i = 0; i < GGUF_COUNT_OF(shapes); i++)
+        for (unsigned way = 0; way < 8; way++) check_gemm_of(t, shapes[i], way);
+}
+
+typedef struct {
+    gguf_pool *pool;
+    quant_precision precision;
+    quant_matrix matrix;
+    weights w;
+    const float *x;
+    size_t tokens;
+} product;
+
+typedef enum { AS_GIVEN, AS_BYTES, AS_BF16 } input_rounding;
+
+static input_rounding rounding_of(const product *p, bool is_matvec) {
+    if (p->precision != QUANT_EXACT && quant_format_of(p->matrix.dtype)) return AS_BYTES;
+    bool has_pairs = p->matrix.dtype == GGUF_BF16 && p->matrix.columns % 2 == 0 && quant_active()->strip_bf16;
+    return p->precision == QUANT_ROUGH && has_pairs && !is_matvec ? AS_BF16 : AS_GIVEN;
+}
+
+/* The reference rounds the inputs as the product says that it does, so that the tolerance can stay tight. */
+static output expect(check *t, const product *p, input_rounding rounding) {
+    const quant_format *f = quant_format_of(p->matrix.dtype);
+    size_t rows = p->matrix.rows, columns = p->matrix.columns;
+    float *x = check_copy(t, p->x, p->tokens * columns, sizeof *x);
+    if (rounding == AS_BYTES) round_inputs(t, f, x, p->tokens, columns);
+    for (size_t i = 0; rounding == AS_BF16 && i < p->tokens * columns; i++)
+        x[i] = quant_from_bf16(quant_to_bf16(x[i]));
+    output y = make_output(t, p->tokens, rows);
+    size_t exact_run = rounding == AS_BYTES ? f->group : 1;
+    for (size_t token = 0; token < p->tokens; token++)
+        for (size_t i = 0; i < rows; i++)
+            expect_product(&y, token, i,
+                           estimate_dot(&p->w, i * columns, x + token * columns, columns, exact_run), false);
+    return y;
+}
+
+static quant_multiplier multiplier(check *t, const product *p, gguf_pool *pool, size_t tokens) {
+    size_t floats = gguf_div_up(quant_matmul_scratch(tokens, p->matrix.columns), sizeof(float));
+    return (quant_multiplier){ pool, p->precision, check_alloc(t, floats, sizeof(float)) };
+}
+
+static void check_matmul(check *t, const product *p, const output *y) {
+    float *whole = check_copy(t, y->values, y->count, sizeof *whole);
+    quant_multiplier alone = multiplier(t, p, NULL, p->tokens), shared = alone;
+    quant_matmul(&alone, &p->matrix, p->x, p->tokens, whole, y->stride);
+    check_near(t, whole, y->wanted, y->count);
+
+    float *parts = check_copy(t, y->values, y->count, sizeof *parts);
+    shared.pool = p->pool;
+    quant_matmul(&shared, &p->matrix, p->x, 1, parts, y->stride);
+    quant_matmul(&shared, &p->matrix, p->x + p->matrix.columns, p->tokens - 1, parts + y->stride, y->stride);
+    check_same(t, parts, whole, y->count * sizeof *whole, "one batch on one thread");
+}
+
+static void check_matvec(check *t, const product *p, const output *y) {
+    size_t rows = p->matrix.rows;
+    float *got = check_alloc(t, rows, sizeof *got), *threaded = check_alloc(t, rows, sizeof *threaded);
+    quant_multiplier m = multiplier(t, p, NULL, 1);
+    quant_matvec(&m, &p->matrix, p->x, got);
+    check_near(t, got, y->wanted, rows);
+    m.pool = p->pool;
+    quant_matvec(&m, &p->matrix, p->x, threaded);
+    check_same(t, threaded, got, rows * sizeof *got, "one thread");
+}
+
+static void check_product(check *t, product p, pattern kind) {
+    check_subject(t, "%zu tokens by %s %s of %zu by %zu, precision %d", p.tokens, pattern_name(kind),
+                  gguf_dtype_name(p.matrix.dtype), p.matrix.rows, p.matrix.columns, (int)p.precision);
+    p.w = make_weights(t, p.matrix.dtype, kind, p.matrix.rows * p.matrix.columns);
+    p.matrix.data = p.w.stored;
+    p.x = make_inputs(t, kind, p.tokens, p.matrix.columns);
+    output usual = expect(t, &p, rounding_of(&p, true));
+    FOR_EACH_LEVEL(t, cpu) {
+        output y = rounding_of(&p, false) == AS_BF16 ? expect(t, &p, AS_BF16) : usual;
+        check_matmul(t, &p, &y);
+        check_matvec(t, &p, &usual);
+    }
+    check_release(t);
+}
+
+static void check_products_of(check *t, gguf_pool *pool, gguf_dtype dtype, quant_precision precision) {
+    size_t block = gguf_dtype_info_of(dtype)->block_values;
+    /* Short of a panel; and past a panel, a strip and a block of depth, where floats take both parities. */
+    size_t deep = QUANT_BLOCK_DEPTH + GGUF_MAX(block, 2);
+    check_product(t, (product){ pool, precision, { dtype, NULL, 3, block }, .tokens = 19 }, MIXED);
+    check_product(
+        t,
+        (product){ pool, precision, { dtype, NULL, QUANT_MAX_PANEL + 1, deep }, .tokens = QUANT_STRIP + 1 },
+        MIXED);
+    for (pattern kind = HIGHEST; block > 1 && precision == QUANT_AS_USED && kind < PATTERN_COUNT; kind++)
+        check_product(t, (product){ pool, precision, { dtype, NULL, 2, deep }, .tokens = 2 }, kind);
+}
+
+static void check_products(check *t) {
+    gguf_error err;
+    gguf_pool *pool = gguf_pool_create(3, &err);
+    check_require(pool, "no threads");
+    FOR_EACH_TYPE(dtype) {
+        for (quant_precision precision = QUANT_AS_USED; precision <= QUANT_ROUGH; precision++)
+            check_products_of(t, pool, dtype, precision);
+    }
+    /* So many rows that one thread takes them in larger blocks than three, and a matvec has several tasks. */
+    check_product(t, (product){ pool, QUANT_ROUGH, { GGUF_BF16, NULL, 601, 130 }, .tokens = 2 }, MIXED);
+    check_product(t, (product){ pool, QUANT_AS_USED, { GGUF_Q8_0, NULL, 601, 160 }, .tokens = 2 }, MIXED);
+    gguf_pool_destroy(pool);
+}
+
+int main(int argc, char **argv) {
+    static check_suite *const suites[] = { print_levels, check_gemm, check_products };
+    return check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
+}
