@@ -10,7 +10,7 @@ ifeq ($(filter -j%,$(MAKEFLAGS)),)
 MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 2)
 endif
 
-PACKAGES := libcjson libpcre2-8 libutf8proc libxxhash
+PACKAGES := libcjson libpcre2-8 libxxhash
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) libcurl))
 PACKAGE_LIBS := $(shell pkg-config --libs $(PACKAGES))
 
@@ -59,7 +59,7 @@ all: $(PROGRAMS)
 unit: $(UNIT_TESTS)
 
 sanitize:
-	$(MAKE) BUILD=$(BUILD)/sanitize SANITIZE=address,undefined CFLAGS='-O1 -g' all unit
+	$(MAKE) BUILD=$(BUILD)/sanitize SANITIZE=address,undefined CFLAGS='-O1 -g1' all unit
 
 tidy: $(SOURCES:%.c=$(BUILD)/tidy/%.ok)
 

@@ -35,6 +35,9 @@ typedef struct {
     bool has_min;
     int scale_low, scale_high; /* Of scale[] and min[]; both 0 where a block is a single group. */
     quant_search search;
+    struct {
+        float from, to;
+    } reach; /* The same positions, for the wider search under error feedback. */
 
     /* Blocks need no alignment. Without a min, unpacking leaves dmin and min[] alone. */
     void (*pack)(const quant_scales *scales, const uint8_t *codes, void *block);

@@ -62,6 +62,18 @@ bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, si
     return true;
 }
 
+static bool refuse_layer(const run_model *model, int layer, const run_weights *weights, gguf_error *err) {
+    gguf_error_set(
+        err, GGUF_ERR_FORMAT,
+        "layer %d gives NaN or infinity, so the weights are damaged; gguf-inspect --check tells more", layer);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
+        const quant_matrix *w = &weights->weight[role];
+        if (w->data && !quant_is_finite(w->dtype, w->data, w->rows * w->columns))
+            gguf_error_set_tensor(err, gguf_slot_name((gguf_slot){ role, layer }).text);
+    }
+    return gguf_fail_in_file(err, model->source->path);
+}
+
 bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, int layer,
                       const run_weights *weights, float *states, gguf_error *err) {
     const run_model *model = work->model;
@@ -70,13 +82,7 @@ bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, in
     snprintf(detail, sizeof detail, "layer %d of %zu", layer + 1, layers);
     for (size_t i = 0; i < count; i++, states += floats) {
         run_layer(work, layer, weights, work->cache, 0, states, chunks->length);
-        if (!quant_is_finite(GGUF_F32, states, floats)) {
-            gguf_error_set(err, GGUF_ERR_FORMAT,
-                           "layer %d gives NaN or infinity, so the weights are damaged; gguf-inspect --check "
-                           "names the tensor",
-                           layer);
-            return gguf_fail_in_file(err, model->source->path);
-        }
+        if (!quant_is_finite(GGUF_F32, states, floats)) return refuse_layer(model, layer, weights, err);
         gguf_progress_advance(model->env,
                               chunks->length * (done + 1) / layers - chunks->length * done / layers, detail);
     }

@@ -27,6 +27,10 @@ size_t run_input_columns(const gguf_hparams *hp, run_input input) {
                                        : hp->width;
 }
 
+size_t run_widest_input(const gguf_hparams *hp) {
+    return GGUF_MAX(GGUF_MAX(hp->width, hp->ffn_width), run_input_columns(hp, RUN_INPUT_MIXED));
+}
+
 /* A batch of tokens on its way through a layer. */
 typedef struct batch batch;
 struct batch {
@@ -118,8 +122,8 @@ static void place_heads(const batch *b, size_t t) {
         finished_row(b, GGUF_ROLE_ATTN_K, new_keys(b), t);
         finished_row(b, GGUF_ROLE_ATTN_V, new_values(b), t);
     }
-    run_rotate(b->work, b->first_position + t, query, b->hp->heads);
-    run_rotate(b->work, b->first_position + t, key, b->hp->kv_heads);
+    run_rotate(b->work, b->first_position + t, 1, query, b->hp->heads);
+    run_rotate(b->work, b->first_position + t, 1, key, b->hp->kv_heads);
 }
 
 static void add_attention_and_normalize(const batch *b, size_t t) {
@@ -129,7 +133,8 @@ static void add_attention_and_normalize(const batch *b, size_t t) {
 }
 
 static void activate(const batch *b, size_t t) {
-    float *hidden = finished_row(b, GGUF_ROLE_FFN_UP, b->work->hidden, t);
+    float *hidden = b->work->hidden + t * b->hp->ffn_width;
+    memcpy(hidden, finished_row(b, GGUF_ROLE_FFN_UP, b->work->up, t), b->hp->ffn_width * sizeof *hidden);
     if (b->hp->arch->ffn == GGUF_FFN_SWIGLU)
         quant_active()->swiglu(hidden, finished_row(b, GGUF_ROLE_FFN_GATE, b->work->gate, t),
                                b->hp->ffn_width);
@@ -160,7 +165,7 @@ static void pass_through_layer(batch *b) {
 
     show(b, RUN_INPUT_FFN, work->normed);
     if (b->hp->arch->ffn == GGUF_FFN_SWIGLU) multiply(b, GGUF_ROLE_FFN_GATE, work->normed, work->gate);
-    multiply(b, GGUF_ROLE_FFN_UP, work->normed, work->hidden);
+    multiply(b, GGUF_ROLE_FFN_UP, work->normed, work->up);
     for_each_token(b, activate);
     multiply(b, GGUF_ROLE_FFN_DOWN, work->hidden, work->update);
     for_each_token(b, add_feed_forward);

@@ -19,6 +19,7 @@ typedef enum {
 /* RUN_INPUT_COUNT for a role that is not a matrix in a layer. */
 run_input run_input_of(gguf_role role);
 size_t run_input_columns(const gguf_hparams *hp, run_input input);
+size_t run_widest_input(const gguf_hparams *hp);
 
 typedef struct {
     int layer;
@@ -45,7 +46,7 @@ typedef struct {
     quant_multiplier multiplier;
     run_observer observer; /* Optional. */
     size_t positions, batch;
-    float *normed, *queries, *mixed, *fused, *gate, *hidden, *update, *turns, *scores;
+    float *normed, *queries, *mixed, *fused, *gate, *up, *hidden, *update, *turns, *scores;
     run_cache cache;    /* For whole sequences, which need none afterwards. */
     void *layer_memory; /* For a layer or a part of the head; NULL if the model holds its weights. */
     run_weights layer;
@@ -69,6 +70,10 @@ void run_final_norm(const run_work *work, float *states, size_t count);
 /* A row of hp.vocabulary logits for each of at most RUN_BATCH inputs. `alone` is for one token that is
  * being generated: see quant_matvec(). */
 bool run_head(run_work *work, const float *inputs, size_t count, bool alone, float *logits, gguf_error *err);
+
+/* The head passes through work->layer_memory, this many rows at a time. */
+size_t run_head_rows_at_once(const run_model *model);
+bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_error *err);
 
 #define RUN_DAMAGED_LOGITS                                                                                   \
     "the logits hold NaN or infinity, so the weights are damaged; gguf-inspect --check names the tensor"

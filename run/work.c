@@ -8,28 +8,29 @@
 /* Points the fields of `work` into `memory`, if that is not NULL, and returns the bytes that they take. */
 static uint64_t lay_out(run_work *work, const run_model *model, size_t positions, char *memory) {
     const gguf_hparams *hp = &model->hp;
-    uint64_t batch = work->batch = GGUF_MIN(positions, RUN_BATCH), size = gguf_round_up(sizeof *work, 64);
+    uint64_t batch = work->batch = GGUF_MIN(positions, RUN_BATCH);
+    gguf_carver carver = { memory, sizeof *work };
     uint64_t queries = (uint64_t)hp->heads * hp->head_size, keys = (uint64_t)hp->kv_heads * hp->head_size;
-    size_t widest = GGUF_MAX(GGUF_MAX(hp->width, hp->ffn_width), queries);
     bool is_fused = gguf_arch_tensor_for(hp->arch, GGUF_ROLE_ATTN_QKV) != NULL;
-#define CARVE(field, bytes)                                                                                  \
-    (work->field = memory ? (void *)(memory + size) : NULL, size += gguf_round_up(bytes, 64))
-    CARVE(normed, batch * hp->width * sizeof(float));
-    CARVE(update, batch * hp->width * sizeof(float));
-    CARVE(queries, batch * queries * sizeof(float));
-    CARVE(mixed, batch * queries * sizeof(float));
-    CARVE(fused, is_fused ? batch * (queries + 2 * keys) * sizeof(float) : 0);
-    CARVE(gate, hp->arch->ffn == GGUF_FFN_SWIGLU ? batch * hp->ffn_width * sizeof(float) : 0);
-    CARVE(hidden, batch * hp->ffn_width * sizeof(float));
-    CARVE(turns, positions * hp->rope_size * sizeof(float));
-    CARVE(scores, gguf_pool_threads(model->env->pool) * run_attention_scratch(positions) * sizeof(float));
-    CARVE(cache.keys, positions * keys * sizeof(float));
-    CARVE(cache.values, positions * keys * sizeof(float));
-    CARVE(multiplier.scratch, quant_matmul_scratch(RUN_BATCH, widest));
+    work->normed = gguf_carve(&carver, batch * hp->width, sizeof(float));
+    work->update = gguf_carve(&carver, batch * hp->width, sizeof(float));
+    work->queries = gguf_carve(&carver, batch * queries, sizeof(float));
+    work->mixed = gguf_carve(&carver, batch * queries, sizeof(float));
+    work->fused = gguf_carve(&carver, is_fused ? batch * (queries + 2 * keys) : 0, sizeof(float));
+    work->gate =
+        gguf_carve(&carver, hp->arch->ffn == GGUF_FFN_SWIGLU ? batch * hp->ffn_width : 0, sizeof(float));
+    work->up = gguf_carve(&carver, batch * hp->ffn_width, sizeof(float));
+    work->hidden = gguf_carve(&carver, batch * hp->ffn_width, sizeof(float));
+    work->turns = gguf_carve(&carver, positions * hp->rope_size, sizeof(float));
+    work->scores = gguf_carve(&carver, gguf_pool_threads(model->env->pool) * run_attention_scratch(positions),
+                              sizeof(float));
+    work->cache.keys = gguf_carve(&carver, positions * keys, sizeof(float));
+    work->cache.values = gguf_carve(&carver, positions * keys, sizeof(float));
+    work->multiplier.scratch = gguf_carve(&carver, quant_matmul_scratch(RUN_BATCH, run_widest_input(hp)), 1);
     if (!model->resident_layers)
-        CARVE(layer_memory, GGUF_MAX(model->layer_bytes, gguf_tensor_row_bytes(model->head)));
-#undef CARVE
-    return size;
+        work->layer_memory =
+            gguf_carve(&carver, GGUF_MAX(model->layer_bytes, gguf_tensor_row_bytes(model->head)), 1);
+    return carver.size;
 }
 
 uint64_t run_work_bytes(const run_model *model, size_t positions) {
@@ -82,19 +83,27 @@ bool run_embed(run_work *work, const int32_t *tokens, size_t count, size_t first
     return true;
 }
 
-bool run_head(run_work *work, const float *inputs, size_t count, bool alone, float *logits, gguf_error *err) {
+size_t run_head_rows_at_once(const run_model *model) {
+    return model->resident_head
+               ? model->hp.vocabulary
+               : (size_t)GGUF_MAX(model->layer_bytes / gguf_tensor_row_bytes(model->head), 1);
+}
+
+bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_error *err) {
     const run_model *model = work->model;
-    size_t vocabulary = model->hp.vocabulary;
-    size_t most_rows = model->resident_head
-                           ? vocabulary
-                           : (size_t)GGUF_MAX(model->layer_bytes / gguf_tensor_row_bytes(model->head), 1);
-    for (size_t row = 0; row < vocabulary; row += most_rows) {
-        quant_matrix part = { model->head->dtype, model->resident_head, GGUF_MIN(most_rows, vocabulary - row),
-                              model->hp.width };
-        if (!part.data) {
-            if (!run_model_read(model, model->head, row, part.rows, work->layer_memory, err)) return false;
-            part.data = work->layer_memory;
-        }
+    *part =
+        (quant_matrix){ model->head->dtype, model->resident_head ? model->resident_head : work->layer_memory,
+                        GGUF_MIN(run_head_rows_at_once(model), model->hp.vocabulary - first_row),
+                        model->hp.width };
+    return model->resident_head ||
+           run_model_read(model, model->head, first_row, part->rows, work->layer_memory, err);
+}
+
+bool run_head(run_work *work, const float *inputs, size_t count, bool alone, float *logits, gguf_error *err) {
+    size_t vocabulary = work->model->hp.vocabulary;
+    quant_matrix part;
+    for (size_t row = 0; row < vocabulary; row += part.rows) {
+        if (!run_head_rows(work, row, &part, err)) return false;
         if (alone)
             quant_matvec(&work->multiplier, &part, inputs, logits + row);
         else

@@ -36,13 +36,6 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
                      "no model given; name one, or only merge files with --in-file (see --help)");
 }
 
-/* The run may take hours, so a name that cannot be written is refused first. */
-static bool check_output(const char *path, const gguf_env *env, gguf_error *err) {
-    gguf_outfile *probe = gguf_outfile_open(path, env, err);
-    gguf_outfile_close(probe);
-    return probe != NULL;
-}
-
 static bool collect(cli *app, const options *o, const run_model *model, imatrix *m, gguf_error *err) {
     gguf_buffer storage = { 0 };
     run_chunks chunks = { 0 };
@@ -52,7 +45,7 @@ static bool collect(cli *app, const options *o, const run_model *model, imatrix 
                       .parse_special = app->parse_special };
     bool ok =
         text_load(o->file, TEXT_CALIBRATION, &text, &storage, &app->env, err) &&
-        check_output(o->output, &app->env, err) && run_chunks_cut(&chunks, &text, model, err) &&
+        gguf_outfile_check(o->output, &app->env, err) && run_chunks_cut(&chunks, &text, model, err) &&
         imatrix_add_dataset(m, gguf_str_of(o->file ? gguf_base_name(o->file) : "ggufkit built-in text"), err);
     gguf_buffer_free(&storage);
     m->chunk_size = (uint32_t)chunks.length;

@@ -40,6 +40,18 @@ void gguf_buffer_printf(gguf_buffer *buffer, const char *format, ...) GGUF_PRINT
 bool gguf_buffer_finish(gguf_buffer *buffer, gguf_error *err);
 void gguf_buffer_free(gguf_buffer *buffer);
 
+/* Lays arrays out in one block, each on a cache line. With `base` NULL it only adds up their size. */
+typedef struct {
+    char *base;
+    uint64_t size;
+} gguf_carver;
+
+static inline void *gguf_carve(gguf_carver *carver, uint64_t count, size_t size) {
+    uint64_t start = gguf_round_up(carver->size, 64);
+    carver->size = start + count * size;
+    return carver->base ? carver->base + start : NULL;
+}
+
 /* Many small blocks that never move, released together. Start from { 0 }. */
 typedef struct {
     struct gguf_arena_page *pages;

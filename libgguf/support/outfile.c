@@ -97,6 +97,13 @@ gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_erro
     return NULL;
 }
 
+bool gguf_outfile_check(const char *path, const gguf_env *env, gguf_error *err) {
+    gguf_outfile *probe = gguf_outfile_open(path, env, err);
+    bool ok = probe != NULL;
+    gguf_outfile_close(probe);
+    return ok;
+}
+
 bool gguf_outfile_reserve(gguf_outfile *file, uint64_t size, gguf_error *err) {
     int failure = gguf_platform_reserve(file->fd, size);
     if (!failure) return true;
@@ -107,11 +114,16 @@ bool gguf_outfile_reserve(gguf_outfile *file, uint64_t size, gguf_error *err) {
 
 bool gguf_outfile_write(gguf_outfile *file, uint64_t offset, const void *bytes, size_t size,
                         gguf_error *err) {
+    return gguf_write_fully(file->fd, file->path, offset, bytes, size, err);
+}
+
+bool gguf_write_fully(int fd, const char *path, uint64_t offset, const void *bytes, size_t size,
+                      gguf_error *err) {
     for (size_t done = 0; done < size;) {
-        ssize_t put = pwrite(file->fd, (const char *)bytes + done, GGUF_MIN(size - done, (size_t)1 << 30),
+        ssize_t put = pwrite(fd, (const char *)bytes + done, GGUF_MIN(size - done, (size_t)1 << 30),
                              (off_t)(offset + done));
         if (put < 0 && errno == EINTR) continue;
-        if (put <= 0) return gguf_fail_errno(err, put ? errno : ENOSPC, file->path, "write it");
+        if (put <= 0) return gguf_fail_errno(err, put ? errno : ENOSPC, path, "write it");
         done += (size_t)put;
     }
     return true;

@@ -10,6 +10,9 @@ typedef struct gguf_outfile gguf_outfile;
 /* Refuses a path that is an input, or that exists unless env->force is set. Open outputs before a long
  * computation, so that such errors come at once. Opening, committing and closing belong to one thread. */
 gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err);
+/* Whether gguf_outfile_open() would succeed, for an output that can only be opened after a long computation.
+ */
+bool gguf_outfile_check(const char *path, const gguf_env *env, gguf_error *err);
 /* Sets the size, so that a disk that is too small shows now. Bytes never written are zero. */
 bool gguf_outfile_reserve(gguf_outfile *file, uint64_t size, gguf_error *err);
 /* Thread-safe. */
@@ -20,6 +23,10 @@ bool gguf_outfile_reopen(const gguf_outfile *file, gguf_infile *out, gguf_error 
 bool gguf_outfile_commit(gguf_outfile *const *files, size_t count, gguf_error *err);
 /* Discards the file unless it was committed. Accepts NULL. */
 void gguf_outfile_close(gguf_outfile *file);
+
+/* pwrite() to the end, for a file that is meant to outlast a failure. */
+bool gguf_write_fully(int fd, const char *path, uint64_t offset, const void *bytes, size_t size,
+                      gguf_error *err);
 
 /* Removes every temporary name. For a signal handler, which then ends the process. */
 void gguf_outfile_abandon_all(void);

@@ -8,15 +8,39 @@
 
 typedef struct {
     quantize_request request;
-    const char *type, *embedding_type, *output_type;
+    const char *type, *embedding_type, *output_type, *allowed_types;
     cli_list patterns, pattern_files;
-    int64_t verify_chunks;
+    int64_t context, chunks, verify_chunks;
     double max_kld;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
 static const cli_option option_table[] = {
     { "-o, --output", "OUT", "the same as OUT", FIELD(request.output), CLI_TEXT },
+    { "--calibrate", NULL,
+      "run the model on built-in text, and round each matrix by its inputs' full statistics",
+      FIELD(request.calibrate) },
+    { "-f, --file", "TEXT", "calibrate on this text", FIELD(request.calibration_file), CLI_TEXT },
+    { "--chunks", "N", "calibrate on only the first N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
+    { "-c, --ctx-size", "N",
+      "with --fit, the context to leave room for (default: 4096); otherwise the tokens in a chunk of "
+      "calibration text (default: 512)",
+      FIELD(context), CLI_INTEGER, 1, 1 << 24 },
+    { "--no-fold", NULL, "calibrate without rescaling columns, so that LoRA adapters still fit",
+      FIELD(request.no_fold) },
+    { "--resume", NULL, "keep finished layers in OUT.resume, and go on from there if it exists",
+      FIELD(request.resume) },
+    { "--size", "SIZE",
+      "instead of TYPE: calibrate, and choose each tensor's type for the best file of at most SIZE",
+      FIELD(request.budget.file_bytes), CLI_SIZE },
+    { "--bpw", "X", "the same, for at most X bits per weight", FIELD(request.budget.bits_a_weight), CLI_REAL,
+      0.001, 64 },
+    { "--fit", "SIZE", "the same, for a device with SIZE of memory, counting the KV cache",
+      FIELD(request.budget.device_bytes), CLI_SIZE },
+    { "--types", "q4_0,q8_0", "the types to choose from", FIELD(allowed_types), CLI_TEXT },
+    { "--predict", NULL, "calibrate, and predict each tensor's KLD, as --size does", FIELD(request.predict) },
+    { "--save-plan", "FILE", "write each tensor's type, to edit and give back with --tensor-type-file",
+      FIELD(request.plan_file), CLI_TEXT },
     { "--dry-run", NULL, "print each tensor's type and the exact size, and write nothing",
       FIELD(request.dry_run) },
     { "--verify", NULL, "score the output against its source, on built-in text", FIELD(request.verify) },
@@ -34,7 +58,8 @@ static const cli_option option_table[] = {
     { "--tensor-type", "PATTERN=TYPE",
       "the type of tensors that match a regular expression; the first match wins", FIELD(patterns),
       CLI_LIST },
-    { "--tensor-type-file", "FILE", "a list of those", FIELD(pattern_files), CLI_LIST },
+    { "--tensor-type-file", "FILE", "a list of those; if it covers every matrix, TYPE may be left out",
+      FIELD(pattern_files), CLI_LIST },
     { "--token-embedding-type", "TYPE", "the type of token_embd.weight", FIELD(embedding_type), CLI_TEXT },
     { "--output-tensor-type", "TYPE", "the type of output.weight, or of a tied embedding", FIELD(output_type),
       CLI_TEXT },
@@ -46,9 +71,9 @@ static const cli_option option_table[] = {
     { "--keep-split", NULL, "split the output where the source is split", FIELD(request.keep_shards) },
 };
 
-static bool parse_type(const char *name, mix *out) {
-    *out = (mix){ GGUF_FILE_TYPE_COUNT, GGUF_DTYPE_COUNT };
-    return strcasecmp(name, "COPY") == 0 || mix_named(name, out);
+static bool parse_type(const char *name, recipe *r) {
+    r->mode = strcasecmp(name, "COPY") == 0 ? RECIPE_COPY : RECIPE_MIX;
+    return r->mode == RECIPE_COPY || mix_named(name, &r->mix);
 }
 
 static bool refuse_type(const char *name, gguf_error *err) {
@@ -63,20 +88,51 @@ static bool refuse_type(const char *name, gguf_error *err) {
     return false;
 }
 
-/* [OUT] TYPE [THREADS] */
+/* [OUT] TYPE [THREADS], where a budget or a plan may take the place of TYPE. */
 static bool read_arguments(cli *app, options *o, gguf_error *err) {
     const char **words = app->arguments.items;
     size_t count = app->arguments.count, at = 0;
-    mix *chosen = &o->request.recipe.mix;
-    if (!o->request.output && count && !parse_type(words[0], chosen) && (count > 1 || strchr(words[0], '.')))
+    recipe *r = &o->request.recipe;
+    bool has_budget = budget_is_set(&o->request.budget), may_lack_type = has_budget || o->pattern_files.count;
+    if (!o->request.output && count && !parse_type(words[0], r) &&
+        (count > 1 || may_lack_type || strchr(words[0], '.')))
         o->request.output = words[at++];
-    o->type = at < count ? words[at++] : NULL;
-    if (!o->type || !parse_type(o->type, chosen) ||
-        (chosen->label != GGUF_FILE_TYPE_COUNT && chosen->base == GGUF_DTYPE_COUNT))
+    if (has_budget && at < count && words[at][strspn(words[at], "0123456789")])
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "--size, --bpw and --fit take the place of TYPE; leave out \"%s\"", words[at]);
+    o->type = !has_budget && at < count ? words[at++] : NULL;
+    if (!o->type && may_lack_type)
+        r->mode = has_budget ? RECIPE_BUDGET : RECIPE_LISTED;
+    else if (!o->type || !parse_type(o->type, r) || r->mix.base == GGUF_DTYPE_COUNT)
         return refuse_type(o->type, err);
     if (at < count && !cli_set_threads(app, words[at++], err)) return false;
     return at == count ||
            gguf_fail(err, GGUF_ERR_ARGUMENT, "unexpected argument \"%s\"; see --help", words[at]);
+}
+
+/* What is wrong with the options together, or NULL. */
+static const char *conflict(const options *o) {
+    const quantize_request *r = &o->request;
+    const budget *b = &r->budget;
+    if (!!b->file_bytes + (b->bits_a_weight > 0) + !!b->device_bytes > 1)
+        return "use only one of --size, --bpw and --fit";
+    if (o->allowed_types && !budget_is_set(b))
+        return "--types limits the choice of --size, --bpw or --fit; add one of them";
+    if (r->recipe.pure && budget_is_set(b))
+        return "--pure needs a TYPE; to limit the choice under a budget, use --types";
+    if (!r->calibrate && (o->context || o->chunks || r->no_fold || r->resume))
+        return "-c, --chunks, --no-fold and --resume belong to calibration; add --calibrate";
+    if (r->dry_run && r->verify)
+        return "--dry-run writes nothing that could be verified; leave out one of the two";
+    if (r->calibrate && r->importance.path)
+        return "calibration gathers its own statistics; leave out --imatrix";
+    if (r->calibrate && r->pruned_layers)
+        return "prune the layers first, with the TYPE COPY, and then calibrate that file";
+    if (r->calibrate && r->recipe.mode == RECIPE_COPY)
+        return "COPY rounds nothing, so there is nothing to calibrate; name a TYPE";
+    if (!!r->importance.included.count + !!r->importance.excluded.count > (r->importance.path ? 1 : 0))
+        return "use either --include-weights or --exclude-weights, and only with --imatrix";
+    return r->keep_shards && r->split_max_size ? "use either --keep-split or --split-max-size" : NULL;
 }
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
@@ -87,13 +143,12 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
     r->parse_special = app->parse_special;
     r->verify_chunks = (size_t)o->verify_chunks;
     r->verify |= r->verify_file || r->verify_chunks || !isinf(o->max_kld);
-    int filters = !!r->importance.included.count + !!r->importance.excluded.count;
-    if (filters > (r->importance.path ? 1 : 0))
-        return gguf_fail(err, GGUF_ERR_ARGUMENT,
-                         "use either --include-weights or --exclude-weights, and only with --imatrix");
-    if (r->keep_shards && r->split_max_size)
-        return gguf_fail(err, GGUF_ERR_ARGUMENT, "use either --keep-split or --split-max-size");
-    return read_arguments(app, o, err) &&
+    r->calibrate |= r->calibration_file || r->predict || budget_is_set(&r->budget);
+    r->chunks = (size_t)GGUF_MAX(o->chunks, 0);
+    *(r->budget.device_bytes ? &r->budget.device_context : &r->context) = (size_t)o->context;
+    if (!read_arguments(app, o, err)) return false;
+    if (conflict(o)) return gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", conflict(o));
+    return (!o->allowed_types || budget_parse_types(o->allowed_types, &r->budget.types, err)) &&
            (!o->embedding_type || overrides_parse_type(o->embedding_type, "--token-embedding-type",
                                                        &r->recipe.embedding_type, err)) &&
            (!o->output_type ||
@@ -111,10 +166,13 @@ static bool read_overrides(cli *app, options *o, gguf_error *err) {
 
 /* For a GGUF, the name that llama-quantize picks, since scripts rely on it. */
 static char *default_output(const cli *app, const options *o, const gguf_source *source, gguf_error *err) {
-    const char *label = gguf_file_type_name(o->request.recipe.mix.label);
+    const recipe *r = &o->request.recipe;
+    const char *label = r->mode == RECIPE_MIX ? gguf_file_type_name(r->mix.label)
+                        : o->type             ? "COPY"
+                                              : "mixed";
     size_t shards;
-    if (!label) label = "COPY";
-    int length = (int)(strncasecmp(o->type, label, strlen(o->type)) == 0 ? strlen(o->type) : strlen(label));
+    int length =
+        (int)(o->type && strncasecmp(o->type, label, strlen(o->type)) == 0 ? strlen(o->type) : strlen(label));
     if (gguf_source_shards(source, &shards))
         return gguf_format(err, "%.*sggml-model-%.*s.gguf", (int)(gguf_base_name(app->model) - app->model),
                            app->model, length, label);
@@ -153,6 +211,8 @@ int main(int argc, char **argv) {
             "Q5_K_S, Q5_K_M, Q6_K, Q8_0, F16, BF16, F32 or COPY.",
         .examples =
             "  gguf-quantize hf://HuggingFaceTB/SmolLM2-135M-Instruct out.gguf Q4_K_M --verify\n"
+            "  gguf-quantize ./SmolLM2-135M-Instruct out.gguf Q4_0 --calibrate\n"
+            "  gguf-quantize ./SmolLM2-135M-Instruct out.gguf --size 90M\n"
             "  gguf-quantize --imatrix imatrix.gguf --tensor-type attn_v=q8_0 model.gguf out.gguf Q4_0",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),

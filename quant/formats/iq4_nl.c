@@ -31,6 +31,7 @@ const quant_format quant_iq4_nl = {
     .zero = 127,
     .table = quant_iq4_table,
     .search = { -12.0f, 4.0f, 8 },
+    .reach = { -20.0f, 25.0f },
     .pack = pack,
     .unpack = unpack,
 };

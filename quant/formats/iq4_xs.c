@@ -35,6 +35,7 @@ const quant_format quant_iq4_xs = {
     .scale_low = -32,
     .scale_high = 31,
     .search = { -12.0f, 4.0f, 8 },
+    .reach = { -20.0f, 25.0f },
     .pack = pack,
     .unpack = unpack,
 };

@@ -29,6 +29,7 @@ const quant_format quant_q2_k = {
     .has_min = true,
     .scale_high = 15,
     .search = { -0.2f, 0.3f, 4 },
+    .reach = { -0.3f, 0.9f },
     .pack = pack,
     .unpack = unpack,
 };

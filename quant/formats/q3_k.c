@@ -36,7 +36,8 @@ const quant_format quant_q3_k = {
     .zero = 4,
     .scale_low = -32,
     .scale_high = 31,
-    .search = { -1.0f, 0.2f, 12 },
+    .search = { -0.9f, 0.22f, 12 },
+    .reach = { -0.7f, 1.5f },
     .pack = pack,
     .unpack = unpack,
 };

@@ -25,7 +25,8 @@ const quant_format quant_q4_0 = {
     .level_low = -8,
     .level_high = 7,
     .zero = 8,
-    .search = { -1.0f, 0.2f, 12 },
+    .search = { -1.0f, 0.3f, 11 },
+    .reach = { -1.2f, 1.8f },
     .pack = pack,
     .unpack = unpack,
 };

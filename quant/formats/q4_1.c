@@ -28,6 +28,7 @@ const quant_format quant_q4_1 = {
     .level_high = 15,
     .has_min = true,
     .search = { -0.4f, 0.3f, 4 },
+    .reach = { -0.6f, 1.0f },
     .pack = pack,
     .unpack = unpack,
 };

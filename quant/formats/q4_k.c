@@ -27,6 +27,7 @@ const quant_format quant_q4_k = {
     .has_min = true,
     .scale_high = 63,
     .search = { -0.4f, 0.3f, 4 },
+    .reach = { -0.6f, 1.0f },
     .pack = pack,
     .unpack = unpack,
 };

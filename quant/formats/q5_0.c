@@ -28,6 +28,7 @@ const quant_format quant_q5_0 = {
     .level_high = 15,
     .zero = 16,
     .search = { -1.75f, 0.25f, 12 },
+    .reach = { -2.2f, 1.8f },
     .pack = pack,
     .unpack = unpack,
 };

@@ -30,6 +30,7 @@ const quant_format quant_q5_1 = {
     .level_high = 31,
     .has_min = true,
     .search = { -0.5f, 0.3f, 4 },
+    .reach = { -1.0f, 1.0f },
     .pack = pack,
     .unpack = unpack,
 };

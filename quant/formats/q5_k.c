@@ -30,6 +30,7 @@ const quant_format quant_q5_k = {
     .has_min = true,
     .scale_high = 63,
     .search = { -0.5f, 0.3f, 4 },
+    .reach = { -1.0f, 1.0f },
     .pack = pack,
     .unpack = unpack,
 };

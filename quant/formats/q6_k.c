@@ -32,6 +32,7 @@ const quant_format quant_q6_k = {
     .scale_low = -128,
     .scale_high = 127,
     .search = { -4.0f, 0.4f, 12 },
+    .reach = { -6.0f, 2.0f },
     .pack = pack,
     .unpack = unpack,
 };

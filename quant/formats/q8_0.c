@@ -26,6 +26,7 @@ const quant_format quant_q8_0 = {
     .level_high = 127,
     .zero = 128,
     .search = { -3.0f, 1.0f, 4 },
+    .reach = { -10.0f, 2.0f },
     .pack = pack,
     .unpack = unpack,
 };

@@ -3,6 +3,7 @@
 
 #include "quant/kernels/arrays_tmpl.h"
 #include "quant/kernels/encode_tmpl.h"
+#include "quant/kernels/feedback_tmpl.h"
 
 static void add_common_kernels(quant_kernels *kernels) {
     kernels->from_f16 = from_f16;
@@ -10,6 +11,7 @@ static void add_common_kernels(quant_kernels *kernels) {
     kernels->to_f16 = to_f16;
     kernels->to_bf16 = to_bf16;
     kernels->encode = encode;
+    kernels->round_with_feedback = round_with_feedback;
     kernels->round_to_bytes = round_to_bytes;
     kernels->dot = dot;
     kernels->max = largest_of;

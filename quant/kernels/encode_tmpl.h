@@ -1,7 +1,5 @@
 /* The encoder: for each block, the scales with the least sum of w * (x - decoded x)^2. Needs levels_tmpl.h.
  */
-#define TUNE_A 2.0f
-#define TUNE_B 1.0f
 
 ALWAYS_INLINE vfloat grid_error(const quant_format *f, bool uneven, grid g, const vfloat *x,
                                 const vfloat *w) {
@@ -166,8 +164,7 @@ static void weigh(const vfloat *x, const float *importance, size_t count, vfloat
     vfloat sum = v_set(0);
     for (size_t i = 0; i < count; i++) sum += x[i] * x[i];
     vfloat per_mean_square = v_divide(v_set((float)count), sum);
-    for (size_t i = 0; i < count; i++)
-        w[i] = v_sqrt(v_set(TUNE_A) + v_set(TUNE_B) * x[i] * x[i] * per_mean_square);
+    for (size_t i = 0; i < count; i++) w[i] = v_sqrt(v_set(2) + x[i] * x[i] * per_mean_square);
     if (!importance) return;
 
     /* Relative to the largest, so that no sum overflows; and no column counts for nothing. */

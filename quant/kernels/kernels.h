@@ -5,7 +5,7 @@
 #ifndef QUANT_KERNELS_KERNELS_H
 #define QUANT_KERNELS_KERNELS_H
 
-#include "quant/format.h"
+#include "quant/feedback.h"
 
 enum {
     QUANT_MAX_LANES = 16,
@@ -48,6 +48,9 @@ typedef struct {
 
     bool (*encode)(const quant_format *format, const float *in, size_t rows, size_t columns,
                    const float *importance, void *out);
+
+    bool (*round_with_feedback)(const quant_feedback *fb, const quant_format *format, const float *in,
+                                size_t rows, float *scratch, void *out, float *losses);
 
     size_t panel;
     quant_strip_kernel *strip;

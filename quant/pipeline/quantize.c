@@ -1,6 +1,12 @@
 #include "quant/pipeline/quantize.h"
 
 #include "imatrix/texts.h"
+#include "libgguf/support/sha.h"
+#include "libgguf/version.h"
+#include "quant/pipeline/calibrate.h"
+
+#define FOLDED_KEY "ggufkit.folded"
+#define UNLABELLED UINT32_MAX /* general.file_type, until the types are known. */
 
 typedef struct {
     gguf_source *source;
@@ -8,7 +14,11 @@ typedef struct {
     quantize_result *result;
     gguf_env *env;
     run_model *model; /* Of the source, if anything has to run it. */
-    run_chunks verification;
+    run_chunks chunks, verification;
+    gguf_sha text_hash; /* Of the calibration text. */
+    rounding_settings settings;
+    journal journal;
+    gguf_outfile *plan_file;
     gguf_writer *writer;
 } job;
 
@@ -23,50 +33,118 @@ static void note_if_partial(const gguf_source *source, const gguf_env *env) {
                   source->path, fault.tensor, fault.what);
 }
 
-static bool cut_text(const job *j, const char *path, builtin_text fallback, run_text *text,
-                     run_chunks *chunks, gguf_error *err) {
+static bool cut_text(job *j, const char *path, builtin_text fallback, run_text *text, run_chunks *chunks,
+                     gguf_error *err) {
     gguf_buffer storage = { 0 };
     text->parse_special = j->request->parse_special;
     bool ok =
         text_load(path, fallback, text, &storage, j->env, err) && run_chunks_cut(chunks, text, j->model, err);
+    if (ok && fallback == TEXT_CALIBRATION) gguf_sha_add(&j->text_hash, text->text.data, text->text.size);
     gguf_buffer_free(&storage);
     return ok;
 }
 
-/* All that could stop the verification is tried before any work is done. */
-static bool survey(job *j, gguf_error *err) {
+/* All that could stop the calibration or the verification is tried before any work is done. */
+static bool check_source(job *j, gguf_error *err) {
     const quantize_request *r = j->request;
     if (!j->source->tensor_count)
         return gguf_fail(err, GGUF_ERR_FORMAT, "it has no tensors, so there is nothing to quantize");
     if (strcmp(gguf_keys_text(&j->source->keys, "general.type", ""), "imatrix") == 0)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "it is an importance matrix, not a model; give it with --imatrix");
-    if (!r->verify || r->dry_run) {
+    if (!r->verify && !r->calibrate) {
         note_if_partial(j->source, j->env);
         return true;
     }
-    return (j->model = run_model_open(j->source, j->env, err)) &&
-           cut_text(j, r->verify_file, TEXT_VERIFICATION, &(run_text){ .most = r->verify_chunks },
-                    &j->verification, err);
+    if (!(j->model = run_model_open(j->source, j->env, err))) return false;
+    if (r->verify && !cut_text(j, r->verify_file, TEXT_VERIFICATION, &(run_text){ .most = r->verify_chunks },
+                               &j->verification, err))
+        return false;
+    return !r->calibrate ||
+           (cut_text(j, r->calibration_file, TEXT_CALIBRATION,
+                     &(run_text){ .length = r->context, .most = r->chunks }, &j->chunks, err) &&
+            rounding_settings_for(&j->settings, j->model, &j->chunks, !r->no_fold, err));
+}
+
+/* How the file was made. A mark of folding stays from the source, since so does its changed basis. */
+static void record_method(const job *j, gguf_keys *keys) {
+    const quantize_request *r = j->request;
+    gguf_keys_remove_prefixed(keys, "quantize.imatrix.");
+    gguf_keys_remove_prefixed(keys, "ggufkit.calibration.");
+    gguf_keys_set_u32(keys, "general.quantization_version", 2);
+    gguf_keys_set_u32(keys, "general.file_type",
+                      r->recipe.mode == RECIPE_MIX ? r->recipe.mix.label : UNLABELLED);
+    gguf_keys_set_text(keys, "ggufkit.version", GGUFKIT_VERSION);
+    bool was_folded = gguf_keys_bool(keys, FOLDED_KEY, false);
+    if (was_folded && r->importance.path)
+        gguf_note(j->env, "%s has folded scales, so only an imatrix computed from that very file fits it",
+                  j->source->path);
+    if (!r->calibrate) return;
+    gguf_keys_set_bool(keys, FOLDED_KEY, was_folded || !r->no_fold);
+    gguf_keys_set_text(keys, "ggufkit.calibration.text_sha256", gguf_sha_digest(j->text_hash).text);
+    gguf_keys_set_u32(keys, "ggufkit.calibration.text_bytes", (uint32_t)j->text_hash.size);
+    gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_count", (uint32_t)j->chunks.count);
+    gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_size", (uint32_t)j->chunks.length);
+}
+
+/* A label must name one of llama.cpp's mixes, so it is that of the type that most weights have. */
+static void label_by_types(gguf_plan *file) {
+    uint64_t values[GGUF_DTYPE_COUNT] = { 0 };
+    gguf_dtype commonest = GGUF_F32;
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        gguf_dtype type = file->tensors[i].dtype;
+        values[type] += gguf_tensor_values(&file->tensors[i]);
+        if (values[type] > values[commonest]) commonest = type;
+    }
+    gguf_keys_set_u32(&file->keys, "general.file_type", mix_label_for(commonest));
+}
+
+/* A survey takes a while, so an output that cannot be written is refused first. */
+static bool survey(job *j, gguf_error *err) {
+    const quantize_request *r = j->request;
+    quant_plan *plan = &j->result->plan;
+    uint64_t ceiling = 0;
+    forecast *forecasts = j->result->forecasts = gguf_alloc(plan->file.tensor_count, sizeof *forecasts, err);
+    return forecasts && budget_prepare(&r->budget, j->model, plan, forecasts, &ceiling, err) &&
+           (r->dry_run || r->split_max_size || r->keep_shards ||
+            gguf_outfile_check(r->output, j->env, err)) &&
+           survey_model(j->model, &j->chunks, j->settings.folds, plan, forecasts, err) &&
+           (!budget_is_set(&r->budget) || budget_allocate(ceiling, plan, forecasts, j->env, err));
+}
+
+static bool assign_keys(const job *j, gguf_error *err) {
+    for (size_t i = 0; i < j->request->assignments.count; i++)
+        if (!gguf_keys_assign(&j->result->plan.file.keys, j->request->assignments.items[i], err))
+            return false;
+    return true;
 }
 
 static bool make_plan(job *j, gguf_error *err) {
     quantize_request *r = j->request;
     quant_plan *plan = &j->result->plan;
-    gguf_keys *keys = &plan->file.keys;
-    r->recipe.has_imatrix = r->importance.path != NULL;
+    r->recipe.calibrates = r->calibrate;
+    r->recipe.has_imatrix = r->importance.path || r->calibrate;
     if (!quant_plan_init(plan, j->source, r->pruned_layers, r->keep_shards, err)) return false;
     plan->file.split_max_size = r->split_max_size;
-    if (r->recipe.mix.base != GGUF_DTYPE_COUNT) {
-        gguf_keys_remove_prefixed(keys, "quantize.imatrix.");
-        gguf_keys_set_u32(keys, "general.quantization_version", 2);
-        gguf_keys_set_u32(keys, "general.file_type", r->recipe.mix.label);
-    }
+    if (r->recipe.mode != RECIPE_COPY) record_method(j, &plan->file.keys);
     if (!recipe_apply(&r->recipe, plan, j->env, err)) return gguf_fail_in_file(err, j->source->path);
     if (r->importance.path && !importance_attach(plan, &r->importance, j->env, err)) return false;
-    for (size_t i = 0; i < r->assignments.count; i++)
-        if (!gguf_keys_assign(keys, r->assignments.items[i], err)) return false;
+    if (!assign_keys(j, err) ||
+        (r->plan_file && !(j->plan_file = gguf_outfile_open(r->plan_file, j->env, err))))
+        return false;
+    if ((r->predict || budget_is_set(&r->budget)) && !survey(j, err)) return false;
+    if (gguf_keys_int(&plan->file.keys, "general.file_type", 0) == UNLABELLED) label_by_types(&plan->file);
     return gguf_plan_measure(&plan->file, &j->result->size, err);
+}
+
+static bool write_plan(const job *j, gguf_error *err) {
+    gguf_buffer text = { 0 };
+    quantize_format_plan(&j->result->plan, &text);
+    bool ok = gguf_buffer_finish(&text, err) &&
+              gguf_outfile_write(j->plan_file, 0, text.data, text.size, err) &&
+              gguf_outfile_commit(&j->plan_file, 1, err);
+    gguf_buffer_free(&text);
+    return ok;
 }
 
 static bool verify(const job *j, gguf_error *err) {
@@ -79,10 +157,24 @@ static bool verify(const job *j, gguf_error *err) {
     return ok;
 }
 
+static bool encode(job *j, gguf_error *err) {
+    const quant_plan *plan = &j->result->plan;
+    if (!j->request->calibrate)
+        return transcode(j->source, &plan->file, plan->items, j->writer, "quantizing", j->env, err);
+    if (j->settings.folds)
+        gguf_note(j->env, "column scales are folded into the weights, so LoRA adapters and imatrix files "
+                          "made for the source will not fit the output; --no-fold keeps them usable");
+    calibration c = { j->model, &j->chunks, j->settings, plan, j->writer, &j->journal };
+    char *path = j->request->resume ? gguf_format(err, "%s.resume", j->request->output) : NULL;
+    bool ok =
+        (!j->request->resume || (path && calibration_open_journal(&c, path, err))) && calibrate(&c, err);
+    free(path);
+    return ok;
+}
+
 static bool write_output(job *j, gguf_error *err) {
     quant_plan *plan = &j->result->plan;
-    return (j->writer = gguf_writer_open(&plan->file, j->request->output, j->env, err)) &&
-           transcode(j->source, &plan->file, plan->items, j->writer, "quantizing", j->env, err) &&
+    return (j->writer = gguf_writer_open(&plan->file, j->request->output, j->env, err)) && encode(j, err) &&
            (!j->request->verify || verify(j, err)) &&
            (j->result->path = gguf_format(err, "%s", gguf_writer_path(j->writer))) &&
            gguf_writer_commit(j->writer, err);
@@ -90,11 +182,14 @@ static bool write_output(job *j, gguf_error *err) {
 
 bool quantize(gguf_source *source, quantize_request *request, quantize_result *result, gguf_env *env,
               gguf_error *err) {
-    job j = { source, request, result, env };
+    job j = { source, request, result, env, .text_hash = gguf_sha_start(GGUF_SHA256) };
     *result = (quantize_result){ 0 };
-    bool ok = (survey(&j, err) || gguf_fail_in_file(err, source->path)) && make_plan(&j, err) &&
-              (request->dry_run || write_output(&j, err));
+    bool ok = (check_source(&j, err) || gguf_fail_in_file(err, source->path)) && make_plan(&j, err) &&
+              (request->dry_run || write_output(&j, err)) && (!j.plan_file || write_plan(&j, err));
+    gguf_outfile_close(j.plan_file);
     gguf_writer_close(j.writer);
+    journal_close(&j.journal, ok);
+    free(j.chunks.tokens);
     free(j.verification.tokens);
     run_model_close(j.model);
     return ok;
@@ -102,5 +197,6 @@ bool quantize(gguf_source *source, quantize_request *request, quantize_result *r
 
 void quantize_result_free(quantize_result *result) {
     quant_plan_free(&result->plan);
+    free(result->forecasts);
     free(result->path);
 }

@@ -2,6 +2,7 @@
 #ifndef QUANT_PIPELINE_QUANTIZE_H
 #define QUANT_PIPELINE_QUANTIZE_H
 
+#include "quant/pipeline/budget.h"
 #include "quant/pipeline/importance.h"
 #include "run/score.h"
 
@@ -14,6 +15,14 @@ typedef struct {
     uint64_t split_max_size;
     bool keep_shards, dry_run, parse_special;
 
+    bool calibrate, no_fold, resume;
+    const char *calibration_file; /* NULL is the built-in text. */
+    size_t context, chunks;       /* As in run_text. */
+
+    budget budget;         /* If it is set, it takes the place of the recipe's mix. */
+    bool predict;          /* Survey the model even without one. */
+    const char *plan_file; /* Optional: gets the plan. */
+
     bool verify;
     const char *verify_file; /* NULL is the built-in text. */
     size_t verify_chunks;    /* 0 is all. */
@@ -22,8 +31,9 @@ typedef struct {
 typedef struct {
     quant_plan plan;
     gguf_plan_size size;
-    char *path;      /* Of the first file; NULL after a dry run. */
-    run_score score; /* If verified. */
+    forecast *forecasts; /* For each tensor, if the model was surveyed. */
+    char *path;          /* Of the first file; NULL after a dry run. */
+    run_score score;     /* If verified. */
 } quantize_result;
 
 /* Release the result, also after a failure, before the source. */
@@ -33,6 +43,8 @@ void quantize_result_free(quantize_result *result);
 
 /* With `each_tensor`, the text lists the plan too. */
 void quantize_print(const quantize_result *result, bool each_tensor, FILE *stream);
+/* In the format of --tensor-type-file. */
+void quantize_format_plan(const quant_plan *plan, gguf_buffer *out);
 void quantize_print_json(const quantize_result *result, FILE *stream);
 
 #endif

@@ -27,7 +27,8 @@ static bool check_type(const recipe *r, const gguf_tensor *tensor, gguf_dtype ty
                          "; give it a type that fits, such as %s",
                          tensor->shape[0], gguf_dtype_name(type), gguf_dtype_info_of(type)->block_values,
                          gguf_dtype_name(mix_fall_back(type, tensor->shape[0])));
-    if (type != tensor->dtype && gguf_dtype_is_quantized(tensor->dtype) && !r->allow_requantize)
+    if ((type != tensor->dtype || r->calibrates) && gguf_dtype_is_quantized(tensor->dtype) &&
+        !r->allow_requantize)
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "it is %s already, and quantizing twice loses quality; start from the original "
                          "model, or add --allow-requantize",
@@ -68,7 +69,13 @@ bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *
         gguf_tensor *tensor = &file->tensors[i];
         gguf_dtype type = chosen_by_user(r, &model, tensor);
         plan->is_open[i] = type == NO_CHOICE;
-        if (type == NO_CHOICE && r->mix.base == NO_CHOICE) type = tensor->dtype;
+        if (type == NO_CHOICE && r->mode == RECIPE_LISTED) {
+            gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                           "the plan gives it no type; add a line for it, or name a TYPE for the rest");
+            return gguf_fail_in_tensor(err, tensor->name);
+        }
+        if (type == NO_CHOICE && r->mode != RECIPE_MIX)
+            type = r->mode == RECIPE_COPY ? tensor->dtype : GGUF_F32;
         if (type == NO_CHOICE) {
             gguf_dtype wanted = r->pure ? r->mix.base : mix_choose(r->mix, &model, tensor, values_before);
             type = mix_fall_back(wanted, tensor->shape[0]);

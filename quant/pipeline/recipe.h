@@ -6,9 +6,19 @@
 #include "quant/pipeline/mix.h"
 #include "quant/pipeline/overrides.h"
 
+/* What becomes of a tensor whose type the user did not choose. */
+typedef enum {
+    RECIPE_MIX,
+    RECIPE_COPY,
+    RECIPE_BUDGET, /* It stays open, for the allocator. */
+    RECIPE_LISTED, /* There must be none. */
+} recipe_mode;
+
 /* A type of GGUF_DTYPE_COUNT is no choice. */
 typedef struct {
-    mix mix; /* With no base type, tensors keep theirs. */
+    recipe_mode mode;
+    mix mix;
+    bool calibrates; /* Then even a tensor that keeps its type is rounded anew. */
     bool pure, has_imatrix, leave_output, allow_requantize;
     gguf_dtype embedding_type, output_type;
     overrides overrides;

@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "libgguf/support/console.h"
@@ -7,13 +8,42 @@ static double bits_a_weight(const gguf_plan_size *size) {
     return size->values ? 8 * (double)size->tensor_bytes / (double)size->values : 0;
 }
 
-static void print_tensors(const quant_plan *plan, FILE *stream) {
+static double predicted_kld(const quantize_result *result, size_t tensor) {
+    return result->forecasts[tensor].kld[result->plan.file.tensors[tensor].dtype];
+}
+
+static double total_predicted_kld(const quantize_result *result) {
+    double total = 0;
+    for (size_t i = 0; i < result->plan.file.tensor_count; i++) total += predicted_kld(result, i);
+    return total;
+}
+
+/* The names are anchored and their dots escaped, since a pattern may match anywhere. */
+void quantize_format_plan(const quant_plan *plan, gguf_buffer *out) {
+    for (const gguf_tensor *tensor = plan->file.tensors;
+         tensor < plan->file.tensors + plan->file.tensor_count; tensor++) {
+        if (!gguf_tensor_is_quantizable(tensor)) continue;
+        gguf_buffer_printf(out, "^");
+        for (const unsigned char *at = (const unsigned char *)tensor->name; *at; at++)
+            if (isalnum(*at) || *at == '_' || *at == '.')
+                gguf_buffer_printf(out, "%s%c", *at == '.' ? "\\" : "", *at);
+            else
+                gguf_buffer_printf(out, "\\x%02x", *at);
+        gguf_buffer_printf(out, "$=%s\n", gguf_dtype_name(tensor->dtype));
+    }
+}
+
+static void print_tensors(const quantize_result *result, FILE *stream) {
+    const quant_plan *plan = &result->plan;
     for (size_t i = 0; i < plan->file.tensor_count; i++) {
         const gguf_tensor *tensor = &plan->file.tensors[i];
         console_write_escaped(stream, gguf_str_of(tensor->name));
-        fprintf(stream, "%*s %-18s %6s -> %-6s %9s\n", (int)(32 - GGUF_MIN(strlen(tensor->name), 32)), "",
+        fprintf(stream, "%*s %-18s %6s -> %-6s %9s", (int)(32 - GGUF_MIN(strlen(tensor->name), 32)), "",
                 gguf_tensor_shape(tensor).text, gguf_dtype_name(plan->items[i].from->dtype),
                 gguf_dtype_name(tensor->dtype), console_bytes(gguf_tensor_bytes(tensor)).text);
+        if (result->forecasts && result->forecasts[i].types)
+            fprintf(stream, "  KLD %.6f", predicted_kld(result, i));
+        fputc('\n', stream);
     }
 }
 
@@ -33,12 +63,13 @@ static void print_types(const gguf_plan *file, FILE *stream) {
 
 void quantize_print(const quantize_result *result, bool each_tensor, FILE *stream) {
     const gguf_plan_size *size = &result->size;
-    if (each_tensor) print_tensors(&result->plan, stream);
+    if (each_tensor) print_tensors(result, stream);
     if (result->path) fprintf(stream, "output       %s\n", result->path);
     fprintf(stream, "size         %s (%" PRIu64 " bytes", console_bytes(size->bytes).text, size->bytes);
     if (size->files > 1) fprintf(stream, " in %zu files", size->files);
     fprintf(stream, "), %.2f bits per weight\n", bits_a_weight(size));
     print_types(&result->plan.file, stream);
+    if (result->forecasts) fprintf(stream, "predicted    KLD %.6f\n", total_predicted_kld(result));
     if (result->score.chunks) run_score_print(&result->score, stream);
 }
 
@@ -48,12 +79,14 @@ void quantize_print_json(const quantize_result *result, FILE *stream) {
     if (result->path) json_put_text(&json, "output", result->path);
     json_put_uint(&json, "bytes", result->size.bytes);
     json_put_real(&json, "bpw", bits_a_weight(&result->size));
+    if (result->forecasts) json_put_real(&json, "predicted_kld", total_predicted_kld(result));
     if (result->score.chunks) run_score_json(&result->score, &json);
     json_begin_array(&json, "tensors");
     for (size_t i = 0; i < result->plan.file.tensor_count; i++) {
         json_begin_object(&json, NULL);
         json_put_text(&json, "name", result->plan.file.tensors[i].name);
         json_put_text(&json, "type", gguf_dtype_name(result->plan.file.tensors[i].dtype));
+        if (result->forecasts) json_put_real(&json, "predicted_kld", predicted_kld(result, i));
         json_end_object(&json);
     }
     json_end_array(&json);

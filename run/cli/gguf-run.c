@@ -22,7 +22,7 @@ static const cli_option option_table[] = {
       FIELD(context), CLI_INTEGER, 0, 1 << 24 },
     { "--temp", "T", "temperature; 0 is greedy (default: the model's, or 0.8)", FIELD(temperature), CLI_REAL,
       0, 1000 },
-    { "-s, --seed", "S", "seed for sampling (default: 0)", FIELD(seed), CLI_INTEGER, -1, 0x1p63 },
+    { "-s, --seed", "S", "seed for sampling (default: 0)", FIELD(seed), CLI_INTEGER, 0, 0x1p63 },
     { "--tokenize", NULL, "print the prompt's token ids, and stop", FIELD(tokenize) },
     { "--no-parse-special", NULL, "read chat markers in the prompt as plain text", FIELD(no_parse_special) },
     { "--no-bos", NULL, "add no start or end token, even if the model does", FIELD(no_bos) },

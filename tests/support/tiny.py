@@ -142,3 +142,16 @@ def gpt2(seed=0, **settings):
     for part, shape in (parts | {"ln_f": (width,)}).items():
         shapes |= {f"{part}.weight": shape, f"{part}.bias": shape[-1:]}
     return Checkpoint(config, _random_tensors({f"transformer.{k}": v for k, v in shapes.items()}, seed))
+
+
+def lifelike(checkpoint):
+    """Gives a checkpoint what calibration feeds on: inputs of unequal size, that are correlated."""
+    random = np.random.default_rng(1)
+    for name, tensor in checkpoint.tensors.items():
+        if tensor.ndim == 1 and name.endswith("weight"):
+            tensor *= random.lognormal(-0.3, 0.6, tensor.shape).astype(np.float32)
+        elif tensor.ndim == 2:
+            left, right = (random.standard_normal((size, 24), np.float32) for size in tensor.shape)
+            tensor += left @ right.T * (tensor.std() / 24**0.5)
+            tensor *= np.float32(0.6)
+    return checkpoint

@@ -1,0 +1,49 @@
+/* Rounding with error feedback: each column's rounding error is made up for by the columns still to come, as
+ * far as their inputs are correlated.
+ *
+ * The loss of a row with errors e is e^T H e, where H holds the products of the inputs. With the columns in
+ * some order and H = U^T U, that is the sum over positions p of
+ *
+ *     weight[p] * (e[p] + the sum over i > p of feed[p][i] * e[i])^2,    weight = U[p][p]^2, feed = U[p][i] /
+ * U[p][p]
+ *
+ * so going from the last position to the first, each term depends only on the value being rounded. */
+#ifndef QUANT_FEEDBACK_H
+#define QUANT_FEEDBACK_H
+
+#include "libgguf/support/pool.h"
+#include "quant/format.h"
+
+typedef struct {
+    size_t columns;
+    uint32_t *order; /* The column at each position. Blocks and groups stay together. */
+    float *weight;   /* For each position. */
+    float *feed;     /* columns by columns, above the diagonal. It takes over the memory of H. */
+    size_t rank;     /* The columns that the others do not predict down to the damping. */
+} quant_feedback;
+
+typedef struct {
+    float *h;            /* The upper triangle. It is overwritten. */
+    const float *spread; /* The typical size of each column's weights. */
+    float damping;       /* Above 0: this share of each diagonal element is added to it, */
+    float floor;         /* and this share of their mean. */
+    size_t block, group; /* The largest block and the smallest group of the formats that will be used. */
+} quant_statistics;
+
+/* Release with quant_feedback_free(), also after a failure. `scratch` is that of quant_cholesky(). */
+bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *statistics,
+                         gguf_pool *pool, float *scratch, gguf_error *err);
+void quant_feedback_free(quant_feedback *fb);
+/* Adapts to weights whose columns are multiplied by `scales`, and whose inputs are divided by them. */
+void quant_feedback_rescale(quant_feedback *fb, const float *scales, gguf_pool *pool);
+
+enum { QUANT_FEEDBACK_ROWS = 64 };
+
+/* In floats. */
+size_t quant_feedback_scratch(size_t columns);
+/* Encodes up to QUANT_FEEDBACK_ROWS rows, and gives each one's loss. False if a value is too large for the
+ * format. `scratch` is aligned to 64 bytes. Thread-safe. */
+bool quant_feedback_round(const quant_feedback *fb, const quant_format *format, const float *in, size_t rows,
+                          float *scratch, void *out, float *losses);
+
+#endif

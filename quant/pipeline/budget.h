@@ -1,0 +1,32 @@
+/* Choosing each tensor's type for the least predicted KLD under a ceiling on the file's size. */
+#ifndef QUANT_PIPELINE_BUDGET_H
+#define QUANT_PIPELINE_BUDGET_H
+
+#include "quant/pipeline/survey.h"
+
+/* At most one of the first three is set. */
+typedef struct {
+    uint64_t file_bytes;
+    double bits_a_weight;  /* Of the tensors, as it is reported: the header comes on top. */
+    uint64_t device_bytes; /* For the weights, and what llama.cpp needs beside them */
+    size_t device_context; /* for this many tokens. */
+    type_set types;        /* 0 is every block type, and F16. */
+} budget;
+
+static inline bool budget_is_set(const budget *b) {
+    return b->file_bytes || b->bits_a_weight > 0 || b->device_bytes;
+}
+
+/* Parses "q4_0,q8_0". */
+bool budget_parse_types(const char *list, type_set *types, gguf_error *err);
+
+/* Sets the types of each forecast: the choices for an open tensor, and the planned type for any other matrix.
+ * Gives the ceiling in bytes, or fails with the smallest possible size if that is above it. Changes the open
+ * types. */
+bool budget_prepare(const budget *b, const run_model *model, quant_plan *plan, forecast *forecasts,
+                    uint64_t *ceiling, gguf_error *err);
+/* Sets the open types, by the forecasts. */
+bool budget_allocate(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, const gguf_env *env,
+                     gguf_error *err);
+
+#endif

@@ -1,0 +1,219 @@
+#include "quant/pipeline/calibrate.h"
+
+#include <xxhash.h>
+
+#include "libgguf/header.h"
+#include "quant/kernels/kernels.h"
+#include "quant/quant.h"
+
+typedef struct {
+    const calibration *c;
+    const gguf_env *env;
+    run_work *work;
+    hessians hessians;
+    float *states;
+    char *rounders; /* The memory of one for each worker. */
+    size_t workers, dead_columns, singular_inputs;
+} pass;
+
+/* Rows of one tensor on their way to the file. */
+typedef struct {
+    const pass *p;
+    size_t index; /* In the plan. */
+    folded tensor;
+    size_t first_row; /* Where tensor.matrix starts. */
+} rows_job;
+
+static bool put(const calibration *c, size_t index, size_t first_row, size_t rows, const void *data,
+                gguf_error *err) {
+    bool in_layer = gguf_slot_of(c->plan->file.tensors[index].name).layer != GGUF_NO_LAYER;
+    return gguf_writer_put(c->writer, index, first_row, rows, data, err) &&
+           (!in_layer || journal_put(c->journal, index, first_row, rows, data, err));
+}
+
+static bool refuse_value(const calibration *c, size_t index, gguf_error *err) {
+    transcode_error_too_large(err, c->model->source, &c->plan->file.tensors[index]);
+    return false;
+}
+
+static bool write_tile(void *context, size_t tile, unsigned worker, gguf_error *err) {
+    const rows_job *job = context;
+    const calibration *c = job->p->c;
+    rounder r = rounder_in(job->p->rounders + worker * rounder_bytes(&c->model->hp), &c->model->hp);
+    size_t first = tile * QUANT_FEEDBACK_ROWS,
+           rows = GGUF_MIN(QUANT_FEEDBACK_ROWS, job->tensor.matrix.rows - first);
+    folded_rows(&job->tensor, first, rows, r.values);
+    return rounder_encode(&r, &job->tensor, c->plan->file.tensors[job->index].dtype, rows)
+               ? put(c, job->index, job->first_row + first, rows, r.encoded, err)
+               : refuse_value(c, job->index, err);
+}
+
+static bool write_rows(rows_job *job, gguf_error *err) {
+    return gguf_pool_try(job->p->env->pool, (unsigned)job->p->workers,
+                         gguf_div_up(job->tensor.matrix.rows, QUANT_FEEDBACK_ROWS), write_tile, job, err);
+}
+
+static bool write_vector(const pass *p, size_t index, const folded *vector, gguf_error *err) {
+    rounder r = rounder_in(p->rounders, &p->c->model->hp);
+    folded_rows(vector, 0, vector->matrix.rows, r.values);
+    return quant_encode(p->c->plan->file.tensors[index].dtype, r.values, 1, vector->matrix.rows, NULL,
+                        r.encoded)
+               ? put(p->c, index, 0, 1, r.encoded, err)
+               : refuse_value(p->c, index, err);
+}
+
+static bool write_layer(pass *p, int layer, const run_weights *weights, gguf_error *err) {
+    const gguf_plan *file = &p->c->plan->file;
+    gguf_dtype types[GGUF_ROLE_COUNT] = { GGUF_F32 };
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        gguf_slot slot = gguf_slot_of(file->tensors[i].name);
+        if (slot.layer == layer && !slot.is_bias) types[slot.role] = file->tensors[i].dtype;
+    }
+    rounding r = { 0 };
+    bool ok = rounding_init_layer(&r, weights, types, &p->hessians, &p->c->settings, err);
+    for (size_t i = 0; ok && i < file->tensor_count; i++) {
+        gguf_slot slot = gguf_slot_of(file->tensors[i].name);
+        if (slot.layer != layer) continue;
+        rows_job job = { p, i, rounding_tensor(&r, slot) };
+        ok = gguf_tensor_rows(&file->tensors[i]) == 1 ? write_vector(p, i, &job.tensor, err)
+                                                      : write_rows(&job, err);
+    }
+    p->dead_columns += r.dead_columns;
+    p->singular_inputs += r.singular_inputs;
+    rounding_free(&r);
+    return ok;
+}
+
+static bool calibrate_layer(pass *p, int layer, gguf_error *err) {
+    const run_chunks *chunks = p->c->chunks;
+    const run_weights *weights = run_layer_weights(p->work, layer, err);
+    hessians_clear(&p->hessians);
+    return weights && run_chunks_layer(p->work, chunks, chunks->count, layer, weights, p->states, err) &&
+           write_layer(p, layer, weights, err) && journal_finish_layer(p->c->journal, p->states, err);
+}
+
+/* The head passes through the memory of a layer, some rows at a time. */
+static bool calibrate_head(pass *p, size_t index, gguf_error *err) {
+    const run_model *model = p->c->model;
+    size_t tokens = p->c->chunks->count * p->c->chunks->length, most_rows = run_head_rows_at_once(model);
+    gguf_progress_advance(p->env, 0, "head");
+    hessians_clear(&p->hessians);
+
+    run_final_norm(p->work, p->states, tokens);
+    hessians_add_head(&p->hessians, p->states, tokens);
+
+    rounding r = { 0 };
+    bool ok =
+        rounding_init_head(&r, p->c->plan->file.tensors[index].dtype, &p->hessians, &p->c->settings, err);
+    for (size_t row = 0; ok && row < model->hp.vocabulary; row += most_rows) {
+        quant_matrix part = { model->head->dtype, p->work->layer_memory,
+                              GGUF_MIN(most_rows, model->hp.vocabulary - row), model->hp.width };
+        ok = transcode_read(model->source, model->head, row, part.rows, p->work->layer_memory, err) &&
+             write_rows(&(rows_job){ p, index, { part, .feedback = &r.feedback[RUN_INPUT_ATTENTION] }, row },
+                        err);
+    }
+    rounding_free(&r);
+    return ok;
+}
+
+static uint64_t state_bytes(const calibration *c) {
+    return (uint64_t)c->chunks->count * run_chunk_floats(c->chunks, c->model) * sizeof(float);
+}
+
+static bool allocate(pass *p, gguf_error *err) {
+    const run_model *model = p->c->model;
+    uint64_t fixed =
+        run_work_bytes(model, p->c->chunks->length) + hessians_bytes(&model->hp) + state_bytes(p->c);
+    if (!(p->workers =
+              gguf_env_fit(p->env, fixed, rounder_bytes(&model->hp), gguf_pool_threads(p->env->pool), err))) {
+        gguf_error_set(err, err->status, "%s, or use fewer --chunks", err->what);
+        return false;
+    }
+    return (p->work = run_work_create(model, p->c->chunks->length, QUANT_ROUGH, err)) &&
+           hessians_init(&p->hessians, model, err) &&
+           (p->states = gguf_alloc_aligned(1, (size_t)state_bytes(p->c), err)) &&
+           (p->rounders = gguf_alloc_aligned(p->workers, (size_t)rounder_bytes(&model->hp), err));
+}
+
+static bool is_rounded_head(const calibration *c, size_t index) {
+    gguf_dtype type = c->plan->file.tensors[index].dtype;
+    return c->plan->items[index].from == c->model->head && gguf_dtype_is_quantized(type) &&
+           type != c->model->head->dtype;
+}
+
+/* What has no statistics: an embedding of its own, position tables, and the final norm. */
+static bool write_the_rest(const calibration *c, gguf_error *err) {
+    const gguf_plan *file = &c->plan->file;
+    transcode_item *items = gguf_alloc(file->tensor_count, sizeof *items, err);
+    for (size_t i = 0; items && i < file->tensor_count; i++)
+        if (gguf_slot_of(file->tensors[i].name).layer == GGUF_NO_LAYER && !is_rounded_head(c, i))
+            items[i] = c->plan->items[i];
+    gguf_env quiet = *c->model->env;
+    quiet.listener = NULL;
+    bool ok = items && transcode(c->model->source, file, items, c->writer, "", &quiet, err);
+    free(items);
+    return ok;
+}
+
+static bool sweep(pass *p, gguf_error *err) {
+    const calibration *c = p->c;
+    size_t layers = c->model->hp.layers, done = (size_t)c->journal->layers_done;
+    if (done)
+        gguf_note(p->env, "going on after layer %zu of %zu, from %s", done, layers, c->journal->file.path);
+    bool ok = done ? journal_replay(c->journal, c->writer, p->states, err)
+                   : run_chunks_embed(p->work, c->chunks, 0, c->chunks->count, p->states, err);
+    p->work->observer = hessians_observer(&p->hessians);
+    gguf_progress_begin(p->env, "calibrating",
+                        c->chunks->count * (c->chunks->length - c->chunks->length * done / layers), "tokens");
+    for (size_t layer = done; ok && layer < layers; layer++) ok = calibrate_layer(p, (int)layer, err);
+    for (size_t i = 0; ok && i < c->plan->file.tensor_count; i++)
+        ok = !is_rounded_head(c, i) || calibrate_head(p, i, err);
+    gguf_progress_end(p->env);
+    if (ok && p->singular_inputs)
+        gguf_note(p->env, "the statistics of %zu of the layers' inputs are nearly singular, and were damped",
+                  p->singular_inputs);
+    if (ok && p->dead_columns)
+        gguf_note(p->env, "%zu input column%s zero for the whole text, and %s rounded with the least weight",
+                  p->dead_columns, p->dead_columns == 1 ? " was" : "s were",
+                  p->dead_columns == 1 ? "is" : "are");
+    return ok;
+}
+
+bool calibrate(const calibration *c, gguf_error *err) {
+    pass p = { c, c->model->env };
+    bool ok = write_the_rest(c, err) && allocate(&p, err) && sweep(&p, err);
+    free(p.rounders);
+    free(p.states);
+    hessians_free(&p.hessians);
+    run_work_destroy(p.work);
+    return ok;
+}
+
+static bool hash_weights(const gguf_source *source, const gguf_tensor *tensor, uint64_t *hash,
+                         gguf_error *err) {
+    uint64_t row_bytes = gguf_tensor_row_bytes(tensor), most = GGUF_MAX(GGUF_MIB / row_bytes, 1);
+    void *buffer = gguf_alloc_aligned((size_t)most, (size_t)row_bytes, err);
+    bool ok = buffer != NULL;
+    for (uint64_t row = 0; ok && row < gguf_tensor_rows(tensor); row += most) {
+        uint64_t rows = GGUF_MIN(most, gguf_tensor_rows(tensor) - row);
+        ok = gguf_source_read(source, tensor, row, rows, buffer, err);
+        if (ok) *hash = XXH3_64bits_withSeed(buffer, (size_t)(rows * row_bytes), *hash);
+    }
+    free(buffer);
+    return ok;
+}
+
+bool calibration_open_journal(const calibration *c, const char *path, gguf_error *err) {
+    const gguf_plan *file = &c->plan->file;
+    gguf_buffer job = { 0 }; /* The keys tell the version, the text and the settings. */
+    gguf_header_encode(&file->keys, file->tensors, file->tensor_count, GGUF_USUAL_ALIGNMENT, &job);
+    gguf_buffer_append(&job, c->chunks->tokens,
+                       c->chunks->count * c->chunks->length * sizeof *c->chunks->tokens);
+    gguf_buffer_printf(&job, "%s %d", quant_cpu_name(quant_cpu_best()), c->settings.folds);
+    bool ok = gguf_buffer_finish(&job, err);
+    uint64_t hash = XXH3_64bits(job.data, job.size);
+    gguf_buffer_free(&job);
+    for (size_t i = 0; ok && i < file->tensor_count; i++)
+        ok = hash_weights(c->model->source, c->plan->items[i].from, &hash, err);
+    return ok && journal_open(c->journal, path, hash, file, state_bytes(c), c->model->env, err);
+}

@@ -1,0 +1,129 @@
+#include "quant/pipeline/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "libgguf/arch/hparams.h"
+#include "libgguf/support/outfile.h"
+#include "libgguf/support/platform.h"
+
+#define MAGIC "GGKRESUM"
+
+typedef struct {
+    char magic[8];
+    uint64_t fingerprint, layers_done;
+} header;
+
+static bool write_at(const journal *j, uint64_t offset, const void *bytes, size_t size, gguf_error *err) {
+    return gguf_write_fully(j->file.fd, j->file.path, offset, bytes, size, err);
+}
+
+static bool flush(const journal *j, gguf_error *err) {
+    return fsync(j->file.fd) == 0 || gguf_fail_errno(err, errno, j->file.path, "write it");
+}
+
+static bool write_header(const journal *j, gguf_error *err) {
+    header head = { .fingerprint = j->fingerprint, .layers_done = j->layers_done };
+    memcpy(head.magic, MAGIC, sizeof head.magic);
+    return write_at(j, 0, &head, sizeof head, err) && flush(j, err);
+}
+
+static uint64_t states_offset(const journal *j, uint64_t layers_done) {
+    return sizeof(header) + layers_done % 2 * j->state_bytes;
+}
+
+static bool open_alone(journal *j, const char *path, gguf_error *err) {
+    struct stat status;
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (fd < 0) return gguf_fail_errno(err, errno, path, "open it");
+    if (fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_WRLCK }) != 0 && (errno == EACCES || errno == EAGAIN))
+        gguf_error_set(err, GGUF_ERR_IO, "another process is working on it; wait for that one");
+    else if (fstat(fd, &status) != 0)
+        gguf_error_set_errno(err, errno, path, "open it");
+    else
+        j->file = (gguf_infile){ gguf_format(err, "%s", path), fd, (uint64_t)status.st_size };
+    if (!j->file.path) close(fd);
+    return j->file.path != NULL;
+}
+
+static bool take_up(journal *j, uint64_t size, const gguf_env *env, gguf_error *err) {
+    header head = { "" };
+    if (j->file.size >= sizeof head && !gguf_infile_read(&j->file, 0, &head, sizeof head, err)) return false;
+    if (memcmp(head.magic, MAGIC, sizeof head.magic) != 0)
+        return gguf_fail(err, GGUF_ERR_FORMAT, "it is not a work file of --resume; move it out of the way");
+    if (head.fingerprint == j->fingerprint &&
+        (!head.layers_done || (j->file.size == size && head.layers_done <= GGUF_MAX_LAYERS)))
+        j->layers_done = head.layers_done;
+    else if (env->force)
+        gguf_note(env, "%s does not belong to this job, which starts from the beginning", j->file.path);
+    else
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "it is damaged, or was left by another job: the model, text, types, version and "
+                         "instruction set must be the same; delete it, or add --force to start again");
+    return true;
+}
+
+bool journal_open(journal *j, const char *path, uint64_t fingerprint, const gguf_plan *plan,
+                  uint64_t state_bytes, const gguf_env *env, gguf_error *err) {
+    *j = (journal){ .fingerprint = fingerprint,
+                    .state_bytes = state_bytes,
+                    .offsets = gguf_alloc(plan->tensor_count, sizeof(uint64_t), err),
+                    .plan = plan };
+    uint64_t size = sizeof(header) + 2 * state_bytes;
+    for (size_t i = 0; j->offsets && i < plan->tensor_count; i++) {
+        j->offsets[i] = size;
+        if (gguf_slot_of(plan->tensors[i].name).layer != GGUF_NO_LAYER)
+            size += gguf_tensor_bytes(&plan->tensors[i]);
+    }
+    if (!j->offsets || !open_alone(j, path, err) || (j->file.size && !take_up(j, size, env, err)))
+        return gguf_fail_in_file(err, path);
+    if (j->layers_done) return true;
+
+    int failure = ftruncate(j->file.fd, 0) == 0 ? 0 : errno;
+    if (!failure && write_header(j, err) && !(failure = gguf_platform_reserve(j->file.fd, size))) return true;
+    if (failure) gguf_error_set_errno(err, failure, path, "make room for it");
+    unlink(path);
+    return false;
+}
+
+bool journal_replay(const journal *j, gguf_writer *writer, float *states, gguf_error *err) {
+    if (!j->layers_done) return true;
+    for (size_t i = 0; i < j->plan->tensor_count; i++) {
+        const gguf_tensor *tensor = &j->plan->tensors[i];
+        int layer = gguf_slot_of(tensor->name).layer;
+        if (layer == GGUF_NO_LAYER || (uint64_t)layer >= j->layers_done) continue;
+        uint64_t row_bytes = gguf_tensor_row_bytes(tensor), most = GGUF_MAX(GGUF_MIB / row_bytes, 1);
+        void *buffer = gguf_alloc_aligned((size_t)most, (size_t)row_bytes, err);
+        bool ok = buffer != NULL;
+        for (uint64_t row = 0; ok && row < gguf_tensor_rows(tensor); row += most) {
+            uint64_t rows = GGUF_MIN(most, gguf_tensor_rows(tensor) - row);
+            ok = gguf_infile_read(&j->file, j->offsets[i] + row * row_bytes, buffer,
+                                  (size_t)(rows * row_bytes), err) &&
+                 gguf_writer_put(writer, i, row, rows, buffer, err);
+        }
+        free(buffer);
+        if (!ok) return false;
+    }
+    return gguf_infile_read(&j->file, states_offset(j, j->layers_done), states, (size_t)j->state_bytes, err);
+}
+
+bool journal_put(const journal *j, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
+                 gguf_error *err) {
+    if (!j->file.path) return true;
+    uint64_t row_bytes = gguf_tensor_row_bytes(&j->plan->tensors[tensor]);
+    return write_at(j, j->offsets[tensor] + first_row * row_bytes, data, (size_t)(rows * row_bytes), err);
+}
+
+bool journal_finish_layer(journal *j, const float *states, gguf_error *err) {
+    return !j->file.path ||
+           (write_at(j, states_offset(j, ++j->layers_done), states, (size_t)j->state_bytes, err) &&
+            flush(j, err) && write_header(j, err));
+}
+
+void journal_close(journal *j, bool remove) {
+    if (remove && j->file.path) unlink(j->file.path);
+    gguf_infile_close(&j->file);
+    free(j->offsets);
+}

@@ -1,0 +1,32 @@
+/* The work file of --resume. It holds the finished tensors and the states after the last finished layer:
+ *
+ *   header   "GGKRESUM", u64 fingerprint of everything that decides the result, u64 layers done
+ *   states   two places, used in turn, so that the last complete set survives a crash
+ *   tensors  in the plan's order, without padding */
+#ifndef QUANT_PIPELINE_JOURNAL_H
+#define QUANT_PIPELINE_JOURNAL_H
+
+#include "libgguf/support/infile.h"
+#include "libgguf/writer.h"
+
+/* Start from { 0 }. While it is not open, the calls below do nothing and succeed. */
+typedef struct {
+    gguf_infile file;
+    uint64_t fingerprint, layers_done, state_bytes;
+    uint64_t *offsets; /* For each tensor. */
+    const gguf_plan *plan;
+} journal;
+
+/* Creates the file, or takes up the one that the same job left. Another job's is refused without --force. */
+bool journal_open(journal *j, const char *path, uint64_t fingerprint, const gguf_plan *plan,
+                  uint64_t state_bytes, const gguf_env *env, gguf_error *err);
+/* Gives the finished layers' tensors to the writer, and reads the states. */
+bool journal_replay(const journal *j, gguf_writer *writer, float *states, gguf_error *err);
+/* As gguf_writer_put(). */
+bool journal_put(const journal *j, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
+                 gguf_error *err);
+bool journal_finish_layer(journal *j, const float *states, gguf_error *err);
+/* With `remove`, the job is done, and the file goes. */
+void journal_close(journal *j, bool remove);
+
+#endif

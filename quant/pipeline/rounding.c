@@ -1,0 +1,263 @@
+#include "quant/pipeline/rounding.h"
+
+#include <math.h>
+
+#include "quant/kernels/kernels.h"
+#include "quant/quant.h"
+
+/* The fewer tokens there are for each column, the more of the correlations is chance. With very few, so is
+ * the diagonal. Both are shares of it, as in quant_statistics. */
+static const float DAMPING = 0.02f;
+static const float DAMPING_BY_SCARCITY = 0.1f;
+static const float FLOOR = 0.001f;
+static const float FLOOR_TOKENS = 32;
+/* A tied head is also read as the embedding, where no error cancels another. */
+static const float TIED_DAMPING = 0.1f;
+static const float TIED_FLOOR = 0.05f;
+static const float WEIGHT_POWER = 0.25f;
+static const float SPREAD_POWER = 0.5f;
+
+static const float MOST_SCALE = 20; /* Keeps the blocks' F16 scales, and an F16 value cache, well in range. */
+
+void folded_rows(const folded *tensor, size_t first, size_t rows, float *out) {
+    size_t columns = tensor->matrix.columns;
+    quant_decode(tensor->matrix.dtype,
+                 (const char *)tensor->matrix.data + first * gguf_dtype_bytes(tensor->matrix.dtype, columns),
+                 out, rows * columns);
+    for (size_t i = first; i < first + rows; i++, out += columns) {
+        for (size_t j = 0; tensor->column_scales && j < columns; j++) out[j] *= tensor->column_scales[j];
+        for (size_t j = 0; tensor->row_divisors && j < columns; j++) out[j] /= tensor->row_divisors[i];
+    }
+}
+
+bool rounding_settings_for(rounding_settings *settings, const run_model *model, const run_chunks *chunks,
+                           bool folds, gguf_error *err) {
+    enum { FRESH_USES = 32 }; /* After so many uses, a token tells little that is new. */
+    uint8_t *uses = gguf_alloc(model->hp.vocabulary, sizeof *uses, err);
+    if (!uses) return false;
+    size_t total = chunks->count * chunks->length, distinct = 0, fresh = 0,
+           widest = run_widest_input(&model->hp);
+    for (size_t i = 0; i < total; i++) {
+        uint8_t *used = &uses[chunks->tokens[i]];
+        distinct += !*used;
+        if (*used < FRESH_USES) ++*used, fresh++;
+    }
+    free(uses);
+    /* In ordinary text, about half of the tokens are fresh. */
+    *settings = (rounding_settings){ GGUF_MIN(total, 2 * fresh), folds };
+    if (settings->tokens < total / 2 && settings->tokens < 2 * widest)
+        gguf_note(model->env,
+                  "the calibration text has only %zu different token%s, so its statistics are nearly "
+                  "singular and are damped; a varied text gives a better file",
+                  distinct, distinct == 1 ? "" : "s");
+    else if (total < GGUF_MAX(widest, 2048))
+        gguf_note(model->env,
+                  "%zu tokens are little text for inputs of up to %zu columns, so the statistics are damped; "
+                  "more chunks give a better file",
+                  total, widest);
+    return true;
+}
+
+typedef struct {
+    const quant_matrix *matrix;
+    size_t rows_a_task;
+    float *rows, *sums; /* For each task. */
+} spreading;
+
+static void add_spread_rows(void *context, size_t task, unsigned worker) {
+    const spreading *s = context;
+    size_t columns = s->matrix->columns;
+    float *row = s->rows + task * columns, *sums = s->sums + task * columns;
+    (void)worker;
+    for (size_t i = task * s->rows_a_task; i < GGUF_MIN((task + 1) * s->rows_a_task, s->matrix->rows); i++) {
+        folded_rows(&(folded){ *s->matrix }, i, 1, row);
+        float energy = quant_active()->dot(GGUF_F32, row, row, columns),
+              scale = energy > 1e-30f ? (float)columns / energy : 0;
+        for (size_t j = 0; j < columns; j++) sums[j] += row[j] * row[j] * scale;
+    }
+}
+
+/* The RMS of each column over all the matrices that share the input, once each row has an RMS of 1. */
+static void measure_spread(const rounding *r, run_input input, hessians *h, size_t columns, float *spread) {
+    enum { TASKS = 32 }; /* Fixed, so that the sums do not depend on the threads. */
+    spreading s = { .rows = h->scratch, .sums = h->scratch + TASKS * columns };
+    size_t rows = 0;
+    memset(s.sums, 0, TASKS * columns * sizeof *s.sums);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
+        s.matrix = &r->weights.weight[role];
+        if (run_input_of(role) != input || !s.matrix->data) continue;
+        s.rows_a_task = gguf_div_up(s.matrix->rows, TASKS);
+        gguf_pool_run(h->model->env->pool, TASKS, add_spread_rows, &s);
+        rows += s.matrix->rows;
+    }
+    for (size_t j = 0; j < columns; j++) {
+        float sum = 0;
+        for (size_t task = 0; task < TASKS; task++) sum += s.sums[task * columns + j];
+        spread[j] = sqrtf(sum / (float)GGUF_MAX(rows, 1) + 1e-4f);
+    }
+}
+
+static quant_statistics statistics_of(hessians *h, run_input input, size_t columns,
+                                      const rounding_settings *settings) {
+    float scarcity = (float)columns / (float)settings->tokens;
+    return (quant_statistics){ h->sums[input], .damping = DAMPING + DAMPING_BY_SCARCITY * scarcity,
+                               .floor = FLOOR + FLOOR_TOKENS / (float)settings->tokens,
+                               .group = QUANT_MAX_GROUP };
+}
+
+static void allow_for(quant_statistics *s, gguf_dtype type) {
+    const quant_format *format = quant_format_of(type);
+    if (!format) return;
+    s->block = GGUF_MAX(s->block, format->block);
+    s->group = GGUF_MIN(s->group, format->group);
+}
+
+static bool factorize(rounding *r, run_input input, size_t columns, const quant_statistics *s, hessians *h,
+                      gguf_error *err) {
+    for (size_t j = 0; j < columns; j++) {
+        if (!isfinite(s->h[j * columns + j]))
+            return gguf_fail(
+                err, GGUF_ERR_FORMAT,
+                "the model's activations are too large for statistics; quantize it without calibration");
+        r->dead_columns += s->h[j * columns + j] == 0;
+    }
+    if (!quant_feedback_init(&r->feedback[input], columns, s, h->model->env->pool, h->scratch, err))
+        return false;
+    r->singular_inputs += r->feedback[input].rank < columns / 10;
+    return true;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+/* Query heads that share a value head share its scales. They are logarithms here, so this is the geometric
+ * mean. */
+static void share_among_heads(const gguf_hparams *hp, float *logs) {
+    size_t sharers = hp->heads / hp->kv_heads, size = hp->head_size;
+    for (size_t i = 0; i < hp->kv_heads * size; i++) {
+        float *first = logs + i / size * sharers * size + i % size, sum = 0;
+        for (size_t k = 0; k < sharers; k++) sum += first[k * size];
+        for (size_t k = 0; k < sharers; k++) first[k * size] = sum / (float)sharers;
+    }
+}
+
+/* A block's noise grows with the sum of (s * spread)^2 over its columns, and costs the sum of weight / s^2.
+ * The product is least where s^2 = sqrt(weight) / spread. `scales` holds the spread on entry. */
+static void choose_scales(const quant_feedback *fb, run_input input, hessians *h, float *scales) {
+    for (size_t p = 0; p < fb->columns; p++)
+        scales[fb->order[p]] = WEIGHT_POWER * logf(fb->weight[p]) - SPREAD_POWER * logf(scales[fb->order[p]]);
+    if (input == RUN_INPUT_MIXED) share_among_heads(&h->model->hp, scales);
+    qsort(memcpy(h->scratch, scales, fb->columns * sizeof *scales), fb->columns, sizeof *scales, ascending);
+    for (size_t j = 0; j < fb->columns; j++)
+        scales[j] = fminf(fmaxf(expf(scales[j] - h->scratch[fb->columns / 2]), 1 / MOST_SCALE), MOST_SCALE);
+}
+
+/* The tensor whose rows make an input, each in proportion. An ungated activation function allows none. */
+static gguf_role producer_of(const rounding *r, const gguf_hparams *hp, run_input input) {
+    switch (input) {
+    case RUN_INPUT_ATTENTION: return GGUF_ROLE_ATTN_NORM;
+    case RUN_INPUT_MIXED:
+        return r->weights.weight[GGUF_ROLE_ATTN_QKV].data ? GGUF_ROLE_ATTN_QKV : GGUF_ROLE_ATTN_V;
+    case RUN_INPUT_FFN: return GGUF_ROLE_FFN_NORM;
+    default: return hp->arch->ffn == GGUF_FFN_SWIGLU ? GGUF_ROLE_FFN_UP : GGUF_ROLE_OTHER;
+    }
+}
+
+/* The values are the last rows of their producer. */
+static float *value_divisors(rounding *r, const gguf_hparams *hp, size_t rows, const float *scales,
+                             gguf_error *err) {
+    size_t size = hp->head_size, before = rows - hp->kv_heads * size;
+    float *divisors = gguf_arena_alloc(&r->memory, rows, sizeof *divisors, err);
+    for (size_t i = 0; divisors && i < rows; i++)
+        divisors[i] =
+            i < before
+                ? 1
+                : scales[(i - before) / size * (hp->heads / hp->kv_heads) * size + (i - before) % size];
+    return divisors;
+}
+
+static bool init_input(rounding *r, run_input input, const gguf_dtype *types, hessians *h,
+                       const rounding_settings *settings, gguf_error *err) {
+    const gguf_hparams *hp = &h->model->hp;
+    size_t columns = run_input_columns(hp, input);
+    quant_statistics s = statistics_of(h, input, columns, settings);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        if (run_input_of(role) == input && r->weights.weight[role].data) allow_for(&s, types[role]);
+    if (!s.block) return true;
+
+    float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
+    if (!spread) return false;
+    measure_spread(r, input, h, columns, spread);
+    s.spread = spread;
+    if (!factorize(r, input, columns, &s, h, err)) return false;
+    gguf_role producer = producer_of(r, hp, input);
+    if (!settings->folds || producer == GGUF_ROLE_OTHER) return true;
+
+    float *scales = r->scales[input] = spread;
+    choose_scales(&r->feedback[input], input, h, scales);
+    quant_feedback_rescale(&r->feedback[input], scales, h->model->env->pool);
+    r->divisors[producer] = input == RUN_INPUT_MIXED
+                                ? value_divisors(r, hp, r->weights.weight[producer].rows, scales, err)
+                                : scales;
+    return r->divisors[producer] != NULL;
+}
+
+bool rounding_init_layer(rounding *r, const run_weights *weights, const gguf_dtype types[GGUF_ROLE_COUNT],
+                         hessians *h, const rounding_settings *settings, gguf_error *err) {
+    r->weights = *weights;
+    for (run_input input = 0; input < RUN_INPUT_COUNT; input++)
+        if (!init_input(r, input, types, h, settings, err))
+            return gguf_fail_in_file(err, h->model->source->path);
+    return true;
+}
+
+bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const rounding_settings *settings,
+                        gguf_error *err) {
+    size_t columns = h->model->hp.width;
+    quant_statistics s = statistics_of(h, RUN_INPUT_ATTENTION, columns, settings);
+    allow_for(&s, type);
+    if (!s.block) return true;
+    if (h->model->head == h->model->embedding) s.damping += TIED_DAMPING, s.floor += TIED_FLOOR;
+    float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
+    for (size_t j = 0; spread && j < columns; j++) spread[j] = 1;
+    s.spread = spread;
+    return spread && (factorize(r, RUN_INPUT_ATTENTION, columns, &s, h, err) ||
+                      gguf_fail_in_file(err, h->model->source->path));
+}
+
+void rounding_free(rounding *r) {
+    for (run_input input = 0; input < RUN_INPUT_COUNT; input++) quant_feedback_free(&r->feedback[input]);
+    gguf_arena_free(&r->memory);
+    *r = (rounding){ 0 };
+}
+
+folded rounding_tensor(const rounding *r, gguf_slot slot) {
+    quant_matrix weight = r->weights.weight[slot.role];
+    run_input input = run_input_of(slot.role);
+    if (input != RUN_INPUT_COUNT && !slot.is_bias)
+        return (folded){ weight, r->scales[input], r->divisors[slot.role],
+                         r->feedback[input].order ? &r->feedback[input] : NULL };
+    quant_matrix vector = { GGUF_F32, slot.is_bias ? r->weights.bias[slot.role] : weight.data,
+                            input == RUN_INPUT_COUNT ? weight.columns : weight.rows, 1 };
+    return (folded){ vector, .row_divisors = r->divisors[slot.role] };
+}
+
+static size_t tile_floats(const gguf_hparams *hp) { return QUANT_FEEDBACK_ROWS * run_widest_input(hp); }
+
+uint64_t rounder_bytes(const gguf_hparams *hp) {
+    return (quant_feedback_scratch(run_widest_input(hp)) + 2 * tile_floats(hp)) * sizeof(float);
+}
+
+rounder rounder_in(void *memory, const gguf_hparams *hp) {
+    float *values = (float *)memory + quant_feedback_scratch(run_widest_input(hp));
+    return (rounder){ memory, values, values + tile_floats(hp) };
+}
+
+bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows) {
+    const quant_format *format = quant_format_of(type);
+    return format && tensor->feedback
+               ? quant_feedback_round(tensor->feedback, format, r->values, rows, r->scratch, r->encoded,
+                                      r->losses)
+               : quant_encode(type, r->values, rows, tensor->matrix.columns, NULL, r->encoded);
+}
