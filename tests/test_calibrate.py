@@ -82,6 +82,11 @@ def test_no_fold_keeps_the_basis(model):
         assert np.linalg.norm(values - before[name]) <= (0.02 if values.ndim == 2 else 0) * np.linalg.norm(values)
 
 
+def test_a_float_file_is_not_folded(model):
+    assert keys_of(quantized(model, "F32", *SHORT))["ggufkit.folded"] is False
+    assert bytes_of("out.gguf") == bytes_of(model)
+
+
 def test_a_matrix_kept_in_floats_is_folded_with_its_neighbours(model):
     floats = ["--tensor-type", "attn_[qv]|ffn_(up|gate)=f32", "--token-embedding-type", "f32", "--leave-output-tensor"]
     quantized(model, "Q8_0", *SHORT, *floats)
@@ -163,6 +168,7 @@ def test_nan_weights_are_refused_by_name():
         (["Q4_0", "--calibrate", "--imatrix", "any"], "leave out --imatrix"),
         (["Q4_0", "--calibrate", "--prune-layers", 1], "prune the layers first"),
         (["COPY", "--calibrate"], "nothing to calibrate"),
+        (["Q4_0", "--dry-run", "--max-kld", 1], "nothing that could be verified"),
         (["Q4_0", "-f", "absent.txt"], "absent.txt"),
     ],
 )

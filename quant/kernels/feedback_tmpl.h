@@ -8,10 +8,8 @@ enum {
     AT_ONCE = 8, /* Candidates that run side by side, to hide the latency of each one's chain. */
 };
 
-static const int CANDIDATES = 32;
-static const float HEADROOM = 1.03f;
-static const float RF = 1;
-static const float RT = 1;
+static const int CANDIDATES = 32; /* For each group. Four times as many gain nothing on unseen text. */
+static const float HEADROOM = 1.15f;
 
 /* One group of one vector of rows. */
 typedef struct {
@@ -66,7 +64,7 @@ ALWAYS_INLINE void try_candidates(const quant_format *f, bool uneven, const grou
 /* Candidate k, before its scales are rounded. The numbers fill the format's range evenly, whatever their
  * count: by the golden ratio in one dimension, and by the plastic number in two. */
 static grid stretch(const quant_format *f, int k, vfloat low, vfloat high) {
-    float from = f->reach.from * RF, width = f->reach.to * RT - from;
+    float from = f->reach.from, width = f->reach.to - from;
     float first = 0.5f + (float)k * (f->has_min ? 0.75487767f : 0.61803399f),
           second = 0.5f + (float)k * 0.56984029f;
     first = from + width * (first - floorf(first));
@@ -124,8 +122,8 @@ static void feed_back(const tile *t, size_t first, size_t count, size_t from, si
 }
 
 /* A block's d and dmin must be fixed before its groups are rounded, so they come from the plain search, on
- * the targets as they stand. Feedback inside the block will widen some groups, which the headroom allows for.
- */
+ * the targets as they stand. The headroom lets even the widest group try wider grids, or grow by the
+ * feedback. */
 static void start_block(tile *t, size_t first, size_t v) {
     const quant_format *f = t->f;
     vfloat x[QUANT_MAX_BLOCK], w[QUANT_MAX_BLOCK];

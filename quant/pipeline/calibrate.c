@@ -75,8 +75,8 @@ static bool write_layer(pass *p, int layer, const run_weights *weights, gguf_err
         gguf_slot slot = gguf_slot_of(file->tensors[i].name);
         if (slot.layer != layer) continue;
         rows_job job = { p, i, rounding_tensor(&r, slot) };
-        ok = gguf_tensor_rows(&file->tensors[i]) == 1 ? write_vector(p, i, &job.tensor, err)
-                                                      : write_rows(&job, err);
+        ok = slot.is_bias || run_input_of(slot.role) == RUN_INPUT_COUNT ? write_vector(p, i, &job.tensor, err)
+                                                                        : write_rows(&job, err);
     }
     p->dead_columns += r.dead_columns;
     p->singular_inputs += r.singular_inputs;

@@ -80,7 +80,7 @@ static void record_method(const job *j, gguf_keys *keys) {
         gguf_note(j->env, "%s has folded scales, so only an imatrix computed from that very file fits it",
                   j->source->path);
     if (!r->calibrate) return;
-    gguf_keys_set_bool(keys, FOLDED_KEY, was_folded || !r->no_fold);
+    gguf_keys_set_bool(keys, FOLDED_KEY, was_folded); /* Until the types are known. */
     gguf_keys_set_text(keys, "ggufkit.calibration.text_sha256", gguf_sha_digest(j->text_hash).text);
     gguf_keys_set_u32(keys, "ggufkit.calibration.text_bytes", (uint32_t)j->text_hash.size);
     gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_count", (uint32_t)j->chunks.count);
@@ -97,6 +97,16 @@ static void label_by_types(gguf_plan *file) {
         if (values[type] > values[commonest]) commonest = type;
     }
     gguf_keys_set_u32(&file->keys, "general.file_type", mix_label_for(commonest));
+}
+
+/* Only the inputs of block types are folded. */
+static void settle_folding(job *j, gguf_plan *file) {
+    bool has_blocks = false;
+    for (size_t i = 0; i < file->tensor_count; i++)
+        has_blocks |= gguf_dtype_is_quantized(file->tensors[i].dtype) &&
+                      gguf_slot_of(file->tensors[i].name).layer != GGUF_NO_LAYER;
+    j->settings.folds &= has_blocks;
+    if (j->settings.folds) gguf_keys_set_bool(&file->keys, FOLDED_KEY, true);
 }
 
 /* A survey takes a while, so an output that cannot be written is refused first. */
@@ -133,6 +143,7 @@ static bool make_plan(job *j, gguf_error *err) {
         (r->plan_file && !(j->plan_file = gguf_outfile_open(r->plan_file, j->env, err))))
         return false;
     if ((r->predict || budget_is_set(&r->budget)) && !survey(j, err)) return false;
+    settle_folding(j, &plan->file);
     if (gguf_keys_int(&plan->file.keys, "general.file_type", 0) == UNLABELLED) label_by_types(&plan->file);
     return gguf_plan_measure(&plan->file, &j->result->size, err);
 }

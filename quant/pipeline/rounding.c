@@ -7,15 +7,15 @@
 
 /* The fewer tokens there are for each column, the more of the correlations is chance. With very few, so is
  * the diagonal. Both are shares of it, as in quant_statistics. */
-static const float DAMPING = 0.02f;
+static const float DAMPING = 0.06f;
 static const float DAMPING_BY_SCARCITY = 0.1f;
-static const float FLOOR = 0.001f;
+static const float FLOOR = 0.01f;
 static const float FLOOR_TOKENS = 32;
 /* A tied head is also read as the embedding, where no error cancels another. */
 static const float TIED_DAMPING = 0.1f;
 static const float TIED_FLOOR = 0.05f;
-static const float WEIGHT_POWER = 0.25f;
-static const float SPREAD_POWER = 0.5f;
+/* See choose_scales(). Somewhat below the quarter of the theory does better on unseen text. */
+static const float WEIGHT_POWER = 0.21f;
 
 static const float MOST_SCALE = 20; /* Keeps the blocks' F16 scales, and an F16 value cache, well in range. */
 
@@ -146,7 +146,7 @@ static void share_among_heads(const gguf_hparams *hp, float *logs) {
  * The product is least where s^2 = sqrt(weight) / spread. `scales` holds the spread on entry. */
 static void choose_scales(const quant_feedback *fb, run_input input, hessians *h, float *scales) {
     for (size_t p = 0; p < fb->columns; p++)
-        scales[fb->order[p]] = WEIGHT_POWER * logf(fb->weight[p]) - SPREAD_POWER * logf(scales[fb->order[p]]);
+        scales[fb->order[p]] = WEIGHT_POWER * logf(fb->weight[p]) - 0.5f * logf(scales[fb->order[p]]);
     if (input == RUN_INPUT_MIXED) share_among_heads(&h->model->hp, scales);
     qsort(memcpy(h->scratch, scales, fb->columns * sizeof *scales), fb->columns, sizeof *scales, ascending);
     for (size_t j = 0; j < fb->columns; j++)

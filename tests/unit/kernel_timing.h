@@ -12,7 +12,8 @@ typedef struct {
     gguf_dtype dtype;
     const quant_format *format;
     weights w;
-    float *x, *importance, *out;
+    float *x, *importance, *out, *scratch;
+    quant_feedback feedback;
     quant_bytes bytes;
     quant_byte_panel panel;
 } timed;
@@ -34,6 +35,22 @@ static size_t encode_with(const timed *a, const float *importance) {
 static size_t time_encode(const timed *a) { return encode_with(a, NULL); }
 
 static size_t time_weighted_encode(const timed *a) { return encode_with(a, a->importance); }
+
+static size_t time_feedback(const timed *a) {
+    float losses[TIMED_ROWS];
+    quant_feedback_round(&a->feedback, a->format, a->x, TIMED_ROWS, a->scratch, a->out, losses);
+    return TIMED_COUNT;
+}
+
+/* Inputs that are not correlated take as long as any others. */
+static quant_feedback uncorrelated(check *t) {
+    size_t bytes = sizeof(float) * TIMED_DEPTH * TIMED_DEPTH;
+    quant_feedback fb = { TIMED_DEPTH, check_alloc(t, TIMED_DEPTH, sizeof(uint32_t)),
+                          check_alloc(t, TIMED_DEPTH, sizeof(float)),
+                          memset(check_alloc(t, bytes, 1), 0, bytes) };
+    for (uint32_t p = 0; p < TIMED_DEPTH; p++) fb.order[p] = p, fb.weight[p] = 1;
+    return fb;
+}
 
 static size_t time_transpose(const timed *a) {
     a->k->transpose(a->x, TIMED_DEPTH, TIMED_ROWS, TIMED_DEPTH, a->out, TIMED_ROWS);
@@ -106,6 +123,7 @@ typedef struct {
 static const timed_kernel timed_kernels[] = {
     { "encode", time_encode, FOR_HALVES | FOR_BLOCKS },
     { "encode, weighted", time_weighted_encode, FOR_BLOCKS },
+    { "encode, feedback", time_feedback, FOR_BLOCKS },
     { "decode", time_decode, FOR_HALVES | FOR_BLOCKS },
     { "transpose", time_transpose, FOR_F32 },
     { "strip", time_strip, FOR_F32 | FOR_BF16, true },
@@ -136,6 +154,8 @@ static double best_rate(check *t, timed_call *call, gguf_dtype dtype) {
     a.importance = check_alloc(t, TIMED_DEPTH, sizeof *a.importance);
     for (size_t i = 0; i < TIMED_DEPTH; i++) a.importance[i] = expf(check_normal(t));
     if (a.format) {
+        a.feedback = uncorrelated(t);
+        a.scratch = check_alloc(t, quant_feedback_scratch(TIMED_DEPTH), sizeof(float));
         a.bytes = round_inputs(t, a.format, a.x, TIMED_ROWS, TIMED_DEPTH);
         a.panel = make_byte_panel(t, a.format, a.w.stored, TIMED_DEPTH);
     }
