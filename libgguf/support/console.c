@@ -8,7 +8,7 @@
 #include "libgguf/support/memory.h"
 #include "libgguf/support/platform.h"
 
-static const double REDRAW_SECONDS = 0.1, LOG_LINE_SECONDS = 10;
+static const double REDRAW_SECONDS = 0.1, FIRST_LINE_SECONDS = 1, LOG_LINE_SECONDS = 10;
 
 void console_write_escaped(FILE *stream, gguf_str text) {
     for (size_t at = 0, length; at < text.size; at += length) {
@@ -90,7 +90,7 @@ static void show_progress(console *out, double now, bool finished) {
     console_write_escaped(stderr, (gguf_str){ line, gguf_utf8_valid_prefix(line, length) });
     if (!out->bar_visible) fputc('\n', stderr);
     fflush(stderr);
-    out->last_shown = now;
+    out->next_shown = now + (out->on_terminal ? REDRAW_SECONDS : LOG_LINE_SECONDS);
 }
 
 static void begin_stage(gguf_listener *self, const char *label, uint64_t total, const char *unit) {
@@ -100,7 +100,8 @@ static void begin_stage(gguf_listener *self, const char *label, uint64_t total, 
     out->unit = unit;
     out->done = 0;
     out->total = total;
-    out->started = out->last_shown = gguf_platform_seconds();
+    out->started = gguf_platform_seconds();
+    out->next_shown = out->started + (out->on_terminal ? REDRAW_SECONDS : FIRST_LINE_SECONDS);
     out->in_stage = !out->quiet;
 }
 
@@ -111,8 +112,7 @@ static void advance_stage(gguf_listener *self, uint64_t amount, const char *deta
     out->done += amount;
     if (detail) snprintf(out->detail, sizeof out->detail, "%s", detail);
     double now = gguf_platform_seconds();
-    if (now - out->last_shown >= (out->on_terminal ? REDRAW_SECONDS : LOG_LINE_SECONDS))
-        show_progress(out, now, false);
+    if (now >= out->next_shown) show_progress(out, now, false);
     pthread_mutex_unlock(&out->lock);
 }
 

@@ -22,7 +22,7 @@ typedef struct {
     char label[128], detail[48];
     const char *unit;
     uint64_t done, total;
-    double started, last_shown;
+    double started, next_shown;
 } console;
 
 void console_init(console *out, const char *program);

@@ -39,11 +39,13 @@ size_t gguf_env_fit(const gguf_env *env, uint64_t fixed, uint64_t each, size_t w
     /* Stacks, code that is not paged in yet, and small allocations. */
     uint64_t slack = 4 * GGUF_MIB + gguf_pool_threads(env->pool) * (GGUF_MIB / 4);
     uint64_t taken = gguf_platform_resident() + slack + fixed;
-    uint64_t limit = env->max_memory ? env->max_memory : gguf_platform_memory() / 2;
-    uint64_t count = limit > taken ? (limit - taken) / GGUF_MAX(each, 1) : 0;
-    if (count || !env->max_memory) return (size_t)GGUF_MAX(GGUF_MIN(count, wanted), 1);
+    uint64_t most = env->max_memory ? env->max_memory : gguf_platform_memory(), least = taken + each;
+    if (least <= most) {
+        uint64_t limit = env->max_memory ? most : GGUF_MAX(most / 2, least);
+        return (size_t)GGUF_MIN((limit - taken) / GGUF_MAX(each, 1), wanted);
+    }
     gguf_error_set(err, GGUF_ERR_MEMORY,
-                   "this step needs more memory than --max-memory allows; give it at least %" PRIu64 "MiB",
-                   gguf_div_up(taken + each, GGUF_MIB) + 1);
+                   "this step needs more memory than %s; give it at least %" PRIu64 "MiB",
+                   env->max_memory ? "--max-memory allows" : "there is", gguf_div_up(least, GGUF_MIB) + 1);
     return 0;
 }

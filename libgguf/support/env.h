@@ -44,7 +44,7 @@ void gguf_progress_end(const gguf_env *env);
 
 /* How many items of `each` bytes, up to `wanted`, a stage may hold beside `fixed` bytes and all that is
  * resident now. Without a limit it keeps to half the machine's memory where it can. 0 is a failure: not
- * even one fits under the limit, and the error gives the least that would do. */
+ * even one fits, and the error gives the least that would do. */
 size_t gguf_env_fit(const gguf_env *env, uint64_t fixed, uint64_t each, size_t wanted, gguf_error *err);
 
 #endif

@@ -1,4 +1,5 @@
-/* Q4_0: 32 values of 4 bits, and a scale. */
+/* Q4_0: 32 values of 4 bits, and a scale. IQ4_NL has the same layout, with levels that lie closer together
+ * near zero. */
 #include "quant/formats/layouts.h"
 #include "quant/formats/planes.h"
 
@@ -27,6 +28,26 @@ const quant_format quant_q4_0 = {
     .zero = 8,
     .search = { -1.0f, 0.3f, 11 },
     .reach = { -1.2f, 1.8f },
+    .pack = pack,
+    .unpack = unpack,
+};
+
+const uint8_t quant_iq4_table[16] = {
+    0, 23, 44, 62, 78, 92, 105, 117, 128, 140, 152, 165, 180, 196, 216, 240
+};
+
+_Static_assert(sizeof(block_q4_0) == GGUF_IQ4_NL_BYTES, "the block must match the file layout");
+const quant_format quant_iq4_nl = {
+    .dtype = GGUF_IQ4_NL,
+    .bytes = sizeof(block_q4_0),
+    .block = 32,
+    .group = 32,
+    .level_low = -127,
+    .level_high = 113,
+    .zero = 127,
+    .table = quant_iq4_table,
+    .search = { -12.0f, 4.0f, 8 },
+    .reach = { -20.0f, 25.0f },
     .pack = pack,
     .unpack = unpack,
 };

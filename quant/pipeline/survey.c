@@ -8,7 +8,7 @@
 #include "quant/quant.h"
 #include "run/backward.h"
 
-enum { SURVEY_TOKENS = 4096, SAMPLE_ROWS = 32 };
+enum { LEAST_TOKENS = 2048, MOST_TOKENS = 4096, SAMPLE_ROWS = 32 };
 
 typedef struct {
     const run_model *model;
@@ -217,10 +217,12 @@ static void add_embedding_inputs(const survey *s) {
             s->forecasts[i].kld[type] += squares * s->embedding_errors[type] / (2 * s->predicted);
 }
 
-/* Pieces from all over the text. */
+/* Pieces from all over the text. A token costs three times what it does in calibration, so a quarter of them.
+ */
 static bool pick_chunks(survey *s, const run_chunks *all, gguf_error *err) {
     size_t length = GGUF_MIN(all->length, RUN_BATCH), available = all->count * all->length / length;
-    size_t count = GGUF_MIN(available, SURVEY_TOKENS / length);
+    size_t count =
+        GGUF_MIN(available, GGUF_MIN(GGUF_MAX(available / 4, LEAST_TOKENS / length), MOST_TOKENS / length));
     s->chunks = (run_chunks){ gguf_arena_alloc(&s->memory, count * length, sizeof(int32_t), err), length,
                               count, all->bos };
     for (size_t i = 0; s->chunks.tokens && i < count; i++)
