@@ -90,6 +90,7 @@ static void scale_row(void *context, size_t p, unsigned worker) {
     for (size_t i = p + 1; i < fb->columns; i++) row[i] *= job->by_position[i] * inverse;
     row[p] = 1;
     fb->weight[p] *= diagonal * diagonal;
+    fb->damped[p] *= job->by_position[p] * job->by_position[p];
 }
 
 /* The square roots of the damped diagonal. Inputs that were all zero get ones. */
@@ -102,15 +103,19 @@ static void damp_diagonal(const quant_statistics *s, size_t n, float *roots) {
 
 bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *s, gguf_pool *pool,
                          float *scratch, gguf_error *err) {
-    /* Behind the weights lies room for a value at each position. */
+    /* Behind the weights lie room for a value at each position, and `damped`. */
     *fb = (quant_feedback){ columns, gguf_alloc(columns, sizeof(uint32_t), err),
-                            gguf_alloc(2 * columns, sizeof(float), err), s->h };
+                            gguf_alloc(3 * columns, sizeof(float), err), s->h };
     if (!fb->order || !fb->weight) return false;
     pass job = { fb, .by_position = fb->weight + columns };
     float *roots = fb->weight;
     damp_diagonal(s, columns, roots);
     if (!choose_order(fb, s, roots, err)) return false;
-    for (size_t p = 0; p < columns; p++) job.by_position[p] = roots[fb->order[p]];
+    fb->damped = fb->weight + 2 * columns;
+    for (size_t p = 0; p < columns; p++) {
+        float root = job.by_position[p] = roots[fb->order[p]];
+        fb->damped[p] = 1 - s->h[fb->order[p] * (columns + 1)] / (root * root);
+    }
     for (size_t p = 0; p < columns; p++) fb->weight[p] = 1;
 
     gguf_pool_run(pool, columns, permute_row, &job);

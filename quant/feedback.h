@@ -19,6 +19,7 @@ typedef struct {
     uint32_t *order; /* The column at each position. Blocks and groups stay together. */
     float *weight;   /* For each position. */
     float *feed;     /* columns by columns, above the diagonal. It takes over the memory of H. */
+    float *damped;   /* For each position: what damping added to the diagonal, and so to every loss. */
     size_t rank;     /* The columns that the others do not predict down to the damping. */
 } quant_feedback;
 

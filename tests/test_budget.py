@@ -16,7 +16,7 @@ SHORT = ["-c", 128, "--chunks", 16]
 def uneven(checkpoint):
     """Makes some tensors matter far more than others."""
     for name, tensor in tiny.lifelike(checkpoint).tensors.items():
-        if re.search(r"\.0\.(mlp\.down_proj|mlp\.c_proj)\.weight", name):
+        if re.search(r"\.0\.mlp\.down_proj\.weight", name):
             tensor *= np.float32(0.2)
     return checkpoint
 
@@ -128,19 +128,30 @@ def test_the_allocator_beats_fixed_mixes_of_its_size(model, rival):
     assert kld("out.gguf", model) < 0.8 * kld(fixed, model)
 
 
+def attentive(checkpoint):
+    """Predictions take errors to be independent between tokens, which an even attention to all would defeat."""
+    for name, tensor in checkpoint.tensors.items():
+        if name.endswith("c_attn.weight"):
+            tensor[:, : 2 * len(tensor)] *= np.float32(2)
+        elif name.endswith(("q_proj.weight", "k_proj.weight")):
+            tensor *= np.float32(2)
+    return checkpoint
+
+
 @pytest.mark.parametrize(
     "make",
     [lambda: tiny.llama(hidden_size=128, intermediate_size=256, attention_bias=True), tiny.gpt2],
     ids=["llama", "gpt2"],
 )
 def test_each_prediction_is_close_to_the_kld_measured_with_only_that_tensor_rounded(make):
-    source = converted(uneven(make()))
+    source = converted(attentive(make()))
     tensors = report("quantize", source, "Q4_0", "--pure", "--predict", "--dry-run", *SHORT)["tensors"]
     predicted = {tensor["name"]: tensor["predicted_kld"] for tensor in tensors if tensor["type"] == "Q4_0"}
     measured = {
         name: kld(quantized(source, "F32", "--tensor-type", f"^{name}=q4_0", "--calibrate", *SHORT), source)
         for name in predicted
     }
-    assert max(measured.values()) > 20 * min(measured.values())
+    logs = np.log([list(predicted.values()), list(measured.values())])
+    assert np.corrcoef(logs.argsort().argsort())[0, 1] > 0.9
     for name, value in predicted.items():
-        assert 0.5 < value / measured[name] < 2, name
+        assert 0.7 < value / measured[name] < 1.4, name

@@ -97,10 +97,17 @@ static void measure_spread(const rounding *r, run_input input, hessians *h, size
     }
 }
 
+static float damping_for(const rounding_settings *settings, size_t columns) {
+    return DAMPING + DAMPING_BY_SCARCITY * (float)columns / (float)settings->tokens;
+}
+
+float rounding_chance_share(const rounding_settings *settings, size_t columns) {
+    return 1 - DAMPING / damping_for(settings, columns);
+}
+
 static quant_statistics statistics_of(hessians *h, run_input input, size_t columns,
                                       const rounding_settings *settings) {
-    float scarcity = (float)columns / (float)settings->tokens;
-    return (quant_statistics){ h->sums[input], .damping = DAMPING + DAMPING_BY_SCARCITY * scarcity,
+    return (quant_statistics){ h->sums[input], .damping = damping_for(settings, columns),
                                .floor = FLOOR + FLOOR_TOKENS / (float)settings->tokens,
                                .group = QUANT_MAX_GROUP };
 }

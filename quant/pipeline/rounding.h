@@ -27,6 +27,10 @@ typedef struct {
 bool rounding_settings_for(rounding_settings *settings, const run_model *model, const run_chunks *chunks,
                            bool folds, gguf_error *err);
 
+/* The share of the damping that stands for what the text has missed, and so is a loss to expect on other
+ * text. */
+float rounding_chance_share(const rounding_settings *settings, size_t columns);
+
 /* Start from { 0 }, and release after each use. */
 typedef struct {
     run_weights weights;

@@ -39,7 +39,8 @@ typedef struct {
     const survey *s;
     const folded *tensor;
     type_set types;
-    double shares[SAMPLE_ROWS];                             /* Turn each row's loss into KLD. */
+    double caution;             /* The share of the damping that is no real loss. */
+    double shares[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
     double kld[GGUF_DTYPE_COUNT], errors[GGUF_DTYPE_COUNT]; /* The second: plain mean squares. */
 } trial;
 
@@ -63,7 +64,9 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
             size_t at = i * columns + (fb ? fb->order[p] : p);
             double error = t->s->sample[at] - r.values[at];
             t->errors[type] += error * error / (double)(SAMPLE_ROWS * columns);
-            if (fb && !gguf_dtype_is_quantized(type)) loss += fb->weight[p] * error * error;
+            if (fb)
+                loss += (gguf_dtype_is_quantized(type) ? -t->caution * fb->damped[p] : fb->weight[p]) *
+                        error * error;
         }
         t->kld[type] += t->shares[i] * loss;
     }
@@ -72,6 +75,7 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
 
 static bool run_trial(trial *t, forecast *out, gguf_error *err) {
     t->types = out->types;
+    t->caution = 1 - rounding_chance_share(&t->s->settings, t->tensor->matrix.columns);
     bool ok =
         gguf_pool_try(t->s->model->env->pool, (unsigned)t->s->workers, GGUF_DTYPE_COUNT, try_type, t, err);
     memcpy(out->kld, t->kld, sizeof out->kld);
