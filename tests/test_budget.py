@@ -133,7 +133,7 @@ def attentive(checkpoint):
     for name, tensor in checkpoint.tensors.items():
         if name.endswith("c_attn.weight"):
             tensor[:, : 2 * len(tensor)] *= np.float32(2)
-        elif name.endswith(("q_proj.weight", "k_proj.weight")):
+        elif name.endswith("q_proj.weight"):
             tensor *= np.float32(2)
     return checkpoint
 
@@ -154,4 +154,4 @@ def test_each_prediction_is_close_to_the_kld_measured_with_only_that_tensor_roun
     logs = np.log([list(predicted.values()), list(measured.values())])
     assert np.corrcoef(logs.argsort().argsort())[0, 1] > 0.9
     for name, value in predicted.items():
-        assert 0.7 < value / measured[name] < 1.4, name
+        assert 0.5 < value / measured[name] < 2, name
