@@ -76,8 +76,9 @@ bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunk
     }
     if (!add_entries(m, model, head, err)) return false;
     size_t floats = run_chunk_floats(chunks, model);
-    size_t group = gguf_env_fit(env, run_work_bytes(model, chunks->length), floats * sizeof(float),
-                                GGUF_MIN(RUN_USUAL_GROUP, chunks->count), err);
+    /* The sums are not resident yet, and writing them takes a copy. */
+    size_t group = gguf_env_fit(env, run_work_bytes(model, chunks->length) + 2 * m->memory.size,
+                                floats * sizeof(float), GGUF_MIN(RUN_USUAL_GROUP, chunks->count), err);
     run_work *work = group ? run_work_create(model, chunks->length, QUANT_ROUGH, err) : NULL;
     float *states = work ? gguf_alloc_aligned(group, floats * sizeof(float), err) : NULL;
     collector c = { m, model };

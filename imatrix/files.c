@@ -12,10 +12,10 @@ static bool read_if(imatrix_format format, imatrix *m, const char *path, gguf_en
     bool ok = gguf_infile_open(&file, path, env, err) &&
               (file.size < sizeof magic || gguf_infile_read(&file, 0, magic, sizeof magic, err));
     bool is_gguf = memcmp(magic, "GGUF", sizeof magic) == 0;
-    if (ok && is_gguf && format == IMATRIX_GGUF)
-        ok = (source = gguf_open_files(&file, 1, err)) && imatrix_read_gguf(m, source, err);
-    else if (ok && !is_gguf && format == IMATRIX_DAT)
-        ok = imatrix_read_dat(m, &file, err);
+    if (ok && is_gguf == (format == IMATRIX_GGUF))
+        ok = gguf_env_may_load(env, file.size, err) &&
+             (is_gguf ? (source = gguf_open_files(&file, 1, err)) && imatrix_read_gguf(m, source, err)
+                      : imatrix_read_dat(m, &file, err));
     gguf_source_close(source);
     gguf_infile_close(&file);
     return ok || gguf_fail_in_file(err, path);

@@ -58,10 +58,13 @@ bool imatrix_accumulate(imatrix *m, const char *name, size_t columns, size_t exp
                         const float *counts, double weight, gguf_error *err) {
     if (!check_values(name, sums, columns * experts, err) || !check_values(name, counts, experts, err))
         return false;
-    imatrix_entry *entry = imatrix_require(m, name, columns, experts, err);
+    /* A .dat file runs a matrix's experts together, under one count. */
+    imatrix_entry *entry = imatrix_find(m, name);
+    if (!entry || experts > 1 || entry->columns * entry->experts != columns)
+        entry = imatrix_require(m, name, columns, experts, err);
     if (!entry) return false;
     for (size_t i = 0; i < columns * experts; i++) entry->sums[i] += weight * sums[i];
-    for (size_t i = 0; i < experts; i++) entry->counts[i] += weight * counts[i];
+    for (size_t i = 0; i < entry->experts; i++) entry->counts[i] += weight * counts[i % experts];
     return true;
 }
 

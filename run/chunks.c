@@ -8,8 +8,23 @@
 
 enum { USUAL_LENGTH = 512 };
 
-static bool tokenize(const run_text *text, const run_model *model, token_list *tokens, int32_t *bos,
-                     gguf_error *err) {
+/* A text may be far longer than the chunks that are wanted. A cut changes only the tokens just before it, so
+ * a start that gives many more than `needed` will do. */
+static bool encode_enough(const tokenizer *tok, gguf_str text, unsigned flags, size_t needed,
+                          token_list *tokens, gguf_error *err) {
+    enum { SPARE_TOKENS = 4096, USUAL_TOKEN_BYTES = 8 };
+    for (size_t size = USUAL_TOKEN_BYTES * (needed + SPARE_TOKENS); needed && size < text.size; size *= 2) {
+        if (!tokenizer_encode(tok, (gguf_str){ text.data, gguf_utf8_valid_prefix(text.data, size) }, flags,
+                              tokens, err))
+            return false;
+        if (tokens->count >= needed + SPARE_TOKENS) return true;
+        tokens->count = 0;
+    }
+    return tokenizer_encode(tok, text, flags, tokens, err);
+}
+
+static bool tokenize(const run_text *text, size_t length, const run_model *model, token_list *tokens,
+                     int32_t *bos, gguf_error *err) {
     tokenizer *tok = tokenizer_open(model->source, err);
     if (!tok) return false;
     gguf_str content = text->text,
@@ -21,8 +36,9 @@ static bool tokenize(const run_text *text, const run_model *model, token_list *t
                   text->name, (int)marker.size, marker.data);
     if (content.size && content.data[content.size - 1] == '\n') content.size--;
     *bos = tokenizer_added_bos(tok);
-    bool ok = tokenizer_encode(
-        tok, content, TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0), tokens, err);
+    bool ok =
+        encode_enough(tok, content, TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0),
+                      text->most ? (text->skip + text->most) * length : 0, tokens, err);
     tokenizer_close(tok);
     return ok;
 }
@@ -31,7 +47,8 @@ bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *m
     token_list tokens = { 0 };
     size_t length = text->length ? text->length : GGUF_MIN(USUAL_LENGTH, model->hp.context);
     *chunks = (run_chunks){ .length = length };
-    bool ok = tokenize(text, model, &tokens, &chunks->bos, err);
+    bool ok = run_model_check_positions(model, length, err) &&
+              tokenize(text, length, model, &tokens, &chunks->bos, err);
     if (ok && tokens.count / length <= text->skip)
         ok = gguf_fail(
             err, GGUF_ERR_ARGUMENT,
@@ -41,7 +58,7 @@ bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *m
         free(tokens.ids);
         return gguf_fail_in_file(err, text->name);
     }
-    if (length > model->hp.context && model->hp.arch->positions != GGUF_POSITIONS_LEARNED)
+    if (length > model->hp.context)
         gguf_note(model->env,
                   "chunks of %zu tokens are longer than the %" PRIu32 " that the model was trained on",
                   length, model->hp.context);

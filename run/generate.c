@@ -53,8 +53,8 @@ bool run_generate(run_model *model, run_generation *g, run_reply *reply, gguf_er
     if (!prompt) return gguf_fail(err, GGUF_ERR_ARGUMENT, "the prompt has no tokens; give one with -p");
     if (prompt > context)
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
-                         "the prompt has %zu tokens, and the context only %zu; shorten it, or raise -c",
-                         prompt, context);
+                         "the prompt has %zu tokens, and the context only %zu; shorten it%s", prompt, context,
+                         run_model_check_positions(model, prompt, &(gguf_error){ 0 }) ? ", or raise -c" : "");
     if (!g->context && g->most_tokens == SIZE_MAX) context = GGUF_MIN(context, prompt + OPEN_ENDED_TOKENS);
     size_t most = GGUF_MIN(g->most_tokens, context - prompt);
 

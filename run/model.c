@@ -84,19 +84,16 @@ static const void *hold(run_model *model, const gguf_tensor *tensor, gguf_error 
     return memory && load(model, tensor, memory, err) ? memory : NULL;
 }
 
-static bool hold_in(run_model *model, run_weights *weights, const gguf_tensor *tensor, gguf_error *err) {
-    const void *data = hold(model, tensor, err);
-    attach(weights, tensor, data);
-    return data != NULL;
-}
-
 bool run_model_hold(run_model *model, gguf_error *err) {
     run_weights *layers = gguf_arena_alloc(&model->memory, model->hp.layers, sizeof *layers, err);
     if (!layers) return false;
     for (int layer = 0; layer < (int)model->hp.layers; layer++) {
         int cursor = 0;
-        for (const gguf_tensor *tensor; (tensor = next_in_layer(model, layer, &cursor));)
-            if (!hold_in(model, &layers[layer], tensor, err)) return false;
+        for (const gguf_tensor *tensor; (tensor = next_in_layer(model, layer, &cursor));) {
+            const void *data = hold(model, tensor, err);
+            if (!data) return false;
+            attach(&layers[layer], tensor, data);
+        }
     }
     model->resident_layers = layers;
     model->resident_head = hold(model, model->head, err);
@@ -105,6 +102,15 @@ bool run_model_hold(run_model *model, gguf_error *err) {
 
 uint64_t run_model_held_bytes(const run_model *model) {
     return model->hp.layers * model->layer_bytes + loaded_bytes(model->head);
+}
+
+static bool hold_outer_vector(run_model *model, const gguf_tensor *tensor, gguf_error *err) {
+    const void *data = hold(model, tensor, err);
+    attach(&model->outer, tensor, data);
+    return data &&
+           (quant_is_finite(GGUF_F32, data, (size_t)tensor->shape[0]) ||
+            gguf_fail(err, GGUF_ERR_FORMAT,
+                      "it holds NaN or infinity; the weights are damaged, so download or export them again"));
 }
 
 static bool survey_tensors(run_model *model, gguf_error *err) {
@@ -121,8 +127,8 @@ static bool survey_tensors(run_model *model, gguf_error *err) {
         if (slot.layer != GGUF_NO_LAYER) {
             layer_bytes[slot.layer] += loaded_bytes(tensor);
             model->layer_bytes = GGUF_MAX(model->layer_bytes, layer_bytes[slot.layer]);
-        } else if (gguf_tensor_rows(tensor) == 1 && !hold_in(model, &model->outer, tensor, err)) {
-            return false;
+        } else if (gguf_tensor_rows(tensor) == 1 && !hold_outer_vector(model, tensor, err)) {
+            return gguf_fail_in_tensor(err, tensor->name);
         }
     }
     model->embedding = gguf_slot_tensor(model->source, (gguf_slot){ .role = GGUF_ROLE_TOKEN_EMBD });
@@ -153,6 +159,13 @@ run_model *run_model_open(gguf_source *source, const gguf_env *env, gguf_error *
     gguf_error_set_file(err, source->path);
     run_model_close(model);
     return NULL;
+}
+
+bool run_model_check_positions(const run_model *model, size_t positions, gguf_error *err) {
+    if (model->hp.arch->positions != GGUF_POSITIONS_LEARNED || positions <= model->hp.context) return true;
+    gguf_error_set(err, GGUF_ERR_ARGUMENT, "it has positions for %zu tokens, not %zu; use a shorter context",
+                   (size_t)model->hp.context, positions);
+    return gguf_fail_in_file(err, model->source->path);
 }
 
 void run_model_close(run_model *model) {

@@ -30,6 +30,9 @@ typedef struct {
 run_model *run_model_open(gguf_source *source, const gguf_env *env, gguf_error *err);
 void run_model_close(run_model *model); /* Accepts NULL. */
 
+/* Fails if the model has a table of positions, and that is shorter. */
+bool run_model_check_positions(const run_model *model, size_t positions, gguf_error *err);
+
 /* Keeps all the weights at hand, mapped where the source allows. Generation meets each for every token. */
 bool run_model_hold(run_model *model, gguf_error *err);
 uint64_t run_model_held_bytes(const run_model *model);

@@ -5,7 +5,7 @@
 #include "quant/kernels/kernels.h"
 #include "quant/quant.h"
 
-enum { USUAL_TILE = 256, SCRATCH_SPARE = 16 };
+enum { TILE_SHARE = 16, SCRATCH_SPARE = 16 };
 
 typedef struct {
     float loss, reference_loss, kld;
@@ -124,22 +124,36 @@ static bool score_group(scoring *s, size_t first, size_t count, gguf_error *err)
     return true;
 }
 
+static size_t scratch_floats(const run_model *model) {
+    return gguf_pool_threads(model->env->pool) * ((size_t)model->hp.vocabulary + SCRATCH_SPARE);
+}
+
+/* A portion is a chunk of a group with its share of the tile, so that the two shrink together. */
+static uint64_t bytes_for(const run_score_request *request, size_t portions) {
+    const run_model *models[2] = { request->model, request->reference };
+    const run_chunks *chunks = request->chunks;
+    uint64_t floats = scratch_floats(request->model) + (uint64_t)portions * TILE_SHARE *
+                                                           request->model->hp.vocabulary *
+                                                           (request->reference || request->file ? 2 : 1);
+    uint64_t bytes = 2 * (uint64_t)chunks->count * run_scored_in_chunk(chunks) *
+                     sizeof(outcome); /* Sorting takes a copy. */
+    for (size_t i = 0; i < 2 && models[i]; i++) {
+        bytes += run_work_bytes(models[i], chunks->length);
+        floats += portions * run_chunk_floats(chunks, models[i]);
+    }
+    return bytes + floats * sizeof(float);
+}
+
+uint64_t run_measure_least_bytes(const run_score_request *request) { return bytes_for(request, 1); }
+
 static bool allocate(scoring *s, size_t positions, gguf_error *err) {
     const run_chunks *chunks = s->request->chunks;
-    const gguf_env *env = s->request->model->env;
-    size_t scratch_floats = gguf_pool_threads(env->pool) * (s->vocabulary + SCRATCH_SPARE);
-    uint64_t fixed = scratch_floats * sizeof(float) + positions * (sizeof(outcome) + sizeof(float));
-    uint64_t chunk_bytes = 0, position_bytes = (1u + s->compares) * s->vocabulary * sizeof(float);
-    for (size_t i = 0; i < s->models; i++) {
-        fixed += run_work_bytes(s->sides[i].model, chunks->length);
-        chunk_bytes += run_chunk_floats(chunks, s->sides[i].model) * sizeof(float);
-    }
-    /* Each chunk of a group brings its share of the tile, so that the two shrink together. */
-    const size_t share = USUAL_TILE / RUN_USUAL_GROUP;
-    size_t portions = gguf_env_fit(env, fixed, chunk_bytes + share * position_bytes, RUN_USUAL_GROUP, err);
+    uint64_t fixed = bytes_for(s->request, 0);
+    size_t portions =
+        gguf_env_fit(s->request->model->env, fixed, bytes_for(s->request, 1) - fixed, RUN_USUAL_GROUP, err);
     if (!portions) return false;
     s->group = GGUF_MIN(portions, chunks->count);
-    s->tile = GGUF_MIN(portions * share, positions);
+    s->tile = GGUF_MIN(portions * TILE_SHARE, positions);
 
     for (side *self = s->sides; self < s->sides + 1 + s->compares; self++) {
         if (!(self->logits = gguf_alloc_aligned(s->tile * s->vocabulary, sizeof(float), err))) return false;
@@ -150,7 +164,7 @@ static bool allocate(scoring *s, size_t positions, gguf_error *err) {
                   gguf_alloc_aligned(s->group * run_chunk_floats(chunks, self->model), sizeof(float), err)))
             return false;
     }
-    s->scratch = gguf_alloc_aligned(scratch_floats, sizeof(float), err);
+    s->scratch = gguf_alloc_aligned(scratch_floats(s->request->model), sizeof(float), err);
     s->outcomes = gguf_alloc(positions, sizeof *s->outcomes, err);
     return s->scratch && s->outcomes;
 }

@@ -27,6 +27,7 @@ typedef struct {
 } run_score;
 
 bool run_measure(const run_score_request *request, run_score *score, gguf_error *err);
+uint64_t run_measure_least_bytes(const run_score_request *request);
 
 /* Whether the mean KLD is above `limit`, which a note then says. */
 bool run_score_exceeds(const run_score *score, double limit, const gguf_env *env);

@@ -25,7 +25,7 @@ static bool choose_residence(run_model *model, size_t positions, gguf_error *err
     gguf_error too_little;
     if (gguf_env_fit(model->env, streaming - model->layer_bytes, run_model_held_bytes(model), 1, &too_little))
         return run_model_hold(model, err);
-    return gguf_env_fit(model->env, 0, streaming, 1, err) > 0;
+    return gguf_env_has_room(model->env, streaming, err);
 }
 
 run_sequence *run_sequence_create(run_model *model, size_t positions, quant_precision precision,

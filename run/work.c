@@ -1,6 +1,4 @@
 /* The memory of a forward pass, and the weights that stream through it. */
-#include <inttypes.h>
-
 #include "quant/quant.h"
 #include "run/attention.h"
 #include "run/forward.h"
@@ -39,13 +37,7 @@ uint64_t run_work_bytes(const run_model *model, size_t positions) {
 
 run_work *run_work_create(const run_model *model, size_t positions, quant_precision precision,
                           gguf_error *err) {
-    if (model->hp.arch->positions == GGUF_POSITIONS_LEARNED && positions > model->hp.context) {
-        gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                       "it has positions for %" PRIu32 " tokens, not %zu; use a shorter context",
-                       model->hp.context, positions);
-        gguf_error_set_file(err, model->source->path);
-        return NULL;
-    }
+    if (!run_model_check_positions(model, positions, err)) return NULL;
     run_work *work = gguf_alloc_aligned(1, (size_t)run_work_bytes(model, positions), err);
     if (!work) return NULL;
     *work =

@@ -8,7 +8,7 @@ import pytest
 
 from support import tiny
 from support.models import bytes_of, converted, keys_of, quantized, types_of
-from support.programs import peak_memory, refusal, report, run
+from support.programs import peak_memory, refusal, report, run, skip_under_sanitizers
 
 SHORT = ["-c", 128, "--chunks", 16]
 
@@ -42,6 +42,16 @@ def test_the_ceiling_is_kept_and_used(model, size):
 def test_the_ceiling_covers_all_the_files_of_a_split(model):
     run("quantize", model, "out.gguf", "--size", "900K", "--split-max-size", "300K", *SHORT)
     assert 891_000 <= sum(path.stat().st_size for path in Path().glob("out-*.gguf")) <= 900_000
+
+
+def test_no_tensor_outgrows_a_part_of_a_split(model):
+    run("quantize", model, "out.gguf", "--bpw", 11, "--split-max-size", "170K", *SHORT)
+    assert max(path.stat().st_size for path in Path().glob("out-*.gguf")) <= 170_000
+
+
+def test_a_number_after_the_model_is_the_threads():
+    run("quantize", tiny.llama().save(), "--size", "1M", 4, *SHORT)
+    assert sorted(map(str, Path().iterdir())) == ["model", "model-mixed.gguf"]
 
 
 def test_bits_per_weight(model):
@@ -85,6 +95,7 @@ def test_types_limit_the_choice_and_overrides_win(model):
         (["Q4_0", "--types", "q4_0"], "--types limits"),
         (["--size", "1M", "--types", "q4_0,q9_9"], "q9_9"),
         (["--size", "1M", "--pure"], "--pure needs a TYPE"),
+        (["--size", "1M", "--save-plan", "./out.gguf", "--force"], "two outputs have this name"),
     ],
 )
 def test_options_that_make_no_sense(model, options, cause):
@@ -114,6 +125,7 @@ def test_a_plan_is_saved_edited_and_given_back(model):
 def test_the_plan_depends_on_neither_threads_nor_memory():
     source = converted(tiny.llama(num_hidden_layers=11, hidden_size=128, intermediate_size=128))
     job = [source, "--bpw", 5, "--chunks", 4, "--dry-run", "--json"]
+    skip_under_sanitizers()
     limit = refusal("quantize", *job, "-t", 7, "--max-memory", "12MiB").split("at least ")[1]
     limited, peak = peak_memory("quantize", *job, "-t", 7, "--max-memory", limit)
     assert peak <= int(limit.removesuffix("MiB")) << 20

@@ -13,7 +13,7 @@ import pytest
 from support import tiny
 from support.logits import llama_perplexity
 from support.models import bytes_of, converted, keys_of, quantized, types_of, values_of
-from support.programs import command, peak_memory, refusal, report, run
+from support.programs import command, peak_memory, refusal, report, run, skip_under_sanitizers
 
 SHORT = ["--calibrate", "-c", 128, "--chunks", 16]
 
@@ -104,12 +104,27 @@ def test_the_bytes_depend_on_nothing_else(model):
 def test_the_memory_limit_is_kept_and_changes_nothing():
     source = converted(tiny.llama(intermediate_size=2048, num_hidden_layers=1))
     job = [source, "out.gguf", "Q4_0", "--calibrate", "--chunks", 1, "-t", 8]
+    skip_under_sanitizers()
     least = int(refusal("quantize", *job, "--max-memory", "30MiB").split("at least ")[1].split("MiB")[0])
     _, peak = peak_memory("quantize", *job, "--max-memory", f"{least}MiB")
     assert peak <= least << 20
     limited = Path("out.gguf").read_bytes()
     run("quantize", *job, "--force")
     assert Path("out.gguf").read_bytes() == limited
+
+
+@pytest.mark.parametrize("types", [["Q4_0", "--calibrate"], ["--bpw", 6]])
+def test_too_little_memory_for_any_step_is_refused_before_the_first(model, types):
+    job = [model, "out.gguf", *types, "--chunks", 12, "--verify-chunks", 1, "--resume", "-t", 2]
+    skip_under_sanitizers()
+    least = refusal("quantize", *job, "--max-memory", "12MiB").split("at least ")[1].split("MiB")[0]
+    assert peak_memory("quantize", *job, "--max-memory", f"{least}MiB")[1] <= int(least) << 20
+
+
+def test_only_the_start_of_a_long_text_is_tokenized_and_to_the_same_tokens(model):
+    Path("long.txt").write_bytes(tiny.TEXT.read_bytes() * 40)
+    short, long = (bytes_of(quantized(model, "Q4_0", "-f", text, "--chunks", 2)) for text in (tiny.TEXT, "long.txt"))
+    assert short == long
 
 
 def test_the_file_says_how_it_was_made_and_not_where(model):
@@ -154,10 +169,15 @@ def test_degenerate_statistics_give_a_usable_file_and_a_note(damage, options, no
     assert kld("out.gguf", source) < 1.25 * kld(quantized(source, mix, name="plain.gguf"), source)
 
 
-def test_nan_weights_are_refused_by_name():
+@pytest.mark.parametrize(
+    ("tensor", "name"),
+    [("model.layers.0.mlp.up_proj", "blk.0.ffn_up"), ("model.norm", "output_norm"), ("lm_head", "output")],
+)
+def test_nan_weights_are_refused_by_name(tensor, name):
     checkpoint = tiny.llama()
-    checkpoint.tensors["model.layers.1.mlp.up_proj.weight"][3, 5] = np.nan
-    assert "blk.1.ffn_up.weight" in refusal("quantize", checkpoint.save(), "out.gguf", "Q4_0", *SHORT)
+    checkpoint.tensors[f"{tensor}.weight"][3] = np.nan
+    resume = ["--resume"] if name != "output" else []  # With no layer finished, no work file is left either.
+    assert f"tensor {name}.weight" in refusal("quantize", checkpoint.save(), "out.gguf", "Q4_0", *SHORT, *resume)
 
 
 @pytest.mark.parametrize(

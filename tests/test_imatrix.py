@@ -186,3 +186,13 @@ def test_refusals(model, arguments, cause):
     for name, value in (("narrow", 1), ("negative", -1), ("infinite", np.inf)):
         write_imatrix({"blk.0.attn_q.weight": np.full(32, value)}, name)
     assert cause in refusal("imatrix", *arguments)
+
+
+def test_experts_merge_across_the_two_formats():
+    means = np.arange(1, 129, dtype=np.float32).reshape(4, 32)
+    write_imatrix({"blk.0.ffn_up_exps.weight": means}, "new.gguf")
+    run("imatrix", "--in-file", "new.gguf", "-o", "old.dat", "--output-format", "dat")
+    run("imatrix", "--in-file", "old.dat", "--in-file", "new.gguf", "-o", "both.gguf")
+    merged = values_of("both.gguf")
+    assert np.array_equal(merged["blk.0.ffn_up_exps.weight.in_sum2"], means * 2048)
+    assert merged["blk.0.ffn_up_exps.weight.counts"].ravel().tolist() == [2048] * 4

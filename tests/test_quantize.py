@@ -311,3 +311,9 @@ def test_refusals(arguments, cause):
 def test_what_is_no_model_is_refused():
     assert "give it with --imatrix" in refusal("quantize", write_imatrix({UP: np.ones(64)}), "Q4_0")
     assert "no tensors" in refusal("quantize", container.File(container.llama().keys).write(), "Q4_0")
+
+
+def test_a_copy_with_other_types_gets_another_label():
+    source = converted(tiny.llama())
+    assert keys_of(quantized(source, "COPY"))["general.file_type"] == 0
+    assert keys_of(quantized(source, "COPY", "--tensor-type", "weight=q8_0"))["general.file_type"] == 7

@@ -72,7 +72,7 @@ static void die_cleanly(int signal_number) {
 static void catch_signals(const console *out) {
     static const int endings[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU };
     snprintf(interruption, sizeof interruption,
-             "%s%s: error: interrupted by a signal; no partial output is left\n",
+             "%s%s: error: interrupted by a signal, so the output was not written\n",
              out->on_terminal ? "\r\033[K" : "", out->program);
     struct sigaction action = { .sa_handler = die_cleanly, .sa_flags = (int)SA_RESETHAND }, before;
     sigfillset(&action.sa_mask);

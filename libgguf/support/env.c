@@ -49,3 +49,8 @@ size_t gguf_env_fit(const gguf_env *env, uint64_t fixed, uint64_t each, size_t w
                    env->max_memory ? "--max-memory allows" : "there is", gguf_div_up(least, GGUF_MIB) + 1);
     return 0;
 }
+
+/* A small file fits in the slack, and refusing it would hide the larger need of the step that follows. */
+bool gguf_env_may_load(const gguf_env *env, uint64_t file_bytes, gguf_error *err) {
+    return !env->max_memory || file_bytes <= GGUF_MIB || gguf_env_has_room(env, 4 * file_bytes, err);
+}

@@ -46,5 +46,12 @@ void gguf_progress_end(const gguf_env *env);
  * resident now. Without a limit it keeps to half the machine's memory where it can. 0 is a failure: not
  * even one fits, and the error gives the least that would do. */
 size_t gguf_env_fit(const gguf_env *env, uint64_t fixed, uint64_t each, size_t wanted, gguf_error *err);
+/* The same for one thing that cannot be made smaller. */
+static inline bool gguf_env_has_room(const gguf_env *env, uint64_t bytes, gguf_error *err) {
+    return gguf_env_fit(env, 0, bytes, 1, err) > 0;
+}
+
+/* Whether a file of that size may be read whole, decoded, and made into something. */
+bool gguf_env_may_load(const gguf_env *env, uint64_t file_bytes, gguf_error *err);
 
 #endif

@@ -68,7 +68,8 @@ bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_en
     if (fd < 0) return false;
     char piece[1 << 15];
     uint64_t total = 0;
-    bool ok = true;
+    uint64_t size = (uint64_t)status.st_size;
+    bool ok = size > limit || gguf_env_may_load(env, size, err);
     for (ssize_t got; ok && !out->failed && (got = read(fd, piece, sizeof piece)) != 0;) {
         if (got < 0) {
             ok = errno == EINTR || gguf_fail_errno(err, errno, path, "read it");
@@ -76,7 +77,7 @@ bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_en
         }
         total += (uint64_t)got;
         gguf_buffer_append(out, piece, (size_t)got);
-        if (GGUF_MAX(total, (uint64_t)status.st_size) > limit)
+        if (GGUF_MAX(total, size) > limit)
             ok = gguf_fail(err, GGUF_ERR_UNSUPPORTED,
                            "it is larger than the %" PRIu64
                            " MiB that such a file may have; check that it is the right one",

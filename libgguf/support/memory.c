@@ -98,6 +98,7 @@ static char *add_page(gguf_arena *arena, size_t bytes, gguf_error *err) {
     if (!page) return NULL;
     page->older = arena->pages;
     arena->pages = page;
+    arena->size += bytes;
     return (char *)page->content;
 }
 

@@ -67,6 +67,19 @@ static bool choose_names(gguf_outfile *file, const char *path, gguf_error *err) 
     return file->path && file->folder && file->temporary;
 }
 
+static bool is_only_writer(const gguf_outfile *file, gguf_error *err) {
+    struct stat ours, theirs;
+    for (const gguf_outfile *other = file->older; other; other = other->older) {
+        if (strcmp(gguf_base_name(other->path), gguf_base_name(file->path)) != 0 ||
+            stat(file->folder, &ours) != 0 || stat(other->folder, &theirs) != 0 ||
+            ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino)
+            continue;
+        gguf_error_set(err, GGUF_ERR_ARGUMENT, "two outputs have this name; choose another for one of them");
+        return gguf_fail_in_file(err, file->path);
+    }
+    return true;
+}
+
 static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
     if (file->has_temporary_name) return true;
     sigset_t before = block_signals();
@@ -89,7 +102,7 @@ gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_erro
     open_files = file;
     restore_signals(&before);
 
-    if (choose_names(file, path, err) && may_take_name(file, err)) {
+    if (choose_names(file, path, err) && is_only_writer(file, err) && may_take_name(file, err)) {
         file->fd = gguf_platform_open_unnamed(file->folder);
         if (file->fd >= 0 || take_temporary_name(file, err)) return file;
     }

@@ -11,6 +11,9 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "libgguf/support/memory.h"
 
@@ -69,6 +72,9 @@ uint64_t gguf_platform_memory(void) {
 }
 
 uint64_t gguf_platform_resident(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
     uint64_t pages[2]; /* Mapped, resident. */
     read_numbers("/proc/self/statm", pages);
     return pages[1] * (uint64_t)sysconf(_SC_PAGESIZE);

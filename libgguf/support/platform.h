@@ -9,7 +9,7 @@
 unsigned gguf_platform_cores(void);
 /* The memory of the machine, or the cgroup's limit if that is less. */
 uint64_t gguf_platform_memory(void);
-/* The bytes of this process that are resident now; 0 if unknown. */
+/* The bytes of this process that are resident, once freed memory has been given back; 0 if unknown. */
 uint64_t gguf_platform_resident(void);
 /* Seconds on a clock that never steps. */
 double gguf_platform_seconds(void);

@@ -88,16 +88,18 @@ static bool refuse_type(const char *name, gguf_error *err) {
     return false;
 }
 
+static bool is_number(const char *word) { return !word[strspn(word, "0123456789")]; }
+
 /* [OUT] TYPE [THREADS], where a budget or a plan may take the place of TYPE. */
 static bool read_arguments(cli *app, options *o, gguf_error *err) {
     const char **words = app->arguments.items;
     size_t count = app->arguments.count, at = 0;
     recipe *r = &o->request.recipe;
     bool has_budget = budget_is_set(&o->request.budget), may_lack_type = has_budget || o->pattern_files.count;
-    if (!o->request.output && count && !parse_type(words[0], r) &&
+    if (!o->request.output && count && !is_number(words[0]) && !parse_type(words[0], r) &&
         (count > 1 || may_lack_type || strchr(words[0], '.')))
         o->request.output = words[at++];
-    if (has_budget && at < count && words[at][strspn(words[at], "0123456789")])
+    if (has_budget && at < count && !is_number(words[at]))
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "--size, --bpw and --fit take the place of TYPE; leave out \"%s\"", words[at]);
     o->type = !has_budget && at < count ? words[at++] : NULL;

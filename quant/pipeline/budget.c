@@ -25,13 +25,16 @@ static uint64_t bytes_as(const gguf_tensor *tensor, gguf_dtype type) {
     return gguf_round_up(gguf_dtype_bytes(type, gguf_tensor_values(tensor)), GGUF_USUAL_ALIGNMENT);
 }
 
-static type_set choices_for(const budget *b, const gguf_tensor *tensor) {
-    type_set choices = 0;
+static type_set choices_for(const budget *b, const gguf_tensor *tensor, uint64_t split_max_size) {
+    enum { PART_HEADER_BYTES = 256 }; /* At most, for one tensor. */
+    type_set choices = 0, small_enough = 0;
     for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++) {
         bool is_allowed = b->types ? b->types & type_bit(type) : quant_format_of(type) || type == GGUF_F16;
-        if (is_allowed && gguf_dtype_fits(type, tensor->shape[0])) choices |= type_bit(type);
+        if (!is_allowed || !gguf_dtype_fits(type, tensor->shape[0])) continue;
+        choices |= type_bit(type);
+        if (bytes_as(tensor, type) + PART_HEADER_BYTES <= split_max_size) small_enough |= type_bit(type);
     }
-    return choices;
+    return choices & small_enough ? choices & small_enough : choices;
 }
 
 static gguf_dtype smallest_of(type_set choices, const gguf_tensor *tensor) {
@@ -66,7 +69,8 @@ bool budget_prepare(const budget *b, const run_model *model, quant_plan *plan, f
         gguf_tensor *tensor = &plan->file.tensors[i];
         bool is_open = plan->is_open[i] && budget_is_set(b);
         if (gguf_tensor_is_quantizable(tensor))
-            forecasts[i].types = is_open ? choices_for(b, tensor) : type_bit(tensor->dtype);
+            forecasts[i].types =
+                is_open ? choices_for(b, tensor, plan->file.split_max_size) : type_bit(tensor->dtype);
         if (is_open && !forecasts[i].types) {
             gguf_error_set(err, GGUF_ERR_ARGUMENT,
                            "rows of %" PRIu64 " values fit none of --types; add one that they do, such as %s",

@@ -120,16 +120,17 @@ static uint64_t state_bytes(const calibration *c) {
     return (uint64_t)c->chunks->count * run_chunk_floats(c->chunks, c->model) * sizeof(float);
 }
 
+uint64_t calibration_least_bytes(const calibration *c) {
+    return run_work_bytes(c->model, c->chunks->length) + hessians_bytes(&c->model->hp) + state_bytes(c) +
+           rounder_bytes(&c->model->hp);
+}
+
 static bool allocate(pass *p, gguf_error *err) {
     const run_model *model = p->c->model;
-    uint64_t fixed =
-        run_work_bytes(model, p->c->chunks->length) + hessians_bytes(&model->hp) + state_bytes(p->c);
-    if (!(p->workers =
-              gguf_env_fit(p->env, fixed, rounder_bytes(&model->hp), gguf_pool_threads(p->env->pool), err))) {
-        gguf_error_set(err, err->status, "%s, or use fewer --chunks", err->what);
-        return false;
-    }
-    return (p->work = run_work_create(model, p->c->chunks->length, QUANT_ROUGH, err)) &&
+    uint64_t each = rounder_bytes(&model->hp);
+    p->workers = gguf_env_fit(p->env, calibration_least_bytes(p->c) - each, each,
+                              gguf_pool_threads(p->env->pool), err);
+    return p->workers && (p->work = run_work_create(model, p->c->chunks->length, QUANT_ROUGH, err)) &&
            hessians_init(&p->hessians, model, err) &&
            (p->states = gguf_alloc_aligned(1, (size_t)state_bytes(p->c), err)) &&
            (p->rounders = gguf_alloc_aligned(p->workers, (size_t)rounder_bytes(&model->hp), err));
@@ -158,6 +159,9 @@ static bool write_the_rest(const calibration *c, gguf_error *err) {
 static bool sweep(pass *p, gguf_error *err) {
     const calibration *c = p->c;
     size_t layers = c->model->hp.layers, done = (size_t)c->journal->layers_done;
+    if (!done && c->journal->file.path)
+        gguf_note(p->env, "finished layers are kept in %s; if the job stops, run the same command again",
+                  c->journal->file.path);
     if (done)
         gguf_note(p->env, "going on after layer %zu of %zu, from %s", done, layers, c->journal->file.path);
     bool ok = done ? journal_replay(c->journal, c->writer, p->states, err)

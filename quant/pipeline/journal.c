@@ -53,8 +53,8 @@ static bool take_up(journal *j, uint64_t size, const gguf_env *env, gguf_error *
     if (j->file.size >= sizeof head && !gguf_infile_read(&j->file, 0, &head, sizeof head, err)) return false;
     if (memcmp(head.magic, MAGIC, sizeof head.magic) != 0)
         return gguf_fail(err, GGUF_ERR_FORMAT, "it is not a work file of --resume; move it out of the way");
-    if (head.fingerprint == j->fingerprint &&
-        (!head.layers_done || (j->file.size == size && head.layers_done <= GGUF_MAX_LAYERS)))
+    if (!head.layers_done ||
+        (head.fingerprint == j->fingerprint && j->file.size == size && head.layers_done <= GGUF_MAX_LAYERS))
         j->layers_done = head.layers_done;
     else if (env->force)
         gguf_note(env, "%s does not belong to this job, which starts from the beginning", j->file.path);
@@ -77,14 +77,15 @@ bool journal_open(journal *j, const char *path, uint64_t fingerprint, const gguf
         if (gguf_slot_of(plan->tensors[i].name).layer != GGUF_NO_LAYER)
             size += gguf_tensor_bytes(&plan->tensors[i]);
     }
-    if (!j->offsets || !open_alone(j, path, err) || (j->file.size && !take_up(j, size, env, err)))
+    if (!j->offsets || !open_alone(j, path, err) || (j->file.size && !take_up(j, size, env, err))) {
+        gguf_infile_close(&j->file); /* It is not ours to remove. */
         return gguf_fail_in_file(err, path);
+    }
     if (j->layers_done) return true;
 
     int failure = ftruncate(j->file.fd, 0) == 0 ? 0 : errno;
     if (!failure && write_header(j, err) && !(failure = gguf_platform_reserve(j->file.fd, size))) return true;
     if (failure) gguf_error_set_errno(err, failure, path, "make room for it");
-    unlink(path);
     return false;
 }
 
@@ -122,8 +123,8 @@ bool journal_finish_layer(journal *j, const float *states, gguf_error *err) {
             flush(j, err) && write_header(j, err));
 }
 
-void journal_close(journal *j, bool remove) {
-    if (remove && j->file.path) unlink(j->file.path);
+void journal_close(journal *j, bool is_done) {
+    if ((is_done || !j->layers_done) && j->file.path) unlink(j->file.path);
     gguf_infile_close(&j->file);
     free(j->offsets);
 }

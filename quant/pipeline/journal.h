@@ -26,7 +26,7 @@ bool journal_replay(const journal *j, gguf_writer *writer, float *states, gguf_e
 bool journal_put(const journal *j, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
                  gguf_error *err);
 bool journal_finish_layer(journal *j, const float *states, gguf_error *err);
-/* With `remove`, the job is done, and the file goes. */
-void journal_close(journal *j, bool remove);
+/* The file stays only if it holds work that is still needed. */
+void journal_close(journal *j, bool is_done);
 
 #endif

@@ -44,6 +44,27 @@ static bool cut_text(job *j, const char *path, builtin_text fallback, run_text *
     return ok;
 }
 
+static bool surveys(const quantize_request *r) { return r->predict || budget_is_set(&r->budget); }
+
+/* For the hungriest step. The source stands in for the output, whose keys are held as well when it is read
+ * back. */
+static bool check_memory(const job *j, gguf_error *err) {
+    const quantize_request *r = j->request;
+    uint64_t calibrating =
+        r->calibrate && !r->dry_run ? calibration_least_bytes(&(calibration){ j->model, &j->chunks }) : 0;
+    uint64_t surveying = surveys(r) ? survey_least_bytes(j->model, &j->chunks) : 0;
+    uint64_t verifying =
+        r->verify
+            ? run_measure_least_bytes(&(run_score_request){ j->model, j->model, NULL, &j->verification }) +
+                  j->source->keys.arena.size
+            : 0;
+    uint64_t most = GGUF_MAX(calibrating, GGUF_MAX(surveying, verifying));
+    if (gguf_env_has_room(j->env, most + 2 * GGUF_MIB, err))
+        return true; /* The plan and the writer are yet to come. */
+    if (most == calibrating) gguf_error_set(err, err->status, "%s, or use fewer --chunks", err->what);
+    return false;
+}
+
 /* All that could stop the calibration or the verification is tried before any work is done. */
 static bool check_source(job *j, gguf_error *err) {
     const quantize_request *r = j->request;
@@ -60,10 +81,11 @@ static bool check_source(job *j, gguf_error *err) {
     if (r->verify && !cut_text(j, r->verify_file, TEXT_VERIFICATION, &(run_text){ .most = r->verify_chunks },
                                &j->verification, err))
         return false;
-    return !r->calibrate ||
-           (cut_text(j, r->calibration_file, TEXT_CALIBRATION,
-                     &(run_text){ .length = r->context, .most = r->chunks }, &j->chunks, err) &&
-            rounding_settings_for(&j->settings, j->model, &j->chunks, !r->no_fold, err));
+    if (r->calibrate && !(cut_text(j, r->calibration_file, TEXT_CALIBRATION,
+                                   &(run_text){ .length = r->context, .most = r->chunks }, &j->chunks, err) &&
+                          rounding_settings_for(&j->settings, j->model, &j->chunks, !r->no_fold, err)))
+        return false;
+    return check_memory(j, err);
 }
 
 /* How the file was made. A mark of folding stays from the source, since so does its changed basis. */
@@ -74,12 +96,12 @@ static void record_method(const job *j, gguf_keys *keys) {
     gguf_keys_set_u32(keys, "general.quantization_version", 2);
     gguf_keys_set_u32(keys, "general.file_type",
                       r->recipe.mode == RECIPE_MIX ? r->recipe.mix.label : UNLABELLED);
-    gguf_keys_set_text(keys, "ggufkit.version", GGUFKIT_VERSION);
     bool was_folded = gguf_keys_bool(keys, FOLDED_KEY, false);
     if (was_folded && r->importance.path)
         gguf_note(j->env, "%s has folded scales, so only an imatrix computed from that very file fits it",
                   j->source->path);
     if (!r->calibrate) return;
+    gguf_keys_set_text(keys, "ggufkit.version", GGUFKIT_VERSION);
     gguf_keys_set_bool(keys, FOLDED_KEY, was_folded); /* Until the types are known. */
     gguf_keys_set_text(keys, "ggufkit.calibration.text_sha256", gguf_sha_digest(j->text_hash).text);
     gguf_keys_set_u32(keys, "ggufkit.calibration.text_bytes", (uint32_t)j->text_hash.size);
@@ -136,13 +158,16 @@ static bool make_plan(job *j, gguf_error *err) {
     r->recipe.has_imatrix = r->importance.path || r->calibrate;
     if (!quant_plan_init(plan, j->source, r->pruned_layers, r->keep_shards, err)) return false;
     plan->file.split_max_size = r->split_max_size;
-    if (r->recipe.mode != RECIPE_COPY) record_method(j, &plan->file.keys);
     if (!recipe_apply(&r->recipe, plan, j->env, err)) return gguf_fail_in_file(err, j->source->path);
+    bool only_copies = r->recipe.mode == RECIPE_COPY;
+    for (size_t i = 0; i < plan->file.tensor_count; i++)
+        only_copies &= plan->file.tensors[i].dtype == plan->items[i].from->dtype;
+    if (!only_copies) record_method(j, &plan->file.keys);
     if (r->importance.path && !importance_attach(plan, &r->importance, j->env, err)) return false;
     if (!assign_keys(j, err) ||
         (r->plan_file && !(j->plan_file = gguf_outfile_open(r->plan_file, j->env, err))))
         return false;
-    if ((r->predict || budget_is_set(&r->budget)) && !survey(j, err)) return false;
+    if (surveys(r) && !survey(j, err)) return false;
     settle_folding(j, &plan->file);
     if (gguf_keys_int(&plan->file.keys, "general.file_type", 0) == UNLABELLED) label_by_types(&plan->file);
     return gguf_plan_measure(&plan->file, &j->result->size, err);

@@ -93,9 +93,9 @@ static bool forecast_matrix(survey *s, const folded *tensor, gguf_role role, for
     double total = 0, passed = 0;
     for (size_t i = 0; i < tensor->matrix.rows; i++) total += stakes[i] *= row_energy(tensor, i, s->sample);
     if (!isfinite(total))
-        return gguf_fail(
-            err, GGUF_ERR_FORMAT,
-            "the model's gradients are not finite, so no type can be chosen; name a TYPE instead");
+        return gguf_fail(err, GGUF_ERR_FORMAT,
+                         "the gradients hold NaN or infinity, so the weights are damaged; gguf-inspect "
+                         "--check names the tensor");
     trial t = { s, tensor };
     for (size_t k = 0, row = 0; k < SAMPLE_ROWS; k++) {
         while (row + 1 < tensor->matrix.rows &&
@@ -221,14 +221,18 @@ static void add_embedding_inputs(const survey *s) {
             s->forecasts[i].kld[type] += squares * s->embedding_errors[type] / (2 * s->predicted);
 }
 
-/* Pieces from all over the text. A token costs three times what it does in calibration, so a quarter of them.
- */
-static bool pick_chunks(survey *s, const run_chunks *all, gguf_error *err) {
+/* A token costs three times what it does in calibration, so a quarter of them are used. */
+static run_chunks shape_of_sample(const run_chunks *all) {
     size_t length = GGUF_MIN(all->length, RUN_BATCH), available = all->count * all->length / length;
-    size_t count =
-        GGUF_MIN(available, GGUF_MIN(GGUF_MAX(available / 4, LEAST_TOKENS / length), MOST_TOKENS / length));
-    s->chunks = (run_chunks){ gguf_arena_alloc(&s->memory, count * length, sizeof(int32_t), err), length,
-                              count, all->bos };
+    size_t wanted = GGUF_MIN(GGUF_MAX(available / 4, LEAST_TOKENS / length), MOST_TOKENS / length);
+    return (run_chunks){ NULL, length, GGUF_MIN(available, wanted), all->bos };
+}
+
+/* Pieces from all over the text. */
+static bool pick_chunks(survey *s, const run_chunks *all, gguf_error *err) {
+    s->chunks = shape_of_sample(all);
+    size_t length = s->chunks.length, count = s->chunks.count, available = all->count * all->length / length;
+    s->chunks.tokens = gguf_arena_alloc(&s->memory, count * length, sizeof(int32_t), err);
     for (size_t i = 0; s->chunks.tokens && i < count; i++)
         memcpy(s->chunks.tokens + i * length, all->tokens + i * available / count * length,
                length * sizeof(int32_t));
@@ -238,19 +242,37 @@ static bool pick_chunks(survey *s, const run_chunks *all, gguf_error *err) {
     return s->chunks.tokens != NULL;
 }
 
+static size_t thriftiest_stride(const gguf_hparams *hp) { return (size_t)ceil(sqrt(hp->layers)); }
+
+static size_t checkpoints_for(const gguf_hparams *hp, size_t stride) {
+    return gguf_div_up(hp->layers, stride) + stride - 1;
+}
+
+/* All but the workers' rounders. The sample and the squares take less than one more. */
+static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, size_t stride) {
+    uint64_t floats =
+        (1 + checkpoints_for(&model->hp, stride)) * (uint64_t)sample->count * run_chunk_floats(sample, model);
+    return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
+           hessians_bytes(&model->hp) + floats * sizeof(float) + rounder_bytes(&model->hp);
+}
+
+uint64_t survey_least_bytes(const run_model *model, const run_chunks *chunks) {
+    run_chunks sample = shape_of_sample(chunks);
+    return fixed_bytes(model, &sample, thriftiest_stride(&model->hp)) + rounder_bytes(&model->hp);
+}
+
 /* With too little memory for every layer's inputs, most are computed again, to the same bits. */
 static bool allocate(survey *s, gguf_error *err) {
     const gguf_env *env = s->model->env;
-    size_t layers = s->hp->layers, length = s->chunks.length, threads = gguf_pool_threads(env->pool);
-    uint64_t state_bytes = s->floats * sizeof(float), each = rounder_bytes(s->hp);
-    uint64_t fixed = run_work_bytes(s->model, length) + run_backward_bytes(s->model, length) +
-                     hessians_bytes(s->hp) + state_bytes + each;
+    size_t length = s->chunks.length, threads = gguf_pool_threads(env->pool);
+    uint64_t each = rounder_bytes(s->hp);
     gguf_error ignored;
-    s->stride = gguf_env_fit(env, fixed + threads * each, state_bytes, layers, &ignored) == layers
+    s->stride = gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, 1), each, threads + 1, &ignored) > threads
                     ? 1
-                    : (size_t)ceil(sqrt((double)layers));
-    size_t slots = gguf_div_up(layers, s->stride) + s->stride - 1;
-    if (!(s->workers = gguf_env_fit(env, fixed + slots * state_bytes, each, threads, err))) return false;
+                    : thriftiest_stride(s->hp);
+    size_t slots = checkpoints_for(s->hp, s->stride);
+    if (!(s->workers = gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, s->stride), each, threads, err)))
+        return false;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
         if (!(s->squares[role] = gguf_arena_alloc(&s->memory, most_rows(s->hp), sizeof(float), err)))
             return false;
