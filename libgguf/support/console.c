@@ -136,11 +136,9 @@ static void write_message(console *out, const char *severity, const gguf_error *
     pthread_mutex_lock(&out->lock);
     erase_bar(out);
     fprintf(stderr, "%s: %s: ", out->program, severity);
-    if (place) {
-        write_place("", place->file);
-        write_place("key ", place->key);
-        write_place("tensor ", place->tensor);
-    }
+    write_place("", place->file);
+    write_place("key ", place->key);
+    write_place("tensor ", place->tensor);
     console_write_escaped(stderr, gguf_str_of(text));
     fputc('\n', stderr);
     fflush(stderr);
@@ -148,7 +146,8 @@ static void write_message(console *out, const char *severity, const gguf_error *
 }
 
 static void show_note(gguf_listener *self, const char *text) {
-    write_message((console *)self, "note", NULL, text);
+    static const gguf_error nowhere;
+    write_message((console *)self, "note", &nowhere, text);
 }
 
 void console_error(console *out, const gguf_error *err) { write_message(out, "error", err, err->what); }

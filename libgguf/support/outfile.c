@@ -181,7 +181,7 @@ bool gguf_outfile_commit(gguf_outfile *const *files, size_t count, gguf_error *e
 void gguf_outfile_close(gguf_outfile *file) {
     if (!file) return;
     sigset_t before = block_signals();
-    if (file->has_temporary_name) unlink(file->temporary);
+    if (file->temporary && file->has_temporary_name) unlink(file->temporary);
     gguf_outfile **link = &open_files;
     while (*link != file) link = &(*link)->older;
     *link = file->older;

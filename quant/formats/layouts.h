@@ -78,7 +78,8 @@ static inline void unpack_k_header(const k_header *header, quant_scales *out) {
     uint32_t joined[4] = { words[0] & 0x3F3F3F3F, (words[2] & 0x0F0F0F0F) | (words[0] >> 2 & 0x30303030),
                            words[1] & 0x3F3F3F3F,
                            (words[2] >> 4 & 0x0F0F0F0F) | (words[1] >> 2 & 0x30303030) };
-    const uint8_t *bytes = (const uint8_t *)joined;
+    uint8_t bytes[sizeof joined];
+    memcpy(bytes, joined, sizeof bytes);
     out->d = load_f16(header->d);
     out->dmin = load_f16(header->dmin);
     for (int g = 0; g < 8; g++) {

@@ -41,9 +41,10 @@ ALWAYS_INLINE void try_candidates(const quant_format *f, bool uneven, const grou
         vfloat targets[AT_ONCE];
 #pragma GCC unroll 8
         for (int c = 0; c < AT_ONCE; c++) targets[c] = g->target[p] + grids[c].min;
-        for (size_t i = f->group - 1; i > p; i--)
+        for (size_t i = f->group - 1; i > p; i--) {
 #pragma GCC unroll 8
             for (int c = 0; c < AT_ONCE; c++) targets[c] = v_muladd(v_set(feed[i]), errors[i][c], targets[c]);
+        }
 #pragma GCC unroll 8
         for (int c = 0; c < AT_ONCE; c++) {
             levels[p][c] = nearest_level(f, uneven, targets[c] * inverses[c]);

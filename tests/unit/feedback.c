@@ -59,7 +59,8 @@ static double loss_of(check *t, gguf_dtype type, const void *encoded, const floa
     float *e = check_alloc(t, rows * n, sizeof *e);
     double loss = 0;
     quant_decode(type, encoded, e, rows * n);
-    for (size_t i = 0; i < rows * n; i++) e[i] = (w[i] - e[i]) / scales[i % n];
+    for (size_t row = 0; row < rows * n; row += n)
+        for (size_t j = 0; j < n; j++) e[row + j] = (w[row + j] - e[row + j]) / scales[j];
     for (const float *row = e; row < e + rows * n; row += n)
         for (size_t i = 0; i < n; i++)
             for (size_t j = i; j < n; j++)
