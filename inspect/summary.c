@@ -80,6 +80,8 @@ static void print_weights(FILE *stream, const gguf_keys *keys, const inspect_tal
     const char *label = gguf_file_type_name((uint64_t)gguf_keys_int(keys, "general.file_type", -1));
     if (label) fprintf(stream, ", labelled %s", label);
     if (gguf_keys_find(keys, "quantize.imatrix.entries_count")) fputs(", made with an imatrix", stream);
+    if (gguf_keys_find(keys, "ggufkit.calibration.chunk_count")) fputs(", calibrated", stream);
+    if (gguf_keys_bool(keys, "ggufkit.folded", false)) fputs(", with folded scales", stream);
     fputc('\n', stream);
 }
 

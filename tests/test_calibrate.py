@@ -133,6 +133,7 @@ def test_the_file_says_how_it_was_made_and_not_where(model):
     assert keys["ggufkit.calibration.text_sha256"] == hashlib.sha256(tiny.TEXT.read_bytes()).hexdigest()
     assert keys["ggufkit.calibration.text_bytes"] == tiny.TEXT.stat().st_size
     assert (keys["ggufkit.calibration.chunk_count"], keys["ggufkit.calibration.chunk_size"]) == (3, 64)
+    assert "calibrated, with folded scales" in run("inspect", "out.gguf").stdout
     for place in (tiny.TEXT.parent, Path(model).parent, Path.cwd()):
         assert str(place).encode() not in Path("out.gguf").read_bytes()
 

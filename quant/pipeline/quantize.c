@@ -59,8 +59,8 @@ static bool check_memory(const job *j, gguf_error *err) {
                   j->source->keys.arena.size
             : 0;
     uint64_t most = GGUF_MAX(calibrating, GGUF_MAX(surveying, verifying));
-    if (gguf_env_has_room(j->env, most + 2 * GGUF_MIB, err))
-        return true; /* The plan and the writer are yet to come. */
+    uint64_t plan_and_writer = 2 * GGUF_MIB;
+    if (gguf_env_has_room(j->env, most + plan_and_writer, err)) return true;
     if (most == calibrating) gguf_error_set(err, err->status, "%s, or use fewer --chunks", err->what);
     return false;
 }
