@@ -31,6 +31,7 @@ def kld(path, reference):
     return report("perplexity", path, *reading, "--reference", reference)["kld_mean"]
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("size", [500_000, 777_777, 1_400_000, 2_000_000])
 def test_the_ceiling_is_kept_and_used(model, size):
     result = report("quantize", model, "out.gguf", "--size", size, *SHORT)
@@ -132,6 +133,7 @@ def test_the_plan_depends_on_neither_threads_nor_memory():
     assert limited == run("quantize", *job, "-t", 1).stdout.strip()
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("rival", [["Q4_K_M"], ["Q4_K_M", "--pure"], ["Q3_K_M"]])
 def test_the_allocator_beats_fixed_mixes_of_its_size(model, rival):
     fixed = quantized(model, *rival, "--calibrate", *SHORT, name="fixed.gguf")
@@ -150,6 +152,7 @@ def attentive(checkpoint):
     return checkpoint
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize(
     "make",
     [lambda: tiny.llama(hidden_size=128, intermediate_size=256, attention_bias=True), tiny.gpt2],

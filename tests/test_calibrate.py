@@ -35,6 +35,7 @@ def kld(path, reference, *options):
     return report("perplexity", path, *reading, "--reference", reference, *options)["kld_mean"]
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize(
     "mix", ["Q2_K", "Q3_K_M", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1", "Q4_K_M", "Q5_0", "Q5_1", "Q5_K_M", "Q6_K", "Q8_0"]
 )
