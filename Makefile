@@ -10,7 +10,7 @@ ifeq ($(filter -j%,$(MAKEFLAGS)),)
 MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 2)
 endif
 
-PACKAGES := libcjson libpcre2-8 libxxhash
+PACKAGES := libcjson libpcre2-8 libutf8proc libxxhash zlib
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) libcurl))
 PACKAGE_LIBS := $(shell pkg-config --libs $(PACKAGES))
 
@@ -30,17 +30,17 @@ ISA_avx512_bf16 := $(ISA_avx512) -mavx512bf16
 endif
 flags_for = $(LANGUAGE) $(ISA_$(basename $(notdir $(1)))) $(CPPFLAGS)
 
+MAINS := $(wildcard */cli/*.c)
 # Each archive depends only on those after it.
 ARCHIVES := inspect pipeline imatrix convert run quant gguf
-sources_in = $(wildcard $(addsuffix /*.c,$(1)))
-SOURCES_gguf := $(call sources_in,libgguf libgguf/arch libgguf/support)
-SOURCES_quant := $(call sources_in,quant quant/formats quant/kernels)
-SOURCES_run := $(call sources_in,run run/tokenizer)
-SOURCES_convert := $(call sources_in,convert convert/hf convert/hub)
+sources_in = $(filter-out $(MAINS),$(wildcard $(addsuffix /*.c,$(1))))
+SOURCES_gguf := $(call sources_in,libgguf libgguf/*)
+SOURCES_quant := $(call sources_in,quant quant/codebooks quant/formats quant/kernels)
+SOURCES_run := $(call sources_in,run run/*)
+SOURCES_convert := $(call sources_in,convert convert/* convert/*/*)
 SOURCES_imatrix := $(call sources_in,imatrix)
 SOURCES_pipeline := $(call sources_in,quant/pipeline)
-SOURCES_inspect := $(call sources_in,inspect)
-MAINS := $(wildcard */cli/*.c)
+SOURCES_inspect := $(call sources_in,inspect inspect/*)
 UNIT_MAINS := $(wildcard tests/unit/*.c)
 SOURCES := $(foreach archive,$(ARCHIVES),$(SOURCES_$(archive))) $(MAINS) $(UNIT_MAINS)
 
