@@ -6,7 +6,6 @@
 #include "libgguf/support/infile.h"
 
 enum { MAX_HEADER_BYTES = 100 * 1000 * 1000 }; /* The format's own limit. */
-#define MAX_VALUES ((uint64_t)1 << 48)
 
 #define DAMAGED ", so the file is damaged; download it again"
 
@@ -20,21 +19,6 @@ typedef struct {
     uint64_t begin, end;
     const char *name;
 } extent;
-
-/* 0 if no type has that name. */
-static unsigned bits_of_type(const char *name) {
-    /* clang-format off */
-    static const struct { const char *name; unsigned bits; } types[] = {
-        { "F64", 64 }, { "F32", 32 }, { "F16", 16 }, { "BF16", 16 }, { "C64", 64 }, { "BOOL", 8 },
-        { "I64", 64 }, { "I32", 32 }, { "I16", 16 }, { "I8", 8 },
-        { "U64", 64 }, { "U32", 32 }, { "U16", 16 }, { "U8", 8 },
-        { "F8_E4M3", 8 }, { "F8_E5M2", 8 }, { "F8_E8M0", 8 }, { "F6_E2M3", 6 }, { "F6_E3M2", 6 }, { "F4", 4 },
-    };
-    /* clang-format on */
-    for (size_t i = 0; i < GGUF_COUNT_OF(types); i++)
-        if (strcmp(types[i].name, name) == 0) return types[i].bits;
-    return 0;
-}
 
 /* Whether `list` is an array of at most `limit` sizes. */
 static bool parse_sizes(const cJSON *list, uint32_t limit, uint64_t *sizes, uint32_t *count) {
@@ -57,23 +41,20 @@ static bool parse_entry(const cJSON *entry, hf_tensor *tensor, extent *place, gg
         offsets[0] > offsets[1])
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "its dtype, shape or data_offsets is missing or invalid" DAMAGED);
-    unsigned bits = bits_of_type(type);
-    if (!bits)
+    const hf_element *element = hf_element_named(type);
+    if (!element)
         return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
                          "its type \"%s\" is unknown; use a checkpoint in F32, F16 or BF16", type);
     for (uint32_t i = 0; i < tensor->rank; i++) {
-        if (tensor->shape[i] > MAX_VALUES / GGUF_MAX(values, 1))
+        if (tensor->shape[i] > HF_MAX_VALUES / GGUF_MAX(values, 1))
             return gguf_fail(err, GGUF_ERR_FORMAT, "its shape is impossibly large" DAMAGED);
         values *= tensor->shape[i];
     }
-    if (values * bits != (offsets[1] - offsets[0]) * 8)
+    if (values * element->bits != (offsets[1] - offsets[0]) * 8)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "it has %" PRIu64 " bytes for %" PRIu64 " values of %s" DAMAGED,
                          offsets[1] - offsets[0], values, type);
-    tensor->is_readable =
-        gguf_dtype_named(type, &tensor->dtype) &&
-        (tensor->dtype == GGUF_F32 || tensor->dtype == GGUF_F16 || tensor->dtype == GGUF_BF16);
-    tensor->type_name = type;
+    hf_tensor_set_element(tensor, element);
     *place = (extent){ offsets[0], offsets[1], tensor->name };
     return true;
 }
@@ -108,8 +89,7 @@ static bool add_entry(safetensors *self, const cJSON *entry, uint64_t data_offse
     hf_tensor tensor = { .name = entry->string, .path = self->files[number].path, .file = number };
     if (!parse_entry(entry, &tensor, place, err)) return gguf_fail_in_tensor(err, tensor.name);
     tensor.offset = data_offset + place->begin;
-    tensor.type_name = gguf_arena_copy(&self->store.arena, tensor.type_name, strlen(tensor.type_name), err);
-    return tensor.type_name && hf_store_add(&self->store, tensor, err);
+    return hf_store_add(&self->store, tensor, err);
 }
 
 static bool add_entries(safetensors *self, const cJSON *header, uint64_t data_offset, uint64_t data_bytes,
@@ -166,8 +146,8 @@ bool safetensors_add_file(hf_store *store, const char *path, gguf_env *env, gguf
 static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
                         void *out, gguf_error *err) {
     const gguf_infile *file = &((const safetensors *)store)->files[tensor->file];
-    return gguf_infile_read(file, tensor->offset + gguf_dtype_bytes(tensor->dtype, first), out,
-                            (size_t)gguf_dtype_bytes(tensor->dtype, count), err);
+    return gguf_infile_read(file, tensor->offset + hf_tensor_bytes(tensor, first), out,
+                            (size_t)hf_tensor_bytes(tensor, count), err);
 }
 
 static void release(hf_store *store) {

@@ -1,5 +1,60 @@
 #include "convert/hf/store.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "quant/quant.h"
+
+uint64_t hf_tensor_values(const hf_tensor *tensor) {
+    uint64_t values = 1;
+    for (uint32_t i = 0; i < tensor->rank; i++) values *= tensor->shape[i];
+    return values;
+}
+
+uint64_t hf_tensor_bytes(const hf_tensor *tensor, uint64_t values) {
+    return tensor->element ? values * tensor->element->bits / 8 : gguf_dtype_bytes(tensor->dtype, values);
+}
+
+hf_shape_text hf_tensor_shape(const hf_tensor *tensor) {
+    hf_shape_text shape = { "[" };
+    size_t at = 1;
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        at += (size_t)snprintf(shape.text + at, sizeof shape.text - at, "%s%" PRIu64, i ? ", " : "",
+                               tensor->shape[i]);
+    shape.text[at] = ']';
+    return shape;
+}
+
+void hf_tensor_set_element(hf_tensor *tensor, const hf_element *element) {
+    tensor->element = element;
+    tensor->type_name = element->name;
+    tensor->is_readable = hf_element_is_float(element, &tensor->dtype);
+}
+
+void hf_tensor_set_dtype(hf_tensor *tensor, gguf_dtype dtype) {
+    tensor->dtype = dtype;
+    tensor->type_name = gguf_dtype_name(dtype);
+    tensor->element = hf_element_named(tensor->type_name);
+    tensor->is_readable = true;
+}
+
+bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
+                          float *out, gguf_error *err) {
+    const hf_element *element = tensor->element;
+    if (element ? element->number == HF_OTHER : !quant_can_decode(tensor->dtype)) {
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "its type is %s; use a checkpoint in F32, F16 or BF16",
+                       tensor->type_name);
+        return hf_fail_in_tensor(err, tensor);
+    }
+    if (element && element->number == HF_F32) return store->ops->read(store, tensor, first, count, out, err);
+    void *stored = gguf_alloc_aligned((size_t)hf_tensor_bytes(tensor, count), 1, err);
+    bool ok = stored && store->ops->read(store, tensor, first, count, stored, err);
+    if (ok && element) hf_element_decode(element->number, stored, out, count);
+    if (ok && !element) quant_decode(tensor->dtype, stored, out, count);
+    free(stored);
+    return ok;
+}
+
 const hf_tensor *hf_store_find(const hf_store *store, const char *name) {
     uint32_t index = gguf_strmap_find(&store->index, gguf_str_of(name));
     return index == GGUF_STRMAP_NONE ? NULL : &store->tensors[index];

@@ -2,17 +2,21 @@
 #ifndef CONVERT_HF_STORE_H
 #define CONVERT_HF_STORE_H
 
+#include "convert/hf/element.h"
 #include "libgguf/source.h"
 #include "libgguf/support/env.h"
 
 enum { HF_MAX_RANK = 8 };
+#define HF_MAX_VALUES ((uint64_t)1 << 48)
 
 typedef struct {
     const char *name;
-    const char *path;      /* Of the file that holds it. */
-    const char *type_name; /* As that file spells it. */
-    bool is_readable;      /* Masks and other buffers come in types that no weight has. */
-    gguf_dtype dtype;      /* If it is readable: F32, F16 or BF16. */
+    const char *path;          /* Of the file that holds it. */
+    const char *type_name;     /* For messages. */
+    const hf_element *element; /* NULL if it is made of blocks. */
+    bool is_readable;   /* As weights. Masks, codes and other buffers come in types that no weight has. */
+    bool may_go_unused; /* Leaving it out changes nothing: a bias of zeros that a quantizer added. */
+    gguf_dtype dtype;   /* If it is readable: F32, F16, BF16, or MXFP4 in GGUF's blocks. */
     uint32_t rank;
     uint64_t shape[HF_MAX_RANK]; /* In PyTorch's order: the row length is last. */
     uint32_t file;               /* This and `offset` mean something only to the store. */
@@ -22,7 +26,8 @@ typedef struct {
 typedef struct hf_store hf_store;
 
 typedef struct {
-    /* Copies `count` values of a readable tensor, from value `first` on in row-major order. Thread-safe. */
+    /* Copies `count` values as they are stored, from value `first` on in row-major order. Both numbers mean
+     * whole bytes and whole blocks. Thread-safe. */
     bool (*read)(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count, void *out,
                  gguf_error *err);
     /* Releases what the implementation added, but not the store itself. Must accept a half-built one. */
@@ -42,7 +47,27 @@ struct hf_store {
 const hf_tensor *hf_store_find(const hf_store *store, const char *name);
 void hf_store_close(hf_store *store); /* Accepts NULL. */
 
-/* For implementations. Copies the name, and refuses one that is taken. */
+uint64_t hf_tensor_values(const hf_tensor *tensor);
+/* The length of a row; 1 for a scalar. */
+static inline uint64_t hf_tensor_columns(const hf_tensor *t) { return t->rank ? t->shape[t->rank - 1] : 1; }
+/* The size of that many of its values. */
+uint64_t hf_tensor_bytes(const hf_tensor *tensor, uint64_t values);
+
+typedef struct {
+    char text[HF_MAX_RANK * 22 + 3];
+} hf_shape_text;
+
+/* For printf: hf_tensor_shape(t).text is "[1536, 576]". */
+hf_shape_text hf_tensor_shape(const hf_tensor *tensor);
+
+/* ops->read(), and the values as floats. Refuses a type that is not understood. */
+bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
+                          float *out, gguf_error *err);
+
+/* For implementations: sets the four fields that describe the type. */
+void hf_tensor_set_element(hf_tensor *tensor, const hf_element *element);
+void hf_tensor_set_dtype(hf_tensor *tensor, gguf_dtype dtype);
+/* Copies the name, and refuses one that is taken. */
 bool hf_store_add(hf_store *store, hf_tensor tensor, gguf_error *err);
 
 /* Adds the tensor's name and file to an error, and is false. */
