@@ -110,9 +110,7 @@ static void check_piece(void *context, const inspect_piece *piece) {
     value_check *check = context;
     const gguf_tensor *tensor = &check->source->tensors[piece->tensor];
     if (!piece->first_value) check->reported = false;
-    if (check->reported || !quant_can_decode(tensor->dtype) ||
-        quant_is_finite(tensor->dtype, piece->bytes, piece->values))
-        return;
+    if (check->reported || quant_is_finite(tensor->dtype, piece->bytes, piece->values)) return;
     const gguf_dtype_info *type = gguf_dtype_info_of(tensor->dtype);
     uint64_t at = piece->first_value;
     for (const char *block = piece->bytes; quant_is_finite(tensor->dtype, block, type->block_values);
@@ -129,13 +127,6 @@ static bool check_values(const gguf_source *source, inspect_findings *findings, 
                          gguf_error *err) {
     inspect_survey survey;
     inspect_survey_take(source, &survey);
-    for (gguf_dtype dtype = 0; dtype < GGUF_DTYPE_COUNT; dtype++) {
-        bool is_integer = dtype == GGUF_I8 || dtype == GGUF_I16 || dtype == GGUF_I32 || dtype == GGUF_I64;
-        if (survey.all.tensors_of_type[dtype] && !is_integer && !quant_can_decode(dtype))
-            inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
-                           "the values of its %s tensors, since ggufkit cannot decode that type",
-                           gguf_dtype_name(dtype));
-    }
     if (survey.all.tensors_of_type[GGUF_Q2_0])
         inspect_report(findings, INSPECT_WARNING, INSPECT_NOWHERE,
                        "it has Q2_0 tensors; use a llama.cpp newer than build 9222");

@@ -10,7 +10,7 @@
     X(Q3_K_M, 12) X(Q3_K_L, 13) X(Q4_K_S, 14) X(Q4_K_M, 15) X(Q5_K_S, 16) X(Q5_K_M, 17) X(Q6_K, 18) \
     X(IQ2_XXS, 19) X(IQ2_XS, 20) X(Q2_K_S, 21) X(IQ3_XS, 22) X(IQ3_XXS, 23) X(IQ1_S, 24) X(IQ4_NL, 25) \
     X(IQ3_S, 26) X(IQ3_M, 27) X(IQ2_S, 28) X(IQ2_M, 29) X(IQ4_XS, 30) X(IQ1_M, 31) X(BF16, 32) \
-    X(TQ1_0, 36) X(TQ2_0, 37) X(MXFP4_MOE, 38) X(NVFP4, 39) X(Q1_0, 40)
+    X(TQ1_0, 36) X(TQ2_0, 37) X(MXFP4_MOE, 38) X(NVFP4, 39) X(Q1_0, 40) X(Q2_0, 41)
 /* clang-format on */
 
 #define GGUF_FILE_TYPE_ID(name, id) GGUF_FILE_##name = (id),

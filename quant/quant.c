@@ -12,7 +12,9 @@ static bool is_float(gguf_dtype dtype) {
 
 bool quant_can_decode(gguf_dtype dtype) { return is_float(dtype) || quant_format_of(dtype); }
 
-bool quant_can_encode(gguf_dtype dtype) { return quant_can_decode(dtype); }
+bool quant_can_encode(gguf_dtype dtype) {
+    return is_float(dtype) || (quant_format_of(dtype) && quant_format_of(dtype)->search.count);
+}
 
 static void decode_blocks(const quant_format *format, const uint8_t *in, float *out, size_t count) {
     quant_scales scales = { 0 };
@@ -21,10 +23,28 @@ static void decode_blocks(const quant_format *format, const uint8_t *in, float *
         format->unpack(in, &scales, codes);
         for (size_t i = 0; format->table && i < format->block; i++) codes[i] = format->table[codes[i]];
         for (size_t g = 0; g < format->block / format->group; g++, out += format->group) {
-            float step = scales.d * scales.scale[g], min = scales.dmin * scales.min[g];
+            float step = quant_step(format, &scales, g), min = scales.dmin * scales.min[g];
             const uint8_t *group = codes + g * format->group;
             for (size_t i = 0; i < format->group; i++) out[i] = step * (float)(group[i] - format->zero) - min;
         }
+    }
+}
+
+static float plain_number(gguf_dtype dtype, const uint8_t *in, size_t index) {
+    union {
+        int8_t i8;
+        int16_t i16;
+        int32_t i32;
+        int64_t i64;
+        double f64;
+    } number;
+    memcpy(&number, in + gguf_dtype_bytes(dtype, index), gguf_dtype_bytes(dtype, 1));
+    switch (dtype) {
+    case GGUF_I8: return number.i8;
+    case GGUF_I16: return number.i16;
+    case GGUF_I32: return (float)number.i32;
+    case GGUF_I64: return (float)number.i64;
+    default: return (float)number.f64;
     }
 }
 
@@ -35,8 +55,10 @@ void quant_decode(gguf_dtype dtype, const void *in, float *out, size_t count) {
         quant_active()->from_f16(in, out, count);
     else if (dtype == GGUF_BF16)
         quant_active()->from_bf16(in, out, count);
-    else
+    else if (quant_format_of(dtype))
         decode_blocks(quant_format_of(dtype), in, out, count);
+    else
+        for (size_t i = 0; i < count; i++) out[i] = plain_number(dtype, in, i);
 }
 
 /* Only an exponent of all ones carries into the sign when `exponent_unit` is added. */
@@ -57,13 +79,15 @@ bool quant_is_finite(gguf_dtype dtype, const void *in, size_t count) {
     if (dtype == GGUF_F32) return floats_are_finite(in, 4 * count, each_float << 31, each_float << 23);
     if (is_float(dtype))
         return floats_are_finite(in, 2 * count, each_half << 15, each_half << (dtype == GGUF_F16 ? 10 : 7));
+    if (dtype == GGUF_F64) return floats_are_finite(in, 8 * count, UINT64_C(1) << 63, UINT64_C(1) << 52);
 
     const quant_format *format = quant_format_of(dtype);
+    if (!format) return true;
     quant_scales scales = { 0 };
     uint8_t codes[QUANT_MAX_BLOCK];
     for (size_t i = 0; i < count / format->block; i++) {
         format->unpack((const uint8_t *)in + i * format->bytes, &scales, codes);
-        if (!isfinite(scales.d + scales.dmin)) return false;
+        if (!isfinite(scales.d * (float)format->level_high + scales.dmin)) return false;
     }
     return true;
 }

@@ -9,14 +9,14 @@
 /* Fails if GGUF_CPU, which caps the instruction set, has a value that is not known. */
 bool quant_check_environment(gguf_error *err);
 
+/* Whether a type holds weights that can be run and converted: all but F64 and the integers. */
 bool quant_can_decode(gguf_dtype dtype);
 bool quant_can_encode(gguf_dtype dtype);
 
-/* `count` values, a whole number of blocks. `in` needs no alignment. */
+/* `count` values of any type, a whole number of blocks. `in` needs no alignment. */
 void quant_decode(gguf_dtype dtype, const void *in, float *out, size_t count);
 
-/* Whether `count` stored values are all finite; for a block type, whether its scales are. The type must be
- * one that can be decoded. */
+/* Whether `count` stored values are all finite; for a block type, whether its scales are. */
 bool quant_is_finite(gguf_dtype dtype, const void *in, size_t count);
 
 /* Encoders take this many rows at a time, one to a SIMD lane. Fewer work, but take as long. */

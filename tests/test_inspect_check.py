@@ -130,10 +130,10 @@ def test_an_unknown_architecture_still_needs_the_common_keys():
     assert "qwen2.block_count: it is missing" in run("inspect", model.write(), "--check", status=1).stdout
 
 
-def test_a_type_that_cannot_be_decoded_is_no_fault():
+def test_the_scales_of_a_codebook_type_are_checked():
     model = renamed("qwen2")
-    model.tensors["extra"] = Tensor((256, 2), b"\xff" * 132, container.IQ2_XXS)
-    assert "not checked: the values of its IQ2_XXS" in run("inspect", model.write(), "--check").stdout
+    model.tensors["extra"] = Tensor((256, 2), bytes(66) + b"\xff" * 66, container.IQ2_XXS)
+    assert "NaN or infinity, first in row 1" in run("inspect", model.write(), "--check", status=1).stdout
 
 
 def test_missing_final_padding_and_its_fix():

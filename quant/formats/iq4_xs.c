@@ -32,6 +32,7 @@ const quant_format quant_iq4_xs = {
     .level_high = 113,
     .zero = 127,
     .table = quant_iq4_table,
+    .spacing = QUANT_IQ4,
     .scale_low = -32,
     .scale_high = 31,
     .search = { -12.0f, 4.0f, 8 },

@@ -3,6 +3,8 @@
 #ifndef QUANT_FORMATS_LAYOUTS_H
 #define QUANT_FORMATS_LAYOUTS_H
 
+#include <stdlib.h>
+
 #include "quant/format.h"
 #include "quant/half.h"
 
@@ -22,9 +24,21 @@ typedef struct { uint8_t d[2], scales_high[2], scales_low[4], codes[128]; } bloc
 /* clang-format on */
 
 extern const quant_format quant_q4_0, quant_q4_1, quant_q5_0, quant_q5_1, quant_q8_0, quant_q2_k, quant_q3_k,
-    quant_q4_k, quant_q5_k, quant_q6_k, quant_iq4_nl, quant_iq4_xs;
+    quant_q4_k, quant_q5_k, quant_q6_k, quant_iq4_nl, quant_iq4_xs, quant_iq1_s, quant_iq1_m, quant_iq2_xxs,
+    quant_iq2_xs, quant_iq2_s, quant_iq3_xxs, quant_iq3_s, quant_tq1_0, quant_tq2_0, quant_q1_0, quant_q2_0,
+    quant_mxfp4, quant_nvfp4, quant_q8_1, quant_q8_k;
 
 static inline uint16_t load_u16(const uint8_t bytes[2]) { return (uint16_t)(bytes[0] | bytes[1] << 8); }
+
+static inline uint32_t load_u32(const uint8_t bytes[4]) {
+    return load_u16(bytes) | (uint32_t)load_u16(bytes + 2) << 16;
+}
+
+/* The lowest 16 bits. */
+static inline void store_u16(uint8_t bytes[2], unsigned bits) {
+    bytes[0] = (uint8_t)bits;
+    bytes[1] = (uint8_t)(bits >> 8);
+}
 
 #ifdef __F16C__
 #include <immintrin.h>
@@ -35,14 +49,15 @@ static inline float load_f16(const uint8_t bytes[2]) {
 static inline float load_f16(const uint8_t bytes[2]) { return quant_from_f16(load_u16(bytes)); }
 #endif
 
-static inline void store_f16(uint8_t bytes[2], float value) {
-    uint16_t half = quant_to_f16(value);
-    memcpy(bytes, &half, sizeof half);
+static inline void store_f16(uint8_t bytes[2], float value) { store_u16(bytes, quant_to_f16(value)); }
+
+static inline void unpack_shared_scale(float d, size_t groups, quant_scales *out) {
+    out->d = d;
+    for (size_t g = 0; g < groups; g++) out->scale[g] = 1;
 }
 
 static inline void unpack_single_scale(const uint8_t d[2], quant_scales *out) {
-    out->d = load_f16(d);
-    out->scale[0] = 1;
+    unpack_shared_scale(load_f16(d), 1, out);
 }
 
 /* These formats add m, where the others subtract dmin. */

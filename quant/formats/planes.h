@@ -36,20 +36,28 @@ PLANE_INLINE void plane_unpack(plane p, const uint8_t *restrict in, uint8_t *res
                     (uint8_t)((p.first_bit ? codes[i] : 0) | (in[start + i] >> shift & mask) << p.first_bit);
 }
 
-/* Bit 4 of 32 codes, in spans of one byte. A multiplication moves eight bits at once. */
+/* One bit of each of eight codes, as a byte. A multiplication moves all eight at once. */
+static inline uint8_t gather_bits(const uint8_t *codes, unsigned bit) {
+    uint64_t eight;
+    memcpy(&eight, codes, sizeof eight);
+    return (uint8_t)((eight >> bit & 0x0101010101010101) * 0x0102040810204080 >> 56);
+}
+
+static inline uint64_t scatter_bits(uint8_t bits, unsigned bit) {
+    uint64_t spread = bits * UINT64_C(0x0101010101010101) & 0x8040201008040201;
+    return ((spread + 0x7F7F7F7F7F7F7F7F) & 0x8080808080808080) >> (7 - bit);
+}
+
+/* Bit 4 of 32 codes, in spans of one byte. */
 static inline void fifth_bits_pack(const uint8_t *codes, uint8_t out[4]) {
-    for (size_t i = 0; i < 4; i++) {
-        uint64_t eight;
-        memcpy(&eight, codes + 8 * i, sizeof eight);
-        out[i] = (uint8_t)((eight >> 4 & 0x0101010101010101) * 0x0102040810204080 >> 56);
-    }
+    for (size_t i = 0; i < 4; i++) out[i] = gather_bits(codes + 8 * i, 4);
 }
 
 static inline void fifth_bits_unpack(const uint8_t in[4], uint8_t *codes) {
     for (size_t i = 0; i < 4; i++) {
-        uint64_t eight, spread = in[i] * UINT64_C(0x0101010101010101) & 0x8040201008040201;
+        uint64_t eight;
         memcpy(&eight, codes + 8 * i, sizeof eight);
-        eight |= (spread + 0x7F7F7F7F7F7F7F7F) >> 3 & 0x1010101010101010;
+        eight |= scatter_bits(in[i], 4);
         memcpy(codes + 8 * i, &eight, sizeof eight);
     }
 }

@@ -46,6 +46,7 @@ const quant_format quant_iq4_nl = {
     .level_high = 113,
     .zero = 127,
     .table = quant_iq4_table,
+    .spacing = QUANT_IQ4,
     .search = { -12.0f, 4.0f, 8 },
     .reach = { -20.0f, 25.0f },
     .pack = pack,

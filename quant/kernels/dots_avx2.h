@@ -126,6 +126,26 @@ DOT_INLINE float dot_large_blocks(gguf_dtype dtype, const quant_format *f, const
     return v_sum(total);
 }
 
+/* For any format whose levels fit in signed bytes. */
+static float dot_expanded(const quant_format *f, const uint8_t *blocks, const quant_bytes *x, size_t count) {
+    uint8_t levels[QUANT_MAX_BLOCK];
+    float steps[QUANT_MAX_GROUPS], offsets[QUANT_MAX_GROUPS];
+    vfloat total = v_set(0);
+    for (size_t start = 0; start < count; start += QUANT_MAX_BLOCK) {
+        size_t length = GGUF_MIN(QUANT_MAX_BLOCK, count - start), shift = f->group == 16 ? 4 : 5;
+        quant_expand(f, blocks + start / f->block * f->bytes, length, levels, steps, offsets);
+        for (size_t i = 0; i < length; i += 32) {
+            vint pairs = vi_multiply_signed_pairs(vi_subtract8(vi_load(levels + i), (int8_t)f->zero),
+                                                  vi_load(x->levels + start + i));
+            vfloat step =
+                _mm256_set_m128(_mm_set1_ps(steps[(i + 16) >> shift]), _mm_set1_ps(steps[i >> shift]));
+            total = v_muladd(vi_to_float(vi_widen_pairs(pairs)), step * v_set(x->steps[(start + i) >> shift]),
+                             total);
+        }
+    }
+    return v_sum(total);
+}
+
 static float dot_bytes(const quant_format *f, const void *weights, const quant_bytes *x, size_t count) {
     switch (f->dtype) {
     case GGUF_Q4_0: return dot_small_blocks(GGUF_Q4_0, f, weights, x, count);
@@ -139,6 +159,7 @@ static float dot_bytes(const quant_format *f, const void *weights, const quant_b
     case GGUF_Q4_K: return dot_large_blocks(GGUF_Q4_K, f, weights, x, count);
     case GGUF_Q5_K: return dot_large_blocks(GGUF_Q5_K, f, weights, x, count);
     case GGUF_Q6_K: return dot_large_blocks(GGUF_Q6_K, f, weights, x, count);
-    default: return dot_large_blocks(GGUF_IQ4_XS, f, weights, x, count);
+    case GGUF_IQ4_XS: return dot_large_blocks(GGUF_IQ4_XS, f, weights, x, count);
+    default: return dot_expanded(f, weights, x, count);
     }
 }

@@ -104,8 +104,10 @@ static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const 
     int largest = f->level_high + f->zero; /* A run of n needs 2 * 127 * largest * n < 2^15. */
     if (f->group == 16 && largest < 32)
         STRIP(16, 4);
-    else if (f->group == 16)
+    else if (f->group == 16 && largest < 64)
         STRIP(16, 2);
+    else if (f->group == 16)
+        STRIP(16, 1);
     else if (largest < 16)
         STRIP(32, 8);
     else if (largest < 32)

@@ -6,7 +6,10 @@ static void check_packing_of(check *t, const quant_format *f, pattern kind) {
     quant_scales scales, unpacked = { 0 };
     uint8_t *codes = check_alloc(t, f->block, 1), *got = check_alloc(t, f->block, 1);
     uint8_t *block = check_bytes(t, f->bytes), *other = check_bytes(t, f->bytes);
-    make_block(t, f, kind, &scales, codes);
+    if (packs_anything(f))
+        make_block(t, f, kind, &scales, codes);
+    else
+        draw_block(t, f, block, &scales, codes);
     f->pack(&scales, codes, block);
     f->pack(&scales, codes, other);
     check_same(t, block, other, f->bytes, "the same block, packed over other bytes");
@@ -16,6 +19,7 @@ static void check_packing_of(check *t, const quant_format *f, pattern kind) {
 
     check_that(t, quant_is_finite(f->dtype, block, f->block), "finite scales were refused");
     *(f->has_min && kind == MIXED ? &scales.dmin : &scales.d) = kind == LOWEST ? NAN : INFINITY;
+    if (f->spacing == QUANT_FP4) scales.d = 0x1p127f; /* Its largest level is then beyond a float. */
     f->pack(&scales, codes, block);
     check_that(t, !quant_is_finite(f->dtype, block, f->block), "a scale that is not finite was missed");
     check_release(t);
@@ -36,7 +40,8 @@ static void check_decoding_of(check *t, const quant_format *f, pattern kind) {
 static void check_formats(check *t) {
     FOR_EACH_BLOCK_TYPE(dtype) {
         for (pattern kind = 0; kind < PATTERN_COUNT; kind++) {
-            for (int i = 0; i < 10; i++) check_packing_of(t, quant_format_of(dtype), kind);
+            for (int i = 0; quant_format_of(dtype)->pack && i < 10; i++)
+                check_packing_of(t, quant_format_of(dtype), kind);
             check_decoding_of(t, quant_format_of(dtype), kind);
         }
     }
@@ -240,7 +245,7 @@ static void check_overflow_of(check *t, const quant_format *f, float huge, impor
 static void check_encoders(check *t) {
     /* Beyond every format; with a square beyond a float; and with an inverse that is subnormal. */
     static const float too_large[] = { 1e10f, -1e10f, 1e25f, -1e25f, FLT_MAX, -FLT_MAX };
-    FOR_EACH_BLOCK_TYPE(dtype) {
+    FOR_EACH_ENCODER(dtype) {
         const quant_format *f = quant_format_of(dtype);
         for (importance_kind kind = 0; kind < IMPORTANCE_COUNT; kind++) check_awkward_rows_of(t, f, kind);
         check_ordinary_rows_of(t, f);

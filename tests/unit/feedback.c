@@ -117,7 +117,7 @@ static void check_feedback_of(check *t, const quant_format *f) {
 }
 
 static void check_feedback(check *t) {
-    FOR_EACH_LEVEL(t, cpu) { FOR_EACH_BLOCK_TYPE(type) check_feedback_of(t, quant_format_of(type)); }
+    FOR_EACH_LEVEL(t, cpu) { FOR_EACH_ENCODER(type) check_feedback_of(t, quant_format_of(type)); }
 }
 
 int main(int argc, char **argv) {

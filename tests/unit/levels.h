@@ -25,6 +25,8 @@ static inline bool use_level(check *t, quant_cpu cpu) {
 
 #define FOR_EACH_BLOCK_TYPE(dtype) FOR_EACH_TYPE(dtype) if (quant_format_of(dtype))
 
+#define FOR_EACH_ENCODER(dtype) FOR_EACH_BLOCK_TYPE(dtype) if (quant_can_encode(dtype))
+
 /* A pass says nothing about the levels that are not in this line. */
 static inline void print_levels(check *t) {
     printf("levels:");

@@ -29,6 +29,21 @@ static inline int pick(check *t, pattern kind, int low, int high) {
 
 static inline float random_half(check *t) { return quant_from_f16(quant_to_f16(0.01f * check_normal(t))); }
 
+/* Whether any codes and scales in range make a block. */
+static inline bool packs_anything(const quant_format *f) {
+    return f->pack && (f->spacing == QUANT_EVEN || f->spacing == QUANT_IQ4);
+}
+
+/* For the other formats: random bytes, until they have a moderate d. */
+static inline void draw_block(check *t, const quant_format *f, uint8_t *block, quant_scales *scales,
+                              uint8_t *codes) {
+    do {
+        for (size_t i = 0; i < f->bytes; i++) block[i] = (uint8_t)check_below(t, 256);
+        *scales = (quant_scales){ 0 };
+        f->unpack(block, scales, codes);
+    } while (!(fabsf(scales->d) > 1e-4f && fabsf(scales->d) < 1));
+}
+
 /* Anything that a file may hold, which is more than our encoders write. */
 static inline void make_block(check *t, const quant_format *f, pattern kind, quant_scales *scales,
                               uint8_t *codes) {
@@ -60,11 +75,16 @@ static inline weights make_weights(check *t, gguf_dtype dtype, pattern kind, siz
     for (size_t at = 0; f && at < count; at += f->block) {
         quant_scales scales;
         uint8_t codes[QUANT_MAX_BLOCK];
-        make_block(t, f, kind, &scales, codes);
-        f->pack(&scales, codes, w.stored + at / f->block * f->bytes);
+        uint8_t *block = w.stored + at / f->block * f->bytes;
+        if (packs_anything(f)) {
+            make_block(t, f, kind, &scales, codes);
+            f->pack(&scales, codes, block);
+        } else {
+            draw_block(t, f, block, &scales, codes);
+        }
         for (size_t i = 0; i < f->block; i++) {
             size_t g = i / f->group;
-            double step = (double)scales.d * scales.scale[g];
+            double step = quant_step(f, &scales, g);
             double min = (double)scales.dmin * scales.min[g];
             int level = level_of(f, codes[i]);
             w.values[at + i] = (float)(step * level - min);
