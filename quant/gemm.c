@@ -5,8 +5,8 @@
 
 #include "libgguf/support/memory.h"
 
-size_t quant_block_depth(size_t depth, size_t unit) {
-    return gguf_round_up(gguf_div_up(depth, gguf_div_up(depth, QUANT_BLOCK_DEPTH)), unit);
+size_t quant_block_depth(size_t depth, size_t most, size_t unit) {
+    return gguf_round_up(gguf_div_up(depth, gguf_div_up(depth, most)), unit);
 }
 
 void quant_for_each_tile(size_t rows, size_t columns, quant_tile_function *tile, const void *context,
@@ -45,6 +45,16 @@ void quant_gemm_packed(quant_strip_kernel *strip, size_t rows, size_t columns, s
                         add);
 }
 
+/* For a panel's width, a call to memcpy() would cost more than the copy. */
+static inline void copy_floats(float *to, const float *from, size_t count) {
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        memcpy(to + i, from + i, 8 * sizeof *to);
+        __asm__(""); /* Or the compiler makes a call of the loop. */
+    }
+    if (i < count) memcpy(to + i, from + i, (count - i) * sizeof *to);
+}
+
 static void pack(const quant_kernels *kernels, quant_view b, size_t columns, size_t depth, float *panels) {
     size_t panel = kernels->panel;
     for (size_t column = 0; column < columns; column += panel, panels += panel * depth) {
@@ -54,8 +64,7 @@ static void pack(const quant_kernels *kernels, quant_view b, size_t columns, siz
         if (b.step != 1)
             kernels->transpose(from, b.step, width, depth, panels, panel);
         else
-            for (size_t k = 0; k < depth; k++)
-                memcpy(panels + k * panel, from + k * b.row, width * sizeof *panels);
+            for (size_t k = 0; k < depth; k++) copy_floats(panels + k * panel, from + k * b.row, width);
     }
 }
 
@@ -63,7 +72,7 @@ void quant_gemm(size_t rows, size_t columns, size_t depth, quant_view a, quant_v
                 bool add) {
     const quant_kernels *kernels = quant_active();
     alignas(64) float panels[QUANT_BLOCK_COLUMNS * QUANT_BLOCK_DEPTH];
-    for (size_t k = 0, block = quant_block_depth(depth, 1); k < depth; k += block) {
+    for (size_t k = 0, block = quant_block_depth(depth, QUANT_BLOCK_DEPTH, 1); k < depth; k += block) {
         size_t part = GGUF_MIN(block, depth - k);
         quant_view a_part = { a.data + k * a.step, a.row, a.step };
         for (size_t column = 0; column < columns; column += QUANT_BLOCK_COLUMNS) {

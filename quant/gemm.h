@@ -26,8 +26,8 @@ void quant_gemm(size_t rows, size_t columns, size_t depth, quant_view a, quant_v
  * level 2 cache while every strip of `a` passes by. */
 enum { QUANT_BLOCK_COLUMNS = 64, QUANT_BLOCK_DEPTH = 512 };
 
-/* Cuts `depth` into equal parts of at most QUANT_BLOCK_DEPTH, each a multiple of `unit`. */
-size_t quant_block_depth(size_t depth, size_t unit);
+/* Cuts `depth` into equal parts of at most `most`, each a multiple of `unit`. */
+size_t quant_block_depth(size_t depth, size_t most, size_t unit);
 
 /* Computes the part of c that one strip and one panel make. */
 typedef void quant_tile_function(const void *context, size_t first_row, size_t rows, size_t first_column,

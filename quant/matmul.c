@@ -8,176 +8,207 @@
 #include "quant/quant.h"
 
 enum {
-    SMALLEST_GROUP = 16,
-    BLOCK_GROUPS = QUANT_BLOCK_DEPTH / SMALLEST_GROUP,
-    TOKENS_A_TASK = 16,
-    MATVEC_BYTES_A_TASK = 1 << 16,
+    TASKS_A_THREAD = 8,                    /* So that none waits long for the last. */
+    LEAST_TOKENS_A_TASK = 8 * QUANT_STRIP, /* With fewer, unpacking the weights again costs too much. */
+    LEAST_BYTES_A_TASK = 1 << 16,          /* Of a lone token's weights: long runs for the prefetcher. */
 };
 
+/* Products of one type, which take their inputs in one form. */
 typedef struct {
     const quant_kernels *kernels;
-    const quant_matrix *w;
-    size_t row_bytes;
-    const float *x;
-    size_t tokens;
+    const quant_inputs *x;
+    const quant_product *products;
+    gguf_dtype dtype;
+    size_t columns, row_bytes;
+    bool makes_inputs;
+    const quant_format *format; /* Set if the inputs are rounded to bytes: */
+    quant_bytes bytes;          /* a lone token's here, */
+    uint8_t *strips;            /* and otherwise here. */
+    quant_byte_sizes sizes;
+    uint16_t *halves; /* Set if they are rounded to BF16. */
+    size_t rows_a_task, tokens_a_task;
+} batch;
+
+/* One task's share of a product. */
+typedef struct {
+    const batch *b;
+    const uint8_t *weights;
+    size_t rows, first_token, tokens;
     float *y;
     size_t y_row;
-    const quant_format *format; /* Set if the inputs are rounded to bytes, */
-    quant_bytes bytes;
-    uint16_t *halves; /* and this if they are rounded to BF16. */
-    size_t rows_a_task;
-} product;
+} part;
 
-size_t quant_matmul_scratch(size_t tokens, size_t columns) { return 2 * tokens * columns; }
-
-static quant_bytes bytes_at(const product *p, size_t token, size_t column) {
-    size_t at = token * p->w->columns + column, group = at / p->format->group;
-    return (quant_bytes){ p->bytes.levels + at, p->bytes.steps + group, p->bytes.sums + group,
-                          p->w->columns };
+size_t quant_matmul_scratch(size_t tokens, size_t columns) {
+    return QUANT_MOST_STRIP_BYTES * gguf_round_up(tokens, QUANT_STRIP) * columns;
 }
 
-static const uint8_t *weights_at(const product *p, size_t row, size_t column) {
-    return (const uint8_t *)p->w->data + row * p->row_bytes + gguf_dtype_bytes(p->w->dtype, column);
+static uint8_t *strip_at(const batch *b, size_t token, size_t column) {
+    return b->strips + (token / QUANT_STRIP * b->columns + column) / b->format->group * b->sizes.strip;
 }
 
-static void round_inputs(void *context, size_t task, unsigned worker) {
-    const product *p = context;
-    size_t columns = p->w->columns;
+static void prepare_strip(void *context, size_t strip, unsigned worker) {
+    const batch *b = context;
+    size_t first = strip * QUANT_STRIP, count = GGUF_MIN(QUANT_STRIP, b->x->tokens - first);
+    const float *values = b->x->values + first * b->columns;
     (void)worker;
-    for (size_t t = task * TOKENS_A_TASK; t < GGUF_MIN((task + 1) * TOKENS_A_TASK, p->tokens); t++) {
-        if (p->format) {
-            quant_bytes out = bytes_at(p, t, 0);
-            p->kernels->round_to_bytes(p->format, p->x + t * columns, &out);
-        } else {
-            p->kernels->to_bf16(p->x + t * columns, p->halves + t * columns, columns);
-        }
-    }
+    for (size_t i = 0; b->makes_inputs && i < count; i++) b->x->make(b->x->context, first + i);
+    if (b->strips)
+        b->kernels->pack_strip(b->format, values, count, b->columns, strip_at(b, first, 0));
+    else if (b->format)
+        b->kernels->round_to_bytes(b->format, values, &b->bytes);
+    else if (b->halves)
+        b->kernels->to_bf16(values, b->halves + first * b->columns, count * b->columns);
 }
 
-static product prepare(const quant_multiplier *m, const quant_matrix *w, const float *x, size_t tokens,
-                       float *y, size_t y_row) {
-    product p = { quant_active(), w, gguf_dtype_bytes(w->dtype, w->columns), x, tokens, y, y_row };
-    if (m->precision != QUANT_EXACT) p.format = quant_format_of(w->dtype);
-    if (p.format) {
-        size_t groups = tokens * w->columns / p.format->group;
+static void prepare_inputs(const quant_multiplier *m, batch *b) {
+    if (m->precision != QUANT_EXACT) b->format = quant_format_of(b->dtype);
+    if (b->format && b->x->alone) {
+        size_t groups = b->columns / b->format->group;
         float *floats = m->scratch;
-        p.bytes = (quant_bytes){ (int8_t *)(floats + 2 * groups), floats, floats + groups, w->columns };
-        gguf_pool_run(m->pool, gguf_div_up(tokens, TOKENS_A_TASK), round_inputs, &p);
+        b->bytes = (quant_bytes){ (int8_t *)(floats + 2 * groups), floats, floats + groups, b->columns };
+    } else if (b->format) {
+        b->strips = m->scratch;
+        b->sizes = b->kernels->byte_sizes(b->format);
+    } else if (m->precision == QUANT_ROUGH && b->dtype == GGUF_BF16 && b->columns % 2 == 0 && !b->x->alone &&
+               b->kernels->strip_bf16) {
+        b->halves = m->scratch;
     }
-    return p;
+    if (b->makes_inputs || b->format || b->halves)
+        gguf_pool_run(m->pool, gguf_div_up(b->x->tokens, QUANT_STRIP), prepare_strip, b);
 }
 
-/* Each of these multiplies a block of weights, `rows` by `depth` from (row, column), by every token. */
+/* Each of these two unpacks `depth` columns of the part's weights once, and multiplies all its tokens. */
 
-static void multiply_floats(const product *p, size_t row, size_t rows, size_t column, size_t depth) {
+static void multiply_floats(const part *p, size_t column, size_t depth) {
+    const batch *b = p->b;
     alignas(64) float panels[QUANT_BLOCK_COLUMNS * QUANT_BLOCK_DEPTH], decoded[8 * QUANT_BLOCK_DEPTH];
-    size_t panel = p->kernels->panel, words = p->halves ? depth / 2 : depth;
-    if (rows % panel) memset(panels, 0, sizeof panels);
-    for (size_t first = 0; first < rows; first += 8) {
-        size_t count = GGUF_MIN(8, rows - first);
-        for (size_t i = 0; i < count; i++) {
-            const uint8_t *weights = weights_at(p, row + first + i, column);
-            if (p->halves)
+    size_t panel = b->kernels->panel, words = b->halves ? depth / 2 : depth;
+    const uint8_t *weights = p->weights + gguf_dtype_bytes(b->dtype, column);
+    if (p->rows % panel) memset(panels, 0, sizeof panels);
+    for (size_t first = 0; first < p->rows; first += 8) {
+        size_t count = GGUF_MIN(8, p->rows - first);
+        for (size_t i = 0; i < count; i++, weights += b->row_bytes) {
+            if (b->halves)
                 memcpy(decoded + i * words, weights, words * sizeof *decoded);
             else
-                quant_decode(p->w->dtype, weights, decoded + i * words, depth);
+                quant_decode(b->dtype, weights, decoded + i * words, depth);
         }
-        p->kernels->transpose(decoded, words, count, words,
+        b->kernels->transpose(decoded, words, count, words,
                               panels + first / panel * panel * words + first % panel, panel);
     }
-    quant_view x = p->halves ? quant_rows((const void *)(p->halves + column), p->w->columns / 2)
-                             : quant_rows(p->x + column, p->w->columns);
-    quant_gemm_packed(p->halves ? p->kernels->strip_bf16 : p->kernels->strip, p->tokens, rows, words, x,
-                      panels, p->y + row, p->y_row, column > 0);
+    size_t at = p->first_token * b->columns + column;
+    quant_view x = b->halves ? quant_rows((const void *)(b->halves + at), b->columns / 2)
+                             : quant_rows(b->x->values + at, b->columns);
+    quant_gemm_packed(b->halves ? b->kernels->strip_bf16 : b->kernels->strip, p->tokens, p->rows, words, x,
+                      panels, p->y, p->y_row, column > 0);
 }
 
 typedef struct {
-    alignas(64) uint8_t levels[QUANT_BLOCK_COLUMNS * QUANT_BLOCK_DEPTH];
-    float steps[QUANT_BLOCK_COLUMNS * BLOCK_GROUPS], offsets[QUANT_BLOCK_COLUMNS * BLOCK_GROUPS];
-    const product *p;
-    size_t column, depth, groups;
+    const part *p;
+    size_t column, depth, panel_bytes;
+    const uint8_t *panels;
 } byte_block;
 
 static void byte_tile(const void *context, size_t token, size_t tokens, size_t row, float *c, size_t c_row,
                       bool add) {
-    const byte_block *b = context;
-    quant_bytes x = bytes_at(b->p, token, b->column);
-    quant_byte_panel panel = { b->levels + row * b->depth, b->steps + row * b->groups,
-                               b->offsets + row * b->groups };
-    b->p->kernels->strip_bytes(b->p->format, tokens, b->depth, &x, &panel, c, c_row, add);
+    const byte_block *block = context;
+    const batch *b = block->p->b;
+    b->kernels->strip_bytes(b->format, tokens, block->depth,
+                            strip_at(b, block->p->first_token + token, block->column),
+                            block->panels + row / b->kernels->panel * block->panel_bytes, c, c_row, add);
 }
 
-static void multiply_bytes(const product *p, size_t row, size_t rows, size_t column, size_t depth) {
-    size_t panel = p->kernels->panel, groups = depth / p->format->group;
-    byte_block b;
-    if (rows % panel) memset(&b, 0, sizeof b);
-    b.p = p, b.column = column, b.depth = depth, b.groups = groups;
-    for (size_t first = 0; first < rows; first += panel) {
-        uint8_t levels[QUANT_MAX_PANEL][QUANT_BLOCK_DEPTH];
-        float steps[QUANT_MAX_PANEL][BLOCK_GROUPS], offsets[QUANT_MAX_PANEL][BLOCK_GROUPS];
-        size_t count = GGUF_MIN(panel, rows - first);
-        for (size_t i = 0; i < count; i++)
-            quant_expand(p->format, weights_at(p, row + first + i, column), depth, levels[i], steps[i],
-                         offsets[i]);
-        p->kernels->transpose(levels, QUANT_BLOCK_DEPTH / 4, count, depth / 4, b.levels + first * depth,
-                              panel);
-        p->kernels->transpose(steps, BLOCK_GROUPS, count, groups, b.steps + first * groups, panel);
-        p->kernels->transpose(offsets, BLOCK_GROUPS, count, groups, b.offsets + first * groups, panel);
-    }
-    quant_for_each_tile(p->tokens, rows, byte_tile, &b, p->y + row, p->y_row, column > 0);
+static void multiply_bytes(const part *p, size_t column, size_t depth) {
+    const batch *b = p->b;
+    alignas(64) uint8_t panels[QUANT_MOST_STRIP_BYTES * QUANT_BLOCK_COLUMNS * QUANT_BYTE_DEPTH];
+    byte_block block = { p, column, depth, depth / b->format->group * b->sizes.panel, panels };
+    const uint8_t *weights = p->weights + gguf_dtype_bytes(b->dtype, column);
+    for (size_t row = 0, panel = b->kernels->panel; row < p->rows; row += panel)
+        b->kernels->pack_panel(b->format, weights + row * b->row_bytes, b->row_bytes,
+                               GGUF_MIN(panel, p->rows - row), depth,
+                               panels + row / panel * block.panel_bytes);
+    quant_for_each_tile(p->tokens, p->rows, byte_tile, &block, p->y, p->y_row, column > 0);
 }
 
-static void multiply_rows(void *context, size_t task, unsigned worker) {
-    const product *p = context;
-    size_t row = task * p->rows_a_task, rows = GGUF_MIN(p->rows_a_task, p->w->rows - row),
-           columns = p->w->columns;
-    size_t block = quant_block_depth(columns, GGUF_MAX(gguf_dtype_info_of(p->w->dtype)->block_values, 2));
-    (void)worker;
-    for (size_t column = 0; column < columns; column += block)
-        (p->format ? multiply_bytes : multiply_floats)(p, row, rows, column,
-                                                       GGUF_MIN(block, columns - column));
-}
-
-void quant_matmul(const quant_multiplier *m, const quant_matrix *w, const float *x, size_t tokens, float *y,
-                  size_t y_row) {
-    product p = prepare(m, w, x, tokens, y, y_row);
-    if (m->precision == QUANT_ROUGH && w->dtype == GGUF_BF16 && w->columns % 2 == 0 &&
-        p.kernels->strip_bf16) {
-        p.halves = m->scratch;
-        gguf_pool_run(m->pool, gguf_div_up(tokens, TOKENS_A_TASK), round_inputs, &p);
-    }
-    /* Whole blocks reuse the inputs best, but a small matrix must still give every thread several tasks. */
-    bool is_large = w->rows >= (size_t)8 * QUANT_BLOCK_COLUMNS * gguf_pool_threads(m->pool);
-    p.rows_a_task = is_large ? QUANT_BLOCK_COLUMNS : QUANT_MAX_PANEL;
-    gguf_pool_run(m->pool, gguf_div_up(w->rows, p.rows_a_task), multiply_rows, &p);
-}
-
-static float dot_decoded(const product *p, size_t row) {
+static float dot_decoded(const batch *b, const uint8_t *weights) {
     float decoded[QUANT_BLOCK_DEPTH], sum = 0;
-    for (size_t column = 0; column < p->w->columns; column += QUANT_BLOCK_DEPTH) {
-        size_t count = GGUF_MIN(QUANT_BLOCK_DEPTH, p->w->columns - column);
-        quant_decode(p->w->dtype, weights_at(p, row, column), decoded, count);
-        sum += p->kernels->dot(GGUF_F32, decoded, p->x + column, count);
+    for (size_t column = 0; column < b->columns; column += QUANT_BLOCK_DEPTH) {
+        size_t count = GGUF_MIN(QUANT_BLOCK_DEPTH, b->columns - column);
+        quant_decode(b->dtype, weights + gguf_dtype_bytes(b->dtype, column), decoded, count);
+        sum += b->kernels->dot(GGUF_F32, decoded, b->x->values + column, count);
     }
     return sum;
 }
 
-static void dot_rows(void *context, size_t task, unsigned worker) {
-    const product *p = context;
-    bool is_quantized = gguf_dtype_is_quantized(p->w->dtype);
-    (void)worker;
-    for (size_t row = task * p->rows_a_task; row < GGUF_MIN((task + 1) * p->rows_a_task, p->w->rows); row++) {
-        const uint8_t *weights = (const uint8_t *)p->w->data + row * p->row_bytes;
-        p->y[row] = p->format      ? p->kernels->dot_bytes(p->format, weights, &p->bytes, p->w->columns)
-                    : is_quantized ? dot_decoded(p, row)
-                                   : p->kernels->dot(p->w->dtype, weights, p->x, p->w->columns);
-    }
+static void multiply_alone(const part *p) {
+    const batch *b = p->b;
+    bool is_plain = b->dtype == GGUF_F32 || b->dtype == GGUF_F16 || b->dtype == GGUF_BF16;
+    const uint8_t *weights = p->weights;
+    for (size_t row = 0; row < p->rows; row++, weights += b->row_bytes)
+        p->y[row] = b->format  ? b->kernels->dot_bytes(b->format, weights, &b->bytes, b->columns)
+                    : is_plain ? b->kernels->dot(b->dtype, weights, b->x->values, b->columns)
+                               : dot_decoded(b, weights);
 }
 
-void quant_matvec(const quant_multiplier *m, const quant_matrix *w, const float *x, float *y) {
-    product p = prepare(m, w, x, 1, y, 0);
-    /* Long runs of memory for the prefetcher, in whole cache lines of results. */
-    size_t share = gguf_div_up(w->rows, (size_t)4 * gguf_pool_threads(m->pool));
-    p.rows_a_task = gguf_round_up(GGUF_MAX(share, MATVEC_BYTES_A_TASK / p.row_bytes), 16);
-    gguf_pool_run(m->pool, gguf_div_up(w->rows, p.rows_a_task), dot_rows, &p);
+static size_t row_tasks(const batch *b, const quant_product *product) {
+    return gguf_div_up(product->w->rows, b->rows_a_task);
+}
+
+static void multiply_part(void *context, size_t task, unsigned worker) {
+    const batch *b = context;
+    const quant_product *product = b->products;
+    size_t token_tasks = gguf_div_up(b->x->tokens, b->tokens_a_task),
+           token = task % token_tasks * b->tokens_a_task;
+    (void)worker;
+    for (task /= token_tasks; task >= row_tasks(b, product); product++) task -= row_tasks(b, product);
+    size_t row = task * b->rows_a_task;
+    part p = { b,
+               (const uint8_t *)product->w->data + row * b->row_bytes,
+               GGUF_MIN(b->rows_a_task, product->w->rows - row),
+               token,
+               GGUF_MIN(b->tokens_a_task, b->x->tokens - token),
+               product->y + token * product->y_row + row,
+               product->y_row };
+    if (b->x->alone) {
+        multiply_alone(&p);
+        return;
+    }
+    size_t depth = quant_block_depth(b->columns, b->format ? QUANT_BYTE_DEPTH : QUANT_BLOCK_DEPTH,
+                                     GGUF_MAX(gguf_dtype_info_of(b->dtype)->block_values, 2));
+    for (size_t column = 0; column < b->columns; column += depth)
+        (b->format ? multiply_bytes : multiply_floats)(&p, column, GGUF_MIN(depth, b->columns - column));
+}
+
+/* Large tasks reuse the inputs and the unpacked weights best, but every thread must get several. */
+static size_t cut_into_tasks(batch *b, size_t count, unsigned threads) {
+    size_t rows = 0, wanted = threads > 1 ? (size_t)TASKS_A_THREAD * threads : 1, tasks = 0,
+           tokens = b->x->tokens;
+    for (size_t i = 0; i < count; i++) rows += b->products[i].w->rows;
+    if (b->x->alone) /* Whole cache lines of results. */
+        b->rows_a_task = gguf_round_up(GGUF_MAX(rows / wanted, LEAST_BYTES_A_TASK / b->row_bytes + 1), 16);
+    else
+        b->rows_a_task = rows >= wanted * QUANT_BLOCK_COLUMNS ? QUANT_BLOCK_COLUMNS : QUANT_MAX_PANEL;
+    for (size_t i = 0; i < count; i++) tasks += row_tasks(b, &b->products[i]);
+    b->tokens_a_task = gguf_round_up(
+        GGUF_MAX(gguf_div_up(tokens, gguf_div_up(wanted, GGUF_MAX(tasks, 1))), LEAST_TOKENS_A_TASK),
+        QUANT_STRIP);
+    return tasks * gguf_div_up(tokens, b->tokens_a_task);
+}
+
+void quant_multiply(const quant_multiplier *m, const quant_inputs *x, const quant_product *products,
+                    size_t count) {
+    for (size_t first = 0, end; first < count; first = end) {
+        const quant_matrix *w = products[first].w;
+        for (end = first + 1; end < count && products[end].w->dtype == w->dtype;) end++;
+        batch b = { quant_active(),
+                    x,
+                    products + first,
+                    w->dtype,
+                    w->columns,
+                    gguf_dtype_bytes(w->dtype, w->columns),
+                    .makes_inputs = x->make && !first };
+        prepare_inputs(m, &b);
+        gguf_pool_run(m->pool, cut_into_tasks(&b, end - first, gguf_pool_threads(m->pool)), multiply_part,
+                      &b);
+    }
 }

@@ -1,4 +1,4 @@
-/* A weight matrix, in any type that can be decoded, times rows of inputs. No result depends on the number of
+/* Weight matrices, in any type that can be decoded, times rows of inputs. No result depends on the number of
  * threads, or on which other rows or tokens are in the same call. */
 #ifndef QUANT_MATMUL_H
 #define QUANT_MATMUL_H
@@ -26,10 +26,37 @@ typedef struct {
 
 size_t quant_matmul_scratch(size_t tokens, size_t columns);
 
+typedef struct {
+    const float *values; /* A row for each token. */
+    size_t tokens;
+    /* For one token that is being generated: multiplies without unpacking the weights, which is much faster,
+     * and equal only to within rounding. */
+    bool alone;
+    /* Optional. Fills a token's row, on any thread, just before that is rounded: so a norm or an activation
+     * function costs no pass over memory of its own. It is called for all tokens before any `y` is written.
+     */
+    void (*make)(const void *context, size_t token);
+    const void *context;
+} quant_inputs;
+
 /* y[t][i] = the sum over j of w[i][j] * x[t][j]. The rows of `y` lie `y_row` apart. */
-void quant_matmul(const quant_multiplier *m, const quant_matrix *w, const float *x, size_t tokens, float *y,
-                  size_t y_row);
-/* The same for one token, without unpacking the weights: much faster, and equal only to within rounding. */
-void quant_matvec(const quant_multiplier *m, const quant_matrix *w, const float *x, float *y);
+typedef struct {
+    const quant_matrix *w;
+    float *y;
+    size_t y_row;
+} quant_product;
+
+/* Matrices that share their inputs also share the rounding of those, and one loop of the pool. */
+void quant_multiply(const quant_multiplier *m, const quant_inputs *x, const quant_product *products,
+                    size_t count);
+
+static inline void quant_matmul(const quant_multiplier *m, const quant_matrix *w, const float *x,
+                                size_t tokens, float *y, size_t y_row) {
+    quant_multiply(m, &(quant_inputs){ x, tokens }, &(quant_product){ w, y, y_row }, 1);
+}
+
+static inline void quant_matvec(const quant_multiplier *m, const quant_matrix *w, const float *x, float *y) {
+    quant_multiply(m, &(quant_inputs){ x, 1, .alone = true }, &(quant_product){ w, y }, 1);
+}
 
 #endif

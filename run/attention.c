@@ -32,52 +32,13 @@ void run_attention_weights(const gguf_hparams *hp, const float *queries, size_t 
                            size_t seen, float *weights, float *totals) {
     const quant_kernels *kernels = quant_active();
     size_t size = hp->head_size, query_row = hp->heads * size, key_row = hp->kv_heads * size;
-    if (count == 1)
-        for (size_t k = 0; k < seen; k++)
-            weights[k] = kernels->dot(GGUF_F32, keys + k * key_row, queries, size);
-    else
-        quant_gemm(count, seen, size, quant_rows(queries, query_row), quant_transposed(keys, key_row),
-                   weights, seen, false);
+
+    quant_gemm(count, seen, size, quant_rows(queries, query_row), quant_transposed(keys, key_row), weights,
+               seen, false);
     for (size_t q = 0; q < count; q++) {
         float *row = weights + q * seen;
         size_t visible = seen - count + q + 1;
         totals[q] = kernels->exp_sum(row, visible, kernels->max(row, visible), 1 / sqrtf((float)size));
         memset(row + visible, 0, (seen - visible) * sizeof *row);
     }
-}
-
-typedef struct {
-    const run_work *work;
-    run_cache cache;
-    size_t first_position, tokens;
-} attention;
-
-/* One head, for a block of queries. The weights are left unnormalized, and the far shorter results divided.
- */
-static void attend_block(void *context, size_t task, unsigned worker) {
-    const attention *a = context;
-    const gguf_hparams *hp = &a->work->model->hp;
-    size_t size = hp->head_size, query_row = hp->heads * size, key_row = hp->kv_heads * size;
-    /* The last blocks see the most keys, so they go first. */
-    size_t head = task % hp->heads,
-           first = (gguf_div_up(a->tokens, RUN_QUERY_BLOCK) - 1 - task / hp->heads) * RUN_QUERY_BLOCK;
-    size_t count = GGUF_MIN(RUN_QUERY_BLOCK, a->tokens - first), seen = a->first_position + first + count;
-    size_t shared_head = head / (hp->heads / hp->kv_heads);
-    const float *queries = a->work->queries + first * query_row + head * size;
-    const float *keys = a->cache.keys + shared_head * size, *values = a->cache.values + shared_head * size;
-    float *out = a->work->mixed + first * query_row + head * size;
-    float *scores = a->work->scores + worker * run_attention_scratch(a->work->positions),
-          totals[RUN_QUERY_BLOCK];
-
-    run_attention_weights(hp, queries, count, keys, seen, scores, totals);
-    quant_gemm(count, size, seen, quant_rows(scores, seen), quant_rows(values, key_row), out, query_row,
-               false);
-    for (size_t q = 0; q < count; q++)
-        for (size_t i = 0; i < size; i++) out[q * query_row + i] /= totals[q];
-}
-
-void run_attend(const run_work *work, run_cache cache, size_t first_position, size_t tokens) {
-    size_t tasks = work->model->hp.heads * gguf_div_up(tokens, RUN_QUERY_BLOCK);
-    gguf_pool_run(work->multiplier.pool, tasks, attend_block,
-                  &(attention){ work, cache, first_position, tokens });
 }

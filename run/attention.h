@@ -1,4 +1,4 @@
-/* Rotary positions and causal attention: private to the forward and backward passes. */
+/* Rotary positions, and the whole rows of attention weights that the backward pass needs. */
 #ifndef RUN_ATTENTION_H
 #define RUN_ATTENTION_H
 
@@ -18,7 +18,5 @@ void run_attention_weights(const gguf_hparams *hp, const float *queries, size_t 
 
 /* The floats that each thread needs. */
 size_t run_attention_scratch(size_t positions);
-/* work->mixed from work->queries, for tokens whose own keys and values are in the cache already. */
-void run_attend(const run_work *work, run_cache cache, size_t first_position, size_t tokens);
 
 #endif

@@ -17,7 +17,7 @@ struct run_backward {
     size_t tokens;
     float *states, *d_normed, *d_mixed, *d_heads, *d_up,
         *d_gate; /* d_heads: queries, keys and values side by side. */
-    float *logits, *decoded, *scores;
+    float *logits, *decoded, *weights, *scores;
 };
 
 static size_t heads_row(const gguf_hparams *hp) {
@@ -35,6 +35,8 @@ static uint64_t lay_out(run_backward *b, const run_model *model, size_t tokens, 
     b->d_gate = gguf_carve(&carver, tokens * hp->ffn_width, sizeof(float));
     b->logits = gguf_carve(&carver, (uint64_t)LOGIT_TILE * hp->vocabulary, sizeof(float));
     b->decoded = gguf_carve(&carver, DECODED_ROWS * run_widest_input(hp), sizeof(float));
+    b->weights = gguf_carve(&carver, gguf_pool_threads(model->env->pool) * run_attention_scratch(tokens),
+                            sizeof(float));
     b->scores = gguf_carve(&carver, gguf_pool_threads(model->env->pool) * run_attention_scratch(tokens),
                            sizeof(float));
     return carver.size;
@@ -146,7 +148,7 @@ static void pull_through_attention(void *context, size_t shared_head, unsigned w
     const float *keys = work->cache.keys + shared_head * size,
                 *values = work->cache.values + shared_head * size;
     float *d_keys = b->d_heads + query_row + shared_head * size, *d_values = d_keys + key_row;
-    float *weights = work->scores + worker * run_attention_scratch(b->tokens),
+    float *weights = b->weights + worker * run_attention_scratch(b->tokens),
           *d_scores = b->scores + worker * run_attention_scratch(b->tokens);
     for (size_t head = shared_head * sharers; head < (shared_head + 1) * sharers; head++) {
         for (size_t first = 0; first < b->tokens; first += RUN_QUERY_BLOCK) {

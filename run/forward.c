@@ -2,10 +2,11 @@
 
 #include <math.h>
 
+#include "quant/attention.h"
 #include "quant/kernels/kernels.h"
 #include "run/attention.h"
 
-enum { TOKENS_A_TASK = 16 };
+enum { TOKENS_A_TASK = 4 };
 
 run_input run_input_of(gguf_role role) {
     switch (role) {
@@ -33,6 +34,7 @@ size_t run_widest_input(const gguf_hparams *hp) {
 
 /* A batch of tokens on its way through a layer. */
 typedef struct batch batch;
+typedef void token_step(const batch *b, size_t token);
 struct batch {
     const run_work *work;
     const gguf_hparams *hp;
@@ -41,8 +43,13 @@ struct batch {
     run_cache cache;
     size_t first_position, tokens;
     float *states;
-    void (*step)(const batch *b, size_t token); /* For for_each_token(). */
+    token_step *step; /* For for_each_token() and multiply(). */
 };
+
+static void step_token(const void *context, size_t token) {
+    const batch *b = context;
+    b->step(b, token);
+}
 
 static void step_tokens(void *context, size_t task, unsigned worker) {
     const batch *b = context;
@@ -51,7 +58,7 @@ static void step_tokens(void *context, size_t task, unsigned worker) {
         b->step(b, t);
 }
 
-static void for_each_token(batch *b, void (*step)(const batch *, size_t)) {
+static void for_each_token(batch *b, token_step *step) {
     b->step = step;
     gguf_pool_run(b->work->multiplier.pool, gguf_div_up(b->tokens, TOKENS_A_TASK), step_tokens, b);
 }
@@ -76,14 +83,23 @@ static void normalize(const batch *b, gguf_role role, const float *in, float *ou
     add(out, b->weights->bias[role], width);
 }
 
-/* Leaves the bias to the step that follows. */
-static void multiply(const batch *b, gguf_role role, const float *in, float *out) {
-    const quant_matrix *matrix = &b->weights->weight[role];
-    if (b->tokens == 1)
-        quant_matvec(&b->work->multiplier, matrix, in, out);
-    else
-        quant_matmul(&b->work->multiplier, matrix, in, b->tokens, out, matrix->rows);
+/* Multiplies `in`, whose rows `make` fills if it is not NULL, by the layer's matrices of the roles that have
+ * an entry in `outs`. Leaves the biases to the step that follows. */
+static void multiply(batch *b, token_step *make, const float *in, float *const outs[GGUF_ROLE_COUNT]) {
+    quant_product products[GGUF_ROLE_COUNT];
+    size_t count = 0;
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
+        const quant_matrix *matrix = &b->weights->weight[role];
+        if (outs[role] && matrix->data)
+            products[count++] = (quant_product){ matrix, outs[role], matrix->rows };
+    }
+    b->step = make;
+    quant_multiply(&b->work->multiplier,
+                   &(quant_inputs){ in, b->tokens, b->tokens == 1, make ? step_token : NULL, b }, products,
+                   count);
 }
+
+#define INTO(...) ((float *const[GGUF_ROLE_COUNT]){ __VA_ARGS__ })
 
 /* Token `t`'s row of a product, with its bias added. */
 static float *finished_row(const batch *b, gguf_role role, float *product, size_t t) {
@@ -148,26 +164,23 @@ static void add_feed_forward(const batch *b, size_t t) {
 
 static void pass_through_layer(batch *b) {
     const run_work *work = b->work;
-    for_each_token(b, normalize_for_attention);
+    const gguf_hparams *hp = b->hp;
+    multiply(b, normalize_for_attention, work->normed,
+             INTO([GGUF_ROLE_ATTN_Q] = work->queries, [GGUF_ROLE_ATTN_K] = new_keys(b),
+                  [GGUF_ROLE_ATTN_V] = new_values(b), [GGUF_ROLE_ATTN_QKV] = work->fused));
     show(b, RUN_INPUT_ATTENTION, work->normed);
-    if (b->weights->weight[GGUF_ROLE_ATTN_QKV].data) {
-        multiply(b, GGUF_ROLE_ATTN_QKV, work->normed, work->fused);
-    } else {
-        multiply(b, GGUF_ROLE_ATTN_Q, work->normed, work->queries);
-        multiply(b, GGUF_ROLE_ATTN_K, work->normed, new_keys(b));
-        multiply(b, GGUF_ROLE_ATTN_V, work->normed, new_values(b));
-    }
     for_each_token(b, place_heads);
-    run_attend(work, b->cache, b->first_position, b->tokens);
-    multiply(b, GGUF_ROLE_ATTN_OUTPUT, work->mixed, work->update);
-    for_each_token(b, add_attention_and_normalize);
-    show(b, RUN_INPUT_MIXED, work->mixed);
+    quant_attend(
+        work->multiplier.pool,
+        &(quant_attention){ hp->heads, hp->kv_heads, hp->head_size, 1 / sqrtf((float)hp->head_size) },
+        work->queries, b->first_position, b->tokens, b->cache.keys, b->cache.values, work->mixed);
+    multiply(b, NULL, work->mixed, INTO([GGUF_ROLE_ATTN_OUTPUT] = work->update));
 
+    multiply(b, add_attention_and_normalize, work->normed,
+             INTO([GGUF_ROLE_FFN_GATE] = work->gate, [GGUF_ROLE_FFN_UP] = work->up));
+    show(b, RUN_INPUT_MIXED, work->mixed);
     show(b, RUN_INPUT_FFN, work->normed);
-    if (b->hp->arch->ffn == GGUF_FFN_SWIGLU) multiply(b, GGUF_ROLE_FFN_GATE, work->normed, work->gate);
-    multiply(b, GGUF_ROLE_FFN_UP, work->normed, work->up);
-    for_each_token(b, activate);
-    multiply(b, GGUF_ROLE_FFN_DOWN, work->hidden, work->update);
+    multiply(b, activate, work->hidden, INTO([GGUF_ROLE_FFN_DOWN] = work->update));
     for_each_token(b, add_feed_forward);
     show(b, RUN_INPUT_HIDDEN, work->hidden);
 }

@@ -46,7 +46,7 @@ typedef struct {
     quant_multiplier multiplier;
     run_observer observer; /* Optional. */
     size_t positions, batch;
-    float *normed, *queries, *mixed, *fused, *gate, *up, *hidden, *update, *turns, *scores;
+    float *normed, *queries, *mixed, *fused, *gate, *up, *hidden, *update, *turns;
     run_cache cache;    /* For whole sequences, which need none afterwards. */
     void *layer_memory; /* For a layer or a part of the head; NULL if the model holds its weights. */
     run_weights layer;

@@ -61,17 +61,45 @@ static float dot(gguf_dtype dtype, const void *weights, const float *x, size_t c
                                : dot_as(GGUF_BF16, weights, x, count);
 }
 
-/* One scale for each block of the weights, as in llama.cpp, so that our noise is the noise that users get. */
+/* The rows of a cache lie too far apart for the CPU to fetch them ahead by itself. */
+static inline void prefetch_row(const float *row, size_t stride, size_t size) {
+    for (size_t i = 0; i < size; i += 16) quant_prefetch(row + i, 8 * stride * sizeof *row);
+}
+
+static void dot_rows(const float *rows, size_t stride, size_t count, size_t size, const float *x,
+                     float *out) {
+    for (size_t r = 0; r < count; r++) {
+        prefetch_row(rows + r * stride, stride, size);
+        out[r] = dot_as(GGUF_F32, rows + r * stride, x, size);
+    }
+}
+
+static void add_rows(const float *rows, size_t stride, size_t count, size_t size, const float *x,
+                     float *out) {
+    for (size_t r = 0; r < count; r++) {
+        const float *row = rows + r * stride;
+        vfloat weight = v_set(x[r]);
+        size_t i = 0;
+        prefetch_row(row, stride, size);
+        for (; i + LANES <= size; i += LANES)
+            v_store(out + i, v_muladd(v_load(row + i), weight, v_load(out + i)));
+        for (; i < size; i++) out[i] += row[i] * x[r];
+    }
+}
+
+/* The inputs that share a scale are those that do in llama.cpp, so that our noise is the noise that users
+ * get. */
 static void round_to_bytes(const quant_format *f, const float *in, const quant_bytes *out) {
-    for (size_t start = 0, g = 0; start < out->columns; start += f->block) {
+    size_t span = quant_input_span(f);
+    for (size_t start = 0, g = 0; start < out->columns; start += span) {
         vfloat peaks = v_set(0), poison = v_set(0); /* NaN once any input is not finite. */
-        for (size_t i = start; i < start + f->block; i += LANES) {
+        for (size_t i = start; i < start + span; i += LANES) {
             peaks = v_max(peaks, v_abs(v_load(in + i)));
             poison = v_muladd(v_load(in + i), v_set(0), poison);
         }
         float step = v_largest(peaks) / 127 + v_sum(poison);
         vfloat inverse = v_divide(v_set(1), v_set(step));
-        for (size_t i = start; i < start + f->block; g++) {
+        for (size_t i = start; i < start + span; g++) {
             vfloat sum = v_set(0);
             for (size_t end = i + f->group; i < end; i += LANES) {
                 vfloat level = v_round(v_max(v_load(in + i) * inverse, v_set(-127)));
@@ -138,4 +166,20 @@ static void gelu(float *x, size_t count) {
     size_t i = 0;
     for (; i + LANES <= count; i += LANES) v_store(x + i, v_gelu(v_load(x + i)));
     v_store_some(x + i, count - i, v_gelu(v_load_some(x + i, count - i, 0)));
+}
+
+/* Near zero the exponential would cancel most digits, and a series is exact. */
+static inline vfloat v_tanh(vfloat u) {
+    static const float series[] = { -17.0f / 315, 2.0f / 15, -1.0f / 3, 1 };
+    vfloat near = v_set(62.0f / 2835);
+    for (size_t i = 0; i < GGUF_COUNT_OF(series); i++) near = v_muladd(near, u * u, v_set(series[i]));
+    return v_select(v_less(v_abs(u), v_set(0.25f)), near * u,
+                    v_set(1) - v_set(2) / (v_set(1) + v_exp(u + u)));
+}
+
+static void soft_cap(float *x, size_t count, float cap) {
+    vfloat inverse = v_set(1 / cap);
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES) v_store(x + i, v_set(cap) * v_tanh(v_load(x + i) * inverse));
+    v_store_some(x + i, count - i, v_set(cap) * v_tanh(v_load_some(x + i, count - i, 0) * inverse));
 }

@@ -40,7 +40,7 @@ void quant_kernels_add_avx2(quant_kernels *kernels) {
     kernels->transpose = transpose;
     kernels->panel = 2 * LANES;
     kernels->strip = strip;
-    kernels->strip_bytes = strip_bytes;
+    add_byte_kernels(kernels);
     kernels->dot_bytes = dot_bytes;
 }
 #endif

@@ -12,6 +12,6 @@ void quant_kernels_add_avx512(quant_kernels *kernels) {
     add_common_kernels(kernels);
     kernels->panel = 2 * LANES;
     kernels->strip = strip;
-    kernels->strip_bytes = strip_bytes;
+    add_byte_kernels(kernels);
 }
 #endif

@@ -5,5 +5,5 @@
 
 #include "quant/kernels/strip_bytes_tmpl.h"
 
-void quant_kernels_add_avx512_vnni(quant_kernels *kernels) { kernels->strip_bytes = strip_bytes; }
+void quant_kernels_add_avx512_vnni(quant_kernels *kernels) { add_byte_kernels(kernels); }
 #endif

@@ -18,4 +18,7 @@ static void add_common_kernels(quant_kernels *kernels) {
     kernels->exp_sum = exp_sum;
     kernels->swiglu = swiglu;
     kernels->gelu = gelu;
+    kernels->soft_cap = soft_cap;
+    kernels->dot_rows = dot_rows;
+    kernels->add_rows = add_rows;
 }

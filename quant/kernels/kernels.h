@@ -9,24 +9,27 @@
 
 enum {
     QUANT_MAX_LANES = 16,
-    QUANT_MAX_PANEL = 32, /* The columns of a product that one kernel call makes, */
-    QUANT_STRIP = 6,      /* and the most rows. */
+    QUANT_MAX_PANEL = 32,       /* The columns of a product that one kernel call makes, */
+    QUANT_STRIP = 6,            /* and the most rows. */
+    QUANT_BYTE_DEPTH = 1024,    /* The most columns of weights in a panel of the integer GEMM. */
+    QUANT_MOST_STRIP_BYTES = 3, /* For each value in a strip or a panel of it. */
 };
 
-/* Rows of inputs rounded to 8 bits, for one format: each of its groups has a scale, and a sum of its values.
+/* A row of inputs rounded to 8 bits, for one format: each of its groups has a scale, and a sum of its values.
  */
 typedef struct {
     int8_t *levels;
     float *steps, *sums;
-    size_t columns; /* Of a whole row. */
+    size_t columns;
 } quant_bytes;
 
-/* `depth` columns of a panel of weight rows, as quant_expand() gives them but transposed, so that the rows
- * lie side by side. The levels are transposed in words of four. */
+static inline size_t quant_input_span(const quant_format *format) { return format->block == 256 ? 256 : 32; }
+
+/* The bytes that one group of columns takes in the integer GEMM's operands. Their layout is the kernel's own.
+ */
 typedef struct {
-    const uint8_t *levels;
-    const float *steps, *offsets;
-} quant_byte_panel;
+    size_t strip, panel;
+} quant_byte_sizes;
 
 /* c[i][j] = (or +=) the sum over k < depth of a[i * a_row + k * a_step] * panel[k][j], for i < rows <=
  * QUANT_STRIP and every j of the panel. The sum runs in the order of k, so no result depends on `rows`. */
@@ -56,19 +59,38 @@ typedef struct {
     quant_strip_kernel *strip;
     quant_strip_kernel
         *strip_bf16; /* Each word of both operands is two BF16. NULL without the instruction. */
-    /* The same for quantized weights. `x` starts at the strip's first row and the panel's first column. */
-    void (*strip_bytes)(const quant_format *format, size_t rows, size_t depth, const quant_bytes *x,
-                        const quant_byte_panel *panel, float *c, size_t c_row, bool add);
+
+    /* The same for quantized weights: a strip is up to QUANT_STRIP rows of inputs, rounded to bytes. */
+    quant_byte_sizes (*byte_sizes)(const quant_format *format);
+    void (*pack_strip)(const quant_format *format, const float *in, size_t rows, size_t columns, void *strip);
+    void (*pack_panel)(const quant_format *format, const void *weights, size_t row_bytes, size_t rows,
+                       size_t depth, void *panel);
+    void (*strip_bytes)(const quant_format *format, size_t rows, size_t depth, const void *strip,
+                        const void *panel, float *c, size_t c_row, bool add);
+    /* As quant_expand(). */
+    void (*expand)(const quant_format *format, const void *blocks, size_t count, uint8_t *levels,
+                   float *steps, float *offsets);
+
     void (*round_to_bytes)(const quant_format *format, const float *in, const quant_bytes *out);
     float (*dot)(gguf_dtype dtype, const void *weights, const float *x, size_t count); /* F32, F16 or BF16. */
     quant_byte_dot *dot_bytes;
+    /* For `count` rows of `size` floats, `stride` apart: out[r] = row r . x; and out += the sum of x[r] * row
+     * r. */
+    void (*dot_rows)(const float *rows, size_t stride, size_t count, size_t size, const float *x, float *out);
+    void (*add_rows)(const float *rows, size_t stride, size_t count, size_t size, const float *x, float *out);
 
     float (*max)(const float *x, size_t count);
     /* x = exp(scale * (x - shift)), which must not overflow. Returns the sum. */
     float (*exp_sum)(float *x, size_t count, float shift, float scale);
     void (*swiglu)(float *up, const float *gate, size_t count); /* up *= silu(gate) */
     void (*gelu)(float *x, size_t count);                       /* The tanh form. */
+    void (*soft_cap)(float *x, size_t count, float cap);        /* x = cap * tanh(x / cap) */
 } quant_kernels;
+
+/* The address may lie beyond the array. */
+static inline void quant_prefetch(const void *array, size_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)array + offset)); /* NOLINT(performance-no-int-to-ptr) */
+}
 
 /* Each level has all that the one before it has. */
 typedef enum {

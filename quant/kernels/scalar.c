@@ -22,21 +22,69 @@ static void strip(size_t rows, size_t depth, const float *a, size_t a_row, size_
     }
 }
 
-static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const quant_bytes *x,
-                        const quant_byte_panel *panel, float *c, size_t c_row, bool add) {
+/* A group of a row, on either side of the integer GEMM. Compilers vectorize products of 16 bits best. */
+typedef struct {
+    float step, offset; /* For inputs, the offset is their sum. */
+    int16_t levels[];
+} short_group;
+
+static size_t group_bytes(const quant_format *f) { return sizeof(short_group) + f->group * sizeof(int16_t); }
+
+static quant_byte_sizes byte_sizes(const quant_format *f) {
+    return (quant_byte_sizes){ QUANT_STRIP * group_bytes(f), PANEL * group_bytes(f) };
+}
+
+static void pack_strip(const quant_format *f, const float *in, size_t rows, size_t columns, void *strip) {
+    int8_t levels[QUANT_MAX_BLOCK];
+    float steps[QUANT_MAX_GROUPS], sums[QUANT_MAX_GROUPS];
+    for (size_t i = 0; i < rows; i++) {
+        char *out = (char *)strip + i * group_bytes(f);
+        for (size_t column = 0; column < columns; column += f->block) {
+            round_to_bytes(f, in + i * columns + column, &(quant_bytes){ levels, steps, sums, f->block });
+            for (size_t g = 0; g < f->block / f->group; g++, out += byte_sizes(f).strip) {
+                short_group *group = (void *)out;
+                group->step = steps[g], group->offset = sums[g];
+                for (size_t k = 0; k < f->group; k++) group->levels[k] = (int16_t)levels[g * f->group + k];
+            }
+        }
+    }
+}
+
+static void pack_panel(const quant_format *f, const void *weights, size_t row_bytes, size_t rows,
+                       size_t depth, void *panel) {
+    uint8_t levels[QUANT_BYTE_DEPTH];
+    float steps[QUANT_BYTE_DEPTH / 16], offsets[QUANT_BYTE_DEPTH / 16];
+    if (rows < PANEL) memset(panel, 0, depth / f->group * byte_sizes(f).panel);
+    for (size_t j = 0; j < rows; j++) {
+        quant_expand(f, (const char *)weights + j * row_bytes, depth, levels, steps, offsets);
+        for (size_t g = 0; g < depth / f->group; g++) {
+            short_group *group = (void *)((char *)panel + (g * PANEL + j) * group_bytes(f));
+            group->step = steps[g], group->offset = offsets[g];
+            for (size_t k = 0; k < f->group; k++) group->levels[k] = levels[g * f->group + k];
+        }
+    }
+}
+
+static inline int32_t dot_of_16(const int16_t *a, const int16_t *b) {
+    int32_t sum = 0;
+#pragma GCC unroll 2 /* Any more, and gcc does not vectorize it. */
+    for (size_t k = 0; k < 16; k++) sum += a[k] * b[k];
+    return sum;
+}
+
+static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const void *strip,
+                        const void *panel, float *c, size_t c_row, bool add) {
     for (size_t i = 0; i < rows; i++, c += c_row) {
         float totals[PANEL] = { 0 };
-        for (size_t g = 0, at = i * x->columns / f->group; g < depth / f->group; g++, at++) {
-            int32_t sums[PANEL] = { 0 };
-            for (size_t k = g * f->group; k < (g + 1) * f->group; k += 4) {
-                const int8_t *in = x->levels + i * x->columns + k;
-                const uint8_t *w = panel->levels + k * PANEL;
-                for (size_t j = 0; j < PANEL; j++, w += 4)
-                    sums[j] += w[0] * in[0] + w[1] * in[1] + w[2] * in[2] + w[3] * in[3];
+        for (size_t g = 0; g < depth / f->group; g++) {
+            const short_group *x =
+                (const void *)((const char *)strip + (g * QUANT_STRIP + i) * group_bytes(f));
+            for (size_t j = 0; j < PANEL; j++) {
+                const short_group *w = (const void *)((const char *)panel + (g * PANEL + j) * group_bytes(f));
+                int32_t sum = dot_of_16(w->levels, x->levels);
+                if (f->group == 32) sum += dot_of_16(w->levels + 16, x->levels + 16);
+                totals[j] += (float)sum * x->step * w->step - x->offset * w->offset;
             }
-            for (size_t j = 0; j < PANEL; j++)
-                totals[j] += (float)sums[j] * x->steps[at] * panel->steps[g * PANEL + j] -
-                             x->sums[at] * panel->offsets[g * PANEL + j];
         }
         for (size_t j = 0; j < PANEL; j++) c[j] = add ? c[j] + totals[j] : totals[j];
     }
@@ -63,6 +111,10 @@ void quant_kernels_add_scalar(quant_kernels *kernels) {
     kernels->transpose = transpose;
     kernels->panel = PANEL;
     kernels->strip = strip;
+    kernels->byte_sizes = byte_sizes;
+    kernels->pack_strip = pack_strip;
+    kernels->pack_panel = pack_panel;
     kernels->strip_bytes = strip_bytes;
+    kernels->expand = quant_expand;
     kernels->dot_bytes = dot_bytes;
 }

@@ -4,6 +4,7 @@
 
 #include <immintrin.h>
 #include <stdint.h>
+#include <string.h>
 
 enum { LANES = 8 };
 typedef float vfloat __attribute__((vector_size(32)));
@@ -79,5 +80,21 @@ static inline vint vi_multiply_signed_pairs(vint a, vint b) {
 }
 static inline vint vi_subtract8(vint a, int8_t b) { return _mm256_sub_epi8(a, _mm256_set1_epi8(b)); }
 static inline vfloat vi_to_float(vint x) { return _mm256_cvtepi32_ps(x); }
+static inline vint vi_multiply_shorts(vint a, vint b) { return _mm256_madd_epi16(a, b); }
+
+/* One word of inputs, as the products take it. */
+typedef vint vword;
+static inline vword vi_word(const void *in) {
+    int32_t word;
+    memcpy(&word, in, sizeof word);
+    return vi_set(word);
+}
+
+enum { VI_SIGNED_LEVELS = 0 };
+#ifdef __AVXVNNI__
+#define VI_HAS_QUADS
+/* Unsigned times signed bytes, with the four products of a word added to `sum`. */
+static inline vint vi_add_quads(vint sum, vint u, vword s) { return _mm256_dpbusd_avx_epi32(sum, u, s); }
+#endif
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <immintrin.h>
 #include <stdint.h>
+#include <string.h>
 
 enum { LANES = 16 };
 typedef float vfloat __attribute__((vector_size(64)));
@@ -63,11 +64,21 @@ static inline vint vi_add16(vint a, vint b) { return _mm512_add_epi16(a, b); }
 static inline vint vi_add32(vint a, vint b) { return _mm512_add_epi32(a, b); }
 static inline vint vi_multiply_pairs(vint u, vint s) { return _mm512_maddubs_epi16(u, s); }
 static inline vint vi_widen_pairs(vint x) { return _mm512_madd_epi16(x, _mm512_set1_epi16(1)); }
-static inline vint vi_multiply_signed_pairs(vint a, vint b) {
-    return vi_multiply_pairs(_mm512_abs_epi8(a),
-                             _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b));
-}
-static inline vint vi_subtract8(vint a, int8_t b) { return _mm512_sub_epi8(a, _mm512_set1_epi8(b)); }
 static inline vfloat vi_to_float(vint x) { return _mm512_cvtepi32_ps(x); }
+static inline vint vi_multiply_shorts(vint a, vint b) { return _mm512_madd_epi16(a, b); }
+
+/* One word of inputs, as the products take it. */
+typedef vint vword;
+static inline vword vi_word(const void *in) {
+    int32_t word;
+    memcpy(&word, in, sizeof word);
+    return vi_set(word);
+}
+
+enum { VI_SIGNED_LEVELS = 0 };
+#ifdef __AVX512VNNI__
+#define VI_HAS_QUADS
+static inline vint vi_add_quads(vint sum, vint u, vword s) { return _mm512_dpbusd_epi32(sum, u, s); }
+#endif
 
 #endif

@@ -15,7 +15,7 @@ typedef struct {
     float *x, *importance, *out, *scratch;
     quant_feedback feedback;
     quant_bytes bytes;
-    quant_byte_panel panel;
+    void *strip, *panel;
 } timed;
 
 /* Each makes one call, and returns how many values or operations that was: 0 if the level has no such kernel.
@@ -71,8 +71,19 @@ static size_t time_strip(const timed *a) {
 }
 
 static size_t time_strip_bytes(const timed *a) {
-    a->k->strip_bytes(a->format, QUANT_STRIP, TIMED_DEPTH, &a->bytes, &a->panel, a->out, a->k->panel, false);
+    a->k->strip_bytes(a->format, QUANT_STRIP, TIMED_DEPTH, a->strip, a->panel, a->out, a->k->panel, false);
     return strip_operations(a);
+}
+
+static size_t time_pack_strip(const timed *a) {
+    a->k->pack_strip(a->format, a->x, QUANT_STRIP, TIMED_DEPTH, a->strip);
+    return (size_t)QUANT_STRIP * TIMED_DEPTH;
+}
+
+static size_t time_pack_panel(const timed *a) {
+    a->k->pack_panel(a->format, a->w.stored, gguf_dtype_bytes(a->dtype, TIMED_DEPTH), a->k->panel,
+                     TIMED_DEPTH, a->panel);
+    return a->k->panel * TIMED_DEPTH;
 }
 
 static size_t time_round_to_bytes(const timed *a) {
@@ -128,6 +139,8 @@ static const timed_kernel timed_kernels[] = {
     { "transpose", time_transpose, FOR_F32 },
     { "strip", time_strip, FOR_F32 | FOR_BF16, true },
     { "strip_bytes", time_strip_bytes, FOR_BLOCKS, true },
+    { "pack_strip", time_pack_strip, FOR_BLOCKS },
+    { "pack_panel", time_pack_panel, FOR_BLOCKS },
     { "round_to_bytes", time_round_to_bytes, FOR_BLOCKS },
     { "dot", time_dot, FOR_F32 | FOR_HALVES },
     { "dot_bytes", time_dot, FOR_BLOCKS },
@@ -157,6 +170,7 @@ static double best_rate(check *t, timed_call *call, gguf_dtype dtype) {
         a.feedback = uncorrelated(t);
         a.scratch = check_alloc(t, quant_feedback_scratch(TIMED_DEPTH), sizeof(float));
         a.bytes = round_inputs(t, a.format, a.x, TIMED_ROWS, TIMED_DEPTH);
+        a.strip = make_byte_strip(t, a.format, a.x, QUANT_STRIP, TIMED_DEPTH);
         a.panel = make_byte_panel(t, a.format, a.w.stored, TIMED_DEPTH);
     }
     double best = 0;

@@ -136,7 +136,8 @@ static void check_exponentials(check *t) {
 static void check_byte_values(check *t, const quant_format *f, const float *x, const quant_bytes *got) {
     for (size_t start = 0, g = 0; start < got->columns; start += f->group, g++) {
         double peak = 0, sum = 0, worst = 0;
-        for (size_t i = 0; i < f->block; i++) peak = fmax(peak, fabsf(x[start / f->block * f->block + i]));
+        size_t span = f->block == 256 ? 256 : 32;
+        for (size_t i = 0; i < span; i++) peak = fmax(peak, fabsf(x[start / span * span + i]));
         double step = peak / 127;
         for (size_t i = start; i < start + f->group; i++) {
             sum += step * got->levels[i];
@@ -169,8 +170,8 @@ static void check_round_to_bytes_of(check *t, const quant_format *f) {
         check_same(t, got.steps, plain.steps, groups * sizeof *got.steps, "plain C's steps");
         check_same(t, got.sums, plain.sums, groups * sizeof *got.sums, "plain C's sums");
     }
-    x[check_below(t, f->block)] = NAN;
-    x[count - 1 - check_below(t, f->block)] = -INFINITY;
+    x[check_below(t, quant_input_span(f))] = NAN;
+    x[count - 1 - check_below(t, quant_input_span(f))] = -INFINITY;
     quant_bytes got = alloc_bytes(t, f, 1, count);
     FOR_EACH_LEVEL(t, cpu) {
         quant_active()->round_to_bytes(f, x, &got);
@@ -220,11 +221,12 @@ static void check_strips(check *t) {
 
 static void check_strip_bytes_of(check *t, const quant_format *f, pattern kind) {
     const quant_kernels *k = quant_active();
-    size_t depth = GGUF_MAX(f->block, 3 * f->group);
+    size_t depth = f->block == f->group ? 3 * f->block : f->block;
     weights w = make_weights(t, f->dtype, kind, k->panel * depth);
-    quant_byte_panel panel = make_byte_panel(t, f, w.stored, depth);
-    float *x = make_inputs(t, kind, QUANT_STRIP, depth);
-    quant_bytes bytes = round_inputs(t, f, x, QUANT_STRIP, depth);
+    const void *panel = make_byte_panel(t, f, w.stored, depth);
+    const float *given = make_inputs(t, kind, QUANT_STRIP, depth);
+    float *x = check_copy(t, given, QUANT_STRIP * depth, sizeof *x);
+    round_inputs(t, f, x, QUANT_STRIP, depth);
     estimate products[QUANT_STRIP][QUANT_MAX_PANEL];
     for (size_t rows = 1; rows <= QUANT_STRIP; rows++) {
         check_subject(t, "strip_bytes of %zu rows, %s %s", rows, pattern_name(kind),
@@ -235,7 +237,8 @@ static void check_strip_bytes_of(check *t, const quant_format *f, pattern kind) 
         output c = make_output(t, rows, k->panel);
         for (size_t i = 0; i < rows; i++)
             for (size_t j = 0; j < k->panel; j++) expect_product(&c, i, j, products[i][j], add);
-        k->strip_bytes(f, rows, depth, &bytes, &panel, c.values, c.stride, add);
+        k->strip_bytes(f, rows, depth, make_byte_strip(t, f, given, rows, depth), panel, c.values, c.stride,
+                       add);
         check_near(t, c.values, c.wanted, c.count);
     }
     check_release(t);

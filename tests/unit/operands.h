@@ -119,19 +119,19 @@ static inline quant_bytes round_inputs(check *t, const quant_format *f, float *x
 }
 
 /* From as many rows of `depth` weights as the active level's panel is wide. */
-static inline quant_byte_panel make_byte_panel(check *t, const quant_format *f, const void *stored,
-                                               size_t depth) {
+static inline void *make_byte_panel(check *t, const quant_format *f, const void *stored, size_t depth) {
     const quant_kernels *k = quant_active();
-    size_t groups = depth / f->group, words[] = { depth / 4, groups, groups };
-    void *by_row[GGUF_COUNT_OF(words)], *by_column[GGUF_COUNT_OF(words)];
-    for (size_t i = 0; i < GGUF_COUNT_OF(words); i++) {
-        by_row[i] = check_alloc(t, k->panel * words[i], sizeof(float));
-        by_column[i] = check_alloc(t, k->panel * words[i], sizeof(float));
-    }
-    quant_expand(f, stored, k->panel * depth, by_row[0], by_row[1], by_row[2]);
-    for (size_t i = 0; i < GGUF_COUNT_OF(words); i++)
-        k->transpose(by_row[i], words[i], k->panel, words[i], by_column[i], k->panel);
-    return (quant_byte_panel){ by_column[0], by_column[1], by_column[2] };
+    void *panel = check_alloc(t, depth / f->group * k->byte_sizes(f).panel / sizeof(float), sizeof(float));
+    k->pack_panel(f, stored, gguf_dtype_bytes(f->dtype, depth), k->panel, depth, panel);
+    return panel;
+}
+
+static inline void *make_byte_strip(check *t, const quant_format *f, const float *x, size_t rows,
+                                    size_t depth) {
+    const quant_kernels *k = quant_active();
+    void *strip = check_alloc(t, depth / f->group * k->byte_sizes(f).strip / sizeof(float), sizeof(float));
+    k->pack_strip(f, x, rows, depth, strip);
+    return strip;
 }
 
 /* The bound for a float sum of `terms` terms in any order, each of which was itself rounded a few times. */
