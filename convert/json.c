@@ -177,3 +177,10 @@ bool json_integer(const cJSON *item, int64_t *out) {
     *out = (int64_t)item->valuedouble;
     return true;
 }
+
+json_shown json_show(const cJSON *item) {
+    json_shown shown = { "missing" };
+    if (item && !cJSON_PrintPreallocated((cJSON *)item, shown.text, sizeof shown.text, false))
+        shown = (json_shown){ "a long value" };
+    return shown;
+}

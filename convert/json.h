@@ -23,6 +23,13 @@ const char *json_text(const cJSON *object, const char *name, const char *fallbac
 /* Whether `item` is a whole number that a double holds exactly. */
 bool json_integer(const cJSON *item, int64_t *out);
 
+typedef struct {
+    char text[96];
+} json_shown;
+
+/* For a message: the value in JSON if it is short, and "missing" for NULL. */
+json_shown json_show(const cJSON *item);
+
 /* In parsed strings and names a NUL is spelled with these two bytes, which valid UTF-8 never has. */
 #define JSON_NUL "\xc0\x80"
 

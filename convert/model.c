@@ -55,7 +55,7 @@ static bool check_not_remote(const char *model, gguf_error *err) {
     return gguf_fail_in_file(err, model);
 }
 
-static gguf_source *open_checkpoint(const char *model, const char *pre_tokenizer, gguf_env *env,
+static gguf_source *open_checkpoint(const char *model, const model_options *options, gguf_env *env,
                                     gguf_error *err) {
     size_t length = strlen(model);
     while (length > 1 && model[length - 1] == '/') length--;
@@ -63,7 +63,9 @@ static gguf_source *open_checkpoint(const char *model, const char *pre_tokenizer
                                                        : gguf_format(err, "%.*s", (int)length, model);
     char *name = folder ? model_stem(model, err) : NULL;
     gguf_source *source =
-        name ? hf_checkpoint_open(&(hf_checkpoint_request){ folder, model, name, pre_tokenizer }, env, err)
+        name ? hf_checkpoint_open(&(hf_checkpoint_request){ folder, model, name, options->pre_tokenizer,
+                                                            options->unrounded },
+                                  env, err)
              : NULL;
     free(name);
     free(folder);
@@ -71,10 +73,12 @@ static gguf_source *open_checkpoint(const char *model, const char *pre_tokenizer
 }
 
 gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
-    const char *pre_tokenizer = options ? options->pre_tokenizer : NULL;
+    static const model_options usual = { 0 };
+    if (!options) options = &usual;
+    const char *pre_tokenizer = options->pre_tokenizer;
     if (!quant_check_environment(err)) return NULL;
     if (gguf_starts_with(model, HUB_SCHEME) || is_folder(model))
-        return open_checkpoint(model, pre_tokenizer, env, err);
+        return open_checkpoint(model, options, env, err);
     if (!check_not_remote(model, err)) return NULL;
     gguf_source *source = gguf_open(model, env, err);
     if (!source || !pre_tokenizer) return source;

@@ -7,6 +7,9 @@
 
 typedef struct {
     const char *pre_tokenizer; /* For a checkpoint: this tokenizer.ggml.pre, instead of the one recognised. */
+    /* Matrices that are computed (from codes and scales, or with an adapter) stay F32, since the caller will
+     * give them another type. Otherwise they are rounded to the checkpoint's own. */
+    bool unrounded;
 } model_options;
 
 /* `model` is a GGUF file, the first file of a split one, a Hugging Face folder, or hf://ORG/NAME[@REVISION].

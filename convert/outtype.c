@@ -18,16 +18,18 @@ void outtype_label(gguf_keys *keys, const gguf_tensor *tensors, size_t count) {
     size_t most = 0;
     for (size_t i = 1; i < GGUF_COUNT_OF(labels); i++)
         if (values[labels[i].dtype] > values[labels[most].dtype]) most = i;
-    gguf_keys_set_u32(keys, "general.file_type", labels[most].label);
+    gguf_keys_set_u32(keys, "general.file_type",
+                      values[GGUF_MXFP4] ? GGUF_FILE_MXFP4_MOE : labels[most].label);
     gguf_keys_set_u32(keys, "general.quantization_version", 2);
 }
 
 void outtype_apply(gguf_plan *plan, gguf_dtype dtype, const gguf_env *env) {
-    size_t misfits = 0, quantized = 0;
+    size_t misfits = 0, quantized = 0, kept = 0;
     const char *first_misfit = NULL;
     for (size_t i = 0; i < plan->tensor_count; i++) {
         gguf_tensor *tensor = &plan->tensors[i];
-        if (!gguf_tensor_is_quantizable(tensor)) continue;
+        kept += tensor->dtype == GGUF_MXFP4;
+        if (!gguf_tensor_is_quantizable(tensor) || tensor->dtype == GGUF_MXFP4) continue;
         bool fits = gguf_dtype_fits(dtype, tensor->shape[0]);
         if (!fits && !misfits++) first_misfit = tensor->name;
         quantized += tensor->dtype != dtype && gguf_dtype_is_quantized(tensor->dtype);
@@ -39,6 +41,9 @@ void outtype_apply(gguf_plan *plan, gguf_dtype dtype, const gguf_env *env) {
                   "blocks of %u",
                   gguf_dtype_name(dtype), misfits, first_misfit,
                   (unsigned)gguf_dtype_info_of(dtype)->block_values);
+    if (kept)
+        gguf_note(env, "%zu of the matrices stay MXFP4, which holds them exactly in less room than %s", kept,
+                  gguf_dtype_name(dtype));
     if (quantized)
         gguf_note(env, "%zu of the matrices were quantized before, and %s does not bring back what they lost",
                   quantized, gguf_dtype_name(dtype));

@@ -78,7 +78,8 @@ static void print_json(const gguf_plan *plan, const gguf_plan_size *size, const 
 }
 
 static bool run(cli *app, void *values, gguf_error *err) {
-    const convert_options *options = values;
+    convert_options *options = values;
+    options->model.unrounded = strcmp(options->outtype, "auto") != 0;
     gguf_plan plan = { 0 };
     gguf_plan_size size;
     gguf_writer *writer = NULL;

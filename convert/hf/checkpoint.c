@@ -6,6 +6,7 @@
 #include "convert/hf/tokenizer.h"
 #include "convert/hf/weight_files.h"
 #include "convert/outtype.h"
+#include "convert/quantized/quantized.h"
 #include "quant/quant.h"
 
 typedef struct {
@@ -86,13 +87,25 @@ static bool import_tensors(checkpoint *self, const hf_config *config, const gguf
     return gguf_source_add_tensor(source, divisors, err);
 }
 
+/* The stored tensors, as plain weights. */
+static hf_store *open_weights(const hf_checkpoint_request *request, const hf_config *config, gguf_env *env,
+                              gguf_error *err) {
+    hf_quantization quantization;
+    hf_store *store = NULL;
+    if (hf_quantization_open(&quantization, request->folder, config->json, config->path, env, err))
+        store = hf_weight_files_open(request->folder, hf_model_formats, env, err);
+    if (store) store = hf_dequantize(store, &quantization, request->unrounded, env, err);
+    hf_quantization_close(&quantization);
+    return store;
+}
+
 static bool import(checkpoint *self, const hf_checkpoint_request *request, gguf_env *env, gguf_error *err) {
     gguf_source *source = &self->source;
     hf_config config = { 0 };
     cJSON *generation = NULL;
     bool known =
         hf_weight_files_check(request->folder, err) && hf_config_open(&config, request->folder, env, err);
-    self->store = known ? hf_weight_files_open(request->folder, env, err) : NULL;
+    self->store = known ? open_weights(request, &config, env, err) : NULL;
     bool ok =
         self->store && json_read_optional(request->folder, "generation_config.json", &generation, env, err) &&
         import_keys(self, request, &config, generation, env, err) && import_tensors(self, &config, env, err);

@@ -10,6 +10,7 @@ typedef struct {
     const char *path;          /* What the user called the model: the folder, or an address. */
     const char *name;          /* For general.name. */
     const char *pre_tokenizer; /* The user's choice, or NULL. */
+    bool unrounded;            /* See model_options. */
 } hf_checkpoint_request;
 
 gguf_source *hf_checkpoint_open(const hf_checkpoint_request *request, gguf_env *env, gguf_error *err);

@@ -33,7 +33,7 @@ static bool parse_sizes(const cJSON *list, uint32_t limit, uint64_t *sizes, uint
 }
 
 static bool parse_entry(const cJSON *entry, hf_tensor *tensor, extent *place, gguf_error *err) {
-    uint64_t offsets[2], values = 1;
+    uint64_t offsets[2];
     uint32_t offset_count;
     const char *type = json_text(entry, "dtype", NULL);
     if (!type || !parse_sizes(json_member(entry, "shape"), HF_MAX_RANK, tensor->shape, &tensor->rank) ||
@@ -45,11 +45,9 @@ static bool parse_entry(const cJSON *entry, hf_tensor *tensor, extent *place, gg
     if (!element)
         return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
                          "its type \"%s\" is unknown; use a checkpoint in F32, F16 or BF16", type);
-    for (uint32_t i = 0; i < tensor->rank; i++) {
-        if (tensor->shape[i] > HF_MAX_VALUES / GGUF_MAX(values, 1))
-            return gguf_fail(err, GGUF_ERR_FORMAT, "its shape is impossibly large" DAMAGED);
-        values *= tensor->shape[i];
-    }
+    if (!hf_tensor_is_possible(tensor))
+        return gguf_fail(err, GGUF_ERR_FORMAT, "its shape is impossibly large" DAMAGED);
+    uint64_t values = hf_tensor_values(tensor);
     if (values * element->bits != (offsets[1] - offsets[0]) * 8)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "it has %" PRIu64 " bytes for %" PRIu64 " values of %s" DAMAGED,

@@ -5,6 +5,19 @@
 
 #include "quant/quant.h"
 
+bool hf_tensor_is_possible(const hf_tensor *tensor) {
+    uint64_t values = 1;
+    for (uint32_t i = 0; i < tensor->rank; i++) {
+        if (tensor->shape[i] > HF_MAX_VALUES / values) return false;
+        values *= GGUF_MAX(tensor->shape[i], 1);
+    }
+    return true;
+}
+
+bool hf_tensor_same_shape(const hf_tensor *a, const hf_tensor *b) {
+    return a->rank == b->rank && memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0;
+}
+
 uint64_t hf_tensor_values(const hf_tensor *tensor) {
     uint64_t values = 1;
     for (uint32_t i = 0; i < tensor->rank; i++) values *= tensor->shape[i];
@@ -23,6 +36,13 @@ hf_shape_text hf_tensor_shape(const hf_tensor *tensor) {
                                tensor->shape[i]);
     shape.text[at] = ']';
     return shape;
+}
+
+hf_new_name hf_renamed(const char *name, const char *old_ending, const char *ending) {
+    hf_new_name renamed;
+    snprintf(renamed.text, sizeof renamed.text, "%.*s%s", (int)(strlen(name) - strlen(old_ending)), name,
+             ending);
+    return renamed;
 }
 
 void hf_tensor_set_element(hf_tensor *tensor, const hf_element *element) {

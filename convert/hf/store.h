@@ -47,6 +47,9 @@ struct hf_store {
 const hf_tensor *hf_store_find(const hf_store *store, const char *name);
 void hf_store_close(hf_store *store); /* Accepts NULL. */
 
+/* Whether it has at most HF_MAX_VALUES. The rest is for tensors that do. */
+bool hf_tensor_is_possible(const hf_tensor *tensor);
+bool hf_tensor_same_shape(const hf_tensor *a, const hf_tensor *b);
 uint64_t hf_tensor_values(const hf_tensor *tensor);
 /* The length of a row; 1 for a scalar. */
 static inline uint64_t hf_tensor_columns(const hf_tensor *t) { return t->rank ? t->shape[t->rank - 1] : 1; }
@@ -60,6 +63,13 @@ typedef struct {
 /* For printf: hf_tensor_shape(t).text is "[1536, 576]". */
 hf_shape_text hf_tensor_shape(const hf_tensor *tensor);
 
+typedef struct {
+    char text[512];
+} hf_new_name;
+
+/* `name`, which ends with `old_ending`, with `ending` in place of that. */
+hf_new_name hf_renamed(const char *name, const char *old_ending, const char *ending);
+
 /* ops->read(), and the values as floats. Refuses a type that is not understood. */
 bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
                           float *out, gguf_error *err);
@@ -69,6 +79,8 @@ void hf_tensor_set_element(hf_tensor *tensor, const hf_element *element);
 void hf_tensor_set_dtype(hf_tensor *tensor, gguf_dtype dtype);
 /* Copies the name, and refuses one that is taken. */
 bool hf_store_add(hf_store *store, hf_tensor tensor, gguf_error *err);
+
+#define HF_USE_THE_ORIGINAL "use the checkpoint in F32, F16 or BF16 that it was made from"
 
 /* Adds the tensor's name and file to an error, and is false. */
 #define hf_fail_in_tensor(err, tensor)                                                                       \

@@ -3,9 +3,30 @@
 #include "convert/hf/folder.h"
 #include "convert/hf/safetensors.h"
 #include "convert/json.h"
+#include "convert/torch/torch.h"
 
-#define SINGLE_FILE "model.safetensors"
-#define INDEX_FILE "model.safetensors.index.json"
+const hf_weight_format hf_model_formats[] = {
+    { "model.safetensors", "model.safetensors.index.json", ".safetensors", safetensors_create,
+      safetensors_add_file },
+    { "pytorch_model.bin", "pytorch_model.bin.index.json", ".bin", torch_create, torch_add_file },
+    { 0 },
+};
+
+const hf_weight_format hf_adapter_formats[] = {
+    { "adapter_model.safetensors", NULL, ".safetensors", safetensors_create, safetensors_add_file },
+    { "adapter_model.bin", NULL, ".bin", torch_create, torch_add_file },
+    { 0 },
+};
+
+#define NO_WEIGHTS "no model.safetensors, pytorch_model.bin or index of shards"
+
+/* NULL if the folder has none of them. */
+static const hf_weight_format *format_in(const char *folder, const hf_weight_format *format) {
+    for (; format->single; format++)
+        if (hf_folder_has(folder, format->single) || (format->index && hf_folder_has(folder, format->index)))
+            return format;
+    return NULL;
+}
 
 /* Fails if the folder has such files, naming them before `advice`. */
 static bool lacks(const char *folder, const char *suffix, const char *advice, gguf_error *err) {
@@ -13,32 +34,26 @@ static bool lacks(const char *folder, const char *suffix, const char *advice, gg
     hf_folder_list(folder, suffix, NULL, &names);
     bool none = !names.size;
     if (!none)
-        gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "it has no " SINGLE_FILE " or " INDEX_FILE ", but %s; %s",
-                       names.data, advice);
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "it has " NO_WEIGHTS ", but %s; %s", names.data, advice);
     gguf_buffer_free(&names);
     return none;
 }
 
 static bool check(const char *folder, gguf_error *err) {
     bool has_config = hf_folder_has(folder, "config.json");
-    if (hf_folder_has(folder, SINGLE_FILE) || hf_folder_has(folder, INDEX_FILE))
+    if (format_in(folder, hf_model_formats))
         return has_config || gguf_fail(err, GGUF_ERR_FORMAT,
                                        "it has no config.json; copy that from the model's repository");
     if (hf_folder_has(folder, "adapter_config.json"))
         return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
-                         "it holds a LoRA or other PEFT adapter, not a whole model; merge that into its base "
-                         "model with PEFT's merge_and_unload(), and convert the result");
-    if (hf_folder_has(folder, "pytorch_model.bin") || hf_folder_has(folder, "pytorch_model.bin.index.json"))
-        return gguf_fail(
-            err, GGUF_ERR_UNSUPPORTED,
-            "its weights are in PyTorch's format (pytorch_model.bin), and only safetensors can be "
-            "read; load the model in transformers, and save it with save_pretrained()");
+                         "it holds a LoRA or other PEFT adapter, not a whole model; name its base model, and "
+                         "give this folder to --lora");
     return lacks(folder, ".gguf", "name a GGUF file itself, not its folder", err) &&
            lacks(folder, ".safetensors", "fetch the index, or rename the file if it is the whole model",
                  err) &&
-           gguf_fail(err, GGUF_ERR_FORMAT, "it has no %s",
-                     has_config ? SINGLE_FILE " or " INDEX_FILE "; download the weights"
-                                : "config.json and no weights; name the folder that holds them");
+           gguf_fail(err, GGUF_ERR_FORMAT, "it has %s",
+                     has_config ? NO_WEIGHTS "; download the weights"
+                                : "no config.json and no weights; name the folder that holds them");
 }
 
 bool hf_weight_files_check(const char *folder, gguf_error *err) {
@@ -47,6 +62,7 @@ bool hf_weight_files_check(const char *folder, gguf_error *err) {
 
 typedef struct {
     const char *folder;
+    const hf_weight_format *format;
     hf_store *store;
     gguf_strmap opened; /* File names, to their numbers in the store. */
     gguf_env *env;
@@ -60,7 +76,7 @@ static bool open_once(opener *o, const char *name, uint32_t *number, gguf_error 
     if (!hf_folder_has(o->folder, name))
         return gguf_fail(err, GGUF_ERR_IO, "it lists %s, which is missing; download that file", name);
     char *path = gguf_format(err, "%s/%s", o->folder, name);
-    bool ok = path && safetensors_add_file(o->store, path, o->env, err);
+    bool ok = path && o->format->add_file(o->store, path, o->env, err);
     free(path);
     return ok;
 }
@@ -97,8 +113,8 @@ static bool open_shards(opener *o, const cJSON *index, gguf_error *err) {
     for (size_t i = 0; listed < o->store->count && i < o->store->count; i++) {
         const hf_tensor *tensor = &o->store->tensors[i];
         if (json_member(map, tensor->name)) continue;
-        gguf_error_set(err, GGUF_ERR_FORMAT,
-                       INDEX_FILE " does not list it; download all files from one revision");
+        gguf_error_set(err, GGUF_ERR_FORMAT, "%s does not list it; download all files from one revision",
+                       o->format->index);
         return hf_fail_in_tensor(err, tensor);
     }
     return true;
@@ -106,25 +122,33 @@ static bool open_shards(opener *o, const cJSON *index, gguf_error *err) {
 
 static void note_passed_over(const opener *o, bool by_index) {
     gguf_buffer names = { 0 };
-    if (!by_index) hf_folder_list(o->folder, INDEX_FILE, NULL, &names);
+    if (!by_index && o->format->index) hf_folder_list(o->folder, o->format->index, NULL, &names);
     hf_folder_list(o->folder, ".safetensors", &o->opened, &names);
     if (names.size)
-        gguf_note(o->env, "%s: the weights come from %s, as in transformers; passed over: %s", o->folder,
-                  by_index ? "the files in " INDEX_FILE : SINGLE_FILE, names.data);
+        gguf_note(o->env, "%s: the weights come from %s%s, as in transformers; passed over: %s", o->folder,
+                  by_index ? "the files in " : "", by_index ? o->format->index : o->format->single,
+                  names.data);
     gguf_buffer_free(&names);
 }
 
-hf_store *hf_weight_files_open(const char *folder, gguf_env *env, gguf_error *err) {
-    opener o = { .folder = folder, .store = safetensors_create(err), .env = env };
-    char *index_path = o.store ? gguf_format(err, "%s/" INDEX_FILE, folder) : NULL;
+hf_store *hf_weight_files_open(const char *folder, const hf_weight_format *formats, gguf_env *env,
+                               gguf_error *err) {
+    opener o = { .folder = folder, .format = format_in(folder, formats), .env = env };
+    if (!o.format) {
+        gguf_error_set(err, GGUF_ERR_FORMAT, "it has no %s; download the weights", formats->single);
+        gguf_error_set_file(err, folder);
+        return NULL;
+    }
+    char *index_path = NULL;
     cJSON *index = NULL;
     uint32_t number;
-    bool ok = index_path != NULL;
-    if (ok && hf_folder_has(folder, SINGLE_FILE)) {
-        ok = open_once(&o, SINGLE_FILE, &number, err);
+    bool ok = (o.store = o.format->create(err)) != NULL;
+    if (ok && hf_folder_has(folder, o.format->single)) {
+        ok = open_once(&o, o.format->single, &number, err);
     } else if (ok) {
-        index = json_read(index_path, env, err);
-        ok = (index && open_shards(&o, index, err)) || gguf_fail_in_file(err, index_path);
+        index_path = gguf_format(err, "%s/%s", folder, o.format->index);
+        index = index_path ? json_read(index_path, env, err) : NULL;
+        ok = (index && open_shards(&o, index, err)) || (index_path && gguf_fail_in_file(err, index_path));
     }
     if (ok) note_passed_over(&o, index != NULL);
     gguf_strmap_free(&o.opened);

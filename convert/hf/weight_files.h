@@ -4,10 +4,23 @@
 
 #include "convert/hf/store.h"
 
+/* One way to save weights. */
+typedef struct {
+    const char *single; /* The file that holds them all, */
+    const char *index;  /* or the one that lists the shards. NULL if there are never any. */
+    const char *suffix;
+    hf_store *(*create)(gguf_error *err);
+    bool (*add_file)(hf_store *store, const char *path, gguf_env *env, gguf_error *err);
+} hf_weight_format;
+
+/* In the order in which transformers and PEFT try them. Each list ends with an entry of zeros. */
+extern const hf_weight_format hf_model_formats[], hf_adapter_formats[];
+
 /* Refuses a folder that is no whole checkpoint, saying what it holds instead. */
 bool hf_weight_files_check(const char *folder, gguf_error *err);
 
 /* Opens the files that transformers would, and notes any others. Release with hf_store_close(). */
-hf_store *hf_weight_files_open(const char *folder, gguf_env *env, gguf_error *err);
+hf_store *hf_weight_files_open(const char *folder, const hf_weight_format *formats, gguf_env *env,
+                               gguf_error *err);
 
 #endif

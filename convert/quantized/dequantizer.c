@@ -1,0 +1,125 @@
+/* The layer that puts weights in place of codes and scales. */
+#include "convert/quantized/method.h"
+
+const hf_tensor *quantized_find(const dequantizer *d, const hf_tensor *codes, const char *own_ending,
+                                const char *ending) {
+    return hf_store_find(d->layer.below, hf_renamed(codes->name, own_ending, ending).text);
+}
+
+const hf_tensor *quantized_require(const dequantizer *d, const hf_tensor *codes, const char *own_ending,
+                                   const char *ending, gguf_error *err) {
+    const hf_tensor *tensor = quantized_find(d, codes, own_ending, ending);
+    if (tensor) return tensor;
+    gguf_error_set(err, GGUF_ERR_FORMAT,
+                   "its codes mean nothing without %s, which is missing; download the weights again",
+                   hf_renamed(codes->name, own_ending, ending).text);
+    (void)hf_fail_in_tensor(err, codes);
+    return NULL;
+}
+
+bool quantized_start_weight(dequantizer *d, const hf_tensor *codes, const char *own_ending,
+                            const char *ending, bool may_be_stacked, hf_tensor *weight, gguf_error *err) {
+    if (codes->rank < 2 || (codes->rank > 2 && !may_be_stacked) || !hf_tensor_values(codes)) {
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "its shape is %s, but codes must form a matrix; " HF_USE_THE_ORIGINAL,
+                       hf_tensor_shape(codes).text);
+        return hf_fail_in_tensor(err, codes);
+    }
+    hf_new_name name = hf_renamed(codes->name, own_ending, ending);
+    *weight = *codes;
+    weight->name = gguf_arena_copy(&d->layer.store.arena, name.text, strlen(name.text), err);
+    return weight->name != NULL;
+}
+
+bool quantized_add_grid(dequantizer *d, grid g, bool is_symmetric, gguf_error *err) {
+    grid *kept = grid_check(&g, err) ? gguf_arena_alloc(&d->layer.store.arena, 1, sizeof g, err) : NULL;
+    if (!kept) return false;
+    g.formula.compute = grid_compute;
+    g.store = d->layer.below;
+    g.transposers = d->transposers;
+    *kept = g;
+    hf_layer_take(&d->layer, g.group_of_input);
+    for (int kind = 0; kind < GRID_TABLES; kind++) {
+        const hf_tensor *tensor = hf_layer_take(&d->layer, g.tables[kind].tensor);
+        if (tensor && g.tables[kind].is_transposed)
+            d->widest_transposed[kind] =
+                GGUF_MAX(d->widest_transposed[kind], (size_t)hf_tensor_bytes(tensor, tensor->shape[0]));
+    }
+    /* Sixteen bits would round the weights off the grid. */
+    bool suits_q4_0 = is_symmetric && g.bits <= 4;
+    d->on_grid += suits_q4_0;
+    return hf_layer_add(&d->layer, g.weight, suits_q4_0 ? GGUF_F32 : d->dtype, &kept->formula, err);
+}
+
+/* That of the largest tensor that is left as it is, which is usually the embedding. */
+static gguf_dtype usual_dtype(const hf_store *store) {
+    const hf_tensor *largest = NULL;
+    for (const hf_tensor *tensor = store->tensors; tensor < store->tensors + store->count; tensor++)
+        if (tensor->is_readable && !strstr(tensor->name, "scale") &&
+            (!largest || hf_tensor_values(tensor) > hf_tensor_values(largest)))
+            largest = tensor;
+    return largest ? largest->dtype : GGUF_F32;
+}
+
+/* Takes the numbers by which activations and the KV cache are quantized, and counts them. */
+static size_t take_activation_scales(hf_layer *layer) {
+    static const char *const endings[] = {
+        ".input_scale",  ".input_scale_ub", ".input_zero_point",  "activation_scale", ".output_scale",
+        ".q_scale",      ".k_scale",        ".v_scale",           ".kv_scale",        ".q_zero_point",
+        ".k_zero_point", ".v_zero_point",   ".output_zero_point",
+    };
+    size_t count = 0;
+    for (size_t i = 0; i < layer->below->count; i++)
+        for (size_t j = 0; j < GGUF_COUNT_OF(endings); j++)
+            if (gguf_ends_with(layer->below->tensors[i].name, endings[j]))
+                count += hf_layer_take(layer, &layer->below->tensors[i]) != NULL;
+    return count;
+}
+
+static void tell(const dequantizer *d, size_t activation_scales, const gguf_env *env) {
+    const char *path = d->quantization->path, *method = d->quantization->method->name;
+    if (d->on_grid && d->dtype != GGUF_F32)
+        gguf_note(env,
+                  "%s: %zu matrices of symmetric %s codes are decoded to F32, which keeps them on their grid "
+                  "for gguf-quantize's Q4_0",
+                  path, d->on_grid, method);
+    if (d->wrapped_zeros)
+        gguf_note(env,
+                  "%s: %zu matrices have zero points that were stored less one and wrapped around, which "
+                  "programs read differently; they are read as 0",
+                  path, d->wrapped_zeros);
+    if (activation_scales)
+        gguf_note(env,
+                  "%s: %zu scales for activations or the KV cache are left out, since GGUF quantizes those "
+                  "in its own way",
+                  path, activation_scales);
+}
+
+static bool build(dequantizer *d, const gguf_env *env, gguf_error *err) {
+    const hf_store *below = d->layer.below;
+    for (size_t i = 0; i < below->count; i++)
+        if (!d->quantization->method->visit(d, &below->tensors[i], err)) return false;
+    for (int kind = 0; kind < GRID_TABLES; kind++)
+        if (d->widest_transposed[kind] &&
+            !(d->transposers[kind] = hf_transposer_create(d->widest_transposed[kind], err)))
+            return false;
+    tell(d, take_activation_scales(&d->layer), env);
+    return hf_layer_finish(&d->layer, err);
+}
+
+static void release(hf_layer *layer) {
+    for (int kind = 0; kind < GRID_TABLES; kind++)
+        hf_transposer_destroy(((dequantizer *)layer)->transposers[kind]);
+}
+
+hf_store *hf_dequantize(hf_store *stored, const hf_quantization *quantization, bool unrounded,
+                        const gguf_env *env, gguf_error *err) {
+    if (!quantization->method) return stored;
+    dequantizer *d = hf_layer_create(sizeof *d, stored, release, err);
+    if (!d) return NULL;
+    d->quantization = quantization;
+    d->dtype = unrounded ? GGUF_F32 : usual_dtype(stored);
+    if (build(d, env, err)) return &d->layer.store;
+    hf_store_close(&d->layer.store);
+    return NULL;
+}

@@ -1,0 +1,56 @@
+/* What the readers of the quantization methods share. */
+#ifndef CONVERT_QUANTIZED_METHOD_H
+#define CONVERT_QUANTIZED_METHOD_H
+
+#include "convert/quantized/grid.h"
+#include "convert/quantized/quantized.h"
+
+typedef struct {
+    hf_layer layer;
+    hf_transposer *transposers[GRID_TABLES];
+    /* The rest is for opening. */
+    const hf_quantization *quantization;
+    gguf_dtype dtype;
+    size_t widest_transposed[GRID_TABLES];
+    size_t on_grid;       /* Matrices that Q4_0 can hold as they are. */
+    size_t wrapped_zeros; /* Matrices with a zero point that readers disagree on. */
+} dequantizer;
+
+typedef struct quantized_method {
+    const char *name; /* quant_method */
+    /* Optional. Refuses settings that cannot be read, before any weights are opened. */
+    bool (*check)(const hf_quantization *quantization, gguf_error *err);
+    /* If the tensor holds a module's codes, takes it and its companions, and adds the weight. */
+    bool (*visit)(dequantizer *d, const hf_tensor *tensor, gguf_error *err);
+} quantized_method;
+
+extern const quantized_method quantized_fp8, quantized_fbgemm_fp8, quantized_gptq, quantized_awq,
+    quantized_compressed_tensors, quantized_mxfp4;
+
+/* These refuse a setting: `problem` follows "it is VALUE, but". */
+bool quantized_refuse(const hf_quantization *quantization, const cJSON *object, const char *name,
+                      const char *problem, gguf_error *err);
+/* `*value` keeps what it has if the member is absent. */
+bool quantized_integer(const hf_quantization *quantization, const cJSON *object, const char *name,
+                       int64_t *value, gguf_error *err);
+/* A list of two sizes: outputs and inputs. */
+bool quantized_block_size(const hf_quantization *quantization, const cJSON *object, const char *name, grid *g,
+                          gguf_error *err);
+
+/* The tensor whose name has `ending` where that of `codes` has `own_ending`, or NULL. */
+const hf_tensor *quantized_find(const dequantizer *d, const hf_tensor *codes, const char *own_ending,
+                                const char *ending);
+/* The same for one that must be there. */
+const hf_tensor *quantized_require(const dequantizer *d, const hf_tensor *codes, const char *own_ending,
+                                   const char *ending, gguf_error *err);
+/* Starts the weight that `codes` stand for, in their shape. Refuses codes that are no matrix, or with
+ * `may_be_stacked` no stack of them. */
+bool quantized_start_weight(dequantizer *d, const hf_tensor *codes, const char *own_ending,
+                            const char *ending, bool may_be_stacked, hf_tensor *weight, gguf_error *err);
+/* Checks the grid, takes its tensors and adds its weight. */
+bool quantized_add_grid(dequantizer *d, grid g, bool is_symmetric, gguf_error *err);
+/* The same for MXFP4 codes, two to a byte, with a scale byte for every 32. */
+bool quantized_add_mxfp4(dequantizer *d, hf_tensor weight, const hf_tensor *codes, const hf_tensor *scales,
+                         gguf_error *err);
+
+#endif
