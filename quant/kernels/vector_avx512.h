@@ -19,6 +19,8 @@ static inline vfloat v_min(vfloat a, vfloat b) { return _mm512_min_ps(a, b); }
 static inline vfloat v_max(vfloat a, vfloat b) { return _mm512_max_ps(a, b); }
 static inline vfloat v_abs(vfloat x) { return _mm512_abs_ps(x); }
 static inline vfloat v_sqrt(vfloat x) { return _mm512_sqrt_ps(x); }
+static inline vfloat v_and(vfloat a, vfloat b) { return _mm512_and_ps(a, b); }
+static inline vfloat v_or(vfloat a, vfloat b) { return _mm512_or_ps(a, b); }
 static inline vfloat v_muladd(vfloat a, vfloat b, vfloat c) { return _mm512_fmadd_ps(a, b, c); }
 static inline vmask v_less(vfloat a, vfloat b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
 static inline vfloat v_select(vmask mask, vfloat yes, vfloat no) {

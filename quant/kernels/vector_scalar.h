@@ -25,6 +25,9 @@ static inline vfloat v_min(vfloat a, vfloat b) { return a < b ? a : b; }
 static inline vfloat v_max(vfloat a, vfloat b) { return a > b ? a : b; }
 static inline vfloat v_abs(vfloat x) { return fabsf(x); }
 static inline vfloat v_sqrt(vfloat x) { return sqrtf(x); }
+/* On the bits. */
+static inline vfloat v_and(vfloat a, vfloat b) { return quant_float_of(quant_bits_of(a) & quant_bits_of(b)); }
+static inline vfloat v_or(vfloat a, vfloat b) { return quant_float_of(quant_bits_of(a) | quant_bits_of(b)); }
 /* Fused where the CPU can, so encoders do not use it. */
 static inline vfloat v_muladd(vfloat a, vfloat b, vfloat c) { return a * b + c; }
 static inline vmask v_less(vfloat a, vfloat b) { return a < b; }
