@@ -6,7 +6,7 @@
 
 #include "libgguf/header.h"
 #include "libgguf/support/console.h"
-#include "quant/format.h"
+#include "quant/quant.h"
 
 static const double WELL_USED = 0.99;
 
@@ -25,11 +25,17 @@ static uint64_t bytes_as(const gguf_tensor *tensor, gguf_dtype type) {
     return gguf_round_up(gguf_dtype_bytes(type, gguf_tensor_values(tensor)), GGUF_USUAL_ALIGNMENT);
 }
 
+/* Q1_0 and Q2_0 suit only models that were trained for them, and older builds of llama.cpp refuse them. */
+static bool is_usual_choice(gguf_dtype type) {
+    return type == GGUF_F16 || (gguf_dtype_is_quantized(type) && quant_can_encode(type) &&
+                                type != GGUF_Q1_0 && type != GGUF_Q2_0);
+}
+
 static type_set choices_for(const budget *b, const gguf_tensor *tensor, uint64_t split_max_size) {
     enum { PART_HEADER_BYTES = 256 }; /* At most, for one tensor. */
     type_set choices = 0, small_enough = 0;
     for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++) {
-        bool is_allowed = b->types ? b->types & type_bit(type) : quant_format_of(type) || type == GGUF_F16;
+        bool is_allowed = b->types ? b->types & type_bit(type) : is_usual_choice(type);
         if (!is_allowed || !gguf_dtype_fits(type, tensor->shape[0])) continue;
         choices |= type_bit(type);
         if (bytes_as(tensor, type) + PART_HEADER_BYTES <= split_max_size) small_enough |= type_bit(type);
