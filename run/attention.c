@@ -6,7 +6,7 @@
 
 void run_set_turns(const run_model *model, size_t positions, float *turns) {
     for (size_t position = 0; position < positions; position++) {
-        for (size_t i = 0; i < model->hp.rope_size / 2; i++) {
+        for (size_t i = 0; i < model->hp.rope[0].size / 2; i++) {
             double angle = (double)position * model->rope_frequencies[i];
             *turns++ = (float)cos(angle);
             *turns++ = (float)sin(angle);
@@ -16,9 +16,9 @@ void run_set_turns(const run_model *model, size_t positions, float *turns) {
 
 void run_rotate(const run_work *work, size_t position, float direction, float *row, size_t heads) {
     const gguf_hparams *hp = &work->model->hp;
-    const float *turns = work->turns + position * hp->rope_size;
+    const float *turns = work->turns + position * hp->rope[0].size;
     for (size_t head = 0; head < heads; head++, row += hp->head_size) {
-        for (size_t i = 0; i < hp->rope_size; i += 2) {
+        for (size_t i = 0; i < hp->rope[0].size; i += 2) {
             float x = row[i], y = row[i + 1], sine = direction * turns[i + 1];
             row[i] = x * turns[i] - y * sine;
             row[i + 1] = x * sine + y * turns[i];

@@ -114,6 +114,10 @@ static bool hold_outer_vector(run_model *model, const gguf_tensor *tensor, gguf_
 }
 
 static bool survey_tensors(run_model *model, gguf_error *err) {
+    const gguf_hparams *hp = &model->hp;
+    if ((hp->arch != gguf_archs[0] && hp->arch != gguf_archs[1]) || hp->experts || hp->rope[0].is_yarn ||
+        model->hp.rope[0].magnitude > 1)
+        return gguf_fail(err, GGUF_ERR_UNSUPPORTED, "this kind of %s model cannot be run", hp->arch->name);
     uint64_t layer_bytes[GGUF_MAX_LAYERS] = { 0 };
     for (size_t i = 0; i < model->source->tensor_count; i++) {
         const gguf_tensor *tensor = &model->source->tensors[i];
@@ -140,10 +144,10 @@ static bool survey_tensors(run_model *model, gguf_error *err) {
 static bool set_rope_frequencies(run_model *model, gguf_error *err) {
     const gguf_hparams *hp = &model->hp;
     const float *divisors = model->outer.weight[GGUF_ROLE_ROPE_FREQS].data;
-    model->rope_frequencies = gguf_arena_alloc(&model->memory, hp->rope_size / 2, sizeof(float), err);
-    for (uint32_t i = 0; model->rope_frequencies && i < hp->rope_size / 2; i++)
-        model->rope_frequencies[i] = (float)(pow(hp->rope_base, -2.0 * i / hp->rope_size) / hp->rope_factor /
-                                             (divisors ? divisors[i] : 1));
+    model->rope_frequencies = gguf_arena_alloc(&model->memory, hp->rope[0].size / 2, sizeof(float), err);
+    for (uint32_t i = 0; model->rope_frequencies && i < hp->rope[0].size / 2; i++)
+        model->rope_frequencies[i] = (float)(pow(hp->rope[0].base, -2.0 * i / hp->rope[0].size) /
+                                             hp->rope[0].factor / (divisors ? divisors[i] : 1));
     return model->rope_frequencies != NULL;
 }
 

@@ -19,7 +19,7 @@ static uint64_t lay_out(run_work *work, const run_model *model, size_t positions
         gguf_carve(&carver, hp->arch->ffn == GGUF_FFN_SWIGLU ? batch * hp->ffn_width : 0, sizeof(float));
     work->up = gguf_carve(&carver, batch * hp->ffn_width, sizeof(float));
     work->hidden = gguf_carve(&carver, batch * hp->ffn_width, sizeof(float));
-    work->turns = gguf_carve(&carver, positions * hp->rope_size, sizeof(float));
+    work->turns = gguf_carve(&carver, positions * hp->rope[0].size, sizeof(float));
     work->cache.keys = gguf_carve(&carver, positions * keys, sizeof(float));
     work->cache.values = gguf_carve(&carver, positions * keys, sizeof(float));
     work->multiplier.scratch = gguf_carve(&carver, quant_matmul_scratch(RUN_BATCH, run_widest_input(hp)), 1);

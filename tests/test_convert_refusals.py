@@ -28,7 +28,7 @@ def assert_refused(model, *words):
         (tiny.llama, {"architectures": ["LlamaForSequenceClassification"]}, ["SequenceClassification"]),
         (tiny.llama, {"hidden_act": "gelu"}, ["hidden_act", "gelu", "SiLU"]),
         (tiny.llama, {"quantization_config": {"quant_method": "awq"}}, ["quantization_config", "awq"]),
-        (tiny.llama, {"rope_scaling": {"rope_type": "yarn", "factor": 4}}, ["rope_scaling", "yarn"]),
+        (tiny.llama, {"rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_fast": 9}}, ["rope_scaling", "beta_fast"]),
         (tiny.llama, {"rope_parameters": {"type": "dynamic", "factor": 4}}, ["rope_parameters", "dynamic"]),
         (tiny.llama, {"rope_scaling": {"factor": 4}}, ["no rope_type"]),
         (tiny.llama, {"rope_scaling": {"rope_type": "linear"}}, ["factor", "missing"]),

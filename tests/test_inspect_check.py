@@ -94,12 +94,12 @@ RUN_WRONGLY = {
 FAULTLESS = {
     "^no faults$": SOUND,
     "^no faults\n": changed({"Odd key": ("i64", []), "tokenizer.ggml.pre": ("str", "viking")}, version=2),
-    "not checked: key llama.attention.head_count_kv": with_key("llama.attention.head_count_kv", "i32", [2]),
+    "^no faults\n$": with_key("llama.attention.head_count_kv", "i32", [2]),
     "warning: key general.alignment": with_key("general.alignment", "u32", 64),
     'warning: .*pre: it is "default"': with_key("tokenizer.ggml.pre", "str", "default"),
     "warning: .*padding_token_id": with_key("tokenizer.ggml.padding_token_id", "u32", 2**32 - 1),
-    'not checked: .* architecture "qwen2"': renamed("qwen2"),
-    "not checked: key llama.rope.scaling.type": with_key("llama.rope.scaling.type", "str", "yarn"),
+    'not checked: .* architecture "olmo"': renamed("olmo"),
+    "not checked: key llama.pooling_type": with_key("llama.pooling_type", "u32", 4),
 }
 
 

@@ -1,20 +1,20 @@
 #include "convert/hf/checkpoint.h"
 
 #include "convert/hf/general.h"
+#include "convert/hf/layer_kinds.h"
+#include "convert/hf/pooling.h"
 #include "convert/hf/rope.h"
 #include "convert/hf/tensor_map.h"
 #include "convert/hf/tokenizer.h"
 #include "convert/hf/weight_files.h"
 #include "convert/outtype.h"
 #include "convert/quantized/quantized.h"
-#include "quant/quant.h"
 
 typedef struct {
     gguf_source source;
     hf_store *store;
-    hf_view *views; /* For the first `view_count` tensors. If one more follows, it is rope_freqs. */
-    size_t view_count;
-    hf_band_cache *bands;
+    hf_map map; /* The tensors that follow its views are RoPE's. */
+    hf_transposer *transposer;
     hf_rope rope;
 } checkpoint;
 
@@ -22,39 +22,33 @@ static bool read_rows(const gguf_source *source, size_t index, uint64_t first_ro
                       gguf_error *err) {
     const checkpoint *self = (const checkpoint *)source;
     const gguf_tensor *tensor = &source->tensors[index];
-    size_t values = (size_t)(rows * tensor->shape[0]);
-    if (index == self->view_count) {
-        hf_rope_divisors(&self->rope, values, out);
-        return true;
-    }
-    const hf_view *view = &self->views[index];
-    gguf_dtype stored = view->tensor->dtype;
-    if (stored == tensor->dtype)
-        return hf_view_read(view, self->store, self->bands, (size_t)first_row, (size_t)rows, out, err);
-    void *narrow = gguf_alloc_aligned(values, (size_t)gguf_dtype_bytes(stored, 1), err);
-    bool ok =
-        narrow && hf_view_read(view, self->store, self->bands, (size_t)first_row, (size_t)rows, narrow, err);
-    if (ok) quant_decode(stored, narrow, out, values);
-    free(narrow);
-    return ok;
+    if (index < self->map.count)
+        return hf_view_read(&self->map.views[index], tensor, self->store, self->transposer, first_row,
+                            (size_t)rows, out, err);
+    memcpy(out, self->rope.divisors[gguf_slot_of(tensor->name).role], (size_t)gguf_tensor_bytes(tensor));
+    return true;
 }
 
 static void release(gguf_source *source) {
     checkpoint *self = (checkpoint *)source;
-    hf_band_cache_destroy(self->bands);
-    free(self->views);
+    hf_transposer_destroy(self->transposer);
+    hf_map_free(&self->map);
+    gguf_arena_free(&self->rope.memory);
     hf_store_close(self->store);
 }
 
-static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, const hf_config *config,
+static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, hf_config *config,
                         const cJSON *generation, gguf_env *env, gguf_error *err) {
     gguf_keys *keys = &self->source.keys;
     gguf_keys_set_text(keys, "general.architecture", config->arch->name);
     gguf_keys_set_text(keys, "general.type", "model");
+    config->draft_layers = hf_count_draft_layers(config, self->store);
     hf_general_import_sampling(generation, keys, env);
     if (!hf_general_set_name(request->name, keys, env, err) ||
-        !hf_general_import_card(request->folder, keys, env, err) ||
-        !hf_config_import(config, keys, env, err) || !hf_rope_import(config, keys, &self->rope, err))
+        !hf_general_import_card(request->folder, keys, env, err) || !hf_config_import(config, keys, err) ||
+        !hf_layer_kinds_import(config, keys, env, err) ||
+        !hf_rope_import(config, keys, &self->rope, env, err) ||
+        !hf_pooling_import(config, request->folder, keys, env, err))
         return false;
     uint32_t vocabulary = (uint32_t)gguf_keys_int(keys, gguf_arch_key(keys, "vocab_size").text, 0);
     hf_tokenizer_request tokenizer = { request->folder, config->json, generation, vocabulary,
@@ -66,25 +60,24 @@ static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, 
 static bool import_tensors(checkpoint *self, const hf_config *config, const gguf_env *env, gguf_error *err) {
     gguf_source *source = &self->source;
     gguf_hparams hp;
-    if (!hf_config_hparams(config, source, &hp, err)) return false;
-    self->views = hf_map_tensors(config, &hp, self->store, source, env, err);
-    if (!self->views) return false;
-    self->view_count = source->tensor_count;
+    if (!hf_config_hparams(config, source, &hp, err) ||
+        !hf_map_tensors(&self->map, config, &hp, self->store, source, env, err))
+        return false;
 
-    size_t widest_transposed = 0;
-    for (size_t i = 0; i < self->view_count; i++)
-        if (self->views[i].layout == GGUF_LAYOUT_TRANSPOSE)
-            widest_transposed =
-                GGUF_MAX(widest_transposed, (size_t)gguf_tensor_row_bytes(&source->tensors[i]));
-    if (widest_transposed) self->bands = hf_band_cache_create(widest_transposed, err);
-    if (widest_transposed && !self->bands) return false;
+    size_t widest = 0;
+    for (size_t i = 0; i < self->map.count; i++)
+        if (self->map.views[i].layout.is_transposed)
+            widest = GGUF_MAX(widest, (size_t)gguf_tensor_row_bytes(&source->tensors[i]));
+    if (widest && !(self->transposer = hf_transposer_create(widest, err))) return false;
 
-    if (!self->rope.needs_divisors) return true;
-    gguf_slot slot = { .role = GGUF_ROLE_ROPE_FREQS };
-    gguf_slot_text name = gguf_slot_name(slot);
-    gguf_tensor divisors = gguf_hparams_shape(&hp, slot);
-    divisors.name = name.text;
-    return gguf_source_add_tensor(source, divisors, err);
+    for (gguf_slot slot = { 0 }; slot.role < GGUF_ROLE_COUNT; slot.role++) {
+        if (!self->rope.divisors[slot.role]) continue;
+        gguf_slot_text name = gguf_slot_name(slot);
+        gguf_tensor divisors = gguf_hparams_shape(&hp, slot);
+        divisors.name = name.text;
+        if (!gguf_source_add_tensor(source, divisors, err)) return false;
+    }
+    return true;
 }
 
 /* The stored tensors, as plain weights. */

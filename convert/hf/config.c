@@ -40,9 +40,9 @@ bool hf_config_real(const hf_config *config, const cJSON *object, const char *na
            refuse_value(config, name, item, "a finite number above 0", err);
 }
 
-/* 0 if the field is null, or absent with no default. */
-static bool read_count(const hf_config *config, const char *name, uint32_t *count, gguf_error *err) {
-    const cJSON *item = cJSON_GetObjectItemCaseSensitive(config->json, name);
+bool hf_config_count(const hf_config *config, const cJSON *object, const char *name, uint32_t *count,
+                     gguf_error *err) {
+    const cJSON *item = cJSON_GetObjectItemCaseSensitive(object, name);
     int64_t value = item ? 0 : (int64_t)hf_config_default(config, name);
     if (item && !cJSON_IsNull(item) && (!json_integer(item, &value) || value < 1 || value > UINT32_MAX))
         return refuse_value(config, name, item, "a whole number from 1 to 4294967295", err);
@@ -50,7 +50,7 @@ static bool read_count(const hf_config *config, const char *name, uint32_t *coun
     return true;
 }
 
-static bool read_flag(const hf_config *config, const char *name, bool *flag, gguf_error *err) {
+bool hf_config_flag(const hf_config *config, const char *name, bool *flag, gguf_error *err) {
     const cJSON *item = json_member(config->json, name);
     *flag = item ? cJSON_IsTrue(item) : hf_config_default(config, name) != 0;
     return !item || cJSON_IsBool(item) || refuse_value(config, name, item, "true or false", err);
@@ -59,13 +59,19 @@ static bool read_flag(const hf_config *config, const char *name, bool *flag, ggu
 static bool refuse_family(const hf_config *config, const char *type, const char *class, gguf_error *err) {
     gguf_buffer known = { 0 };
     for (const hf_family *family = hf_families; family->model_type; family++)
-        gguf_buffer_printf(&known, "%s%s", known.size ? ", " : "", family->model_type);
+        gguf_buffer_printf(&known, "%s%s", known.size ? ", " : "",
+                           family->multimodal_type ? family->multimodal_type : family->model_type);
     if (gguf_buffer_finish(&known, err))
         gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
                        "the architecture %s (model_type %s) is not supported; the model types that are: %s",
                        class ? class : "with no name", type ? type : "missing", known.data);
     gguf_buffer_free(&known);
     return gguf_fail_in_file(err, config->path);
+}
+
+static bool has_type(const hf_family *family, const char *type) {
+    return strcmp(type, family->model_type) == 0 ||
+           (family->multimodal_type && strcmp(type, family->multimodal_type) == 0);
 }
 
 /* model_type decides, as in transformers. The class tells a language model from one with another head. */
@@ -76,30 +82,36 @@ static bool find_family(hf_config *config, gguf_error *err) {
     if (classes && !class && (!cJSON_IsArray(classes) || classes->child))
         return refuse_value(config, "architectures", classes, "a list of class names", err);
     const hf_family *family = hf_families;
-    while (family->model_type &&
-           !(type ? strcmp(type, family->model_type) == 0 : class && is_among(class, family->classes)))
+    while (family->model_type && !(type ? has_type(family, type) : class && is_among(class, family->classes)))
         family++;
     if (!family->model_type) return refuse_family(config, type, class, err);
     config->family = family;
     config->arch = gguf_arch_named(family->arch);
     if (!class || is_among(class, family->classes)) return true;
     gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                   "%s is not a plain %s language model, and GGUF cannot express it; use a %s checkpoint",
-                   class, family->model_type, family->classes[0]);
+                   "%s is not a plain %s model, and GGUF cannot express it; use a %s checkpoint", class,
+                   family->model_type, family->classes[0]);
     return hf_fail_in_field(err, config, "architectures");
 }
 
-static bool check_not_quantized(const hf_config *config, gguf_error *err) {
-    static const char *const names[] = { "quantization_config", "compression_config", "quantization" };
-    for (size_t i = 0; i < GGUF_COUNT_OF(names); i++) {
-        const cJSON *settings = json_member(config->json, names[i]);
-        if (!settings || !settings->child) continue;
-        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                       "the weights are already quantized (%s); use the checkpoint in F32, F16 or BF16 that "
-                       "they were made from",
-                       json_text(settings, "quant_method", "by a method with no name"));
-        return hf_fail_in_field(err, config, names[i]);
+/* What concerns the whole model stays as the top level has it. */
+static bool lift_text_config(hf_config *config, gguf_error *err) {
+    cJSON *text = cJSON_GetObjectItemCaseSensitive(config->json, "text_config");
+    if (!config->family->multimodal_type || !text || cJSON_IsNull(text)) return true;
+    if (!cJSON_IsObject(text)) return refuse_value(config, "text_config", text, "an object", err);
+    cJSON_DetachItemViaPointer(config->json, text);
+    for (cJSON *item = text->child, *next; item; item = next) {
+        const char *name = item->string;
+        next = item->next;
+        if (json_member(config->json, name) &&
+            (gguf_ends_with(name, "_token_id") ||
+             is_among(name, (const char *[]){ "model_type", "architectures", "tie_word_embeddings",
+                                              "quantization_config", NULL })))
+            continue;
+        cJSON_DeleteItemFromObjectCaseSensitive(config->json, name);
+        cJSON_AddItemToArray(config->json, cJSON_DetachItemViaPointer(text, item)); /* It keeps its name. */
     }
+    cJSON_Delete(text);
     return true;
 }
 
@@ -107,7 +119,8 @@ static bool check_rules(const hf_config *config, const hf_rule *rules, const ggu
     for (const hf_rule *rule = rules; rule->name; rule++) {
         const cJSON *item = json_member(config->json, rule->name);
         json_spelling value = spell(item);
-        if (!item || is_among(value.text, rule->exact)) continue;
+        if (!item && rule->if_absent) snprintf(value.text, sizeof value.text, "%s", rule->if_absent);
+        if ((!item && !rule->if_absent) || is_among(value.text, rule->exact)) continue;
         if (!is_among(value.text, rule->close)) {
             gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
                            "it is %s, but GGUF's %s %s, so the model would run wrong; only a checkpoint with "
@@ -122,23 +135,27 @@ static bool check_rules(const hf_config *config, const hf_rule *rules, const ggu
 }
 
 static bool read_bias_flags(hf_config *config, gguf_error *err) {
-    for (const hf_bias_flag *flag = config->family->bias_flags; flag->name; flag++)
-        for (gguf_role role = flag->first; role <= flag->last; role++)
-            if (!read_flag(config, flag->name, &config->has_bias[role], err)) return false;
+    for (const hf_bias_flag *flag = config->family->bias_flags; flag->first; flag++) {
+        bool is_set = true;
+        if (flag->name && !hf_config_flag(config, flag->name, &is_set, err)) return false;
+        for (gguf_role role = flag->first; role <= flag->last; role++) config->has_bias[role] = is_set;
+    }
     return true;
 }
 
 bool hf_config_open(hf_config *config, const char *folder, gguf_env *env, gguf_error *err) {
     *config = (hf_config){ .path = gguf_format(err, "%s/config.json", folder) };
     config->json = config->path ? json_read(config->path, env, err) : NULL;
-    if (!config->json || !find_family(config, err)) return false;
+    if (!config->json || !find_family(config, err) || !lift_text_config(config, err)) return false;
     if (json_member(json_member(config->json, "auto_map"), "AutoModelForCausalLM"))
         gguf_note(env,
                   "%s: auto_map names the model's own code, which is not used; it is converted as a plain %s",
                   config->path, config->family->classes[0]);
-    return check_not_quantized(config, err) && check_rules(config, hf_common_rules, env, err) &&
+    return check_rules(config, hf_common_rules, env, err) &&
+           (config->arch->is_encoder || check_rules(config, hf_decoder_rules, env, err)) &&
            check_rules(config, config->family->rules, env, err) &&
-           read_flag(config, "tie_word_embeddings", &config->tied, err) && read_bias_flags(config, err);
+           hf_config_flag(config, "attention_k_eq_v", &config->keys_are_values, err) &&
+           hf_config_flag(config, "tie_word_embeddings", &config->tied, err) && read_bias_flags(config, err);
 }
 
 void hf_config_close(hf_config *config) {
@@ -155,9 +172,23 @@ static int64_t imported(const gguf_keys *keys, const char *suffix) {
     return gguf_keys_int(keys, gguf_arch_key(keys, suffix).text, 1);
 }
 
+static bool is_null(const hf_config *config, const char *name) {
+    const cJSON *item = cJSON_GetObjectItemCaseSensitive(config->json, name);
+    return item ? cJSON_IsNull(item) || cJSON_GetNumberValue(item) == 0
+                : hf_config_default(config, name) == 0;
+}
+
 static bool import_field(const hf_config *config, const hf_field *field, gguf_keys *keys, gguf_error *err) {
     const char *name = name_in_use(config, field);
     gguf_key_text key = gguf_arch_key(keys, field->key);
+    bool is_wanted = true;
+    if (field->only_if && !hf_config_flag(config, field->only_if, &is_wanted, err)) return false;
+    if (!is_wanted) return true;
+    if (field->may_be_null && is_null(config, name)) {
+        if (field->kind == GGUF_KIND_U32) gguf_keys_set_u32(keys, key.text, 0);
+        if (field->if_null > 0) gguf_keys_set_f32(keys, key.text, field->if_null);
+        return true;
+    }
     if (field->kind == GGUF_KIND_F32) {
         double real = hf_config_default(config, name);
         if (!hf_config_real(config, config->json, name, &real, err)) return false;
@@ -165,28 +196,22 @@ static bool import_field(const hf_config *config, const hf_field *field, gguf_ke
         return true;
     }
     uint32_t count;
-    if (!read_count(config, name, &count, err)) return false;
+    if (!hf_config_count(config, config->json, name, &count, err)) return false;
     if (!count && field->of) {
         int64_t derived =
             field->times * imported(keys, field->of) / (field->per ? imported(keys, field->per) : 1);
         count = derived <= UINT32_MAX ? (uint32_t)derived : 0;
     }
+    if (field->for_each)
+        count = (uint32_t)GGUF_MIN((uint64_t)count * (uint64_t)imported(keys, field->for_each), UINT32_MAX);
     gguf_keys_set_u32(keys, key.text, count);
     return count || refuse_value(config, name, cJSON_GetObjectItemCaseSensitive(config->json, name),
                                  "a whole number above 0", err);
 }
 
-bool hf_config_import(const hf_config *config, gguf_keys *keys, const gguf_env *env, gguf_error *err) {
-    const hf_family *family = config->family;
-    for (const hf_field *field = family->fields; field->name; field++)
+bool hf_config_import(const hf_config *config, gguf_keys *keys, gguf_error *err) {
+    for (const hf_field *field = config->family->fields; field->name; field++)
         if (!import_field(config, field, keys, err)) return false;
-    uint32_t window = 0;
-    if (family->ignored_window && !read_count(config, family->ignored_window, &window, err)) return false;
-    if (window && window < imported(keys, "context_length"))
-        gguf_note(env,
-                  "%s: %s is %" PRIu32 ", but GGUF's %s attends to the whole context, so results will differ "
-                  "past that many tokens",
-                  config->path, family->ignored_window, window, config->arch->name);
     return gguf_keys_finish(keys, err);
 }
 
@@ -197,8 +222,10 @@ bool hf_config_hparams(const hf_config *config, const gguf_source *source, gguf_
         gguf_key_text key = gguf_arch_key(&source->keys, field->key);
         if (strcmp(key.text, err->key) != 0) continue;
         /* The cause stays. The remedy after it was meant for a GGUF file. */
+        double each = field->for_each ? (double)imported(&source->keys, field->for_each) : 1;
         gguf_error_set(err, err->status, "it is %g, but %.*s; correct it",
-                       gguf_keys_real(&source->keys, key.text, 0), (int)strcspn(err->what, ";"), err->what);
+                       gguf_keys_real(&source->keys, key.text, 0) / each, (int)strcspn(err->what, ";"),
+                       err->what);
         return hf_fail_in_field(err, config, name_in_use(config, field));
     }
     return false;

@@ -8,11 +8,13 @@
 
 typedef struct {
     char *path;
-    cJSON *json;
+    cJSON *json; /* With the members of its text_config, if it has one, at the top. */
     const hf_family *family;
     const gguf_arch *arch;
     bool tied;                      /* The head is the embedding. */
     bool has_bias[GGUF_ROLE_COUNT]; /* For roles in which the architecture leaves it open. */
+    bool keys_are_values;           /* Layers without a window have no matrix for values. */
+    uint32_t draft_layers;          /* The caller counts them in the weights. */
 } hf_config;
 
 /* Finds the family, and refuses or notes the settings that its architecture cannot express. Close `config`
@@ -21,7 +23,7 @@ bool hf_config_open(hf_config *config, const char *folder, gguf_env *env, gguf_e
 void hf_config_close(hf_config *config);
 
 /* Sets a key for each of the family's fields. general.architecture must be set. */
-bool hf_config_import(const hf_config *config, gguf_keys *keys, const gguf_env *env, gguf_error *err);
+bool hf_config_import(const hf_config *config, gguf_keys *keys, gguf_error *err);
 /* gguf_hparams_read() on the imported keys, with its errors in the terms of config.json. */
 bool hf_config_hparams(const hf_config *config, const gguf_source *source, gguf_hparams *out,
                        gguf_error *err);
@@ -32,6 +34,11 @@ double hf_config_default(const hf_config *config, const char *name);
  * the member is absent; if that is 0, the member is required. */
 bool hf_config_real(const hf_config *config, const cJSON *object, const char *name, double *value,
                     gguf_error *err);
+
+/* A whole number above 0; 0 if the member is null, or absent with no default. */
+bool hf_config_count(const hf_config *config, const cJSON *object, const char *name, uint32_t *count,
+                     gguf_error *err);
+bool hf_config_flag(const hf_config *config, const char *name, bool *flag, gguf_error *err);
 
 /* Adds config.json and a field's name to an error, and is false. */
 #define hf_fail_in_field(err, config, name)                                                                  \

@@ -2,105 +2,242 @@
 
 #define COUNT GGUF_KIND_U32
 #define REAL GGUF_KIND_F32
+#define TANH_GELUS                                                                                           \
+    "\"gelu_new\"", "\"gelu_pytorch_tanh\"", "\"gelu_python_tanh\"", "\"gelu_fast\"", "\"gelu_accurate\""
+#define GELU(name)                                                                                           \
+    {                                                                                                        \
+        name, "uses the tanh form of GELU", { TANH_GELUS }, { "\"gelu\"", "\"gelu_python\"" }                \
+    }
+#define SILU                                                                                                 \
+    {                                                                                                        \
+        "hidden_act", "uses SiLU", { "\"silu\"", "\"swish\"" }                                               \
+    }
+#define NO_BIAS(name)                                                                                        \
+    {                                                                                                        \
+        name, "has no such biases", { "false" }                                                              \
+    }
+#define FIELDS(...)                                                                                          \
+    (const hf_field[]) {                                                                                     \
+        __VA_ARGS__, { 0 }                                                                                   \
+    }
+#define RULES(...)                                                                                           \
+    (const hf_rule[]) {                                                                                      \
+        __VA_ARGS__, { 0 }                                                                                   \
+    }
+#define DEFAULTS(...)                                                                                        \
+    (const hf_default[]) {                                                                                   \
+        __VA_ARGS__, { 0 }                                                                                   \
+    }
 
 /* clang-format off */
 const hf_rule hf_common_rules[] = {
-    { "is_causal",           "attends only to earlier tokens", { "true" } },
-    { "add_cross_attention", "has no cross-attention",         { "false" } },
+    { "add_cross_attention", "has no cross-attention", { "false" } },
     { 0 },
 };
 
-static const hf_field llama_fields[] = {
-    { "vocab_size",              "vocab_size",                       COUNT },
-    { "num_hidden_layers",       "block_count",                      COUNT },
-    { "max_position_embeddings", "context_length",                   COUNT },
-    { "hidden_size",             "embedding_length",                 COUNT },
-    { "intermediate_size",       "feed_forward_length",              COUNT },
-    { "num_attention_heads",     "attention.head_count",             COUNT },
-    { "num_key_value_heads",     "attention.head_count_kv",          COUNT, 1, "attention.head_count" },
-    { "head_dim",                "attention.key_length",             COUNT, 1, "embedding_length", "attention.head_count" },
-    { "head_dim",                "attention.value_length",           COUNT, 1, "attention.key_length" },
-    { "head_dim",                "rope.dimension_count",             COUNT, 1, "attention.key_length" },
-    { "rms_norm_eps",            "attention.layer_norm_rms_epsilon", REAL },
+const hf_rule hf_decoder_rules[] = {
+    { "is_causal",                   "attends only to earlier tokens", { "true" } },
+    { "use_bidirectional_attention", "attends only to earlier tokens", { "false", "\"vision\"" } },
     { 0 },
 };
 
-static const hf_rule llama_rules[] = {
-    { "hidden_act", "uses SiLU", { "\"silu\"", "\"swish\"" } },
-    { 0 },
-};
+#define SIZE_FIELDS \
+    { "vocab_size",              "vocab_size",                       COUNT }, \
+    { "num_hidden_layers",       "block_count",                      COUNT }, \
+    { "max_position_embeddings", "context_length",                   COUNT }, \
+    { "hidden_size",             "embedding_length",                 COUNT }
+#define DENSE_FIELD \
+    { "intermediate_size",       "feed_forward_length",              COUNT }
+#define ATTENTION_FIELDS \
+    { "num_attention_heads",     "attention.head_count",             COUNT }, \
+    { "num_key_value_heads",     "attention.head_count_kv",          COUNT, 1, "attention.head_count" }, \
+    { "head_dim",                "attention.key_length",             COUNT, 1, "embedding_length", "attention.head_count" }, \
+    { "head_dim",                "attention.value_length",           COUNT, 1, "attention.key_length" }, \
+    { "head_dim",                "rope.dimension_count",             COUNT, 1, "attention.key_length" }, \
+    { "rms_norm_eps",            "attention.layer_norm_rms_epsilon", REAL }
+#define LLAMA_FIELDS SIZE_FIELDS, DENSE_FIELD, ATTENTION_FIELDS
+#define EXPERT_FIELDS(count, other_name) \
+    { count,                     "expert_count",                     COUNT, .alias = (other_name) }, \
+    { "num_experts_per_tok",     "expert_used_count",                COUNT }
+#define QWEN_EXPERT_FIELDS EXPERT_FIELDS("num_experts", "num_local_experts"), \
+    { "moe_intermediate_size",   "expert_feed_forward_length",       COUNT }
+#define DELTA_FIELDS \
+    { "linear_conv_kernel_dim",  "ssm.conv_kernel",                  COUNT }, \
+    { "linear_key_head_dim",     "ssm.state_size",                   COUNT }, \
+    { "linear_num_key_heads",    "ssm.group_count",                  COUNT }, \
+    { "linear_num_value_heads",  "ssm.time_step_rank",               COUNT }, \
+    { "linear_value_head_dim",   "ssm.inner_size",                   COUNT, .for_each = "ssm.time_step_rank" }
+#define LOGIT_CAP_FIELD \
+    { "final_logit_softcapping", "final_logit_softcapping",          REAL, .may_be_null = true }
 
-static const hf_default llama_defaults[] = {
-    { "vocab_size", 32000 }, { "num_hidden_layers", 32 }, { "max_position_embeddings", 2048 },
-    { "hidden_size", 4096 }, { "intermediate_size", 11008 }, { "num_attention_heads", 32 },
-    { "rms_norm_eps", 1e-6 }, { "rope_theta", 10000 },
-    { 0 },
-};
-
-static const hf_default mistral_defaults[] = {
-    { "vocab_size", 32000 }, { "num_hidden_layers", 32 }, { "max_position_embeddings", 131072 },
-    { "hidden_size", 4096 }, { "intermediate_size", 14336 }, { "num_attention_heads", 32 },
-    { "num_key_value_heads", 8 }, { "rms_norm_eps", 1e-6 }, { "rope_theta", 10000 }, { "sliding_window", 4096 },
-    { 0 },
-};
-
-static const hf_field gpt2_fields[] = {
-    { "vocab_size",         "vocab_size",                   COUNT },
-    { "n_layer",            "block_count",                  COUNT, .alias = "num_hidden_layers" },
-    { "n_positions",        "context_length",               COUNT, .alias = "max_position_embeddings" },
-    { "n_embd",             "embedding_length",             COUNT, .alias = "hidden_size" },
-    { "n_inner",            "feed_forward_length",          COUNT, 4, "embedding_length" },
-    { "n_head",             "attention.head_count",         COUNT, .alias = "num_attention_heads" },
-    { "layer_norm_epsilon", "attention.layer_norm_epsilon", REAL },
-    { 0 },
-};
-
-static const hf_rule gpt2_rules[] = {
-    { "activation_function", "uses the tanh form of GELU",
-      { "\"gelu_new\"", "\"gelu_pytorch_tanh\"", "\"gelu_python_tanh\"", "\"gelu_fast\"", "\"gelu_accurate\"" },
-      { "\"gelu\"", "\"gelu_python\"" } },
-    { "scale_attn_weights",              "divides attention scores by the root of the head size", { "true" } },
-    { "scale_attn_by_inverse_layer_idx", "scales attention alike in every layer",                 { "false" } },
-    { 0 },
-};
-
-static const hf_default gpt2_defaults[] = {
-    { "vocab_size", 50257 }, { "n_layer", 12 }, { "n_positions", 1024 }, { "n_embd", 768 }, { "n_head", 12 },
-    { "layer_norm_epsilon", 1e-5 }, { "tie_word_embeddings", true },
-    { 0 },
-};
-/* clang-format on */
+#define SIZES(vocabulary, layers, context, width, hidden, heads, epsilon, theta) \
+    { "vocab_size", vocabulary }, { "num_hidden_layers", layers }, { "max_position_embeddings", context }, \
+    { "hidden_size", width }, { "intermediate_size", hidden }, { "num_attention_heads", heads }, \
+    { "rms_norm_eps", epsilon }, { "rope_theta", theta }
+#define KV_HEADS(count) { "num_key_value_heads", count }
+#define TIED { "tie_word_embeddings", true }
+#define GEMMA_DEFAULTS KV_HEADS(4), { "head_dim", 256 }, TIED
+#define QWEN35_DEFAULTS { "head_dim", 256 }, { "partial_rotary_factor", 0.25 }, { "full_attention_interval", 4 }, \
+    { "linear_conv_kernel_dim", 4 }, { "linear_key_head_dim", 128 }, { "linear_value_head_dim", 128 }, \
+    { "linear_num_key_heads", 16 }, { "linear_num_value_heads", 32 }
+#define LLAMA_BIASES \
+    { { "attention_bias", GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_OUTPUT }, { "mlp_bias", GGUF_ROLE_FFN_GATE, GGUF_ROLE_FFN_DOWN } }
 
 const hf_family hf_families[] = {
     {
-        .model_type = "llama",
-        .arch = "llama",
-        .classes = { "LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel" },
-        .fields = llama_fields,
-        .defaults = llama_defaults,
-        .rules = llama_rules,
-        .bias_flags = { { "attention_bias", GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_OUTPUT },
-                        { "mlp_bias", GGUF_ROLE_FFN_GATE, GGUF_ROLE_FFN_DOWN } },
-        .buffers = { "rotary_emb.inv_freq" },
+        "llama", "llama", { "LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel" },
+        FIELDS(LLAMA_FIELDS), DEFAULTS(SIZES(32000, 32, 2048, 4096, 11008, 32, 1e-6, 10000)), RULES(SILU),
+        .bias_flags = LLAMA_BIASES,
     },
     {
-        .model_type = "mistral",
-        .arch = "llama",
-        .classes = { "MistralForCausalLM", "MistralModel" },
-        .fields = llama_fields,
-        .defaults = mistral_defaults,
-        .rules = llama_rules,
-        .buffers = { "rotary_emb.inv_freq" },
-        .ignored_window = "sliding_window",
+        "mistral", "llama", { "MistralForCausalLM", "MistralModel" },
+        FIELDS(LLAMA_FIELDS),
+        DEFAULTS(SIZES(32000, 32, 131072, 4096, 14336, 32, 1e-6, 10000), KV_HEADS(8), { "sliding_window", 4096 }),
+        RULES(SILU), .window = HF_WINDOW_IF_SET,
     },
     {
-        .model_type = "gpt2",
-        .arch = "gpt2",
-        .classes = { "GPT2LMHeadModel", "GPT2Model" },
-        .fields = gpt2_fields,
-        .defaults = gpt2_defaults,
-        .rules = gpt2_rules,
+        "mixtral", "llama", { "MixtralForCausalLM", "MixtralModel" },
+        FIELDS(LLAMA_FIELDS, EXPERT_FIELDS("num_local_experts", "num_experts")),
+        DEFAULTS(SIZES(32000, 32, 131072, 4096, 14336, 32, 1e-5, 1e6), KV_HEADS(8), { "num_local_experts", 8 },
+                 { "num_experts_per_tok", 2 }),
+        RULES(SILU), .window = HF_WINDOW_IF_SET,
+    },
+    {
+        "granite", "granite", { "GraniteForCausalLM", "GraniteModel" },
+        FIELDS(LLAMA_FIELDS, { "attention_multiplier", "attention.scale", REAL },
+               { "embedding_multiplier", "embedding_scale", REAL }, { "residual_multiplier", "residual_scale", REAL },
+               { "logits_scaling", "logit_scale", REAL }),
+        DEFAULTS(SIZES(32000, 32, 2048, 4096, 11008, 32, 1e-6, 10000), { "attention_multiplier", 1 },
+                 { "embedding_multiplier", 1 }, { "residual_multiplier", 1 }, { "logits_scaling", 1 }),
+        RULES(SILU), .bias_flags = LLAMA_BIASES,
+    },
+    {
+        "smollm3", "smollm3", { "SmolLM3ForCausalLM", "SmolLM3Model" },
+        FIELDS(LLAMA_FIELDS),
+        DEFAULTS(SIZES(128256, 36, 32768, 2048, 11008, 16, 1e-6, 2e6), KV_HEADS(4), TIED, { "no_rope_layer_interval", 4 }),
+        RULES(SILU, NO_BIAS("attention_bias"), NO_BIAS("mlp_bias")), .window = HF_WINDOW_IF_USED,
+    },
+    {
+        "phi3", "phi3", { "Phi3ForCausalLM", "Phi3Model" },
+        FIELDS(LLAMA_FIELDS, { "sliding_window", "attention.sliding_window", COUNT, .may_be_null = true }),
+        DEFAULTS(SIZES(32064, 32, 4096, 3072, 8192, 32, 1e-5, 10000), { "original_max_position_embeddings", 4096 }),
+        RULES(SILU), .window = HF_WINDOW_IF_SET, .yarn_is_long_rope = true,
+    },
+    {
+        "qwen2", "qwen2", { "Qwen2ForCausalLM", "Qwen2Model" },
+        FIELDS(LLAMA_FIELDS),
+        DEFAULTS(SIZES(151936, 32, 32768, 4096, 22016, 32, 1e-6, 10000), KV_HEADS(32), { "sliding_window", 4096 },
+                 { "max_window_layers", 28 }),
+        RULES(SILU), .bias_flags = { { NULL, GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_V } }, .window = HF_WINDOW_IF_USED,
+    },
+    {
+        "qwen3", "qwen3", { "Qwen3ForCausalLM", "Qwen3Model" },
+        FIELDS(LLAMA_FIELDS),
+        DEFAULTS(SIZES(151936, 32, 32768, 4096, 22016, 32, 1e-6, 10000), KV_HEADS(32), { "head_dim", 128 },
+                 { "sliding_window", 4096 }, { "max_window_layers", 28 }),
+        RULES(SILU, NO_BIAS("attention_bias")), .window = HF_WINDOW_IF_USED,
+    },
+    {
+        "qwen3_moe", "qwen3moe", { "Qwen3MoeForCausalLM", "Qwen3MoeModel" },
+        FIELDS(LLAMA_FIELDS, QWEN_EXPERT_FIELDS),
+        DEFAULTS(SIZES(151936, 24, 32768, 2048, 6144, 32, 1e-6, 10000), KV_HEADS(4), { "sliding_window", 4096 },
+                 { "num_experts", 128 }, { "num_experts_per_tok", 8 }, { "moe_intermediate_size", 768 }),
+        RULES(SILU, NO_BIAS("attention_bias"),
+              { "norm_topk_prob", "makes the chosen experts' weights add up to one", { "true" }, .if_absent = "false" },
+              { "decoder_sparse_step", "has experts in every layer", { "1" } },
+              { "mlp_only_layers", "has experts in every layer", { "[]" } }),
+        .window = HF_WINDOW_IF_USED,
+    },
+    {
+        "qwen3_5_text", "qwen35", { "Qwen3_5ForCausalLM", "Qwen3_5ForConditionalGeneration", "Qwen3_5TextModel", "Qwen3_5Model" },
+        FIELDS(LLAMA_FIELDS, DELTA_FIELDS),
+        DEFAULTS(SIZES(248320, 32, 32768, 4096, 12288, 16, 1e-6, 10000), KV_HEADS(4), QWEN35_DEFAULTS),
+        RULES(SILU, NO_BIAS("attention_bias")), .multimodal_type = "qwen3_5", .other_parts = { "visual" },
+    },
+    {
+        "qwen3_5_moe_text", "qwen35moe",
+        { "Qwen3_5MoeForCausalLM", "Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeTextModel", "Qwen3_5MoeModel" },
+        FIELDS(SIZE_FIELDS, ATTENTION_FIELDS, DELTA_FIELDS, QWEN_EXPERT_FIELDS,
+               { "shared_expert_intermediate_size", "expert_shared_feed_forward_length", COUNT }),
+        DEFAULTS(SIZES(248320, 40, 32768, 2048, 0, 16, 1e-6, 10000), KV_HEADS(2), QWEN35_DEFAULTS, { "num_experts", 256 },
+                 { "num_experts_per_tok", 8 }, { "moe_intermediate_size", 512 }, { "shared_expert_intermediate_size", 512 }),
+        RULES(SILU, NO_BIAS("attention_bias")), .multimodal_type = "qwen3_5_moe", .other_parts = { "visual" },
+    },
+    {
+        "gemma2", "gemma2", { "Gemma2ForCausalLM", "Gemma2Model" },
+        /* llama.cpp always caps, so no cap is written as one that is too high to matter. */
+        FIELDS(LLAMA_FIELDS,
+               { "attn_logit_softcapping", "attn_logit_softcapping", REAL, .may_be_null = true, .if_null = 1e5 },
+               { "final_logit_softcapping", "final_logit_softcapping", REAL, .may_be_null = true, .if_null = 1e5 }),
+        DEFAULTS(SIZES(256000, 26, 8192, 2304, 9216, 8, 1e-6, 10000), GEMMA_DEFAULTS, { "sliding_window", 4096 },
+                 { "query_pre_attn_scalar", 256 }, { "attn_logit_softcapping", 50 }, { "final_logit_softcapping", 30 }),
+        RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
+    },
+    {
+        "gemma3_text", "gemma3", { "Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel", "Gemma3Model" },
+        FIELDS(LLAMA_FIELDS, LOGIT_CAP_FIELD),
+        DEFAULTS(SIZES(262208, 26, 131072, 2304, 9216, 8, 1e-6, 1e6), GEMMA_DEFAULTS, { "sliding_window", 4096 },
+                 { "query_pre_attn_scalar", 256 }, { "sliding_window_pattern", 6 }, { "rope_local_base_freq", 10000 }),
+        RULES(GELU("hidden_activation"), NO_BIAS("attention_bias"),
+              { "attn_logit_softcapping", "does not cap attention scores", { "null" } }),
+        .multimodal_type = "gemma3", .other_parts = { "vision_tower", "multi_modal_projector" },
+    },
+    {
+        "gemma4_text", "gemma4", { "Gemma4ForCausalLM", "Gemma4ForConditionalGeneration", "Gemma4TextModel", "Gemma4Model" },
+        FIELDS(LLAMA_FIELDS, LOGIT_CAP_FIELD, { "head_dim", "attention.key_length_swa", COUNT },
+               { "head_dim", "attention.value_length_swa", COUNT }, { "head_dim", "rope.dimension_count_swa", COUNT },
+               { "num_kv_shared_layers", "attention.shared_kv_layers", COUNT, .may_be_null = true },
+               { "hidden_size_per_layer_input", "embedding_length_per_layer_input", COUNT, .may_be_null = true },
+               { "num_experts", "expert_count", COUNT, .only_if = "enable_moe_block" },
+               { "top_k_experts", "expert_used_count", COUNT, .only_if = "enable_moe_block" },
+               { "moe_intermediate_size", "expert_feed_forward_length", COUNT, .alias = "expert_intermediate_size",
+                 .only_if = "enable_moe_block" }),
+        DEFAULTS(SIZES(262144, 30, 131072, 2304, 9216, 8, 1e-6, 1e6), GEMMA_DEFAULTS, { "sliding_window", 512 },
+                 { "global_head_dim", 512 }, { "hidden_size_per_layer_input", 256 }, { "rope_local_base_freq", 10000 }),
+        RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
+        .usual_rope = "{\"sliding_attention\": {}, "
+                      "\"full_attention\": {\"rope_type\": \"proportional\", \"partial_rotary_factor\": 0.25}}",
+        .multimodal_type = "gemma4", .other_parts = { "vision_tower", "audio_tower", "embed_vision", "embed_audio" },
+    },
+    {
+        "gpt_oss", "gpt-oss", { "GptOssForCausalLM", "GptOssModel" },
+        FIELDS(LLAMA_FIELDS, EXPERT_FIELDS("num_local_experts", NULL),
+               { "intermediate_size", "expert_feed_forward_length", COUNT }),
+        DEFAULTS(SIZES(201088, 36, 131072, 2880, 2880, 64, 1e-5, 150000), KV_HEADS(8), { "head_dim", 64 },
+                 { "sliding_window", 128 }, { "num_local_experts", 128 }, { "num_experts_per_tok", 4 },
+                 { "attention_bias", true }),
+        RULES({ "swiglu_limit", "clamps at 7", { "7" } }, { "swiglu_alpha", "scales its gate by 1.702", { "1.702" } },
+              { "attention_bias", "needs biases in attention", { "true" } }),
+        .bias_flags = { { "attention_bias", GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_V } },
+        .usual_rope = "{\"rope_type\": \"yarn\", \"factor\": 32, \"truncate\": false, "
+                      "\"original_max_position_embeddings\": 4096}",
+    },
+    {
+        "gpt2", "gpt2", { "GPT2LMHeadModel", "GPT2Model" },
+        FIELDS({ "vocab_size",         "vocab_size",                   COUNT },
+               { "n_layer",            "block_count",                  COUNT, .alias = "num_hidden_layers" },
+               { "n_positions",        "context_length",               COUNT, .alias = "max_position_embeddings" },
+               { "n_embd",             "embedding_length",             COUNT, .alias = "hidden_size" },
+               { "n_inner",            "feed_forward_length",          COUNT, 4, "embedding_length" },
+               { "n_head",             "attention.head_count",         COUNT, .alias = "num_attention_heads" },
+               { "layer_norm_epsilon", "attention.layer_norm_epsilon", REAL }),
+        DEFAULTS({ "vocab_size", 50257 }, { "n_layer", 12 }, { "n_positions", 1024 }, { "n_embd", 768 }, { "n_head", 12 },
+                 { "layer_norm_epsilon", 1e-5 }, TIED),
+        RULES(GELU("activation_function"),
+              { "scale_attn_weights", "divides attention scores by the root of the head size", { "true" } },
+              { "scale_attn_by_inverse_layer_idx", "scales attention alike in every layer", { "false" } }),
         .buffers = { ".attn.bias", ".attn.masked_bias" },
+    },
+    {
+        "bert", "bert", { "BertModel", "BertForMaskedLM", "BertForPreTraining" },
+        FIELDS(SIZE_FIELDS, DENSE_FIELD, { "num_attention_heads", "attention.head_count", COUNT },
+               { "layer_norm_eps", "attention.layer_norm_epsilon", REAL }),
+        DEFAULTS(SIZES(30522, 12, 512, 768, 3072, 12, 0, 0), { "layer_norm_eps", 1e-12 }, { "type_vocab_size", 2 }),
+        RULES({ "hidden_act", "uses the tanh form of GELU", { TANH_GELUS }, { "\"gelu\"", "\"gelu_python\"" }, "\"gelu\"" },
+              { "position_embedding_type", "has a table of absolute positions", { "\"absolute\"" } },
+              { "is_decoder", "attends in both directions", { "false" } }),
+        .buffers = { "embeddings.position_ids", "embeddings.token_type_ids" }, .other_parts = { "pooler", "cls" },
     },
     { 0 },
 };
+/* clang-format on */

@@ -14,7 +14,11 @@ typedef struct {
      * there is one. Those keys come earlier in the list. */
     uint32_t times;
     const char *of, *per;
-    const char *alias; /* Another name, which wins where both are given. */
+    const char *alias;    /* Another name, which wins where both are given. */
+    const char *for_each; /* A key by which the field is multiplied. */
+    const char *only_if;  /* A flag without which there is no key. */
+    bool may_be_null;     /* Or 0. The key is then `if_null`; a real of 0 is not written. */
+    float if_null;
 } hf_field;
 
 /* What the family's config class gives a field that is absent. Flags default to false. */
@@ -23,34 +27,43 @@ typedef struct {
     double value;
 } hf_default;
 
-/* A field that no key carries, because the architecture fixes it. It may always be absent. */
+/* A field that no key carries, because the architecture fixes it. */
 typedef struct {
     const char *name;
-    const char *fixed;    /* What the architecture does, to follow "GGUF's llama". */
-    const char *exact[6]; /* The values, in JSON, that mean just that. */
-    const char *close[3]; /* Those that differ so little that a note will do. */
+    const char *fixed;     /* What the architecture does, to follow "GGUF's llama". */
+    const char *exact[6];  /* The values, in JSON, that mean just that. */
+    const char *close[3];  /* Those that differ so little that a note will do. */
+    const char *if_absent; /* What transformers then takes, unless that is exact. */
 } hf_rule;
 
-/* A flag that says whether the roles from `first` to `last` have their optional biases. */
+/* A flag that says whether the roles from `first` to `last` have their optional biases. With no name, they
+ * always do. */
 typedef struct {
     const char *name;
     gguf_role first, last;
 } hf_bias_flag;
 
+/* When transformers uses sliding_window, in a family whose architecture has none. */
+typedef enum { HF_WINDOW_NEVER, HF_WINDOW_IF_SET, HF_WINDOW_IF_USED /* By use_sliding_window. */ } hf_window;
+
 typedef struct {
     const char *model_type;
     const char *arch;
-    const char *classes[4]; /* In "architectures": the language model, and its body alone. */
+    const char *classes[5]; /* In "architectures": the usual one first. */
     const hf_field *fields;
     const hf_default *defaults;
     const hf_rule *rules;
     hf_bias_flag bias_flags[3];
-    const char *buffers[3];     /* The endings of saved tensors that are not weights. */
-    const char *ignored_window; /* The field of a sliding window that the architecture lacks. */
+    hf_window window;
+    const char *usual_rope; /* rope_parameters in JSON, for a config that has none. */
+    bool yarn_is_long_rope;
+    const char *buffers[3];      /* The endings of saved tensors that are not weights. */
+    const char *multimodal_type; /* The model_type of a config that has this family as its text_config. */
+    const char *other_parts[5];  /* Modules that are left out, with a note. */
 } hf_family;
 
 extern const hf_family hf_families[];
-/* Rules that hold for every family. */
-extern const hf_rule hf_common_rules[];
+/* Rules that hold for every family, and for all but encoders. */
+extern const hf_rule hf_common_rules[], hf_decoder_rules[];
 
 #endif

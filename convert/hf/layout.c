@@ -1,127 +1,106 @@
 #include "convert/hf/layout.h"
 
-#include <pthread.h>
+#include <math.h>
+#include <stdio.h>
 
-/* Rows of a transposed matrix are columns in the file, and any number of them costs one read for each stored
- * row. So they are fetched a band at a time, and callers who want only a few are served from that. */
-enum { BANDS = 4, BAND_BYTES = 2 << 20, MAX_BAND_ROWS = 512, STRIP_ROWS = 16 };
+static hf_values values_of(const gguf_arch *arch, gguf_role role) {
+    if (role == GGUF_ROLE_DELTA_DECAY) return HF_VALUES_MINUS_EXP;
+    bool is_norm = gguf_ends_with(gguf_role_name(role), "norm") && role != GGUF_ROLE_DELTA_NORM;
+    return is_norm && arch->hf_norms_less_one ? HF_VALUES_PLUS_ONE : HF_VALUES_AS_IS;
+}
 
-typedef struct {
-    pthread_mutex_t lock;
-    const hf_tensor *tensor; /* NULL while empty. */
-    size_t first_row;
-    char *values;
-} band;
+hf_layout hf_layout_of(const gguf_hparams *hp, const gguf_arch_tensor *entry, gguf_slot slot,
+                       bool is_packed) {
+    const gguf_role_info *role = &gguf_roles[slot.role];
+    gguf_layout kind = entry->layout;
+    gguf_tensor target = gguf_hparams_shape(hp, slot);
+    bool is_vector = slot.is_bias || !role->rows,
+         is_draft = gguf_role_in_layer(slot.role) && slot.layer >= (int)hp->layers;
+    bool is_half = kind >= GGUF_LAYOUT_FIRST_HALF && kind <= GGUF_LAYOUT_ODD_ROWS;
+    bool may_transpose = kind >= GGUF_LAYOUT_EVEN_ROWS && kind <= GGUF_LAYOUT_ALL_ROWS;
+    size_t rows = (size_t)target.shape[!is_vector];
+    bool moves_ones = role->rows == GGUF_SIZE_DELTA_HEADS || role->columns == GGUF_SIZE_DELTA_HEADS;
+    return (hf_layout){
+        .arch = hp->arch,
+        .entry = entry,
+        .slot = slot,
+        .draft_layer = is_draft ? slot.layer - (int)hp->layers : GGUF_NO_LAYER,
+        .experts = role->stack ? hp->experts : 1,
+        .rows = rows,
+        .columns = is_vector ? 1 : (size_t)target.shape[0],
+        .stored_rows = is_half ? 2 * rows : rows,
+        .is_vector = is_vector,
+        .is_separate = strchr(entry->hf_name, '#') != NULL,
+        .is_transposed = !is_vector && (kind == GGUF_LAYOUT_TRANSPOSE || (may_transpose && !is_packed)),
+        .values = values_of(hp->arch, slot.role),
+        .head = moves_ones ? 1 : (size_t)gguf_hparams_size(hp, GGUF_MAX(slot.layer, 0), GGUF_SIZE_HEAD),
+        .key_heads = hp->delta.key_heads,
+        .value_heads = hp->delta.value_heads,
+    };
+}
 
-struct hf_band_cache {
-    size_t band_bytes;
-    char *memory;
-    band bands[BANDS];
-};
+hf_name hf_layout_name(const hf_layout *l, const char *body, size_t expert) {
+    const char *stem = l->entry->hf_name;
+    char layer[48] = "", number[24] = "";
+    int before = (int)strcspn(stem, "#");
+    bool is_draft = l->draft_layer != GGUF_NO_LAYER;
+    if (gguf_role_in_layer(l->slot.role) && gguf_roles[l->slot.role].part != GGUF_PART_DRAFT)
+        snprintf(layer, sizeof layer, "%s%d.", l->arch->hf_layer_prefix,
+                 is_draft ? l->draft_layer : l->slot.layer);
+    if (l->is_separate) snprintf(number, sizeof number, "%zu", expert);
+    /* The head stands beside the body. */
+    int kept = (int)strlen(body);
+    if (l->slot.role == GGUF_ROLE_OUTPUT)
+        kept = gguf_starts_with(body, "language_model.") ? (int)strlen("language_model.") : 0;
+    const char *suffix = gguf_ends_with(stem, ".") ? (l->slot.is_bias ? "bias" : "weight")
+                         : l->slot.is_bias         ? "_bias"
+                                                   : "";
+    hf_name name;
+    snprintf(name.text, sizeof name.text, "%.*s%s%s%.*s%s%s%s", is_draft ? 0 : kept, body,
+             is_draft ? "mtp." : "", layer, before, stem, number, stem + before + l->is_separate, suffix);
+    return name;
+}
 
-hf_band_cache *hf_band_cache_create(size_t row_bytes, gguf_error *err) {
-    hf_band_cache *cache = gguf_alloc(1, sizeof *cache, err);
-    if (!cache) return NULL;
-    cache->band_bytes = GGUF_MAX(GGUF_MIN(row_bytes * MAX_BAND_ROWS, BAND_BYTES), row_bytes);
-    cache->memory = gguf_alloc_aligned(BANDS, cache->band_bytes, err);
-    if (!cache->memory) {
-        free(cache);
-        return NULL;
+hf_tensor hf_layout_shape(const hf_layout *l) {
+    hf_tensor t = { 0 };
+    if (gguf_role_is_stacked(l->slot.role) && !l->is_separate) t.shape[t.rank++] = l->experts;
+    t.shape[t.rank++] = l->is_transposed ? l->columns : l->stored_rows;
+    if (l->slot.role == GGUF_ROLE_DELTA_CONV) t.shape[t.rank++] = 1; /* Each channel reads only itself. */
+    if (!l->is_vector) t.shape[t.rank++] = l->is_transposed ? l->stored_rows : l->columns;
+    return t;
+}
+
+static size_t in_value_heads(const hf_layout *l, size_t index, size_t count) {
+    size_t start = count - l->value_heads * l->head;
+    if (index < start) return index;
+    size_t head = (index - start) / l->head, sharers = l->value_heads / l->key_heads;
+    return start + (head % l->key_heads * sharers + head / l->key_heads) * l->head +
+           (index - start) % l->head;
+}
+
+size_t hf_layout_row(const hf_layout *l, size_t row) {
+    switch (l->entry->layout) {
+    case GGUF_LAYOUT_INTERLEAVE_HALVES:
+        return row - row % l->head + row % l->head / 2 + row % 2 * (l->head / 2);
+    case GGUF_LAYOUT_SECOND_HALF: return l->rows + row;
+    case GGUF_LAYOUT_EVEN_ROWS: return 2 * row;
+    case GGUF_LAYOUT_ODD_ROWS: return 2 * row + 1;
+    case GGUF_LAYOUT_VALUE_HEAD_ROWS: return in_value_heads(l, row, l->rows);
+    default: return row;
     }
-    memset(cache->memory, 0, BANDS * cache->band_bytes); /* Resident now, so that a memory limit counts it. */
-    for (size_t i = 0; i < BANDS; i++)
-        cache->bands[i] =
-            (band){ PTHREAD_MUTEX_INITIALIZER, .values = cache->memory + i * cache->band_bytes };
-    return cache;
 }
 
-void hf_band_cache_destroy(hf_band_cache *cache) {
-    if (!cache) return;
-    for (size_t i = 0; i < BANDS; i++) pthread_mutex_destroy(&cache->bands[i].lock);
-    free(cache->memory);
-    free(cache);
+size_t hf_layout_column(const hf_layout *l, size_t column) {
+    return l->entry->layout == GGUF_LAYOUT_VALUE_HEAD_COLUMNS ? in_value_heads(l, column, l->columns)
+                                                              : column;
 }
 
-/* Inlined with a constant `size`, so that each copy is one move. */
-static inline void transpose(const char *in, size_t in_rows, size_t in_columns, size_t size, char *out,
-                             size_t out_stride) {
-    for (size_t column = 0; column < in_columns; column++)
-        for (size_t row = 0; row < in_rows; row++)
-            memcpy(out + column * out_stride + row * size, in + (row * in_columns + column) * size, size);
+void hf_values_apply(hf_values f, float *values, size_t count) {
+    for (size_t i = 0; f != HF_VALUES_AS_IS && i < count; i++)
+        values[i] = f == HF_VALUES_PLUS_ONE ? values[i] + 1 : (float)-exp((double)values[i]);
 }
 
-/* A strip of stored rows stays in the first-level cache, and fills a line of each row of the band. */
-static bool fill_band(const hf_store *store, const hf_tensor *tensor, size_t first_row, size_t rows,
-                      char *out, gguf_error *err) {
-    char strip[sizeof(float) * STRIP_ROWS * MAX_BAND_ROWS];
-    size_t size = (size_t)gguf_dtype_bytes(tensor->dtype, 1), columns = (size_t)tensor->shape[0];
-    for (size_t column = 0; column < columns; column += STRIP_ROWS) {
-        size_t count = GGUF_MIN(columns - column, STRIP_ROWS);
-        for (size_t i = 0; i < count; i++)
-            if (!store->ops->read(store, tensor, (column + i) * tensor->shape[1] + first_row, rows,
-                                  strip + i * rows * size, err))
-                return false;
-        if (size == 2)
-            transpose(strip, count, rows, 2, out + column * size, columns * size);
-        else
-            transpose(strip, count, rows, 4, out + column * size, columns * size);
-    }
-    return true;
-}
-
-static bool read_transposed(const hf_store *store, const hf_tensor *tensor, hf_band_cache *cache,
-                            size_t first_row, size_t rows, char *out, gguf_error *err) {
-    size_t row_bytes = (size_t)gguf_dtype_bytes(tensor->dtype, tensor->shape[0]);
-    size_t band_rows = GGUF_MIN(cache->band_bytes / row_bytes, MAX_BAND_ROWS), end = first_row + rows;
-    bool ok = true;
-    for (size_t row = first_row, count; ok && row < end; row += count) {
-        size_t number = row / band_rows, start = number * band_rows;
-        band *held = &cache->bands[number % BANDS];
-        count = GGUF_MIN(end, start + band_rows) - row;
-        pthread_mutex_lock(&held->lock);
-        if (held->tensor != tensor || held->first_row != start) {
-            size_t left = (size_t)tensor->shape[1] - start;
-            ok = fill_band(store, tensor, start, GGUF_MIN(band_rows, left), held->values, err);
-            held->tensor = ok ? tensor : NULL;
-            held->first_row = start;
-        }
-        if (ok)
-            memcpy(out + (row - first_row) * row_bytes, held->values + (row - start) * row_bytes,
-                   count * row_bytes);
-        pthread_mutex_unlock(&held->lock);
-    }
-    return ok;
-}
-
-/* Within a head, the even rows of any range are one run in the file, and the odd rows another. */
-static bool read_interleaved(const hf_store *store, const hf_view *view, size_t columns, size_t first_row,
-                             size_t rows, char *out, gguf_error *err) {
-    size_t head = view->head_size, end = first_row + rows;
-    size_t row_bytes = (size_t)gguf_dtype_bytes(view->tensor->dtype, columns);
-    char *run = gguf_alloc_aligned(GGUF_MIN(rows, head) / 2 + 1, row_bytes, err);
-    bool ok = run != NULL;
-    for (size_t start = first_row - first_row % head; ok && start < end; start += head) {
-        size_t from = GGUF_MAX(start, first_row), to = GGUF_MIN(start + head, end);
-        for (size_t row = from; ok && row < from + 2 && row < to; row++) {
-            size_t count = (to - row + 1) / 2, stored = start + (row - start) / 2 + row % 2 * (head / 2);
-            ok = store->ops->read(store, view->tensor, (uint64_t)stored * columns, count * columns, run, err);
-            for (size_t i = 0; ok && i < count; i++)
-                memcpy(out + (row - first_row + 2 * i) * row_bytes, run + i * row_bytes, row_bytes);
-        }
-    }
-    free(run);
-    return ok;
-}
-
-bool hf_view_read(const hf_view *view, const hf_store *store, hf_band_cache *cache, size_t first_row,
-                  size_t rows, void *out, gguf_error *err) {
-    const hf_tensor *tensor = view->tensor;
-    size_t columns = (size_t)tensor->shape[tensor->rank - 1];
-    switch (view->layout) {
-    case GGUF_LAYOUT_TRANSPOSE: return read_transposed(store, tensor, cache, first_row, rows, out, err);
-    case GGUF_LAYOUT_INTERLEAVE_HALVES: /* A bias moves as a column would. */
-        return tensor->rank == 1 ? read_interleaved(store, view, 1, 0, columns, out, err)
-                                 : read_interleaved(store, view, columns, first_row, rows, out, err);
-    default: return store->ops->read(store, tensor, (uint64_t)first_row * columns, rows * columns, out, err);
-    }
+void hf_values_undo(hf_values f, float *values, size_t count) {
+    for (size_t i = 0; f != HF_VALUES_AS_IS && i < count; i++)
+        values[i] = f == HF_VALUES_PLUS_ONE ? values[i] - 1 : (float)log(-(double)values[i]);
 }

@@ -1,27 +1,48 @@
-/* Reads a checkpoint's tensors in GGUF's layout. */
+/* Where a checkpoint keeps a GGUF tensor: its name, its shape, and maps from GGUF's rows and columns to the
+ * stored ones. Nothing here needs the weights, so it serves conversion in both directions.
+ *
+ * Both sides are seen as a matrix for each expert, and a vector as a matrix of one column:
+ *
+ *     gguf[e][i][j] = f(stored[e][hf_layout_row(i)][hf_layout_column(j)]) */
 #ifndef CONVERT_HF_LAYOUT_H
 #define CONVERT_HF_LAYOUT_H
 
 #include "convert/hf/store.h"
-#include "libgguf/arch/arch.h"
+#include "libgguf/arch/hparams.h"
 
-/* A stored tensor, and how it is rearranged. */
+typedef enum { HF_VALUES_AS_IS, HF_VALUES_PLUS_ONE, HF_VALUES_MINUS_EXP } hf_values; /* f */
+
 typedef struct {
-    const hf_tensor *tensor;
-    gguf_layout layout;
-    uint32_t head_size;
-} hf_view;
+    const gguf_arch *arch;
+    const gguf_arch_tensor *entry;
+    gguf_slot slot;
+    int draft_layer;               /* Counted from 0, or GGUF_NO_LAYER. */
+    size_t experts, rows, columns; /* In GGUF. */
+    size_t stored_rows;            /* Twice `rows` where two GGUF tensors share a stored one. */
+    bool is_vector;
+    bool is_separate;   /* Each expert is a stored tensor of its own. */
+    bool is_transposed; /* The stored matrix is [column][row]. */
+    hf_values values;
+    size_t head, key_heads, value_heads; /* The rows or columns that move together, and DeltaNet's heads. */
+} hf_layout;
 
-/* A few bands of transposed rows, which threads share. */
-typedef struct hf_band_cache hf_band_cache;
+/* `entry` is one of the spellings of slot.role, with a name. `is_packed`: the stored type is made of blocks.
+ */
+hf_layout hf_layout_of(const gguf_hparams *hp, const gguf_arch_tensor *entry, gguf_slot slot, bool is_packed);
 
-/* For views whose rows have at most `row_bytes`. */
-hf_band_cache *hf_band_cache_create(size_t row_bytes, gguf_error *err);
-void hf_band_cache_destroy(hf_band_cache *cache); /* Accepts NULL. */
+typedef struct {
+    char text[192];
+} hf_name;
 
-/* Copies rows of the view, in the stored type. A vector is one row. Only a transposed view needs `cache`.
- * Thread-safe. */
-bool hf_view_read(const hf_view *view, const hf_store *store, hf_band_cache *cache, size_t first_row,
-                  size_t rows, void *out, gguf_error *err);
+/* `body` is the prefix of the body's names, usually arch->hf_body_prefix. */
+hf_name hf_layout_name(const hf_layout *l, const char *body, size_t expert);
+/* A tensor with only its rank and shape set. */
+hf_tensor hf_layout_shape(const hf_layout *l);
+
+size_t hf_layout_row(const hf_layout *l, size_t row);
+size_t hf_layout_column(const hf_layout *l, size_t column);
+/* Applies f, or its inverse. */
+void hf_values_apply(hf_values f, float *values, size_t count);
+void hf_values_undo(hf_values f, float *values, size_t count);
 
 #endif

@@ -1,114 +1,306 @@
 #include "convert/hf/rope.h"
 
+#include <float.h>
 #include <math.h>
 
 #define TAU 6.283185307179586
+#define ORIGINAL "original_max_position_embeddings"
+#define SHARE "partial_rotary_factor"
+
+enum { MOST_PAIRS = 1 << 11 };
 
 typedef struct {
     const hf_config *config;
-    const cJSON *settings; /* rope_scaling or rope_parameters; NULL if there is neither. */
+    const gguf_env *env;
     gguf_keys *keys;
     hf_rope *rope;
+    const char *field;     /* rope_scaling or rope_parameters. */
+    const cJSON *settings; /* For all layers, or those without a window. May be NULL. */
+    const cJSON *local;    /* For the others. */
+    const cJSON *fallback; /* Where rope_theta may stand if `settings` lack it. */
+    double base, share, context;
+    size_t pairs;
 } importer;
+
+static gguf_key_text key_of(const importer *in, const char *suffix) {
+    return gguf_arch_key(in->keys, suffix);
+}
+
+static bool read_real(const importer *in, const char *name, double *value, gguf_error *err) {
+    return hf_config_real(in->config, in->settings, name, value, err);
+}
+
+static bool refuse(const importer *in, const char *what, gguf_error *err) {
+    gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                   "GGUF's %s cannot express %s, and without it the model would run wrong",
+                   in->config->arch->name, what);
+    return hf_fail_in_field(err, in->config, in->field);
+}
+
+static float *add_divisors(const importer *in, gguf_role role, const char *kind, gguf_error *err) {
+    if (!gguf_arch_has(in->config->arch, role)) {
+        refuse(in, kind, err);
+        return NULL;
+    }
+    return in->rope->divisors[role] = gguf_arena_alloc(&in->rope->memory, in->pairs + 1, sizeof(float), err);
+}
+
+static void set_scaling(const importer *in, const char *kind, double factor) {
+    gguf_keys_set_text(in->keys, key_of(in, "rope.scaling.type").text, kind);
+    if (factor > 0) gguf_keys_set_f32(in->keys, key_of(in, "rope.scaling.factor").text, (float)factor);
+}
+
+/* The one outside the settings wins, even as a default. */
+static bool read_original(const importer *in, double *original, gguf_error *err) {
+    double outer = hf_config_default(in->config, ORIGINAL);
+    *original = in->context;
+    if (!read_real(in, ORIGINAL, original, err)) return false;
+    if (outer > 0) *original = outer;
+    if (!hf_config_real(in->config, in->config->json, ORIGINAL, original, err)) return false;
+    if (*original >= 2 && *original <= UINT32_MAX) return true;
+    gguf_error_set(err, GGUF_ERR_FORMAT, "it is %g, which is no length of a context; correct it", *original);
+    return hf_fail_in_field(err, in->config, ORIGINAL);
+}
+
+/* For YaRN and LongRoPE. */
+static bool import_stretch(const importer *in, double *original, double *factor, gguf_error *err) {
+    if (!read_original(in, original, err)) return false;
+    gguf_keys_set_u32(in->keys, key_of(in, "rope.scaling.original_context_length").text, (uint32_t)*original);
+    *factor = in->context / *original;
+    return read_real(in, "factor", factor, err);
+}
 
 static bool import_linear(const importer *in, gguf_error *err) {
     double factor = 0;
-    if (!hf_config_real(in->config, in->settings, "factor", &factor, err)) return false;
-    gguf_keys_set_text(in->keys, gguf_arch_key(in->keys, "rope.scaling.type").text, "linear");
-    gguf_keys_set_f32(in->keys, gguf_arch_key(in->keys, "rope.scaling.factor").text, (float)factor);
+    if (!read_real(in, "factor", &factor, err)) return false;
+    set_scaling(in, "linear", factor);
     return true;
 }
 
 static bool import_llama3(const importer *in, gguf_error *err) {
-    static const char original[] = "original_max_position_embeddings";
-    const hf_config *config = in->config;
-    hf_rope *rope = in->rope;
-    rope->needs_divisors = true;
-    rope->original_context = gguf_keys_real(in->keys, gguf_arch_key(in->keys, "context_length").text, 0);
-    if (!hf_config_real(config, in->settings, "factor", &rope->factor, err) ||
-        !hf_config_real(config, in->settings, "low_freq_factor", &rope->low_turns, err) ||
-        !hf_config_real(config, in->settings, "high_freq_factor", &rope->high_turns, err) ||
-        !hf_config_real(config, in->settings, original, &rope->original_context, err) ||
-        !hf_config_real(config, config->json, original, &rope->original_context,
-                        err)) /* The outer one wins. */
+    double factor = 0, low = 0, high = 0, original;
+    float *divisors = add_divisors(in, GGUF_ROLE_ROPE_FREQS, "llama3 scaling", err);
+    if (!divisors || !read_real(in, "factor", &factor, err) || !read_real(in, "low_freq_factor", &low, err) ||
+        !read_real(in, "high_freq_factor", &high, err) || !read_original(in, &original, err))
         return false;
-    if (rope->high_turns >= rope->low_turns) return true;
+    for (size_t i = 0; i < in->pairs; i++) {
+        /* A pair that turns often within the original context keeps its frequency, and one that turns seldom
+         * is slowed by the whole factor. Between the two, the frequencies are blended. */
+        double turns = original / (TAU * pow(in->base, (double)i / (double)in->pairs));
+        double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+        divisors[i] = (float)(1 / (kept + (1 - kept) / factor));
+    }
+    if (high >= low) return true;
     gguf_error_set(err, GGUF_ERR_FORMAT, "it is below low_freq_factor; correct it");
-    return hf_fail_in_field(err, config, "high_freq_factor");
+    return hf_fail_in_field(err, in->config, "high_freq_factor");
 }
 
-static bool import_scaling(const importer *in, gguf_error *err) {
-    const cJSON *item = json_member(in->settings, "rope_type");
-    if (!item) item = json_member(in->settings, "type");
-    const char *kind = !item ? "default" : cJSON_IsString(item) ? item->valuestring : "not a string";
+/* The frequencies are those of the whole head, but only a share of the pairs turn. */
+static bool import_proportional(const importer *in, gguf_error *err) {
+    double factor = 1;
+    float *divisors = add_divisors(in, GGUF_ROLE_ROPE_FREQS, "proportional RoPE", err);
+    if (!divisors || !read_real(in, "factor", &factor, err)) return false;
+    for (size_t i = 0; i < in->pairs; i++)
+        divisors[i] = (double)i + 1 <= in->share * (double)in->pairs ? (float)factor : 1e30f;
+    return true;
+}
+
+/* Null and 0 stand for the usual value. */
+static double number_or(const importer *in, const char *name, double usual) {
+    double value = cJSON_GetNumberValue(json_member(in->settings, name));
+    return value > 0 && value <= FLT_MAX ? value : usual;
+}
+
+static double yarn_magnitude(double factor, double strength) {
+    return 1 + 0.1 * strength * log(fmax(factor, 1));
+}
+
+static bool import_yarn(const importer *in, gguf_error *err) {
+    double original, factor, strength = number_or(in, "mscale", 0), all = number_or(in, "mscale_all_dim", 0);
+    if (!import_stretch(in, &original, &factor, err)) return false;
+    if (number_or(in, "beta_fast", 32) != 32 || number_or(in, "beta_slow", 1) != 1)
+        return refuse(in, "yarn with a beta_fast other than 32 or a beta_slow other than 1", err);
+    double usual = yarn_magnitude(factor, 1);
+    double magnitude =
+        strength > 0 && all > 0 ? yarn_magnitude(factor, strength) / yarn_magnitude(factor, all) : usual;
+    if (!read_real(in, "attention_factor", &magnitude, err)) return false;
+    set_scaling(in, "yarn", factor);
+    if (fabs(magnitude / usual - 1) > 1e-7) {
+        if (in->config->arch->has_local_rope)
+            return refuse(in, "an attention_factor for only some layers", err);
+        gguf_keys_set_f32(in->keys, key_of(in, "rope.scaling.attn_factor").text, (float)(magnitude / usual));
+    }
+    if (cJSON_IsFalse(json_member(in->settings, "truncate")))
+        gguf_note(in->env,
+                  "%s: YaRN's truncate is false, but llama.cpp always rounds the range of blended "
+                  "frequencies, so results "
+                  "will differ slightly",
+                  in->config->path);
+    return true;
+}
+
+static bool import_factors(const importer *in, const char *name, gguf_role role, gguf_error *err) {
+    const cJSON *list = json_member(in->settings, name);
+    float *divisors = add_divisors(in, role, "longrope scaling", err);
+    if (!divisors) return false;
+    size_t count = 0;
+    const cJSON *item = cJSON_IsArray(list) ? list->child : NULL;
+    for (; item && count < in->pairs && cJSON_IsNumber(item) && item->valuedouble >= FLT_MIN &&
+           item->valuedouble <= FLT_MAX;
+         item = item->next)
+        divisors[count++] = (float)item->valuedouble;
+    if (!item && count == in->pairs) return true;
+    gguf_error_set(err, GGUF_ERR_FORMAT,
+                   "it must list %zu numbers above 0, one for each pair that turns; correct it", in->pairs);
+    return hf_fail_in_field(err, in->config, name);
+}
+
+static bool import_long_rope(const importer *in, gguf_error *err) {
+    double original, factor;
+    if (!import_factors(in, "long_factor", GGUF_ROLE_ROPE_LONG, err) ||
+        !import_factors(in, "short_factor", GGUF_ROLE_ROPE_SHORT, err) ||
+        !import_stretch(in, &original, &factor, err))
+        return false;
+    double magnitude = sqrt(1 + log(fmax(factor, 1)) / log(original));
+    if (!read_real(in, "attention_factor", &magnitude, err)) return false;
+    set_scaling(in, "longrope", 0);
+    gguf_keys_set_f32(in->keys, key_of(in, "rope.scaling.attn_factor").text, (float)magnitude);
+    return true;
+}
+
+static const char *kind_of(const cJSON *settings) {
+    const cJSON *item = json_member(settings, "rope_type");
+    if (!item) item = json_member(settings, "type");
+    return !item ? NULL : cJSON_IsString(item) ? item->valuestring : "not a string";
+}
+
+static bool import_scaling(const importer *in, const char *kind, gguf_error *err) {
+    if (!kind && json_member(in->settings, "factor")) {
+        gguf_error_set(err, GGUF_ERR_FORMAT, "it has a factor but no rope_type; add the kind of scaling");
+        return hf_fail_in_field(err, in->config, in->field);
+    }
+    if (!kind || strcmp(kind, "default") == 0) return true;
     if (strcmp(kind, "linear") == 0) return import_linear(in, err);
     if (strcmp(kind, "llama3") == 0) return import_llama3(in, err);
-    if (!item && json_member(in->settings, "factor"))
-        gguf_error_set(err, GGUF_ERR_FORMAT, "it has a factor but no rope_type; add the kind of scaling");
-    else if (strcmp(kind, "default") != 0)
-        gguf_error_set(
-            err, GGUF_ERR_UNSUPPORTED,
-            "its rope_type is %s, and only default, linear and llama3 can be converted; without the "
-            "scaling the model would run wrong, most of all on long prompts",
-            kind);
-    else
-        return true;
-    return hf_fail_in_field(err, in->config, in->settings->string);
+    if (strcmp(kind, "proportional") == 0) return import_proportional(in, err);
+    if (strcmp(kind, "yarn") == 0 && !in->config->family->yarn_is_long_rope) return import_yarn(in, err);
+    if (strcmp(kind, "longrope") == 0 || strcmp(kind, "su") == 0 || strcmp(kind, "yarn") == 0)
+        return import_long_rope(in, err);
+    gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                   "its rope_type is %s, and only default, linear, yarn, llama3, longrope and proportional "
+                   "can be converted; "
+                   "without the scaling the model would run wrong, most of all on long prompts",
+                   kind);
+    return hf_fail_in_field(err, in->config, in->field);
+}
+
+static bool is_flat(const cJSON *settings) {
+    bool flat = !settings || cJSON_IsObject(settings);
+    for (const cJSON *member = settings ? settings->child : NULL; member; member = member->next)
+        flat &= !cJSON_IsObject(member);
+    return flat;
+}
+
+static bool find_settings(importer *in, const cJSON *usual, gguf_error *err) {
+    const cJSON *old = json_member(in->config->json, "rope_scaling"),
+                *new = json_member(in->config->json, "rope_parameters");
+    if (cJSON_IsObject(old) && !old->child) old = NULL;
+    if (!new) new = usual;
+    if (in->config->arch->has_local_rope && cJSON_IsObject(new) && !is_flat(new)) {
+        in->local = json_member(new, "sliding_attention");
+        in->fallback = new = json_member(new, "full_attention");
+    }
+    in->settings = old ? old : new; /* The old one wins. */
+    in->field = old ? "rope_scaling" : "rope_parameters";
+    if (is_flat(in->settings) && is_flat(in->local)) return true;
+    gguf_error_set(err, GGUF_ERR_FORMAT, "it must be one object of settings for all layers; correct it");
+    return hf_fail_in_field(err, in->config, in->field);
 }
 
 /* A setting that may stand inside the rope settings or, failing that, beside them. */
 static bool read_either(const importer *in, const char *name, double *value, gguf_error *err) {
-    const cJSON *object = json_member(in->settings, name) ? in->settings : in->config->json;
+    const cJSON *object = json_member(in->settings, name)   ? in->settings
+                          : json_member(in->fallback, name) ? in->fallback
+                                                            : in->config->json;
     return hf_config_real(in->config, object, name, value, err);
 }
 
-static bool find_settings(importer *in, gguf_error *err) {
-    static const char *const names[] = { "rope_scaling", "rope_parameters" }; /* The old one wins. */
-    for (size_t i = 0; i < GGUF_COUNT_OF(names) && !in->settings; i++) {
-        const cJSON *item = json_member(in->config->json, names[i]);
-        if (!item) continue;
-        bool flat = cJSON_IsObject(item);
-        for (const cJSON *member = item->child; member; member = member->next)
-            flat &= !cJSON_IsObject(member);
-        if (!flat) {
-            gguf_error_set(err, GGUF_ERR_FORMAT,
-                           "it must be one object of settings for all layers; correct it");
-            return hf_fail_in_field(err, in->config, names[i]);
-        }
-        if (item->child) in->settings = item;
-    }
+static bool import_local(const importer *in, gguf_error *err) {
+    const hf_config *config = in->config;
+    const char *kind = kind_of(in->local);
+    double base = hf_config_default(config, "rope_local_base_freq");
+    if (kind && strcmp(kind, "default") != 0) return refuse(in, "scaling in the layers with a window", err);
+    if (!hf_config_real(config, config->json, "rope_local_base_freq", &base, err) ||
+        !hf_config_real(config, in->local, "rope_theta", &base, err))
+        return false;
+    gguf_keys_set_f32(in->keys, key_of(in, "rope.freq_base_swa").text, (float)base);
     return true;
 }
 
-bool hf_rope_import(const hf_config *config, gguf_keys *keys, hf_rope *rope, gguf_error *err) {
-    importer in = { .config = config, .keys = keys, .rope = rope };
-    double share = 1;
-    *rope = (hf_rope){ .base = hf_config_default(config, "rope_theta") };
-    if (config->arch->positions == GGUF_POSITIONS_LEARNED) return true;
-    if (!find_settings(&in, err) || !read_either(&in, "rope_theta", &rope->base, err) ||
-        !read_either(&in, "partial_rotary_factor", &share, err))
-        return false;
-    if (share != 1) {
+static bool import_size(importer *in, const char *kind, gguf_error *err) {
+    const gguf_arch *arch = in->config->arch;
+    double head = gguf_keys_real(in->keys, key_of(in, "rope.dimension_count").text, 0);
+    bool keeps_size = kind && strcmp(kind, "proportional") == 0;
+    if (in->share > 1 || (in->share < 1 && !arch->turns_part && !keeps_size)) {
         gguf_error_set(
             err, GGUF_ERR_UNSUPPORTED,
-            "it is %g, but GGUF's %s turns the whole of each head; only a checkpoint with 1 can be "
-            "converted",
-            share, config->arch->name);
-        return hf_fail_in_field(err, config, "partial_rotary_factor");
+            "it is %g, but GGUF's %s turns %s of each head; only a checkpoint with 1 can be converted",
+            in->share, arch->name, arch->turns_part ? "at most the whole" : "the whole");
+        return hf_fail_in_field(err, in->config, SHARE);
     }
-    gguf_keys_set_f32(keys, gguf_arch_key(keys, "rope.freq_base").text, (float)rope->base);
-    return !in.settings || import_scaling(&in, err);
+    uint32_t size = (uint32_t)(keeps_size ? head : head * in->share);
+    gguf_keys_set_u32(in->keys, key_of(in, "rope.dimension_count").text, size);
+    in->pairs = GGUF_MIN(size / 2, MOST_PAIRS); /* More are refused with the head's size. */
+    return true;
 }
 
-void hf_rope_divisors(const hf_rope *rope, size_t pairs, float *out) {
-    for (size_t i = 0; i < pairs; i++) {
-        /* A pair that turns often within the original context keeps its frequency, and one that turns seldom
-         * is slowed by the whole factor. Between the two, the frequencies are blended. */
-        double turns = rope->original_context / (TAU * pow(rope->base, (double)i / (double)pairs));
-        double kept = turns >= rope->high_turns ? 1
-                      : turns <= rope->low_turns
-                          ? 0
-                          : (turns - rope->low_turns) / (rope->high_turns - rope->low_turns);
-        out[i] = (float)(1 / (kept + (1 - kept) / rope->factor));
+/* For images, pairs take turns to follow time, height and width; for text the three are one. llama.cpp leaves
+ * a pair unturned if its turn falls outside the sections, so uneven ones give way to the usual. */
+static void import_sections(const importer *in) {
+    const cJSON *list = json_member(in->settings, "mrope_section");
+    int32_t sections[4] = { 11, 11, 10, 0 }, given[4] = { 0 };
+    for (int i = 0; cJSON_IsArray(list) && i < 3; i++) {
+        int64_t count;
+        if (json_integer(cJSON_GetArrayItem(list, i), &count) && count > 0 && count < MOST_PAIRS)
+            given[i] = (int32_t)count;
     }
+    bool is_even = given[2] && given[0] >= given[1] && given[1] >= given[2] && given[0] <= given[2] + 1;
+    gguf_keys_set_array(in->keys, key_of(in, "rope.dimension_sections").text, GGUF_KIND_I32,
+                        is_even ? given : sections, 4);
+}
+
+static bool import(importer *in, const cJSON *usual, gguf_error *err) {
+    const gguf_arch *arch = in->config->arch;
+    if (!find_settings(in, usual, err) || !read_either(in, "rope_theta", &in->base, err) ||
+        !read_either(in, SHARE, &in->share, err))
+        return false;
+    const char *kind = kind_of(in->settings);
+    gguf_keys_set_f32(in->keys, key_of(in, "rope.freq_base").text, (float)in->base);
+    if (gguf_arch_has(arch, GGUF_ROLE_DELTA_OUTPUT)) import_sections(in);
+    if (!import_size(in, kind, err) || (arch->has_local_rope && !import_local(in, err)) ||
+        !import_scaling(in, kind, err))
+        return false;
+    const gguf_arch_tensor *divisors = gguf_arch_tensor_for(arch, GGUF_ROLE_ROPE_FREQS);
+    if (!divisors || divisors->weight != GGUF_REQUIRED || in->rope->divisors[GGUF_ROLE_ROPE_FREQS])
+        return true;
+    in->settings = NULL; /* All ones. */
+    return import_proportional(in, err);
+}
+
+bool hf_rope_import(const hf_config *config, gguf_keys *keys, hf_rope *rope, const gguf_env *env,
+                    gguf_error *err) {
+    if (config->arch->positions == GGUF_POSITIONS_LEARNED) return true;
+    double share = hf_config_default(config, SHARE);
+    importer in = { config,
+                    env,
+                    keys,
+                    rope,
+                    .base = hf_config_default(config, "rope_theta"),
+                    .share = share > 0 ? share : 1,
+                    .context = gguf_keys_real(keys, gguf_arch_key(keys, "context_length").text, 0) };
+    const char *text = config->family->usual_rope;
+    cJSON *usual = text ? json_parse(gguf_str_of(text), "the family's RoPE", err) : NULL;
+    bool ok = (usual || !text) && import(&in, usual, err);
+    cJSON_Delete(usual);
+    return ok;
 }

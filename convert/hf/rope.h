@@ -4,15 +4,15 @@
 
 #include "convert/hf/config.h"
 
-/* Llama 3 scaling has no keys: it becomes the tensor rope_freqs. */
+/* Some kinds of scaling have no keys, but tensors: a divisor for the frequency of each pair. Start from { 0
+ * }. */
 typedef struct {
-    bool needs_divisors;
-    double base, factor, low_turns, high_turns, original_context;
+    float *divisors[GGUF_ROLE_COUNT]; /* NULL for most roles. */
+    gguf_arena memory;
 } hf_rope;
 
-/* Sets the rope.* keys, after hf_config_import(). Does nothing for an architecture without RoPE. */
-bool hf_rope_import(const hf_config *config, gguf_keys *keys, hf_rope *rope, gguf_error *err);
-/* What the frequency of each of a head's `pairs` is divided by. */
-void hf_rope_divisors(const hf_rope *rope, size_t pairs, float *out);
+/* Sets the rope.* keys, after hf_layer_kinds_import(). Does nothing for an architecture without RoPE. */
+bool hf_rope_import(const hf_config *config, gguf_keys *keys, hf_rope *rope, const gguf_env *env,
+                    gguf_error *err);
 
 #endif

@@ -4,22 +4,61 @@
 
 #include "libgguf/arch/arch.h"
 
-enum { GGUF_MAX_LAYERS = 512 };
+enum { GGUF_MAX_LAYERS = 512, GGUF_MAX_EXPERTS = 512 };
+
+typedef enum { GGUF_POOL_NONE, GGUF_POOL_MEAN, GGUF_POOL_FIRST, GGUF_POOL_LAST } gguf_pooling; /* By key. */
+
+typedef struct {
+    uint32_t size; /* The elements of a head that turn. */
+    float base;
+    float factor; /* Positions are divided by it; with YaRN, only for the slow pairs. */
+    bool is_yarn;
+    uint32_t original_context;
+    float magnitude; /* Of the cosines and sines. */
+} gguf_rope;
+
+enum { GGUF_ROPE_GLOBAL, GGUF_ROPE_LOCAL, GGUF_ROPE_KINDS, GGUF_ROPE_NONE = GGUF_ROPE_KINDS };
+
+typedef struct {
+    uint32_t kv_heads, head_size;
+    uint32_t ffn_width;   /* Of the feed-forward that all tokens pass, or the shared expert. May be 0. */
+    uint32_t window;      /* The positions that a token sees, its own included; 0 is all. */
+    uint16_t rope;        /* GGUF_ROPE_... */
+    uint16_t cache_layer; /* The layer that makes its keys and values: itself, or an earlier one. */
+    uint16_t borrowers;   /* The later layers that read its keys and values. */
+    bool is_delta;        /* Gated DeltaNet takes the place of attention. */
+} gguf_layer;
 
 typedef struct {
     const gguf_arch *arch;
-    uint32_t layers, context, vocabulary;
-    uint32_t width, ffn_width;
-    uint32_t heads, kv_heads, head_size;
+    uint32_t layers, context, vocabulary, width, heads;
+    uint32_t draft_layers;                   /* They follow the others in the file, and are not run. */
+    uint32_t kv_heads, head_size, ffn_width; /* The largest of any layer. */
+    uint32_t experts, experts_used, expert_width;
+    struct {
+        uint32_t key_heads, value_heads, head_size, taps;
+    } delta;
+    uint32_t layer_input; /* The size of the input that each layer has of its own, or 0. */
+    uint32_t token_types;
+    gguf_role ffn_norm; /* Of the feed-forward's input; GGUF_ROLE_OTHER if norms follow the blocks instead. */
     float norm_epsilon;
-    uint32_t rope_size; /* The elements of a head that turn; 0 without RoPE. */
-    float rope_base;
-    float rope_factor; /* Positions are divided by it. */
+    float embedding_scale, attention_scale, update_scale, logit_scale; /* All are multiplied in. */
+    float attention_cap, logit_cap; /* x becomes cap tanh(x / cap), unless 0. */
+    bool is_causal;
+    gguf_pooling pooling;
+    gguf_rope rope[GGUF_ROPE_KINDS];
+    gguf_layer layer[GGUF_MAX_LAYERS];
 } gguf_hparams;
 
 /* Applies llama.cpp's defaults, and refuses values that are missing, absurd or beyond the forward pass.
  * The vocabulary's size is that of the token list, or failing that of the embedding. */
 bool gguf_hparams_read(const gguf_source *source, gguf_hparams *out, gguf_error *err);
+
+/* Outside the layers, give 0 for `layer`. */
+uint64_t gguf_hparams_size(const gguf_hparams *hp, int layer, gguf_size size);
+gguf_presence gguf_hparams_presence(const gguf_hparams *hp, gguf_slot slot);
+/* What llama.cpp keeps for one sequence: keys and values in F16, and DeltaNet's state in F32. */
+uint64_t gguf_hparams_cache_bytes(const gguf_hparams *hp, uint64_t context);
 
 /* The rank and shape that the tensor in `slot` must have. The name is NULL and the type F32. */
 gguf_tensor gguf_hparams_shape(const gguf_hparams *hp, gguf_slot slot);

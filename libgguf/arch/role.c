@@ -2,32 +2,17 @@
 
 #include <stdio.h>
 
-static const char *const names[GGUF_ROLE_COUNT] = {
-    [GGUF_ROLE_OTHER] = "other",
-    [GGUF_ROLE_TOKEN_EMBD] = "token_embd",
-    [GGUF_ROLE_POSITION_EMBD] = "position_embd",
-    [GGUF_ROLE_TOKEN_TYPES] = "token_types",
-    [GGUF_ROLE_ROPE_FREQS] = "rope_freqs",
-    [GGUF_ROLE_OUTPUT_NORM] = "output_norm",
-    [GGUF_ROLE_OUTPUT] = "output",
-    [GGUF_ROLE_ATTN_NORM] = "attn_norm",
-    [GGUF_ROLE_ATTN_Q] = "attn_q",
-    [GGUF_ROLE_ATTN_K] = "attn_k",
-    [GGUF_ROLE_ATTN_V] = "attn_v",
-    [GGUF_ROLE_ATTN_QKV] = "attn_qkv",
-    [GGUF_ROLE_ATTN_OUTPUT] = "attn_output",
-    [GGUF_ROLE_FFN_NORM] = "ffn_norm",
-    [GGUF_ROLE_FFN_GATE] = "ffn_gate",
-    [GGUF_ROLE_FFN_UP] = "ffn_up",
-    [GGUF_ROLE_FFN_DOWN] = "ffn_down",
-    [GGUF_ROLE_FFN_ROUTER] = "ffn_gate_inp",
-    [GGUF_ROLE_FFN_GATE_EXPERTS] = "ffn_gate_exps",
-    [GGUF_ROLE_FFN_UP_EXPERTS] = "ffn_up_exps",
-    [GGUF_ROLE_FFN_DOWN_EXPERTS] = "ffn_down_exps",
-    [GGUF_ROLE_FFN_DOWN_SHARED] = "ffn_down_shexp",
-};
+#define ROLE_INFO(role, name, part, columns, rows, stack)                                                    \
+    { name, GGUF_PART_##part, GGUF_SIZE_##columns, GGUF_SIZE_##rows, GGUF_SIZE_##stack },
+const gguf_role_info gguf_roles[GGUF_ROLE_COUNT] = { GGUF_ROLES(ROLE_INFO) };
 
-const char *gguf_role_name(gguf_role role) { return names[role]; }
+const char *gguf_role_name(gguf_role role) { return gguf_roles[role].name; }
+
+static const char *suffix_of(gguf_role role, bool is_bias) {
+    bool is_whole = role == GGUF_ROLE_DELTA_DECAY || role == GGUF_ROLE_DELTA_STEP ||
+                    role == GGUF_ROLE_FFN_ROUTER_SCALE || role == GGUF_ROLE_FFN_EXPERT_SCALE;
+    return is_bias ? ".bias" : is_whole ? "" : ".weight";
+}
 
 gguf_slot gguf_slot_of(const char *name) {
     gguf_slot slot = { GGUF_ROLE_OTHER, GGUF_NO_LAYER, gguf_ends_with(name, ".bias") };
@@ -36,21 +21,25 @@ gguf_slot gguf_slot_of(const char *name) {
         slot.layer = (int)strtol(name + 4, NULL, 10);
         name += 4 + digits + 1;
     }
-    for (gguf_role role = GGUF_ROLE_OTHER + 1; role < GGUF_ROLE_COUNT; role++)
-        if (gguf_role_in_layer(role) == (slot.layer != GGUF_NO_LAYER) &&
-            gguf_starts_with(name, names[role]) &&
-            strcmp(name + strlen(names[role]), slot.is_bias ? ".bias" : ".weight") == 0)
-            slot.role = role;
+    for (gguf_role role = GGUF_ROLE_OTHER + 1; role < GGUF_ROLE_COUNT; role++) {
+        const char *stem = gguf_roles[role].name;
+        if (*stem != *name || gguf_role_in_layer(role) != (slot.layer != GGUF_NO_LAYER) ||
+            !gguf_starts_with(name, stem))
+            continue;
+        for (int is_bias = 0; is_bias < 2; is_bias++)
+            if (strcmp(name + strlen(stem), suffix_of(role, is_bias)) == 0)
+                return (gguf_slot){ role, slot.layer, is_bias };
+    }
     return slot;
 }
 
 gguf_slot_text gguf_slot_name(gguf_slot slot) {
     gguf_slot_text name;
-    const char *suffix = slot.is_bias ? "bias" : "weight";
+    const char *stem = gguf_roles[slot.role].name, *suffix = suffix_of(slot.role, slot.is_bias);
     if (gguf_role_in_layer(slot.role))
-        snprintf(name.text, sizeof name.text, "blk.%d.%s.%s", slot.layer, names[slot.role], suffix);
+        snprintf(name.text, sizeof name.text, "blk.%d.%s%s", slot.layer, stem, suffix);
     else
-        snprintf(name.text, sizeof name.text, "%s.%s", names[slot.role], suffix);
+        snprintf(name.text, sizeof name.text, "%s%s", stem, suffix);
     return name;
 }
 

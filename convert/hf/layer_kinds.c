@@ -1,0 +1,213 @@
+#include "convert/hf/layer_kinds.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    const hf_config *config;
+    const gguf_arch *arch;
+    gguf_keys *keys;
+    uint32_t layers;
+    uint8_t is_limited[GGUF_MAX_LAYERS]; /* It has a window, or is DeltaNet. */
+} importer;
+
+static uint32_t imported(const importer *in, const char *suffix) {
+    return (uint32_t)gguf_keys_int(in->keys, gguf_arch_key(in->keys, suffix).text, 0);
+}
+
+static void set_count(const importer *in, const char *suffix, uint32_t count) {
+    gguf_keys_set_u32(in->keys, gguf_arch_key(in->keys, suffix).text, count);
+}
+
+static bool refuse(const importer *in, const char *field, const char *fixed, gguf_error *err) {
+    gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                   "GGUF's %s %s, so the model would run wrong; it cannot be converted", in->arch->name,
+                   fixed);
+    return hf_fail_in_field(err, in->config, field);
+}
+
+/* Without layer_types, all but the last of every `period` layers are of the `limited` type. */
+static bool read_types(importer *in, const char *limited, uint32_t period, gguf_error *err) {
+    const cJSON *list = json_member(in->config->json, "layer_types"), *item = list ? list->child : NULL;
+    bool sound = !list || (cJSON_IsArray(list) && cJSON_GetArraySize(list) == (int)in->layers);
+    for (uint32_t i = 0; sound && i < in->layers; i++, item = item ? item->next : NULL) {
+        const char *type = cJSON_GetStringValue(item);
+        in->is_limited[i] = list ? type && strcmp(type, limited) == 0 : (i + 1) % period != 0;
+        sound = !list || in->is_limited[i] || (type && strcmp(type, "full_attention") == 0);
+    }
+    if (sound) return true;
+    gguf_error_set(err, GGUF_ERR_FORMAT,
+                   "it must list %s or full_attention for each of the %" PRIu32 " layers; correct it",
+                   limited, in->layers);
+    return hf_fail_in_field(err, in->config, "layer_types");
+}
+
+/* Reads the types, and gives the period that describes them: `*period` if that does. */
+static bool read_period(importer *in, const char *limited, const char *field, uint32_t *period,
+                        gguf_error *err) {
+    uint32_t given = 0, first_full = 0;
+    if (hf_config_default(in->config, field) > 0 &&
+        !hf_config_count(in->config, in->config->json, field, &given, err))
+        return false;
+    if (!read_types(in, limited, given ? given : *period, err)) return false;
+    while (first_full < in->layers && in->is_limited[first_full]) first_full++;
+    if (first_full < in->layers || *period <= in->layers) *period = first_full + 1;
+    for (uint32_t i = 0; i < in->layers; i++)
+        if (in->is_limited[i] != ((i + 1) % *period != 0))
+            return refuse(in, "layer_types", "has full attention only at a fixed interval", err);
+    return true;
+}
+
+static bool import_windows(importer *in, gguf_error *err) {
+    static const char pattern[] = "attention.sliding_window_pattern";
+    uint32_t window, period = in->arch->window_period;
+    if (!hf_config_count(in->config, in->config->json, "sliding_window", &window, err)) return false;
+    set_count(in, "attention.sliding_window", window ? window : imported(in, "context_length"));
+    if (in->arch->lists_layers) {
+        if (!read_types(in, "sliding_attention", period, err)) return false;
+        in->is_limited[in->layers - 1] = false; /* As transformers has it. */
+        gguf_keys_set_array(in->keys, gguf_arch_key(in->keys, pattern).text, GGUF_KIND_BOOL, in->is_limited,
+                            in->layers);
+        return true;
+    }
+    if (!read_period(in, "sliding_attention", "sliding_window_pattern", &period, err)) return false;
+    if (period != in->arch->window_period) set_count(in, pattern, period);
+    return true;
+}
+
+static bool note_ignored_window(importer *in, const gguf_env *env, gguf_error *err) {
+    const hf_config *config = in->config;
+    bool is_used = config->family->window == HF_WINDOW_IF_SET;
+    uint32_t window = 0;
+    if (config->family->window == HF_WINDOW_IF_USED &&
+        !hf_config_flag(config, "use_sliding_window", &is_used, err))
+        return false;
+    if (is_used && !hf_config_count(config, config->json, "sliding_window", &window, err)) return false;
+    if (window && config->family->window == HF_WINDOW_IF_USED && json_member(config->json, "layer_types")) {
+        if (!read_types(in, "sliding_attention", 1, err)) return false;
+        if (!memchr(in->is_limited, true, in->layers)) window = 0;
+    } else if (window && hf_config_default(config, "max_window_layers") > 0) {
+        const cJSON *first = json_member(config->json, "max_window_layers");
+        if ((first ? cJSON_GetNumberValue(first) : hf_config_default(config, "max_window_layers")) >=
+            in->layers)
+            window = 0;
+    }
+    if (window && window < imported(in, "context_length"))
+        gguf_note(env,
+                  "%s: sliding_window is %" PRIu32
+                  ", but GGUF's %s attends to the whole context, so results will differ "
+                  "past that many tokens",
+                  config->path, window, in->arch->name);
+    return true;
+}
+
+static bool import_delta_layers(importer *in, gguf_error *err) {
+    uint32_t period = 4, drafts = in->config->draft_layers;
+    if (!read_period(in, "linear_attention", "full_attention_interval", &period, err)) return false;
+    set_count(in, "full_attention_interval", period);
+    gguf_keys_set_array(in->keys, gguf_arch_key(in->keys, "attention.recurrent_layers").text, GGUF_KIND_BOOL,
+                        in->is_limited, in->layers + drafts);
+    set_count(in, "block_count", in->layers + drafts);
+    if (drafts) set_count(in, "nextn_predict_layers", drafts);
+    return true;
+}
+
+static bool check_no_rope_layers(const importer *in, gguf_error *err) {
+    const cJSON *list = json_member(in->config->json, "no_rope_layers"), *item = list ? list->child : NULL;
+    uint32_t period;
+    if (!hf_config_count(in->config, in->config->json, "no_rope_layer_interval", &period, err)) return false;
+    for (uint32_t i = 0; i < in->layers; i++, item = item ? item->next : NULL) {
+        bool turns =
+            list ? cJSON_IsTrue(item) || cJSON_GetNumberValue(item) > 0 : !period || (i + 1) % period != 0;
+        if (turns != ((i + 1) % in->arch->no_rope_period != 0))
+            return refuse(in, list ? "no_rope_layers" : "no_rope_layer_interval",
+                          "leaves out RoPE in just every fourth layer", err);
+    }
+    return true;
+}
+
+static bool check_attention_scale(const importer *in, gguf_error *err) {
+    static const char name[] = "query_pre_attn_scalar";
+    double scalar = hf_config_default(in->config, name);
+    uint32_t fixed = in->layers == in->arch->wide_scale_layers
+                         ? imported(in, "embedding_length") / imported(in, "attention.head_count")
+                         : imported(in, "attention.key_length");
+    if (!hf_config_real(in->config, in->config->json, name, &scalar, err)) return false;
+    if (scalar == fixed) return true;
+    gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                   "it is %g, but GGUF's %s does not store it and here takes %" PRIu32
+                   ", so the model would run wrong; only a checkpoint with that value can be converted",
+                   scalar, in->arch->name, fixed);
+    return hf_fail_in_field(err, in->config, name);
+}
+
+/* One number if all are alike. */
+static void set_for_layers(const importer *in, const char *suffix, const uint32_t *counts) {
+    if (memcmp(counts, counts + 1, (in->layers - 1) * sizeof *counts) == 0)
+        set_count(in, suffix, counts[0]);
+    else
+        gguf_keys_set_array(in->keys, gguf_arch_key(in->keys, suffix).text, GGUF_KIND_I32, counts,
+                            in->layers);
+}
+
+/* `sizes` are a head's size and the KV heads. Members are named by the layer's number, maybe with leading
+ * zeros. */
+static bool read_overrides(const importer *in, const cJSON *all, uint32_t layer, uint32_t sizes[2],
+                           gguf_error *err) {
+    for (const cJSON *object = all->child; object; object = object->next) {
+        if (!object->string || strtoul(object->string, NULL, 10) != layer) continue;
+        for (const cJSON *item = object->child; item; item = item->next) {
+            bool is_heads = item->string && strcmp(item->string, "num_key_value_heads") == 0;
+            if (!is_heads && (!item->string || strcmp(item->string, "head_dim") != 0))
+                return refuse(in, "per_layer_config",
+                              "lets layers differ only in head_dim and num_key_value_heads", err);
+            if (!hf_config_count(in->config, object, item->string, &sizes[is_heads], err)) return false;
+        }
+    }
+    return true;
+}
+
+static bool import_layer_sizes(const importer *in, gguf_error *err) {
+    const hf_config *config = in->config;
+    const cJSON *overrides = json_member(config->json, "per_layer_config");
+    uint32_t kv_heads[GGUF_MAX_LAYERS], widths[GGUF_MAX_LAYERS], global[2], global_size = 0;
+    uint32_t local_size = imported(in, "attention.key_length_swa"),
+             shared = imported(in, "attention.shared_kv_layers");
+    bool doubles;
+    if (!hf_config_flag(config, "use_double_wide_mlp", &doubles, err) ||
+        !hf_config_count(config, config->json, "global_head_dim", &global[0], err) ||
+        !hf_config_count(config, config->json, "num_global_key_value_heads", &global[1], err))
+        return false;
+    for (uint32_t i = 0; i < in->layers; i++) {
+        uint32_t sizes[2] = { local_size, imported(in, "attention.head_count_kv") };
+        if (overrides && !read_overrides(in, overrides, i, sizes, err)) return false;
+        if (!overrides && !in->is_limited[i] && global[0]) sizes[0] = global[0];
+        if (!overrides && !in->is_limited[i] && global[1] && config->keys_are_values) sizes[1] = global[1];
+        if (!in->is_limited[i] && !global_size) global_size = sizes[0];
+        if (sizes[0] != (in->is_limited[i] ? local_size : global_size))
+            return refuse(in, "per_layer_config", "has one head size for each type of layer", err);
+        kv_heads[i] = sizes[1];
+        widths[i] = imported(in, "feed_forward_length") * (doubles && in->layers - i <= shared ? 2 : 1);
+    }
+    set_count(in, "attention.key_length", global_size);
+    set_count(in, "attention.value_length", global_size);
+    set_count(in, "rope.dimension_count", global_size);
+    set_for_layers(in, "attention.head_count_kv", kv_heads);
+    set_for_layers(in, "feed_forward_length", widths);
+    return true;
+}
+
+bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_env *env, gguf_error *err) {
+    const gguf_arch *arch = config->arch;
+    importer in = { config, arch, keys };
+    in.layers = imported(&in, "block_count");
+    if (!in.layers || (uint64_t)in.layers + config->draft_layers > GGUF_MAX_LAYERS) {
+        gguf_error_set(err, GGUF_ERR_FORMAT, "it is %" PRIu32 ", but llama.cpp runs at most %d layers",
+                       in.layers, GGUF_MAX_LAYERS);
+        return hf_fail_in_field(err, config, "num_hidden_layers");
+    }
+    return (arch->window_period ? import_windows(&in, err) : note_ignored_window(&in, env, err)) &&
+           (!arch->lists_layers || import_layer_sizes(&in, err)) &&
+           (!gguf_arch_has(arch, GGUF_ROLE_DELTA_OUTPUT) || import_delta_layers(&in, err)) &&
+           (!arch->no_rope_period || check_no_rope_layers(&in, err)) &&
+           (!arch->wide_scale_layers || check_attention_scale(&in, err));
+}

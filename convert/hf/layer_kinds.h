@@ -1,0 +1,10 @@
+/* The settings in which a config's layers differ: windows, DeltaNet, missing positions, and sizes. */
+#ifndef CONVERT_HF_LAYER_KINDS_H
+#define CONVERT_HF_LAYER_KINDS_H
+
+#include "convert/hf/config.h"
+
+/* Sets their keys, after hf_config_import(). Refuses or notes what the architecture cannot express. */
+bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_env *env, gguf_error *err);
+
+#endif

@@ -1,0 +1,56 @@
+#include "convert/hf/leftovers.h"
+
+#include <inttypes.h>
+
+#include "libgguf/support/console.h"
+
+static bool is_buffer(const hf_family *family, const char *name) {
+    const char *const *ending = family->buffers;
+    while (*ending && !gguf_ends_with(name, *ending)) ending++;
+    return *ending || gguf_ends_with(name, "rotary_emb.inv_freq");
+}
+
+/* The index in family->other_parts, or that of its end. */
+static size_t other_part_of(const hf_config *config, const char *name) {
+    const char *const *parts = config->family->other_parts;
+    if (gguf_starts_with(name, config->arch->hf_body_prefix)) name += strlen(config->arch->hf_body_prefix);
+    size_t i = 0;
+    while (parts[i] && !(gguf_starts_with(name, parts[i]) && name[strlen(parts[i])] == '.')) i++;
+    return i;
+}
+
+static bool note_parts(const hf_config *config, const uint64_t *values, const gguf_env *env,
+                       gguf_error *err) {
+    gguf_buffer list = { 0 };
+    for (size_t i = 0; config->family->other_parts[i]; i++)
+        if (values[i])
+            gguf_buffer_printf(&list, "%s%s (%s parameters)", list.size ? ", " : "",
+                               config->family->other_parts[i], console_count(values[i]).text);
+    bool ok = gguf_buffer_finish(&list, err);
+    if (ok && list.size)
+        gguf_note(env, "only the %s is converted; left out: %s",
+                  config->arch->is_encoder ? "encoder" : "text model", list.data);
+    gguf_buffer_free(&list);
+    return ok;
+}
+
+bool hf_check_leftovers(const hf_config *config, const gguf_hparams *hp, const hf_store *store,
+                        const bool *used, const gguf_env *env, gguf_error *err) {
+    const hf_family *family = config->family;
+    uint64_t values[GGUF_COUNT_OF(family->other_parts)] = { 0 };
+    for (size_t i = 0; i < store->count; i++) {
+        const hf_tensor *tensor = &store->tensors[i];
+        if (used[i] || tensor->may_go_unused || is_buffer(family, tensor->name)) continue;
+        size_t part = other_part_of(config, tensor->name);
+        values[part] += hf_tensor_values(tensor);
+        if (family->other_parts[part]) continue;
+        gguf_error_set(
+            err, GGUF_ERR_UNSUPPORTED,
+            "a %s model of %" PRIu32
+            " layers%s has no place for it, and leaving it out could change the model; " HF_MISMATCH,
+            family->model_type, hp->layers,
+            gguf_ends_with(tensor->name, ".bias") ? " with these bias settings" : "");
+        return hf_fail_in_tensor(err, tensor);
+    }
+    return note_parts(config, values, env, err);
+}

@@ -1,0 +1,81 @@
+#include "convert/hf/pooling.h"
+
+#include "convert/hf/folder.h"
+#include "libgguf/support/text.h"
+
+/* The file is a list, and the JSON reader takes objects. */
+static cJSON *read_modules(const char *path, gguf_env *env, gguf_error *err) {
+    gguf_buffer text = { 0 };
+    char *wrapped =
+        gguf_text_read(path, &text, env, err) ? gguf_format(err, "{\"modules\": %s}", text.data) : NULL;
+    cJSON *json = wrapped ? json_parse(gguf_str_of(wrapped), path, err) : NULL;
+    free(wrapped);
+    gguf_buffer_free(&text);
+    return json;
+}
+
+static bool choose_mode(const cJSON *settings, gguf_pooling *pooling, gguf_error *err) {
+    static const struct {
+        const char *name, *flag;
+    } modes[] = { [GGUF_POOL_MEAN] = { "mean", "pooling_mode_mean_tokens" },
+                  [GGUF_POOL_FIRST] = { "cls", "pooling_mode_cls_token" },
+                  [GGUF_POOL_LAST] = { "lasttoken", "pooling_mode_lasttoken" } };
+    const char *name = json_text(settings, "pooling_mode", NULL);
+    size_t flags = 0;
+    for (const cJSON *item = settings->child; item; item = item->next)
+        flags += gguf_starts_with(item->string, "pooling_mode_") && cJSON_IsTrue(item);
+    for (*pooling = GGUF_POOL_MEAN; *pooling <= GGUF_POOL_LAST; ++*pooling)
+        if (name ? strcmp(name, modes[*pooling].name) == 0
+                 : flags == 1 && cJSON_IsTrue(json_member(settings, modes[*pooling].flag)))
+            return true;
+    return gguf_fail(
+        err, GGUF_ERR_UNSUPPORTED,
+        "GGUF can pool only by one of the mean, the first token and the last; remove modules.json to "
+        "convert the model without pooling");
+}
+
+static bool import_pooling(const char *folder, const char *module, gguf_keys *keys, gguf_env *env,
+                           gguf_error *err) {
+    if (*module == '/' || strstr(module, ".."))
+        return gguf_fail(err, GGUF_ERR_FORMAT,
+                         "the path of its Pooling module leaves the folder; correct it");
+    char *path = gguf_format(err, "%s/%s/config.json", folder, module);
+    cJSON *settings = path ? json_read(path, env, err) : NULL;
+    gguf_pooling pooling;
+    bool ok = settings && (choose_mode(settings, &pooling, err) || gguf_fail_in_file(err, path));
+    if (ok) gguf_keys_set_u32(keys, gguf_arch_key(keys, "pooling_type").text, pooling);
+    cJSON_Delete(settings);
+    free(path);
+    return ok;
+}
+
+static bool import_modules(const char *folder, gguf_keys *keys, gguf_env *env, gguf_error *err) {
+    char *path = gguf_format(err, "%s/modules.json", folder);
+    cJSON *json = path ? read_modules(path, env, err) : NULL;
+    const cJSON *list = json_member(json, "modules");
+    bool ok = json && (cJSON_IsArray(list) ||
+                       gguf_fail(err, GGUF_ERR_FORMAT, "it is not a list of modules; correct it"));
+    for (const cJSON *module = ok ? list->child : NULL; ok && module; module = module->next) {
+        const char *type = json_text(module, "type", "with no type");
+        if (gguf_ends_with(type, "Pooling"))
+            ok = import_pooling(folder, json_text(module, "path", ""), keys, env, err);
+        else if (!gguf_ends_with(type, "Transformer") && !gguf_ends_with(type, "Normalize"))
+            gguf_note(env, "%s: the module %s is left out, so the embeddings are those from before it", path,
+                      type);
+    }
+    if (!ok && path) gguf_error_set_file(err, path);
+    cJSON_Delete(json);
+    free(path);
+    return ok;
+}
+
+bool hf_pooling_import(const hf_config *config, const char *folder, gguf_keys *keys, gguf_env *env,
+                       gguf_error *err) {
+    if (config->arch->is_encoder) {
+        uint32_t types;
+        if (!hf_config_count(config, config->json, "type_vocab_size", &types, err)) return false;
+        gguf_keys_set_bool(keys, gguf_arch_key(keys, "attention.causal").text, false);
+        gguf_keys_set_u32(keys, "tokenizer.ggml.token_type_count", types);
+    }
+    return !hf_folder_has(folder, "modules.json") || import_modules(folder, keys, env, err);
+}

@@ -1,0 +1,33 @@
+/* Reads an architecture's keys, by their names without its prefix. Private to the readers of gguf_hparams.
+ *
+ * The first failure sticks. After it every count reads as 1, so that a caller may divide by it, and checks
+ * once. */
+#ifndef LIBGGUF_ARCH_SETTINGS_H
+#define LIBGGUF_ARCH_SETTINGS_H
+
+#include "libgguf/arch/hparams.h"
+
+enum { SETTING_REQUIRED = -1, SETTING_MAX_SIZE = 1 << 24, SETTING_MAX_HEADS = 1 << 12 };
+
+typedef struct {
+    const gguf_keys *keys;
+    gguf_error *err;
+    bool failed;
+} settings;
+
+const gguf_value *setting_find(const settings *s, const char *name);
+/* Fails unless `holds`. */
+void setting_check(settings *s, const char *name, bool holds, gguf_status status, const char *why);
+
+/* From 1 to `limit`; or from 0, if that is the fallback. */
+uint32_t setting_count(settings *s, const char *name, int64_t fallback, uint32_t limit);
+/* The same for a key that may be an array, with an item for each of `layers`. */
+uint32_t setting_of_layer(settings *s, const char *name, uint32_t layer, uint32_t layers, int64_t fallback,
+                          uint32_t limit);
+/* Finite, and 0 or more. */
+float setting_real(settings *s, const char *name, double fallback);
+
+/* Fills hp->layer, the largest sizes and hp->rope. All that holds for the whole model has been read. */
+void settings_read_layers(settings *s, gguf_hparams *hp);
+
+#endif
