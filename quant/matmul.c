@@ -144,10 +144,12 @@ static void multiply_alone(const part *p) {
     const batch *b = p->b;
     bool is_plain = b->dtype == GGUF_F32 || b->dtype == GGUF_F16 || b->dtype == GGUF_BF16;
     const uint8_t *weights = p->weights;
-    for (size_t row = 0; row < p->rows; row++, weights += b->row_bytes)
-        p->y[row] = b->format  ? b->kernels->dot_bytes(b->format, weights, &b->bytes, b->columns)
-                    : is_plain ? b->kernels->dot(b->dtype, weights, b->x->values, b->columns)
-                               : dot_decoded(b, weights);
+    if (b->format)
+        b->kernels->dot_bytes(b->format, weights, p->rows, &b->bytes, p->y);
+    else
+        for (size_t row = 0; row < p->rows; row++, weights += b->row_bytes)
+            p->y[row] = is_plain ? b->kernels->dot(b->dtype, weights, b->x->values, b->columns)
+                                 : dot_decoded(b, weights);
 }
 
 static size_t row_tasks(const batch *b, const quant_product *product) {

@@ -1,11 +1,11 @@
 #include "quant/kernels/kernels.h"
 
 #ifdef __x86_64__
-#include "quant/kernels/vector_avx2.h"
+#include "quant/kernels/codes_avx2.h"
 
 #define STRIP_MULADD v_muladd
 #include "quant/kernels/common_tmpl.h"
-#include "quant/kernels/dots_avx2.h"
+#include "quant/kernels/spans_tmpl.h"
 #include "quant/kernels/strip_bytes_tmpl.h"
 #include "quant/kernels/strip_tmpl.h"
 
@@ -41,6 +41,7 @@ void quant_kernels_add_avx2(quant_kernels *kernels) {
     kernels->panel = 2 * LANES;
     kernels->strip = strip;
     add_byte_kernels(kernels);
+    kernels->expand = expand;
     kernels->dot_bytes = dot_bytes;
 }
 #endif

@@ -36,10 +36,6 @@ typedef struct {
 typedef void quant_strip_kernel(size_t rows, size_t depth, const float *a, size_t a_row, size_t a_step,
                                 const float *panel, float *c, size_t c_row, bool add);
 
-/* One row of `count` weights times one row of inputs. */
-typedef float quant_byte_dot(const quant_format *format, const void *weights, const quant_bytes *x,
-                             size_t count);
-
 typedef struct {
     /* The 16-bit side needs no alignment. */
     void (*from_f16)(const void *in, float *out, size_t count);
@@ -73,7 +69,9 @@ typedef struct {
 
     void (*round_to_bytes)(const quant_format *format, const float *in, const quant_bytes *out);
     float (*dot)(gguf_dtype dtype, const void *weights, const float *x, size_t count); /* F32, F16 or BF16. */
-    quant_byte_dot *dot_bytes;
+    /* y = `rows` rows of weights times one row of inputs. */
+    void (*dot_bytes)(const quant_format *format, const void *weights, size_t rows, const quant_bytes *x,
+                      float *y);
     /* For `count` rows of `size` floats, `stride` apart: out[r] = row r . x; and out += the sum of x[r] * row
      * r. */
     void (*dot_rows)(const float *rows, size_t stride, size_t count, size_t size, const float *x, float *out);

@@ -90,10 +90,10 @@ static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const 
     }
 }
 
-static float dot_bytes(const quant_format *f, const void *weights, const quant_bytes *x, size_t count) {
+static float dot_row(const quant_format *f, const void *weights, const quant_bytes *x) {
     uint8_t levels[QUANT_MAX_BLOCK];
     float steps[QUANT_MAX_GROUPS], offsets[QUANT_MAX_GROUPS], total = 0;
-    for (size_t start = 0, at = 0; start < count; start += f->block) {
+    for (size_t start = 0, at = 0; start < x->columns; start += f->block) {
         quant_expand(f, (const uint8_t *)weights + start / f->block * f->bytes, f->block, levels, steps,
                      offsets);
         for (size_t g = 0; g < f->block / f->group; g++, at++) {
@@ -104,6 +104,12 @@ static float dot_bytes(const quant_format *f, const void *weights, const quant_b
         }
     }
     return total;
+}
+
+static void dot_bytes(const quant_format *f, const void *weights, size_t rows, const quant_bytes *x,
+                      float *y) {
+    for (size_t row = 0; row < rows; row++)
+        y[row] = dot_row(f, (const char *)weights + row * (x->columns / f->block * f->bytes), x);
 }
 
 void quant_kernels_add_scalar(quant_kernels *kernels) {

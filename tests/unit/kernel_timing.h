@@ -94,8 +94,14 @@ static size_t time_round_to_bytes(const timed *a) {
 }
 
 static size_t time_dot(const timed *a) {
-    *a->out = a->format ? a->k->dot_bytes(a->format, a->w.stored, &a->bytes, TIMED_COUNT)
-                        : a->k->dot(a->dtype, a->w.stored, a->x, TIMED_COUNT);
+    *a->out = a->k->dot(a->dtype, a->w.stored, a->x, TIMED_COUNT);
+    return TIMED_COUNT;
+}
+
+static size_t time_dot_bytes(const timed *a) {
+    quant_bytes row = a->bytes;
+    row.columns = TIMED_COUNT / 4;
+    a->k->dot_bytes(a->format, a->w.stored, 4, &row, a->out);
     return TIMED_COUNT;
 }
 
@@ -143,7 +149,7 @@ static const timed_kernel timed_kernels[] = {
     { "pack_panel", time_pack_panel, FOR_BLOCKS },
     { "round_to_bytes", time_round_to_bytes, FOR_BLOCKS },
     { "dot", time_dot, FOR_F32 | FOR_HALVES },
-    { "dot_bytes", time_dot, FOR_BLOCKS },
+    { "dot_bytes", time_dot_bytes, FOR_BLOCKS },
     { "max", time_max, FOR_F32 },
     { "exp_sum", time_exp_sum, FOR_F32 },
     { "swiglu", time_swiglu, FOR_F32 },

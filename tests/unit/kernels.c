@@ -221,7 +221,7 @@ static void check_strips(check *t) {
 
 static void check_strip_bytes_of(check *t, const quant_format *f, pattern kind) {
     const quant_kernels *k = quant_active();
-    size_t depth = f->block == f->group ? 3 * f->block : f->block;
+    size_t depth = 256 + f->block;
     weights w = make_weights(t, f->dtype, kind, k->panel * depth);
     const void *panel = make_byte_panel(t, f, w.stored, depth);
     const float *given = make_inputs(t, kind, QUANT_STRIP, depth);
@@ -245,15 +245,21 @@ static void check_strip_bytes_of(check *t, const quant_format *f, pattern kind) 
 }
 
 static void check_dot_bytes_of(check *t, const quant_format *f, pattern kind, size_t blocks) {
-    check_subject(t, "dot_bytes of %zu blocks, %s %s", blocks, pattern_name(kind), gguf_dtype_name(f->dtype));
-    size_t count = blocks * f->block;
-    weights w = make_weights(t, f->dtype, kind, count);
+    enum { MOST_ROWS = 9 };
+    size_t count = blocks * f->block, rows = 1 + check_below(t, MOST_ROWS);
+    check_subject(t, "dot_bytes of %zu rows of %zu blocks, %s %s", rows, blocks, pattern_name(kind),
+                  gguf_dtype_name(f->dtype));
+    weights w = make_weights(t, f->dtype, kind, rows * count);
     float *inputs = make_inputs(t, kind, 2, count);
     for (float *x = inputs; x < inputs + 2 * count; x += count) {
         quant_bytes bytes = round_inputs(t, f, x, 1, count);
-        estimate wanted = estimate_dot(&w, 0, x, count, f->group);
+        estimate wanted[MOST_ROWS];
+        for (size_t row = 0; row < rows; row++)
+            wanted[row] = estimate_dot(&w, row * count, x, count, f->group);
         FOR_EACH_LEVEL(t, cpu) {
-            check_near(t, &(float){ quant_active()->dot_bytes(f, w.stored, &bytes, count) }, &wanted, 1);
+            float *got = check_alloc(t, rows, sizeof *got);
+            quant_active()->dot_bytes(f, w.stored, rows, &bytes, got);
+            check_near(t, got, wanted, rows);
         }
     }
     check_release(t);
@@ -263,7 +269,7 @@ static void check_byte_products(check *t) {
     FOR_EACH_BLOCK_TYPE(dtype) {
         for (pattern kind = 0; kind < PATTERN_COUNT; kind++) {
             FOR_EACH_LEVEL(t, cpu) { check_strip_bytes_of(t, quant_format_of(dtype), kind); }
-            for (size_t blocks = 1; blocks <= 9; blocks++)
+            for (size_t blocks = 1; blocks <= 544 / quant_format_of(dtype)->block; blocks++)
                 check_dot_bytes_of(t, quant_format_of(dtype), kind, blocks);
         }
     }
