@@ -22,11 +22,17 @@ LANGUAGE := -std=c11 -D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64 -ffp-contr
             -I. $(PACKAGE_CFLAGS)
 
 # Only the file of an instruction set is compiled for it; the CPU is asked before its kernels are used.
-ifneq ($(filter x86_64% amd64%,$(shell $(CC) -dumpmachine)),)
+MACHINE := $(shell $(CC) -dumpmachine)
+ifneq ($(filter x86_64% amd64%,$(MACHINE)),)
 ISA_avx2 := -mavx2 -mfma -mf16c
+# A compiler that lacks this extension builds the AVX2 kernels in its place.
+ISA_avx2_vnni := $(ISA_avx2) $(shell $(CC) -mavxvnni -E -x c /dev/null >/dev/null 2>&1 && echo -mavxvnni)
 ISA_avx512 := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 ISA_avx512_vnni := $(ISA_avx512) -mavx512vnni
+ISA_avx512_vnni_spans := $(ISA_avx512_vnni)
 ISA_avx512_bf16 := $(ISA_avx512) -mavx512bf16
+else ifneq ($(filter aarch64% arm64%,$(MACHINE)),)
+ISA_neon_dotprod := -march=armv8.2-a+dotprod
 endif
 flags_for = $(LANGUAGE) $(ISA_$(basename $(notdir $(1)))) $(CPPFLAGS)
 

@@ -5,14 +5,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef __GLIBC__
 #include <malloc.h>
+#endif
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 #include "libgguf/support/memory.h"
@@ -80,6 +85,17 @@ uint64_t gguf_platform_resident(void) {
     return pages[1] * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
+bool gguf_platform_has_dotprod(void) {
+#if defined(__aarch64__) && defined(__linux__)
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#elif defined(__APPLE__)
+    int has = 0;
+    return sysctlbyname("hw.optional.arm.FEAT_DotProd", &has, &(size_t){ sizeof has }, NULL, 0) == 0 && has;
+#else
+    return false;
+#endif
+}
+
 double gguf_platform_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -109,4 +125,27 @@ int gguf_platform_reserve(int fd, uint64_t size) {
     if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) return errno;
 #endif
     return ftruncate(fd, (off_t)size) == 0 ? 0 : errno;
+}
+
+void gguf_platform_start_reading(int fd, uint64_t offset, uint64_t size) {
+#ifdef POSIX_FADV_WILLNEED
+    posix_fadvise(fd, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+#endif
+    (void)fd, (void)offset, (void)size;
+}
+
+void gguf_platform_start_flushing(int fd, uint64_t offset, uint64_t size) {
+#ifdef SYNC_FILE_RANGE_WRITE
+    sync_file_range(fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
+#endif
+    (void)fd, (void)offset, (void)size;
+}
+
+void gguf_platform_load_pages(const void *mapped, size_t size) {
+    size_t into_page = (uintptr_t)mapped % (size_t)sysconf(_SC_PAGESIZE);
+    void *start = (char *)mapped - into_page;
+#ifdef MADV_POPULATE_READ
+    if (madvise(start, size + into_page, MADV_POPULATE_READ) == 0) return;
+#endif
+    posix_madvise(start, size + into_page, POSIX_MADV_WILLNEED);
 }

@@ -2,6 +2,7 @@
 #ifndef LIBGGUF_SUPPORT_PLATFORM_H
 #define LIBGGUF_SUPPORT_PLATFORM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,8 @@ unsigned gguf_platform_cores(void);
 uint64_t gguf_platform_memory(void);
 /* The bytes of this process that are resident, once freed memory has been given back; 0 if unknown. */
 uint64_t gguf_platform_resident(void);
+/* Whether this is an ARM CPU with the dot product instructions. */
+bool gguf_platform_has_dotprod(void);
 /* Seconds on a clock that never steps. */
 double gguf_platform_seconds(void);
 
@@ -21,5 +24,11 @@ int gguf_platform_open_unnamed(const char *folder);
 int gguf_platform_name_file(int fd, const char *path);
 /* Sets the size, and claims the disk space now where the file system can. */
 int gguf_platform_reserve(int fd, uint64_t size);
+
+/* Hints, which may do nothing. The first two return at once, so that the disk works while the CPU does. */
+void gguf_platform_start_reading(int fd, uint64_t offset, uint64_t size);
+void gguf_platform_start_flushing(int fd, uint64_t offset, uint64_t size);
+/* Brings in a part of a mapped file in one go, rather than a fault at a time. */
+void gguf_platform_load_pages(const void *mapped, size_t size);
 
 #endif

@@ -11,8 +11,10 @@
 
 enum { STACK_BYTES = 1 << 20 }; /* The usual 8 MiB a thread would count against a data limit. */
 
-/* A forward pass starts a loop every few microseconds, far less than a sleep and a wake-up take. */
-static const double SPIN_SECONDS = 200e-6;
+/* A forward pass starts a loop every few microseconds, far less than a sleep and a wake-up take, so a thread
+ * first waits by spinning. Each wait that outlasts the longest spin halves its patience. So on a CPU that is
+ * shared or throttled, and between long tasks, it soon sleeps at once. */
+static const double LONGEST_SPIN = 200e-6, SHORTEST_SPIN = 3e-6;
 
 typedef struct {
     gguf_pool *pool;
@@ -29,6 +31,8 @@ struct gguf_pool {
     void *context;
     size_t count;
     unsigned workers, threads;
+    bool is_crowded; /* It has more threads than cores, so a spinning one keeps a working one out. */
+    double patience; /* The caller's. */
     pthread_mutex_t lock;
     pthread_cond_t changed;
     helper *helpers;
@@ -44,11 +48,24 @@ static bool helpers_left(gguf_pool *pool, unsigned unused) {
     return atomic_load(&pool->inside) == 0;
 }
 
-static void await(gguf_pool *pool, bool (*ready)(gguf_pool *, unsigned), unsigned argument) {
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void await(gguf_pool *pool, bool (*ready)(gguf_pool *, unsigned), unsigned argument,
+                  double *patience) {
     if (ready(pool, argument)) return;
-    for (double end = gguf_platform_seconds() + SPIN_SECONDS; gguf_platform_seconds() < end;) {
-        for (int i = 0; i < 256; i++)
-            if (ready(pool, argument)) return;
+    double start = gguf_platform_seconds();
+    while (!pool->is_crowded && gguf_platform_seconds() - start < *patience) {
+        for (int i = 0; i < 64; i++, relax()) {
+            if (!ready(pool, argument)) continue;
+            *patience = LONGEST_SPIN;
+            return;
+        }
         sched_yield(); /* On a shared core, let the thread that we wait for run. */
     }
     pthread_mutex_lock(&pool->lock);
@@ -56,6 +73,8 @@ static void await(gguf_pool *pool, bool (*ready)(gguf_pool *, unsigned), unsigne
     while (!ready(pool, argument)) pthread_cond_wait(&pool->changed, &pool->lock);
     atomic_fetch_sub(&pool->sleepers, 1);
     pthread_mutex_unlock(&pool->lock);
+    *patience = gguf_platform_seconds() - start < LONGEST_SPIN ? LONGEST_SPIN
+                                                               : GGUF_MAX(*patience / 2, SHORTEST_SPIN);
 }
 
 static void wake_sleepers(gguf_pool *pool) {
@@ -76,8 +95,9 @@ static void take_tasks(gguf_pool *pool, unsigned worker) {
 static void *help(void *argument) {
     const helper *self = argument;
     gguf_pool *pool = self->pool;
+    double patience = 0;
     for (unsigned round = 0;;) {
-        await(pool, round_opened, round);
+        await(pool, round_opened, round, &patience);
         atomic_fetch_add(&pool->inside, 1);
         round = atomic_load(&pool->round);
         if (round % 2 && !pool->task) return NULL;
@@ -105,7 +125,7 @@ static void run_loop(gguf_pool *pool, unsigned workers, size_t count, gguf_task 
     open_round(pool, workers, count, task, context);
     take_tasks(pool, 0);
     atomic_fetch_add(&pool->round, 1);
-    await(pool, helpers_left, 0);
+    await(pool, helpers_left, 0, &pool->patience);
 }
 
 void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context) {
@@ -163,8 +183,10 @@ static int start_helpers(gguf_pool *pool, unsigned threads) {
 gguf_pool *gguf_pool_create(unsigned threads, gguf_error *err) {
     gguf_pool *pool = gguf_alloc_aligned(1, sizeof *pool, err);
     if (!pool) return NULL;
-    *pool =
-        (gguf_pool){ .threads = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
+    *pool = (gguf_pool){ .threads = 1,
+                         .is_crowded = threads > gguf_platform_cores(),
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .changed = PTHREAD_COND_INITIALIZER };
     pool->helpers = gguf_alloc(threads, sizeof *pool->helpers, err);
     int failure = pool->helpers ? start_helpers(pool, threads) : 0;
     if (failure) gguf_error_set_errno(err, failure, NULL, "start that many threads");

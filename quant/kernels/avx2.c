@@ -23,17 +23,7 @@ static inline void transpose_tile(const char *in, size_t in_bytes, char *out, si
     v_store(out + 3 * out_bytes, _mm256_shuffle_ps(high01, high23, 0xEE));
 }
 
-static void transpose(const void *in, size_t in_row, size_t rows, size_t columns, void *out, size_t out_row) {
-    const char *from = in;
-    char *to = out;
-    size_t tiled_rows = rows / 8 * 8, tiled_columns = columns / 4 * 4;
-    for (size_t i = 0; i < tiled_rows; i += 8)
-        for (size_t j = 0; j < tiled_columns; j += 4)
-            transpose_tile(from + 4 * (i * in_row + j), 4 * in_row, to + 4 * (j * out_row + i), 4 * out_row);
-    for (size_t i = tiled_columns == columns ? tiled_rows : 0; i < rows; i++)
-        for (size_t j = i < tiled_rows ? tiled_columns : 0; j < columns; j++)
-            memcpy(to + 4 * (j * out_row + i), from + 4 * (i * in_row + j), 4);
-}
+#include "quant/kernels/transpose_tmpl.h"
 
 void quant_kernels_add_avx2(quant_kernels *kernels) {
     add_common_kernels(kernels);
@@ -41,7 +31,6 @@ void quant_kernels_add_avx2(quant_kernels *kernels) {
     kernels->panel = 2 * LANES;
     kernels->strip = strip;
     add_byte_kernels(kernels);
-    kernels->expand = expand;
-    kernels->dot_bytes = dot_bytes;
+    add_span_kernels(kernels);
 }
 #endif

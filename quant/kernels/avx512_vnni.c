@@ -5,5 +5,8 @@
 
 #include "quant/kernels/strip_bytes_tmpl.h"
 
-void quant_kernels_add_avx512_vnni(quant_kernels *kernels) { add_byte_kernels(kernels); }
+void quant_kernels_add_avx512_vnni(quant_kernels *kernels) {
+    add_byte_kernels(kernels);
+    quant_kernels_add_avx512_vnni_spans(kernels);
+}
 #endif

@@ -90,18 +90,12 @@ static inline void quant_prefetch(const void *array, size_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)array + offset)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* Each level has all that the one before it has. */
-typedef enum {
-    QUANT_CPU_SCALAR,
-    QUANT_CPU_AVX2,
-    QUANT_CPU_AVX512,
-    QUANT_CPU_AVX512_VNNI,
-    QUANT_CPU_AVX512_BF16,
-    QUANT_CPU_COUNT
-} quant_cpu;
+/* Counts the instruction sets that the CPU, the operating system and GGUF_CPU allow. Each overrides entries
+ * of those before it. */
+typedef unsigned quant_cpu;
+enum { QUANT_CPU_SCALAR };
 
 const char *quant_cpu_name(quant_cpu cpu);
-/* The highest level that the CPU, the operating system and GGUF_CPU allow. */
 quant_cpu quant_cpu_best(void);
 
 const quant_kernels *quant_active(void);
@@ -117,8 +111,12 @@ static inline size_t quant_index_of_max(const float *x, size_t count) {
 
 void quant_kernels_add_scalar(quant_kernels *kernels);
 void quant_kernels_add_avx2(quant_kernels *kernels);
+void quant_kernels_add_avx2_vnni(quant_kernels *kernels);
 void quant_kernels_add_avx512(quant_kernels *kernels);
 void quant_kernels_add_avx512_vnni(quant_kernels *kernels);
+void quant_kernels_add_avx512_vnni_spans(quant_kernels *kernels);
 void quant_kernels_add_avx512_bf16(quant_kernels *kernels);
+void quant_kernels_add_neon(quant_kernels *kernels);
+void quant_kernels_add_neon_dotprod(quant_kernels *kernels);
 
 #endif

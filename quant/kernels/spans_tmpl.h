@@ -2,6 +2,7 @@
  * token, and for the GEMM's panels. The others go through quant_expand(). Needs a codes_*.h. */
 #include <stdalign.h>
 
+#include "libgguf/support/memory.h"
 #include "quant/formats/layouts.h"
 
 enum { SPAN = 256 };
@@ -253,4 +254,9 @@ static void dot_bytes(const quant_format *f, const void *weights, size_t rows, c
             y[row] = dot_expanded(f, (const uint8_t *)weights + row * (x->columns / f->block * f->bytes), x);
     }
 #undef DOT
+}
+
+static void add_span_kernels(quant_kernels *kernels) {
+    kernels->expand = expand;
+    kernels->dot_bytes = dot_bytes;
 }

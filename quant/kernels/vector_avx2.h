@@ -76,11 +76,6 @@ static inline vint vi_add32(vint a, vint b) { return _mm256_add_epi32(a, b); }
 /* Unsigned times signed bytes, with neighbours added into 16 bits. */
 static inline vint vi_multiply_pairs(vint u, vint s) { return _mm256_maddubs_epi16(u, s); }
 static inline vint vi_widen_pairs(vint x) { return _mm256_madd_epi16(x, _mm256_set1_epi16(1)); }
-/* The same product for two signed operands. `b` must not hold -128. */
-static inline vint vi_multiply_signed_pairs(vint a, vint b) {
-    return vi_multiply_pairs(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a));
-}
-static inline vint vi_subtract8(vint a, int8_t b) { return _mm256_sub_epi8(a, _mm256_set1_epi8(b)); }
 static inline vfloat vi_to_float(vint x) { return _mm256_cvtepi32_ps(x); }
 static inline vint vi_multiply_shorts(vint a, vint b) { return _mm256_madd_epi16(a, b); }
 
@@ -93,10 +88,10 @@ static inline vword vi_word(const void *in) {
 }
 
 enum { VI_SIGNED_LEVELS = 0 };
-#ifdef __AVXVNNI__
+#if defined(__AVXVNNI__) || defined(__AVX512VNNI__)
 #define VI_HAS_QUADS
 /* Unsigned times signed bytes, with the four products of a word added to `sum`. */
-static inline vint vi_add_quads(vint sum, vint u, vword s) { return _mm256_dpbusd_avx_epi32(sum, u, s); }
+static inline vint vi_add_quads(vint sum, vint u, vword s) { return _mm256_dpbusd_epi32(sum, u, s); }
 #endif
 
 #endif

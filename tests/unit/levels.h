@@ -8,9 +8,7 @@
 
 /* Switches the library to `cpu`. False if there is no such level here. */
 static inline bool use_level(check *t, quant_cpu cpu) {
-    static quant_cpu best = QUANT_CPU_COUNT; /* Asking is slow in a virtual machine. */
-    if (best == QUANT_CPU_COUNT) best = quant_cpu_best();
-    if (cpu > best) return false;
+    if (cpu > quant_cpu_best()) return false;
     quant_activate(cpu);
     t->level = quant_cpu_name(cpu);
     return true;

@@ -1,0 +1,13 @@
+#include "quant/kernels/kernels.h"
+
+#ifdef __aarch64__
+#include "quant/kernels/codes_neon.h"
+
+#include "quant/kernels/spans_tmpl.h"
+#include "quant/kernels/strip_bytes_tmpl.h"
+
+void quant_kernels_add_neon_dotprod(quant_kernels *kernels) {
+    add_byte_kernels(kernels);
+    add_span_kernels(kernels);
+}
+#endif
