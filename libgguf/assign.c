@@ -80,12 +80,55 @@ static gguf_kind choose_kind(const char *name, const char **text, const gguf_val
     return kind_by_spelling(*text);
 }
 
-static bool assign(gguf_keys *keys, const char *name, const char *text, gguf_error *err) {
+bool gguf_item_parse(gguf_kind kind, const char *text, void *item) {
+    scalar value;
+    if (kind == GGUF_KIND_ARRAY || !parse_scalar(kind, text, &value)) return false;
+    memcpy(item, &value, gguf_kind_size(kind));
+    return true;
+}
+
+bool gguf_key_check_editable(const char *name, const char *action, gguf_error *err) {
+    return (!gguf_starts_with(name, "split.") && strcmp(name, "general.alignment") != 0) ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT, "it describes the file's layout, and cannot be %s", action);
+}
+
+/* Cuts a final "[INDEX]" off `name`. */
+static bool take_index(char *name, size_t *index) {
+    char *open = strrchr(name, '[');
+    size_t digits = open ? strspn(open + 1, "0123456789") : 0;
+    if (!digits || strcmp(open + 1 + digits, "]") != 0) return false;
+    *index = (size_t)strtoull(open + 1, NULL, 10);
+    *open = '\0';
+    return true;
+}
+
+static bool assign_item(gguf_keys *keys, const char *name, size_t index, const char *text, gguf_error *err) {
     const gguf_value *old = gguf_keys_find(keys, name);
+    if (!old || !old->is_array || index >= old->count)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT, "it has no item %zu; gguf-inspect --keys lists the arrays",
+                         index);
+    size_t size = gguf_kind_size(old->kind);
+    char *items = gguf_alloc(old->count, size, err);
+    if (!items) return false;
+    memcpy(items, old->items, old->count * size);
+    take_prefix(&text, gguf_kind_name(old->kind));
+    bool ok = gguf_item_parse(old->kind, text, items + index * size) ||
+              gguf_fail(err, GGUF_ERR_ARGUMENT, "\"%s\" is not a value of type %s", text,
+                        gguf_kind_name(old->kind));
+    if (ok) gguf_keys_set_array(keys, name, old->kind, items, old->count);
+    free(items);
+    return ok && gguf_keys_finish(keys, err);
+}
+
+static bool assign(gguf_keys *keys, char *name, const char *text, gguf_error *err) {
+    size_t index;
+    const gguf_value *old = gguf_keys_find(keys, name);
+    if (!gguf_key_check_editable(name, "set", err)) return false;
+    if (!old && take_index(name, &index)) return assign_item(keys, name, index, text, err);
     if (old && old->is_array)
-        return gguf_fail(err, GGUF_ERR_ARGUMENT, "it holds an array, and --set takes single values");
-    if (gguf_starts_with(name, "split.") || strcmp(name, "general.alignment") == 0)
-        return gguf_fail(err, GGUF_ERR_ARGUMENT, "it describes the file's layout, and cannot be set");
+        return gguf_fail(
+            err, GGUF_ERR_ARGUMENT,
+            "it holds an array; set one item as KEY[INDEX]=VALUE, or give gguf-edit a JSON list");
     scalar value;
     gguf_kind kind = choose_kind(name, &text, old);
     if (!parse_scalar(kind, text, &value))
@@ -100,6 +143,6 @@ bool gguf_keys_assign(gguf_keys *keys, const char *assignment, gguf_error *err) 
     const char *equals = strchr(assignment, '=');
     if (!equals || equals == assignment)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "--set takes KEY=[TYPE:]VALUE, not \"%s\"", assignment);
-    const char *name = gguf_arena_copy(&keys->arena, assignment, (size_t)(equals - assignment), err);
+    char *name = gguf_arena_copy(&keys->arena, assignment, (size_t)(equals - assignment), err);
     return name && (assign(keys, name, equals + 1, err) || gguf_fail_in_key(err, name));
 }

@@ -31,6 +31,7 @@ enum { GGUF_USUAL_ALIGNMENT = 32, GGUF_MAX_TENSOR_NAME = 63 };
 typedef struct {
     gguf_infile file;
     uint32_t version, alignment;
+    bool has_fingerprint;
     uint64_t data_offset;
     size_t first_tensor, tensor_count; /* Its part of the source's list. */
     uint64_t *offsets;                 /* Of each of those, from data_offset. */

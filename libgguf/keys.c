@@ -55,6 +55,21 @@ bool gguf_value_real(const gguf_value *value, size_t index, double *out) {
     return true;
 }
 
+bool gguf_items_equal(const gguf_value *a, size_t a_index, const gguf_value *b, size_t b_index) {
+    size_t size = gguf_kind_size(a->kind);
+    const void *left = (const char *)a->items + a_index * size,
+               *right = (const char *)b->items + b_index * size;
+    if (a->kind == GGUF_KIND_STRING) return gguf_str_equal(*(const gguf_str *)left, *(const gguf_str *)right);
+    return a->kind == GGUF_KIND_ARRAY ? gguf_value_equal(left, right) : memcmp(left, right, size) == 0;
+}
+
+bool gguf_value_equal(const gguf_value *a, const gguf_value *b) {
+    if (a->kind != b->kind || a->is_array != b->is_array || a->count != b->count) return false;
+    for (size_t i = 0; i < a->count; i++)
+        if (!gguf_items_equal(a, i, b, i)) return false;
+    return true;
+}
+
 void gguf_keys_free(gguf_keys *keys) {
     free(keys->items);
     gguf_arena_free(&keys->arena);
@@ -175,4 +190,10 @@ void gguf_keys_remove_prefixed(gguf_keys *keys, const char *prefix) {
     for (size_t i = 0; i < keys->count; i++)
         if (!gguf_starts_with(keys->items[i].name.data, prefix)) keys->items[kept++] = keys->items[i];
     keys->count = kept;
+}
+
+bool gguf_keys_remove(gguf_keys *keys, const char *name) {
+    gguf_key *key = key_named(keys, name);
+    if (key) memmove(key, key + 1, (size_t)(keys->items + --keys->count - key) * sizeof *key);
+    return key != NULL;
 }

@@ -39,6 +39,11 @@ size_t gguf_kind_size(gguf_kind kind);      /* Of one item in memory; for a numb
 bool gguf_value_int(const gguf_value *value, size_t index, int64_t *out);
 bool gguf_value_real(const gguf_value *value, size_t index, double *out);
 
+/* The same kind and the same bits, so a NaN equals itself. */
+bool gguf_value_equal(const gguf_value *a, const gguf_value *b);
+/* The same for one item of each of two values of one kind. */
+bool gguf_items_equal(const gguf_value *a, size_t a_index, const gguf_value *b, size_t b_index);
+
 typedef struct {
     gguf_str name;
     gguf_value value;
@@ -81,7 +86,15 @@ bool gguf_keys_finish(const gguf_keys *keys, gguf_error *err);
 /* Removes every key whose name starts with `prefix`. */
 void gguf_keys_remove_prefixed(gguf_keys *keys, const char *prefix);
 
-/* Applies a user's "KEY=[TYPE:]VALUE". Without a type, a key keeps the one that it has. */
+/* Returns whether it was there. */
+bool gguf_keys_remove(gguf_keys *keys, const char *name);
+
+/* Applies a user's "KEY=[TYPE:]VALUE", or "KEY[INDEX]=VALUE" for an item of an array. Without a type, a key
+ * keeps the one that it has. */
 bool gguf_keys_assign(gguf_keys *keys, const char *assignment, gguf_error *err);
+/* Reads one item as a user writes it, into gguf_kind_size() bytes. A string is borrowed from `text`. */
+bool gguf_item_parse(gguf_kind kind, const char *text, void *item);
+/* Fails for the keys that describe a file's layout. `action` is "set" or "removed". */
+bool gguf_key_check_editable(const char *name, const char *action, gguf_error *err);
 
 #endif

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
+#include "libgguf/split.h"
+
 typedef struct {
     gguf_source source;
     gguf_shard *shards;
@@ -57,33 +59,6 @@ const gguf_shard *gguf_source_shards(const gguf_source *source, size_t *count) {
     return self ? self->shards : NULL;
 }
 
-char *gguf_shard_path(gguf_str stem, size_t number, size_t count, gguf_error *err) {
-    return gguf_format(err, "%.*s-%05zu-of-%05zu.gguf", (int)stem.size, stem.data, number + 1, count);
-}
-
-/* A merged file keeps the keys, with a count of 0. */
-static size_t split_count(const gguf_keys *keys) {
-    int64_t count = gguf_keys_int(keys, "split.count", 1);
-    return count < 1 ? 1 : (size_t)GGUF_MIN(count, UINT16_MAX);
-}
-
-static bool check_place(const gguf_keys *keys, size_t number, const gguf_keys *first, gguf_error *err) {
-    int64_t found = gguf_keys_int(keys, "split.no", 0);
-    if (!number && found && split_count(keys) > 1)
-        return gguf_fail(err, GGUF_ERR_ARGUMENT,
-                         "it is a later part of a model split in %zu; name the first part, which ends in "
-                         "-00001-of-%05zu.gguf",
-                         split_count(keys), split_count(keys));
-    if (number &&
-        (found != (int64_t)number || split_count(keys) != split_count(first) ||
-         gguf_keys_int(keys, "split.tensors.count", 0) != gguf_keys_int(first, "split.tensors.count", 0)))
-        return gguf_fail(
-            err, GGUF_ERR_FORMAT,
-            "its split keys show that it is not part %zu of this model; download the whole set again",
-            number + 1);
-    return true;
-}
-
 /* Takes `file` over. Only the first shard's keys are kept. */
 static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
     size_t number = self->shard_count;
@@ -98,13 +73,14 @@ static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
 
     gguf_keys later = { 0 }, *keys = number ? &later : &self->source.keys;
     bool ok = gguf_header_parse(&shards[number], (uint32_t)number, keys, &self->source, err) &&
-              check_place(keys, number, &self->source.keys, err);
+              gguf_split_check_part(keys, number, &self->source.keys, err);
+    shards[number].has_fingerprint = gguf_keys_find(keys, GGUF_SPLIT_FINGERPRINT) != NULL;
     gguf_keys_free(&later);
     return ok || gguf_fail_in_file(err, shards[number].file.path);
 }
 
-static bool add_later_shards(file_source *self, gguf_env *env, gguf_error *err) {
-    size_t count = split_count(&self->source.keys);
+static bool add_later_shards(file_source *self, gguf_opener *open, void *context, gguf_error *err) {
+    size_t count = gguf_split_count(&self->source.keys);
     if (count == 1) return true;
     gguf_str stem = gguf_str_of(self->source.path);
     char *suffix = gguf_shard_path((gguf_str){ "", 0 }, 0, count, err);
@@ -118,7 +94,7 @@ static bool add_later_shards(file_source *self, gguf_env *env, gguf_error *err) 
     for (size_t number = 1; ok && number < count; number++) {
         gguf_infile file;
         char *path = gguf_shard_path(stem, number, count, err);
-        ok = path && gguf_infile_open(&file, path, env, err);
+        ok = path && open(context, &file, path, err);
         if (path && !ok) {
             gguf_error_set(err, err->status, "part %zu of %zu of a split model is needed: %s", number + 1,
                            count, err->what);
@@ -144,12 +120,20 @@ static gguf_source *finish(file_source *self, bool ok, gguf_error *err) {
     return NULL;
 }
 
-gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err) {
+gguf_source *gguf_open_with(const char *path, gguf_opener *open, void *context, gguf_error *err) {
     gguf_infile file;
     file_source *self = gguf_source_create(sizeof *self, &file_ops, path, err);
-    bool ok = self && gguf_infile_open(&file, path, env, err) && add_shard(self, &file, err) &&
-              add_later_shards(self, env, err);
+    bool ok = self && open(context, &file, path, err) && add_shard(self, &file, err) &&
+              add_later_shards(self, open, context, err);
     return finish(self, ok, err);
+}
+
+static bool open_local(void *env, gguf_infile *file, const char *path, gguf_error *err) {
+    return gguf_infile_open(file, path, env, err);
+}
+
+gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err) {
+    return gguf_open_with(path, open_local, env, err);
 }
 
 gguf_source *gguf_open_files(gguf_infile *files, size_t count, gguf_error *err) {

@@ -6,13 +6,13 @@
 
 /* Validates every key and tensor extent. For a split model, `path` is the first file. */
 gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err);
+/* The same for files that are not on this machine: `open` gets the path of each part. */
+typedef bool gguf_opener(void *context, gguf_infile *file, const char *path, gguf_error *err);
+gguf_source *gguf_open_with(const char *path, gguf_opener *open, void *context, gguf_error *err);
 /* The same for `count` > 0 files that are open already, in order. It takes them over, also on failure. */
 gguf_source *gguf_open_files(gguf_infile *files, size_t count, gguf_error *err);
 
 /* The files behind a source. NULL, with a count of 0, if it is not a GGUF. */
 const gguf_shard *gguf_source_shards(const gguf_source *source, size_t *count);
-
-/* "STEM-00002-of-00005.gguf" for number 1. Release with free(). */
-char *gguf_shard_path(gguf_str stem, size_t number, size_t count, gguf_error *err);
 
 #endif

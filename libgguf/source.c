@@ -46,6 +46,18 @@ bool gguf_tensor_validate(const gguf_tensor *tensor, gguf_error *err) {
     return validate(tensor, err) || gguf_fail_in_tensor(err, tensor->name);
 }
 
+bool gguf_tensor_walk(const gguf_tensor *tensor, gguf_rows_visitor *visit, void *context, gguf_error *err) {
+    uint64_t row_bytes = gguf_tensor_row_bytes(tensor), total = gguf_tensor_rows(tensor);
+    if (!row_bytes) return true;
+    uint64_t most = GGUF_MAX(GGUF_MIB / row_bytes, 1);
+    void *buffer = gguf_alloc_aligned((size_t)most, (size_t)row_bytes, err);
+    bool ok = buffer != NULL;
+    for (uint64_t row = 0; ok && row < total; row += most)
+        ok = visit(context, row, GGUF_MIN(most, total - row), buffer, err);
+    free(buffer);
+    return ok;
+}
+
 void *gguf_source_create(size_t size, const gguf_source_ops *ops, const char *path, gguf_error *err) {
     gguf_source *source = gguf_alloc(1, size, err);
     if (!source) return NULL;

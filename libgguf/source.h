@@ -38,6 +38,12 @@ typedef struct {
 /* For printf: gguf_tensor_shape(t).text is "[576, 1536]". */
 gguf_shape_text gguf_tensor_shape(const gguf_tensor *tensor);
 
+/* Takes a tensor's rows in order, about 1 MiB at a time. `buffer` has room for them, and is the visitor's to
+ * fill. Where the pieces are cut is part of the fingerprint of --resume files, so it must not change. */
+typedef bool gguf_rows_visitor(void *context, uint64_t first_row, uint64_t rows, void *buffer,
+                               gguf_error *err);
+bool gguf_tensor_walk(const gguf_tensor *tensor, gguf_rows_visitor *visit, void *context, gguf_error *err);
+
 typedef struct gguf_source gguf_source;
 
 typedef struct {

@@ -11,6 +11,9 @@ typedef struct {
     size_t tensor_count;
     uint64_t split_max_size; /* If not 0, split into files of at most this size, header included. */
     bool keep_shards;        /* Split where the tensors' shard numbers change instead. */
+    /* If not 0, the plan is an edit of a file of this GGUF version. The output has that version and the
+     * split.* keys as given, and may hold what llama.cpp refuses. */
+    uint32_t edited_version;
 } gguf_plan;
 
 /* The keys and tensors of `source` as they are, at the usual alignment. The source must outlive the plan. */

@@ -26,6 +26,7 @@ typedef struct {
     gguf_listener *listener;
     uint64_t max_memory; /* Peak resident bytes, or 0. */
     bool force;          /* An output may replace a file that exists. */
+    bool in_place;       /* It replaces an input, and takes over its owner and permissions. */
     /* Every file that was opened as an input, so that no output replaces one. */
     gguf_file_id *inputs;
     size_t input_count, input_capacity;

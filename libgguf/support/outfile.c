@@ -41,6 +41,7 @@ static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
     struct stat status;
     if (stat(file->path, &status) != 0)
         return errno == ENOENT || gguf_fail_errno(err, errno, file->path, "create it");
+    if (file->env->in_place && S_ISREG(status.st_mode)) return true;
     const char *problem = NULL;
     if (!file->env->force) problem = "the file exists already; add --force to replace it";
     if (!S_ISREG(status.st_mode)) problem = "it exists and is not a regular file; name a file to write";
@@ -94,6 +95,15 @@ static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
            gguf_fail_errno(err, failure, failure == EEXIST ? file->temporary : file->path, "create it");
 }
 
+/* Only root may give a file away, and some file systems have no permissions, so this cannot fail. */
+static void inherit_access(const gguf_outfile *file) {
+    struct stat old;
+    if (stat(file->path, &old) != 0) return;
+    bool has_group =
+        fchown(file->fd, old.st_uid, old.st_gid) == 0 || fchown(file->fd, (uid_t)-1, old.st_gid) == 0;
+    fchmod(file->fd, old.st_mode & (has_group ? 0777 : 0707));
+}
+
 gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err) {
     gguf_outfile *file = gguf_alloc(1, sizeof *file, err);
     if (!file) return NULL;
@@ -104,7 +114,10 @@ gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_erro
 
     if (choose_names(file, path, err) && is_only_writer(file, err) && may_take_name(file, err)) {
         file->fd = gguf_platform_open_unnamed(file->folder);
-        if (file->fd >= 0 || take_temporary_name(file, err)) return file;
+        if (file->fd >= 0 || take_temporary_name(file, err)) {
+            if (env->in_place) inherit_access(file);
+            return file;
+        }
     }
     gguf_outfile_close(file);
     return NULL;

@@ -193,18 +193,17 @@ bool calibrate(const calibration *c, gguf_error *err) {
     return ok;
 }
 
-static bool hash_weights(const gguf_source *source, const gguf_tensor *tensor, uint64_t *hash,
-                         gguf_error *err) {
-    uint64_t row_bytes = gguf_tensor_row_bytes(tensor), most = GGUF_MAX(GGUF_MIB / row_bytes, 1);
-    void *buffer = gguf_alloc_aligned((size_t)most, (size_t)row_bytes, err);
-    bool ok = buffer != NULL;
-    for (uint64_t row = 0; ok && row < gguf_tensor_rows(tensor); row += most) {
-        uint64_t rows = GGUF_MIN(most, gguf_tensor_rows(tensor) - row);
-        ok = gguf_source_read(source, tensor, row, rows, buffer, err);
-        if (ok) *hash = XXH3_64bits_withSeed(buffer, (size_t)(rows * row_bytes), *hash);
-    }
-    free(buffer);
-    return ok;
+typedef struct {
+    const gguf_source *source;
+    const gguf_tensor *tensor;
+    uint64_t *hash;
+} hashing;
+
+static bool hash_rows(void *context, uint64_t first_row, uint64_t rows, void *buffer, gguf_error *err) {
+    const hashing *h = context;
+    if (!gguf_source_read(h->source, h->tensor, first_row, rows, buffer, err)) return false;
+    *h->hash = XXH3_64bits_withSeed(buffer, (size_t)(rows * gguf_tensor_row_bytes(h->tensor)), *h->hash);
+    return true;
 }
 
 bool calibration_open_journal(const calibration *c, const char *path, gguf_error *err) {
@@ -218,6 +217,7 @@ bool calibration_open_journal(const calibration *c, const char *path, gguf_error
     uint64_t hash = XXH3_64bits(job.data, job.size);
     gguf_buffer_free(&job);
     for (size_t i = 0; ok && i < file->tensor_count; i++)
-        ok = hash_weights(c->model->source, c->plan->items[i].from, &hash, err);
+        ok = gguf_tensor_walk(c->plan->items[i].from, hash_rows,
+                              &(hashing){ c->model->source, c->plan->items[i].from, &hash }, err);
     return ok && journal_open(c->journal, path, hash, file, state_bytes(c), c->model->env, err);
 }

@@ -89,23 +89,27 @@ bool journal_open(journal *j, const char *path, uint64_t fingerprint, const gguf
     return false;
 }
 
+typedef struct {
+    const journal *journal;
+    gguf_writer *writer;
+    size_t tensor;
+} replay;
+
+static bool replay_rows(void *context, uint64_t first_row, uint64_t rows, void *buffer, gguf_error *err) {
+    const replay *r = context;
+    uint64_t row_bytes = gguf_tensor_row_bytes(&r->journal->plan->tensors[r->tensor]);
+    return gguf_infile_read(&r->journal->file, r->journal->offsets[r->tensor] + first_row * row_bytes, buffer,
+                            (size_t)(rows * row_bytes), err) &&
+           gguf_writer_put(r->writer, r->tensor, first_row, rows, buffer, err);
+}
+
 bool journal_replay(const journal *j, gguf_writer *writer, float *states, gguf_error *err) {
     if (!j->layers_done) return true;
     for (size_t i = 0; i < j->plan->tensor_count; i++) {
         const gguf_tensor *tensor = &j->plan->tensors[i];
         int layer = gguf_slot_of(tensor->name).layer;
         if (layer == GGUF_NO_LAYER || (uint64_t)layer >= j->layers_done) continue;
-        uint64_t row_bytes = gguf_tensor_row_bytes(tensor), most = GGUF_MAX(GGUF_MIB / row_bytes, 1);
-        void *buffer = gguf_alloc_aligned((size_t)most, (size_t)row_bytes, err);
-        bool ok = buffer != NULL;
-        for (uint64_t row = 0; ok && row < gguf_tensor_rows(tensor); row += most) {
-            uint64_t rows = GGUF_MIN(most, gguf_tensor_rows(tensor) - row);
-            ok = gguf_infile_read(&j->file, j->offsets[i] + row * row_bytes, buffer,
-                                  (size_t)(rows * row_bytes), err) &&
-                 gguf_writer_put(writer, i, row, rows, buffer, err);
-        }
-        free(buffer);
-        if (!ok) return false;
+        if (!gguf_tensor_walk(tensor, replay_rows, &(replay){ j, writer, i }, err)) return false;
     }
     return gguf_infile_read(&j->file, states_offset(j, j->layers_done), states, (size_t)j->state_bytes, err);
 }

@@ -1,0 +1,135 @@
+#include "libgguf/placement.h"
+
+#include <inttypes.h>
+
+#include "libgguf/header.h"
+#include "libgguf/split.h"
+
+/* What the reader accepts, but llama.cpp does not. */
+static bool check_plan(const gguf_plan *plan, gguf_error *err) {
+    for (size_t i = 0; i < plan->keys.count; i++) {
+        const gguf_key *key = &plan->keys.items[i];
+        if (key->name.size && key->value.kind != GGUF_KIND_ARRAY) continue;
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "llama.cpp cannot load a file that has %s; convert the original checkpoint",
+                       key->name.size ? "an array of arrays" : "a key with no name");
+        return gguf_fail_in_key(err, key->name.data);
+    }
+    for (size_t i = 0; i < plan->tensor_count; i++) {
+        const gguf_tensor *tensor = &plan->tensors[i];
+        if (!gguf_tensor_validate(tensor, err)) return false;
+        if (strlen(tensor->name) <= GGUF_MAX_TENSOR_NAME && gguf_tensor_rows(tensor)) continue;
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "llama.cpp cannot load a tensor that has %s; convert the original checkpoint",
+                       gguf_tensor_rows(tensor) ? "a name of more than 63 bytes" : "no rows");
+        return gguf_fail_in_tensor(err, tensor->name);
+    }
+    return true;
+}
+
+/* The header of one file, holding tensors `first` to `end`. Only the first file has the model's keys. */
+static bool encode_header(const gguf_placement *l, size_t file, size_t first, size_t end, gguf_buffer *out,
+                          gguf_error *err) {
+    gguf_keys keys = { 0 };
+    if (file == 0)
+        gguf_keys_borrow(&keys, &l->plan->keys);
+    else if (l->alignment != GGUF_USUAL_ALIGNMENT)
+        gguf_keys_set_u32(&keys, "general.alignment", l->alignment);
+    if (!l->plan->edited_version) gguf_keys_remove_prefixed(&keys, "split.");
+    if (gguf_plan_is_split(l->plan)) gguf_split_set_keys(&keys, file, l->file_count, l->plan->tensor_count);
+    gguf_header_encode(&keys, l->plan->tensors + first, end - first, l->alignment, out);
+    bool ok = gguf_keys_finish(&keys, err) && gguf_buffer_finish(out, err);
+    if (ok && l->plan->edited_version)
+        memcpy(out->data + strlen("GGUF"), &l->plan->edited_version, sizeof(uint32_t));
+    gguf_keys_free(&keys);
+    return ok;
+}
+
+static bool measure_keys(const gguf_placement *l, size_t file, uint64_t *bytes, gguf_error *err) {
+    gguf_buffer header = { 0 };
+    bool ok = encode_header(l, file, 0, 0, &header, err);
+    *bytes = header.size;
+    gguf_buffer_free(&header);
+    return ok;
+}
+
+/* Fills each file in turn. */
+static bool divide_by_size(gguf_placement *l, gguf_error *err) {
+    uint64_t header, later_header, data = 0;
+    if (!measure_keys(l, 0, &header, err) || !measure_keys(l, 1, &later_header, err)) return false;
+    uint64_t limit = l->plan->split_max_size, least = gguf_round_up(header, l->alignment);
+    for (size_t i = 0; i < l->plan->tensor_count; i++) {
+        uint64_t entry = gguf_header_entry_bytes(&l->plan->tensors[i]);
+        uint64_t bytes = gguf_round_up(gguf_tensor_bytes(&l->plan->tensors[i]), l->alignment);
+        least = GGUF_MAX(least, gguf_round_up(later_header + entry, l->alignment) + bytes);
+        if (gguf_round_up(header + entry, l->alignment) + data + bytes > limit) {
+            l->file_count++;
+            header = later_header;
+            data = 0;
+        }
+        header += entry;
+        data += bytes;
+        l->places[i].file = (uint32_t)l->file_count - 1;
+    }
+    return least <= limit ||
+           gguf_fail(
+               err, GGUF_ERR_ARGUMENT,
+               "neither a tensor nor the keys can span files, so --split-max-size must be at least %" PRIu64
+               " bytes",
+               least);
+}
+
+static bool divide(gguf_placement *l, gguf_error *err) {
+    const gguf_plan *plan = l->plan;
+    l->file_count = 1;
+    if (plan->split_max_size && !divide_by_size(l, err)) return false;
+    for (size_t i = 0; !plan->split_max_size && plan->keep_shards && i < plan->tensor_count; i++) {
+        l->file_count += plan->tensors[i].shard != (i ? plan->tensors[i - 1].shard : 0);
+        l->places[i].file = (uint32_t)l->file_count - 1;
+    }
+    return l->file_count <= UINT16_MAX ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT, "a model cannot have %zu parts; raise --split-max-size",
+                     l->file_count);
+}
+
+void gguf_placement_free(gguf_placement *l) {
+    for (size_t i = 0; l->files && i < l->file_count; i++) gguf_buffer_free(&l->files[i].header);
+    free(l->files);
+    free(l->places);
+}
+
+bool gguf_placement_init(gguf_placement *l, const gguf_plan *plan, gguf_error *err) {
+    *l = (gguf_placement){ .plan = plan };
+    if (!gguf_keys_finish(&plan->keys, err) || (!plan->edited_version && !check_plan(plan, err)) ||
+        !gguf_header_alignment(&plan->keys, &l->alignment, err))
+        return false;
+    if (!(l->places = gguf_alloc(plan->tensor_count, sizeof *l->places, err)) || !divide(l, err))
+        return false;
+    if (!(l->files = gguf_alloc(l->file_count, sizeof *l->files, err))) return false;
+    for (size_t number = 0, first = 0, end = 0; number < l->file_count; number++, first = end) {
+        gguf_placed_file *file = &l->files[number];
+        while (end < plan->tensor_count && l->places[end].file == number) end++;
+        if (!encode_header(l, number, first, end, &file->header, err)) return false;
+        file->keys_end = file->header.size;
+        file->size = gguf_round_up(file->header.size, l->alignment);
+        for (size_t i = first; i < end; i++) {
+            l->places[i].offset = file->size;
+            file->keys_end -= gguf_header_entry_bytes(&plan->tensors[i]);
+            file->size += gguf_round_up(gguf_tensor_bytes(&plan->tensors[i]), l->alignment);
+        }
+    }
+    return true;
+}
+
+bool gguf_plan_measure(const gguf_plan *plan, gguf_plan_size *size, gguf_error *err) {
+    gguf_placement l;
+    bool ok = gguf_placement_init(&l, plan, err);
+    *size = (gguf_plan_size){ .files = l.file_count };
+    for (size_t i = 0; ok && i < l.file_count; i++) size->bytes += l.files[i].size;
+    for (size_t i = 0; ok && i < plan->tensor_count; i++) {
+        size->tensor_bytes += gguf_tensor_bytes(&plan->tensors[i]);
+        size->values += gguf_tensor_values(&plan->tensors[i]);
+    }
+    gguf_placement_free(&l);
+    return ok;
+}

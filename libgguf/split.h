@@ -1,0 +1,27 @@
+/* The names and keys of a model in several files. */
+#ifndef LIBGGUF_SPLIT_H
+#define LIBGGUF_SPLIT_H
+
+#include "libgguf/keys.h"
+#include "libgguf/support/env.h"
+
+/* llama.cpp's keys do not tie a part to its set. This u64, in every part that we write, is a hash of the
+ * tensors of all of them. */
+#define GGUF_SPLIT_FINGERPRINT "split.fingerprint"
+
+/* "STEM-00002-of-00005.gguf" for number 1. Release with free(). */
+char *gguf_shard_path(gguf_str stem, size_t number, size_t count, gguf_error *err);
+/* The number of parts that a path of that form claims, and its stem. 0 for any other path. */
+size_t gguf_shard_path_count(const char *path, gguf_str *stem);
+
+/* At least 1. */
+size_t gguf_split_count(const gguf_keys *keys);
+/* Adds the keys of one part. The last of them is the fingerprint, as 0. */
+void gguf_split_set_keys(gguf_keys *keys, size_t number, size_t count, size_t tensors);
+/* Whether `keys` are those of part `number` of the set whose first part has the keys `first`. */
+bool gguf_split_check_part(const gguf_keys *keys, size_t number, const gguf_keys *first, gguf_error *err);
+
+/* Notes parts beside `first_path` that have its stem, but belong to a set of another size. */
+void gguf_split_note_other_sets(const char *first_path, const gguf_env *env);
+
+#endif
