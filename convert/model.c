@@ -6,6 +6,7 @@
 
 #include "convert/hf/checkpoint.h"
 #include "convert/hf/folder.h"
+#include "convert/hub/file.h"
 #include "convert/hub/hub.h"
 #include "libgguf/file_type.h"
 #include "libgguf/reader.h"
@@ -43,7 +44,8 @@ static bool check_not_remote(const char *model, gguf_error *err) {
                        (int)repository_length(page), page);
     else if (page || strstr(model, "://"))
         gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                       "only checkpoints named " HUB_SCHEME "ORG/NAME are fetched; download the file first");
+                       "only " HUB_SCHEME "ORG/NAME and " HUB_SCHEME
+                       "ORG/NAME/FILE.gguf are fetched; write it so, or download the file first");
     else if (!is_gguf && isalnum((unsigned char)model[0]) && strchr(model, '/') &&
              !model[repository_length(model)])
         gguf_error_set(err, GGUF_ERR_IO,
@@ -77,10 +79,12 @@ gguf_source *model_open(const char *model, const model_options *options, gguf_en
     if (!options) options = &usual;
     const char *pre_tokenizer = options->pre_tokenizer;
     if (!quant_check_environment(err)) return NULL;
-    if (gguf_starts_with(model, HUB_SCHEME) || is_folder(model))
+    bool is_hub_file = hub_file_in(model).data != NULL;
+    if (!is_hub_file && (gguf_starts_with(model, HUB_SCHEME) || is_folder(model)))
         return open_checkpoint(model, options, env, err);
-    if (!check_not_remote(model, err)) return NULL;
-    gguf_source *source = gguf_open(model, env, err);
+    if (!is_hub_file && !check_not_remote(model, err)) return NULL;
+    gguf_source *source =
+        is_hub_file ? hub_open_file(model, options->header_only, env, err) : gguf_open(model, env, err);
     if (!source || !pre_tokenizer) return source;
     gguf_source_close(source);
     gguf_error_set(err, GGUF_ERR_ARGUMENT,
@@ -118,11 +122,14 @@ static gguf_str file_stem(gguf_str name) {
 char *model_stem(const char *model, gguf_error *err) {
     bool on_hub = gguf_starts_with(model, HUB_SCHEME);
     if (!on_hub && is_folder(model)) return hf_folder_name(model, err);
-    size_t end = on_hub ? strcspn(model, "@") : strlen(model);
+    gguf_str file = hub_file_in(model);
+    size_t end = file.data ? (size_t)(file.data - model) + file.size
+                 : on_hub  ? strcspn(model, "@")
+                           : strlen(model);
     while (end && model[end - 1] == '/') end--;
     size_t start = end;
     while (start && model[start - 1] != '/') start--;
     gguf_str name = { model + start, end - start };
-    if (!on_hub) name = file_stem(name);
+    if (!on_hub || file.data) name = file_stem(name);
     return gguf_format(err, "%.*s", (int)name.size, name.data);
 }

@@ -10,9 +10,11 @@ typedef struct {
     /* Matrices that are computed (from codes and scales, or with an adapter) stay F32, since the caller will
      * give them another type. Otherwise they are rounded to the checkpoint's own. */
     bool unrounded;
+    bool header_only; /* Of a GGUF file on the Hub, whose tensors then cannot be read. */
 } model_options;
 
-/* `model` is a GGUF file, the first file of a split one, a Hugging Face folder, or hf://ORG/NAME[@REVISION].
+/* `model` is a GGUF file, the first file of a split one, a Hugging Face folder, hf://ORG/NAME[@REVISION], or
+ * hf://ORG/NAME/FILE.gguf.
  * A checkpoint appears as its conversion would: GGUF's keys, names and layouts, with matrices in the type
  * that they are stored in and all other tensors in F32. `options` may be NULL. */
 gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err);

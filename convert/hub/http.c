@@ -116,6 +116,10 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context) {
         x->position = 0;
     } else if ((value = value_of(line, "Content-Range:")) && (value = value_of(value, "bytes"))) {
         if (response->status == 206) x->position = strtoull(value, NULL, 10);
+        if (response->status == 206 && strchr(value, '/'))
+            response->whole_size = strtoull(strchr(value, '/') + 1, NULL, 10);
+    } else if ((value = value_of(line, "Content-Length:"))) {
+        if (response->status == 200) response->whole_size = strtoull(value, NULL, 10);
     } else if ((value = value_of(line, "X-Error-Code:"))) {
         snprintf(response->error_code, sizeof response->error_code, "%s", value);
     } else if ((value = value_of(line, "Link:"))) {
@@ -197,12 +201,13 @@ static bool perform(http_client *client, const char *url, const http_request *re
         return gguf_fail(
             err, GGUF_ERR_IO,
             "the request leads to an address that is not HTTP, or drops HTTPS; check HF_ENDPOINT");
-    char range[24];
-    snprintf(range, sizeof range, "%" PRIu64 "-", request->offset);
+    char range[48];
+    snprintf(range, sizeof range, request->length ? "%" PRIu64 "-%" PRIu64 : "%" PRIu64 "-", request->offset,
+             request->offset + request->length - 1);
     exchange x = { .request = request, .response = response, .err = err };
     bool at_home = strcasecmp(server.text, client->home.text) == 0;
     curl.easy_setopt(client->handle, CURLOPT_HTTPHEADER, at_home ? client->authorization : NULL);
-    curl.easy_setopt(client->handle, CURLOPT_RANGE, request->offset ? range : NULL);
+    curl.easy_setopt(client->handle, CURLOPT_RANGE, request->offset || request->length ? range : NULL);
     curl.easy_setopt(client->handle, CURLOPT_HEADERDATA, &x);
     curl.easy_setopt(client->handle, CURLOPT_WRITEDATA, &x);
     CURLcode code = curl.easy_setopt(client->handle, CURLOPT_URL, url);

@@ -17,11 +17,13 @@ typedef struct {
     /* Gets a successful answer's body, piece by piece; `position` is where the piece lies in the whole. */
     bool (*receive)(void *context, uint64_t position, const char *bytes, size_t size, gguf_error *err);
     void *context;
+    uint64_t length; /* If not 0, asks for no more bytes than this. */
 } http_request;
 
 typedef struct {
     long status;          /* 0 if there was no answer. */
     bool transient;       /* The failure is the network's or the server's, so another try may work. */
+    uint64_t whole_size;  /* Of the file, whatever part was sent; 0 if unknown. */
     char error_code[64];  /* The header X-Error-Code. */
     char next_page[4096]; /* The URL in a Link header with rel="next", or empty. */
 } http_response;

@@ -40,12 +40,15 @@ bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_e
 }
 
 void gguf_infile_close(gguf_infile *file) {
-    if (file->path) close(file->fd);
+    if (file->path && file->fd >= 0) close(file->fd);
     free(file->path);
     *file = (gguf_infile){ 0 };
 }
 
 bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err) {
+    if (file->fetcher)
+        return file->fetcher->read(file->fetcher, offset, out, size, err) ||
+               gguf_fail_in_file(err, file->path);
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(file->fd, (char *)out + done, GGUF_MIN(size - done, (size_t)1 << 30),
                             (off_t)(offset + done));

@@ -5,10 +5,17 @@
 #include "libgguf/support/env.h"
 #include "libgguf/support/memory.h"
 
+/* Gets the bytes of a file that is not on this machine. */
+typedef struct gguf_fetcher gguf_fetcher;
+struct gguf_fetcher {
+    bool (*read)(gguf_fetcher *self, uint64_t offset, void *out, size_t size, gguf_error *err);
+};
+
 typedef struct {
     char *path; /* NULL while closed, so { 0 } is safe to close. */
     int fd;
     uint64_t size;
+    gguf_fetcher *fetcher; /* Borrowed, for one thread. If not NULL, it stands in for `fd`, which is -1. */
 } gguf_infile;
 
 /* Opens a regular file, and records it in `env` as an input. */

@@ -121,5 +121,6 @@ class Hub(ThreadingHTTPServer):
         data, headers = self.files[path], {"ETag": f'"{self.hash_of(path)}"', "X-Repo-Commit": self.commit}
         if not request.headers["Range"]:
             return Answer(200, data, headers)
-        start = int(request.headers["Range"].removeprefix("bytes=").rstrip("-"))
-        return Answer(206, data[start:], headers | {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"})
+        first, last = request.headers["Range"].removeprefix("bytes=").split("-")
+        start, end = int(first), min(int(last or len(data)) + 1, len(data))
+        return Answer(206, data[start:end], headers | {"Content-Range": f"bytes {start}-{end - 1}/{len(data)}"})
