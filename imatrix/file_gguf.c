@@ -1,10 +1,5 @@
-/* Each entry is two F32 tensors: NAME.in_sum2 [columns, experts] and NAME.counts [1, experts]. */
-#include <stdio.h>
-
+#include "convert/transcode.h"
 #include "imatrix/files.h"
-
-#define SUMS ".in_sum2"
-#define COUNTS ".counts"
 
 static float *read_floats(const gguf_source *file, const gguf_tensor *tensor, gguf_error *err) {
     float *values = gguf_alloc((size_t)gguf_tensor_values(tensor), sizeof *values, err);
@@ -14,8 +9,8 @@ static float *read_floats(const gguf_source *file, const gguf_tensor *tensor, gg
 }
 
 static bool read_entry(imatrix *m, const gguf_source *file, const gguf_tensor *sums, gguf_error *err) {
-    size_t stem = strlen(sums->name) - strlen(SUMS);
-    char *name = gguf_format(err, "%.*s" COUNTS, (int)stem, sums->name);
+    size_t stem = strlen(sums->name) - strlen(IMATRIX_SUMS);
+    char *name = gguf_format(err, "%.*s" IMATRIX_COUNTS, (int)stem, sums->name);
     if (!name) return false;
     const gguf_tensor *counts = gguf_source_tensor(file, name);
     name[stem] = '\0';
@@ -41,7 +36,7 @@ static bool read_entry(imatrix *m, const gguf_source *file, const gguf_tensor *s
 bool imatrix_read_gguf(imatrix *m, const gguf_source *file, gguf_error *err) {
     size_t entries = 0;
     for (size_t i = 0; i < file->tensor_count; i++) {
-        if (!gguf_ends_with(file->tensors[i].name, SUMS)) continue;
+        if (!gguf_ends_with(file->tensors[i].name, IMATRIX_SUMS)) continue;
         if (!read_entry(m, file, &file->tensors[i], err)) return false;
         entries++;
     }
@@ -61,46 +56,18 @@ bool imatrix_read_gguf(imatrix *m, const gguf_source *file, gguf_error *err) {
     return true;
 }
 
-static bool plan_tensor(gguf_plan *plan, const imatrix_entry *entry, const char *suffix, size_t columns,
-                        gguf_error *err) {
-    size_t size = strlen(entry->name) + strlen(suffix) + 1;
-    char *name = gguf_arena_alloc(&plan->keys.arena, size, 1, err);
-    if (!name) return false;
-    snprintf(name, size, "%s%s", entry->name, suffix);
-    plan->tensors[plan->tensor_count++] =
-        (gguf_tensor){ name, GGUF_F32, entry->experts > 1 ? 2 : 1, { columns, entry->experts, 1, 1 } };
-    return true;
-}
-
-static bool put_doubles(gguf_writer *writer, const gguf_plan *plan, size_t tensor, const double *values,
-                        gguf_error *err) {
-    size_t count = (size_t)gguf_tensor_values(&plan->tensors[tensor]);
-    float *narrow = gguf_alloc(count, sizeof *narrow, err);
-    for (size_t i = 0; narrow && i < count; i++) narrow[i] = (float)values[i];
-    bool ok = narrow && gguf_writer_put(writer, tensor, 0, plan->tensors[tensor].shape[1], narrow, err);
-    free(narrow);
-    return ok;
-}
-
 bool imatrix_write_gguf(const imatrix *m, const imatrix_entry *sorted, const char *path, const gguf_env *env,
                         gguf_error *err) {
-    gguf_plan plan = { .tensors = gguf_alloc(2 * m->count, sizeof(gguf_tensor), err) };
-    gguf_keys_set_text(&plan.keys, "general.type", "imatrix");
-    gguf_keys_set_array(&plan.keys, "imatrix.datasets", GGUF_KIND_STRING, m->datasets, m->dataset_count);
-    gguf_keys_set_u32(&plan.keys, "imatrix.chunk_count", (uint32_t)GGUF_MIN(m->chunk_count, UINT32_MAX));
-    gguf_keys_set_u32(&plan.keys, "imatrix.chunk_size", m->chunk_size);
-    bool ok = plan.tensors != NULL;
-    for (size_t i = 0; ok && i < m->count; i++)
-        ok = plan_tensor(&plan, &sorted[i], SUMS, sorted[i].columns, err) &&
-             plan_tensor(&plan, &sorted[i], COUNTS, 1, err);
-
-    gguf_writer *writer = ok ? gguf_writer_open(&plan, path, env, err) : NULL;
-    ok = writer != NULL;
-    for (size_t i = 0; ok && i < m->count; i++)
-        ok = put_doubles(writer, &plan, 2 * i, sorted[i].sums, err) &&
-             put_doubles(writer, &plan, 2 * i + 1, sorted[i].counts, err);
-    ok = ok && gguf_writer_commit(writer, err);
+    gguf_plan plan = { 0 };
+    gguf_writer *writer = NULL;
+    gguf_env silent = *env; /* This is over too soon for a stage of progress. */
+    silent.listener = NULL;
+    gguf_source *view = imatrix_view(m, sorted, path, err);
+    bool ok = view && gguf_plan_init(&plan, view, err) &&
+              (writer = gguf_writer_open(&plan, path, env, err)) &&
+              transcode(view, &plan, NULL, writer, "", &silent, err) && gguf_writer_commit(writer, err);
     gguf_writer_close(writer);
     gguf_plan_free(&plan);
+    gguf_source_close(view);
     return ok;
 }

@@ -6,6 +6,13 @@
 #include "imatrix/imatrix.h"
 #include "libgguf/support/infile.h"
 
+/* In GGUF each entry is two F32 tensors: NAME.in_sum2 [columns, experts] and NAME.counts [1, experts]. */
+#define IMATRIX_SUMS ".in_sum2"
+#define IMATRIX_COUNTS ".counts"
+
+/* `entries` are those of `m`, in the order wanted. `m` must outlive the result. */
+gguf_source *imatrix_view(const imatrix *m, const imatrix_entry *entries, const char *path, gguf_error *err);
+
 bool imatrix_read_gguf(imatrix *m, const gguf_source *file, gguf_error *err);
 bool imatrix_write_gguf(const imatrix *m, const imatrix_entry *sorted, const char *path, const gguf_env *env,
                         gguf_error *err);

@@ -43,6 +43,9 @@ bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err);
 /* The GGUF files are added first, so that their chunk size serves the others. */
 bool imatrix_read_all(imatrix *m, const char *const *paths, size_t count, gguf_env *env, gguf_error *err);
 
+/* A file of either format as a source, with the keys and tensors of its GGUF form. */
+gguf_source *imatrix_open(const char *path, gguf_env *env, gguf_error *err);
+
 typedef enum { IMATRIX_GGUF, IMATRIX_DAT } imatrix_format;
 
 bool imatrix_write(const imatrix *m, imatrix_format format, const char *path, const gguf_env *env,
