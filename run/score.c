@@ -92,25 +92,31 @@ static bool score_position(void *context, size_t index, unsigned worker, gguf_er
     return true;
 }
 
+static bool sweep(const scoring *s, size_t first, size_t count, gguf_error *err) {
+    const run_score_request *r = s->request;
+    run_work *const works[2] = { s->sides[0].work, s->sides[1].work };
+    float *const states[2] = { s->sides[0].states, s->sides[1].states };
+    if (r->sweep) return r->sweep(r->context, works, states, first, count, err);
+    return run_chunks_sweep(works[0], r->chunks, first, count, states[0], err) &&
+           (!r->reference || run_chunks_sweep(works[1], r->chunks, first, count, states[1], err));
+}
+
 /* Leaves the head's inputs for the scored positions at the start of the states. */
-static bool sweep_side(const side *self, const run_chunks *chunks, size_t first, size_t count,
-                       gguf_error *err) {
+static void gather_scored(const side *self, const run_chunks *chunks, size_t count) {
     size_t width = self->model->hp.width, scored = run_scored_in_chunk(chunks);
-    if (!run_chunks_sweep(self->work, chunks, first, count, self->states, err)) return false;
     for (size_t i = 0; i < count; i++)
         memmove(self->states + i * scored * width,
                 self->states + (i * chunks->length + run_first_scored(chunks)) * width,
                 scored * width * sizeof(float));
     run_final_norm(self->work, self->states, count * scored);
-    return true;
 }
 
 static bool score_group(scoring *s, size_t first, size_t count, gguf_error *err) {
     const run_chunks *chunks = s->request->chunks;
     const gguf_env *env = s->request->model->env;
     size_t scored = run_scored_in_chunk(chunks);
-    for (size_t i = 0; i < s->models; i++)
-        if (!sweep_side(&s->sides[i], chunks, first, count, err)) return false;
+    if (!sweep(s, first, count, err)) return false;
+    for (size_t i = 0; i < s->models; i++) gather_scored(&s->sides[i], chunks, count);
     for (size_t done = 0; done < count * scored; done += s->tile) {
         size_t tile = GGUF_MIN(s->tile, count * scored - done);
         for (const side *self = s->sides; self < s->sides + s->models; self++)

@@ -15,6 +15,11 @@ typedef struct {
     const run_chunks *chunks;
     quant_precision precision;
     const char *label; /* Of the progress stage. */
+    /* Optional. Takes the place of run_chunks_sweep() for the model and the reference, in that order, for a
+     * caller that compares them between the layers. */
+    bool (*sweep)(void *context, run_work *const works[2], float *const states[2], size_t first, size_t count,
+                  gguf_error *err);
+    void *context;
 } run_score_request;
 
 typedef struct {
