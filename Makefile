@@ -78,6 +78,7 @@ $(BUILD)/obj/%.o: %.c Makefile
 
 # The assembler includes the texts, so the compiler does not list them.
 $(call objects_of,imatrix/texts.c): $(wildcard imatrix/texts/*.txt)
+$(call objects_of,inspect/html/page.c): $(wildcard inspect/html/*.css inspect/html/*.js)
 
 $(BUILD)/lib/lib%.a: $$(call objects_of,$$(SOURCES_$$*))
 	@mkdir -p $(@D)

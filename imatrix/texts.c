@@ -1,20 +1,10 @@
 #include "imatrix/texts.h"
 
+#include "libgguf/support/embed.h"
 #include "libgguf/support/text.h"
 
-#ifdef __APPLE__
-#define READ_ONLY_DATA ".pushsection __TEXT,__const\n"
-#else
-#define READ_ONLY_DATA ".pushsection .rodata\n"
-#endif
-
-/* The assembler includes the file, since C promises only short string literals. A NUL follows it. */
-#define INCLUDE_TEXT(name, path)                                                                             \
-    __asm__(READ_ONLY_DATA #name ":\n.incbin \"" path "\"\n.byte 0\n.popsection\n");                         \
-    extern const char(name)[] __asm__(#name) __attribute__((visibility("hidden")))
-
-INCLUDE_TEXT(ggufkit_calibration_text, "imatrix/texts/calibration.txt");
-INCLUDE_TEXT(ggufkit_verification_text, "imatrix/texts/verification.txt");
+GGUF_EMBED_TEXT(ggufkit_calibration_text, "imatrix/texts/calibration.txt");
+GGUF_EMBED_TEXT(ggufkit_verification_text, "imatrix/texts/verification.txt");
 
 bool text_load(const char *path, builtin_text fallback, run_text *text, gguf_buffer *storage, gguf_env *env,
                gguf_error *err) {

@@ -80,74 +80,103 @@ static void check_architecture(const gguf_source *source, inspect_findings *find
 
 #define MAKE_AGAIN "; make the imatrix again"
 
-static bool check_imatrix(const gguf_source *source, inspect_findings *findings, gguf_error *err) {
-    static const char *const needed[] = { "imatrix.datasets", "imatrix.chunk_count", "imatrix.chunk_size" };
-    static const char *const halves[] = { ".in_sum2", ".counts" };
-    for (size_t i = 0; i < GGUF_COUNT_OF(needed); i++)
-        require_key(&source->keys, needed[i], MAKE_AGAIN, findings);
+/* Tensors that come in twos, with names that differ in their endings. */
+static bool check_pairs(const gguf_source *source, const char *const endings[2], bool only_f32,
+                        const char *remedy, inspect_findings *findings, gguf_error *err) {
     for (size_t i = 0; i < 2 * source->tensor_count; i++) {
         const gguf_tensor *tensor = &source->tensors[i / 2];
-        const char *half = halves[i % 2];
-        if (!gguf_ends_with(tensor->name, half)) continue;
-        char *partner = gguf_format(err, "%.*s%s", (int)(strlen(tensor->name) - strlen(half)), tensor->name,
-                                    halves[1 - i % 2]);
+        const char *ending = endings[i % 2];
+        if (!gguf_ends_with(tensor->name, ending)) continue;
+        char *partner = gguf_format(err, "%.*s%s", (int)(strlen(tensor->name) - strlen(ending)), tensor->name,
+                                    endings[1 - i % 2]);
         if (!partner) return false;
-        if (tensor->dtype != GGUF_F32 || !gguf_source_tensor(source, partner))
+        if ((only_f32 && tensor->dtype != GGUF_F32) || !gguf_source_tensor(source, partner))
             inspect_report(findings, INSPECT_FAULT, INSPECT_IN_TENSOR(tensor->name),
-                           "it must be F32 and come with %s" MAKE_AGAIN, partner);
+                           "it must %scome with %s%s", only_f32 ? "be F32 and " : "", partner, remedy);
         free(partner);
     }
     return true;
 }
 
+static bool check_imatrix(const gguf_source *source, inspect_findings *findings, gguf_error *err) {
+    static const char *const needed[] = { "imatrix.datasets", "imatrix.chunk_count", "imatrix.chunk_size" };
+    for (size_t i = 0; i < GGUF_COUNT_OF(needed); i++)
+        require_key(&source->keys, needed[i], MAKE_AGAIN, findings);
+    return check_pairs(source, (const char *const[]){ ".in_sum2", ".counts" }, true, MAKE_AGAIN, findings,
+                       err);
+}
+
+static bool check_companion(const gguf_source *source, inspect_findings *findings, gguf_error *err) {
+    inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
+                   "whether it suits the model that it goes with");
+    if (strcmp(gguf_keys_text(&source->keys, "general.type", ""), "adapter") != 0) return true;
+    require_key(&source->keys, "general.architecture", INSPECT_CONVERT_AGAIN, findings);
+    require_key(&source->keys, "adapter.type", INSPECT_SET_IT "adapter.type=lora", findings);
+    return check_pairs(source, (const char *const[]){ ".lora_a", ".lora_b" }, false, INSPECT_CONVERT_AGAIN,
+                       findings, err);
+}
+
+bool inspect_check_part(const gguf_source *source, inspect_part part, inspect_findings *findings,
+                        gguf_error *err) {
+    inspect_content content = inspect_content_of(&source->keys);
+    bool ok = true;
+    if (part == INSPECT_KEY_TYPES)
+        inspect_check_key_types(&source->keys, findings);
+    else if (part == INSPECT_TOKENIZER)
+        ok = content != INSPECT_MODEL || inspect_check_tokenizer(&source->keys, findings, err);
+    else if (content == INSPECT_MODEL)
+        check_architecture(source, findings);
+    else
+        ok = (content == INSPECT_IMATRIX ? check_imatrix : check_companion)(source, findings, err);
+    return ok && (!findings->failed || gguf_fail_memory(err));
+}
+
 typedef struct {
     const gguf_source *source;
     inspect_findings *findings;
-    bool reported; /* For the tensor at hand. */
+    const gguf_tensor *reported; /* The last one. */
 } value_check;
 
-static void check_piece(void *context, const inspect_piece *piece) {
-    value_check *check = context;
-    const gguf_tensor *tensor = &check->source->tensors[piece->tensor];
-    if (!piece->first_value) check->reported = false;
-    if (check->reported || quant_is_finite(tensor->dtype, piece->bytes, piece->values)) return;
-    const gguf_dtype_info *type = gguf_dtype_info_of(tensor->dtype);
+/* The result is 0, or one more than the place of the first block that is not finite. */
+static bool find_non_finite(void *context, const inspect_piece *piece, void *result, gguf_error *err) {
+    gguf_dtype dtype = ((const value_check *)context)->source->tensors[piece->item].dtype;
+    const gguf_dtype_info *type = gguf_dtype_info_of(dtype);
+    (void)err;
+    if (quant_is_finite(dtype, piece->bytes[0], piece->values)) return true;
     uint64_t at = piece->first_value;
-    for (const char *block = piece->bytes; quant_is_finite(tensor->dtype, block, type->block_values);
+    for (const char *block = piece->bytes[0]; quant_is_finite(dtype, block, type->block_values);
          block += type->block_bytes)
         at += type->block_values;
+    *(uint64_t *)result = at + 1;
+    return true;
+}
+
+static void report_non_finite(void *context, const inspect_piece *piece, const void *result) {
+    value_check *check = context;
+    const gguf_tensor *tensor = &check->source->tensors[piece->item];
+    uint64_t at = *(const uint64_t *)result;
+    if (!at-- || check->reported == tensor) return;
     inspect_report(check->findings, INSPECT_FAULT, INSPECT_IN_TENSOR(tensor->name),
                    "it holds NaN or infinity, first in row %" PRIu64 " at column %" PRIu64
                    "; download the file again, or make it again from a sound source",
                    at / tensor->shape[0], at % tensor->shape[0]);
-    check->reported = true;
+    check->reported = tensor;
 }
 
-static bool check_values(const gguf_source *source, inspect_findings *findings, const gguf_env *env,
-                         gguf_error *err) {
-    inspect_survey survey;
-    inspect_survey_take(source, &survey);
-    if (survey.all.tensors_of_type[GGUF_Q2_0])
-        inspect_report(findings, INSPECT_WARNING, INSPECT_NOWHERE,
-                       "it has Q2_0 tensors; use a llama.cpp newer than build 9222");
-    return inspect_scan(source, check_piece, &(value_check){ source, findings }, "checking values", env, err);
-}
-
-bool inspect_check(const gguf_source *source, inspect_findings *findings, const gguf_env *env,
-                   gguf_error *err) {
-    bool ok = true;
+bool inspect_check(const gguf_source *source, bool with_values, inspect_findings *findings,
+                   const gguf_env *env, gguf_error *err) {
     inspect_check_container(source, findings);
-    inspect_check_key_types(&source->keys, findings);
-    switch (inspect_content_of(&source->keys)) {
-    case INSPECT_MODEL:
-        check_architecture(source, findings);
-        ok = inspect_check_tokenizer(&source->keys, findings, err);
-        break;
-    case INSPECT_IMATRIX: ok = check_imatrix(source, findings, err); break;
-    case INSPECT_COMPANION:
+    for (inspect_part part = 0; part < INSPECT_PART_COUNT; part++)
+        if (!inspect_check_part(source, part, findings, err)) return false;
+    inspect_scan scan = { "checking values",
+                          { source },
+                          .context = &(value_check){ source, findings },
+                          .visit = find_non_finite,
+                          .result_size = sizeof(uint64_t),
+                          .merge = report_non_finite };
+    if (!with_values)
         inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
-                       "whether it suits the model that it goes with");
-        break;
-    }
-    return ok && check_values(source, findings, env, err) && (!findings->failed || gguf_fail_memory(err));
+                       "the values, since only the header was fetched");
+    return (!with_values || inspect_scan_run(&scan, env, err)) &&
+           (!findings->failed || gguf_fail_memory(err));
 }

@@ -7,10 +7,20 @@
 #include "libgguf/support/env.h"
 
 /* Runs every check that applies. Fails only if it cannot finish: a fault in the model is a finding. */
-bool inspect_check(const gguf_source *source, inspect_findings *findings, const gguf_env *env,
-                   gguf_error *err);
+bool inspect_check(const gguf_source *source, bool with_values, inspect_findings *findings,
+                   const gguf_env *env, gguf_error *err);
 
-/* The parts that need only the header. */
+/* The structural checks, which need only the keys and the list of tensors. */
+typedef enum { INSPECT_KEY_TYPES, INSPECT_ARCHITECTURE, INSPECT_TOKENIZER, INSPECT_PART_COUNT } inspect_part;
+
+bool inspect_check_part(const gguf_source *source, inspect_part part, inspect_findings *findings,
+                        gguf_error *err);
+
+/* Whether the model is in one file, or each of its files carries the same fingerprint. */
+bool inspect_shards_are_tied(const gguf_source *source);
+/* Warns of a file of a split model whose types look like those of another quantization. */
+void inspect_check_shard_types(const gguf_source *source, inspect_findings *findings);
+
 void inspect_check_container(const gguf_source *source, inspect_findings *findings);
 void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings);
 bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, gguf_error *err);
@@ -20,6 +30,6 @@ bool inspect_is_token_id_key(const char *name);
 
 #define INSPECT_CONVERT_AGAIN "; convert the model again"
 /* Follows a fault that one key's new value mends. */
-#define INSPECT_SET_IT "; write the file again with --set "
+#define INSPECT_SET_IT "; run gguf-edit FILE --set "
 
 #endif

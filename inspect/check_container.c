@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "inspect/check.h"
+#include "libgguf/arch/role.h"
 #include "libgguf/reader.h"
 
 #define COPY_IT "; `gguf-convert FILE -o OUT` writes a sound copy"
@@ -13,9 +14,10 @@ static void check_keys(const gguf_keys *keys, inspect_findings *findings) {
             inspect_report(findings, INSPECT_FAULT, INSPECT_NOWHERE,
                            "key number %zu has no name" INSPECT_CONVERT_AGAIN, i + 1);
         if (key->value.kind == GGUF_KIND_ARRAY)
-            inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(key->name.data),
-                           "it is an array of arrays, which llama.cpp refuses" INSPECT_SET_IT
-                           "and a plain value for it");
+            inspect_report(
+                findings, INSPECT_FAULT, INSPECT_IN_KEY(key->name.data),
+                "it is an array of arrays, which llama.cpp refuses; run gguf-edit FILE --remove %s",
+                key->name.data);
     }
 }
 
@@ -24,6 +26,9 @@ static void check_tensor(const gguf_tensor *tensor, inspect_findings *findings) 
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_TENSOR(tensor->name),
                        "its name is longer than the %d bytes that llama.cpp allows" INSPECT_CONVERT_AGAIN,
                        GGUF_MAX_TENSOR_NAME);
+    if (tensor->dtype == GGUF_Q2_0)
+        inspect_report(findings, INSPECT_WARNING, INSPECT_IN_TENSOR(tensor->name),
+                       "it is Q2_0; use a llama.cpp newer than build 9222");
     if (!gguf_tensor_rows(tensor))
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_TENSOR(tensor->name),
                        "its shape %s has no rows, which crashes llama.cpp" INSPECT_CONVERT_AGAIN,
@@ -54,6 +59,47 @@ static void check_layout(const gguf_shard *shard, const gguf_tensor *tensors, co
             shard->data_offset + end);
 }
 
+bool inspect_shards_are_tied(const gguf_source *source) {
+    size_t count;
+    const gguf_shard *shards = gguf_source_shards(source, &count);
+    for (size_t i = 1; i < count; i++)
+        if (!shards[i].has_fingerprint) return false;
+    return true;
+}
+
+/* A bit for each type that the shard's layer matrices have; 0 if there are too few to judge by. */
+static uint64_t matrix_types(const gguf_source *source, const gguf_shard *shard,
+                             const gguf_tensor **example) {
+    enum { ENOUGH = 4 };
+    _Static_assert(GGUF_DTYPE_COUNT <= 64, "each type needs a bit");
+    uint64_t types = 0, matrices = 0;
+    for (size_t i = 0; i < shard->tensor_count; i++) {
+        const gguf_tensor *tensor = &source->tensors[shard->first_tensor + i];
+        if (!gguf_tensor_is_quantizable(tensor) || gguf_slot_of(tensor->name).layer == GGUF_NO_LAYER)
+            continue;
+        types |= (uint64_t)1 << tensor->dtype;
+        *example = tensor;
+        matrices++;
+    }
+    return matrices >= ENOUGH ? types : 0;
+}
+
+void inspect_check_shard_types(const gguf_source *source, inspect_findings *findings) {
+    size_t count;
+    const gguf_shard *shards = gguf_source_shards(source, &count);
+    const gguf_tensor *example = NULL;
+    for (uint64_t i = 0, earlier = 0; i < count; i++) {
+        uint64_t types = matrix_types(source, &shards[i], &example);
+        if (types && earlier && !(types & earlier))
+            inspect_report(findings, INSPECT_WARNING,
+                           (inspect_place){ shards[i].file.path, .tensor = example->name },
+                           "it is %s, and this part shares no type of matrix with those before it; check "
+                           "that all parts are of one quantization",
+                           gguf_dtype_name(example->dtype));
+        earlier |= types;
+    }
+}
+
 void inspect_check_container(const gguf_source *source, inspect_findings *findings) {
     size_t count;
     const gguf_shard *shards = gguf_source_shards(source, &count);
@@ -63,6 +109,7 @@ void inspect_check_container(const gguf_source *source, inspect_findings *findin
         if (shards[i].tensor_count)
             check_layout(&shards[i], source->tensors + shards[i].first_tensor,
                          count > 1 ? shards[i].file.path : NULL, findings);
+    if (!inspect_shards_are_tied(source)) inspect_check_shard_types(source, findings);
     if (count && shards[0].alignment != GGUF_USUAL_ALIGNMENT)
         inspect_report(findings, INSPECT_WARNING, INSPECT_IN_KEY("general.alignment"),
                        "it is %" PRIu32 ", and llama-quantize damages files where it is not %d" COPY_IT,

@@ -4,15 +4,9 @@
 
 #include "inspect/value.h"
 
-enum { WIDEST_NAME_COLUMN = 48 };
-
-static size_t widen(size_t width, size_t name) {
-    return name <= WIDEST_NAME_COLUMN ? GGUF_MAX(width, name) : width;
-}
-
 void inspect_print_keys(FILE *stream, const gguf_keys *keys) {
     size_t width = strlen("key");
-    for (size_t i = 0; i < keys->count; i++) width = widen(width, keys->items[i].name.size);
+    for (size_t i = 0; i < keys->count; i++) width = inspect_widen_column(width, keys->items[i].name.size);
     fprintf(stream, "%-*s  %-11s  %s\n", (int)width, "key", "type", "value");
     for (size_t i = 0; i < keys->count; i++) {
         const gguf_key *key = &keys->items[i];
@@ -24,8 +18,7 @@ void inspect_print_keys(FILE *stream, const gguf_keys *keys) {
 }
 
 void inspect_print_tensors(FILE *stream, const gguf_source *source) {
-    size_t width = strlen("tensor");
-    for (size_t i = 0; i < source->tensor_count; i++) width = widen(width, strlen(source->tensors[i].name));
+    size_t width = inspect_name_column(source);
     fprintf(stream, "%-*s  %-7s  %-20s  %12s\n", (int)width, "tensor", "type", "shape", "bytes");
     for (size_t i = 0; i < source->tensor_count; i++) {
         const gguf_tensor *tensor = &source->tensors[i];
@@ -45,17 +38,22 @@ void inspect_json_keys(json_writer *json, const gguf_keys *keys, const char *onl
     json_end_object(json);
 }
 
-void inspect_json_tensors(json_writer *json, const gguf_source *source) {
+void inspect_json_shape(json_writer *json, const char *name, const gguf_tensor *tensor) {
+    json_begin_array(json, name);
+    for (uint32_t axis = 0; axis < tensor->rank; axis++) json_put_uint(json, NULL, tensor->shape[axis]);
+    json_end_array(json);
+}
+
+void inspect_json_tensors(json_writer *json, const gguf_source *source, const inspect_stats *stats) {
     json_begin_array(json, "tensors");
     for (size_t i = 0; i < source->tensor_count; i++) {
         const gguf_tensor *tensor = &source->tensors[i];
         json_begin_object(json, NULL);
         json_put_text(json, "name", tensor->name);
         json_put_text(json, "type", gguf_dtype_name(tensor->dtype));
-        json_begin_array(json, "shape");
-        for (uint32_t axis = 0; axis < tensor->rank; axis++) json_put_uint(json, NULL, tensor->shape[axis]);
-        json_end_array(json);
+        inspect_json_shape(json, "shape", tensor);
         json_put_uint(json, "bytes", gguf_tensor_bytes(tensor));
+        if (stats) inspect_json_stats(json, &stats[i]);
         json_end_object(json);
     }
     json_end_array(json);

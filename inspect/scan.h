@@ -1,24 +1,60 @@
-/* Walks through the stored bytes of every tensor, in order and in flat memory. */
+/* Walks through the stored bytes of tensors on all threads, in flat memory. */
 #ifndef INSPECT_SCAN_H
 #define INSPECT_SCAN_H
 
 #include "libgguf/source.h"
 #include "libgguf/support/env.h"
 
-/* Whole blocks of one tensor. A tensor with no values comes as one empty piece. */
+/* A tensor of each source. With two, their rows are of one length, and the shorter sets the end. */
 typedef struct {
-    size_t tensor;
+    const gguf_tensor *of[2];
+} inspect_item;
+
+/* Whole blocks of one item. A tensor with no values has no piece. */
+typedef struct {
+    size_t item;
     uint64_t first_value;
     size_t values;
-    const void *bytes;
-    size_t size;
-    bool is_last;
+    const void *bytes[2];
 } inspect_piece;
 
-typedef void inspect_visitor(void *context, const inspect_piece *piece);
+/* Where pieces are cut does not depend on the threads, and `merge` sees them in order, so neither do sums. */
+typedef struct {
+    const char *label;             /* Of the progress stage. */
+    const gguf_source *sources[2]; /* The second is optional. */
+    const inspect_item *items;     /* NULL for every tensor of the first source. */
+    size_t item_count;
+    bool whole_rows;
+    void *context;
+    /* On any thread. `result` is `result_size` zeroed bytes. */
+    bool (*visit)(void *context, const inspect_piece *piece, void *result, gguf_error *err);
+    size_t result_size;
+    /* Optional. On the caller's thread, when the piece's bytes are gone. */
+    void (*merge)(void *context, const inspect_piece *piece, const void *result);
+    /* Optional. On any thread: whether the rest of the item need not be read. */
+    bool (*is_settled)(void *context, size_t item);
+} inspect_scan;
 
-/* `label` names the stage. */
-bool inspect_scan(const gguf_source *source, inspect_visitor *visit, void *context, const char *label,
-                  const gguf_env *env, gguf_error *err);
+bool inspect_scan_run(const inspect_scan *scan, const gguf_env *env, gguf_error *err);
+
+/* For those who schedule the reads themselves. Start from a piece of { 0 }; false at the end. */
+bool inspect_scan_next(const inspect_scan *scan, inspect_piece *piece);
+bool inspect_scan_read(const inspect_scan *scan, const inspect_piece *piece, int side, void *out,
+                       gguf_error *err);
+
+typedef struct {
+    uint64_t bytes;      /* Of all pieces, on both sides. */
+    uint64_t largest[2]; /* Piece of each side, in whole cache lines. */
+    size_t pieces;
+} inspect_scan_size;
+
+inspect_scan_size inspect_scan_measure(const inspect_scan *scan);
+
+/* Decoding this many values at a time, a multiple of every block, keeps them in the first cache. */
+enum { INSPECT_TILE = 2048 };
+
+/* Decodes the tile that starts at value `at` of `values` stored ones, and returns its length. */
+size_t inspect_decode_tile(gguf_dtype dtype, const void *bytes, size_t values, size_t at,
+                           float out[INSPECT_TILE]);
 
 #endif

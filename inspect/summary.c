@@ -37,15 +37,14 @@ static void show_line(FILE *stream, const gguf_keys *keys, const char *label, co
     show(stream, keys, "", name, end);
 }
 
-static const char *plural(size_t count) { return count == 1 ? "" : "s"; }
-
 static void print_file(FILE *stream, const gguf_source *source, const inspect_survey *survey) {
     size_t count;
     const gguf_shard *shards = gguf_source_shards(source, &count);
     begin_line(stream, "size");
     if (!shards) {
-        fprintf(stream, "%s of tensors, in a Hugging Face checkpoint\n",
-                console_bytes(survey->all.bytes).text);
+        fprintf(stream, "%s of tensors, in %s\n", console_bytes(survey->all.bytes).text,
+                inspect_content_of(&source->keys) == INSPECT_IMATRIX ? "the older .dat format"
+                                                                     : "a Hugging Face checkpoint");
         return;
     }
     fprintf(stream, "%s (%" PRIu64 " bytes), GGUF version %" PRIu32, console_bytes(survey->file_bytes).text,
@@ -74,7 +73,7 @@ static void print_weights(FILE *stream, const gguf_keys *keys, const inspect_tal
         return;
     }
     fprintf(stream, "%s in %zu tensor%s\n", console_count(all->values).text, all->tensors,
-            plural(all->tensors));
+            inspect_plural(all->tensors));
     begin_line(stream, "precision");
     fprintf(stream, "%.2f bits per weight", inspect_bits_per_weight(all));
     const char *label = gguf_file_type_name((uint64_t)gguf_keys_int(keys, "general.file_type", -1));
@@ -177,10 +176,29 @@ static void print_imatrix(FILE *stream, const gguf_source *source) {
     for (size_t i = 0; i < source->tensor_count; i++)
         entries += gguf_ends_with(source->tensors[i].name, ".in_sum2");
     begin_line(stream, "type");
-    fprintf(stream, "importance matrix for %zu tensor%s\n", entries, plural(entries));
+    fprintf(stream, "importance matrix for %zu tensor%s\n", entries, inspect_plural(entries));
     show_line(stream, &source->keys, "chunks", "imatrix.chunk_count", "\n");
     show_line(stream, &source->keys, "chunk size", "imatrix.chunk_size", " tokens\n");
     show_line(stream, &source->keys, "data sets", "imatrix.datasets", "\n");
+}
+
+/* A LoRA has two factors for each matrix that it changes; the rows of NAME.lora_b are as long as its rank. */
+static void print_adapter(FILE *stream, const gguf_source *source) {
+    uint64_t lowest = UINT64_MAX, highest = 0;
+    size_t changed = 0;
+    for (const gguf_tensor *t = source->tensors; t < source->tensors + source->tensor_count; t++) {
+        if (!gguf_ends_with(t->name, ".lora_b")) continue;
+        lowest = GGUF_MIN(lowest, t->shape[0]);
+        highest = GGUF_MAX(highest, t->shape[0]);
+        changed++;
+    }
+    if (!changed) return;
+    begin_line(stream, "adapter");
+    fprintf(stream, "LoRA for %zu tensor%s, rank %" PRIu64, changed, inspect_plural(changed), lowest);
+    if (highest > lowest) fprintf(stream, " to %" PRIu64, highest);
+    show(stream, &source->keys, ", alpha ", "adapter.lora.alpha", "");
+    fputc('\n', stream);
+    show_line(stream, &source->keys, "base model", "general.base_model.0.name", "\n");
 }
 
 bool inspect_print_summary(FILE *stream, const gguf_source *source, gguf_error *err) {
@@ -196,6 +214,7 @@ bool inspect_print_summary(FILE *stream, const gguf_source *source, gguf_error *
         return true;
     }
     if (content == INSPECT_COMPANION) show_line(stream, keys, "type", "general.type", "\n");
+    print_adapter(stream, source);
     print_architecture(stream, keys);
     print_weights(stream, keys, &survey.all);
     print_file(stream, source, &survey);

@@ -1,5 +1,7 @@
 #include "inspect/survey.h"
 
+#include <stdio.h>
+
 #include "libgguf/reader.h"
 
 inspect_content inspect_content_of(const gguf_keys *keys) {
@@ -18,10 +20,18 @@ static void count(inspect_tally *tally, const gguf_tensor *tensor) {
     tally->tensors_of_type[tensor->dtype]++;
 }
 
+/* The factors of a LoRA count under the role of the tensor that they change. */
+static gguf_slot slot_of(const char *name) {
+    if (!gguf_ends_with(name, ".lora_a") && !gguf_ends_with(name, ".lora_b")) return gguf_slot_of(name);
+    gguf_slot_text base;
+    snprintf(base.text, sizeof base.text, "%.*s", (int)(strlen(name) - strlen(".lora_a")), name);
+    return gguf_slot_of(base.text);
+}
+
 void inspect_survey_take(const gguf_source *source, inspect_survey *out) {
     memset(out, 0, sizeof *out);
     for (size_t i = 0; i < source->tensor_count; i++) {
-        gguf_slot slot = gguf_slot_of(source->tensors[i].name);
+        gguf_slot slot = slot_of(source->tensors[i].name);
         count(&out->all, &source->tensors[i]);
         count(slot.is_bias ? &out->biases : &out->weights[slot.role], &source->tensors[i]);
     }

@@ -5,7 +5,7 @@
 
 #include "libgguf/support/console.h"
 
-enum { BRIEF_TEXT_BYTES = 60, BRIEF_ITEM_BYTES = 16, BRIEF_ITEMS = 4 };
+enum { BRIEF_TEXT_BYTES = 60, BRIEF_ITEM_BYTES = 16, BRIEF_ITEMS = 4, WIDEST_COLUMN = 48 };
 
 void inspect_write_raw(FILE *stream, gguf_str text) {
     if (!isatty(fileno(stream))) {
@@ -32,6 +32,17 @@ void inspect_write_brief(FILE *stream, gguf_str text, size_t limit) {
 void inspect_write_padded(FILE *stream, gguf_str text, size_t width) {
     console_write_escaped(stream, text);
     fprintf(stream, "%*s", (int)(width - GGUF_MIN(text.size, width)), "");
+}
+
+size_t inspect_widen_column(size_t width, size_t name) {
+    return name <= WIDEST_COLUMN ? GGUF_MAX(width, name) : width;
+}
+
+size_t inspect_name_column(const gguf_source *source) {
+    size_t width = strlen("tensor");
+    for (size_t i = 0; i < source->tensor_count; i++)
+        width = inspect_widen_column(width, strlen(source->tensors[i].name));
+    return width;
 }
 
 inspect_type_text inspect_type_of(const gguf_value *value) {

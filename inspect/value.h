@@ -2,7 +2,7 @@
 #ifndef INSPECT_VALUE_H
 #define INSPECT_VALUE_H
 
-#include "libgguf/keys.h"
+#include "libgguf/source.h"
 #include "libgguf/support/json_writer.h"
 
 /* Exactly these bytes, except that a terminal gets control characters other than line breaks and tabs
@@ -12,6 +12,13 @@ void inspect_write_raw(FILE *stream, gguf_str text);
 void inspect_write_brief(FILE *stream, gguf_str text, size_t limit);
 /* Escaped and whole, then spaces up to `width`. */
 void inspect_write_padded(FILE *stream, gguf_str text, size_t width);
+
+/* A column of that width, widened for one more name unless that is absurdly long. */
+size_t inspect_widen_column(size_t width, size_t name);
+/* The width of a column with the source's tensors. */
+size_t inspect_name_column(const gguf_source *source);
+
+static inline const char *inspect_plural(uint64_t count) { return count == 1 ? "" : "s"; }
 
 typedef struct {
     char text[40];

@@ -5,7 +5,7 @@ import sys
 
 from support.programs import BUILD, shared, skip_under_sanitizers
 
-ABSENT_FEATURES = ["edit_", "pytorch_", "gemma_"]  # Parts of the names of cases.
+ABSENT_FEATURES = ["pytorch_", "gemma_"]  # Parts of the names of cases.
 
 
 def test_every_case_whose_feature_exists():

@@ -1,6 +1,7 @@
 #include "convert/model.h"
 #include "convert/outtype.h"
 #include "convert/transcode.h"
+#include "inspect/vet.h"
 #include "libgguf/file_type.h"
 #include "libgguf/support/cli.h"
 #include "libgguf/support/json_writer.h"
@@ -29,7 +30,7 @@ static bool make_plan(gguf_plan *plan, const gguf_source *source, const cli *app
     if (gguf_dtype_named(outtype, &dtype)) outtype_apply(plan, dtype, &app->env);
     for (size_t i = 0; i < app->set.count; i++)
         if (!gguf_keys_assign(&plan->keys, app->set.items[i], err)) return false;
-    return gguf_keys_finish(&plan->keys, err);
+    return gguf_keys_finish(&plan->keys, err) && inspect_vet(plan, source, INSPECT_NOTE, &app->env, err);
 }
 
 static const char *type_label(const gguf_plan *plan) {

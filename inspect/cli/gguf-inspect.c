@@ -1,32 +1,66 @@
-#include "convert/model.h"
-#include "inspect/check.h"
-#include "inspect/hash.h"
+#include "inspect/html/page.h"
 #include "inspect/listing.h"
+#include "inspect/manifest.h"
+#include "inspect/memory.h"
+#include "inspect/open.h"
 #include "inspect/summary.h"
 #include "inspect/survey.h"
 #include "inspect/value.h"
 #include "libgguf/support/cli.h"
 
 typedef struct {
-    bool keys, tensors, check, hash;
-    const char *get;
+    bool keys, tensors, stats, check, hash, memory;
+    bool hashes[INSPECT_HASH_COUNT];
+    const char *get, *manifest, *html;
+    const char *cache_type, *key_type, *value_type;
+    int64_t context;
 } inspect_options;
 
 #define FIELD(name) .offset = offsetof(inspect_options, name)
+#define CACHE_TYPES "f16|bf16|f32|q8_0|q5_1|q5_0|q4_1|q4_0|iq4_nl"
 
 static const cli_option options[] = {
     { "--keys", NULL, "list every key, with the start of its value", FIELD(keys) },
     { "--tensors", NULL, "list every tensor", FIELD(tensors) },
+    { "--stats", NULL, "give each tensor's range, RMS, zeros, outliers and non-finite values", FIELD(stats) },
     { "--get", "KEY", "print one value, raw and whole; an array as JSON", FIELD(get), CLI_TEXT },
     { "--check", NULL, "find what would stop or mislead llama.cpp; exit status 1 if there is a fault",
       FIELD(check) },
-    { "--hash", NULL, "print the XXH64 of each tensor and of all, as llama-gguf-hash does", FIELD(hash) },
+    { "--hash", NULL, "print a hash of each tensor and of all, as llama-gguf-hash does", FIELD(hash) },
+    { "--xxh64", NULL, "hash with XXH64 (the default)", FIELD(hashes[INSPECT_XXH64]) },
+    { "--sha256", NULL, "hash with SHA-256", FIELD(hashes[INSPECT_SHA256]) },
+    { "--sha1", NULL, "hash with SHA-1", FIELD(hashes[INSPECT_SHA1]) },
+    { "--manifest", "FILE", "check the hashes against the saved output of --hash; exit status 1 if one fails",
+      FIELD(manifest), CLI_TEXT },
+    { "--memory", NULL, "estimate the memory that llama.cpp needs for weights, KV cache and buffers",
+      FIELD(memory) },
+    { "-c, --ctx-size", "N", "the context for --memory (default: the model's own)", FIELD(context),
+      CLI_INTEGER, 0, INT32_MAX },
+    { "--cache-type", CACHE_TYPES, "the type of the KV cache for --memory (default: f16)", FIELD(cache_type),
+      CLI_TEXT },
+    { "-ctk, --cache-type-k", CACHE_TYPES, "the same, for its keys only", FIELD(key_type), CLI_TEXT },
+    { "-ctv, --cache-type-v", CACHE_TYPES, "the same, for its values only", FIELD(value_type), CLI_TEXT },
+    { "--html", "FILE", "also write a report as one self-contained page", FIELD(html), CLI_TEXT },
 };
+
+static bool prepare(cli *app, void *values, gguf_error *err) {
+    inspect_options *opt = values;
+    bool is_chosen = opt->hashes[INSPECT_XXH64] || opt->hashes[INSPECT_SHA1] || opt->hashes[INSPECT_SHA256];
+    (void)app, (void)err;
+    opt->hash = !opt->manifest && (opt->hash || is_chosen);
+    opt->hashes[INSPECT_XXH64] |= opt->hash && !is_chosen;
+    opt->memory |= opt->context || opt->cache_type || opt->key_type || opt->value_type;
+    return true;
+}
 
 /* What takes time or can fail is worked out before anything is printed. */
 typedef struct {
     const gguf_value *value;
-    inspect_digest *digests;
+    inspect_memory memory;
+    inspect_manifest manifest;
+    gguf_outfile *page;
+    inspect_hashes hashes;
+    inspect_stats *stats;
     inspect_findings findings;
 } results;
 
@@ -37,13 +71,40 @@ static bool find_value(const gguf_source *source, const char *name, results *out
     return gguf_fail_in_file(err, source->path);
 }
 
+static gguf_dtype cache_type(const char *own, const char *shared) {
+    gguf_dtype dtype = GGUF_F16;
+    if (own || shared) gguf_dtype_named(own ? own : shared, &dtype);
+    return dtype;
+}
+
+static bool work(const gguf_source *source, inspect_options *opt, results *out, gguf_env *env,
+                 gguf_error *err) {
+    gguf_cache_settings cache = { (uint64_t)opt->context, cache_type(opt->key_type, opt->cache_type),
+                                  cache_type(opt->value_type, opt->cache_type) };
+    bool has_values = inspect_has_values(source);
+    return (!opt->get || find_value(source, opt->get, out, err)) &&
+           (!opt->memory || inspect_memory_estimate(source, cache, &out->memory, err)) &&
+           (!opt->manifest ||
+            inspect_manifest_read(&out->manifest, opt->manifest, source, opt->hashes, env, err)) &&
+           (!opt->html || (out->page = gguf_outfile_open(opt->html, env, err))) &&
+           (!(opt->hash || opt->manifest) || inspect_hash(source, opt->hashes, &out->hashes, env, err)) &&
+           (!opt->manifest || inspect_manifest_check(&out->manifest, source, &out->hashes, err)) &&
+           (!(opt->stats || (opt->html && has_values)) ||
+            (out->stats = inspect_stats_take(source, env, err))) &&
+           (!(opt->check || opt->html) || inspect_check(source, has_values, &out->findings, env, err)) &&
+           (!opt->html ||
+            html_write(&(html_page){ { source }, { out->stats }, &out->findings }, out->page, err));
+}
+
 static void print_json(const gguf_source *source, const inspect_options *opt, const results *found) {
     json_writer json = { .stream = stdout };
     json_begin_object(&json, NULL);
     inspect_json_totals(&json, source);
     inspect_json_keys(&json, &source->keys, opt->get);
-    inspect_json_tensors(&json, source);
-    if (opt->hash) inspect_json_hashes(&json, source, found->digests);
+    inspect_json_tensors(&json, source, opt->stats ? found->stats : NULL);
+    inspect_json_hashes(&json, source, &found->hashes);
+    if (opt->manifest) inspect_json_manifest(&json, &found->manifest);
+    if (opt->memory) inspect_json_memory(&json, &found->memory);
     if (opt->check) inspect_json_findings(&json, &found->findings);
     json_end_object(&json);
 }
@@ -52,11 +113,14 @@ static bool print_text(const gguf_source *source, const inspect_options *opt, co
                        gguf_error *err) {
     if (opt->keys) inspect_print_keys(stdout, &source->keys);
     if (opt->tensors) inspect_print_tensors(stdout, source);
-    if (opt->hash) inspect_print_hashes(stdout, source, found->digests);
+    if (opt->stats) inspect_print_stats(stdout, source, found->stats);
+    if (opt->hash) inspect_print_hashes(stdout, source, &found->hashes);
+    if (opt->manifest) inspect_print_manifest(stdout, &found->manifest);
+    if (opt->memory) inspect_print_memory(stdout, &found->memory);
     if (opt->check) inspect_print_findings(stdout, &found->findings);
     if (opt->get) inspect_print_value(stdout, found->value);
-    return opt->keys || opt->tensors || opt->hash || opt->check || opt->get ||
-           inspect_print_summary(stdout, source, err);
+    return opt->keys || opt->tensors || opt->stats || opt->hash || opt->manifest || opt->memory ||
+           opt->check || opt->get || inspect_print_summary(stdout, source, err);
 }
 
 static void note_if_partial(const gguf_source *source, const gguf_env *env) {
@@ -67,21 +131,22 @@ static void note_if_partial(const gguf_source *source, const gguf_env *env) {
 }
 
 static bool run(cli *app, void *values, gguf_error *err) {
-    const inspect_options *opt = values;
-    gguf_source *source = model_open(app->model, NULL, &app->env, err);
+    inspect_options *opt = values;
+    gguf_source *source = inspect_open(app->model, opt->stats || opt->hash || opt->manifest, &app->env, err);
     if (!source) return false;
     if (!opt->check && !opt->get) note_if_partial(source, &app->env);
     results found = { 0 };
-    bool ok = (!opt->get || find_value(source, opt->get, &found, err)) &&
-              (!opt->hash || (found.digests = inspect_hash(source, &app->env, err))) &&
-              (!opt->check || inspect_check(source, &found.findings, &app->env, err));
+    bool ok = work(source, opt, &found, &app->env, err);
     if (ok && app->json)
         print_json(source, opt, &found);
     else if (ok)
         ok = print_text(source, opt, &found, err);
-    app->found_something = found.findings.totals[INSPECT_FAULT] > 0;
+    app->found_something = (opt->check && found.findings.totals[INSPECT_FAULT]) || found.manifest.failures;
     inspect_findings_free(&found.findings);
-    free(found.digests);
+    free(found.stats);
+    inspect_hashes_free(&found.hashes);
+    gguf_outfile_close(found.page);
+    inspect_manifest_free(&found.manifest);
     gguf_source_close(source);
     return ok;
 }
@@ -89,13 +154,21 @@ static bool run(cli *app, void *values, gguf_error *err) {
 int main(int argc, char **argv) {
     static const cli_program program = {
         .name = "gguf-inspect",
-        .usage = "MODEL [--keys] [--tensors] [--get KEY] [--check] [--hash]",
-        .summary = "Shows what a model holds, and finds its faults. With no option, prints a summary.",
-        .examples = "  gguf-inspect model.gguf\n"
-                    "  gguf-inspect model.gguf --check\n"
-                    "  gguf-inspect model.gguf --get tokenizer.chat_template > template.jinja",
+        .usage = "MODEL [--tensors] [--stats] [--get KEY] [--check] [--hash] [--memory] [--html FILE]",
+        .summary = "Shows what a model holds, and finds its faults. With no option, prints a summary.\n"
+                   "Of hf://ORG/NAME/FILE.gguf it fetches only the header, unless it is to hash or measure "
+                   "the weights.",
+        .examples =
+            "  gguf-inspect model.gguf\n"
+            "  gguf-inspect model.gguf --check\n"
+            "  gguf-inspect model.gguf --get tokenizer.chat_template > template.jinja\n"
+            "  gguf-inspect hf://ORG/NAME-GGUF/model-Q4_K_M.gguf --memory -c 16384 --cache-type q8_0\n"
+            "  gguf-inspect model.gguf --hash --sha256 > hashes.txt\n"
+            "  gguf-inspect copy.gguf --manifest hashes.txt",
         .options = options,
         .option_count = GGUF_COUNT_OF(options),
+        .common = CLI_COMPUTES | CLI_WRITES,
+        .prepare = prepare,
         .run = run,
     };
     return cli_main(&program, argc, argv, &(inspect_options){ 0 });

@@ -24,8 +24,6 @@ static const cli_option model_writing_options[] = {
       "set a key in the output; TYPE is str, bool, int, float, u32, f32, ...", FIELD(set), CLI_LIST },
     { "--split-max-size", "SIZE", "write OUT-00001-of-0000N.gguf and so on, each at most SIZE",
       FIELD(split_max_size), CLI_SIZE },
-    { "--no-check", NULL, "write the model even if the changes would stop or mislead llama.cpp",
-      FIELD(no_check) },
 };
 static const cli_option text_options[] = {
     { "--parse-special", NULL, "read chat markers in the text as their tokens", FIELD(parse_special) },

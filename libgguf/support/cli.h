@@ -9,14 +9,14 @@
 enum {
     CLI_COMPUTES = 1,     /* -t, --max-memory */
     CLI_WRITES = 2,       /* --force */
-    CLI_WRITES_MODEL = 4, /* --set, --split-max-size, --no-check */
+    CLI_WRITES_MODEL = 4, /* --set, --split-max-size */
     CLI_READS_TEXT = 8,   /* --parse-special */
 };
 
 typedef struct {
     const char *model;  /* From -m, or the first positional argument. */
     cli_list arguments; /* The other positional arguments. */
-    bool json, quiet, parse_special, no_check, help, version;
+    bool json, quiet, parse_special, help, version;
     int64_t threads;
     cli_list set;
     uint64_t split_max_size;

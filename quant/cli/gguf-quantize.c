@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "convert/model.h"
+#include "inspect/vet.h"
 #include "libgguf/reader.h"
 #include "libgguf/support/cli.h"
 #include "quant/pipeline/quantize.h"
@@ -66,7 +67,7 @@ static const cli_option option_table[] = {
     { "--leave-output-tensor", NULL, "copy output.weight as it is", FIELD(request.recipe.leave_output) },
     { "--allow-requantize", NULL, "accept a source that is quantized already",
       FIELD(request.recipe.allow_requantize) },
-    { "--prune-layers", "1,2,3", "drop these layers, and renumber the rest", FIELD(request.pruned_layers),
+    { "--prune-layers", "1,2,5-7", "drop these layers, and renumber the rest", FIELD(request.pruned_layers),
       CLI_TEXT },
     { "--keep-split", NULL, "split the output where the source is split", FIELD(request.keep_shards) },
 };
@@ -191,7 +192,8 @@ static bool run(cli *app, void *values, gguf_error *err) {
     char *named = NULL;
     bool ok = read_overrides(app, o, err) && (source = model_open(app->model, NULL, &app->env, err)) &&
               (o->request.output || (o->request.output = named = default_output(app, o, source, err))) &&
-              quantize(source, &o->request, &result, &app->env, err);
+              quantize(source, &o->request, &result, &app->env, err) &&
+              inspect_vet(&result.plan.file, source, INSPECT_NOTE, &app->env, err);
     if (ok && app->json) quantize_print_json(&result, stdout);
     if (ok && !app->json) quantize_print(&result, o->request.dry_run, stdout);
     app->found_something = ok && run_score_exceeds(&result.score, o->max_kld, &app->env);

@@ -1,0 +1,133 @@
+#include "imatrix/texts.h"
+#include "inspect/html/page.h"
+#include "inspect/open.h"
+#include "libgguf/support/cli.h"
+
+enum { TENSORS_SHOWN = 12 };
+
+typedef struct {
+    const char *file, *html;
+    int64_t context, chunks;
+    double threshold;
+    bool run, exact, tensors;
+} diff_options;
+
+#define FIELD(name) .offset = offsetof(diff_options, name)
+
+static const cli_option options[] = {
+    { "--tensors", NULL, "list every tensor that differs, not only the worst", FIELD(tensors) },
+    { "-f, --file", "TEXT", "also run both models on this text, and compare them after each layer",
+      FIELD(file), CLI_TEXT },
+    { "--run", NULL, "the same, on built-in text", FIELD(run) },
+    { "--chunks", "N", "run only N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
+    { "-c, --ctx-size", "N", "tokens in a chunk (default: 512, or all of a shorter text)", FIELD(context),
+      CLI_INTEGER, 1, 1 << 24 },
+    { "--threshold", "X", "the relative RMS drift above which a layer diverges (default: 0.01)",
+      FIELD(threshold), CLI_REAL, 0, 1e9 },
+    { "--exact", NULL, "compute in F32, without llama.cpp's 8-bit activations", FIELD(exact) },
+    { "--html", "FILE", "also write a report as one self-contained page", FIELD(html), CLI_TEXT },
+};
+
+static bool prepare(cli *app, void *values, gguf_error *err) {
+    diff_options *opt = values;
+    opt->run |= opt->file != NULL;
+    if (!app->arguments.count)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT, "no second model given; usage: gguf-diff A B");
+    return opt->run || !(opt->chunks || opt->context || opt->exact) ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT,
+                     "--chunks, -c and --exact belong to a text; add -f TEXT or --run");
+}
+
+typedef struct {
+    gguf_source *sources[2];
+    gguf_buffer text;
+    diff_stream_request request;
+    gguf_outfile *page;
+    inspect_stats *stats[2];
+    diff_result diff;
+} job;
+
+/* Whatever can be refused is, before the work. */
+static bool open_all(job *j, cli *app, const diff_options *opt, gguf_error *err) {
+    j->request = (diff_stream_request){
+        { .length = (size_t)opt->context,
+          .most = (size_t)GGUF_MAX(opt->chunks, 0),
+          .parse_special = app->parse_special },
+        opt->exact ? QUANT_EXACT : QUANT_AS_USED,
+        opt->threshold,
+    };
+    return (!opt->run ||
+            text_load(opt->file, TEXT_VERIFICATION, &j->request.text, &j->text, &app->env, err)) &&
+           (j->sources[0] = inspect_open(app->model, true, &app->env, err)) &&
+           (j->sources[1] = inspect_open(app->arguments.items[0], true, &app->env, err)) &&
+           (!opt->html || (j->page = gguf_outfile_open(opt->html, &app->env, err)));
+}
+
+/* If one model is too broken to run, the other differences are just what the user needs to see. */
+static bool compare_streams(job *j, const gguf_env *env, gguf_error *err) {
+    if (diff_compare_streams(j->sources[0], j->sources[1], &j->request, &j->diff.stream, env, err))
+        return true;
+    if (err->status != GGUF_ERR_FORMAT || j->diff.stream.depths || diff_is_identical(&j->diff)) return false;
+    gguf_note(env, "the models were not run: %s: %s%s%s%s", err->file, err->key, err->tensor,
+              err->key[0] || err->tensor[0] ? ": " : "", err->what);
+    return true;
+}
+
+static bool write_page(job *j, const gguf_env *env, gguf_error *err) {
+    return (j->stats[0] = inspect_stats_take(j->sources[0], env, err)) &&
+           (j->stats[1] = inspect_stats_take(j->sources[1], env, err)) &&
+           html_write(&(html_page){ { j->sources[0], j->sources[1] },
+                                    { j->stats[0], j->stats[1] },
+                                    .diff = &j->diff },
+                      j->page, err);
+}
+
+static void print_json(const diff_result *diff) {
+    json_writer json = { .stream = stdout };
+    json_begin_object(&json, NULL);
+    diff_json_measures(&json, diff);
+    diff_json_keys(&json, &diff->keys);
+    json_end_object(&json);
+}
+
+static bool run(cli *app, void *values, gguf_error *err) {
+    const diff_options *opt = values;
+    job j = { 0 };
+    bool ok = open_all(&j, app, opt, err) &&
+              diff_compare_keys(&j.sources[0]->keys, &j.sources[1]->keys, &j.diff.keys, err) &&
+              diff_compare_weights(j.sources[0], j.sources[1], &j.diff.weights, &app->env, err) &&
+              (!opt->run || compare_streams(&j, &app->env, err)) &&
+              (!j.page || write_page(&j, &app->env, err));
+    if (ok && app->json) print_json(&j.diff);
+    if (ok && !app->json) diff_print(stdout, &j.diff, opt->tensors ? SIZE_MAX : TENSORS_SHOWN);
+    app->found_something = ok && !diff_is_identical(&j.diff);
+    diff_stream_free(&j.diff.stream);
+    diff_weights_free(&j.diff.weights);
+    diff_keys_free(&j.diff.keys);
+    gguf_outfile_close(j.page);
+    gguf_buffer_free(&j.text);
+    for (int side = 0; side < 2; side++) {
+        free(j.stats[side]);
+        gguf_source_close(j.sources[side]);
+    }
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    static const cli_program program = {
+        .name = "gguf-diff",
+        .usage = "A B [-f TEXT [--chunks N]] [--html FILE]",
+        .summary =
+            "Compares two models: keys, tokenizers and weights, across types, and names common converter\n"
+            "faults. With a text it finds the layer where they part. Exit status 1 if they differ.",
+        .examples = "  gguf-diff ./SmolLM2-135M-Instruct their-Q4_K_M.gguf\n"
+                    "  gguf-diff good.gguf bad.gguf -f sample.txt --chunks 2 --html report.html",
+        .options = options,
+        .option_count = GGUF_COUNT_OF(options),
+        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT,
+        .most_arguments = 1,
+        .prepare = prepare,
+        .run = run,
+    };
+    return cli_main(&program, argc, argv, &(diff_options){ .threshold = 0.01 });
+}

@@ -1,0 +1,142 @@
+#include "inspect/diff/diff.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "inspect/listing.h"
+#include "inspect/value.h"
+#include "libgguf/support/console.h"
+
+static size_t tensors_alone(const diff_weights *w) { return w->alone_count[0] + w->alone_count[1]; }
+
+bool diff_is_identical(const diff_result *d) {
+    return !d->keys.count && !tensors_alone(&d->weights) && d->weights.identical == d->weights.count;
+}
+
+static void print_rest(FILE *stream, size_t count, size_t shown) {
+    if (count > shown) fprintf(stream, "  and %zu more; --tensors lists them all\n", count - shown);
+    fputc('\n', stream);
+}
+
+static void print_alone(FILE *stream, const diff_weights *w, int side, size_t most) {
+    if (!w->alone_count[side]) return;
+    fprintf(stream, "tensors only in %c\n", "AB"[side]);
+    for (size_t i = 0; i < w->alone_count[side] && i < most; i++) {
+        const gguf_tensor *tensor = w->alone[side][i];
+        fputs("  ", stream);
+        console_write_escaped(stream, gguf_str_of(tensor->name));
+        fprintf(stream, "  %s %s\n", gguf_dtype_name(tensor->dtype), gguf_tensor_shape(tensor).text);
+    }
+    print_rest(stream, w->alone_count[side], most);
+}
+
+static void print_tensor(FILE *stream, const diff_tensor *t, size_t width) {
+    fputs("  ", stream);
+    inspect_write_padded(stream, gguf_str_of(t->a->name), width);
+    fprintf(stream, "  %-7s  %-7s", gguf_dtype_name(t->a->dtype), gguf_dtype_name(t->b->dtype));
+    if (isnan(diff_error_of(t)))
+        fprintf(stream, "  %9s  %9s  %9s", "-", "-", "-");
+    else
+        fprintf(stream, "  %9.3g  %9.6f  %9.3g", diff_error_of(t), diff_cosine(&t->sums), t->sums.largest);
+    if (diff_error_of(t) > 0)
+        fprintf(stream, "  %" PRIu64 ", %" PRIu64, t->sums.largest_at / t->a->shape[0],
+                t->sums.largest_at % t->a->shape[0]);
+    fputc('\n', stream);
+}
+
+static bool is_any_unfolded(const diff_weights *w) {
+    for (size_t i = 0; i < w->count; i++)
+        if (w->tensors[i].is_unfolded) return true;
+    return false;
+}
+
+static void print_tensors(FILE *stream, const diff_weights *w, size_t most) {
+    size_t count = w->count - w->identical, width = strlen("tensor");
+    if (!count) return;
+    for (size_t i = 0; i < count && i < most; i++)
+        width = inspect_widen_column(width, strlen(w->tensors[i].a->name));
+    fprintf(stream, "weights, the worst first%s\n  %-*s  %-7s  %-7s  %9s  %9s  %9s  %s\n",
+            is_any_unfolded(w) ? ", with folded scales fitted out" : "", (int)width, "tensor", "A", "B",
+            "error", "cosine", "largest", "at row, column");
+    for (size_t i = 0; i < count && i < most; i++) print_tensor(stream, &w->tensors[i], width);
+    print_rest(stream, count, most);
+}
+
+/* A converter makes the same mistake in every layer, so tensors with one explanation share a line. */
+static void print_faults(FILE *stream, const diff_weights *w, size_t most) {
+    enum { MOST_COMPARED = 4096 };
+    size_t lines = 0, end = GGUF_MIN(w->count, (size_t)MOST_COMPARED);
+    for (size_t i = 0; i < w->count; i++) {
+        const diff_tensor *t = &w->tensors[i];
+        size_t alike = 0, first = i;
+        for (size_t j = end; t->fault && i < end && most != SIZE_MAX && j-- > 0;)
+            if (strcmp(w->tensors[j].explanation, t->explanation) == 0) first = j, alike++;
+        if (!t->fault || first != i || lines++ >= most) continue;
+        fputs(lines == 1 ? "findings\n  " : "  ", stream);
+        console_write_escaped(stream, gguf_str_of(t->a->name));
+        if (alike > 1) fprintf(stream, " and %zu more", alike - 1);
+        fputs(": ", stream);
+        console_write_escaped(stream, gguf_str_of(t->explanation));
+        fputc('\n', stream);
+    }
+    if (lines) print_rest(stream, lines, most);
+}
+
+void diff_print_verdict(FILE *stream, const diff_result *d) {
+    const diff_weights *w = &d->weights;
+    if (diff_is_identical(d)) {
+        fprintf(stream, "identical: the same keys, and the same %zu tensor%s\n", w->count,
+                inspect_plural(w->count));
+        return;
+    }
+    size_t restored = 0;
+    for (const diff_tensor *t = w->tensors; t < w->tensors + w->count; t++)
+        restored += !t->is_identical && !t->is_unfolded && !t->fault && diff_error_of(t) == 0;
+    fprintf(stream, "different: %zu key%s, and %zu of %zu common tensor%s", d->keys.count,
+            inspect_plural(d->keys.count), w->count - w->identical, w->count, inspect_plural(w->count));
+    if (restored) fprintf(stream, " (%zu only in how the same values are stored)", restored);
+    if (tensors_alone(w)) fprintf(stream, "; %zu on one side only", tensors_alone(w));
+    fputc('\n', stream);
+}
+
+void diff_print(FILE *stream, const diff_result *d, size_t most) {
+    diff_print_keys(stream, &d->keys);
+    print_alone(stream, &d->weights, 0, most);
+    print_alone(stream, &d->weights, 1, most);
+    print_tensors(stream, &d->weights, most);
+    print_faults(stream, &d->weights, most);
+    if (d->stream.depths) diff_print_stream(stream, &d->stream);
+    diff_print_verdict(stream, d);
+}
+
+static void json_tensor(json_writer *json, const diff_tensor *t) {
+    bool has_figures = !isnan(diff_error_of(t));
+    json_begin_object(json, NULL);
+    json_put_text(json, "name", t->a->name);
+    json_put_real(json, "relative_rmse", diff_error_of(t));
+    json_put_real(json, "cosine", has_figures ? diff_cosine(&t->sums) : NAN);
+    json_put_real(json, "max_abs_diff", has_figures ? t->sums.largest : NAN);
+    json_put_bool(json, "identical", t->is_identical);
+    json_put_text(json, "type_a", gguf_dtype_name(t->a->dtype));
+    json_put_text(json, "type_b", gguf_dtype_name(t->b->dtype));
+    inspect_json_shape(json, "shape_a", t->a);
+    inspect_json_shape(json, "shape_b", t->b);
+    if (t->is_unfolded) json_put_bool(json, "unfolded", true);
+    if (t->fault) json_put_text(json, "fault", t->fault);
+    if (t->fault) json_put_text(json, "explanation", t->explanation);
+    json_end_object(json);
+}
+
+void diff_json_measures(json_writer *json, const diff_result *d) {
+    const diff_weights *w = &d->weights;
+    json_put_bool(json, "identical", diff_is_identical(d));
+    for (int side = 0; side < 2; side++) {
+        json_begin_array(json, side ? "only_in_b" : "only_in_a");
+        for (size_t i = 0; i < w->alone_count[side]; i++) json_put_text(json, NULL, w->alone[side][i]->name);
+        json_end_array(json);
+    }
+    json_begin_array(json, "tensors");
+    for (size_t i = 0; i < w->count; i++) json_tensor(json, &w->tensors[i]);
+    json_end_array(json);
+    if (d->stream.depths) diff_json_stream(json, &d->stream);
+}

@@ -1,0 +1,188 @@
+#include "inspect/diff/stream.h"
+
+#include <math.h>
+
+#include "quant/quant.h"
+#include "run/tokenizer/tokenizer.h"
+
+typedef struct {
+    run_model *models[2];
+    run_chunks chunks;
+    const gguf_env *env;
+    diff_stream *result;
+    bool has_begun;
+} comparison;
+
+static bool tokenize(const gguf_source *source, const run_text *text, token_list *tokens, gguf_error *err) {
+    enum { MOST_BYTES = 1 << 18 };
+    gguf_str start = { text->text.data, gguf_utf8_valid_prefix(
+                                            text->text.data, GGUF_MIN(text->text.size, (size_t)MOST_BYTES)) };
+    if (start.size && start.data[start.size - 1] == '\n') start.size--;
+    tokenizer *tok = tokenizer_open(source, err);
+    bool ok = tok && tokenizer_encode(tok, start,
+                                      TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0),
+                                      tokens, err);
+    tokenizer_close(tok);
+    return ok;
+}
+
+/* A text shorter than a chunk is one chunk. */
+static bool cut_text(comparison *c, run_text text, gguf_error *err) {
+    enum { USUAL_LENGTH = 512 };
+    token_list a = { 0 }, b = { 0 };
+    gguf_error unusable;
+    bool ok = tokenize(c->models[0]->source, &text, &a, err);
+    if (ok && tokenize(c->models[1]->source, &text, &b, &unusable)) {
+        size_t same = 0;
+        while (same < a.count && same < b.count && a.ids[same] == b.ids[same]) same++;
+        c->result->tokens_differ = same < GGUF_MAX(a.count, b.count);
+        c->result->first_other_token = same;
+    } else if (ok) {
+        gguf_note(c->env, "the tokenizer of %s was not tried: %s", c->models[1]->source->path, unusable.what);
+    }
+    size_t context = GGUF_MIN(c->models[0]->hp.context, c->models[1]->hp.context);
+    if (!text.length) text.length = GGUF_MIN(GGUF_MIN(context, (size_t)USUAL_LENGTH), GGUF_MAX(a.count, 1));
+    free(a.ids);
+    free(b.ids);
+    return ok && run_model_check_positions(c->models[1], text.length, err) &&
+           run_chunks_cut(&c->chunks, &text, c->models[0], err);
+}
+
+static bool check_comparable(const comparison *c, gguf_error *err) {
+    const gguf_hparams *a = &c->models[0]->hp, *b = &c->models[1]->hp;
+    int32_t highest = c->chunks.bos;
+    for (size_t i = 0; i < c->chunks.count * c->chunks.length; i++)
+        highest = GGUF_MAX(highest, c->chunks.tokens[i]);
+    if (a->width == b->width && (uint32_t)highest < b->vocabulary) return true;
+    gguf_error_set(err, GGUF_ERR_FORMAT,
+                   "%s, so their streams cannot be compared; name two forms of one model",
+                   a->width == b->width ? "it lacks tokens that the other model makes of the text"
+                                        : "it has another width than the other model");
+    return gguf_fail_in_file(err, c->models[1]->source->path);
+}
+
+static double peak_of(const float *values, size_t count, double peak) {
+    float largest = (float)peak;
+    for (size_t i = 0; i < count; i++)
+        if (fabsf(values[i]) > largest && isfinite(values[i])) largest = fabsf(values[i]);
+    return largest;
+}
+
+/* Returns whether both sides are finite. */
+static bool observe(const comparison *c, size_t depth, float *const states[2], size_t count) {
+    diff_depth *seen = &c->result->depths[depth];
+    size_t floats = c->chunks.length * c->models[0]->hp.width;
+    for (size_t i = 0; i < count; i++) {
+        const float *of[2];
+        for (int side = 0; side < 2; side++) {
+            of[side] = states[side] + i * run_chunk_floats(&c->chunks, c->models[side]);
+            seen->peaks[side] = peak_of(of[side], floats, seen->peaks[side]);
+            seen->is_broken[side] |= !quant_is_finite(GGUF_F32, of[side], floats);
+        }
+        diff_sums_add(&seen->sums, of[0], of[1], floats, 0);
+    }
+    if (!seen->is_broken[0] && !seen->is_broken[1]) return true;
+    c->result->depth_count = depth + 1;
+    return false;
+}
+
+/* NaN in the states is a finding, not a failure. */
+static bool pass_layer(const comparison *c, run_work *work, int layer, float *states, size_t count,
+                       gguf_error *err) {
+    if (layer >= (int)work->model->hp.layers) return true;
+    const run_weights *weights = run_layer_weights(work, layer, err);
+    return weights && (run_chunks_layer(work, &c->chunks, count, layer, weights, states, err) ||
+                       !quant_is_finite(GGUF_F32, states, count * run_chunk_floats(&c->chunks, work->model)));
+}
+
+/* Takes a group of chunks through both models. `works` and `states` have B first, as the scoring does. */
+static bool sweep_both(void *context, run_work *const works[2], float *const states[2], size_t first,
+                       size_t count, gguf_error *err) {
+    comparison *c = context;
+    int layers = (int)GGUF_MAX(c->models[0]->hp.layers, c->models[1]->hp.layers);
+    c->has_begun = true;
+    c->result->tokens += count * c->chunks.length;
+    for (int layer = -1; layer < layers; layer++) {
+        for (int i = 0; i < 2; i++)
+            if (layer < 0 ? !run_chunks_embed(works[i], &c->chunks, first, count, states[i], err)
+                          : !pass_layer(c, works[i], layer, states[i], count, err))
+                return false;
+        size_t depth = (size_t)layer + 1;
+        if (depth < c->result->depth_count &&
+            !observe(c, depth, (float *const[]){ states[1], states[0] }, count))
+            return gguf_fail(err, GGUF_ERR_FORMAT, "the residual stream is not finite");
+    }
+    return true;
+}
+
+/* For models whose logits cannot be scored against each other. */
+static bool sweep_without_scoring(comparison *c, quant_precision precision, gguf_error *err) {
+    run_work *works[2] = { NULL };
+    float *states[2] = { NULL };
+    bool ok = true;
+    for (int i = 0; ok && i < 2; i++) {
+        const run_model *model = c->models[1 - i];
+        size_t floats = run_chunk_floats(&c->chunks, model);
+        ok = gguf_env_has_room(c->env, 2 * (run_work_bytes(model, c->chunks.length) + floats * sizeof(float)),
+                               err) &&
+             (works[i] = run_work_create(model, c->chunks.length, precision, err)) &&
+             (states[i] = gguf_alloc_aligned(floats, sizeof(float), err));
+    }
+    gguf_progress_begin(c->env, "running both", 2 * c->chunks.count * c->chunks.length, "tokens");
+    for (size_t i = 0; ok && i < c->chunks.count; i++) ok = sweep_both(c, works, states, i, 1, err);
+    gguf_progress_end(c->env);
+    for (int i = 0; i < 2; i++) {
+        run_work_destroy(works[i]);
+        free(states[i]);
+    }
+    return ok;
+}
+
+static bool is_the_models_fault(const gguf_error *err) {
+    return err->status != GGUF_ERR_IO && err->status != GGUF_ERR_MEMORY;
+}
+
+static bool run_both(comparison *c, quant_precision precision, gguf_error *err) {
+    diff_stream *out = c->result;
+    run_score_request request = { c->models[1],
+                                  c->models[0],
+                                  .chunks = &c->chunks,
+                                  .precision = precision,
+                                  .label = "running both",
+                                  .sweep = sweep_both,
+                                  .context = c };
+    if (run_measure(&request, &out->score, err)) return true;
+    out->score.has_reference = false;
+    if (!is_the_models_fault(err)) return false;
+    gguf_note(c->env, "there is no KLD: %s%s%s", err->file, err->file[0] ? ": " : "", err->what);
+    return c->has_begun || sweep_without_scoring(c, precision, err) || is_the_models_fault(err);
+}
+
+bool diff_compare_streams(gguf_source *a, gguf_source *b, const diff_stream_request *request,
+                          diff_stream *out, const gguf_env *env, gguf_error *err) {
+    comparison c = { .env = env, .result = out };
+    *out = (diff_stream){ .threshold = request->threshold };
+    bool ok = (c.models[0] = run_model_open(a, env, err)) && (c.models[1] = run_model_open(b, env, err)) &&
+              cut_text(&c, request->text, err) && check_comparable(&c, err);
+    if (ok) out->depth_count = 1 + GGUF_MIN(c.models[0]->hp.layers, c.models[1]->hp.layers);
+    ok = ok && (out->depths = gguf_alloc(out->depth_count, sizeof *out->depths, err)) &&
+         run_both(&c, request->precision, err);
+    free(c.chunks.tokens);
+    run_model_close(c.models[0]);
+    run_model_close(c.models[1]);
+    return ok;
+}
+
+void diff_stream_free(diff_stream *stream) { free(stream->depths); }
+
+double diff_drift_of(const diff_depth *depth) {
+    return depth->is_broken[0] || depth->is_broken[1] ? NAN : diff_relative(&depth->sums);
+}
+
+int diff_first_divergent_layer(const diff_stream *stream) {
+    for (size_t depth = 0; depth < stream->depth_count; depth++) {
+        double drift = diff_drift_of(&stream->depths[depth]);
+        if (isnan(drift) || (depth && drift > stream->threshold)) return depth ? (int)depth - 1 : 0;
+    }
+    return GGUF_NO_LAYER;
+}

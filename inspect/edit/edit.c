@@ -1,0 +1,172 @@
+#include "inspect/edit/edit.h"
+
+#include "inspect/check.h"
+#include "inspect/scan.h"
+#include "inspect/vet.h"
+#include "libgguf/prune.h"
+#include "libgguf/reader.h"
+#include "libgguf/split.h"
+
+/* A file that llama.cpp has merged still has split keys. They pass through a split under this prefix, so
+ * that a merge gives the same bytes back. */
+#define FORMER "split.former."
+
+typedef struct {
+    const gguf_source *source;
+    const gguf_shard *shards; /* NULL for a checkpoint. */
+    size_t shard_count;
+    const edit_request *request;
+    edit_result *result;
+    gguf_env *env;
+    const gguf_tensor **origins;
+    gguf_writer *writer;
+} job;
+
+static bool rename_prefixed(gguf_keys *keys, const char *from, const char *to, gguf_error *err) {
+    for (gguf_key *key = keys->items; key < keys->items + keys->count; key++) {
+        if (!gguf_starts_with(key->name.data, from)) continue;
+        size_t rest = key->name.size - strlen(from), size = strlen(to) + rest;
+        char *name = gguf_arena_alloc(&keys->arena, size + 1, 1, err);
+        if (!name) return false;
+        memcpy(stpcpy(name, to), key->name.data + strlen(from), rest);
+        key->name = (gguf_str){ name, size };
+    }
+    return true;
+}
+
+static bool settle_split_keys(const job *j, gguf_keys *keys, gguf_error *err) {
+    static const char *const live[] = { "split.no", "split.count", "split.tensors.count",
+                                        GGUF_SPLIT_FINGERPRINT };
+    bool was_split = gguf_keys_int(keys, "split.count", 0) > 0, splits = j->request->split_max_size > 0;
+    if (j->result->in_place) return true;
+    if (!was_split) return !splits || rename_prefixed(keys, "split.", FORMER, err);
+    for (size_t i = 0; i < GGUF_COUNT_OF(live); i++) gguf_keys_remove(keys, live[i]);
+    return splits || rename_prefixed(keys, FORMER, "split.", err);
+}
+
+static bool make_plan(job *j, gguf_error *err) {
+    const edit_request *r = j->request;
+    gguf_plan *plan = &j->result->plan;
+    if (!gguf_plan_init(plan, j->source, err) ||
+        !(j->origins = gguf_alloc(plan->tensor_count, sizeof(gguf_tensor *), err)))
+        return false;
+    for (size_t i = 0; i < plan->tensor_count; i++) j->origins[i] = &j->source->tensors[i];
+    gguf_keys_free(&plan->keys); /* An edit keeps them all, the alignment too. */
+    gguf_keys_borrow(&plan->keys, &j->source->keys);
+    plan->edited_version = j->shards ? j->shards[0].version : 0;
+    plan->split_max_size = r->split_max_size;
+    return settle_split_keys(j, &plan->keys, err) &&
+           (!r->pruned_layers || gguf_plan_prune(plan, r->pruned_layers, j->origins, err)) &&
+           edit_keys(&plan->keys, r, j->env, err) &&
+           inspect_vet(plan, j->source, r->no_check ? INSPECT_NOTE : INSPECT_REFUSE, j->env, err);
+}
+
+/* Parts without a fingerprint can only be judged by whether they make one model. */
+static bool check_one_set(const job *j, gguf_error *err) {
+    if (j->result->in_place || j->request->no_check || inspect_shards_are_tied(j->source)) return true;
+    inspect_findings findings = { 0 };
+    inspect_check_shard_types(j->source, &findings);
+    bool ok = inspect_check_part(j->source, INSPECT_ARCHITECTURE, &findings, err);
+    for (const inspect_finding *f = findings.items; ok && f < findings.items + findings.count; f++) {
+        const gguf_tensor *tensor = f->place.tensor ? gguf_source_tensor(j->source, f->place.tensor) : NULL;
+        if (!tensor || !tensor->shard || f->severity == INSPECT_UNCHECKED) continue;
+        gguf_error_set(err, GGUF_ERR_FORMAT,
+                       "%.*s, so the parts seem to belong to different sets; download the whole set again, "
+                       "or add --no-check",
+                       (int)strcspn(f->text, ";"), f->text);
+        gguf_error_set_tensor(err, tensor->name);
+        ok = gguf_fail_in_file(err, j->shards[tensor->shard].file.path);
+    }
+    inspect_findings_free(&findings);
+    if (ok)
+        gguf_note(j->env,
+                  "the parts of %s carry no fingerprint; their shapes and types fit together, but "
+                  "nothing proves that they are one set",
+                  j->source->path);
+    return ok;
+}
+
+static bool copy_piece(void *context, const inspect_piece *piece, void *result, gguf_error *err) {
+    const job *j = context;
+    uint64_t columns = j->origins[piece->item]->shape[0];
+    (void)result;
+    return gguf_writer_put(j->writer, piece->item, piece->first_value / columns, piece->values / columns,
+                           piece->bytes[0], err);
+}
+
+/* Not transcode(), which refuses NaN: a damaged model can be edited too. */
+static bool write_copy(job *j, const char *path, const gguf_env *env, gguf_error *err) {
+    const gguf_plan *plan = &j->result->plan;
+    inspect_item *items = gguf_alloc(plan->tensor_count, sizeof *items, err);
+    for (size_t i = 0; items && i < plan->tensor_count; i++) items[i].of[0] = j->origins[i];
+    inspect_scan scan = { "copying",    { j->source },      items, plan->tensor_count, .whole_rows = true,
+                          .context = j, .visit = copy_piece };
+    bool ok = items && (j->writer = gguf_writer_open(plan, path, env, err)) &&
+              (j->result->path || (j->result->path = gguf_format(err, "%s", gguf_writer_path(j->writer)))) &&
+              inspect_scan_run(&scan, env, err) && gguf_writer_commit(j->writer, err);
+    gguf_writer_close(j->writer);
+    free(items);
+    return j->result->is_copied = ok;
+}
+
+/* The keys are all in the first file, so the others stay as they are. */
+static bool write_in_place(job *j, gguf_error *err) {
+    gguf_plan *plan = &j->result->plan;
+    if (j->shard_count > 1) plan->tensor_count = j->shards[0].tensor_count;
+    gguf_env replacing = *j->env;
+    replacing.in_place = true;
+    bool is_patched = false;
+    char *target = edit_target(j->source->path, j->env, err);
+    bool ok = target && (j->result->path = gguf_format(err, "%s", j->source->path)) &&
+              gguf_plan_measure(plan, &j->result->size, err) &&
+              edit_patch_header(j->source, plan, target, &is_patched, err) &&
+              (is_patched || write_copy(j, target, &replacing, err));
+    free(target);
+    return ok;
+}
+
+static bool write_beside(job *j, gguf_error *err) {
+    gguf_str stem;
+    const char *path = j->request->output;
+    char *named = NULL;
+    if (!path && gguf_shard_path_count(j->source->path, &stem))
+        path = named = gguf_format(err, "%.*s.gguf", (int)stem.size, stem.data);
+    else if (!path)
+        path = j->source->path;
+    bool ok = path && gguf_plan_measure(&j->result->plan, &j->result->size, err) &&
+              write_copy(j, path, j->env, err);
+    free(named);
+    return ok;
+}
+
+/* What is wrong with the request, or NULL. */
+static const char *obstacle(const job *j) {
+    const edit_request *r = j->request;
+    if (r->output) return NULL;
+    if (!j->shards) return "only a GGUF file can be edited in place; name an output with -o";
+    if (r->merge && !gguf_keys_int(&j->source->keys, "split.count", 0))
+        return "it is not split, so there is nothing to merge";
+    if (!j->result->in_place) return NULL;
+    if (r->pruned_layers && j->shard_count > 1)
+        return "several files cannot be replaced in one safe step; name an output with -o";
+    return r->pruned_layers || r->removals.count || r->assignments.count || r->files.count
+               ? NULL
+               : "no change was asked for; see --help";
+}
+
+bool edit_model(const gguf_source *source, const edit_request *request, edit_result *result, gguf_env *env,
+                gguf_error *err) {
+    job j = { source, .request = request, .result = result, .env = env };
+    j.shards = gguf_source_shards(source, &j.shard_count);
+    *result = (edit_result){ .in_place = !request->output && !request->merge && !request->split_max_size };
+    bool ok = (!obstacle(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", obstacle(&j))) &&
+              check_one_set(&j, err) && make_plan(&j, err) &&
+              (result->in_place ? write_in_place : write_beside)(&j, err);
+    free(j.origins);
+    return ok || gguf_fail_in_file(err, source->path);
+}
+
+void edit_result_free(edit_result *result) {
+    gguf_plan_free(&result->plan);
+    free(result->path);
+}

@@ -1,0 +1,39 @@
+/* Changes a model's keys, layers or division into files. The bytes of the tensors stay as they are. */
+#ifndef INSPECT_EDIT_EDIT_H
+#define INSPECT_EDIT_EDIT_H
+
+#include "libgguf/support/options.h"
+#include "libgguf/writer.h"
+
+typedef struct {
+    const char *output; /* NULL to edit in place, or to name a split or a merge after its source. */
+    cli_list removals, assignments, files; /* Applied in this order. */
+    const char *pruned_layers;
+    uint64_t split_max_size;
+    bool merge, no_check;
+} edit_request;
+
+typedef struct {
+    gguf_plan plan;
+    gguf_plan_size size;
+    char *path; /* Of the first file written. */
+    bool in_place;
+    bool is_copied; /* Otherwise only the header was written. */
+} edit_result;
+
+/* The source must outlive the result, which is to be freed even after a failure. */
+bool edit_model(const gguf_source *source, const edit_request *request, edit_result *result, gguf_env *env,
+                gguf_error *err);
+void edit_result_free(edit_result *result);
+
+/* Its parts. */
+
+bool edit_keys(gguf_keys *keys, const edit_request *request, gguf_env *env, gguf_error *err);
+
+/* The file that an edit in place of `path` changes, with links followed. Release with free(). */
+char *edit_target(const char *path, const gguf_env *env, gguf_error *err);
+/* Overwrites the first file's header with the plan's, if one atomic write will do. `*done` says whether. */
+bool edit_patch_header(const gguf_source *source, const gguf_plan *plan, const char *target, bool *done,
+                       gguf_error *err);
+
+#endif

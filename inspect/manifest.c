@@ -1,0 +1,142 @@
+/* A line is "KIND  DIGEST  PATH:TENSOR", or ends after PATH for the whole model. */
+#include "inspect/manifest.h"
+
+#include <strings.h>
+
+#include "libgguf/support/console.h"
+#include "libgguf/support/text.h"
+
+static bool append(inspect_manifest *m, inspect_manifest_line line, gguf_error *err) {
+    inspect_manifest_line *lines = gguf_grow(m->lines, &m->capacity, m->count + 1, sizeof *lines, err);
+    if (!lines) return false;
+    m->lines = lines;
+    lines[m->count++] = line;
+    return true;
+}
+
+static char *take_word(char **at) {
+    char *word = *at + strspn(*at, " \t"), *end = word + strcspn(word, " \t");
+    *at = end + strspn(end, " \t");
+    *end = '\0';
+    return word;
+}
+
+/* A path may hold colons too. Returns the tensor's name, cut off from the path, or NULL. */
+static const char *take_tensor(char *label, const gguf_source *source) {
+    char *colon = strchr(label, ':'), *last = strrchr(label, ':');
+    while (colon && !gguf_source_tensor(source, colon + 1)) colon = strchr(colon + 1, ':');
+    if (!colon && last && !strpbrk(last, "/\\") && !gguf_ends_with(last, ".gguf")) colon = last;
+    if (!colon) return NULL;
+    *colon = '\0';
+    return colon + 1;
+}
+
+static bool parse_line(inspect_manifest *m, char *text, size_t number, const gguf_source *source,
+                       gguf_error *err) {
+    static const size_t digits[INSPECT_HASH_COUNT] = { 16, GGUF_SHA1_DIGITS, GGUF_SHA256_DIGITS };
+    const char *name = take_word(&text), *digest = take_word(&text);
+    if (!*name || *name == '#' || strcmp(name, "uuid") == 0) return true;
+    for (inspect_hash_kind kind = 0; kind < INSPECT_HASH_COUNT; kind++)
+        if (strcmp(name, inspect_hash_name(kind)) == 0 && strlen(digest) == digits[kind] && *text &&
+            strspn(digest, "0123456789abcdefABCDEF") == digits[kind])
+            return append(m, (inspect_manifest_line){ kind, digest, text, take_tensor(text, source) }, err);
+    return gguf_fail(err, GGUF_ERR_FORMAT, "line %zu is not \"KIND DIGEST PATH[:TENSOR]\"; %s", number,
+                     strlen(name) == GGUF_SHA256_DIGITS
+                         ? "check hashes of whole files with `sha256sum -c`"
+                         : "give the saved output of --hash or llama-gguf-hash");
+}
+
+static int likeness(const char *path, const gguf_source *source) {
+    return !strcmp(path, source->path) + !strcmp(gguf_base_name(path), gguf_base_name(source->path));
+}
+
+/* A manifest may cover several models. */
+static bool keep_one_model(inspect_manifest *m, const gguf_source *source, gguf_error *err) {
+    if (!m->count) return gguf_fail(err, GGUF_ERR_FORMAT, "it holds no hash; make it with --hash");
+    const char *best = m->lines[0].path;
+    for (size_t i = 0; i < m->count; i++)
+        if (likeness(m->lines[i].path, source) > likeness(best, source)) best = m->lines[i].path;
+    size_t kept = 0;
+    for (size_t i = 0; i < m->count; i++)
+        if (strcmp(m->lines[i].path, best) == 0) m->lines[kept++] = m->lines[i];
+    if (kept < m->count && !likeness(best, source))
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "it lists several models, and none is called %s; keep only the lines of one",
+                         gguf_base_name(source->path));
+    m->count = kept;
+    return true;
+}
+
+bool inspect_manifest_read(inspect_manifest *m, const char *path, const gguf_source *source,
+                           bool wanted[INSPECT_HASH_COUNT], gguf_env *env, gguf_error *err) {
+    bool ok = gguf_text_read(path, &m->text, env, err);
+    size_t number = 1;
+    for (char *line = m->text.data, *end; ok && line; line = end ? end + 1 : NULL, number++) {
+        end = strchr(line, '\n');
+        line[strcspn(line, "\r\n")] = '\0';
+        ok = parse_line(m, line, number, source, err);
+    }
+    if (!ok || !keep_one_model(m, source, err)) return gguf_fail_in_file(err, path);
+    for (size_t i = 0; i < m->count; i++) wanted[m->lines[i].kind] = true;
+    return true;
+}
+
+bool inspect_manifest_check(inspect_manifest *m, const gguf_source *source, const inspect_hashes *hashes,
+                            gguf_error *err) {
+    size_t whole = source->tensor_count;
+    bool *is_listed = gguf_alloc(whole + 1, sizeof *is_listed, err), ok = is_listed != NULL;
+    for (inspect_manifest_line *line = m->lines; ok && line < m->lines + m->count; line++) {
+        const gguf_tensor *tensor = line->tensor ? gguf_source_tensor(source, line->tensor) : NULL;
+        size_t index = tensor ? (size_t)(tensor - source->tensors) : whole;
+        if (line->tensor && !tensor) {
+            line->problem = "missing";
+            continue;
+        }
+        is_listed[index] = true;
+        if (strcasecmp(line->digest, hashes->digests[line->kind][index].text) != 0) line->problem = "differs";
+    }
+    for (size_t i = 0; ok && !is_listed[whole] && i < whole; i++)
+        ok = is_listed[i] ||
+             append(m,
+                    (inspect_manifest_line){ m->lines[0].kind, .tensor = source->tensors[i].name,
+                                             .problem = "unlisted" },
+                    err);
+    for (size_t i = 0; i < m->count; i++) m->failures += m->lines[i].problem != NULL;
+    free(is_listed);
+    return ok;
+}
+
+void inspect_manifest_free(inspect_manifest *m) {
+    gguf_buffer_free(&m->text);
+    free(m->lines);
+}
+
+void inspect_print_manifest(FILE *stream, const inspect_manifest *m) {
+    for (const inspect_manifest_line *line = m->lines; line < m->lines + m->count; line++) {
+        if (!line->problem) continue;
+        fprintf(stream, "%-8s  %-6s  ", line->problem, inspect_hash_name(line->kind));
+        console_write_escaped(stream, gguf_str_of(line->tensor ? line->tensor : "(all tensors, in order)"));
+        fputc('\n', stream);
+    }
+    if (m->failures)
+        fprintf(stream, "%zu of %zu hashes fail: these are not the manifest's weights\n", m->failures,
+                m->count);
+    else
+        fprintf(stream, "all %zu hashes match the manifest\n", m->count);
+}
+
+void inspect_json_manifest(json_writer *json, const inspect_manifest *m) {
+    json_begin_object(json, "manifest");
+    json_put_uint(json, "checked", m->count);
+    json_begin_array(json, "failures");
+    for (const inspect_manifest_line *line = m->lines; line < m->lines + m->count; line++) {
+        if (!line->problem) continue;
+        json_begin_object(json, NULL);
+        json_put_text(json, "hash", inspect_hash_name(line->kind));
+        if (line->tensor) json_put_text(json, "tensor", line->tensor);
+        json_put_text(json, "problem", line->problem);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json_end_object(json);
+}
