@@ -4,11 +4,12 @@
 
 #include "libgguf/support/memory.h"
 #include "quant/kernels/kernels.h"
+#include "quant/on_grid.h"
 #include "quant/symmetric.h"
 
-enum { LEVELS = 4, MIRROR_TILE = 32 };
+enum { LEVELS = 7 /* Spans of 256 to 8, and of 1. */, MIRROR_TILE = 32 };
 
-/* A column, with the importance of the block, the group of 32 and the group that it is in, and its own. */
+/* A column, with the importance of each span that it is in, and its own. */
 typedef struct {
     struct {
         float importance;
@@ -29,7 +30,10 @@ static int least_important_first(const void *left, const void *right) {
 
 /* What is rounded first has the most columns left to make up for it. */
 static bool choose_order(quant_feedback *fb, const quant_statistics *s, const float *roots, gguf_error *err) {
-    const size_t sizes[LEVELS] = { s->block, QUANT_MAX_GROUP, s->group, 1 };
+    size_t sizes[LEVELS], count = 0;
+    for (size_t size = QUANT_MAX_BLOCK; size >= QUANT_OCTET; size /= 2)
+        if (s->spans & size) sizes[count++] = size;
+    while (count < LEVELS) sizes[count++] = 1;
     ranked *ranks = gguf_alloc(fb->columns, sizeof *ranks, err);
     if (!ranks) return false;
     for (int level = 0; level < LEVELS; level++) {
@@ -146,5 +150,14 @@ size_t quant_feedback_scratch(size_t columns) {
 
 bool quant_feedback_round(const quant_feedback *fb, const quant_format *format, const float *in, size_t rows,
                           float *scratch, void *out, float *losses) {
-    return quant_active()->round_with_feedback(fb, format, in, rows, scratch, out, losses);
+    size_t n = fb->columns, row_bytes = n / format->block * format->bytes, kept = 0;
+    uint8_t *blocks = out;
+    while (kept < rows && quant_encode_on_grid(format, in + kept * n, n, blocks + kept * row_bytes))
+        losses[kept++] = 0;
+    if (kept == rows) return true;
+    bool fits = quant_active()->round_with_feedback(fb, format, in + kept * n, rows - kept, scratch,
+                                                    blocks + kept * row_bytes, losses + kept);
+    for (size_t row = kept + 1; row < rows; row++)
+        if (quant_encode_on_grid(format, in + row * n, n, blocks + row * row_bytes)) losses[row] = 0;
+    return fits;
 }

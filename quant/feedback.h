@@ -16,7 +16,7 @@
 
 typedef struct {
     size_t columns;
-    uint32_t *order; /* The column at each position. Blocks and groups stay together. */
+    uint32_t *order; /* The column at each position. Spans stay together. */
     float *weight;   /* For each position. */
     float *feed;     /* columns by columns, above the diagonal. It takes over the memory of H. */
     float *damped;   /* For each position: what damping added to the diagonal, and so to every loss. */
@@ -28,8 +28,13 @@ typedef struct {
     const float *spread; /* The typical size of each column's weights. */
     float damping;       /* Above 0: this share of each diagonal element is added to it, */
     float floor;         /* and this share of their mean. */
-    size_t block, group; /* The largest block and the smallest group of the formats that will be used. */
+    size_t spans;        /* quant_feedback_spans() of the formats that will be used, ORed. */
 } quant_statistics;
+
+/* The lengths of the runs of columns that a format needs rounded together: powers of two, ORed. */
+static inline size_t quant_feedback_spans(const quant_format *format) {
+    return format->block | QUANT_MAX_GROUP | format->group | (format->codebook ? QUANT_OCTET : 0);
+}
 
 /* Release with quant_feedback_free(), also after a failure. `scratch` is that of quant_cholesky(). */
 bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *statistics,
@@ -42,8 +47,9 @@ enum { QUANT_FEEDBACK_ROWS = 64 };
 
 /* In floats. */
 size_t quant_feedback_scratch(size_t columns);
-/* Encodes up to QUANT_FEEDBACK_ROWS rows, and gives each one's loss. False if a value is too large for the
- * format. `scratch` is aligned to 64 bytes. Thread-safe. */
+/* Encodes up to QUANT_FEEDBACK_ROWS rows, and gives each one's loss, which is 0 if it is on a grid
+ * (on_grid.h). False if a value is too large for the format. `scratch` is aligned to 64 bytes. Thread-safe.
+ */
 bool quant_feedback_round(const quant_feedback *fb, const quant_format *format, const float *in, size_t rows,
                           float *scratch, void *out, float *losses);
 

@@ -5,6 +5,7 @@
 #include "libgguf/support/memory.h"
 #include "quant/half.h"
 #include "quant/kernels/kernels.h"
+#include "quant/on_grid.h"
 
 static bool is_float(gguf_dtype dtype) {
     return dtype == GGUF_F32 || dtype == GGUF_F16 || dtype == GGUF_BF16;
@@ -13,7 +14,7 @@ static bool is_float(gguf_dtype dtype) {
 bool quant_can_decode(gguf_dtype dtype) { return is_float(dtype) || quant_format_of(dtype); }
 
 bool quant_can_encode(gguf_dtype dtype) {
-    return is_float(dtype) || (quant_format_of(dtype) && quant_format_of(dtype)->search.count);
+    return is_float(dtype) || (quant_format_of(dtype) && quant_format_of(dtype)->pack);
 }
 
 static void decode_blocks(const quant_format *format, const uint8_t *in, float *out, size_t count) {
@@ -92,6 +93,17 @@ bool quant_is_finite(gguf_dtype dtype, const void *in, size_t count) {
     return true;
 }
 
+/* The search takes several rows at once, so a row on a grid among others is encoded twice. */
+static bool encode_blocks(const quant_format *format, const float *in, size_t rows, size_t columns,
+                          const float *importance, uint8_t *out) {
+    size_t row_bytes = columns / format->block * format->bytes;
+    for (; rows && quant_encode_on_grid(format, in, columns, out); rows--) in += columns, out += row_bytes;
+    bool fits = quant_active()->encode(format, in, rows, columns, importance, out);
+    for (size_t row = 1; row < rows; row++)
+        quant_encode_on_grid(format, in + row * columns, columns, out + row * row_bytes);
+    return fits;
+}
+
 bool quant_encode(gguf_dtype dtype, const float *in, size_t rows, size_t columns, const float *importance,
                   void *out) {
     size_t count = rows * columns;
@@ -102,6 +114,6 @@ bool quant_encode(gguf_dtype dtype, const float *in, size_t rows, size_t columns
     else if (dtype == GGUF_BF16)
         quant_active()->to_bf16(in, out, count);
     else
-        return quant_active()->encode(quant_format_of(dtype), in, rows, columns, importance, out);
+        return encode_blocks(quant_format_of(dtype), in, rows, columns, importance, out);
     return quant_is_finite(dtype, out, count);
 }

@@ -119,7 +119,7 @@ def test_a_plan_is_saved_edited_and_given_back(model):
     Path("plan.txt").write_text("\n".join(lines))
     assert "tensor output.weight" in refusal("quantize", model, "edited.gguf", "--tensor-type-file", "plan.txt")
     Path("plan.txt").write_text("\n".join([*lines, r"^output\.weight$=bf16"]))
-    run("quantize", model, "edited.gguf", "--tensor-type-file", "plan.txt")
+    run("quantize", model, "edited.gguf", "--tensor-type-file", "plan.txt", "--calibrate", *SHORT)
     assert types_of("edited.gguf") == types_of("direct.gguf") | {"output.weight": "BF16"}
 
 

@@ -5,10 +5,12 @@
 #include "libgguf/support/memory.h"
 
 static uint64_t iq1[2048], iq2_xxs[256], iq2_xs[512], iq2_s[1024], iq3_xxs[256], iq3_s[512];
+static quant_codebook_tables iq1_tables, iq2_xxs_tables, iq2_xs_tables, iq2_s_tables, iq3_xxs_tables,
+    iq3_s_tables;
 
 /* clang-format off */
 #define BOOK(name, width, freedom, digits, ...) \
-    { width, GGUF_COUNT_OF(name), quant_##name##_keys, digits, { __VA_ARGS__ }, freedom, name }
+    { width, GGUF_COUNT_OF(name), quant_##name##_keys, digits, { __VA_ARGS__ }, freedom, name, &name##_tables }
 const quant_codebook
     quant_iq1_s_codebook =   BOOK(iq1,     8, QUANT_SHIFT_A_GROUP,  3, -8, 0, 8),
     quant_iq1_m_codebook =   BOOK(iq1,     8, QUANT_SHIFT_AN_OCTET, 3, -8, 0, 8),
@@ -33,11 +35,31 @@ static void spell_entries(const quant_codebook *book) {
     }
 }
 
+static void split_keys(const quant_codebook *book) {
+    quant_codebook_tables *t = book->tables;
+    uint8_t tails_known[256] = { 0 }; /* A tail's place, plus one. */
+    for (size_t index = 0; index < book->count; index++) {
+        uint8_t head = (uint8_t)(book->keys[index] >> 8), tail = (uint8_t)book->keys[index];
+        if (!index || head != t->heads[t->head_count - 1]) t->heads[t->head_count++] = head;
+        t->head_ends[t->head_count - 1] = (uint16_t)(index + 1);
+        if (!tails_known[tail]) {
+            t->tails[t->tail_count++] = tail;
+            tails_known[tail] = (uint8_t)t->tail_count;
+        }
+        t->tail_of[index] = (uint8_t)(tails_known[tail] - 1);
+    }
+    for (size_t digit = 0; digit < book->digits; digit++)
+        t->above_lowest[digit] = (uint8_t)(book->levels[digit] - book->levels[0]);
+}
+
 static void prepare(void) {
     static const quant_codebook *const books[] = { &quant_iq1_s_codebook,   &quant_iq2_xxs_codebook,
                                                    &quant_iq2_xs_codebook,  &quant_iq2_s_codebook,
                                                    &quant_iq3_xxs_codebook, &quant_iq3_s_codebook };
-    for (size_t i = 0; i < GGUF_COUNT_OF(books); i++) spell_entries(books[i]);
+    for (size_t i = 0; i < GGUF_COUNT_OF(books); i++) {
+        spell_entries(books[i]);
+        split_keys(books[i]);
+    }
     for (unsigned signs = 0; signs < 256; signs++)
         for (unsigned i = 0; i < 8; i++)
             quant_sign_masks[signs] |= (uint64_t)(signs >> i & 1) * 0xFF << 8 * i;

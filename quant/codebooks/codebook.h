@@ -8,6 +8,7 @@
 enum {
     QUANT_OCTET = 8, /* The values that share a byte of signs, or IQ1's shift. */
     QUANT_MAX_DIGITS = 8,
+    QUANT_MAX_HALVES = 81, /* The different bytes in one place of the keys. */
 };
 
 /* What an index leaves open about an octet. */
@@ -18,6 +19,15 @@ typedef enum {
     QUANT_SHIFT_AN_OCTET,
 } quant_freedom;
 
+/* For the search. A key's high byte is its head, and its low byte its tail. */
+typedef struct {
+    size_t head_count, tail_count;
+    uint8_t heads[QUANT_MAX_HALVES], tails[QUANT_MAX_HALVES]; /* Those that occur. */
+    uint16_t head_ends[QUANT_MAX_HALVES];                     /* The index after a head's last entry. */
+    uint8_t tail_of[2048];                                    /* For each entry, a place in `tails`. */
+    uint8_t above_lowest[16];                                 /* For each digit. */
+} quant_codebook_tables;
+
 /* A key spells an entry in digits of 16 / width bits, with the first value lowest. Digit k is levels[k]. */
 typedef struct {
     size_t width, count;
@@ -25,7 +35,8 @@ typedef struct {
     size_t digits;
     int8_t levels[QUANT_MAX_DIGITS];
     quant_freedom freedom;
-    uint64_t *entries; /* Filled by quant_codebooks_prepare(): each level less the lowest, a byte each. */
+    uint64_t *entries; /* Each level less the lowest, a byte each. */
+    quant_codebook_tables *tables;
 } quant_codebook;
 
 extern const quant_codebook quant_iq1_s_codebook, quant_iq1_m_codebook, quant_iq2_xxs_codebook,
@@ -36,7 +47,7 @@ extern const uint16_t quant_iq1_keys[2048], quant_iq2_xxs_keys[256], quant_iq2_x
 /* For each byte of signs, 0xFF in the place of each negative value. */
 extern uint64_t quant_sign_masks[256];
 
-/* Fills the tables, the first time. quant_format_of() calls it. */
+/* Fills the entries and the tables, the first time. quant_format_of() calls it. */
 void quant_codebooks_prepare(void);
 
 /* The index of the entry with these `width` levels, which must be one. */

@@ -66,6 +66,8 @@ const quant_format quant_mxfp4 = {
     .level_high = ZERO,
     .zero = ZERO,
     .spacing = QUANT_FP4,
+    .search = { .count = 3 },
+    .reach = { -8.0f, 6.0f },
     .pack = pack_mx,
     .unpack = unpack_mx,
 };

@@ -100,6 +100,7 @@ const quant_format quant_iq1_s = {
     .codebook = &quant_iq1_s_codebook,
     .unit = UNIT,
     .scale_high = 15,
+    .search = { -1.0f, 2.0f, 6 },
     .pack = pack_s,
     .unpack = unpack_s,
 };
@@ -117,6 +118,7 @@ const quant_format quant_iq1_m = {
     .codebook = &quant_iq1_m_codebook,
     .unit = UNIT,
     .scale_high = 15,
+    .search = { -1.0f, 2.0f, 6 },
     .pack = pack_m,
     .unpack = unpack_m,
 };

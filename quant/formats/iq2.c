@@ -107,6 +107,7 @@ const quant_format quant_iq2_xxs = {
     .codebook = &quant_iq2_xxs_codebook,
     .unit = UNIT,
     .scale_high = 31,
+    .search = { -14.0f, 4.0f, 8 },
     .pack = pack_xxs,
     .unpack = unpack_xxs,
 };
@@ -124,6 +125,7 @@ const quant_format quant_iq2_xs = {
     .codebook = &quant_iq2_xs_codebook,
     .unit = UNIT,
     .scale_high = 31,
+    .search = { -14.0f, 4.0f, 8 },
     .pack = pack_xs,
     .unpack = unpack_xs,
 };
@@ -141,6 +143,7 @@ const quant_format quant_iq2_s = {
     .codebook = &quant_iq2_s_codebook,
     .unit = UNIT,
     .scale_high = 31,
+    .search = { -14.0f, 4.0f, 8 },
     .pack = pack_s,
     .unpack = unpack_s,
 };

@@ -84,6 +84,7 @@ const quant_format quant_iq3_xxs = {
     .codebook = &quant_iq3_xxs_codebook,
     .unit = XXS_UNIT,
     .scale_high = 31,
+    .search = { -16.0f, 3.0f, 8 },
     .pack = pack_xxs,
     .unpack = unpack_xxs,
 };
@@ -101,6 +102,7 @@ const quant_format quant_iq3_s = {
     .codebook = &quant_iq3_s_codebook,
     .unit = 1,
     .scale_high = 31,
+    .search = { -4.0f, 0.75f, 8 },
     .pack = pack_s,
     .unpack = unpack_s,
 };

@@ -28,6 +28,7 @@ const quant_format quant_q1_0 = {
     .level_high = 1,
     .zero = 1,
     .spacing = QUANT_SIGNS,
+    .search = { 0.0f, 0.0f, 1 },
     .pack = pack,
     .unpack = unpack,
 };

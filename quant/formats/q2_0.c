@@ -29,6 +29,7 @@ const quant_format quant_q2_0 = {
     .level_low = -1,
     .level_high = 2,
     .zero = 1,
+    .search = { -1.0f, 0.3f, 10 },
     .pack = pack,
     .unpack = unpack,
 };

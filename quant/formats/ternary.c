@@ -73,6 +73,7 @@ const quant_format quant_tq1_0 = {
     .level_high = 1,
     .zero = 1,
     .spacing = QUANT_TERNARY,
+    .search = { 0.0f, 0.4f, 10 },
     .pack = pack_tq1,
     .unpack = unpack_tq1,
 };
@@ -87,6 +88,7 @@ const quant_format quant_tq2_0 = {
     .level_high = 2, /* A code that no encoder writes. */
     .zero = 1,
     .spacing = QUANT_TERNARY,
+    .search = { 0.0f, 0.4f, 10 },
     .pack = pack_tq2,
     .unpack = unpack_tq2,
 };

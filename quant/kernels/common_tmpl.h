@@ -2,7 +2,12 @@
 #include "quant/kernels/levels_tmpl.h"
 
 #include "quant/kernels/arrays_tmpl.h"
+#include "quant/kernels/codebook_tmpl.h"
+#include "quant/kernels/fit_tmpl.h"
+
+#include "quant/kernels/encode_codebook_tmpl.h"
 #include "quant/kernels/encode_tmpl.h"
+#include "quant/kernels/feedback_group_tmpl.h"
 #include "quant/kernels/feedback_tmpl.h"
 
 static void add_common_kernels(quant_kernels *kernels) {

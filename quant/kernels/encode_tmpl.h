@@ -1,170 +1,15 @@
-/* The encoder: for each block, the scales with the least sum of w * (x - decoded x)^2. Needs levels_tmpl.h.
- */
-
-ALWAYS_INLINE vfloat grid_error(const quant_format *f, bool uneven, grid g, const vfloat *x,
-                                const vfloat *w) {
-    vfloat inverse = v_divide(v_set(1), g.step), sum = v_set(0);
-    for (size_t i = 0; i < f->group; i++) {
-        vfloat shifted = x[i] + g.min, error = shifted - g.step * nearest_level(f, uneven, shifted * inverse);
-        sum += w[i] * error * error;
-    }
-    return sum;
-}
-
-static inline vfloat signed_peak(const vfloat *x, size_t count) {
-    vfloat low = x[0], high = x[0];
-    for (size_t i = 1; i < count; i++) low = v_min(low, x[i]), high = v_max(high, x[i]);
-    return v_larger_in_size(low, high);
-}
-
-/* With the levels q fixed, the error is a parabola in the step, lowest at sum(wxq) / sum(wqq), and the
- * larger sum(wxq)^2 / sum(wqq) is, the lower it goes. So each candidate only proposes levels. */
-ALWAYS_INLINE grid fit_step(const quant_format *f, bool uneven, const vfloat *x, const vfloat *w) {
-    vfloat peak = signed_peak(x, f->group), per_peak = v_divide(v_set(1), peak);
-    vfloat best = peak / v_set((float)f->level_low);
-    /* A peak beyond the format keeps this step, and so is reported. A search could clip it unnoticed. */
-    vfloat largest_step = v_set(QUANT_F16_MAX * (float)GGUF_MAX(-f->scale_low, 1));
-    vfloat best_gain = v_select(v_less(largest_step, v_abs(best)), v_set(INFINITY), v_set(0));
-    /* Uneven levels differ on the two sides, so the peak also tries the short one. */
-    for (int k = 0; k < f->search.count * (uneven ? 2 : 1); k++) {
-        float beyond = f->search.from + f->search.step * (float)(k % f->search.count);
-        vfloat inverse = per_peak * v_set(k < f->search.count ? (float)f->level_low - beyond
-                                                              : (float)f->level_high + beyond);
-        vfloat sum_wxq = v_set(0), sum_wqq = v_set(0);
-        for (size_t i = 0; i < f->group; i++) {
-            vfloat q = nearest_level(f, uneven, x[i] * inverse), wq = w[i] * q;
-            sum_wxq += wq * x[i];
-            sum_wqq += wq * q;
-        }
-        vfloat step = v_divide(sum_wxq, sum_wqq), gain = step * sum_wxq;
-        vmask better = v_less(best_gain, gain);
-        best = v_select(better, step, best);
-        best_gain = v_select(better, gain, best_gain);
-    }
-    return (grid){ best, v_set(0) };
-}
-
-/* A weighted straight-line fit of x on the levels. Both are taken about their means, since a column that
- * outweighs the rest would otherwise cancel all the digits of the variance. */
-typedef struct {
-    vfloat centered[QUANT_MAX_GROUP], mean, per_weight;
-    grid best;
-    vfloat best_gain;
-} line_fit;
-
-/* Tries the levels nearest to (x + min) * inverse. */
-static inline void try_levels(const quant_format *f, line_fit *fit, const vfloat *w, vfloat inverse,
-                              vfloat min) {
-    vfloat top = v_set((float)f->level_high), at_mean = (fit->mean + min) * inverse;
-    vfloat origin = v_round(v_clamp(at_mean, v_set(0), top)), shift = at_mean - origin;
-    vfloat low = v_set(0) - origin, high = top - origin;
-    vfloat sum_wq = v_set(0), sum_wxq = v_set(0), sum_wqq = v_set(0);
-    for (size_t i = 0; i < f->group; i++) {
-        vfloat q = v_round(v_clamp(fit->centered[i] * inverse + shift, low, high)), wq = w[i] * q;
-        sum_wq += wq;
-        sum_wxq += wq * fit->centered[i];
-        sum_wqq += wq * q;
-    }
-    vfloat mean_q = sum_wq * fit->per_weight;
-    /* If all levels are the same, the variance is only rounding noise, and so would the step be. */
-    vfloat variance = sum_wqq - sum_wq * mean_q;
-    variance = v_select(v_less(sum_wqq * v_set(1e-4f), variance), variance, v_set(0));
-    vfloat step = v_divide(sum_wxq, variance), gain = step * sum_wxq;
-    vmask better = v_less(fit->best_gain, gain);
-    fit->best.step = v_select(better, step, fit->best.step);
-    fit->best.min = v_select(better, step * (mean_q + origin) - fit->mean, fit->best.min);
-    fit->best_gain = v_select(better, gain, fit->best_gain);
-}
-
-/* The ends of the range that a group's levels must span. A group's integer min has no sign, so with those
- * the range includes zero. */
-static inline void value_range(const quant_format *f, const vfloat *x, vfloat *low, vfloat *high) {
-    *low = f->scale_high ? v_set(0) : x[0];
-    *high = x[0];
-    for (size_t i = 0; i < f->group; i++) *low = v_min(*low, x[i]), *high = v_max(*high, x[i]);
-}
-
-static grid fit_step_and_min(const quant_format *f, const vfloat *x, const vfloat *w) {
-    vfloat low, high, sum_w = v_set(0), sum_wx = v_set(0);
-    value_range(f, x, &low, &high);
-    for (size_t i = 0; i < f->group; i++) sum_w += w[i], sum_wx += w[i] * x[i];
-    line_fit fit;
-    fit.per_weight = v_divide(v_set(1), sum_w);
-    fit.mean = sum_wx * fit.per_weight;
-    for (size_t i = 0; i < f->group; i++) fit.centered[i] = x[i] - fit.mean;
-    grid spanning = fit.best = (grid){ (high - low) / v_set((float)f->level_high), v_set(0) - low };
-    fit.best_gain = v_set(0);
-
-    vfloat range = high - low, per_range = v_divide(v_set(1), range);
-    for (int k = 0; k < f->search.count * f->search.count; k++) {
-        int low_position = k / f->search.count, high_position = k % f->search.count;
-        float below = f->search.from + f->search.step * (float)low_position;
-        float levels = (float)f->level_high + below + f->search.from + f->search.step * (float)high_position;
-        try_levels(f, &fit, w, per_range * v_set(levels), spanning.min - range * v_set(below / levels));
-    }
-    try_levels(f, &fit, w, v_divide(v_set(1), fit.best.step), fit.best.min);
-
-    vmask unusable = v_less(fit.best.min, v_set(f->scale_high ? 0 : -FLT_MAX));
-    return (grid){ v_select(unusable, spanning.step, fit.best.step),
-                   v_select(unusable, spanning.min, fit.best.min) };
-}
-
-/* The best grid for a group, before its scales are rounded. */
-static grid fit_group(const quant_format *f, const vfloat *x, const vfloat *w) {
-    return f->has_min ? fit_step_and_min(f, x, w)
-           : f->table ? fit_step(f, true, x, w)
-                      : fit_step(f, false, x, w);
-}
-
-/* The integer min that keeps the middle of the grid `wanted` in place when the step is `step`, not yet
- * rounded. */
-static inline vfloat centered_min(const quant_format *f, grid wanted, vfloat step, vfloat dmin) {
-    return v_divide(wanted.min + (step - wanted.step) * v_set(0.5f * (float)f->level_high), dmin);
-}
-
-/* Picks the group's integer scale and min from those around `wanted`. */
-static void round_group_scales(const quant_format *f, grid wanted, const vfloat *x, const vfloat *w,
-                               block_scales *out, size_t g) {
-    vfloat exact = v_divide(wanted.step, out->d), least = v_set(INFINITY);
-    out->scale[g] = nearest_scale(f, exact);
-    out->min[g] = v_set(0);
-    for (int k = 0; k < (f->has_min ? 6 : 3); k++) {
-        vfloat scale = nearest_scale(f, exact + v_set((float)(k % 3 - 1))), step = out->d * scale,
-               min = v_set(0);
-        if (f->has_min)
-            min = nearest_scale(f, centered_min(f, wanted, step, out->dmin) + v_set(k < 3 ? -0.5f : 0.5f));
-        grid candidate = { step, out->dmin * min };
-        vfloat error =
-            f->table ? grid_error(f, true, candidate, x, w) : grid_error(f, false, candidate, x, w);
-        vmask better = v_less(error, least);
-        out->scale[g] = v_select(better, scale, out->scale[g]);
-        out->min[g] = v_select(better, min, out->min[g]);
-        least = v_select(better, error, least);
-    }
-}
-
-/* Sets d and dmin so that the largest of the groups' grids gets the largest integers. */
-static void fit_block(const quant_format *f, const vfloat *x, const vfloat *w, grid *fits,
-                      block_scales *out) {
-    grid largest = { v_set(0), v_set(0) };
-    for (size_t g = 0; g < f->block / f->group; g++) {
-        fits[g] = fit_group(f, x + g * f->group, w + g * f->group);
-        largest = (grid){ v_larger_in_size(largest.step, fits[g].step),
-                          v_larger_in_size(largest.min, fits[g].min) };
-    }
-    vfloat top = v_set((float)(f->scale_low ? f->scale_low : f->scale_high ? f->scale_high : 1));
-    out->d = storable(largest.step / top);
-    out->dmin = storable(largest.min / top);
-    out->scale[0] = out->min[0] = v_set(1);
-}
+/* The plain encoder. Needs encode_codebook_tmpl.h. */
 
 /* Errors on large values weigh more than importance alone says: they tend to shrink the weights, and that
  * bias adds up over a row, where noise cancels. */
-static void weigh(const vfloat *x, const float *importance, size_t count, vfloat *w) {
+static void weigh(const quant_format *f, const vfloat *x, const float *importance, vfloat *w) {
+    size_t count = f->block;
+    float evenness =
+        f->spacing == QUANT_SIGNS ? 16 : 2; /* With one size for all, large values would inflate it. */
     vfloat sum = v_set(0);
     for (size_t i = 0; i < count; i++) sum += x[i] * x[i];
     vfloat per_mean_square = v_divide(v_set((float)count), sum);
-    for (size_t i = 0; i < count; i++) w[i] = v_sqrt(v_set(2) + x[i] * x[i] * per_mean_square);
+    for (size_t i = 0; i < count; i++) w[i] = v_sqrt(v_set(evenness) + x[i] * x[i] * per_mean_square);
     if (!importance) return;
 
     /* Relative to the largest, so that no sum overflows; and no column counts for nothing. */
@@ -174,36 +19,41 @@ static void weigh(const vfloat *x, const float *importance, size_t count, vfloat
     for (size_t i = 0; i < count; i++) w[i] *= v_set(importance[i] * per_largest + 1e-9f);
 }
 
-static void choose_scales(const quant_format *f, const vfloat *x, const float *importance,
-                          block_scales *out) {
-    if (f->dtype == GGUF_Q8_0 &&
-        !importance) { /* A search would gain little, and take several times as long. */
-        out->d = storable(v_abs(signed_peak(x, f->block)) / v_set((float)f->level_high));
-        out->dmin = v_set(0);
-        out->scale[0] = out->min[0] = v_set(1);
-        return;
-    }
-    vfloat w[QUANT_MAX_BLOCK];
-    grid fits[QUANT_MAX_GROUPS];
-    weigh(x, importance, f->block, w);
-    fit_block(f, x, w, fits, out);
-    for (size_t g = 0; f->scale_high && g < f->block / f->group; g++)
-        round_group_scales(f, fits[g], x + g * f->group, w + g * f->group, out, g);
-}
-
-/* Replaces a block's values by their levels. */
-static void round_block(const quant_format *f, const block_scales *scales, vfloat *x) {
+ALWAYS_INLINE void round_to_levels(const quant_format *f, quant_spacing spacing, const block_scales *scales,
+                                   vfloat *x) {
     for (size_t g = 0; g < f->block / f->group; g++, x += f->group) {
         grid chosen = grid_of(scales, g);
         vfloat inverse = v_divide(v_set(1), chosen.step);
-        for (size_t i = 0; i < f->group; i++)
-            x[i] = nearest_level(f, f->table != NULL, (x[i] + chosen.min) * inverse);
+        for (size_t i = 0; i < f->group; i++) x[i] = nearest_level(f, spacing, (x[i] + chosen.min) * inverse);
     }
+}
+
+/* Chooses a block's scales, and replaces its values by their levels. */
+static void round_block(const quant_format *f, vfloat *x, const float *importance, block_scales *out) {
+    vfloat w[QUANT_MAX_BLOCK];
+    grid fits[QUANT_MAX_GROUPS];
+    if (f->codebook) {
+        weigh(f, x, importance, w);
+        round_codebook_block(f, x, w, out);
+        return;
+    }
+    if (f->dtype == GGUF_Q8_0 && !importance) {
+        /* A search would gain little, and take several times as long. */
+        out->d = storable(v_abs(signed_peak(x, f->block)) / v_set((float)f->level_high));
+        out->dmin = v_set(0);
+        out->scale[0] = out->min[0] = v_set(1);
+    } else {
+        weigh(f, x, importance, w);
+        fit_block(f, x, w, fits, out);
+        for (size_t g = 0; f->scale_high && g < f->block / f->group; g++)
+            round_group_scales(f, fits[g], x + g * f->group, w + g * f->group, out, g);
+    }
+    BY_SPACING(round_to_levels, f, out, x);
 }
 
 static bool encode(const quant_format *format, const float *in, size_t rows, size_t columns,
                    const float *importance, void *out) {
-    const quant_format local = *format, *f = &local; /* No store can alias this copy. */
+    const quant_format local = as_searched(format), *f = &local; /* No store can alias this copy. */
     size_t row_bytes = columns / f->block * f->bytes;
     vfloat x[QUANT_MAX_BLOCK];
     block_scales scales[QUANT_MAX_BLOCK / QUANT_MAX_GROUP];
@@ -214,10 +64,8 @@ static bool encode(const quant_format *format, const float *in, size_t rows, siz
             size_t count = GGUF_MIN(QUANT_MAX_BLOCK, columns - column);
             if (lanes < LANES) memset(x, 0, sizeof x);
             quant_active()->transpose(in + row * columns + column, columns, lanes, count, x, LANES);
-            for (size_t at = 0, block = 0; at < count; at += f->block, block++) {
-                choose_scales(f, x + at, importance ? importance + column + at : NULL, &scales[block]);
-                round_block(f, &scales[block], x + at);
-            }
+            for (size_t at = 0, block = 0; at < count; at += f->block, block++)
+                round_block(f, x + at, importance ? importance + column + at : NULL, &scales[block]);
             fits &= store_blocks(f, x, scales, count, lanes,
                                  (uint8_t *)out + row * row_bytes + column / f->block * f->bytes, row_bytes);
         }

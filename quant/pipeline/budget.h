@@ -10,7 +10,7 @@ typedef struct {
     double bits_a_weight;  /* Of the tensors, as it is reported: the header comes on top. */
     uint64_t device_bytes; /* For the weights, and what llama.cpp needs beside them */
     size_t device_context; /* for this many tokens. */
-    type_set types;        /* 0 is every block type, and F16. */
+    type_set types;        /* 0 is F16 and nearly every block type. */
 } budget;
 
 static inline bool budget_is_set(const budget *b) {

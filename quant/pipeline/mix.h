@@ -34,9 +34,17 @@ static inline bool mix_is_head(const mix_model *model, gguf_role role) {
     return role == (model->is_tied ? GGUF_ROLE_TOKEN_EMBD : GGUF_ROLE_OUTPUT);
 }
 
-/* The type for a quantizable tensor, after `values_before` value matrices. Its rows may not fit that type. */
-gguf_dtype mix_choose(mix m, const mix_model *model, const gguf_tensor *tensor, int values_before);
+/* Some rules go by the tensors that came before, not by the layer. */
+typedef struct {
+    int values, downs;
+} mix_counts;
+
+void mix_count(mix_counts *counts, const gguf_tensor *tensor);
+/* The type for a quantizable tensor. Its rows may not fit that type. */
+gguf_dtype mix_choose(mix m, const mix_model *model, const gguf_tensor *tensor, mix_counts before);
 /* `wanted` if rows of that length fit it, or else the type that stands in for it. */
 gguf_dtype mix_fall_back(gguf_dtype wanted, uint64_t columns);
+/* Whether the type has too few bits to be of use without an imatrix or calibration. */
+bool mix_needs_importance(mix m, const gguf_tensor *planned);
 
 #endif

@@ -4,6 +4,7 @@
 #include "libgguf/support/sha.h"
 #include "libgguf/version.h"
 #include "quant/pipeline/calibrate.h"
+#include "quant/pipeline/grids.h"
 
 #define FOLDED_KEY "ggufkit.folded"
 #define UNLABELLED UINT32_MAX /* general.file_type, until the types are known. */
@@ -121,6 +122,29 @@ static void label_by_types(gguf_plan *file) {
     gguf_keys_set_u32(&file->keys, "general.file_type", mix_label_for(commonest));
 }
 
+/* Folding would move trained weights off their grid. */
+static bool spare_grids(job *j, gguf_error *err) {
+    const gguf_tensor *found = NULL;
+    if (j->settings.folds &&
+        !grids_find(j->source, &j->result->plan, budget_is_set(&j->request->budget), &found, err))
+        return false;
+    if (found)
+        gguf_note(j->env, "%s lies on the grid of a block type already, so no scales are folded",
+                  found->name);
+    j->settings.folds &= !found;
+    return true;
+}
+
+/* A dry run only shows the plan, so it needs no imatrix yet. */
+static bool check_importance(const job *j, gguf_error *err) {
+    gguf_error fault;
+    if (recipe_check_importance(&j->request->recipe, &j->result->plan, j->request->dry_run ? &fault : err))
+        return true;
+    if (!j->request->dry_run) return gguf_fail_in_file(err, j->source->path);
+    gguf_note(j->env, "without --dry-run this is refused: tensor %s: %s", fault.tensor, fault.what);
+    return true;
+}
+
 /* Only the inputs of block types are folded. */
 static void settle_folding(job *j, gguf_plan *file) {
     bool has_blocks = false;
@@ -164,7 +188,7 @@ static bool make_plan(job *j, gguf_error *err) {
         only_copies &= plan->file.tensors[i].dtype == plan->items[i].from->dtype;
     if (!only_copies) record_method(j, &plan->file.keys);
     if (r->importance.path && !importance_attach(plan, &r->importance, j->env, err)) return false;
-    if (!assign_keys(j, err) ||
+    if (!check_importance(j, err) || !spare_grids(j, err) || !assign_keys(j, err) ||
         (r->plan_file && !(j->plan_file = gguf_outfile_open(r->plan_file, j->env, err))))
         return false;
     if (surveys(r) && !survey(j, err)) return false;

@@ -64,7 +64,7 @@ bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *
     gguf_plan *file = &plan->file;
     mix_model model = mix_survey(&file->keys, file->tensors, file->tensor_count, r->has_imatrix);
     substitution substitutions[GGUF_DTYPE_COUNT][GGUF_DTYPE_COUNT] = { 0 };
-    int values_before = 0;
+    mix_counts before = { 0 };
     for (size_t i = 0; i < file->tensor_count; i++) {
         gguf_tensor *tensor = &file->tensors[i];
         gguf_dtype type = chosen_by_user(r, &model, tensor);
@@ -77,17 +77,32 @@ bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *
         if (type == NO_CHOICE && r->mode != RECIPE_MIX)
             type = r->mode == RECIPE_COPY ? tensor->dtype : GGUF_F32;
         if (type == NO_CHOICE) {
-            gguf_dtype wanted = r->pure ? r->mix.base : mix_choose(r->mix, &model, tensor, values_before);
+            gguf_dtype wanted = r->pure ? r->mix.base : mix_choose(r->mix, &model, tensor, before);
             type = mix_fall_back(wanted, tensor->shape[0]);
             if (!substitutions[wanted][type].count++) substitutions[wanted][type].first = tensor;
         }
         if (!check_type(r, tensor, type, err)) return gguf_fail_in_tensor(err, tensor->name);
-        values_before +=
-            gguf_tensor_is_quantizable(tensor) && mix_is_value_matrix(gguf_slot_of(tensor->name).role);
+        mix_count(&before, tensor);
         tensor->dtype = type;
     }
     if (!overrides_check_used(&r->overrides, err)) return false;
     note_substitutions(substitutions, env);
     note_idle_options(r, &model, env);
+    return true;
+}
+
+bool recipe_check_importance(const recipe *r, const quant_plan *plan, gguf_error *err) {
+    for (size_t i = 0; !r->calibrates && i < plan->file.tensor_count; i++) {
+        const gguf_tensor *tensor = &plan->file.tensors[i];
+        if (plan->items[i].importance || tensor->dtype == plan->items[i].from->dtype ||
+            !mix_needs_importance(r->mix, tensor))
+            continue;
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "%s would ruin it without knowing which columns matter; %s, or use --calibrate",
+                       gguf_dtype_name(tensor->dtype),
+                       r->has_imatrix ? "give an imatrix that covers it, choose a larger --tensor-type for it"
+                                      : "add an --imatrix from gguf-imatrix");
+        return gguf_fail_in_tensor(err, tensor->name);
+    }
     return true;
 }

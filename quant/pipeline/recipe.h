@@ -37,5 +37,7 @@ void quant_plan_free(quant_plan *plan);
 
 /* Sets every type: the user's choices first, then the mix's. Notes the types that had to be substituted. */
 bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *err);
+/* Refuses a type of very few bits for a tensor that has no importance. */
+bool recipe_check_importance(const recipe *r, const quant_plan *plan, gguf_error *err);
 
 #endif

@@ -108,15 +108,17 @@ float rounding_chance_share(const rounding_settings *settings, size_t columns) {
 static quant_statistics statistics_of(hessians *h, run_input input, size_t columns,
                                       const rounding_settings *settings) {
     return (quant_statistics){ h->sums[input], .damping = damping_for(settings, columns),
-                               .floor = FLOOR + FLOOR_TOKENS / (float)settings->tokens,
-                               .group = QUANT_MAX_GROUP };
+                               .floor = FLOOR + FLOOR_TOKENS / (float)settings->tokens };
 }
 
-static void allow_for(quant_statistics *s, gguf_dtype type) {
+static void allow_for(quant_statistics *s, gguf_dtype type, size_t columns,
+                      const rounding_settings *settings) {
     const quant_format *format = quant_format_of(type);
     if (!format) return;
-    s->block = GGUF_MAX(s->block, format->block);
-    s->group = GGUF_MIN(s->group, format->group);
+    s->spans |= quant_feedback_spans(format);
+    for (size_t span = QUANT_OCTET; settings->for_any_type && span <= QUANT_MAX_BLOCK && columns % span == 0;
+         span *= 2)
+        s->spans |= span;
 }
 
 static bool factorize(rounding *r, run_input input, size_t columns, const quant_statistics *s, hessians *h,
@@ -190,8 +192,9 @@ static bool init_input(rounding *r, run_input input, const gguf_dtype *types, he
     size_t columns = run_input_columns(hp, input);
     quant_statistics s = statistics_of(h, input, columns, settings);
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        if (run_input_of(role) == input && r->weights.weight[role].data) allow_for(&s, types[role]);
-    if (!s.block) return true;
+        if (run_input_of(role) == input && r->weights.weight[role].data)
+            allow_for(&s, types[role], columns, settings);
+    if (!s.spans) return true;
 
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     if (!spread) return false;
@@ -223,8 +226,8 @@ bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const roundin
                         gguf_error *err) {
     size_t columns = h->model->hp.width;
     quant_statistics s = statistics_of(h, RUN_INPUT_ATTENTION, columns, settings);
-    allow_for(&s, type);
-    if (!s.block) return true;
+    allow_for(&s, type, columns, settings);
+    if (!s.spans) return true;
     if (h->model->head == h->model->embedding) s.damping += TIED_DAMPING, s.floor += TIED_FLOOR;
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     for (size_t j = 0; spread && j < columns; j++) spread[j] = 1;

@@ -21,6 +21,7 @@ void folded_rows(const folded *tensor, size_t first, size_t rows, float *out);
 typedef struct {
     size_t tokens; /* What the text is worth: fewer than it has, if it repeats itself. */
     bool folds;
+    bool for_any_type; /* The order of columns must suit every type that the rows fit. */
 } rounding_settings;
 
 /* Notes a text that is too short or too uniform to trust. */

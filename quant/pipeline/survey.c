@@ -109,13 +109,13 @@ static bool forecast_matrix(survey *s, const folded *tensor, gguf_role role, for
     return run_trial(&t, out, err);
 }
 
-/* The type whose order of columns suits every other that the rows fit. */
-static gguf_dtype most_demanding(uint64_t columns) { return mix_fall_back(GGUF_Q6_K, columns); }
+/* A block type, if the rows fit any. */
+static gguf_dtype any_type_for(uint64_t columns) { return mix_fall_back(GGUF_Q6_K, columns); }
 
 static bool forecast_layer(survey *s, int layer, const run_weights *weights, gguf_error *err) {
     gguf_dtype types[GGUF_ROLE_COUNT];
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        types[role] = most_demanding(weights->weight[role].columns);
+        types[role] = any_type_for(weights->weight[role].columns);
     rounding r = { 0 };
     bool ok = rounding_init_layer(&r, weights, types, &s->hessians, &s->settings, err);
     for (size_t i = 0; ok && i < s->plan->file.tensor_count; i++) {
@@ -177,7 +177,7 @@ static bool turn_at_head(survey *s, gguf_error *err) {
             return false;
     }
     rounding r = { 0 };
-    bool ok = rounding_init_head(&r, most_demanding(s->hp->width), &s->hessians, &s->settings, err);
+    bool ok = rounding_init_head(&r, any_type_for(s->hp->width), &s->hessians, &s->settings, err);
     for (size_t i = 0; ok && i < s->plan->file.tensor_count; i++) {
         const gguf_tensor *from = s->plan->items[i].from;
         if (from == s->model->head || from == s->model->embedding)
@@ -287,7 +287,7 @@ static bool allocate(survey *s, gguf_error *err) {
 
 bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
                   forecast *forecasts, gguf_error *err) {
-    survey s = { model, &model->hp, plan, forecasts, .settings.folds = folds };
+    survey s = { model, &model->hp, plan, forecasts, .settings = { .folds = folds, .for_any_type = true } };
     size_t layers = model->hp.layers;
     bool ok = pick_chunks(&s, chunks, err) && allocate(&s, err);
     if (ok) {

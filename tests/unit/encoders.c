@@ -94,8 +94,19 @@ static uint8_t *encode_rows(check *t, const encoding *e, size_t rows) {
     return blocks;
 }
 
+static bool may_use(const quant_format *f, int code) {
+    if (code < 0 || code > highest_code(f)) return false;
+    int level = level_of(f, code), size = abs(level);
+    switch (f->spacing) {
+    case QUANT_FP4: return size <= 4 || size == 6 || size == 8 || size == 12;
+    case QUANT_TERNARY: return size <= 1;
+    case QUANT_SIGNS: return size == 1;
+    default: return level >= f->level_low;
+    }
+}
+
 /* Encoders must pick each value's nearest level, also where they find it by a shortcut. Levels are in order,
- * so it is enough that neither neighbour is nearer. */
+ * so it is enough that none nearby is nearer. */
 static void check_nearest_levels(check *t, const encoding *e) {
     const quant_format *f = e->format;
     size_t misses = 0;
@@ -107,9 +118,10 @@ static void check_nearest_levels(check *t, const encoding *e) {
             size_t g = i / f->group;
             double step = (double)s.d * s.scale[g], min = (double)s.dmin * s.min[g];
             double x = e->x[at + i], error = fabs(step * level_of(f, codes[i]) - min - x);
-            misses += level_of(f, codes[i]) < f->level_low;
-            for (int code = codes[i] - 1; code <= codes[i] + 1; code += 2) {
-                if (code < 0 || code > highest_code(f) || level_of(f, code) < f->level_low) continue;
+            misses += !may_use(f, codes[i]);
+            if (f->spacing == QUANT_FP4 && step == 0x1p-128) continue; /* It stands for a step of 0. */
+            for (int code = codes[i] - 4; code <= codes[i] + 4; code++) {
+                if (!may_use(f, code)) continue;
                 double other = fabs(step * level_of(f, code) - min - x);
                 misses += other < error - 4 * FLT_EPSILON * (fabs(x) + fabs(min));
             }
@@ -126,7 +138,7 @@ static void encode_on_every_level(check *t, encoding *e) {
     float *decoded = check_alloc(t, count, sizeof *decoded);
     quant_decode(e->format->dtype, e->blocks, decoded, count);
     e->decoded = decoded;
-    check_nearest_levels(t, e);
+    if (!e->format->codebook) check_nearest_levels(t, e);
     for (quant_cpu cpu = QUANT_CPU_SCALAR + 1; use_level(t, cpu); cpu++)
         check_same(t, encode_rows(t, e, e->rows), e->blocks, gguf_dtype_bytes(e->format->dtype, count),
                    "plain C");
@@ -145,18 +157,29 @@ static double mean_square_error(const encoding *e, const float *importance, size
     return sum / total_weight;
 }
 
+/* Between its lowest and highest level. A codebook counts for as many levels as its bits could number. */
+static double steps_of(const quant_format *f) {
+    if (f->codebook) return floor(exp2(8.0 * (double)f->bytes / (double)f->block - 0.5)) - 1;
+    if (f->spacing == QUANT_FP4) return 6; /* Its widest gap is a sixth of its range. */
+    int steps = -1;
+    for (int code = 0; code <= highest_code(f); code++) steps += may_use(f, code);
+    return steps;
+}
+
 /* The step of an even grid with the format's number of levels, from minus to plus the largest size. */
 static double plain_step(const encoding *e, size_t first, size_t count) {
     float peak = 0;
     for (size_t i = first; i < first + count; i++) peak = fmaxf(peak, fabsf(e->x[i]));
-    return 2.0 * peak / (e->format->table ? 15 : e->format->level_high - e->format->level_low);
+    return 2.0 * peak / steps_of(e->format);
 }
 
 /* Plain rounding is off by at most half a step. A search may give up single values but must do as well on
  * the mean; the other half is for its rounded scales. No step is finer than F16's smallest number allows. */
 static void check_error_bound(check *t, const encoding *e, size_t row, const char *name) {
     const quant_format *f = e->format;
-    double finest = QUANT_F16_TINIEST * (float)(f->table ? f->table[15] - f->table[14] : 1);
+    double finest = QUANT_F16_TINIEST * (float)(f->table      ? f->table[15] - f->table[14]
+                                                : f->codebook ? f->level_high
+                                                              : 1);
     for (size_t at = row * e->columns; at < (row + 1) * e->columns; at += f->block) {
         double error = sqrt(mean_square_error(e, e->importance, at, f->block)),
                step = plain_step(e, at, f->block);
@@ -250,7 +273,8 @@ static void check_encoders(check *t) {
         for (importance_kind kind = 0; kind < IMPORTANCE_COUNT; kind++) check_awkward_rows_of(t, f, kind);
         check_ordinary_rows_of(t, f);
         if (f->table) check_table_sweep_of(t, f);
-        for (size_t i = 0; i < GGUF_COUNT_OF(too_large); i++) {
+        for (size_t i = 0; f->spacing != QUANT_FP4 && i < GGUF_COUNT_OF(too_large);
+             i++) { /* MXFP4 holds any. */
             check_overflow_of(t, f, too_large[i], UNWEIGHTED);
             check_overflow_of(t, f, too_large[i], MOSTLY_ZERO);
         }
