@@ -107,6 +107,18 @@ int gguf_byte_level_byte(uint32_t code_point) {
     return code_point < 0x100 ? (int)code_point : -1;
 }
 
+gguf_byte_token_text gguf_byte_token(uint8_t byte) {
+    gguf_byte_token_text token;
+    snprintf(token.text, sizeof token.text, "<0x%02X>", byte);
+    return token;
+}
+
+int gguf_byte_of_token(gguf_str token) {
+    if (token.size != 6 || memcmp(token.data, "<0x", 3) != 0) return -1;
+    uint8_t byte = (uint8_t)strtoul((char[]){ token.data[3], token.data[4], 0 }, NULL, 16);
+    return gguf_str_equal(token, gguf_str_of(gguf_byte_token(byte).text)) ? byte : -1;
+}
+
 static const struct {
     const char *text;
     const char *unless; /* In a vocabulary that has this token too, it means something else. */

@@ -19,6 +19,7 @@ typedef enum {
     GGUF_SPLIT_PATTERN,
     GGUF_SPLIT_EACH_DIGIT,
     GGUF_SPLIT_DIGIT_RUNS,
+    GGUF_SPLIT_EACH_PUNCTUATION,
     GGUF_SPLIT_PUNCTUATION_RUNS,
 } gguf_split_kind;
 
@@ -59,6 +60,15 @@ gguf_pre_tokenizer_list gguf_pre_tokenizer_names(void);
 size_t gguf_byte_level_spell(uint8_t byte, char out[4]);
 /* The byte that a character stands for, or -1. */
 int gguf_byte_level_byte(uint32_t code_point);
+
+typedef struct {
+    char text[8];
+} gguf_byte_token_text;
+
+/* SentencePiece spells a byte as <0x0A>. */
+gguf_byte_token_text gguf_byte_token(uint8_t byte);
+/* The byte that a token spells so, or -1. */
+int gguf_byte_of_token(gguf_str token);
 
 enum { GGUF_MAX_SPELLED_STOPS = 32 };
 

@@ -1,22 +1,41 @@
-/* Finds added tokens in raw text, in linear time whatever the tokens and the text. */
+/* Added tokens, which are cut out of a text before the rest is encoded. As in the tokenizers library, some
+ * are looked for in the raw text, and the others in the normalized stretches between those. */
 #ifndef RUN_TOKENIZER_ADDED_H
 #define RUN_TOKENIZER_ADDED_H
 
+#include "run/tokenizer/finder.h"
+#include "run/tokenizer/normalizer.h"
 #include "run/tokenizer/token_table.h"
+#include "run/tokenizer/tokenizer.h"
 
-typedef struct added_finder added_finder;
-
-added_finder *added_finder_create(const token_table *table, gguf_error *err);
-void added_finder_free(added_finder *finder); /* Accepts NULL. */
-
-/* A walk from the end of a text to its start. Begin with { .offset = text.size }. */
 typedef struct {
-    size_t offset;
-    uint32_t id; /* The longest added token that starts at `offset`. */
-    uint32_t node;
-} added_cursor;
+    string_finder *finder; /* NULL if there are no tokens. */
+    struct added_token *tokens;
+} added_set;
 
-/* Moves back to the next offset at which an added token starts. False if there is none. */
-bool added_finder_previous(const added_finder *finder, gguf_str text, added_cursor *cursor);
+typedef struct {
+    added_set raw, normalized;
+} added_tokens;
+
+/* Fills a zeroed `added`, which must be freed also after a failure. */
+bool added_tokens_read(added_tokens *added, const gguf_keys *keys, const token_table *table,
+                       const gguf_normalizer *normalizer, gguf_error *err);
+void added_tokens_free(added_tokens *added);
+
+/* Appends the tokens of a stretch that is not empty. */
+typedef bool stretch_encoder(void *context, gguf_str text, stretch_place place, gguf_error *err);
+
+typedef struct {
+    bool parse_special;
+    token_list *out;
+    stretch_encoder *encode;
+    void *context;
+} added_job;
+
+/* Appends the tokens of the set that are in `text`, and has the stretches around them encoded in turn. */
+bool added_set_split(const added_set *set, gguf_str text, stretch_place place, const added_job *job,
+                     gguf_error *err);
+/* The id of the first control token that `text` spells out, or -1. */
+int32_t added_set_find_control(const added_set *set, gguf_str text);
 
 #endif

@@ -1,22 +1,32 @@
-/* What differs between the values of tokenizer.ggml.model: how the text between added tokens becomes ids,
- * and how ordinary tokens are spelled. */
+/* What differs between the values of tokenizer.ggml.model: how the normalized text between added tokens
+ * becomes ids, and how ordinary tokens are spelled. */
 #ifndef RUN_TOKENIZER_ALGORITHM_H
 #define RUN_TOKENIZER_ALGORITHM_H
 
 #include "run/tokenizer/token_table.h"
 #include "run/tokenizer/tokenizer.h"
 
+/* What goes before and after a text. */
+typedef struct {
+    int32_t bos, eos; /* -1 for none. */
+    bool adds_bos, adds_eos;
+} tokenizer_ends;
+
 typedef struct {
     const char *model;
-    /* Returns the state that the others take, and says whether BOS is added where no key decides. The keys
+    /* Returns the state that the others take, and sets in `ends` what holds where no key decides. The keys
      * and the table outlive the state. */
-    void *(*open)(const gguf_keys *keys, const token_table *table, bool *adds_bos, gguf_error *err);
+    void *(*open)(const gguf_keys *keys, const token_table *table, tokenizer_ends *ends, gguf_error *err);
     void (*close)(void *state); /* Accepts NULL. */
-    /* `text` is valid UTF-8, not empty, and shorter than 2 GiB. */
-    bool (*encode)(const void *state, gguf_str text, token_list *out, gguf_error *err);
+    /* `text` is valid UTF-8, not empty, and shorter than 2 GiB. `is_first` if nothing comes before it. */
+    bool (*encode)(const void *state, gguf_str text, bool is_first, token_list *out, gguf_error *err);
     void (*decode)(gguf_str token, gguf_buffer *out);
 } tokenizer_algorithm;
 
-extern const tokenizer_algorithm tokenizer_byte_level_bpe;
+extern const tokenizer_algorithm tokenizer_byte_level_bpe, tokenizer_sentencepiece, tokenizer_gemma4,
+    tokenizer_wordpiece;
+
+/* The decoder of the algorithms that spell a space as U+2581. */
+void tokenizer_unmark_spaces(gguf_str token, gguf_buffer *out);
 
 #endif

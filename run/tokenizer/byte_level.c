@@ -1,11 +1,12 @@
 /* Byte-level BPE, which GGUF calls "gpt2": split the text, take a token for each byte, and merge. */
+#include "libgguf/arch/text_rules.h"
 #include "run/tokenizer/algorithm.h"
-#include "run/tokenizer/merge.h"
+#include "run/tokenizer/merge_table.h"
 #include "run/tokenizer/splitter.h"
 
 typedef struct {
     const token_table *table;
-    const gguf_pre_tokenizer *pre;
+    bool ignores_merges;
     splitter *split;
     merge_table merges;
     uint32_t byte_ids[256]; /* GGUF_STRMAP_NONE for a byte that the vocabulary lacks. */
@@ -26,43 +27,6 @@ static const gguf_pre_tokenizer *read_pre_tokenizer(const gguf_keys *keys, gguf_
     return NULL;
 }
 
-static bool add_merge(byte_level *bpe, uint32_t index, gguf_str merge, gguf_buffer *joined, gguf_error *err) {
-    const gguf_strmap *ids = &bpe->table->ids;
-    const char *space = merge.size ? memchr(merge.data + 1, ' ', merge.size - 1) : NULL;
-    if (!space)
-        return gguf_fail(err, GGUF_ERR_FORMAT,
-                         "merge %u, \"%.60s\", is not two tokens and a space; convert the checkpoint again",
-                         index, merge.data);
-    gguf_str left = { merge.data, (size_t)(space - merge.data) };
-    gguf_str right = { space + 1, merge.size - left.size - 1 };
-    uint32_t left_id = gguf_strmap_find(ids, left), right_id = gguf_strmap_find(ids, right);
-    if (left_id == GGUF_STRMAP_NONE || right_id == GGUF_STRMAP_NONE) return true; /* It can never apply. */
-    joined->size = 0;
-    gguf_buffer_append(joined, left.data, left.size);
-    gguf_buffer_append(joined, right.data, right.size);
-    if (!gguf_buffer_finish(joined, err)) return false;
-    uint32_t result = gguf_strmap_find(ids, (gguf_str){ joined->data, joined->size });
-    if (result == GGUF_STRMAP_NONE)
-        return gguf_fail(
-            err, GGUF_ERR_FORMAT,
-            "merge %u, \"%.60s\", makes a token that is not listed; convert the checkpoint again", index,
-            merge.data);
-    merge_table_set(&bpe->merges, index, left_id, right_id, result);
-    return true;
-}
-
-static bool read_merges(byte_level *bpe, const gguf_keys *keys, gguf_error *err) {
-    static const char key[] = "tokenizer.ggml.merges";
-    const gguf_value *merges = tokenizer_key_strings(keys, key, err);
-    if (!merges) return false;
-    gguf_buffer joined = { 0 };
-    bool ok = merge_table_init(&bpe->merges, merges->count, err);
-    for (uint32_t i = 0; ok && i < merges->count; i++)
-        ok = add_merge(bpe, i, ((const gguf_str *)merges->items)[i], &joined, err);
-    gguf_buffer_free(&joined);
-    return ok || gguf_fail_in_key(err, key);
-}
-
 static void close_bpe(void *state) {
     byte_level *bpe = state;
     if (!bpe) return;
@@ -71,13 +35,15 @@ static void close_bpe(void *state) {
     free(bpe);
 }
 
-static void *open_bpe(const gguf_keys *keys, const token_table *table, bool *adds_bos, gguf_error *err) {
+static void *open_bpe(const gguf_keys *keys, const token_table *table, tokenizer_ends *ends,
+                      gguf_error *err) {
     byte_level *bpe = gguf_alloc(1, sizeof *bpe, err);
     if (!bpe) return NULL;
     bpe->table = table;
-    bpe->pre = read_pre_tokenizer(keys, err);
-    if (bpe->pre) bpe->split = splitter_create(bpe->pre, err);
-    if (!bpe->split || !read_merges(bpe, keys, err)) {
+    const gguf_pre_tokenizer *pre = read_pre_tokenizer(keys, err);
+    bpe->ignores_merges = pre && pre->ignore_merges;
+    if (!pre || !tokenizer_key_flag(keys, GGUF_KEY_IGNORE_MERGES, &bpe->ignores_merges, err) ||
+        !(bpe->split = splitter_create(pre, err)) || !merge_table_read(&bpe->merges, keys, table, err)) {
         close_bpe(bpe);
         return NULL;
     }
@@ -86,14 +52,14 @@ static void *open_bpe(const gguf_keys *keys, const token_table *table, bool *add
         size_t size = gguf_byte_level_spell((uint8_t)byte, spelling);
         bpe->byte_ids[byte] = gguf_strmap_find(&table->ids, (gguf_str){ spelling, size });
     }
-    *adds_bos = bpe->pre->adds_bos;
+    ends->adds_bos = pre->adds_bos;
     return bpe;
 }
 
 typedef struct {
     const byte_level *bpe;
     token_list *out;
-    merge_scratch scratch;
+    merger merge;
     gguf_buffer spelled;
 } encoding;
 
@@ -115,7 +81,7 @@ static bool encode_piece(void *context, gguf_str piece, gguf_error *err) {
     encoding *job = context;
     const byte_level *bpe = job->bpe;
     uint32_t id = GGUF_STRMAP_NONE;
-    if (bpe->pre->ignore_merges && !find_whole(job, piece, &id, err)) return false;
+    if (bpe->ignores_merges && !find_whole(job, piece, &id, err)) return false;
     if (id != GGUF_STRMAP_NONE) return token_list_append(job->out, (int32_t)id, err);
     size_t first = job->out->count;
     for (size_t i = 0; i < piece.size; i++) {
@@ -123,13 +89,15 @@ static bool encode_piece(void *context, gguf_str piece, gguf_error *err) {
         /* The tokenizers library and llama.cpp both drop a byte that has no token. */
         if (id != GGUF_STRMAP_NONE && !token_list_append(job->out, (int32_t)id, err)) return false;
     }
-    return merge_tail(&bpe->merges, job->out, first, &job->scratch, err);
+    return merge_tail(&job->merge, job->out, first, err);
 }
 
-static bool encode(const void *state, gguf_str text, token_list *out, gguf_error *err) {
-    encoding job = { .bpe = state, .out = out };
-    bool ok = splitter_run(job.bpe->split, text, encode_piece, &job, err);
-    merge_scratch_free(&job.scratch);
+static bool encode(const void *state, gguf_str text, bool is_first, token_list *out, gguf_error *err) {
+    (void)is_first;
+    const byte_level *bpe = state;
+    encoding job = { bpe, out, { merge_table_find, &bpe->merges } };
+    bool ok = splitter_run(bpe->split, text, encode_piece, &job, err);
+    merger_free(&job.merge);
     gguf_buffer_free(&job.spelled);
     return ok;
 }

@@ -1,32 +1,32 @@
-/* Byte-pair merging over token ids: always the pair of lowest rank, and the leftmost of those. */
+/* Byte-pair merging: always the pair of lowest rank, and the leftmost of those. */
 #ifndef RUN_TOKENIZER_MERGE_H
 #define RUN_TOKENIZER_MERGE_H
 
-#include "run/tokenizer/pair_map.h"
 #include "run/tokenizer/tokenizer.h"
 
 typedef struct {
-    pair_map ranks;   /* Two ids to their rank, which counts from 1. */
-    int32_t *results; /* By rank. */
-} merge_table;
+    uint32_t rank; /* 0 if the two do not merge. */
+    int32_t result;
+} merge_rule;
 
-/* Makes room for `count` merges in a zeroed table, which must be freed also after a failure. */
-bool merge_table_init(merge_table *table, size_t count, gguf_error *err);
-void merge_table_free(merge_table *table);
-/* `index` is the merge's place in the list. Of two with the same pair, the later call wins. */
-void merge_table_set(merge_table *table, uint32_t index, uint32_t left, uint32_t right, uint32_t result);
+/* The rule for two neighbours. `left` and `right` are the places in `ids` where they start, and `end` is
+ * where the second ends, all as they were before any merge. */
+typedef merge_rule merge_lookup(const void *rules, const int32_t *ids, uint32_t left, uint32_t right,
+                                uint32_t end);
 
-/* Working memory, kept from one word to the next. Start from { 0 }. */
+/* Working memory is kept from one word to the next. Start from { find, rules }. */
 typedef struct {
+    merge_lookup *find;
+    const void *rules;
+    uint32_t last_rank; /* Of the last merge that was made. */
     struct merge_symbol *symbols;
     uint64_t *heap;
     size_t symbol_capacity, heap_capacity;
-} merge_scratch;
+} merger;
 
-void merge_scratch_free(merge_scratch *scratch);
+void merger_free(merger *self);
 
 /* Merges the ids of `list` from `first` on, in place, in n log n time. There must be fewer than 2^31. */
-bool merge_tail(const merge_table *table, token_list *list, size_t first, merge_scratch *scratch,
-                gguf_error *err);
+bool merge_tail(merger *self, token_list *list, size_t first, gguf_error *err);
 
 #endif

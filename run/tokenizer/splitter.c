@@ -17,16 +17,18 @@ struct splitter {
 #define DIGIT_BYTE "[0-9\\xB2\\xB3\\xB9\\xBC-\\xBE]"
 
 /* Its Punctuation step knows Unicode 8, and adds the symbols of ASCII. */
-static const char punctuation_runs[] =
-    "(?:[$+<=>^`|~\\x{166D}\\x{111C9}]|[^\\P{P}\\x{61D}\\x{9FD}\\x{A76}\\x{C77}\\x{C84}\\x{1B7D}\\x{1B7E}"
-    "\\x{2E43}-\\x{2E5D}\\x{10EAD}-\\x{10F89}\\x{1144B}-\\x{1145D}\\x{11660}-\\x{116B9}\\x{1183B}-\\x{11FFF}"
-    "\\x{12FF1}\\x{12FF2}\\x{16E97}-\\x{16FE2}\\x{1E95E}\\x{1E95F}])++";
+#define PUNCTUATION                                                                                          \
+    "(?:[$+<=>^`|~\\x{166D}\\x{111C9}]|[^\\P{P}\\x{61D}\\x{9FD}\\x{A76}\\x{C77}\\x{C84}\\x{1B7D}\\x{1B7E}"   \
+    "\\x{2E43}-\\x{2E5D}\\x{10EAD}-\\x{10F89}\\x{1144B}-\\x{1145D}\\x{11660}-\\x{116B9}\\x{1183B}-\\x{"      \
+    "11FFF}"                                                                                                 \
+    "\\x{12FF1}\\x{12FF2}\\x{16E97}-\\x{16FE2}\\x{1E95E}\\x{1E95F}])"
 
 static const char *pattern_of(const gguf_split *step) {
     switch (step->kind) {
     case GGUF_SPLIT_EACH_DIGIT: return step->on_bytes ? DIGIT_BYTE : DIGIT;
     case GGUF_SPLIT_DIGIT_RUNS: return step->on_bytes ? DIGIT_BYTE "+" : DIGIT "+";
-    case GGUF_SPLIT_PUNCTUATION_RUNS: return punctuation_runs;
+    case GGUF_SPLIT_EACH_PUNCTUATION: return PUNCTUATION;
+    case GGUF_SPLIT_PUNCTUATION_RUNS: return PUNCTUATION "++";
     default: return step->pcre ? step->pcre : step->pattern;
     }
 }

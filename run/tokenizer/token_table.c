@@ -1,5 +1,7 @@
 #include "run/tokenizer/token_table.h"
 
+#include <stdio.h>
+
 void tokenizer_key_error(const gguf_keys *keys, const char *key, const char *wanted, gguf_error *err) {
     gguf_error_set(
         err, GGUF_ERR_FORMAT, "%s %s; convert the checkpoint again, or mend the key with gguf-edit",
@@ -12,6 +14,25 @@ const gguf_value *tokenizer_key_strings(const gguf_keys *keys, const char *key, 
     if (value && value->count <= INT32_MAX) return value;
     tokenizer_key_error(keys, key, "an array of strings", err);
     return NULL;
+}
+
+bool tokenizer_key_flag(const gguf_keys *keys, const char *key, bool *flag, gguf_error *err) {
+    const gguf_value *value = gguf_keys_find(keys, key);
+    if (value && (value->is_array || value->kind != GGUF_KIND_BOOL))
+        return tokenizer_key_fail(keys, key, "a bool", err);
+    *flag = gguf_keys_bool(keys, key, *flag);
+    return true;
+}
+
+bool tokenizer_key_id(const gguf_keys *keys, const char *key, const token_table *table, bool needed,
+                      int32_t *id, gguf_error *err) {
+    bool is_set = gguf_keys_find(keys, key) != NULL;
+    int64_t number = is_set ? gguf_keys_int(keys, key, -1) : *id;
+    *id = number >= 0 && number < table->count ? (int32_t)number : -1;
+    if (*id >= 0 || (!needed && !is_set)) return true;
+    char wanted[64];
+    snprintf(wanted, sizeof wanted, "a token id below %u", table->count);
+    return tokenizer_key_fail(keys, key, wanted, err);
 }
 
 static bool read_types(token_table *table, const gguf_keys *keys, gguf_error *err) {

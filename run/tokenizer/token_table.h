@@ -23,6 +23,11 @@ static inline bool token_is_added(const token_table *table, uint32_t id) {
 
 /* The array of strings under `key`, which must be there. */
 const gguf_value *tokenizer_key_strings(const gguf_keys *keys, const char *key, gguf_error *err);
+/* These leave the result as it is if the key is absent. An id that has no token then becomes -1, which is a
+ * failure if it is `needed`. */
+bool tokenizer_key_flag(const gguf_keys *keys, const char *key, bool *flag, gguf_error *err);
+bool tokenizer_key_id(const gguf_keys *keys, const char *key, const token_table *table, bool needed,
+                      int32_t *id, gguf_error *err);
 /* Fills `err` for a key that is absent or is not `wanted` ("a string"). */
 void tokenizer_key_error(const gguf_keys *keys, const char *key, const char *wanted, gguf_error *err);
 #define tokenizer_key_fail(...) (tokenizer_key_error(__VA_ARGS__), false)
