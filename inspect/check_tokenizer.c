@@ -1,7 +1,7 @@
 #include <inttypes.h>
-#include <strings.h>
 
 #include "inspect/check.h"
+#include "libgguf/arch/text_rules.h"
 #include "libgguf/arch/vocabulary.h"
 
 #define KEY(name) "tokenizer.ggml." name
@@ -87,18 +87,14 @@ static bool index_tokens(const gguf_value *list, gguf_strmap *ids, inspect_findi
 }
 
 /* llama.cpp recognises Phi-3's tokenizer by the model's name. */
-static void check_name(const gguf_keys *keys, const gguf_strmap *ids, inspect_findings *findings) {
-    static const char *const needed[] = { "<unk>", "<s>", "</s>", "<|endoftext|>" };
-    const char *name = gguf_keys_text(keys, "general.name", "");
-    while (*name && strncasecmp(name, "phi3", 4) != 0 && strncasecmp(name, "phi-3", 5) != 0) name++;
-    for (size_t i = 0; *name && i < GGUF_COUNT_OF(needed); i++) {
-        if (gguf_strmap_find(ids, gguf_str_of(needed[i])) != GGUF_STRMAP_NONE) continue;
+static void check_name(const gguf_keys *keys, const gguf_strmap *ids, size_t token_count,
+                       inspect_findings *findings) {
+    const char *missing = gguf_phi3_missing_token(ids, token_count);
+    if (missing && gguf_mentions_phi3(gguf_keys_text(keys, "general.name", "")))
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY("general.name"),
                        "it mentions Phi-3, so llama.cpp demands the token %s" INSPECT_SET_IT
                        "general.name=NAME",
-                       needed[i]);
-        return;
-    }
+                       missing);
 }
 
 bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, gguf_error *err) {
@@ -122,7 +118,7 @@ bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, 
 
     gguf_strmap ids = { 0 };
     bool ok = index_tokens(tokens, &ids, findings, err);
-    if (ok) check_name(keys, &ids, findings);
+    if (ok) check_name(keys, &ids, tokens->count, findings);
     gguf_strmap_free(&ids);
     return ok;
 }

@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 from support import tiny
-from support.programs import ROOT, llama, refusal, report, run, shared
+from support.programs import ROOT, refusal, report, run, shared
+from support.vocabularies import COMMON, RARE, add_token, around, llama_tokenize, random_text, tokenize, wordpiece_json
 
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -54,24 +56,6 @@ STRUCTURES = {
 IGNORE_MERGES = {"llama-bpe", "tekken"}
 DIFFERENT_IN_LLAMA_CPP = {"gpt-4o", "tekken", "deepseek-coder", "falcon"}
 
-COMMON = [
-    *"aeZT019 \n\r\t.,/()|$+'",
-    "  ",
-    "'s",
-    "'LL",
-    "the",
-    " The",
-    "2048",
-    " unmerged",
-    *"éÉßǅʰ\u0301中あ가कि।…²½٣😀",
-]
-# Odd spaces, a letter that folds to "s", and characters from Unicode 15 and 16.
-RARE = [*"\0\x1c\x85\xa0\u3000\u180e\u2028\u200b", "'ſ", *"\u1c89\ua7cd\u0897\u1b4e\U00031350\U00010d40\U0001fae8"]
-
-
-def random_text(seed, fragments, length=20_000):
-    return "a" + "".join(random.Random(seed).choices(fragments, k=length))
-
 
 @cache
 def straddling_model():
@@ -107,16 +91,6 @@ def convert(source):
     return "model.gguf"
 
 
-def tokenize(model, text, *options):
-    Path("text.txt").write_bytes(text.encode())
-    return report("run", model, "-f", "text.txt", "--tokenize", *options)["prompt_tokens"]
-
-
-def llama_tokenize(model, text):
-    Path("text.txt").write_bytes(text.encode())
-    return json.loads(llama("tokenize", "-m", model, "-f", "text.txt", "--ids", "--no-escape").stdout)
-
-
 @pytest.mark.parametrize("name", STRUCTURES)
 def test_each_structure_is_recognised_and_splits_random_text_like_the_library(name):
     source, text = with_structure(name, straddling_model()), random_text(name, COMMON + RARE)
@@ -145,10 +119,7 @@ def test_every_character_has_the_class_that_the_library_gives_it(name):
     tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
     source = with_structure(name, tokenizer.to_str())
 
-    planes = "".join(map(chr, [*range(0x80, 0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x32400, 64)]))
-    dull = pre_tokenizers.Split(Regex(r"[\p{Cn}\p{Co}\x{3401}-\x{4DB0}\x{4E01}-\x{9FA0}\x{AC01}-\x{D7A0}]+"), "removed")
-    characters = "".join(piece for piece, _ in dull.pre_tokenize_str(planes)) + "\U00011de0\U00016ff4"
-    text = "".join(f"a{c}A{c}1{c}.{c}" for c in characters)
+    text = "".join(f"a{c}A{c}1{c}.{c}" for c in assigned_characters())
     assert tokenize(convert(source), text) == source.encode(text)
 
 
@@ -158,7 +129,9 @@ def vocabulary(tokens=("a", "b", "ab"), merges=("a b",), **keys):
     for key, value in ({"model": "gpt2", "pre": "gpt-2", "tokens": tokens, "merges": merges} | keys).items():
         value = list(value) if isinstance(value, tuple) else value
         if value is not None:
-            writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))
+            writer.add_key_value(
+                f"tokenizer.{key}" if "." in key else f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value)
+            )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
@@ -200,6 +173,61 @@ def test_overlapping_added_tokens_are_matched_like_the_library(parse_special):
     assert tokenize(convert(source), text, *options) == library.encode(text).ids
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_flags_of_added_tokens_work_as_in_the_library(seed):
+    rng, content = random.Random(seed), tiny.llama().tokenizer | {"normalizer": {"type": "NFC"} if seed % 2 else None}
+    added = sorted({"".join(rng.choices("#@é", k=rng.randint(2, 3))) + "x" * rng.randint(0, 1) for _ in range(30)})
+    for text in added:
+        add_token(
+            content, text, **{flag: rng.random() < 0.4 for flag in ("lstrip", "rstrip", "single_word", "normalized")}
+        )
+    source, text = around(content), random_text(seed, [*"##@@ééxe\u0301_1 \n\u3000.", "  ", "<|im_end|>"])
+    assert tokenize(convert(source), text) == source.encode(text)
+
+
+def test_ignore_merges_is_followed_whatever_the_name_implies():
+    source, text = with_structure("gpt-4o", straddling_model()), "an unmerged word"
+    source.tokenizer["model"]["ignore_merges"] = True
+    assert tokenize(convert(source), text) == source.encode(text)
+    assert source.tokenizer["model"]["vocab"]["Ġunmerged"] in source.encode(text)
+
+
+def assigned_characters():
+    """All but the middle of the large blocks of Han and Hangul."""
+    planes = "".join(map(chr, [*range(0x80, 0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x32400, 64)]))
+    dull = pre_tokenizers.Split(Regex(r"[\p{Cn}\p{Co}\x{3401}-\x{4DB0}\x{4E01}-\x{9FA0}\x{AC01}-\x{D7A0}]+"), "removed")
+    return "".join(piece for piece, _ in dull.pre_tokenize_str(planes)) + "\U00011de0\U00016ff4"
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("form", ["NFC", "NFKC"])
+def test_every_character_is_normalized_as_by_the_library(form):
+    source, characters = tiny.llama(), assigned_characters()
+    source.tokenizer["normalizer"] = {"type": form}
+    text = "".join(f"a\u0345{c}\u0301가{c}" for c in characters) + unicodedata.normalize("NFD", characters)
+    text += random_text(form, [*"aeo가\u1100\u1161\u11a8\u11a7\u0b47\u0b3e\u1df6", *map(chr, range(0x300, 0x346))])
+    assert tokenize(convert(source), text) == source.encode(text)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("steps", [None, ["NFKD", "StripAccents", "Lowercase"]])
+def test_every_character_is_cleaned_and_split_as_by_the_library(steps):
+    content, characters = wordpiece_json(), assigned_characters() + "\ue000\u0378\ua7ce\U00016ea0\U000e0001"
+    if steps:
+        content["normalizer"] = {"type": "Sequence", "normalizers": [{"type": step} for step in steps]}
+    vocab = content["model"]["vocab"]
+    for c in characters.replace("\u2581", ""):
+        vocab.setdefault(c, len(vocab))
+        vocab.setdefault("##" + c, len(vocab))
+    source, text = around(content), "".join(f"a{c}a " for c in characters)
+    assert tokenize(convert(source), text) == source.encode(text)
+
+
+def test_a_long_run_of_marks_is_sorted_in_good_time():
+    model = vocabulary(**{"ggufkit.normalizer": "nfc"})
+    assert tokenize(model, "ab " + "\u0301" * 300_000 + "\u0334" * 300_000) == [2]
+
+
 def test_an_added_token_that_nearly_matches_everywhere_takes_linear_time():
     model = vocabulary(["b", "a" * 200_000 + "b", "b" + "a" * 200_000], ["b c"], token_type=[1, 4, 4])
     Path("text.txt").write_text("a" * 2_000_000 + "b")
@@ -221,8 +249,13 @@ def test_a_run_past_the_default_limits_of_pcre2_loses_no_text(pre, filler):
     "keys, words",
     [
         ({"model": None}, ["tokenizer.ggml.model", "missing"]),
-        ({"model": "llama"}, ["SentencePiece"]),
-        ({"model": "bert"}, ["WordPiece"]),
+        ({"model": "t5"}, ["Unigram"]),
+        ({"model": "llama"}, ["tokenizer.ggml.scores", "missing"]),
+        ({"model": "llama", "scores": [0.0]}, ["tokenizer.ggml.scores", "each token"]),
+        ({"model": "bert"}, ["unknown_token_id", "missing"]),
+        ({"model": "gemma4", "ggufkit.metaspace": "twice"}, ["metaspace", "always"]),
+        ({"ggufkit.normalizer": "nfc nfx"}, ["normalizer", "nfx"]),
+        ({"ggufkit.added.rstrip": [3]}, ["rstrip", "token ids"]),
         ({"pre": None}, ["--set tokenizer.ggml.pre=", "qwen2"]),
         ({"pre": "default"}, ['"default"', "--set tokenizer.ggml.pre="]),
         ({"tokens": [1, 2]}, ["tokenizer.ggml.tokens", "array of strings"]),
@@ -244,7 +277,7 @@ def test_bad_keys_are_refused_by_name(keys, words):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "deepseek-coder"])
+@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "deepseek-coder", "llama-spm", "phi-3", "bert-bge"])
 def test_the_vocabularies_of_llama_cpp_pass_their_strings(name):
     model = shared(f"data/vocab/ggml-vocab-{name}.gguf")
     texts = Path(f"{model}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]

@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-import gguf
 import pytest
 from gguf import TokenType
 from tokenizers import Tokenizer
 
-from support import tiny
-from support.programs import llama, refusal, report, run
+from support import tiny, vocabularies
+from support.programs import llama, refusal, report
+from support.vocabularies import COMMON, around, random_text, save, tokenize
 
 END = tiny.VOCABULARY
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
@@ -28,24 +28,10 @@ def add_tokens(source, *contents, **settings):
     return added[-1]["id"]
 
 
-def save(source, files=None):
-    folder = source.save()
-    for name, content in (files or {}).items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
-    return folder
-
-
 def convert(source, *options, files=None):
-    """The tokenizer's keys, without their prefix, and the notes."""
-    errors = run("convert", save(source, files), "-o", "model.gguf", *options).stderr
-    fields = gguf.GGUFReader("model.gguf").fields
-    keys = {
-        name.removeprefix("tokenizer.").removeprefix("ggml."): field.contents()
-        for name, field in fields.items()
-        if name.startswith("tokenizer.")
-    }
-    return keys, "\n".join(line for line in errors.splitlines() if ": note: " in line)
+    """The tokenizer's keys and the notes."""
+    notes = vocabularies.convert(source, *options, files=files)
+    return vocabularies.tokenizer_keys(), notes
 
 
 def refused(source, *options, files=None):
@@ -94,12 +80,13 @@ def test_a_plain_tokenizer_gives_these_keys_and_no_note():
         ({"pre_tokenizer": split(r" ?[^(\s|[.,!?…。，、।۔،])]+", "Removed", True)}, ["Removed", "--pre-tokenizer"]),
         ({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Whitespace"}, BYTES]}}, ["Whitespace"]),
         ({"pre_tokenizer": BYTES | {"use_regex": True, "add_prefix_space": True}}, ["add_prefix_space"]),
-        ({"pre_tokenizer": {"type": "Metaspace"}}, ["SentencePiece"]),
+        ({"pre_tokenizer": {"type": "Whitespace"}}, ["ByteLevel", "SentencePiece"]),
         ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}}, ["Lowercase"]),
         ({"post_processor": {"type": "Novel"}}, ["Novel"]),
         ({"post_processor": template(END, "A")}, ["BOS", str(END)]),
         ({"added_tokens": [{"id": 3}]}, ["added_tokens"]),
-        ({"model": {"type": "WordPiece"}}, ["WordPiece"]),
+        ({"model": {"type": "WordLevel"}}, ["WordLevel"]),
+        ({"model": {"vocab": []}}, ["model.vocab"]),
         ({"model": {"type": "Unigram"}}, ["Unigram"]),
         ({"model": {"continuing_subword_prefix": "##"}}, ["continuing_subword_prefix"]),
         ({"model": {"end_of_word_suffix": "</w>"}}, ["end_of_word_suffix"]),
@@ -138,6 +125,75 @@ def test_a_missing_tokenizer_is_named():
     folder = checkpoint().save()
     (folder / "tokenizer.json").unlink()
     assert "tokenizer.json" in refusal("convert", folder, "-o", "model.gguf")
+
+
+def as_lists(content):
+    model = content["model"]
+    return {
+        "vocab.json": model["vocab"],
+        "merges.txt": "#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in model["merges"]),
+    }
+
+
+@pytest.mark.parametrize(
+    "name, options, pre",
+    [
+        ("GPT2TokenizerFast", [], "gpt-2"),
+        ("Qwen2Tokenizer", [], "qwen2"),
+        ("Novel", ["--pre-tokenizer", "dbrx"], "dbrx"),
+    ],
+)
+def test_vocab_json_is_split_as_its_class_implies(name, options, pre):
+    source = around(None, rows=END, tokenizer_class=name)
+    keys, notes = convert(source, *options, files=as_lists(checkpoint().tokenizer))
+    assert (keys["pre"], keys["eos_token_id"], keys["add_bos_token"]) == (pre, 0, False)
+    assert ("NFC" in notes) == (keys.get("ggufkit.normalizer") == "nfc") == (pre == "qwen2")
+
+
+def test_vocab_json_with_added_tokens_has_the_ids_of_the_library():
+    twin = checkpoint(2)
+    add_tokens(twin, "<stop>", special=True)
+    add_tokens(twin, "<word>")
+    twin.tokenizer["post_processor"] = template(1, "A")
+    source = around(None, rows=END + 2, tokenizer_class="GPT2Tokenizer", add_bos_token=True)
+    names = {
+        "bos_token": tiny.MARKERS[1],
+        "eos_token": {"content": "<stop>"},
+        "additional_special_tokens": tiny.MARKERS[2:],
+    }
+    files = {"added_tokens.json": {"<word>": END + 1, "<stop>": END}, "special_tokens_map.json": names}
+    keys, _ = convert(source, files=as_lists(twin.tokenizer) | files)
+    assert keys["token_type"][:4] + keys["token_type"][END:] == [3, 3, 3, 1, 3, 4] and keys["eos_token_id"] == END
+    text = random_text(1, [*COMMON, *tiny.MARKERS, "<stop>", "<word>"], 3000)
+    assert tokenize("model.gguf", text) == twin.encode(text)
+
+
+@pytest.mark.parametrize(
+    "settings, change, words",
+    [
+        ({"tokenizer_class": "Novel"}, {}, ["vocab.json", "--pre-tokenizer"]),
+        ({"add_prefix_space": True}, {}, ["add_prefix_space"]),
+        ({}, {"merges.txt": None}, ["merges.txt", "missing"]),
+        ({}, {"merges.txt": "t h\nthe\n"}, ["merges.txt", "merge 1"]),
+        ({}, {"merges.txt": "version https://git-lfs.github.com/spec/v1\n"}, ["merges.txt", "LFS"]),
+        ({}, {"vocab.json": '{"a": 1,\n"b" 2}'}, ["vocab.json", "line 2"]),
+        ({}, {"added_tokens.json": {"<x>": "1"}}, ["added_tokens.json", "<x>"]),
+    ],
+)
+def test_bad_lists_are_refused_by_name(settings, change, words):
+    files = {name: content for name, content in (as_lists(checkpoint().tokenizer) | change).items() if content}
+    error = refused(around(None, rows=END, **{"tokenizer_class": "GPT2Tokenizer"} | settings), files=files)
+    assert [word for word in words if word not in error] == []
+
+
+@pytest.mark.real
+def test_the_lists_of_a_real_checkpoint_give_the_keys_of_its_tokenizer_json(distilgpt2):
+    Path("lists").mkdir()
+    for name in ("config.json", "model.safetensors", "vocab.json", "merges.txt"):
+        Path("lists", name).symlink_to(Path(distilgpt2, name))
+    found = [report("inspect", folder)["metadata"] for folder in ("lists", distilgpt2)]
+    lists, whole = ({key: value for key, value in keys.items() if key.startswith("tokenizer.")} for keys in found)
+    assert lists == whole | {"tokenizer.ggml.unknown_token_id": 50256}
 
 
 def test_a_syntax_error_among_the_merges_has_its_line():

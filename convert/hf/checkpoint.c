@@ -44,17 +44,19 @@ static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, 
     gguf_keys_set_text(keys, "general.type", "model");
     config->draft_layers = hf_count_draft_layers(config, self->store);
     hf_general_import_sampling(generation, keys, env);
-    if (!hf_general_set_name(request->name, keys, env, err) ||
-        !hf_general_import_card(request->folder, keys, env, err) || !hf_config_import(config, keys, err) ||
+    gguf_keys_set_text(keys, "general.name", ""); /* It has its place here, but depends on the tokenizer. */
+    if (!hf_general_import_card(request->folder, keys, env, err) || !hf_config_import(config, keys, err) ||
         !hf_layer_kinds_import(config, keys, env, err) ||
         !hf_rope_import(config, keys, &self->rope, env, err) ||
         !hf_pooling_import(config, request->folder, keys, env, err))
         return false;
     uint32_t vocabulary = (uint32_t)gguf_keys_int(keys, gguf_arch_key(keys, "vocab_size").text, 0);
-    hf_tokenizer_request tokenizer = { request->folder, config->json, generation, vocabulary,
-                                       request->pre_tokenizer };
+    bool suits_phi3_rule = false;
+    hf_tokenizer_request tokenizer = { request->folder, config->json,           generation,
+                                       vocabulary,      request->pre_tokenizer, &suits_phi3_rule };
     return hf_check_embedding(config, self->store, vocabulary, err) &&
-           hf_tokenizer_import(&tokenizer, keys, env, err) && gguf_keys_finish(keys, err);
+           hf_tokenizer_import(&tokenizer, keys, env, err) &&
+           hf_general_set_name(request->name, suits_phi3_rule, keys, env, err) && gguf_keys_finish(keys, err);
 }
 
 static bool import_tensors(checkpoint *self, const hf_config *config, const gguf_env *env, gguf_error *err) {

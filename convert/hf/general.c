@@ -2,28 +2,29 @@
 
 #include <float.h>
 #include <stdio.h>
-#include <strings.h>
 
 #include "convert/hf/folder.h"
 #include "convert/hf/front_matter.h"
+#include "libgguf/arch/text_rules.h"
 #include "libgguf/support/text.h"
 
-bool hf_general_set_name(const char *name, gguf_keys *keys, const gguf_env *env, gguf_error *err) {
+bool hf_general_set_name(const char *name, bool mentions_phi3, gguf_keys *keys, const gguf_env *env,
+                         gguf_error *err) {
     gguf_buffer valid = { 0 }, safe = { 0 };
     if (!gguf_text_decode("the folder's name", name, strlen(name), &valid, env, err)) return false;
     for (const char *at = valid.data; *at;) {
-        size_t trap = strncasecmp(at, "phi3", 4) == 0 ? 4 : strncasecmp(at, "phi-3", 5) == 0 ? 5 : 0;
+        size_t trap = mentions_phi3 ? 0 : gguf_phi3_mention(at);
         gguf_buffer_printf(&safe, "%.*s%s", trap ? 3 : 1, at, trap ? "_3" : "");
         at += trap ? trap : 1;
     }
+    if (mentions_phi3 && !gguf_mentions_phi3(valid.data)) gguf_buffer_printf(&safe, " (Phi-3 tokenizer)");
     bool ok = gguf_buffer_finish(&safe, err);
     if (ok) gguf_keys_set_text(keys, "general.name", safe.data);
     if (ok && strcmp(safe.data, valid.data) != 0)
-        gguf_note(
-            env,
-            "general.name is %s, because llama.cpp gives Phi-3's tokenizer rules to any model with \"phi3\" "
-            "or \"phi-3\" in its name",
-            safe.data);
+        gguf_note(env,
+                  "general.name is %s, because llama.cpp gives Phi-3's tokenizer rules to %s model with "
+                  "\"phi3\" or \"phi-3\" in its name",
+                  safe.data, mentions_phi3 ? "only a" : "any");
     gguf_buffer_free(&valid);
     gguf_buffer_free(&safe);
     return ok;

@@ -11,6 +11,7 @@ typedef struct {
     const cJSON *generation;   /* generation_config.json, or NULL. */
     uint32_t embedding_rows;   /* The token list gets this length. */
     const char *pre_tokenizer; /* The user's choice, or NULL. */
+    bool *suits_phi3_rule;     /* Gets whether llama.cpp does better if general.name mentions Phi-3. */
 } hf_tokenizer_request;
 
 /* Sets every tokenizer.* key: tokens, merges, special and stop tokens, and chat templates. */

@@ -23,6 +23,14 @@ const char *const gguf_match_keys[GGUF_MATCH_FLAG_COUNT] = {
     "tokenizer.ggufkit.added.piece",       "tokenizer.ggufkit.added.untyped",
 };
 
+void gguf_unmark_spaces(gguf_str token, gguf_buffer *out) {
+    for (size_t at = 0; at < token.size;) {
+        bool is_space = gguf_is_space_mark_at(token, at);
+        gguf_buffer_append(out, is_space ? " " : token.data + at, 1);
+        at += is_space ? GGUF_SPACE_MARK_SIZE : 1;
+    }
+}
+
 bool gguf_normalizer_add(gguf_normalizer *normalizer, gguf_step step) {
     if (normalizer->count == GGUF_MAX_STEPS) return false;
     normalizer->steps[normalizer->count++] = (uint8_t)step;
@@ -107,10 +115,10 @@ bool gguf_mentions_phi3(const char *name) {
     return *name;
 }
 
-const char *gguf_phi3_missing_token(const gguf_strmap *ids) {
+const char *gguf_phi3_missing_token(const gguf_strmap *ids, size_t count) {
     static const char *const needed[] = { "<unk>", "<s>", "</s>", "<|endoftext|>" };
     for (size_t i = 0; i < GGUF_COUNT_OF(needed); i++)
-        if (gguf_strmap_find(ids, gguf_str_of(needed[i])) == GGUF_STRMAP_NONE) return needed[i];
+        if (gguf_strmap_find(ids, gguf_str_of(needed[i])) >= count) return needed[i];
     return NULL;
 }
 

@@ -8,6 +8,14 @@
 #define GGUF_SPACE_MARK "\u2581"
 enum { GGUF_SPACE_MARK_SIZE = 3 };
 
+static inline bool gguf_is_space_mark_at(gguf_str text, size_t at) {
+    return text.size - at >= GGUF_SPACE_MARK_SIZE &&
+           memcmp(text.data + at, GGUF_SPACE_MARK, GGUF_SPACE_MARK_SIZE) == 0;
+}
+
+/* Appends `token` with a space for each mark. */
+void gguf_unmark_spaces(gguf_str token, gguf_buffer *out);
+
 /* A token with this score is never the result of a merge. llama.cpp makes it last. */
 #define GGUF_SCORE_NEVER (-1e30f)
 
@@ -75,8 +83,9 @@ extern const char *const gguf_match_keys[GGUF_MATCH_FLAG_COUNT]; /* By the numbe
  * length of the mention at the start of `name`, or 0. */
 size_t gguf_phi3_mention(const char *name);
 bool gguf_mentions_phi3(const char *name);
-/* A token without which such a file does not load, or NULL. `ids` maps a token's text to its id. */
-const char *gguf_phi3_missing_token(const gguf_strmap *ids);
+/* A token without which such a file does not load, or NULL. `ids` maps a token's text to its id, and the file
+ * has `count` tokens. */
+const char *gguf_phi3_missing_token(const gguf_strmap *ids, size_t count);
 /* Whether that rule applies to an added token. */
 bool gguf_phi3_strips_after(const char *token);
 

@@ -157,3 +157,12 @@ size_t gguf_spelled_stops(const gguf_strmap *ids, uint32_t out[GGUF_MAX_SPELLED_
     }
     return count;
 }
+
+bool gguf_is_visible_marker(const char *token) {
+    static const char *const markers[] = { "<|channel>",   "<channel|>",       "<|tool_call>",
+                                           "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                           "<|\"|>" };
+    for (size_t i = 0; i < GGUF_COUNT_OF(markers); i++)
+        if (strcmp(token, markers[i]) == 0) return true;
+    return false;
+}

@@ -14,6 +14,11 @@ typedef enum {
     GGUF_TOKEN_BYTE,
 } gguf_token_type;
 
+/* An added token is stored as plain text, and is found in a text before that is split. */
+static inline bool gguf_token_type_is_added(gguf_token_type type) {
+    return type == GGUF_TOKEN_UNKNOWN || type == GGUF_TOKEN_CONTROL || type == GGUF_TOKEN_USER_DEFINED;
+}
+
 typedef enum {
     GGUF_SPLIT_END,
     GGUF_SPLIT_PATTERN,
@@ -69,6 +74,10 @@ typedef struct {
 gguf_byte_token_text gguf_byte_token(uint8_t byte);
 /* The byte that a token spells so, or -1. */
 int gguf_byte_of_token(gguf_str token);
+
+/* A chat program must see some markers in Gemma 4's replies. llama.cpp prints no control token, so those are
+ * stored as user-defined. */
+bool gguf_is_visible_marker(const char *token);
 
 enum { GGUF_MAX_SPELLED_STOPS = 32 };
 

@@ -83,6 +83,10 @@ bool gguf_strmap_add(gguf_strmap *map, gguf_str name, uint32_t number, uint32_t 
     return true;
 }
 
+void gguf_strmap_renumber(gguf_strmap *map, gguf_str name, uint32_t number) {
+    probe(map, name, hash_of(name))->number_plus_one = number + 1;
+}
+
 uint32_t gguf_strmap_find(const gguf_strmap *map, gguf_str name) {
     return map->count ? probe(map, name, hash_of(name))->number_plus_one - 1 : GGUF_STRMAP_NONE;
 }

@@ -51,6 +51,8 @@ typedef struct {
 
 /* Adds `name` unless it is there. `*earlier` (optional) gets the number that it had, or GGUF_STRMAP_NONE. */
 bool gguf_strmap_add(gguf_strmap *map, gguf_str name, uint32_t number, uint32_t *earlier, gguf_error *err);
+/* Gives `name`, which is there, another number. */
+void gguf_strmap_renumber(gguf_strmap *map, gguf_str name, uint32_t number);
 /* The number of `name`, or GGUF_STRMAP_NONE. */
 uint32_t gguf_strmap_find(const gguf_strmap *map, gguf_str name);
 void gguf_strmap_free(gguf_strmap *map);

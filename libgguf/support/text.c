@@ -93,10 +93,20 @@ bool gguf_text_decode(const char *name, const char *bytes, size_t size, gguf_buf
     return true;
 }
 
+static bool needs_no_decoding(const char *bytes, size_t size) {
+    return !begins(bytes, size, "\xef\xbb\xbf", 3) && !is_full_of_nuls(bytes, size) &&
+           gguf_utf8_valid_prefix(bytes, size) == size;
+}
+
 bool gguf_text_read(const char *path, gguf_buffer *out, gguf_env *env, gguf_error *err) {
     gguf_buffer raw = { 0 };
-    bool ok = gguf_read_whole(path, GGUF_MAX_TEXT_BYTES, &raw, env, err) &&
-              gguf_text_decode(path, raw.data, raw.size, out, env, err);
+    bool ok = gguf_read_whole(path, GGUF_MAX_TEXT_BYTES, &raw, env, err);
+    if (ok && needs_no_decoding(raw.data, raw.size)) {
+        gguf_buffer_free(out);
+        *out = raw;
+        return true;
+    }
+    ok = ok && gguf_text_decode(path, raw.data, raw.size, out, env, err);
     gguf_buffer_free(&raw);
     return ok;
 }

@@ -6,7 +6,8 @@ typedef struct added_token {
     int32_t id;
     uint32_t size; /* Of what is matched. */
     uint8_t flags; /* GGUF_MATCH_* */
-    bool is_control;
+    uint8_t lead;  /* The bytes of that which are only the normalizer's prefix. */
+    bool is_control, is_marker;
 } added_token;
 
 static bool read_flags(const gguf_keys *keys, const token_table *table, uint8_t *flags, gguf_error *err) {
@@ -23,7 +24,7 @@ static bool read_flags(const gguf_keys *keys, const token_table *table, uint8_t 
     }
     /* In the files of other converters, the name alone says so. */
     if (any || !gguf_mentions_phi3(gguf_keys_text(keys, "general.name", "")) ||
-        gguf_phi3_missing_token(&table->ids))
+        gguf_phi3_missing_token(&table->ids, table->count))
         return true;
     for (uint32_t id = 0; id < table->count; id++)
         if (token_is_added(table, id) && gguf_phi3_strips_after(table->texts[id].data))
@@ -66,7 +67,11 @@ static bool build_set(added_set *set, set_builder *builder, bool normalized, ggu
         if (!tokens) return false;
         set->tokens = tokens;
         bool is_control = token_is_added(table, id) && table->types[id] != GGUF_TOKEN_USER_DEFINED;
-        tokens[count] = (added_token){ (int32_t)id, (uint32_t)text.size, flags, is_control };
+        bool is_prefixed = gguf_is_space_mark_at(text, 0) && !gguf_is_space_mark_at(table->texts[id], 0);
+        tokens[count] =
+            (added_token){ (int32_t)id, (uint32_t)text.size,
+                           flags,       is_prefixed ? GGUF_SPACE_MARK_SIZE : 0,
+                           is_control,  is_control || gguf_is_visible_marker(table->texts[id].data) };
         builder->patterns[count++] = text;
     }
     return !count || (set->finder = string_finder_create(builder->patterns, count, err));
@@ -115,6 +120,13 @@ static bool encode_stretch(const added_job *job, gguf_str text, stretch_place pl
                                        start ? STRETCH_LATER : place, err);
 }
 
+/* Whether the bytes from `start` to `end` reach into a plain span. `*next` only moves on, as `start` does. */
+static bool reaches_plain(const added_job *job, size_t *next, size_t start, size_t end) {
+    while (*next < job->plain_count && job->plain[*next].end <= GGUF_MAX(start, job->plain[*next].start))
+        ++*next;
+    return *next < job->plain_count && job->plain[*next].start < end;
+}
+
 /* The leftmost and longest token wins, and one that is then passed over still hides those that start inside
  * it. One that lies in the white space that another takes counts all the same. */
 bool added_set_split(const added_set *set, gguf_str text, stretch_place place, const added_job *job,
@@ -127,13 +139,17 @@ bool added_set_split(const added_set *set, gguf_str text, stretch_place place, c
          ok && set->finder && string_finder_previous(set->finder, text, &at);)
         ok = token_list_append(&found, (int32_t)at.offset, err) &&
              token_list_append(&found, (int32_t)at.index, err);
-    size_t encoded = 0, matched = 0, stripped = 0;
+    size_t encoded = 0, matched = 0, stripped = 0, span = 0;
     for (size_t i = found.count; ok && i >= 2; i -= 2) {
         size_t start = (size_t)found.ids[i - 2];
         const added_token *token = &set->tokens[found.ids[i - 1]];
         if (start < matched) continue;
         matched = start + token->size;
         if (token->is_control && !job->parse_special) continue;
+        if (token->is_marker && reaches_plain(job, &span, start + token->lead, matched)) {
+            matched = GGUF_MIN(matched, job->plain[span].end); /* It hides nothing after the span. */
+            continue;
+        }
         if (token->flags & GGUF_MATCH_SINGLE_WORD && touches_word(text, start, matched)) continue;
         if (token->flags & GGUF_MATCH_LSTRIP) start = spaces_start(text, start, encoded);
         ok = encode_stretch(job, text, place, encoded, start, err) &&

@@ -26,7 +26,4 @@ typedef struct {
 extern const tokenizer_algorithm tokenizer_byte_level_bpe, tokenizer_sentencepiece, tokenizer_gemma4,
     tokenizer_wordpiece;
 
-/* The decoder of the algorithms that spell a space as U+2581. */
-void tokenizer_unmark_spaces(gguf_str token, gguf_buffer *out);
-
 #endif

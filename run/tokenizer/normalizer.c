@@ -4,6 +4,8 @@
 
 #include "run/tokenizer/characters.h"
 
+enum { LONGEST_DECOMPOSITION = 18 };
+
 void normalizer_scratch_free(normalizer_scratch *scratch) {
     gguf_buffer_free(&scratch->texts[0]);
     gguf_buffer_free(&scratch->texts[1]);
@@ -82,7 +84,6 @@ static bool order_marks(normalizer_scratch *scratch, size_t count, gguf_error *e
 
 static bool put_normal_form(gguf_step form, gguf_str text, normalizer_scratch *scratch, gguf_buffer *out,
                             gguf_error *err) {
-    enum { LONGEST_DECOMPOSITION = 18 };
     utf8proc_option_t options = UTF8PROC_DECOMPOSE;
     if (form == GGUF_STEP_NFKC || form == GGUF_STEP_NFKD) options |= UTF8PROC_COMPAT;
     size_t count = 0;
@@ -149,5 +150,25 @@ bool normalizer_run(const gguf_normalizer *normalizer, gguf_str *text, stretch_p
         if (!gguf_buffer_finish(out, err)) return false;
         *text = (gguf_str){ out->data, out->size };
     }
+    return true;
+}
+
+/* Marks do, and the vowels and final consonants of Hangul. */
+static bool may_join_previous(uint32_t code) {
+    int32_t parts[LONGEST_DECOMPOSITION];
+    utf8proc_decompose_char((int32_t)code, parts, LONGEST_DECOMPOSITION, UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT,
+                            NULL);
+    return character_is_mark((uint32_t)parts[0]) || (parts[0] >= 0x1161 && parts[0] <= 0x11C2);
+}
+
+bool normalizer_advance(normalizer_cursor *at, size_t raw, normalizer_scratch *scratch, gguf_error *err) {
+    if (raw <= at->raw) return true;
+    for (size_t next = raw; raw < at->text.size && may_join_previous(character_next(at->text, &next));)
+        raw = next;
+    gguf_str piece = { at->text.data + at->raw, raw - at->raw };
+    if (!normalizer_run(at->normalizer, &piece, at->raw ? STRETCH_BARE : at->place, scratch, err))
+        return false;
+    at->raw = raw;
+    at->normalized += piece.size;
     return true;
 }

@@ -21,4 +21,15 @@ void normalizer_scratch_free(normalizer_scratch *scratch);
 bool normalizer_run(const gguf_normalizer *normalizer, gguf_str *text, stretch_place place,
                     normalizer_scratch *scratch, gguf_error *err);
 
+/* A place in a stretch, before and after the normalizer. Start from { normalizer, text, place }. */
+typedef struct {
+    const gguf_normalizer *normalizer;
+    gguf_str text;
+    stretch_place place;
+    size_t raw, normalized;
+} normalizer_cursor;
+
+/* Moves on to the offset `raw`, and past the characters there that may compose with the one before. */
+bool normalizer_advance(normalizer_cursor *at, size_t raw, normalizer_scratch *scratch, gguf_error *err);
+
 #endif

@@ -16,11 +16,6 @@ typedef struct {
     bool precedes_space[256];            /* In some token, that byte comes before a space mark. */
 } sentencepiece;
 
-static bool is_mark_at(gguf_str text, size_t at) {
-    return text.size - at >= GGUF_SPACE_MARK_SIZE &&
-           memcmp(text.data + at, GGUF_SPACE_MARK, GGUF_SPACE_MARK_SIZE) == 0;
-}
-
 /* The bits of a float order its magnitude, so this falls as the score rises. */
 static uint32_t rank_of(float score) {
     uint32_t bits = 0;
@@ -77,7 +72,7 @@ static void *open_spm(const gguf_keys *keys, const token_table *table, bool scor
         spm->byte_ids[byte] = gguf_strmap_find(&table->ids, gguf_str_of(gguf_byte_token((uint8_t)byte).text));
     for (uint32_t id = 0; id < table->count; id++)
         for (size_t at = 1; at < table->texts[id].size; at++)
-            if (is_mark_at(table->texts[id], at))
+            if (gguf_is_space_mark_at(table->texts[id], at))
                 spm->precedes_space[(uint8_t)table->texts[id].data[at - 1]] = true;
     return spm;
 }
@@ -163,12 +158,14 @@ static bool encode_word(encoding *job, gguf_error *err) {
 static bool encode_words(encoding *job, gguf_str text, gguf_error *err) {
     gguf_buffer *word = &job->word;
     for (size_t at = 0, end; at < text.size; at = end) {
-        size_t space = text.data[at] == ' ' ? 1 : is_mark_at(text, at) ? GGUF_SPACE_MARK_SIZE : 0;
+        size_t space = text.data[at] == ' ' ? 1 : gguf_is_space_mark_at(text, at) ? GGUF_SPACE_MARK_SIZE : 0;
         if (space && word->size && !job->spm->precedes_space[(uint8_t)word->data[word->size - 1]] &&
             !encode_word(job, err))
             return false;
         if (space) gguf_buffer_append(word, GGUF_SPACE_MARK, GGUF_SPACE_MARK_SIZE);
-        for (end = at += space; end < text.size && text.data[end] != ' ' && !is_mark_at(text, end);) end++;
+        for (end = at += space;
+             end < text.size && text.data[end] != ' ' && !gguf_is_space_mark_at(text, end);)
+            end++;
         gguf_buffer_append(word, text.data + at, end - at);
     }
     return encode_word(job, err);
@@ -178,7 +175,8 @@ static bool encode(const void *state, gguf_str text, bool is_first, token_list *
     const sentencepiece *spm = state;
     encoding job = { spm, out };
     job.merge = spm->ranks ? (merger){ find_by_score, &job } : (merger){ merge_table_find, &spm->merges };
-    if ((is_first ? spm->prefixes_first : spm->prefixes_later) && text.data[0] != ' ' && !is_mark_at(text, 0))
+    if ((is_first ? spm->prefixes_first : spm->prefixes_later) && text.data[0] != ' ' &&
+        !gguf_is_space_mark_at(text, 0))
         gguf_buffer_append(&job.word, GGUF_SPACE_MARK, GGUF_SPACE_MARK_SIZE);
     bool ok = encode_words(&job, text, err);
     merger_free(&job.merge);
@@ -188,20 +186,12 @@ static bool encode(const void *state, gguf_str text, bool is_first, token_list *
     return ok;
 }
 
-void tokenizer_unmark_spaces(gguf_str token, gguf_buffer *out) {
-    for (size_t at = 0; at < token.size;) {
-        bool is_space = is_mark_at(token, at);
-        gguf_buffer_append(out, is_space ? " " : token.data + at, 1);
-        at += is_space ? GGUF_SPACE_MARK_SIZE : 1;
-    }
-}
-
 static void decode(gguf_str token, gguf_buffer *out) {
     int byte = gguf_byte_of_token(token);
     if (byte >= 0)
         gguf_buffer_append(out, &(uint8_t){ (uint8_t)byte }, 1);
     else
-        tokenizer_unmark_spaces(token, out);
+        gguf_unmark_spaces(token, out);
 }
 
 const tokenizer_algorithm tokenizer_sentencepiece = { "llama", open_scored, close_spm, encode, decode };

@@ -15,10 +15,8 @@ typedef struct {
 bool token_table_read(token_table *table, const gguf_keys *keys, gguf_error *err);
 void token_table_free(token_table *table);
 
-/* An added token is stored as plain text, and is found in a text before that is split. */
 static inline bool token_is_added(const token_table *table, uint32_t id) {
-    uint8_t type = table->types[id];
-    return type == GGUF_TOKEN_UNKNOWN || type == GGUF_TOKEN_CONTROL || type == GGUF_TOKEN_USER_DEFINED;
+    return gguf_token_type_is_added(table->types[id]);
 }
 
 /* The array of strings under `key`, which must be there. */

@@ -100,36 +100,65 @@ void tokenizer_close(tokenizer *tok) {
 
 typedef struct {
     const tokenizer *tok;
-    bool parse_special;
-    token_list *out;
+    const char *text;
+    added_job whole;
+    size_t next_span;      /* The first that may reach the stretches to come. */
+    tokenizer_span *moved; /* The plain spans of one stretch, in its normalized text. */
     normalizer_scratch scratch;
 } encoding;
 
 static bool encode_normalized(void *context, gguf_str text, stretch_place place, gguf_error *err) {
     const encoding *job = context;
-    return job->tok->algorithm->encode(job->tok->state, text, place == STRETCH_FIRST, job->out, err);
+    return job->tok->algorithm->encode(job->tok->state, text, place == STRETCH_FIRST, job->whole.out, err);
+}
+
+static bool move_spans(encoding *job, gguf_str stretch, stretch_place place, size_t *count, gguf_error *err) {
+    const added_job *whole = &job->whole;
+    size_t start = (size_t)(stretch.data - job->text), end = start + stretch.size;
+    while (job->next_span < whole->plain_count && whole->plain[job->next_span].end <= start) job->next_span++;
+    normalizer_cursor at = { &job->tok->normalizer, stretch, place };
+    for (size_t i = job->next_span; i < whole->plain_count && whole->plain[i].start < end; i++) {
+        tokenizer_span *span = &job->moved[(*count)++];
+        if (!normalizer_advance(&at, GGUF_MAX(whole->plain[i].start, start) - start, &job->scratch, err))
+            return false;
+        span->start = at.normalized;
+        if (!normalizer_advance(&at, GGUF_MIN(whole->plain[i].end, end) - start, &job->scratch, err))
+            return false;
+        span->end = at.normalized;
+    }
+    return true;
 }
 
 static bool encode_raw(void *context, gguf_str text, stretch_place place, gguf_error *err) {
     encoding *job = context;
-    added_job split = { job->parse_special, job->out, encode_normalized, job };
-    return normalizer_run(&job->tok->normalizer, &text, place, &job->scratch, err) &&
-           added_set_split(&job->tok->added.normalized, text, place, &split, err);
+    const added_set *late = &job->tok->added.normalized;
+    added_job split = { job->whole.parse_special, job->moved, 0, job->whole.out, encode_normalized, job };
+    return (!late->finder || move_spans(job, text, place, &split.plain_count, err)) &&
+           normalizer_run(&job->tok->normalizer, &text, place, &job->scratch, err) &&
+           added_set_split(late, text, place, &split, err);
 }
 
-bool tokenizer_encode(const tokenizer *tok, gguf_str text, unsigned flags, token_list *out, gguf_error *err) {
+bool tokenizer_encode_spans(const tokenizer *tok, gguf_str text, const tokenizer_span *plain,
+                            size_t plain_count, unsigned flags, token_list *out, gguf_error *err) {
     size_t valid = text.size ? gguf_utf8_valid_prefix(text.data, text.size) : 0;
     if (valid < text.size)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "the text is not UTF-8 at byte offset %zu; convert it to UTF-8", valid);
     const tokenizer_ends *ends = &tok->ends;
-    encoding job = { tok, flags & TOKENIZER_PARSE_SPECIAL, out };
-    added_job split = { job.parse_special, out, encode_raw, &job };
-    bool ok = (!(flags & TOKENIZER_ADD_BOS && ends->adds_bos) || token_list_append(out, ends->bos, err)) &&
-              added_set_split(&tok->added.raw, text, STRETCH_FIRST, &split, err) &&
+    encoding job = { tok,
+                     text.data,
+                     { flags & TOKENIZER_PARSE_SPECIAL, plain, plain_count, out, encode_raw, &job } };
+    bool ok = (!plain_count || (job.moved = gguf_alloc(plain_count, sizeof *job.moved, err))) &&
+              (!(flags & TOKENIZER_ADD_BOS && ends->adds_bos) || token_list_append(out, ends->bos, err)) &&
+              added_set_split(&tok->added.raw, text, STRETCH_FIRST, &job.whole, err) &&
               (!(flags & TOKENIZER_ADD_EOS && ends->adds_eos) || token_list_append(out, ends->eos, err));
     normalizer_scratch_free(&job.scratch);
+    free(job.moved);
     return ok;
+}
+
+bool tokenizer_encode(const tokenizer *tok, gguf_str text, unsigned flags, token_list *out, gguf_error *err) {
+    return tokenizer_encode_spans(tok, text, NULL, 0, flags, out, err);
 }
 
 void tokenizer_decode(const tokenizer *tok, int32_t id, gguf_buffer *out) {

@@ -26,6 +26,17 @@ enum {
 
 /* Appends the tokens of `text`, which must be valid UTF-8. Time grows as n log n, whatever the text. */
 bool tokenizer_encode(const tokenizer *tok, gguf_str text, unsigned flags, token_list *out, gguf_error *err);
+
+/* Byte offsets, each between two characters. */
+typedef struct {
+    size_t start, end;
+} tokenizer_span;
+
+/* The same for a text with parts that a user typed: a marker that reaches into one of the `plain` spans stays
+ * text. The spans are in order and do not overlap. They do not cut the text, so if they hold no marker they
+ * change nothing. */
+bool tokenizer_encode_spans(const tokenizer *tok, gguf_str text, const tokenizer_span *plain,
+                            size_t plain_count, unsigned flags, token_list *out, gguf_error *err);
 /* Appends the bytes of a token, which may be part of a character. A control token adds nothing. */
 void tokenizer_decode(const tokenizer *tok, int32_t id, gguf_buffer *out);
 

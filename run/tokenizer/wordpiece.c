@@ -109,4 +109,4 @@ static bool encode(const void *state, gguf_str text, bool is_first, token_list *
 }
 
 const tokenizer_algorithm tokenizer_wordpiece = { "bert", open_wordpiece, close_wordpiece, encode,
-                                                  tokenizer_unmark_spaces };
+                                                  gguf_unmark_spaces };

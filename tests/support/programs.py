@@ -28,7 +28,7 @@ def run(program, *arguments, status=0, env=None, **options):
         timeout=900,
         **options,
     )
-    assert done.returncode == status, done.stderr
+    assert status is None or done.returncode == status, done.stderr
     return done
 
 

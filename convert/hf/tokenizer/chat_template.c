@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "convert/hf/folder.h"
-#include "convert/hf/tokenizer_parts.h"
+#include "convert/hf/tokenizer/parts.h"
 #include "libgguf/support/text.h"
 
 #define DEFAULT_KEY "tokenizer.chat_template"

@@ -1,5 +1,6 @@
-/* What happens to a text before BPE. GGUF holds only a name for it, found here from the structure. */
-#include "convert/hf/tokenizer_parts.h"
+/* What happens to a text before byte-level BPE. GGUF holds only a name for it, found here from the structure.
+ */
+#include "convert/hf/tokenizer/parts.h"
 
 /* The steps of tokenizer.json, in the terms of the table of pre-tokenizers. */
 typedef struct {
@@ -13,10 +14,6 @@ typedef struct {
     gguf_buffer summary; /* For messages. */
 } pipeline;
 
-static bool is_text(const cJSON *object, const char *name, const char *text) {
-    return strcmp(json_text(object, name, ""), text) == 0;
-}
-
 static void add_step(pipeline *found, gguf_split_kind kind, const char *pattern, bool drops_gaps) {
     if (found->count == GGUF_MAX_SPLITS) {
         found->foreign = true;
@@ -28,8 +25,8 @@ static void add_step(pipeline *found, gguf_split_kind kind, const char *pattern,
 
 static void read_split(pipeline *found, const cJSON *step) {
     const char *pattern = json_text(json_member(step, "pattern"), "Regex", NULL);
-    bool drops_gaps = is_text(step, "behavior", "Removed") && cJSON_IsTrue(json_member(step, "invert"));
-    if (pattern && (drops_gaps || is_text(step, "behavior", "Isolated")))
+    bool drops_gaps = hf_is_text(step, "behavior", "Removed") && cJSON_IsTrue(json_member(step, "invert"));
+    if (pattern && (drops_gaps || hf_is_text(step, "behavior", "Isolated")))
         add_step(found, GGUF_SPLIT_PATTERN, pattern, drops_gaps);
     else
         found->foreign = true;
@@ -40,24 +37,24 @@ static void read_split(pipeline *found, const cJSON *step) {
 
 static void read_steps(pipeline *found, const cJSON *step) {
     if (!step) return;
-    if (is_text(step, "type", "Sequence")) {
+    if (hf_is_text(step, "type", "Sequence")) {
         for (step = hf_first_item(json_member(step, "pretokenizers")); step; step = step->next)
             read_steps(found, step);
         return;
     }
     gguf_buffer_printf(&found->summary, "%s%.30s", found->summary.size ? ", then " : "",
                        json_text(step, "type", "a step with no type"));
-    if (is_text(step, "type", "ByteLevel") && !found->byte_level) {
+    if (hf_is_text(step, "type", "ByteLevel") && !found->byte_level) {
         if (!cJSON_IsFalse(json_member(step, "use_regex")))
             add_step(found, GGUF_SPLIT_PATTERN, gguf_gpt2_pattern, false);
         found->prefix_space = cJSON_IsTrue(json_member(step, "add_prefix_space"));
         found->byte_level = true;
-    } else if (is_text(step, "type", "Split")) {
+    } else if (hf_is_text(step, "type", "Split")) {
         read_split(found, step);
-    } else if (is_text(step, "type", "Digits")) {
+    } else if (hf_is_text(step, "type", "Digits")) {
         bool each = cJSON_IsTrue(json_member(step, "individual_digits"));
         add_step(found, each ? GGUF_SPLIT_EACH_DIGIT : GGUF_SPLIT_DIGIT_RUNS, NULL, false);
-    } else if (is_text(step, "type", "Punctuation") && is_text(step, "behavior", "Contiguous")) {
+    } else if (hf_is_text(step, "type", "Punctuation") && hf_is_text(step, "behavior", "Contiguous")) {
         add_step(found, GGUF_SPLIT_PUNCTUATION_RUNS, NULL, false);
     } else {
         found->foreign = true;
@@ -93,50 +90,39 @@ static const gguf_pre_tokenizer *recognise(const pipeline *found, bool ignore_me
     return best;
 }
 
-/* A step that changes the tokens of everyday text is left out only for a user who names the pre-tokenizer. */
-static bool leave_out(const hf_tokenizer *tok, const char *step, const char *name) {
-    if (!tok->request->pre_tokenizer)
-        return gguf_fail(
-            tok->err, GGUF_ERR_UNSUPPORTED,
-            "GGUF cannot hold the %s %.40s, and ordinary text would get other tokens without it; "
-            "to convert all the same, give --pre-tokenizer NAME (%s)",
-            step, name, gguf_pre_tokenizer_names().text);
-    gguf_note(tok->env, "GGUF cannot hold the %s %.40s of tokenizer.json, so it is left out", step, name);
-    return true;
-}
-
-static bool check_normalizer(const hf_tokenizer *tok, const cJSON *step) {
-    if (!step) return true;
-    const char *type = json_text(step, "type", "with no type");
-    if (strcmp(type, "Sequence") == 0) {
-        for (step = hf_first_item(json_member(step, "normalizers")); step; step = step->next)
-            if (!check_normalizer(tok, step)) return false;
-    } else if (strcmp(type, "NFC") == 0 || strcmp(type, "NFKC") == 0) {
-        gguf_note(
-            tok->env,
-            "GGUF cannot hold the normalizer %s of tokenizer.json: a text that is not in that form already "
-            "gets other tokens, here and in llama.cpp",
-            type);
-    } else {
-        return leave_out(tok, "normalizer", type);
+static void note_missing_bytes(const hf_tokenizer *tok, const cJSON *model) {
+    const char *setting = cJSON_IsTrue(json_member(model, "byte_fallback")) ? "byte_fallback"
+                          : json_member(model, "unk_token")                 ? "unk_token"
+                                                                            : NULL;
+    unsigned missing = 0;
+    for (unsigned byte = 0; byte < 256; byte++) {
+        char spelling[4];
+        gguf_str text = { spelling, gguf_byte_level_spell((uint8_t)byte, spelling) };
+        missing += gguf_strmap_find(&tok->ids, text) == HF_NO_TOKEN;
     }
-    return true;
+    if (setting && missing)
+        gguf_note(tok->env,
+                  "GGUF cannot hold the %s of tokenizer.json: the bytes that have no token (%u of 256) are "
+                  "dropped from a text, here and in llama.cpp",
+                  setting, missing);
 }
 
-static bool refuse_without_byte_level(const hf_tokenizer *tok, const cJSON *model) {
-    return gguf_fail(tok->err, GGUF_ERR_UNSUPPORTED,
-                     "%s is not supported, only byte-level BPE; use llama.cpp's converter",
-                     cJSON_IsTrue(json_member(model, "byte_fallback"))
-                         ? "SentencePiece BPE (byte_fallback)"
-                         : "BPE with no ByteLevel pre-tokenizer, such as SentencePiece's,");
+static bool refuse_name(const hf_tokenizer *tok, const char *name) {
+    return gguf_fail(tok->err, GGUF_ERR_ARGUMENT, "--pre-tokenizer %.60s is not known; choose from %s", name,
+                     gguf_pre_tokenizer_names().text);
+}
+
+static void write_name(const hf_tokenizer *tok, const gguf_pre_tokenizer *pre, const char *name) {
+    if (pre->llama_caveat)
+        gguf_note(tok->env, "with the pre-tokenizer %s, llama.cpp splits text differently from the source %s",
+                  name, pre->llama_caveat);
+    gguf_keys_set_text(tok->keys, "tokenizer.ggml.pre", name);
 }
 
 static bool choose(hf_tokenizer *tok, const pipeline *found, bool ignore_merges) {
     const char *name = tok->request->pre_tokenizer;
     const gguf_pre_tokenizer *pre = name ? gguf_pre_tokenizer_named(name) : recognise(found, ignore_merges);
-    if (!pre && name)
-        return gguf_fail(tok->err, GGUF_ERR_ARGUMENT, "--pre-tokenizer %.60s is not known; choose from %s",
-                         name, gguf_pre_tokenizer_names().text);
+    if (!pre && name) return refuse_name(tok, name);
     if (!pre)
         return gguf_fail(
             tok->err, GGUF_ERR_UNSUPPORTED,
@@ -148,28 +134,45 @@ static bool choose(hf_tokenizer *tok, const pipeline *found, bool ignore_merges)
         gguf_note(tok->env,
                   "--pre-tokenizer %s is not what tokenizer.json has (%.500s), so tokens may differ", name,
                   found->summary.data);
-    if (pre->ignore_merges != ignore_merges)
-        gguf_note(
-            tok->env,
-            "tokenizer.json has ignore_merges %s, and the pre-tokenizer %s implies the opposite: a word that "
-            "is a token, but not the result of its merges, is tokenized differently",
-            ignore_merges ? "on" : "off", name);
-    if (pre->llama_caveat)
-        gguf_note(tok->env, "with the pre-tokenizer %s, llama.cpp splits text differently from the source %s",
-                  name, pre->llama_caveat);
-    gguf_keys_set_text(tok->keys, "tokenizer.ggml.pre", name);
+    write_name(tok, pre, name);
+    if (pre->ignore_merges == ignore_merges) return true;
+    gguf_keys_set_bool(tok->keys, GGUF_KEY_IGNORE_MERGES, ignore_merges);
+    gguf_note(tok->env,
+              "tokenizer.json has ignore_merges %s, and the pre-tokenizer %s implies the opposite: llama.cpp "
+              "differs from the source on a word that "
+              "is a token, but not the result of its merges",
+              ignore_merges ? "on" : "off", name);
     return true;
 }
 
-bool hf_pre_tokenizer_import(hf_tokenizer *tok, const cJSON *root) {
+bool hf_byte_level_read(hf_tokenizer *tok, const cJSON *root) {
     const cJSON *model = json_member(root, "model");
     pipeline found = { 0 };
     read_steps(&found, json_member(root, "pre_tokenizer"));
     bool ok = gguf_buffer_finish(&found.summary, tok->err) &&
-              (found.byte_level || refuse_without_byte_level(tok, model)) &&
               choose(tok, &found, cJSON_IsTrue(json_member(model, "ignore_merges"))) &&
-              (!found.prefix_space || leave_out(tok, "ByteLevel setting", "add_prefix_space")) &&
-              check_normalizer(tok, json_member(root, "normalizer"));
+              (!found.prefix_space || hf_tokenizer_leave_out(tok, "ByteLevel setting", "add_prefix_space"));
+    if (ok) note_missing_bytes(tok, model);
     gguf_buffer_free(&found.summary);
     return ok;
+}
+
+bool hf_byte_level_assume(hf_tokenizer *tok, const char *implied) {
+    const char *chosen = tok->request->pre_tokenizer, *name = chosen ? chosen : implied;
+    if (!name)
+        return gguf_fail(
+            tok->err, GGUF_ERR_UNSUPPORTED,
+            "it does not say how text is split, and tokenizer_config.json names no tokenizer_class that "
+            "is known to; add tokenizer.json, or give --pre-tokenizer NAME (%s)",
+            gguf_pre_tokenizer_names().text);
+    const gguf_pre_tokenizer *pre = gguf_pre_tokenizer_named(name);
+    if (!pre) return refuse_name(tok, name);
+    if (!chosen)
+        gguf_note(tok->env,
+                  "there is no tokenizer.json, so text is split as the tokenizer's class does in "
+                  "transformers (%s); "
+                  "for another way, give --pre-tokenizer NAME",
+                  name);
+    write_name(tok, pre, name);
+    return true;
 }

@@ -1,0 +1,96 @@
+/* vocab.json with merges.txt. They do not say how text is split: the tokenizer's class does. */
+#include "convert/hf/folder.h"
+#include "convert/hf/tokenizer/parts.h"
+#include "libgguf/support/infile.h"
+#include "libgguf/support/text.h"
+
+#define GPT2_SETTINGS                                                                                        \
+    "{\"bos_token\":\"<|endoftext|>\",\"eos_token\":\"<|endoftext|>\",\"unk_token\":\"<|endoftext|>\"}"
+#define QWEN_SETTINGS "{\"eos_token\":\"<|endoftext|>\",\"pad_token\":\"<|endoftext|>\"}"
+#define ROBERTA_SETTINGS                                                                                     \
+    "{\"bos_token\":\"<s>\",\"eos_token\":\"</s>\",\"sep_token\":\"</s>\",\"unk_token\":\"<unk>\","          \
+    "\"pad_token\":\"<pad>\",\"mask_token\":\"<mask>\",\"add_bos_token\":true,\"add_eos_token\":true}"
+
+typedef struct {
+    const char *name;       /* "Fast" may follow. */
+    const char *model_type; /* The start of those that take this class where none is named. */
+    const char *pre_tokenizer;
+    const char *settings;
+    bool composes; /* It has the normalizer NFC. */
+} tokenizer_class;
+
+static const tokenizer_class classes[] = {
+    { "GPT2Tokenizer", "gpt2", "gpt-2", GPT2_SETTINGS },
+    { "CodeGenTokenizer", "codegen", "gpt-2", GPT2_SETTINGS },
+    { "Qwen3_5Tokenizer", "qwen3_5", "qwen35", QWEN_SETTINGS, true },
+    { "Qwen2Tokenizer", "qwen", "qwen2", QWEN_SETTINGS, true },
+    { "RobertaTokenizer", "roberta", "gpt-2", ROBERTA_SETTINGS },
+    { "BartTokenizer", "bart", "gpt-2", ROBERTA_SETTINGS },
+};
+
+bool hf_lines_read(const hf_tokenizer *tok, const char *path, gguf_buffer *text) {
+    if (!gguf_text_read(path, text, tok->env, tok->err)) return false;
+    const char *meaning = gguf_starts_with(text->data, "version https://git-lfs")
+                              ? gguf_identify_bytes(text->data, text->size)
+                              : NULL;
+    if (meaning) return gguf_fail(tok->err, GGUF_ERR_FORMAT, "not a list of tokens: it is %s", meaning);
+    return strlen(text->data) == text->size || hf_tokenizer_damaged(tok, "it holds %s", "a NUL");
+}
+
+bool hf_next_line(gguf_str *text, gguf_str *line) {
+    if (!text->size) return false;
+    const char *newline = memchr(text->data, '\n', text->size);
+    *line = (gguf_str){ text->data, newline ? (size_t)(newline - text->data) : text->size };
+    size_t taken = line->size + (newline != NULL);
+    *text = (gguf_str){ text->data + taken, text->size - taken };
+    line->size -= line->size && line->data[line->size - 1] == '\r';
+    return true;
+}
+
+static const tokenizer_class *find_class(const hf_tokenizer *tok) {
+    const cJSON *config = tok->request->config;
+    const char *name =
+        json_text(tok->settings, "tokenizer_class", json_text(config, "tokenizer_class", NULL));
+    for (size_t i = 0; i < GGUF_COUNT_OF(classes); i++)
+        if (name ? gguf_starts_with(name, classes[i].name)
+                 : gguf_starts_with(json_text(config, "model_type", ""), classes[i].model_type))
+            return &classes[i];
+    return NULL;
+}
+
+static bool apply_class(hf_tokenizer *tok) {
+    const tokenizer_class *class = find_class(tok);
+    if (!hf_byte_level_assume(tok, class ? class->pre_tokenizer : NULL)) return false;
+    if (cJSON_IsTrue(json_member(tok->settings, "add_prefix_space")) &&
+        !hf_tokenizer_leave_out(tok, "setting", "add_prefix_space"))
+        return false;
+    if (!class) return true;
+    if (class->composes) hf_normalizer_add_form(tok, GGUF_STEP_NFC, "NFC");
+    return (tok->implied = json_parse(gguf_str_of(class->settings), class->name, tok->err)) != NULL;
+}
+
+static bool read_merges(hf_tokenizer *tok) {
+    static const char file[] = "merges.txt";
+    if (!hf_folder_has(tok->request->folder, file))
+        return hf_tokenizer_fail(
+            tok, file, GGUF_ERR_FORMAT,
+            "the file is missing, and vocab.json needs it; copy it, or tokenizer.json, from the "
+            "model's repository");
+    gguf_buffer text = { 0 };
+    char *path = gguf_format(tok->err, "%s/%s", tok->request->folder, file);
+    bool ok = path && hf_lines_read(tok, path, &text);
+    for (gguf_str rest = { text.data, text.size }, line; ok && hf_next_line(&rest, &line);)
+        ok = !line.size || hf_merge_add_line(tok, line);
+    if (!ok) hf_tokenizer_blame(tok, file);
+    gguf_buffer_free(&text);
+    free(path);
+    return ok;
+}
+
+bool hf_tokenizer_from_vocab_json(hf_tokenizer *tok, const char *path) {
+    hf_json_file file;
+    tok->algorithm = HF_BYTE_LEVEL;
+    bool ok = hf_json_file_open(&file, path, true, tok->env, tok->err) && hf_vocabulary_read(tok, &file);
+    hf_json_file_close(&file);
+    return ok && apply_class(tok) && hf_added_tokens_read(tok, NULL) && read_merges(tok);
+}

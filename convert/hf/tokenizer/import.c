@@ -1,0 +1,106 @@
+#include "convert/hf/folder.h"
+#include "convert/hf/tokenizer/parts.h"
+
+/* In order of precedence. */
+static const struct {
+    const char *file;
+    bool (*read)(hf_tokenizer *tok, const char *path);
+} sources[] = {
+    { "tokenizer.json", hf_tokenizer_from_json },
+    { "tokenizer.model", hf_tokenizer_from_model },
+    { "vocab.json", hf_tokenizer_from_vocab_json },
+    { "vocab.txt", hf_tokenizer_from_vocab_txt },
+};
+
+void hf_tokenizer_blame(const hf_tokenizer *tok, const char *file) {
+    gguf_error ignored;
+    char *path = gguf_format(&ignored, "%s/%s", tok->request->folder, file);
+    gguf_error_set_file(tok->err, path ? path : file);
+    free(path);
+}
+
+bool hf_tokenizer_leave_out(const hf_tokenizer *tok, const char *step, const char *name) {
+    bool has_names = tok->algorithm == HF_BYTE_LEVEL;
+    gguf_pre_tokenizer_list names = gguf_pre_tokenizer_names();
+    if (!tok->request->pre_tokenizer)
+        return gguf_fail(
+            tok->err, GGUF_ERR_UNSUPPORTED,
+            "GGUF cannot hold the %s %.40s, and ordinary text would get other tokens without it; "
+            "to convert all the same, give --pre-tokenizer %s%s%s",
+            step, name, has_names ? "NAME (" : "default", has_names ? names.text : "", has_names ? ")" : "");
+    gguf_note(tok->env, "GGUF cannot hold the %s %.40s of %s, so it is left out", step, name, tok->file);
+    return true;
+}
+
+static bool check_choice(const hf_tokenizer *tok) {
+    const char *name = tok->request->pre_tokenizer;
+    if (!name || tok->algorithm == HF_BYTE_LEVEL || strcmp(name, "default") == 0) return true;
+    return gguf_fail(
+        tok->err, GGUF_ERR_ARGUMENT,
+        "--pre-tokenizer %.60s does not apply to %s, which has only \"default\"; leave the option out", name,
+        tok->algorithm == HF_WORDPIECE ? "WordPiece" : "SentencePiece");
+}
+
+static bool read_source(hf_tokenizer *tok) {
+    const char *folder = tok->request->folder;
+    size_t i = 0;
+    while (i < GGUF_COUNT_OF(sources) && !hf_folder_has(folder, sources[i].file)) i++;
+    if (i == GGUF_COUNT_OF(sources))
+        return hf_tokenizer_fail(
+            tok, sources[0].file, GGUF_ERR_FORMAT,
+            "the file is missing, and so are tokenizer.model, vocab.json and vocab.txt; copy the "
+            "tokenizer from the model's repository or from its base model");
+    tok->file = sources[i].file;
+    char *path = gguf_format(tok->err, "%s/%s", folder, tok->file);
+    bool ok =
+        path && ((sources[i].read(tok, path) && check_choice(tok)) || gguf_fail_in_file(tok->err, path));
+    free(path);
+    return ok;
+}
+
+static bool write_keys(hf_tokenizer *tok) {
+    static const char *const models[] = { [HF_BYTE_LEVEL] = "gpt2",
+                                          [HF_SENTENCEPIECE] = "llama",
+                                          [HF_GEMMA4] = "gemma4",
+                                          [HF_WORDPIECE] = "bert" };
+    hf_algorithm algorithm = tok->algorithm;
+    gguf_keys_set_text(tok->keys, "tokenizer.ggml.model", models[algorithm]);
+    if (!hf_merges_index(tok) || !hf_special_tokens_write(tok)) return false;
+    if (algorithm != HF_BYTE_LEVEL &&
+        !(algorithm == HF_WORDPIECE ? hf_wordpiece_finish : hf_sentencepiece_finish)(tok))
+        return false;
+    gguf_normalizer_write(&tok->normalizer, tok->keys);
+    return hf_match_flags_write(tok) && hf_tokens_write(tok) &&
+           (algorithm == HF_SENTENCEPIECE || algorithm == HF_WORDPIECE || hf_merges_write(tok)) &&
+           hf_chat_templates_import(tok) && gguf_keys_finish(tok->keys, tok->err);
+}
+
+static void release(hf_tokenizer *tok) {
+    cJSON_Delete(tok->settings);
+    cJSON_Delete(tok->map);
+    cJSON_Delete(tok->implied);
+    free(tok->texts);
+    free(tok->types);
+    free(tok->flags);
+    free(tok->scores);
+    free(tok->rowless);
+    free(tok->merges);
+    gguf_buffer_free(&tok->joined);
+    merge_table_free(&tok->merge_ranks);
+    gguf_strmap_free(&tok->ids);
+    gguf_arena_free(&tok->arena);
+}
+
+bool hf_tokenizer_import(const hf_tokenizer_request *request, gguf_keys *keys, gguf_env *env,
+                         gguf_error *err) {
+    hf_tokenizer tok = { request, keys, env, err, .unknown = HF_NO_TOKEN, .rows = request->embedding_rows };
+    gguf_keys_set_text(keys, "tokenizer.ggml.model", ""); /* It comes first, and is known last. */
+    bool ok = (tok.texts = gguf_alloc(tok.rows, sizeof *tok.texts, err)) &&
+              (tok.types = gguf_alloc(tok.rows, sizeof *tok.types, err)) &&
+              (tok.flags = gguf_alloc(tok.rows, sizeof *tok.flags, err)) &&
+              json_read_optional(request->folder, "tokenizer_config.json", &tok.settings, env, err) &&
+              json_read_optional(request->folder, "special_tokens_map.json", &tok.map, env, err) &&
+              read_source(&tok) && write_keys(&tok);
+    release(&tok);
+    return ok;
+}

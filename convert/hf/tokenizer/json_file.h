@@ -1,0 +1,29 @@
+/* tokenizer.json and vocab.json, parsed in parts. As a tree, the tokens and merges would take ten times their
+ * text. */
+#ifndef CONVERT_HF_TOKENIZER_JSON_FILE_H
+#define CONVERT_HF_TOKENIZER_JSON_FILE_H
+
+#include "convert/json.h"
+#include "libgguf/support/memory.h"
+
+/* The items of an array or object that are still to come, as offsets in the text. */
+typedef struct {
+    size_t next, end;
+} hf_json_span;
+
+typedef struct {
+    cJSON *root;      /* Everything but the items of the spans. */
+    const char *path; /* Borrowed. */
+    gguf_buffer text;
+    hf_json_span vocab, merges; /* Those of "model". */
+    cJSON *batch;
+} hf_json_file;
+
+/* With `is_vocab`, the whole file is that span. The file must be closed also after a failure. */
+bool hf_json_file_open(hf_json_file *file, const char *path, bool is_vocab, gguf_env *env, gguf_error *err);
+void hf_json_file_close(hf_json_file *file);
+
+/* `*items` gets the next of a span, valid until the next call, or NULL after the last. */
+bool hf_json_file_next(hf_json_file *file, hf_json_span *span, const cJSON **items, gguf_error *err);
+
+#endif

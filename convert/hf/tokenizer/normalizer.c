@@ -1,0 +1,74 @@
+/* The normalizer of tokenizer.json, as steps that the runner knows. llama.cpp has none for BPE. */
+#include "convert/hf/tokenizer/parts.h"
+
+static const struct {
+    const char *type;
+    gguf_step step;
+    bool is_slight; /* It leaves most texts as they are. The others suit only WordPiece. */
+} plain_steps[] = {
+    { "NFC", GGUF_STEP_NFC, true },
+    { "NFKC", GGUF_STEP_NFKC, true },
+    { "NFD", GGUF_STEP_NFD },
+    { "NFKD", GGUF_STEP_NFKD },
+    { "Lowercase", GGUF_STEP_LOWERCASE },
+    { "StripAccents", GGUF_STEP_DROP_MARKS },
+};
+
+void hf_normalizer_add_form(hf_tokenizer *tok, gguf_step form, const char *name) {
+    gguf_normalizer_add(&tok->normalizer, form);
+    gguf_note(tok->env,
+              "llama.cpp does not apply this tokenizer's normalizer %s, so there a text that is not in that "
+              "form already gets other tokens",
+              name);
+}
+
+static void read_bert(hf_tokenizer *tok, const cJSON *step) {
+    bool lowercase = !cJSON_IsFalse(json_member(step, "lowercase"));
+    const cJSON *strip = json_member(step, "strip_accents");
+    gguf_normalizer_add_bert(&tok->normalizer, !cJSON_IsFalse(json_member(step, "clean_text")),
+                             !cJSON_IsFalse(json_member(step, "handle_chinese_chars")),
+                             strip ? cJSON_IsTrue(strip) : lowercase, lowercase);
+}
+
+/* GGUF_STEP_COUNT if it is none of SentencePiece's. */
+static gguf_step space_step(const cJSON *step) {
+    const cJSON *pattern = json_member(step, "pattern");
+    if (hf_is_text(step, "type", "Prepend") && hf_is_text(step, "prepend", GGUF_SPACE_MARK))
+        return GGUF_STEP_PREFIX;
+    if (hf_is_text(step, "type", "Replace") && hf_is_text(step, "content", GGUF_SPACE_MARK) &&
+        (hf_is_text(pattern, "String", " ") || hf_is_text(pattern, "Regex", " ")))
+        return GGUF_STEP_MARK_SPACES;
+    return GGUF_STEP_COUNT;
+}
+
+static bool read_step(hf_tokenizer *tok, const cJSON *step) {
+    const char *type = json_text(step, "type", "with no type");
+    bool is_wordpiece = tok->algorithm == HF_WORDPIECE;
+    if (is_wordpiece && strcmp(type, "BertNormalizer") == 0) {
+        read_bert(tok, step);
+        return true;
+    }
+    gguf_step kind = tok->algorithm == HF_SENTENCEPIECE ? space_step(step) : GGUF_STEP_COUNT;
+    for (size_t i = 0; i < GGUF_COUNT_OF(plain_steps); i++) {
+        if (strcmp(type, plain_steps[i].type) != 0 || !(plain_steps[i].is_slight || is_wordpiece)) continue;
+        kind = plain_steps[i].step;
+        if (!plain_steps[i].is_slight) break;
+        hf_normalizer_add_form(tok, kind, type);
+        return true;
+    }
+    if (kind == GGUF_STEP_COUNT) return hf_tokenizer_leave_out(tok, "normalizer", type);
+    gguf_normalizer_add(&tok->normalizer, kind);
+    return true;
+}
+
+bool hf_normalizer_read(hf_tokenizer *tok, const cJSON *step) {
+    if (hf_is_text(step, "type", "Sequence")) {
+        for (step = hf_first_item(json_member(step, "normalizers")); step; step = step->next)
+            if (!hf_normalizer_read(tok, step)) return false;
+        return true;
+    }
+    if (step && !read_step(tok, step)) return false;
+    return tok->normalizer.count < GGUF_MAX_STEPS ||
+           gguf_fail(tok->err, GGUF_ERR_UNSUPPORTED,
+                     "the normalizer has %d steps or more; remove those that repeat", GGUF_MAX_STEPS);
+}

@@ -1,0 +1,167 @@
+/* The steps of hf_tokenizer_import(), and the state that they share. */
+#ifndef CONVERT_HF_TOKENIZER_PARTS_H
+#define CONVERT_HF_TOKENIZER_PARTS_H
+
+#include "convert/hf/tokenizer.h"
+#include "convert/hf/tokenizer/json_file.h"
+#include "libgguf/arch/text_rules.h"
+#include "libgguf/arch/vocabulary.h"
+#include "run/tokenizer/merge_table.h"
+
+#define HF_NO_TOKEN GGUF_STRMAP_NONE
+
+typedef enum { HF_BYTE_LEVEL, HF_SENTENCEPIECE, HF_GEMMA4, HF_WORDPIECE } hf_algorithm;
+
+enum { HF_ADDED_SCORE = -1000, HF_UNUSED_SCORE = -10000 };
+
+/* Tokens that deserve the same note, which is given once. */
+typedef struct {
+    size_t count;
+    const char *first;
+    uint32_t first_id;
+} hf_tally;
+
+/* What the post-processor puts on one side of a text. */
+typedef struct {
+    size_t count;
+    uint32_t id;
+} hf_affix;
+
+typedef struct {
+    const hf_tokenizer_request *request;
+    gguf_keys *keys;
+    gguf_env *env;
+    gguf_error *err;
+    cJSON *settings; /* tokenizer_config.json, or NULL. */
+    cJSON *map;      /* special_tokens_map.json, or NULL. */
+    cJSON *implied;  /* Settings that hold where both are silent, or NULL. */
+
+    const char *file; /* The one that has the vocabulary. */
+    bool is_complete; /* That is tokenizer.json, which also has the special tokens and what is put around a
+                         text. */
+    hf_algorithm algorithm;
+    gguf_normalizer normalizer;
+    bool splits_at_spaces; /* Metaspace does, so no merge crosses one. */
+    hf_affix before, after;
+    uint32_t unknown; /* What the algorithm itself falls back on, or HF_NO_TOKEN. */
+
+    /* The tokens, as the source spells them. Until hf_tokens_write(), a NUL is still JSON_NUL, and a row that
+     * has no token has no text. */
+    uint32_t rows;
+    uint32_t ordinary_count; /* One more than the last id of the vocabulary itself. */
+    gguf_str *texts;
+    int32_t *types;
+    uint8_t *flags;    /* GGUF_MATCH_* */
+    float *scores;     /* For HF_SENTENCEPIECE. */
+    gguf_strmap ids;   /* By text. A token that has no row is here too. */
+    gguf_str *rowless; /* Those of the vocabulary itself. */
+    size_t rowless_count, rowless_capacity;
+    hf_tally repeated;
+    gguf_arena arena;
+
+    struct hf_merge *merges;
+    size_t merge_count, merge_capacity, inert_merges;
+    gguf_buffer joined; /* Scratch. */
+    merge_table merge_ranks;
+} hf_tokenizer;
+
+/* Names a file of the checkpoint as the place of the error. */
+void hf_tokenizer_blame(const hf_tokenizer *tok, const char *file);
+#define hf_tokenizer_fail(tok, file, ...)                                                                    \
+    (gguf_error_set((tok)->err, __VA_ARGS__), hf_tokenizer_blame(tok, file), false)
+/* For a part of a file that the tokenizers library would not load either. */
+#define hf_tokenizer_damaged(tok, format, ...)                                                               \
+    gguf_fail((tok)->err, GGUF_ERR_FORMAT,                                                                   \
+              format "; download the file again, or save it anew with transformers", __VA_ARGS__)
+/* A step that changes the tokens of everyday text is left out only for a user who gives --pre-tokenizer. */
+bool hf_tokenizer_leave_out(const hf_tokenizer *tok, const char *step, const char *name);
+
+/* The first item of an array or object. NULL for anything else. */
+static inline const cJSON *hf_first_item(const cJSON *list) { return list ? list->child : NULL; }
+
+static inline bool hf_is_text(const cJSON *object, const char *name, const char *text) {
+    return strcmp(json_text(object, name, ""), text) == 0;
+}
+
+/* The sources. Each settles the algorithm and its steps, and reads the vocabulary. `path` is that of `file`.
+ */
+bool hf_tokenizer_from_json(hf_tokenizer *tok, const char *path);
+bool hf_tokenizer_from_model(hf_tokenizer *tok, const char *path);
+bool hf_tokenizer_from_vocab_json(hf_tokenizer *tok, const char *path);
+bool hf_tokenizer_from_vocab_txt(hf_tokenizer *tok, const char *path);
+
+/* Reads a file of lines. The next call takes one off `text`, without its CR or LF; false at the end. */
+bool hf_lines_read(const hf_tokenizer *tok, const char *path, gguf_buffer *text);
+bool hf_next_line(gguf_str *text, gguf_str *line);
+
+/* The steps of tokenizer.json. */
+bool hf_normalizer_read(hf_tokenizer *tok, const cJSON *step);
+bool hf_has_byte_level_step(const cJSON *step);
+bool hf_byte_level_read(hf_tokenizer *tok, const cJSON *root);
+bool hf_sentencepiece_read(hf_tokenizer *tok, const cJSON *root);
+bool hf_wordpiece_read(hf_tokenizer *tok, const cJSON *root);
+bool hf_post_processor_read(hf_tokenizer *tok, const cJSON *processor);
+/* For a source that has no steps: the pre-tokenizer that its class implies, or NULL, and its normal form. */
+bool hf_byte_level_assume(hf_tokenizer *tok, const char *implied);
+void hf_normalizer_add_form(hf_tokenizer *tok, gguf_step form, const char *name);
+
+/* tokens.c */
+void hf_tally_add(hf_tally *group, const char *text, uint32_t id);
+void hf_tally_report(const hf_tokenizer *tok, const hf_tally *group, const char *kind, const char *fate);
+bool hf_token_id_read(const cJSON *item, uint32_t *id);
+uint32_t hf_optional_id(const cJSON *item);
+static inline bool hf_row_is_taken(const hf_tokenizer *tok, uint32_t id) {
+    return id < tok->rows && tok->texts[id].data;
+}
+static inline uint32_t hf_token_named(const hf_tokenizer *tok, const char *text) {
+    return gguf_strmap_find(&tok->ids, gguf_str_of(text));
+}
+static inline bool hf_token_is_added(const hf_tokenizer *tok, uint32_t id) {
+    return gguf_token_type_is_added((gguf_token_type)tok->types[id]);
+}
+/* Copies `text` to a row that must be free, or past the last. */
+bool hf_token_place(hf_tokenizer *tok, gguf_str text, uint32_t id, gguf_token_type type);
+/* The same for a token of the vocabulary itself, which takes over from an earlier one with its text. */
+bool hf_vocabulary_add(hf_tokenizer *tok, gguf_str text, uint32_t id, gguf_token_type type);
+bool hf_vocabulary_read(hf_tokenizer *tok, hf_json_file *file);
+/* Gives names to the empty rows, so nothing may look for a token afterwards. */
+bool hf_tokens_write(hf_tokenizer *tok);
+
+/* Reads `list`, the added_tokens of tokenizer.json, and then the other files that add tokens. */
+bool hf_added_tokens_read(hf_tokenizer *tok, const cJSON *list);
+uint32_t hf_decoder_entry_id(const cJSON *entry); /* Of added_tokens_decoder; HF_NO_TOKEN if it has none. */
+bool hf_match_flags_write(hf_tokenizer *tok);
+
+/* merges.c */
+bool hf_merge_add_line(hf_tokenizer *tok, gguf_str line); /* "left right" */
+bool hf_merges_read(hf_tokenizer *tok, hf_json_file *file);
+bool hf_merges_index(hf_tokenizer *tok); /* Fills `merge_ranks`. */
+bool hf_merges_write(hf_tokenizer *tok);
+
+/* scores.c: what the merges make of each token's own text. */
+bool hf_scores_from_merges(hf_tokenizer *tok);
+bool hf_gemma4_check_newlines(hf_tokenizer *tok);
+
+typedef struct {
+    uint32_t id;        /* May be HF_NO_TOKEN, or past the last row. */
+    const char *file;   /* The one that names it. */
+    const cJSON *entry; /* Its text there, or an object with that; or NULL. */
+} hf_named_token;
+
+/* The token whose text the tokenizer's files give for "bos", "pad" and so on. `notes` on a text that is none.
+ */
+hf_named_token hf_role_find(const hf_tokenizer *tok, const char *role, bool notes);
+/* The first of the ids that the configurations give for a role; a list's others follow it. NULL if none. */
+const cJSON *hf_role_configured(const hf_tokenizer *tok, const char *role, const char **file, bool *is_list);
+bool hf_role_require_row(const hf_tokenizer *tok, hf_named_token token, const char *use);
+bool hf_special_tokens_write(hf_tokenizer *tok);
+/* `added` is the token that ends every text, if there is one. */
+bool hf_stop_tokens_write(const hf_tokenizer *tok, hf_named_token added);
+
+/* These give the tokens the types and spellings that GGUF has for the algorithm. */
+bool hf_sentencepiece_finish(hf_tokenizer *tok);
+bool hf_wordpiece_finish(hf_tokenizer *tok);
+
+bool hf_chat_templates_import(hf_tokenizer *tok);
+
+#endif

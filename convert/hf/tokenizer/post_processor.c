@@ -1,0 +1,40 @@
+/* The tokens that the post-processor of tokenizer.json puts around a text. */
+#include "convert/hf/tokenizer/parts.h"
+
+static bool extend(const hf_tokenizer *tok, hf_affix *side, const cJSON *id) {
+    *side = (hf_affix){ side->count + 1, hf_optional_id(id) };
+    if (side->id != HF_NO_TOKEN) return true;
+    return hf_tokenizer_damaged(tok, "%s adds a token that has no id", "post_processor");
+}
+
+static bool read_template(hf_tokenizer *tok, const cJSON *processor) {
+    hf_affix *side = &tok->before;
+    for (const cJSON *piece = hf_first_item(json_member(processor, "single")); piece; piece = piece->next) {
+        if (json_member(piece, "Sequence")) {
+            side = &tok->after;
+            continue;
+        }
+        const char *name = json_text(json_member(piece, "SpecialToken"), "id", "");
+        const cJSON *ids = json_member(json_member(json_member(processor, "special_tokens"), name), "ids");
+        if (!ids) return hf_tokenizer_damaged(tok, "post_processor does not define \"%.60s\"", name);
+        for (const cJSON *id = hf_first_item(ids); id; id = id->next)
+            if (!extend(tok, side, id)) return false;
+    }
+    return true;
+}
+
+bool hf_post_processor_read(hf_tokenizer *tok, const cJSON *processor) {
+    if (!cJSON_IsObject(processor)) return true;
+    const char *type = json_text(processor, "type", "");
+    if (strcmp(type, "Sequence") == 0) {
+        for (const cJSON *part = hf_first_item(json_member(processor, "processors")); part; part = part->next)
+            if (!hf_post_processor_read(tok, part)) return false;
+        return true;
+    }
+    if (strcmp(type, "TemplateProcessing") == 0) return read_template(tok, processor);
+    if (strcmp(type, "RobertaProcessing") == 0 || strcmp(type, "BertProcessing") == 0)
+        return extend(tok, &tok->before, cJSON_GetArrayItem(json_member(processor, "cls"), 1)) &&
+               extend(tok, &tok->after, cJSON_GetArrayItem(json_member(processor, "sep"), 1));
+    return strcmp(type, "ByteLevel") == 0 || /* It only trims offsets. */
+           hf_tokenizer_damaged(tok, "the post_processor \"%.40s\" is not known", type);
+}

@@ -1,0 +1,125 @@
+/* The list of tokens: one for each row of the embedding, each with a type and a text of its own. */
+#include <stdio.h>
+
+#include "convert/hf/tokenizer/parts.h"
+
+void hf_tally_add(hf_tally *group, const char *text, uint32_t id) {
+    if (!group->count++) *group = (hf_tally){ 1, text, id };
+}
+
+void hf_tally_report(const hf_tokenizer *tok, const hf_tally *group, const char *kind, const char *fate) {
+    if (!group->count) return;
+    char others[48] = "";
+    if (group->count > 1) snprintf(others, sizeof others, " and %zu more", group->count - 1);
+    gguf_note(tok->env, "%s %u (\"%.60s\")%s: %s", kind, group->first_id, group->first, others, fate);
+}
+
+bool hf_token_id_read(const cJSON *item, uint32_t *id) {
+    int64_t number;
+    if (!json_integer(item, &number) || number < 0 || number >= INT32_MAX) return false;
+    *id = (uint32_t)number;
+    return true;
+}
+
+uint32_t hf_optional_id(const cJSON *item) {
+    int64_t number; /* Null and negative numbers mean that there is no such token. */
+    return json_integer(item, &number) && number >= 0 ? (uint32_t)GGUF_MIN(number, INT32_MAX) : HF_NO_TOKEN;
+}
+
+/* `*text` becomes the copy. `*earlier` gets the id that the text had, or HF_NO_TOKEN. */
+static bool place(hf_tokenizer *tok, gguf_str *text, uint32_t id, gguf_token_type type, uint32_t *earlier) {
+    if (!(text->data = gguf_arena_copy(&tok->arena, text->data, text->size, tok->err))) return false;
+    if (hf_row_is_taken(tok, id))
+        return hf_tokenizer_damaged(tok, "the tokens \"%.60s\" and \"%.60s\" share the id %u",
+                                    tok->texts[id].data, text->data, id);
+    if (!gguf_strmap_add(&tok->ids, *text, id, earlier, tok->err)) return false;
+    if (id < tok->rows) {
+        tok->texts[id] = *text;
+        tok->types[id] = (int32_t)type;
+    }
+    return true;
+}
+
+bool hf_token_place(hf_tokenizer *tok, gguf_str text, uint32_t id, gguf_token_type type) {
+    return place(tok, &text, id, type, NULL);
+}
+
+bool hf_vocabulary_add(hf_tokenizer *tok, gguf_str text, uint32_t id, gguf_token_type type) {
+    uint32_t earlier;
+    if (!place(tok, &text, id, type, &earlier)) return false;
+    tok->ordinary_count = GGUF_MAX(tok->ordinary_count, id + 1);
+    if (earlier != HF_NO_TOKEN) {
+        gguf_strmap_renumber(&tok->ids, text, id);
+        hf_tally_add(&tok->repeated, text.data, earlier);
+    }
+    if (earlier < tok->rows) {
+        tok->texts[earlier] = (gguf_str){ 0 };
+        tok->types[earlier] = tok->flags[earlier] = 0;
+    }
+    if (id < tok->rows) return true;
+    gguf_str *rowless =
+        gguf_grow(tok->rowless, &tok->rowless_capacity, tok->rowless_count + 1, sizeof text, tok->err);
+    if (!rowless) return false;
+    tok->rowless = rowless;
+    rowless[tok->rowless_count++] = text;
+    return true;
+}
+
+bool hf_vocabulary_read(hf_tokenizer *tok, hf_json_file *file) {
+    const cJSON *items;
+    do {
+        if (!hf_json_file_next(file, &file->vocab, &items, tok->err)) return false;
+        for (const cJSON *item = hf_first_item(items); item; item = item->next) {
+            uint32_t id;
+            if (!hf_token_id_read(item, &id))
+                return hf_tokenizer_damaged(tok, "the token \"%.60s\" has no valid id", item->string);
+            if (!hf_vocabulary_add(tok, gguf_str_of(item->string), id, GGUF_TOKEN_NORMAL)) return false;
+        }
+    } while (items);
+    return true;
+}
+
+static bool place_filler(hf_tokenizer *tok, uint32_t id) {
+    char name[32];
+    snprintf(name, sizeof name, "[PAD%u]", id);
+    for (uint32_t retry = 1; hf_token_named(tok, name) != HF_NO_TOKEN; retry++)
+        snprintf(name, sizeof name, "[PAD%u.%u]", id, retry);
+    return hf_token_place(tok, gguf_str_of(name), id, GGUF_TOKEN_UNUSED);
+}
+
+/* llama.cpp reads a token only as far as its first NUL, and aborts if two then look alike. Such a token
+ * gives up its row; any other gets its true bytes. */
+static bool restore_nuls(hf_tokenizer *tok, uint32_t id, const char *nul, hf_tally *kept, hf_tally *lost) {
+    gguf_str *text = &tok->texts[id], seen = { text->data, (size_t)(nul - text->data) };
+    uint32_t earlier = HF_NO_TOKEN;
+    if (seen.size && !gguf_strmap_add(&tok->ids, seen, id, &earlier, tok->err)) return false;
+    char *bytes = gguf_arena_alloc(&tok->arena, text->size, 1, tok->err);
+    if (!bytes) return false;
+    size_t size = 0;
+    for (const char *at = text->data; *at; at++, size++) {
+        if (gguf_starts_with(at, JSON_NUL))
+            at++;
+        else
+            bytes[size] = *at;
+    }
+    hf_tally_add(earlier == HF_NO_TOKEN ? kept : lost, bytes, id);
+    *text = earlier == HF_NO_TOKEN ? (gguf_str){ bytes, size } : (gguf_str){ 0 };
+    return true;
+}
+
+bool hf_tokens_write(hf_tokenizer *tok) {
+    hf_tally kept = { 0 }, lost = { 0 };
+    for (uint32_t id = 0; id < tok->rows; id++) {
+        const char *nul = hf_row_is_taken(tok, id) ? strstr(tok->texts[id].data, JSON_NUL) : NULL;
+        if (nul && !restore_nuls(tok, id, nul, &kept, &lost)) return false;
+        if (!hf_row_is_taken(tok, id) && !place_filler(tok, id)) return false;
+    }
+    hf_tally_report(tok, &tok->repeated, "token", "it comes again later, so an unused token has its place");
+    hf_tally_report(tok, &kept, "token", "it goes on with a NUL, and llama.cpp reads it only that far");
+    hf_tally_report(
+        tok, &lost, "token",
+        "it goes on with a NUL, so llama.cpp would take it for a duplicate; an unused token has its place");
+    gguf_keys_set_array(tok->keys, "tokenizer.ggml.tokens", GGUF_KIND_STRING, tok->texts, tok->rows);
+    gguf_keys_set_array(tok->keys, "tokenizer.ggml.token_type", GGUF_KIND_I32, tok->types, tok->rows);
+    return true;
+}
