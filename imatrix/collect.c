@@ -21,7 +21,8 @@ static void add_squares(void *context, size_t task, unsigned worker) {
         for (size_t i = 0; i < width; i++) sums[i] += row[i] * row[i];
     }
     for (size_t e = 0; e < s->count; e++)
-        for (size_t i = 0; i < width; i++) s->entries[e]->sums[first + i] += sums[i];
+        for (size_t i = 0; i < width; i++)
+            s->entries[e]->sums[s->sighting->expert * columns + first + i] += sums[i];
 }
 
 typedef struct {
@@ -31,28 +32,31 @@ typedef struct {
 
 static void add_sighting(const collector *c, sharers *s) {
     gguf_pool_run(c->model->env->pool, gguf_div_up(s->sighting->columns, COLUMNS_A_TASK), add_squares, s);
-    for (size_t e = 0; e < s->count; e++) s->entries[e]->counts[0] += (double)s->sighting->tokens;
+    for (size_t e = 0; e < s->count; e++)
+        s->entries[e]->counts[s->sighting->expert] += (double)s->sighting->tokens;
 }
 
 static void see(void *context, const run_sighting *sighting) {
     const collector *c = context;
     sharers s = { sighting };
-    for (const gguf_arch_tensor *t = c->model->hp.arch->tensors; t->role != GGUF_ROLE_OTHER; t++) {
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
         imatrix_entry *entry =
-            run_input_of(t->role) == sighting->input
-                ? imatrix_find(c->m, gguf_slot_name((gguf_slot){ t->role, sighting->layer }).text)
+            run_input_of(role) == sighting->input
+                ? imatrix_find(c->m, gguf_slot_name((gguf_slot){ role, sighting->layer }).text)
                 : NULL;
         if (entry) s.entries[s.count++] = entry;
     }
-    add_sighting(c, &s);
+    if (s.count) add_sighting(c, &s);
 }
 
 static bool add_entries(imatrix *m, const run_model *model, bool head, gguf_error *err) {
     for (size_t i = 0; i < model->source->tensor_count; i++) {
         const gguf_tensor *tensor = &model->source->tensors[i];
         gguf_slot slot = gguf_slot_of(tensor->name);
-        bool wanted = run_input_of(slot.role) != RUN_INPUT_COUNT || (head && tensor == model->head);
-        if (wanted && !slot.is_bias && !imatrix_require(m, tensor->name, (size_t)tensor->shape[0], 1, err))
+        bool is_run = run_input_of(slot.role) != RUN_INPUT_COUNT && slot.layer < (int)model->hp.layers;
+        bool wanted = is_run || (head && tensor == model->head);
+        if (wanted && !slot.is_bias &&
+            !imatrix_require(m, tensor->name, (size_t)tensor->shape[0], (size_t)tensor->shape[2], err))
             return gguf_fail_in_file(err, model->source->path);
     }
     return true;

@@ -6,7 +6,7 @@
 #include "quant/symmetric.h"
 
 static size_t floats_of(const gguf_hparams *hp, run_input input) {
-    return run_input_columns(hp, input) * run_input_columns(hp, input);
+    return run_most_columns(hp, input) * run_most_columns(hp, input);
 }
 
 uint64_t hessians_bytes(const gguf_hparams *hp) {
@@ -46,7 +46,7 @@ static void see(void *context, const run_sighting *s) {
     bool feeds_stream = s->input == RUN_INPUT_MIXED || s->input == RUN_INPUT_HIDDEN;
     float scales[RUN_BATCH];
     for (size_t t = 0; t < s->tokens; t++) {
-        const float *state = s->states + t * hp->width;
+        const float *state = feeds_stream ? s->states + t * hp->width : NULL;
         float weight = feeds_stream
                            ? 1 / (quant_active()->dot(GGUF_F32, state, state, hp->width) / (float)hp->width +
                                   hp->norm_epsilon + 1e-12f)

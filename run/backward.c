@@ -5,9 +5,26 @@
 #include "libgguf/support/random.h"
 #include "quant/gemm.h"
 #include "quant/quant.h"
-#include "run/attention.h"
+#include "run/rope.h"
 
-enum { LOGIT_TILE = 64, DECODED_ROWS = QUANT_BLOCK_DEPTH };
+enum { LOGIT_TILE = 64, DECODED_ROWS = QUANT_BLOCK_DEPTH, RUN_QUERY_BLOCK = 96 };
+
+static size_t run_attention_scratch(size_t positions) { return RUN_QUERY_BLOCK * positions; }
+
+static void run_attention_weights(const gguf_hparams *hp, const float *queries, size_t count,
+                                  const float *keys, size_t seen, float *weights, float *totals) {
+    const quant_kernels *kernels = quant_active();
+    size_t size = hp->head_size, query_row = hp->heads * size, key_row = hp->kv_heads * size;
+
+    quant_gemm(count, seen, size, quant_rows(queries, query_row), quant_transposed(keys, key_row), weights,
+               seen, false);
+    for (size_t q = 0; q < count; q++) {
+        float *row = weights + q * seen;
+        size_t visible = seen - count + q + 1;
+        totals[q] = kernels->exp_sum(row, visible, kernels->max(row, visible), 1 / sqrtf((float)size));
+        memset(row + visible, 0, (seen - visible) * sizeof *row);
+    }
+}
 
 /* Each of these is a row for each token; `d_` marks gradients. */
 struct run_backward {
@@ -29,7 +46,7 @@ static uint64_t lay_out(run_backward *b, const run_model *model, size_t tokens, 
     gguf_carver carver = { memory, sizeof *b };
     b->states = gguf_carve(&carver, tokens * hp->width, sizeof(float));
     b->d_normed = gguf_carve(&carver, tokens * hp->width, sizeof(float));
-    b->d_mixed = gguf_carve(&carver, tokens * run_input_columns(hp, RUN_INPUT_MIXED), sizeof(float));
+    b->d_mixed = gguf_carve(&carver, tokens * run_most_columns(hp, RUN_INPUT_MIXED), sizeof(float));
     b->d_heads = gguf_carve(&carver, tokens * heads_row(hp), sizeof(float));
     b->d_up = gguf_carve(&carver, tokens * hp->ffn_width, sizeof(float));
     b->d_gate = gguf_carve(&carver, tokens * hp->ffn_width, sizeof(float));
@@ -145,8 +162,7 @@ static void pull_through_attention(void *context, size_t shared_head, unsigned w
     const run_work *work = b->work;
     size_t size = hp->head_size, query_row = hp->heads * size, key_row = hp->kv_heads * size,
            d_row = heads_row(hp), sharers = hp->heads / hp->kv_heads;
-    const float *keys = work->cache.keys + shared_head * size,
-                *values = work->cache.values + shared_head * size;
+    const float *keys = work->keys + shared_head * size, *values = work->values + shared_head * size;
     float *d_keys = b->d_heads + query_row + shared_head * size, *d_values = d_keys + key_row;
     float *weights = b->weights + worker * run_attention_scratch(b->tokens),
           *d_scores = b->scores + worker * run_attention_scratch(b->tokens);
@@ -183,7 +199,7 @@ void run_backward_layer(run_backward *b, int layer, const run_weights *weights, 
     const gguf_hparams *hp = b->hp;
     size_t floats = b->tokens * hp->width, d_row = heads_row(hp);
     memcpy(b->states, inputs, floats * sizeof *inputs);
-    run_layer(b->work, layer, weights, b->work->cache, 0, b->states, b->tokens);
+    run_layer(b->work, layer, weights, &(run_span){ .tokens = b->tokens }, 1, b->states);
     for (size_t i = 0; i < floats; i++)
         b->states[i] -= b->work->update[i]; /* Back to before the feed-forward. */
 
@@ -200,7 +216,7 @@ void run_backward_layer(run_backward *b, int layer, const run_weights *weights, 
     memset(b->d_heads, 0, b->tokens * d_row * sizeof *b->d_heads);
     gguf_pool_run(b->pool, hp->kv_heads, pull_through_attention, b);
     for (size_t t = 0; t < b->tokens; t++)
-        run_rotate(b->work, t, -1, b->d_heads + t * d_row, hp->heads + hp->kv_heads);
+        run_rotate(b->work, &hp->layer[layer], t, -1, b->d_heads + t * d_row, hp->heads + hp->kv_heads);
     const float *d = b->d_heads;
     for (gguf_role role = GGUF_ROLE_ATTN_Q; role <= GGUF_ROLE_ATTN_QKV; d += weights->weight[role++].rows)
         if (weights->weight[role].data) PULL(role, d, d_row, b->d_normed, d != b->d_heads);

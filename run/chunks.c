@@ -71,12 +71,15 @@ bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *m
 
 bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
                       gguf_error *err) {
-    for (size_t i = first; i < first + count; i++, states += run_chunk_floats(chunks, work->model)) {
-        if (!run_embed(work, chunks->tokens + i * chunks->length, chunks->length, 0, states, err))
-            return false;
-        if (chunks->bos >= 0 && !run_embed(work, &chunks->bos, 1, 0, states, err)) return false;
+    int32_t *tokens = gguf_alloc(chunks->length, sizeof *tokens, err);
+    bool ok = tokens != NULL;
+    for (size_t i = first; ok && i < first + count; i++, states += run_chunk_floats(chunks, work->model)) {
+        memcpy(tokens, chunks->tokens + i * chunks->length, chunks->length * sizeof *tokens);
+        if (chunks->bos >= 0) tokens[0] = chunks->bos;
+        ok = run_embed(work, tokens, &(run_span){ .tokens = chunks->length }, 1, states, err);
     }
-    return true;
+    free(tokens);
+    return ok;
 }
 
 static bool refuse_layer(const run_model *model, int layer, const run_weights *weights, gguf_error *err) {
@@ -98,7 +101,7 @@ bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, in
     char detail[32];
     snprintf(detail, sizeof detail, "layer %d of %zu", layer + 1, layers);
     for (size_t i = 0; i < count; i++, states += floats) {
-        run_layer(work, layer, weights, work->cache, 0, states, chunks->length);
+        run_layer(work, layer, weights, &(run_span){ .tokens = chunks->length }, 1, states);
         if (!quant_is_finite(GGUF_F32, states, floats)) return refuse_layer(model, layer, weights, err);
         gguf_progress_advance(model->env,
                               chunks->length * (done + 1) / layers - chunks->length * done / layers, detail);

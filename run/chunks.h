@@ -24,7 +24,7 @@ typedef struct {
 bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *model, gguf_error *err);
 
 static inline size_t run_chunk_floats(const run_chunks *chunks, const run_model *model) {
-    return chunks->length * model->hp.width;
+    return run_state_floats(model, chunks->length);
 }
 
 /* The states of chunks `first` to `first + count - 1`, before the first layer. */

@@ -1,206 +1,164 @@
 #include "run/forward.h"
 
-#include <math.h>
+#include "quant/quant.h"
+#include "run/blocks/batch.h"
+#include "run/rope.h"
 
-#include "quant/attention.h"
-#include "quant/kernels/kernels.h"
-#include "run/attention.h"
+static size_t tokens_in(const run_span *spans, size_t count) {
+    size_t tokens = 0;
+    for (size_t i = 0; i < count; i++) tokens += spans[i].tokens;
+    return tokens;
+}
 
-enum { TOKENS_A_TASK = 4 };
+static batch outside_layers(run_work *work, float *states, size_t count) {
+    return (batch){ work, &work->model->hp, .weights = &work->model->outer, .tokens = count,
+                    .states = states };
+}
 
-run_input run_input_of(gguf_role role) {
-    switch (role) {
-    case GGUF_ROLE_ATTN_Q:
-    case GGUF_ROLE_ATTN_K:
-    case GGUF_ROLE_ATTN_V:
-    case GGUF_ROLE_ATTN_QKV: return RUN_INPUT_ATTENTION;
-    case GGUF_ROLE_ATTN_OUTPUT: return RUN_INPUT_MIXED;
-    case GGUF_ROLE_FFN_GATE:
-    case GGUF_ROLE_FFN_UP: return RUN_INPUT_FFN;
-    case GGUF_ROLE_FFN_DOWN: return RUN_INPUT_HIDDEN;
-    default: return RUN_INPUT_COUNT;
+/* Adds `scale` times a row of the table, if there is one. */
+static bool add_row(const run_work *work, const gguf_tensor *table, uint64_t row, float scale, float *to,
+                    gguf_error *err) {
+    if (!table) return true;
+    size_t count = (size_t)table->shape[0];
+    float *values = work->table_row;
+    if (!gguf_source_read(work->model->source, table, row, 1, values + count, err)) return false;
+    quant_decode(table->dtype, values + count, values, count);
+    for (size_t i = 0; i < count; i++) to[i] += scale * values[i];
+    return true;
+}
+
+static const gguf_tensor *table_of(const run_model *model, gguf_role role) {
+    return gguf_slot_tensor(model->source, (gguf_slot){ .role = role });
+}
+
+/* Each is half a projection of the embedding, and half a row of a table of its own. */
+static bool make_layer_inputs(const batch *b, const int32_t *tokens, gguf_error *err) {
+    const run_model *model = b->work->model;
+    const gguf_tensor *table = table_of(model, GGUF_ROLE_LAYER_INPUTS_EMBD);
+    size_t size = b->hp->layer_input, count = size * b->hp->layers;
+    for (size_t t = 0; t < b->tokens; t += b->work->batch)
+        quant_multiply(&b->work->multiplier,
+                       &(quant_inputs){ batch_row(b, b->states, t), GGUF_MIN(b->work->batch, b->tokens - t),
+                                        b->tokens == 1 },
+                       &(quant_product){ &model->outer.weight[GGUF_ROLE_LAYER_INPUTS_PROJ],
+                                         batch_carried(b, t), model->carried },
+                       1);
+    for (size_t t = 0; t < b->tokens; t++) {
+        float *inputs = batch_carried(b, t);
+        batch_scale(inputs, count, 1 / sqrtf((float)b->hp->width));
+        for (size_t i = 0; i < count; i += size)
+            batch_rms_norm(b, batch_vector(b, GGUF_ROLE_LAYER_INPUTS_NORM), inputs + i, inputs + i, size);
+        batch_scale(inputs, count, sqrtf(0.5f));
+        if (!add_row(b->work, table, (uint64_t)tokens[t], run_layer_input_scale(b->hp), inputs, err))
+            return false;
     }
+    return true;
 }
 
-size_t run_input_columns(const gguf_hparams *hp, run_input input) {
-    return input == RUN_INPUT_MIXED    ? (size_t)hp->heads * hp->head_size
-           : input == RUN_INPUT_HIDDEN ? hp->ffn_width
-                                       : hp->width;
-}
-
-size_t run_widest_input(const gguf_hparams *hp) {
-    return GGUF_MAX(GGUF_MAX(hp->width, hp->ffn_width), run_input_columns(hp, RUN_INPUT_MIXED));
-}
-
-/* A batch of tokens on its way through a layer. */
-typedef struct batch batch;
-typedef void token_step(const batch *b, size_t token);
-struct batch {
-    const run_work *work;
-    const gguf_hparams *hp;
-    int layer;
-    const run_weights *weights;
-    run_cache cache;
-    size_t first_position, tokens;
-    float *states;
-    token_step *step; /* For for_each_token() and multiply(). */
-};
-
-static void step_token(const void *context, size_t token) {
-    const batch *b = context;
-    b->step(b, token);
-}
-
-static void step_tokens(void *context, size_t task, unsigned worker) {
-    const batch *b = context;
-    (void)worker;
-    for (size_t t = task * TOKENS_A_TASK; t < GGUF_MIN((task + 1) * TOKENS_A_TASK, b->tokens); t++)
-        b->step(b, t);
-}
-
-static void for_each_token(batch *b, token_step *step) {
-    b->step = step;
-    gguf_pool_run(b->work->multiplier.pool, gguf_div_up(b->tokens, TOKENS_A_TASK), step_tokens, b);
-}
-
-static void add(float *to, const float *from, size_t count) {
-    for (size_t i = 0; from && i < count; i++) to[i] += from[i];
-}
-
-static void normalize(const batch *b, gguf_role role, const float *in, float *out) {
-    size_t width = b->hp->width;
-    const float *weight = b->weights->weight[role].data;
-    if (b->hp->arch->norm == GGUF_NORM_LAYER) {
-        double sum = 0;
-        for (size_t i = 0; i < width; i++) sum += in[i];
-        float mean = (float)(sum / (double)width);
-        for (size_t i = 0; i < width; i++) out[i] = in[i] - mean;
-        in = out;
+bool run_embed(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count, float *states,
+               gguf_error *err) {
+    const run_model *model = work->model;
+    const gguf_tensor *positions = table_of(model, GGUF_ROLE_POSITION_EMBD),
+                      *types = table_of(model, GGUF_ROLE_TOKEN_TYPES);
+    batch b = outside_layers(work, states, tokens_in(spans, span_count));
+    b.carried = batch_row(&b, states, b.tokens);
+    memset(states, 0, run_state_floats(model, b.tokens) * sizeof *states);
+    size_t t = 0;
+    for (const run_span *span = spans; span < spans + span_count; span++) {
+        for (size_t i = 0; i < span->tokens; i++, t++) {
+            float *state = batch_row(&b, states, t);
+            if (!add_row(work, model->embedding, (uint64_t)tokens[t], model->hp.embedding_scale, state,
+                         err) ||
+                !add_row(work, types, 0, 1, state, err) ||
+                !add_row(work, positions, span->first_position + i, 1, state, err))
+                return false;
+            batch_normalize(&b, GGUF_ROLE_TOKEN_EMBD_NORM, state, state);
+        }
     }
-    float scale =
-        1 / sqrtf(quant_active()->dot(GGUF_F32, in, in, width) / (float)width + b->hp->norm_epsilon);
-    for (size_t i = 0; i < width; i++) out[i] = in[i] * scale * weight[i];
-    add(out, b->weights->bias[role], width);
+    return !model->hp.layer_input || make_layer_inputs(&b, tokens, err);
 }
 
-/* Multiplies `in`, whose rows `make` fills if it is not NULL, by the layer's matrices of the roles that have
- * an entry in `outs`. Leaves the biases to the step that follows. */
-static void multiply(batch *b, token_step *make, const float *in, float *const outs[GGUF_ROLE_COUNT]) {
-    quant_product products[GGUF_ROLE_COUNT];
-    size_t count = 0;
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
-        const quant_matrix *matrix = &b->weights->weight[role];
-        if (outs[role] && matrix->data)
-            products[count++] = (quant_product){ matrix, outs[role], matrix->rows };
-    }
-    b->step = make;
-    quant_multiply(&b->work->multiplier,
-                   &(quant_inputs){ in, b->tokens, b->tokens == 1, make ? step_token : NULL, b }, products,
-                   count);
+batch batch_in_layer(run_work *work, int layer, const run_weights *weights, const run_span *spans,
+                     size_t span_count, float *states) {
+    const gguf_hparams *hp = &work->model->hp;
+    size_t tokens = tokens_in(spans, span_count);
+    run_set_turns(work, spans, span_count);
+    return (batch){ work,
+                    hp,
+                    layer,
+                    &hp->layer[layer],
+                    weights,
+                    spans,
+                    span_count,
+                    tokens,
+                    .alone = tokens == 1,
+                    .states = states,
+                    .carried = states + tokens * hp->width };
 }
 
-#define INTO(...) ((float *const[GGUF_ROLE_COUNT]){ __VA_ARGS__ })
-
-/* Token `t`'s row of a product, with its bias added. */
-static float *finished_row(const batch *b, gguf_role role, float *product, size_t t) {
-    size_t size = b->weights->weight[role].rows;
-    add(product + t * size, b->weights->bias[role], size);
-    return product + t * size;
-}
-
-static void show(const batch *b, run_input input, const float *values) {
-    const run_observer *observer = &b->work->observer;
-    if (observer->see)
-        observer->see(observer->context, &(run_sighting){ b->layer, input, values, b->tokens,
-                                                          run_input_columns(b->hp, input), b->states });
-}
-
-static size_t key_row(const batch *b) { return (size_t)b->hp->kv_heads * b->hp->head_size; }
-
-static float *new_keys(const batch *b) { return b->cache.keys + b->first_position * key_row(b); }
-
-static float *new_values(const batch *b) { return b->cache.values + b->first_position * key_row(b); }
-
-static void normalize_for_attention(const batch *b, size_t t) {
-    normalize(b, GGUF_ROLE_ATTN_NORM, b->states + t * b->hp->width, b->work->normed + t * b->hp->width);
-}
-
-static void place_heads(const batch *b, size_t t) {
-    size_t query_row = (size_t)b->hp->heads * b->hp->head_size;
-    float *query = b->work->queries + t * query_row, *key = new_keys(b) + t * key_row(b);
-    if (b->weights->weight[GGUF_ROLE_ATTN_QKV].data) {
-        const float *fused = finished_row(b, GGUF_ROLE_ATTN_QKV, b->work->fused, t);
-        memcpy(query, fused, query_row * sizeof *fused);
-        memcpy(key, fused + query_row, key_row(b) * sizeof *fused);
-        memcpy(new_values(b) + t * key_row(b), fused + query_row + key_row(b), key_row(b) * sizeof *fused);
-    } else {
-        finished_row(b, GGUF_ROLE_ATTN_Q, b->work->queries, t);
-        finished_row(b, GGUF_ROLE_ATTN_K, new_keys(b), t);
-        finished_row(b, GGUF_ROLE_ATTN_V, new_values(b), t);
-    }
-    run_rotate(b->work, b->first_position + t, 1, query, b->hp->heads);
-    run_rotate(b->work, b->first_position + t, 1, key, b->hp->kv_heads);
-}
-
-static void add_attention_and_normalize(const batch *b, size_t t) {
-    float *state = b->states + t * b->hp->width;
-    add(state, finished_row(b, GGUF_ROLE_ATTN_OUTPUT, b->work->update, t), b->hp->width);
-    normalize(b, GGUF_ROLE_FFN_NORM, state, b->work->normed + t * b->hp->width);
-}
-
-static void activate(const batch *b, size_t t) {
-    float *hidden = b->work->hidden + t * b->hp->ffn_width;
-    memcpy(hidden, finished_row(b, GGUF_ROLE_FFN_UP, b->work->up, t), b->hp->ffn_width * sizeof *hidden);
-    if (b->hp->arch->ffn == GGUF_FFN_SWIGLU)
-        quant_active()->swiglu(hidden, finished_row(b, GGUF_ROLE_FFN_GATE, b->work->gate, t),
-                               b->hp->ffn_width);
-    else
-        quant_active()->gelu(hidden, b->hp->ffn_width);
-}
-
-static void add_feed_forward(const batch *b, size_t t) {
-    add(b->states + t * b->hp->width, finished_row(b, GGUF_ROLE_FFN_DOWN, b->work->update, t), b->hp->width);
+static void scale_state(const batch *b, size_t t) {
+    batch_scale(batch_row(b, b->states, t), b->hp->width, *batch_vector(b, GGUF_ROLE_LAYER_SCALE));
 }
 
 static void pass_through_layer(batch *b) {
-    const run_work *work = b->work;
-    const gguf_hparams *hp = b->hp;
-    multiply(b, normalize_for_attention, work->normed,
-             INTO([GGUF_ROLE_ATTN_Q] = work->queries, [GGUF_ROLE_ATTN_K] = new_keys(b),
-                  [GGUF_ROLE_ATTN_V] = new_values(b), [GGUF_ROLE_ATTN_QKV] = work->fused));
-    show(b, RUN_INPUT_ATTENTION, work->normed);
-    for_each_token(b, place_heads);
-    quant_attend(
-        work->multiplier.pool,
-        &(quant_attention){ hp->heads, hp->kv_heads, hp->head_size, 1 / sqrtf((float)hp->head_size) },
-        work->queries, b->first_position, b->tokens, b->cache.keys, b->cache.values, work->mixed);
-    multiply(b, NULL, work->mixed, INTO([GGUF_ROLE_ATTN_OUTPUT] = work->update));
-
-    multiply(b, add_attention_and_normalize, work->normed,
-             INTO([GGUF_ROLE_FFN_GATE] = work->gate, [GGUF_ROLE_FFN_UP] = work->up));
-    show(b, RUN_INPUT_MIXED, work->mixed);
-    show(b, RUN_INPUT_FFN, work->normed);
-    multiply(b, activate, work->hidden, INTO([GGUF_ROLE_FFN_DOWN] = work->update));
-    for_each_token(b, add_feed_forward);
-    show(b, RUN_INPUT_HIDDEN, work->hidden);
+    (b->shape->is_delta ? batch_delta_net : batch_attend)(b);
+    batch_feed_forward(b);
+    if (b->hp->layer_input) batch_layer_input(b);
+    if (batch_has(b, GGUF_ROLE_LAYER_SCALE)) batch_for_each_token(b, scale_state);
 }
 
-void run_layer(run_work *work, int layer, const run_weights *weights, run_cache cache, size_t first_position,
-               float *states, size_t count) {
-    const gguf_hparams *hp = &work->model->hp;
-    for (size_t done = 0; done < count; done += work->batch)
-        pass_through_layer(&(batch){ work, hp, layer, weights, cache, first_position + done,
-                                     GGUF_MIN(work->batch, count - done), states + done * hp->width });
+void run_layer(run_work *work, int layer, const run_weights *weights, const run_span *spans,
+               size_t span_count, float *states) {
+    size_t count = tokens_in(spans, span_count), width = work->model->hp.width;
+    for (size_t done = 0; done < count; done += work->batch) {
+        run_span piece = { spans->cache, spans->first_position + done, GGUF_MIN(work->batch, count - done) };
+        batch b = batch_in_layer(work, layer, weights, span_count > 1 ? spans : &piece, span_count,
+                                 states + done * width);
+        b.carried = states + count * width + done * work->model->carried;
+        b.earlier = spans->cache ? 0 : done;
+        pass_through_layer(&b);
+    }
 }
 
 static void normalize_for_head(const batch *b, size_t t) {
-    normalize(b, GGUF_ROLE_OUTPUT_NORM, b->states + t * b->hp->width, b->states + t * b->hp->width);
+    batch_normalize(b, GGUF_ROLE_OUTPUT_NORM, batch_row(b, b->states, t), batch_row(b, b->states, t));
 }
 
-void run_final_norm(const run_work *work, float *states, size_t count) {
-    const run_model *model = work->model;
-    for_each_token(
-        &(batch){
-            .work = work, .hp = &model->hp, .weights = &model->outer, .tokens = count, .states = states },
-        normalize_for_head);
+void run_final_norm(run_work *work, float *states, size_t count) {
+    batch b = outside_layers(work, states, count);
+    batch_for_each_token(&b, normalize_for_head);
+}
+
+bool run_forward(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count,
+                 float *states, gguf_error *err) {
+    if (!run_embed(work, tokens, spans, span_count, states, err)) return false;
+    for (int layer = 0; layer < (int)work->model->hp.layers; layer++) {
+        const run_weights *weights = run_layer_weights(work, layer, err);
+        if (!weights) return false;
+        run_layer(work, layer, weights, spans, span_count, states);
+    }
+    run_final_norm(work, states, tokens_in(spans, span_count));
+    return true;
+}
+
+/* The states stand for logits here. A cap would hide those of damaged weights. */
+static void finish_logits(const batch *b, size_t t) {
+    size_t count = b->hp->vocabulary;
+    float *logits = b->states + t * count;
+    if (b->hp->logit_scale != 1) batch_scale(logits, count, b->hp->logit_scale);
+    if (b->hp->logit_cap > 0 && quant_is_finite(GGUF_F32, logits, count))
+        quant_active()->soft_cap(logits, count, b->hp->logit_cap);
+}
+
+bool run_head(run_work *work, const float *inputs, size_t count, bool alone, float *logits, gguf_error *err) {
+    if (!run_model_check_head(work->model, err)) return false;
+    batch b = outside_layers(work, logits, count);
+    quant_matrix part;
+    for (size_t row = 0; row < b.hp->vocabulary; row += part.rows) {
+        if (!run_head_rows(work, row, &part, err)) return false;
+        quant_multiply(&work->multiplier, &(quant_inputs){ inputs, count, alone },
+                       &(quant_product){ &part, logits + row, b.hp->vocabulary }, 1);
+    }
+    if (b.hp->logit_scale != 1 || b.hp->logit_cap > 0) batch_for_each_token(&b, finish_logits);
+    return true;
 }

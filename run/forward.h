@@ -1,53 +1,60 @@
 /* The one forward pass, a layer at a time. Generation, perplexity, the imatrix and calibration all call it.
- * A state is a row of the residual stream: hp.width floats for one token. */
+ *
+ * A state is a row of the residual stream: hp.width floats for one token. In some models a token also carries
+ * values from layer to layer. Those follow the last state, so `count` tokens take run_state_floats(). */
 #ifndef RUN_FORWARD_H
 #define RUN_FORWARD_H
 
+#include "run/cache.h"
 #include "run/model.h"
+#include "run/observer.h"
 
-enum { RUN_BATCH = 512 }; /* Longer sequences pass through a layer this many tokens at a time. */
+enum { RUN_BATCH = 512 }; /* Longer sequences pass through a decoder's layer this many tokens at a time. */
 
-/* The distinct inputs of a layer's matrices, in order. */
-typedef enum {
-    RUN_INPUT_ATTENTION, /* Of Q, K and V. */
-    RUN_INPUT_MIXED,     /* Of the attention output. */
-    RUN_INPUT_FFN,       /* Of gate and up. */
-    RUN_INPUT_HIDDEN,    /* Of down. */
-    RUN_INPUT_COUNT
-} run_input;
+static inline size_t run_state_floats(const run_model *model, size_t count) {
+    return count * (model->hp.width + model->carried);
+}
 
-/* RUN_INPUT_COUNT for a role that is not a matrix in a layer. */
-run_input run_input_of(gguf_role role);
-size_t run_input_columns(const gguf_hparams *hp, run_input input);
-size_t run_widest_input(const gguf_hparams *hp);
-
+/* Tokens in a row of one sequence. The spans of a batch share each pass over the weights. */
 typedef struct {
-    int layer;
-    run_input input;
-    const float *values; /* A row of `columns` for each token. */
-    size_t tokens, columns;
-    const float *states; /* After the product, if that was added to them. */
-} run_sighting;
+    /* Holds the positions before the first, and gains these. NULL for a whole sequence, which needs none. */
+    run_cache *cache;
+    size_t first_position, tokens;
+} run_span;
 
-/* Called on the caller's thread, so it may use the pool. */
-typedef struct {
-    void (*see)(void *context, const run_sighting *sighting);
-    void *context;
-} run_observer;
-
-/* One layer's keys and values: a row for each position. */
-typedef struct {
-    float *keys, *values;
-} run_cache;
-
-/* The working memory for running one model on sequences of up to `positions` tokens. */
+/* The working memory for running one model. Unless noted, an array has a row for each token of a batch. */
 typedef struct {
     const run_model *model;
     quant_multiplier multiplier;
     run_observer observer; /* Optional. */
-    size_t positions, batch;
-    float *normed, *queries, *mixed, *fused, *gate, *up, *hidden, *update, *turns;
-    run_cache cache;    /* For whole sequences, which need none afterwards. */
+    size_t positions;      /* The most in a whole sequence, */
+    size_t batch;          /* and in a batch. */
+    size_t context;        /* What LongRoPE goes by: `positions`, unless set before the first layer runs. */
+
+    float *normed, *update;
+    float *fused, *queries, *mixed;
+    float *keys, *values; /* A row for each of `positions`. */
+    float *gate, *up, *hidden;
+    struct {
+        float *gates, *alphas, *betas;
+        float *state; /* Of a whole sequence. */
+    } delta;
+    struct {
+        float *inputs, *scores, *shares, *sum;
+        run_choice *choices;
+        uint32_t *chosen;                 /* Indices of the choices, by expert. */
+        float *rows, *gate, *up, *hidden; /* For the tokens of one expert. */
+    } experts;
+    struct {
+        float *gate, *hidden;
+    } layer_input;
+    struct {
+        size_t *positions; /* What the rows of `turns` were last made for. */
+        float *turns[GGUF_ROPE_KINDS];
+        float *frequencies[GGUF_ROPE_KINDS]; /* One row: radians a position, for each pair. */
+        bool has_frequencies;
+    } rope;
+    float *table_row;   /* One row of an embedding, decoded and then as stored. */
     void *layer_memory; /* For a layer or a part of the head; NULL if the model holds its weights. */
     run_weights layer;
 } run_work;
@@ -57,19 +64,28 @@ run_work *run_work_create(const run_model *model, size_t positions, quant_precis
                           gguf_error *err);
 void run_work_destroy(run_work *work); /* Accepts NULL. */
 
-/* The states that enter the first layer. */
-bool run_embed(run_work *work, const int32_t *tokens, size_t count, size_t first_position, float *states,
+/* Makes the states that enter the first layer, for the tokens of the spans, one span after another. */
+bool run_embed(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count, float *states,
                gguf_error *err);
 /* Valid until the next call, or until run_head(). */
 const run_weights *run_layer_weights(run_work *work, int layer, gguf_error *err);
-/* Takes `count` states through a layer. `cache` holds the positions before the first, and gains these. */
-void run_layer(run_work *work, int layer, const run_weights *weights, run_cache cache, size_t first_position,
-               float *states, size_t count);
+/* Takes the states of the spans through a layer. A span alone may be of any length; several must fit one
+ * batch. */
+void run_layer(run_work *work, int layer, const run_weights *weights, const run_span *spans,
+               size_t span_count, float *states);
+/* run_embed(), every layer, and run_final_norm(). */
+bool run_forward(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count,
+                 float *states, gguf_error *err);
 /* Turns the last layer's states into the head's inputs. */
-void run_final_norm(const run_work *work, float *states, size_t count);
+void run_final_norm(run_work *work, float *states, size_t count);
 /* A row of hp.vocabulary logits for each of at most RUN_BATCH inputs. `alone` is for one token that is
- * being generated: see quant_matvec(). */
+ * being generated: see quant_inputs. */
 bool run_head(run_work *work, const float *inputs, size_t count, bool alone, float *logits, gguf_error *err);
+
+/* Leaves in work->experts.rows and .hidden what one expert's matrices take in, for at most a batch of
+ * `inputs`' rows. `expert` comes from run_expert_weights(). */
+void run_expert_inputs(run_work *work, const run_weights *expert, const float *inputs, const uint32_t *rows,
+                       size_t count);
 
 /* The head passes through work->layer_memory, this many rows at a time. */
 size_t run_head_rows_at_once(const run_model *model);

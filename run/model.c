@@ -1,6 +1,6 @@
 #include "run/model.h"
 
-#include <math.h>
+#include <inttypes.h>
 
 #include "quant/quant.h"
 
@@ -27,29 +27,54 @@ bool run_model_read(const run_model *model, const gguf_tensor *tensor, uint64_t 
     return gguf_pool_try(model->env->pool, 0, (size_t)gguf_div_up(rows, r.rows_a_task), read_part, &r, err);
 }
 
-/* A vector that is not F32 is read behind the room for its floats. */
+static bool is_multiplied(const gguf_tensor *tensor) {
+    gguf_slot slot = gguf_slot_of(tensor->name);
+    return gguf_tensor_rows(tensor) > 1 && !slot.is_bias && slot.role != GGUF_ROLE_DELTA_CONV;
+}
+
+/* The rest is used element by element. If it is not F32, it is read behind the room for its floats. */
+static uint64_t widened_bytes(const gguf_tensor *tensor) {
+    return tensor->dtype == GGUF_F32 || is_multiplied(tensor) ? 0
+                                                              : gguf_tensor_values(tensor) * sizeof(float);
+}
+
 static uint64_t loaded_bytes(const gguf_tensor *tensor) {
-    bool widens = gguf_tensor_rows(tensor) == 1 && tensor->dtype != GGUF_F32;
-    return gguf_round_up(gguf_tensor_bytes(tensor) + (widens ? tensor->shape[0] * sizeof(float) : 0), 64);
+    return gguf_round_up(gguf_tensor_bytes(tensor) + widened_bytes(tensor), 64);
 }
 
 static bool load(const run_model *model, const gguf_tensor *tensor, char *memory, gguf_error *err) {
-    if (gguf_tensor_rows(tensor) > 1 || tensor->dtype == GGUF_F32)
-        return run_model_read(model, tensor, 0, gguf_tensor_rows(tensor), memory, err);
-    char *stored = memory + tensor->shape[0] * sizeof(float);
-    if (!gguf_source_read(model->source, tensor, 0, 1, stored, err)) return false;
-    quant_decode(tensor->dtype, stored, (void *)memory, (size_t)tensor->shape[0]);
+    char *stored = memory + widened_bytes(tensor);
+    if (!run_model_read(model, tensor, 0, gguf_tensor_rows(tensor), stored, err)) return false;
+    if (stored != memory)
+        quant_decode(tensor->dtype, stored, (void *)memory, (size_t)gguf_tensor_values(tensor));
     return true;
 }
 
 static void attach(run_weights *weights, const gguf_tensor *tensor, const void *data) {
     gguf_slot slot = gguf_slot_of(tensor->name);
-    size_t rows = (size_t)gguf_tensor_rows(tensor);
     if (slot.is_bias)
         weights->bias[slot.role] = data;
     else
         weights->weight[slot.role] =
-            (quant_matrix){ rows > 1 ? tensor->dtype : GGUF_F32, data, rows, (size_t)tensor->shape[0] };
+            (quant_matrix){ is_multiplied(tensor) ? tensor->dtype : GGUF_F32, data,
+                            (size_t)gguf_tensor_rows(tensor), (size_t)tensor->shape[0] };
+}
+
+void run_expert_weights(const gguf_hparams *hp, const run_weights *layer, size_t expert, run_weights *out) {
+    for (gguf_role role = GGUF_ROLE_FFN_GATE_EXPERTS; role <= GGUF_ROLE_FFN_DOWN_EXPERTS; role++) {
+        quant_matrix w = layer->weight[role];
+        w.rows /= hp->experts;
+        if (w.data) w.data = (const char *)w.data + expert * w.rows * gguf_dtype_bytes(w.dtype, w.columns);
+        out->weight[role] = w;
+        out->bias[role] = layer->bias[role] ? layer->bias[role] + expert * w.rows : NULL;
+    }
+}
+
+size_t run_carried_before(const gguf_hparams *hp, uint32_t layer) {
+    size_t floats = (size_t)hp->layer_input * hp->layers;
+    for (const gguf_layer *l = hp->layer; l < hp->layer + layer; l++)
+        if (l->borrowers) floats += 2 * (size_t)l->kv_heads * l->head_size;
+    return floats;
 }
 
 /* Steps through the tensors of a layer: start `*cursor` at 0. */
@@ -78,7 +103,7 @@ bool run_model_load_layer(const run_model *model, int layer, void *memory, run_w
 }
 
 static const void *hold(run_model *model, const gguf_tensor *tensor, gguf_error *err) {
-    const void *mapped = gguf_tensor_rows(tensor) > 1 ? gguf_source_borrow(model->source, tensor) : NULL;
+    const void *mapped = is_multiplied(tensor) ? gguf_source_borrow(model->source, tensor) : NULL;
     if (mapped) return mapped;
     char *memory = gguf_arena_alloc(&model->memory, 1, (size_t)loaded_bytes(tensor), err);
     return memory && load(model, tensor, memory, err) ? memory : NULL;
@@ -96,28 +121,31 @@ bool run_model_hold(run_model *model, gguf_error *err) {
         }
     }
     model->resident_layers = layers;
+    if (model->hp.arch->is_encoder) return true;
     model->resident_head = hold(model, model->head, err);
     return model->resident_head != NULL;
 }
 
 uint64_t run_model_held_bytes(const run_model *model) {
-    return model->hp.layers * model->layer_bytes + loaded_bytes(model->head);
+    return model->hp.layers * model->layer_bytes +
+           (model->hp.arch->is_encoder ? 0 : loaded_bytes(model->head));
 }
 
-static bool hold_outer_vector(run_model *model, const gguf_tensor *tensor, gguf_error *err) {
+static bool is_table(gguf_role role) {
+    return gguf_roles[role].rows != GGUF_SIZE_NONE && role != GGUF_ROLE_LAYER_INPUTS_PROJ;
+}
+
+static bool hold_outer(run_model *model, const gguf_tensor *tensor, gguf_error *err) {
     const void *data = hold(model, tensor, err);
     attach(&model->outer, tensor, data);
     return data &&
-           (quant_is_finite(GGUF_F32, data, (size_t)tensor->shape[0]) ||
+           (quant_is_finite(is_multiplied(tensor) ? tensor->dtype : GGUF_F32, data,
+                            (size_t)gguf_tensor_values(tensor)) ||
             gguf_fail(err, GGUF_ERR_FORMAT,
                       "it holds NaN or infinity; the weights are damaged, so download or export them again"));
 }
 
 static bool survey_tensors(run_model *model, gguf_error *err) {
-    const gguf_hparams *hp = &model->hp;
-    if ((hp->arch != gguf_archs[0] && hp->arch != gguf_archs[1]) || hp->experts || hp->rope[0].is_yarn ||
-        model->hp.rope[0].magnitude > 1)
-        return gguf_fail(err, GGUF_ERR_UNSUPPORTED, "this kind of %s model cannot be run", hp->arch->name);
     uint64_t layer_bytes[GGUF_MAX_LAYERS] = { 0 };
     for (size_t i = 0; i < model->source->tensor_count; i++) {
         const gguf_tensor *tensor = &model->source->tensors[i];
@@ -131,24 +159,15 @@ static bool survey_tensors(run_model *model, gguf_error *err) {
         if (slot.layer != GGUF_NO_LAYER) {
             layer_bytes[slot.layer] += loaded_bytes(tensor);
             model->layer_bytes = GGUF_MAX(model->layer_bytes, layer_bytes[slot.layer]);
-        } else if (gguf_tensor_rows(tensor) == 1 && !hold_outer_vector(model, tensor, err)) {
+        } else if (!is_table(slot.role) && !hold_outer(model, tensor, err)) {
             return gguf_fail_in_tensor(err, tensor->name);
         }
     }
     model->embedding = gguf_slot_tensor(model->source, (gguf_slot){ .role = GGUF_ROLE_TOKEN_EMBD });
     model->head = gguf_slot_tensor(model->source, (gguf_slot){ .role = GGUF_ROLE_OUTPUT });
     if (!model->head) model->head = model->embedding;
+    model->carried = run_carried_before(&model->hp, model->hp.layers);
     return true;
-}
-
-static bool set_rope_frequencies(run_model *model, gguf_error *err) {
-    const gguf_hparams *hp = &model->hp;
-    const float *divisors = model->outer.weight[GGUF_ROLE_ROPE_FREQS].data;
-    model->rope_frequencies = gguf_arena_alloc(&model->memory, hp->rope[0].size / 2, sizeof(float), err);
-    for (uint32_t i = 0; model->rope_frequencies && i < hp->rope[0].size / 2; i++)
-        model->rope_frequencies[i] = (float)(pow(hp->rope[0].base, -2.0 * i / hp->rope[0].size) /
-                                             hp->rope[0].factor / (divisors ? divisors[i] : 1));
-    return model->rope_frequencies != NULL;
 }
 
 run_model *run_model_open(gguf_source *source, const gguf_env *env, gguf_error *err) {
@@ -157,8 +176,7 @@ run_model *run_model_open(gguf_source *source, const gguf_env *env, gguf_error *
     model->source = source;
     model->env = env;
     if (gguf_hparams_read(source, &model->hp, err) &&
-        gguf_hparams_check_tensors(&model->hp, source, NULL, NULL, err) && survey_tensors(model, err) &&
-        set_rope_frequencies(model, err))
+        gguf_hparams_check_tensors(&model->hp, source, NULL, NULL, err) && survey_tensors(model, err))
         return model;
     gguf_error_set_file(err, source->path);
     run_model_close(model);
@@ -170,6 +188,23 @@ bool run_model_check_positions(const run_model *model, size_t positions, gguf_er
     gguf_error_set(err, GGUF_ERR_ARGUMENT, "it has positions for %zu tokens, not %zu; use a shorter context",
                    (size_t)model->hp.context, positions);
     return gguf_fail_in_file(err, model->source->path);
+}
+
+bool run_model_check_head(const run_model *model, gguf_error *err) {
+    if (!model->hp.arch->is_encoder) return true;
+    gguf_error_set(
+        err, GGUF_ERR_ARGUMENT,
+        "a %s model is an encoder, and predicts no tokens; get its embeddings with gguf-run --embed",
+        model->hp.arch->name);
+    return gguf_fail_in_file(err, model->source->path);
+}
+
+bool run_model_check_tokens(const run_model *model, const int32_t *tokens, size_t count, gguf_error *err) {
+    for (size_t i = 0; i < count; i++)
+        if ((uint32_t)tokens[i] >= model->hp.vocabulary)
+            return gguf_fail(err, GGUF_ERR_ARGUMENT, "there is no token %" PRId32 ": ids go up to %" PRIu32,
+                             tokens[i], model->hp.vocabulary - 1);
+    return true;
 }
 
 void run_model_close(run_model *model) {

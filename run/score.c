@@ -106,7 +106,7 @@ static void gather_scored(const side *self, const run_chunks *chunks, size_t cou
     size_t width = self->model->hp.width, scored = run_scored_in_chunk(chunks);
     for (size_t i = 0; i < count; i++)
         memmove(self->states + i * scored * width,
-                self->states + (i * chunks->length + run_first_scored(chunks)) * width,
+                self->states + i * run_chunk_floats(chunks, self->model) + run_first_scored(chunks) * width,
                 scored * width * sizeof(float));
     run_final_norm(self->work, self->states, count * scored);
 }

@@ -1,27 +1,21 @@
 #include "run/sequence.h"
 
-#include <inttypes.h>
-
 #include "quant/quant.h"
 
 enum { LOGIT_TILE = 32 };
 
 struct run_sequence {
     run_work *work;
+    run_cache *cache;
     size_t length;
-    float *cache; /* Keys, then values, for each layer. Pages that are never reached cost nothing. */
     float *states, *logits;
 };
 
-static size_t cache_floats(const gguf_hparams *hp, size_t positions) {
-    return positions * hp->kv_heads * hp->head_size;
-}
-
 static bool choose_residence(run_model *model, size_t positions, gguf_error *err) {
     const gguf_hparams *hp = &model->hp;
-    uint64_t floats = 2 * (uint64_t)hp->layers * cache_floats(hp, positions) +
-                      (uint64_t)RUN_BATCH * hp->width + (uint64_t)LOGIT_TILE * hp->vocabulary;
-    uint64_t streaming = floats * sizeof(float) + run_work_bytes(model, positions);
+    uint64_t floats = run_state_floats(model, RUN_BATCH) + (uint64_t)LOGIT_TILE * hp->vocabulary;
+    uint64_t streaming = floats * sizeof(float) + run_cache_bytes(hp, positions) +
+                         run_work_bytes(model, GGUF_MIN(positions, RUN_BATCH));
     gguf_error too_little;
     if (gguf_env_fit(model->env, streaming - model->layer_bytes, run_model_held_bytes(model), 1, &too_little))
         return run_model_hold(model, err);
@@ -32,13 +26,16 @@ run_sequence *run_sequence_create(run_model *model, size_t positions, quant_prec
                                   gguf_error *err) {
     const gguf_hparams *hp = &model->hp;
     run_sequence *sequence = gguf_alloc(1, sizeof *sequence, err);
-    if (sequence && choose_residence(model, positions, err) &&
-        (sequence->work = run_work_create(model, positions, precision, err)) &&
-        (sequence->cache =
-             gguf_alloc_aligned(cache_floats(hp, positions), 2 * sizeof(float) * hp->layers, err)) &&
-        (sequence->states = gguf_alloc_aligned(sequence->work->batch, hp->width * sizeof(float), err)) &&
-        (sequence->logits = gguf_alloc_aligned(LOGIT_TILE, hp->vocabulary * sizeof(float), err)))
+    if (sequence && run_model_check_head(model, err) && run_model_check_positions(model, positions, err) &&
+        choose_residence(model, positions, err) &&
+        (sequence->work = run_work_create(model, GGUF_MIN(positions, RUN_BATCH), precision, err)) &&
+        (sequence->cache = run_cache_create(hp, positions, err)) &&
+        (sequence->states =
+             gguf_alloc_aligned(run_state_floats(model, sequence->work->batch), sizeof(float), err)) &&
+        (sequence->logits = gguf_alloc_aligned(LOGIT_TILE, hp->vocabulary * sizeof(float), err))) {
+        sequence->work->context = positions;
         return sequence;
+    }
     run_sequence_destroy(sequence);
     return NULL;
 }
@@ -46,25 +43,15 @@ run_sequence *run_sequence_create(run_model *model, size_t positions, quant_prec
 void run_sequence_destroy(run_sequence *sequence) {
     if (!sequence) return;
     run_work_destroy(sequence->work);
-    free(sequence->cache);
+    run_cache_destroy(sequence->cache);
     free(sequence->states);
     free(sequence->logits);
     free(sequence);
 }
 
 static bool append_batch(run_sequence *sequence, const int32_t *tokens, size_t count, gguf_error *err) {
-    run_work *work = sequence->work;
-    const gguf_hparams *hp = &work->model->hp;
-    size_t floats = cache_floats(hp, work->positions);
-    if (!run_embed(work, tokens, count, sequence->length, sequence->states, err)) return false;
-    for (int layer = 0; layer < (int)hp->layers; layer++) {
-        const run_weights *weights = run_layer_weights(work, layer, err);
-        if (!weights) return false;
-        float *keys = sequence->cache + 2 * floats * (size_t)layer;
-        run_layer(work, layer, weights, (run_cache){ keys, keys + floats }, sequence->length,
-                  sequence->states, count);
-    }
-    run_final_norm(work, sequence->states, count);
+    run_span span = { sequence->cache, sequence->length, count };
+    if (!run_forward(sequence->work, tokens, &span, 1, sequence->states, err)) return false;
     sequence->length += count;
     return true;
 }
@@ -80,13 +67,9 @@ static bool compute_logits(run_sequence *sequence, size_t first, size_t count, b
 }
 
 static bool check_tokens(const run_sequence *sequence, const int32_t *tokens, size_t count, gguf_error *err) {
-    uint32_t vocabulary = sequence->work->model->hp.vocabulary;
-    for (size_t i = 0; i < count; i++)
-        if ((uint32_t)tokens[i] >= vocabulary)
-            return gguf_fail(err, GGUF_ERR_ARGUMENT, "there is no token %" PRId32 ": ids go up to %" PRIu32,
-                             tokens[i], vocabulary - 1);
-    return count <= sequence->work->positions - sequence->length ||
-           gguf_fail(err, GGUF_ERR_ARGUMENT, "the context of %zu tokens is full", sequence->work->positions);
+    if (!run_model_check_tokens(sequence->work->model, tokens, count, err)) return false;
+    return count <= sequence->work->context - sequence->length ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT, "the context of %zu tokens is full", sequence->work->context);
 }
 
 float *run_sequence_append(run_sequence *sequence, const int32_t *tokens, size_t count,

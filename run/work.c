@@ -1,28 +1,67 @@
 /* The memory of a forward pass, and the weights that stream through it. */
-#include "quant/quant.h"
-#include "run/attention.h"
 #include "run/forward.h"
+
+static float *carve_floats(gguf_carver *carver, uint64_t count) {
+    return gguf_carve(carver, count, sizeof(float));
+}
+
+static void lay_out_mixers(run_work *work, const gguf_hparams *hp, gguf_carver *carver) {
+    uint64_t batch = work->batch, mixed = gguf_hparams_largest(hp, GGUF_SIZE_MIXED);
+    uint64_t fused =
+        gguf_arch_has(hp->arch, GGUF_ROLE_ATTN_QKV) ? gguf_hparams_largest(hp, GGUF_SIZE_FUSED) : 0;
+    uint64_t keys = (uint64_t)work->positions * hp->kv_heads * hp->head_size, heads = hp->delta.value_heads;
+    work->fused = carve_floats(carver, batch * GGUF_MAX(fused, hp->arch->gates_attention ? 2 * mixed : 0));
+    work->queries = carve_floats(carver, batch * (heads ? fused : mixed));
+    work->mixed = carve_floats(carver, batch * mixed);
+    work->keys = carve_floats(carver, keys);
+    work->values = carve_floats(carver, keys);
+    work->delta.gates = carve_floats(carver, batch * heads * hp->delta.head_size);
+    work->delta.alphas = carve_floats(carver, batch * heads);
+    work->delta.betas = carve_floats(carver, batch * heads);
+    work->delta.state = carve_floats(carver, gguf_hparams_delta_floats(hp));
+    work->rope.positions = gguf_carve(carver, batch, sizeof(size_t));
+    for (size_t kind = 0; kind < GGUF_ROPE_KINDS; kind++) {
+        work->rope.turns[kind] = carve_floats(carver, batch * hp->rope[kind].size);
+        work->rope.frequencies[kind] = carve_floats(carver, hp->rope[kind].size / 2);
+    }
+}
+
+static void lay_out_experts(run_work *work, const gguf_hparams *hp, gguf_carver *carver) {
+    uint64_t batch = work->batch, hidden = batch * hp->expert_width;
+    work->experts.inputs = gguf_arch_has(hp->arch, GGUF_ROLE_EXPERTS_NORM)
+                               ? carve_floats(carver, batch * hp->width)
+                               : work->normed;
+    work->experts.scores = carve_floats(carver, batch * hp->experts);
+    work->experts.shares = carve_floats(carver, batch);
+    work->experts.sum = carve_floats(carver, batch * hp->width);
+    work->experts.choices = gguf_carve(carver, batch * hp->experts_used, sizeof(run_choice));
+    work->experts.chosen = gguf_carve(carver, batch * hp->experts_used, sizeof(uint32_t));
+    work->experts.rows = carve_floats(carver, batch * hp->width);
+    work->experts.gate = carve_floats(carver, 2 * hidden); /* A fused matrix fills both halves. */
+    work->experts.up = carver->base ? work->experts.gate + hidden : NULL;
+    work->experts.hidden = carve_floats(carver, hidden);
+}
 
 /* Points the fields of `work` into `memory`, if that is not NULL, and returns the bytes that they take. */
 static uint64_t lay_out(run_work *work, const run_model *model, size_t positions, char *memory) {
     const gguf_hparams *hp = &model->hp;
-    uint64_t batch = work->batch = GGUF_MIN(positions, RUN_BATCH);
+    work->positions = work->context = positions;
+    /* An encoder's first token needs the keys of its last. */
+    uint64_t batch = work->batch = hp->is_causal ? GGUF_MIN(positions, RUN_BATCH) : positions;
     gguf_carver carver = { memory, sizeof *work };
-    uint64_t queries = (uint64_t)hp->heads * hp->head_size, keys = (uint64_t)hp->kv_heads * hp->head_size;
-    bool is_fused = gguf_arch_tensor_for(hp->arch, GGUF_ROLE_ATTN_QKV) != NULL;
-    work->normed = gguf_carve(&carver, batch * hp->width, sizeof(float));
-    work->update = gguf_carve(&carver, batch * hp->width, sizeof(float));
-    work->queries = gguf_carve(&carver, batch * queries, sizeof(float));
-    work->mixed = gguf_carve(&carver, batch * queries, sizeof(float));
-    work->fused = gguf_carve(&carver, is_fused ? batch * (queries + 2 * keys) : 0, sizeof(float));
-    work->gate =
-        gguf_carve(&carver, hp->arch->ffn == GGUF_FFN_SWIGLU ? batch * hp->ffn_width : 0, sizeof(float));
-    work->up = gguf_carve(&carver, batch * hp->ffn_width, sizeof(float));
-    work->hidden = gguf_carve(&carver, batch * hp->ffn_width, sizeof(float));
-    work->turns = gguf_carve(&carver, positions * hp->rope[0].size, sizeof(float));
-    work->cache.keys = gguf_carve(&carver, positions * keys, sizeof(float));
-    work->cache.values = gguf_carve(&carver, positions * keys, sizeof(float));
-    work->multiplier.scratch = gguf_carve(&carver, quant_matmul_scratch(RUN_BATCH, run_widest_input(hp)), 1);
+    work->normed = carve_floats(&carver, batch * hp->width);
+    work->update = carve_floats(&carver, batch * hp->width);
+    lay_out_mixers(work, hp, &carver);
+    bool has_gate = hp->arch->ffn != GGUF_FFN_GELU && !hp->arch->fuses_gate;
+    work->gate = carve_floats(&carver, has_gate ? batch * hp->ffn_width : 0);
+    work->up = carve_floats(&carver, batch * gguf_hparams_largest(hp, GGUF_SIZE_UP));
+    work->hidden = carve_floats(&carver, batch * hp->ffn_width);
+    if (hp->experts) lay_out_experts(work, hp, &carver);
+    work->layer_input.gate = carve_floats(&carver, batch * hp->layer_input);
+    work->layer_input.hidden = carve_floats(&carver, batch * hp->layer_input);
+    work->table_row = carve_floats(&carver, 2 * GGUF_MAX(hp->width, (uint64_t)hp->layer_input * hp->layers));
+    work->multiplier.scratch =
+        gguf_carve(&carver, quant_matmul_scratch(GGUF_MAX(work->batch, RUN_BATCH), run_widest_input(hp)), 1);
     if (!model->resident_layers)
         work->layer_memory =
             gguf_carve(&carver, GGUF_MAX(model->layer_bytes, gguf_tensor_row_bytes(model->head)), 1);
@@ -38,10 +77,8 @@ run_work *run_work_create(const run_model *model, size_t positions, quant_precis
     if (!run_model_check_positions(model, positions, err)) return NULL;
     run_work *work = gguf_alloc_aligned(1, (size_t)run_work_bytes(model, positions), err);
     if (!work) return NULL;
-    *work =
-        (run_work){ .model = model, .multiplier = { model->env->pool, precision }, .positions = positions };
+    *work = (run_work){ .model = model, .multiplier = { model->env->pool, precision } };
     lay_out(work, model, positions, (char *)work);
-    run_set_turns(model, positions, work->turns);
     return work;
 }
 
@@ -51,26 +88,6 @@ const run_weights *run_layer_weights(run_work *work, int layer, gguf_error *err)
     if (work->model->resident_layers) return &work->model->resident_layers[layer];
     return run_model_load_layer(work->model, layer, work->layer_memory, &work->layer, err) ? &work->layer
                                                                                            : NULL;
-}
-
-static bool read_floats(run_work *work, const gguf_tensor *table, uint64_t row, float *out, gguf_error *err) {
-    if (!gguf_source_read(work->model->source, table, row, 1, work->normed, err)) return false;
-    quant_decode(table->dtype, work->normed, out, (size_t)table->shape[0]);
-    return true;
-}
-
-bool run_embed(run_work *work, const int32_t *tokens, size_t count, size_t first_position, float *states,
-               gguf_error *err) {
-    const run_model *model = work->model;
-    const gguf_tensor *positions =
-        gguf_slot_tensor(model->source, (gguf_slot){ .role = GGUF_ROLE_POSITION_EMBD });
-    for (size_t t = 0; t < count; t++, states += model->hp.width) {
-        if (!read_floats(work, model->embedding, (uint64_t)tokens[t], states, err)) return false;
-        if (!positions) continue;
-        if (!read_floats(work, positions, first_position + t, work->update, err)) return false;
-        for (size_t i = 0; i < model->hp.width; i++) states[i] += work->update[i];
-    }
-    return true;
 }
 
 size_t run_head_rows_at_once(const run_model *model) {
@@ -87,17 +104,4 @@ bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_er
                         model->hp.width };
     return model->resident_head ||
            run_model_read(model, model->head, first_row, part->rows, work->layer_memory, err);
-}
-
-bool run_head(run_work *work, const float *inputs, size_t count, bool alone, float *logits, gguf_error *err) {
-    size_t vocabulary = work->model->hp.vocabulary;
-    quant_matrix part;
-    for (size_t row = 0; row < vocabulary; row += part.rows) {
-        if (!run_head_rows(work, row, &part, err)) return false;
-        if (alone)
-            quant_matvec(&work->multiplier, &part, inputs, logits + row);
-        else
-            quant_matmul(&work->multiplier, &part, inputs, count, logits + row, vocabulary);
-    }
-    return true;
 }

@@ -196,6 +196,19 @@ static bool import_layer_sizes(const importer *in, gguf_error *err) {
     return true;
 }
 
+/* llama.cpp goes by place, not by type: all that borrow read one of the last two layers that do not. */
+static void note_misplaced_lenders(const importer *in, const gguf_env *env) {
+    uint32_t shared = imported(in, "attention.shared_kv_layers"), owners = in->layers - shared;
+    if (!shared || shared >= in->layers ||
+        (owners >= 2 && in->is_limited[owners - 2] && !in->is_limited[owners - 1]))
+        return;
+    gguf_note(
+        env,
+        "%s: llama.cpp needs the layers before num_kv_shared_layers to end with a sliding and then a full "
+        "one, and will abort or run wrong on this model; ggufkit's programs run it as transformers does",
+        in->config->path);
+}
+
 bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_env *env, gguf_error *err) {
     const gguf_arch *arch = config->arch;
     importer in = { config, arch, keys };
@@ -205,8 +218,9 @@ bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_
                        in.layers, GGUF_MAX_LAYERS);
         return hf_fail_in_field(err, config, "num_hidden_layers");
     }
-    return (arch->window_period ? import_windows(&in, err) : note_ignored_window(&in, env, err)) &&
-           (!arch->lists_layers || import_layer_sizes(&in, err)) &&
+    if (!(arch->window_period ? import_windows(&in, err) : note_ignored_window(&in, env, err))) return false;
+    if (arch->lists_layers) note_misplaced_lenders(&in, env);
+    return (!arch->lists_layers || import_layer_sizes(&in, err)) &&
            (!gguf_arch_has(arch, GGUF_ROLE_DELTA_OUTPUT) || import_delta_layers(&in, err)) &&
            (!arch->no_rope_period || check_no_rope_layers(&in, err)) &&
            (!arch->wide_scale_layers || check_attention_scale(&in, err));

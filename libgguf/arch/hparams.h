@@ -56,6 +56,9 @@ bool gguf_hparams_read(const gguf_source *source, gguf_hparams *out, gguf_error 
 
 /* Outside the layers, give 0 for `layer`. */
 uint64_t gguf_hparams_size(const gguf_hparams *hp, int layer, gguf_size size);
+uint64_t gguf_hparams_largest(const gguf_hparams *hp, gguf_size size); /* In any layer. */
+/* What a sequence carries through a DeltaNet layer: the convolution's last inputs, and each head's memory. */
+uint64_t gguf_hparams_delta_floats(const gguf_hparams *hp);
 gguf_presence gguf_hparams_presence(const gguf_hparams *hp, gguf_slot slot);
 /* What llama.cpp keeps for one sequence: keys and values in F16, and DeltaNet's state in F32. */
 uint64_t gguf_hparams_cache_bytes(const gguf_hparams *hp, uint64_t context);

@@ -37,6 +37,18 @@ uint64_t gguf_hparams_size(const gguf_hparams *hp, int layer, gguf_size size) {
     return 0;
 }
 
+uint64_t gguf_hparams_largest(const gguf_hparams *hp, gguf_size size) {
+    uint64_t largest = 0;
+    for (int layer = 0; layer < (int)hp->layers; layer++)
+        largest = GGUF_MAX(largest, gguf_hparams_size(hp, layer, size));
+    return largest;
+}
+
+uint64_t gguf_hparams_delta_floats(const gguf_hparams *hp) {
+    uint64_t size = hp->delta.head_size, channels = size * (2 * hp->delta.key_heads + hp->delta.value_heads);
+    return size ? (hp->delta.taps - 1) * channels + hp->delta.value_heads * size * size : 0;
+}
+
 gguf_tensor gguf_hparams_shape(const gguf_hparams *hp, gguf_slot slot) {
     const gguf_role_info *role = &gguf_roles[slot.role];
     const gguf_size sizes[] = { role->columns, role->rows, role->stack };
@@ -80,8 +92,7 @@ uint64_t gguf_hparams_cache_bytes(const gguf_hparams *hp, uint64_t context) {
         const gguf_layer *l = &hp->layer[i];
         uint64_t positions = l->window ? GGUF_MIN(context, (uint64_t)l->window + BATCH) : context;
         if (l->is_delta)
-            bytes += sizeof(float) * ((hp->delta.taps - 1) * gguf_hparams_size(hp, i, GGUF_SIZE_FUSED) +
-                                      hp->delta.head_size * gguf_hparams_size(hp, i, GGUF_SIZE_MIXED));
+            bytes += sizeof(float) * gguf_hparams_delta_floats(hp);
         else if (l->cache_layer == i)
             bytes += 2 * sizeof(uint16_t) * gguf_round_up(positions, PADDING) * l->kv_heads * l->head_size;
     }

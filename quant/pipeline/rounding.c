@@ -33,6 +33,9 @@ void folded_rows(const folded *tensor, size_t first, size_t rows, float *out) {
 bool rounding_settings_for(rounding_settings *settings, const run_model *model, const run_chunks *chunks,
                            bool folds, gguf_error *err) {
     enum { FRESH_USES = 32 }; /* After so many uses, a token tells little that is new. */
+    if ((model->hp.arch != gguf_archs[0] && model->hp.arch != gguf_archs[1]) || model->hp.experts)
+        return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
+                         "this kind of %s model cannot be calibrated; use --imatrix", model->hp.arch->name);
     uint8_t *uses = gguf_alloc(model->hp.vocabulary, sizeof *uses, err);
     if (!uses) return false;
     size_t total = chunks->count * chunks->length, distinct = 0, fresh = 0,
@@ -189,7 +192,7 @@ static float *value_divisors(rounding *r, const gguf_hparams *hp, size_t rows, c
 static bool init_input(rounding *r, run_input input, const gguf_dtype *types, hessians *h,
                        const rounding_settings *settings, gguf_error *err) {
     const gguf_hparams *hp = &h->model->hp;
-    size_t columns = run_input_columns(hp, input);
+    size_t columns = run_most_columns(hp, input);
     quant_statistics s = statistics_of(h, input, columns, settings);
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
         if (run_input_of(role) == input && r->weights.weight[role].data)
