@@ -223,6 +223,13 @@ def test_every_character_is_cleaned_and_split_as_by_the_library(steps):
     assert tokenize(convert(source), text) == source.encode(text)
 
 
+@pytest.mark.parametrize("kind", [gguf.TokenType.NORMAL, gguf.TokenType.CONTROL])
+def test_merging_by_score_makes_no_control_token(kind):
+    keys = {"model": "llama", "scores": [0.0] * 3, "token_type": [1, 1, int(kind)], "add_space_prefix": False}
+    ids = tokenize(vocabulary(**keys), "ab", "--no-bos", "--no-parse-special")
+    assert ids == ([2] if kind == gguf.TokenType.NORMAL else [0, 1])
+
+
 def test_a_long_run_of_marks_is_sorted_in_good_time():
     model = vocabulary(**{"ggufkit.normalizer": "nfc"})
     assert tokenize(model, "ab " + "\u0301" * 300_000 + "\u0334" * 300_000) == [2]

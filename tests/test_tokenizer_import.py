@@ -8,8 +8,8 @@ from gguf import TokenType
 from tokenizers import Tokenizer
 
 from support import tiny, vocabularies
-from support.programs import llama, refusal, report
-from support.vocabularies import COMMON, around, random_text, save, tokenize
+from support.programs import llama, refusal, report, run
+from support.vocabularies import COMMON, around, llama_tokenize, random_text, save, tokenize, wordpiece_json
 
 END = tiny.VOCABULARY
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
@@ -176,6 +176,7 @@ def test_vocab_json_with_added_tokens_has_the_ids_of_the_library():
         ({}, {"merges.txt": None}, ["merges.txt", "missing"]),
         ({}, {"merges.txt": "t h\nthe\n"}, ["merges.txt", "merge 1"]),
         ({}, {"merges.txt": "version https://git-lfs.github.com/spec/v1\n"}, ["merges.txt", "LFS"]),
+        ({}, {"merges.txt": "<!DOCTYPE html>\n<html>"}, ["merges.txt", "web page"]),
         ({}, {"vocab.json": '{"a": 1,\n"b" 2}'}, ["vocab.json", "line 2"]),
         ({}, {"added_tokens.json": {"<x>": "1"}}, ["added_tokens.json", "<x>"]),
     ],
@@ -184,6 +185,65 @@ def test_bad_lists_are_refused_by_name(settings, change, words):
     files = {name: content for name, content in (as_lists(checkpoint().tokenizer) | change).items() if content}
     error = refused(around(None, rows=END, **{"tokenizer_class": "GPT2Tokenizer"} | settings), files=files)
     assert [word for word in words if word not in error] == []
+
+
+def test_lists_that_were_cut_short_get_a_note():
+    source, files = around(None, rows=END, tokenizer_class="GPT2Tokenizer"), as_lists(checkpoint().tokenizer)
+    files["merges.txt"] = "".join(files["merges.txt"].splitlines(keepends=True)[:11])
+    assert "10 merges, too few" in convert(source, files=files)[1]
+
+
+def test_a_tokenizer_far_smaller_than_the_embedding_gets_a_note():
+    assert f"2000 of the embedding's {END + 2000} rows" in convert(checkpoint(2000))[1]
+
+
+def test_the_mask_of_roberta_takes_the_space_before_it():
+    files, twin = as_lists(checkpoint().tokenizer), checkpoint(1)
+    files["vocab.json"] = files["vocab.json"] | {"<mask>": add_tokens(twin, "<mask>", special=True, lstrip=True)}
+    convert(around(None, rows=END + 1, tokenizer_class="RobertaTokenizer", mask_token="<mask>"), files=files)
+    assert tokenize("model.gguf", "a <mask> b") == twin.encode("a <mask> b")
+
+
+@pytest.mark.parametrize("kind", ["tokenizer.json", "vocab.json", "vocab.txt"])
+def test_files_as_windows_and_old_macs_save_them_give_the_same_model(kind):
+    content = wordpiece_json() if kind == "vocab.txt" else checkpoint().tokenizer
+    vocab = content["model"]["vocab"]
+    files = as_lists(content) if kind == "vocab.json" else {kind: content}
+    if kind == "vocab.txt":
+        files[kind] = "".join(f"{token}\n" for token in sorted(vocab, key=vocab.get))
+    source = around(None, rows=len(vocab), tokenizer_class="BertTokenizer" if kind == "vocab.txt" else "GPT2Tokenizer")
+    files |= {"config.json": source.config, "tokenizer_config.json": source.tokenizer_config}
+    files |= {"special_tokens_map.json": {"pad_token": "é"}, "generation_config.json": {"eos_token_id": [2, 40]}}
+    files |= {"chat_template.jinja": "{# é #}\n{{ messages }}\n"}
+    folder, results = save(source), set()
+    forms = [("", "utf-8", "\n"), ("\ufeff", "utf-8", "\r\n"), ("", "utf-8", "\r")]
+    for mark, encoding, newline in [*forms, ("\ufeff", "utf-16-le", "\r\n"), ("\ufeff", "utf-16-be", "\n")]:
+        for name, text in files.items():
+            text = text if isinstance(text, str) else json.dumps(text, indent=1, ensure_ascii=False)
+            (folder / name).write_text(mark + text, encoding, newline=newline)
+        notes = run("convert", folder, "-o", "model.gguf", "--force", "--quiet").stderr
+        results.add((Path("model.gguf").read_bytes(), notes))
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize(
+    "name, content, word",
+    [
+        ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "LFS"),
+        ("tokenizer.json", "<!DOCTYPE html>\n<html>", "web page"),
+        ("tokenizer.json", '{"model": {"vocab": {"a": 0, "b', "cut short"),
+        ("tokenizer.json", '{"model": {"type": "BPE"}}'.encode("utf-16-le"), "UTF-16"),
+        ("tokenizer_config.json", "{}".encode("utf-32"), "UTF-32"),
+        ("special_tokens_map.json", "", "empty"),
+        ("chat_template.jinja", "", "empty"),
+        ("chat_template.jinja", "version https://git-lfs.github.com/spec/v1\n", "LFS"),
+        ("chat_template.jinja", "<!DOCTYPE html>\n<html>", "web page"),
+        ("chat_template.jinja", "{{ a }}\0{{ b }}", "NUL"),
+    ],
+)
+def test_a_file_that_is_not_what_its_name_says_is_named(name, content, word):
+    error = refused(checkpoint(), files={name: content})
+    assert f"model/{name}" in error and word in error
 
 
 @pytest.mark.real
@@ -254,6 +314,15 @@ def test_added_tokens_have_the_ids_that_the_library_gives():
     assert {token: keys["tokens"].index(token) for token in library} == library
     assert keys["token_type"][END + 1 :] == [TokenType.UNUSED] * 2
     assert "another id" in notes
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("added, agrees", [(["#@", "@%%"], False), (["##@", "@%"], True), (["##", "###"], True)])
+def test_llama_cpp_agrees_on_added_tokens_that_overlap_or_the_conversion_says_so(added, agrees):
+    source, text = checkpoint(2), random_text(1, "#@%", 2000)
+    add_tokens(source, *added)
+    assert ("its end starts another" not in convert(source)[1]) == agrees
+    assert (llama_tokenize("model.gguf", text) == source.encode(text)) == agrees
 
 
 def with_nuls():
@@ -331,6 +400,12 @@ def test_the_keys_go_to_stop_tokens_that_llama_cpp_does_not_know_by_spelling():
     assert notes.endswith("42, 43")
 
 
+def test_an_id_that_is_no_integer_gets_a_note():
+    keys, notes = convert(checkpoint(pad_token_id=1.5), files={"generation_config.json": {"eos_token_id": ["40", 41]}})
+    assert stops(keys) == [2, 41, None] and "padding_token_id" not in keys
+    assert 'eos_token_id in generation_config.json has "40"' in notes and "pad_token_id in config.json has 1.5" in notes
+
+
 def test_without_a_named_eos_a_known_spelling_is_taken():
     source = checkpoint(eos_token_id=None)
     source.tokenizer_config = {}
@@ -357,7 +432,7 @@ LEGACY = {"chat_template.json": {"chat_template": "legacy"}}
         ("plain", LEGACY, {"chat_template": "plain"}),
         (NAMED, {}, {"chat_template": "plain", "chat_template.tool_use": "tools", "chat_templates": ["tool_use"]}),
         ({"rag": "cite"}, {}, {"chat_template.rag": "cite", "chat_templates": ["rag"]}),
-        (NAMED, LEGACY | {"chat_template.jinja": "é\r\n"}, {"chat_template": "é\r\n"}),
+        (NAMED, LEGACY | {"chat_template.jinja": "é\n"}, {"chat_template": "é\n"}),
         (
             None,
             {"additional_chat_templates/b.jinja": "2", "additional_chat_templates/a.jinja": "1"},

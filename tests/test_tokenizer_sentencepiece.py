@@ -9,7 +9,8 @@ from gguf import TokenType
 from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
-from support.programs import peak_memory, refusal, report, run
+from support import tiny
+from support.programs import peak_memory, refusal, report, run, shared
 from support.vocabularies import (
     BYTE_TOKENS,
     COMMON,
@@ -101,6 +102,35 @@ def test_without_byte_tokens_a_character_is_unknown(fuse):
     assert tokenize("model.gguf", text) == source.encode(text)
 
 
+def phi3():
+    content = sentencepiece_json()
+    content["added_tokens"][2]["rstrip"] = True
+    for marker in ("<|endoftext|>", "<|user|>", "<|end|>"):
+        add_token(content, marker, special=True, rstrip=marker != "<|endoftext|>")
+    return checkpoint(content)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("folder, name", [("Phi-3-mini", "Phi-3-mini"), ("tuned", "tuned (Phi-3 tokenizer)")])
+def test_the_name_makes_llama_cpp_strip_spaces_as_phi_3_does(folder, name):
+    source, text = phi3(), random_text(9, [*"ab \n", "<s>", "</s>", "<|endoftext|>", "<|user|>", "<|end|>"], 2000)
+    notes = run("convert", source.save(folder), "-o", "model.gguf").stderr
+    assert "rstrip" not in notes and ("general.name" in notes) == (name != folder)
+    assert run("inspect", "model.gguf", "--get", "general.name").stdout.strip() == name
+    assert llama_tokenize("model.gguf", text) == tokenize("model.gguf", text) == source.encode(text)
+
+
+@pytest.mark.real
+def test_the_vocabulary_of_llama_2_is_rebuilt_from_its_merges():
+    keys = tokenizer_keys(shared("data/vocab/ggml-vocab-llama-spm.gguf"))
+    vocab, content = {token: i for i, token in enumerate(keys["tokens"])}, sentencepiece_json()
+    pairs = [[t[:i], t[i:]] for t in vocab for i in range(1, len(t)) if t[:i] in vocab and t[i:] in vocab]
+    content["model"] |= {"vocab": vocab, "merges": sorted(pairs, key=lambda p: -keys["scores"][vocab["".join(p)]])}
+    source, text = checkpoint(content), tiny.TEXT.read_text() + random_text(10, FRAGMENTS, 3000)
+    assert convert(source) == ""
+    assert llama_tokenize("model.gguf", text) == tokenize("model.gguf", text) == source.encode(text)
+
+
 def gemma4():
     content = sentencepiece_json("gemma")
     for marker in ("<|turn>", "<turn|>", "<|channel>"):
@@ -154,8 +184,8 @@ def test_the_user_may_have_a_step_left_out():
     "options, noted",
     [
         ({}, ""),
-        ({"add_dummy_prefix": False, "user_defined_symbols": ("<b>", MARK * 2, MARK * 3, "\n\n")}, ""),
-        ({"user_defined_symbols": ("<b>", MARK * 2)}, "puts a space after it"),
+        ({"add_dummy_prefix": False, "symbols": ("<b>", MARK * 2, MARK * 3, "\n\n")}, ""),
+        ({"symbols": ("<b>", MARK * 2)}, "puts a space after it"),
         ({"byte_fallback": False, "unk_id": 3, "pad_id": 0}, "llama.cpp aborts"),
     ],
 )
@@ -167,6 +197,7 @@ def test_tokenizer_model_has_the_ids_of_sentencepiece(options, noted):
     for text in (random_text(5, [*COMMON, *RARE, MARK, "<b>", "   "]), " a", "<b>a"):
         assert tokenize("model.gguf", text) == judge.encode(text, add_bos=True)
     keys = tokenizer_keys()
+    assert ("<b>" in keys["tokens"]) == ("symbols" in options)
     assert keys["scores"] == [*map(judge.get_score, range(len(judge))), -10000, -10000]
     assert [keys.get(f"{role}_token_id", -1) for role in ("bos", "eos", "unknown", "padding")] == [
         judge.bos_id(),
@@ -178,7 +209,7 @@ def test_tokenizer_model_has_the_ids_of_sentencepiece(options, noted):
 
 @pytest.mark.real
 def test_llama_cpp_agrees_on_tokenizer_model():
-    model = sentencepiece_model(add_dummy_prefix=False, user_defined_symbols=("<b>", MARK * 2, MARK * 3, "\n\n"))
+    model = sentencepiece_model(add_dummy_prefix=False, symbols=("<b>", MARK * 2, MARK * 3, "\n\n"))
     judge, text = SentencePieceProcessor(model_proto=model), random_text(6, [*COMMON[:15], "<b>", "中"], 4000)
     convert(around(None, rows=len(judge)), files={"tokenizer.model": model})
     assert llama_tokenize("model.gguf", text) == judge.encode(text, add_bos=True)
@@ -243,8 +274,7 @@ def test_generated_tokens_are_decoded_as_sentencepiece_does():
     pieces = [(i, judge.id_to_piece(i)) for i in ids if i > 2]
     expected = [bytes([int(p[3:5], 16)]) if judge.is_byte(i) else p.replace(MARK, " ").encode() for i, p in pieces]
     assert len(pieces) > 20
-    lines = [text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for text in [b"".join(expected) + b"\n"]]
-    assert [done.stdout.encode(errors="surrogateescape")] == lines
+    assert done.stdout.encode(errors="surrogateescape").splitlines() == b"".join([*expected, b"\n"]).splitlines()
 
 
 @pytest.mark.real

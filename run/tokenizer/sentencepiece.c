@@ -31,7 +31,11 @@ static bool read_scores(sentencepiece *spm, const gguf_keys *keys, gguf_error *e
         double score;
         if (!scores || !gguf_value_real(scores, id, &score))
             return tokenizer_key_fail(keys, key, "an array with a score for each token", err);
-        spm->ranks[id] = rank_of((float)score);
+        /* SentencePiece never makes these, so text cannot turn into a marker or a stray byte. */
+        uint8_t type = spm->table->types[id];
+        bool is_reserved =
+            type == GGUF_TOKEN_CONTROL || type == GGUF_TOKEN_UNKNOWN || type == GGUF_TOKEN_BYTE;
+        spm->ranks[id] = is_reserved ? 0 : rank_of((float)score);
     }
     return true;
 }

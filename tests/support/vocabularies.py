@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import gguf
+import sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from support import tiny
@@ -80,9 +81,9 @@ def sentencepiece_json(spaces="llama2"):
 
 
 @cache
-def sentencepiece_model(**options):
-    import sentencepiece
-
+def sentencepiece_model(symbols=(), **options):
+    """`symbols` are the user-defined ones."""
+    options["user_defined_symbols"] = list(symbols)
     model = io.BytesIO()
     llama2 = {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity", "vocab_size": 900}
     llama2 |= {"remove_extra_whitespaces": False, "allow_whitespace_only_pieces": True, "split_digits": True}

@@ -134,7 +134,7 @@ static bool read_roles(token_reader *reader) {
         for (const cJSON *entry = hf_first_item(json_member(i % 2 ? tok->map : tok->settings, lists[i / 2]));
              entry; entry = entry->next)
             if (!mark_special(reader, entry)) return false;
-    return true;
+    return mark_special(reader, json_member(tok->implied, "mask_token")); /* Its class may give it flags. */
 }
 
 static bool check_rows(const token_reader *reader) {

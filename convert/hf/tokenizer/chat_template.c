@@ -1,11 +1,10 @@
-/* Chat templates, from the first place that has any: .jinja files, tokenizer_config.json, chat_template.json.
- */
+/* Chat templates, from .jinja files, or else tokenizer_config.json, or else chat_template.json. */
 #include <dirent.h>
 #include <errno.h>
 
 #include "convert/hf/folder.h"
+#include "convert/hf/tokenizer/lines.h"
 #include "convert/hf/tokenizer/parts.h"
-#include "libgguf/support/text.h"
 
 #define DEFAULT_KEY "tokenizer.chat_template"
 
@@ -54,7 +53,7 @@ static bool read_file(template_list *list, const char *folder, const char *file,
     char *path = gguf_format(tok->err, "%s/%s", folder, file);
     if (!path) return false;
     gguf_buffer text = { 0 };
-    bool ok = gguf_text_read(path, &text, tok->env, tok->err) &&
+    bool ok = hf_lines_read(path, "a chat template", &text, tok->env, tok->err) &&
               add_template(list, name, (gguf_str){ text.data, text.size });
     if (!ok) gguf_error_set_file(tok->err, path);
     gguf_buffer_free(&text);

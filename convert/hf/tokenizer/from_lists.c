@@ -1,15 +1,15 @@
 /* vocab.json with merges.txt. They do not say how text is split: the tokenizer's class does. */
 #include "convert/hf/folder.h"
+#include "convert/hf/tokenizer/lines.h"
 #include "convert/hf/tokenizer/parts.h"
-#include "libgguf/support/infile.h"
-#include "libgguf/support/text.h"
 
 #define GPT2_SETTINGS                                                                                        \
     "{\"bos_token\":\"<|endoftext|>\",\"eos_token\":\"<|endoftext|>\",\"unk_token\":\"<|endoftext|>\"}"
 #define QWEN_SETTINGS "{\"eos_token\":\"<|endoftext|>\",\"pad_token\":\"<|endoftext|>\"}"
 #define ROBERTA_SETTINGS                                                                                     \
     "{\"bos_token\":\"<s>\",\"eos_token\":\"</s>\",\"sep_token\":\"</s>\",\"unk_token\":\"<unk>\","          \
-    "\"pad_token\":\"<pad>\",\"mask_token\":\"<mask>\",\"add_bos_token\":true,\"add_eos_token\":true}"
+    "\"pad_token\":\"<pad>\",\"mask_token\":{\"content\":\"<mask>\",\"lstrip\":true},"                       \
+    "\"add_bos_token\":true,\"add_eos_token\":true}"
 
 typedef struct {
     const char *name;       /* "Fast" may follow. */
@@ -27,25 +27,6 @@ static const tokenizer_class classes[] = {
     { "RobertaTokenizer", "roberta", "gpt-2", ROBERTA_SETTINGS },
     { "BartTokenizer", "bart", "gpt-2", ROBERTA_SETTINGS },
 };
-
-bool hf_lines_read(const hf_tokenizer *tok, const char *path, gguf_buffer *text) {
-    if (!gguf_text_read(path, text, tok->env, tok->err)) return false;
-    const char *meaning = gguf_starts_with(text->data, "version https://git-lfs")
-                              ? gguf_identify_bytes(text->data, text->size)
-                              : NULL;
-    if (meaning) return gguf_fail(tok->err, GGUF_ERR_FORMAT, "not a list of tokens: it is %s", meaning);
-    return strlen(text->data) == text->size || hf_tokenizer_damaged(tok, "it holds %s", "a NUL");
-}
-
-bool hf_next_line(gguf_str *text, gguf_str *line) {
-    if (!text->size) return false;
-    const char *newline = memchr(text->data, '\n', text->size);
-    *line = (gguf_str){ text->data, newline ? (size_t)(newline - text->data) : text->size };
-    size_t taken = line->size + (newline != NULL);
-    *text = (gguf_str){ text->data + taken, text->size - taken };
-    line->size -= line->size && line->data[line->size - 1] == '\r';
-    return true;
-}
 
 static const tokenizer_class *find_class(const hf_tokenizer *tok) {
     const cJSON *config = tok->request->config;
@@ -78,7 +59,7 @@ static bool read_merges(hf_tokenizer *tok) {
             "model's repository");
     gguf_buffer text = { 0 };
     char *path = gguf_format(tok->err, "%s/%s", tok->request->folder, file);
-    bool ok = path && hf_lines_read(tok, path, &text);
+    bool ok = path && hf_lines_read(path, "a list of merges", &text, tok->env, tok->err);
     for (gguf_str rest = { text.data, text.size }, line; ok && hf_next_line(&rest, &line);)
         ok = !line.size || hf_merge_add_line(tok, line);
     if (!ok) hf_tokenizer_blame(tok, file);
@@ -87,10 +68,24 @@ static bool read_merges(hf_tokenizer *tok) {
     return ok;
 }
 
+/* Unlike JSON, a list of lines does not show that it was cut short. But each merge makes one token. */
+static void note_missing_merges(const hf_tokenizer *tok) {
+    size_t ordinary = 0, merges = tok->merge_count + tok->inert_merges;
+    for (uint32_t id = 0; id < tok->rows; id++) ordinary += tok->types[id] == GGUF_TOKEN_NORMAL;
+    if (256 + merges + ordinary / 100 < ordinary)
+        gguf_note(
+            tok->env,
+            "merges.txt has %zu merges, too few to make the %zu tokens of vocab.json; if it was cut short, "
+            "download it again",
+            merges, ordinary);
+}
+
 bool hf_tokenizer_from_vocab_json(hf_tokenizer *tok, const char *path) {
     hf_json_file file;
     tok->algorithm = HF_BYTE_LEVEL;
     bool ok = hf_json_file_open(&file, path, true, tok->env, tok->err) && hf_vocabulary_read(tok, &file);
     hf_json_file_close(&file);
-    return ok && apply_class(tok) && hf_added_tokens_read(tok, NULL) && read_merges(tok);
+    ok = ok && apply_class(tok) && hf_added_tokens_read(tok, NULL) && read_merges(tok);
+    if (ok) note_missing_merges(tok);
+    return ok;
 }

@@ -70,7 +70,7 @@ static bool write_keys(hf_tokenizer *tok) {
         !(algorithm == HF_WORDPIECE ? hf_wordpiece_finish : hf_sentencepiece_finish)(tok))
         return false;
     gguf_normalizer_write(&tok->normalizer, tok->keys);
-    return hf_match_flags_write(tok) && hf_tokens_write(tok) &&
+    return hf_match_flags_write(tok) && hf_overlaps_note(tok) && hf_tokens_write(tok) &&
            (algorithm == HF_SENTENCEPIECE || algorithm == HF_WORDPIECE || hf_merges_write(tok)) &&
            hf_chat_templates_import(tok) && gguf_keys_finish(tok->keys, tok->err);
 }

@@ -37,8 +37,7 @@ typedef struct {
     cJSON *implied;  /* Settings that hold where both are silent, or NULL. */
 
     const char *file; /* The one that has the vocabulary. */
-    bool is_complete; /* That is tokenizer.json, which also has the special tokens and what is put around a
-                         text. */
+    bool is_complete; /* That is tokenizer.json, which also says what is special and what is added. */
     hf_algorithm algorithm;
     gguf_normalizer normalizer;
     bool splits_at_spaces; /* Metaspace does, so no merge crosses one. */
@@ -83,16 +82,11 @@ static inline bool hf_is_text(const cJSON *object, const char *name, const char 
     return strcmp(json_text(object, name, ""), text) == 0;
 }
 
-/* The sources. Each settles the algorithm and its steps, and reads the vocabulary. `path` is that of `file`.
- */
+/* The sources. Each settles the algorithm and its steps, and reads the vocabulary in `path`. */
 bool hf_tokenizer_from_json(hf_tokenizer *tok, const char *path);
 bool hf_tokenizer_from_model(hf_tokenizer *tok, const char *path);
 bool hf_tokenizer_from_vocab_json(hf_tokenizer *tok, const char *path);
 bool hf_tokenizer_from_vocab_txt(hf_tokenizer *tok, const char *path);
-
-/* Reads a file of lines. The next call takes one off `text`, without its CR or LF; false at the end. */
-bool hf_lines_read(const hf_tokenizer *tok, const char *path, gguf_buffer *text);
-bool hf_next_line(gguf_str *text, gguf_str *line);
 
 /* The steps of tokenizer.json. */
 bool hf_normalizer_read(hf_tokenizer *tok, const cJSON *step);
@@ -131,6 +125,7 @@ bool hf_tokens_write(hf_tokenizer *tok);
 bool hf_added_tokens_read(hf_tokenizer *tok, const cJSON *list);
 uint32_t hf_decoder_entry_id(const cJSON *entry); /* Of added_tokens_decoder; HF_NO_TOKEN if it has none. */
 bool hf_match_flags_write(hf_tokenizer *tok);
+bool hf_overlaps_note(const hf_tokenizer *tok);
 
 /* merges.c */
 bool hf_merge_add_line(hf_tokenizer *tok, gguf_str line); /* "left right" */
@@ -148,11 +143,13 @@ typedef struct {
     const cJSON *entry; /* Its text there, or an object with that; or NULL. */
 } hf_named_token;
 
-/* The token whose text the tokenizer's files give for "bos", "pad" and so on. `notes` on a text that is none.
- */
+/* The token that the tokenizer's files spell for "bos", "pad" and so on. With `notes`, a text that is no
+ * token gets one. */
 hf_named_token hf_role_find(const hf_tokenizer *tok, const char *role, bool notes);
 /* The first of the ids that the configurations give for a role; a list's others follow it. NULL if none. */
 const cJSON *hf_role_configured(const hf_tokenizer *tok, const char *role, const char **file, bool *is_list);
+/* One of those as a number. HF_NO_TOKEN for none, with a note if it is no integer. */
+uint32_t hf_role_id(const hf_tokenizer *tok, const char *role, const cJSON *id, const char *file);
 bool hf_role_require_row(const hf_tokenizer *tok, hf_named_token token, const char *use);
 bool hf_special_tokens_write(hf_tokenizer *tok);
 /* `added` is the token that ends every text, if there is one. */

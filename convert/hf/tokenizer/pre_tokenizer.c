@@ -1,5 +1,4 @@
-/* What happens to a text before byte-level BPE. GGUF holds only a name for it, found here from the structure.
- */
+/* How text is split before byte-level BPE. GGUF holds only a name, found here from the structure. */
 #include "convert/hf/tokenizer/parts.h"
 
 /* The steps of tokenizer.json, in the terms of the table of pre-tokenizers. */
@@ -139,8 +138,7 @@ static bool choose(hf_tokenizer *tok, const pipeline *found, bool ignore_merges)
     gguf_keys_set_bool(tok->keys, GGUF_KEY_IGNORE_MERGES, ignore_merges);
     gguf_note(tok->env,
               "tokenizer.json has ignore_merges %s, and the pre-tokenizer %s implies the opposite: llama.cpp "
-              "differs from the source on a word that "
-              "is a token, but not the result of its merges",
+              "differs from the source on a word that is a token, but not the result of its merges",
               ignore_merges ? "on" : "off", name);
     return true;
 }
@@ -170,8 +168,7 @@ bool hf_byte_level_assume(hf_tokenizer *tok, const char *implied) {
     if (!chosen)
         gguf_note(tok->env,
                   "there is no tokenizer.json, so text is split as the tokenizer's class does in "
-                  "transformers (%s); "
-                  "for another way, give --pre-tokenizer NAME",
+                  "transformers (%s); for another way, give --pre-tokenizer NAME",
                   name);
     write_name(tok, pre, name);
     return true;

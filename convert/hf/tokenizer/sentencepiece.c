@@ -1,5 +1,4 @@
-/* BPE over characters with U+2581 for a space, whether it comes from tokenizer.json or from tokenizer.model.
- */
+/* BPE over characters with U+2581 for a space, from tokenizer.json or from tokenizer.model. */
 #include "convert/hf/tokenizer/parts.h"
 
 typedef struct {
@@ -151,8 +150,7 @@ bool hf_sentencepiece_finish(hf_tokenizer *tok) {
     if (missing)
         gguf_note(tok->env,
                   "%u bytes have no token to fall back on, and llama.cpp aborts at a character that needs "
-                  "one, where "
-                  "the source has its unknown token",
+                  "one, where the source has its unknown token",
                   missing);
     if (tok->algorithm == HF_GEMMA4) return hf_gemma4_check_newlines(tok);
     if (!tok->scores && !hf_scores_from_merges(tok)) return false;

@@ -41,6 +41,14 @@ const cJSON *hf_role_configured(const hf_tokenizer *tok, const char *role, const
     return *is_list ? hf_first_item(value) : value;
 }
 
+uint32_t hf_role_id(const hf_tokenizer *tok, const char *role, const cJSON *id, const char *file) {
+    int64_t number;
+    if (id && !cJSON_IsNull(id) && !json_integer(id, &number))
+        gguf_note(tok->env, "%s_token_id in %s has %s, which is no id, so it is ignored", role, file,
+                  json_show(id).text);
+    return hf_optional_id(id);
+}
+
 bool hf_role_require_row(const hf_tokenizer *tok, hf_named_token token, const char *use) {
     return token.id < tok->rows ||
            hf_tokenizer_fail(tok, token.file, GGUF_ERR_FORMAT,
@@ -106,8 +114,10 @@ static void write_optional(const hf_tokenizer *tok, const char *role, const char
     hf_named_token token =
         known != HF_NO_TOKEN ? (hf_named_token){ known, tok->file } : hf_role_find(tok, role, true);
     bool is_list;
-    if (token.id == HF_NO_TOKEN)
-        token.id = hf_optional_id(hf_role_configured(tok, role, &token.file, &is_list));
+    if (token.id == HF_NO_TOKEN) {
+        const cJSON *id = hf_role_configured(tok, role, &token.file, &is_list);
+        token.id = hf_role_id(tok, role, id, token.file);
+    }
     if (token.id < tok->rows)
         gguf_keys_set_u32(tok->keys, key, token.id);
     else if (token.id != HF_NO_TOKEN)

@@ -41,7 +41,7 @@ static bool collect_stops(const hf_tokenizer *tok, hf_named_token added, stop_li
     bool is_list;
     for (const cJSON *id = hf_role_configured(tok, "eos", &file, &is_list); id;
          id = is_list ? id->next : NULL)
-        if (!add_stop(tok, stops, (hf_named_token){ hf_optional_id(id), file })) return false;
+        if (!add_stop(tok, stops, (hf_named_token){ hf_role_id(tok, "eos", id, file), file })) return false;
     return add_stop(tok, stops, hf_role_find(tok, "eot", true)) &&
            add_stop(tok, stops, hf_role_find(tok, "eom", true)) && gguf_buffer_finish(&stops->lost, tok->err);
 }
@@ -71,8 +71,9 @@ static void note_ordinary_stops(const hf_tokenizer *tok, const stop_list *stops)
         if (id < tok->rows && tok->types[id] == GGUF_TOKEN_NORMAL &&
             !contains(stops->keyed, stops->keyed_count, id))
             gguf_note(tok->env,
-                      "token %u (\"%s\") is an ordinary one, but llama.cpp takes it for a stop token", id,
-                      tok->texts[id].data);
+                      "token %u (\"%s\") is an ordinary one, but llama.cpp stops at it, and finds it in a "
+                      "text as a marker",
+                      id, tok->texts[id].data);
     }
 }
 

@@ -107,7 +107,19 @@ static bool restore_nuls(hf_tokenizer *tok, uint32_t id, const char *nul, hf_tal
     return true;
 }
 
+/* Embeddings are padded, but not by this much. */
+static void note_spare_rows(const hf_tokenizer *tok) {
+    uint32_t spare = 0;
+    for (uint32_t id = 0; id < tok->rows; id++) spare += !hf_row_is_taken(tok, id);
+    if (spare > 1024 && spare > tok->rows / 10)
+        gguf_note(tok->env,
+                  "%u of the embedding's %u rows have no token; check that %s is whole, and belongs to these "
+                  "weights",
+                  spare, tok->rows, tok->file);
+}
+
 bool hf_tokens_write(hf_tokenizer *tok) {
+    note_spare_rows(tok);
     hf_tally kept = { 0 }, lost = { 0 };
     for (uint32_t id = 0; id < tok->rows; id++) {
         const char *nul = hf_row_is_taken(tok, id) ? strstr(tok->texts[id].data, JSON_NUL) : NULL;

@@ -1,4 +1,5 @@
 /* WordPiece, from tokenizer.json or from vocab.txt. */
+#include "convert/hf/tokenizer/lines.h"
 #include "convert/hf/tokenizer/parts.h"
 
 #define CONTINUATION "##"
@@ -66,7 +67,7 @@ bool hf_tokenizer_from_vocab_txt(hf_tokenizer *tok, const char *path) {
                   "tokenizer_config.json has no do_lower_case, so text is lowercased, as in transformers; "
                   "for a cased model, set it to false there");
     gguf_buffer text = { 0 };
-    bool ok = imply_bert(tok) && hf_lines_read(tok, path, &text) &&
+    bool ok = imply_bert(tok) && hf_lines_read(path, "a list of tokens", &text, tok->env, tok->err) &&
               read_lines(tok, (gguf_str){ text.data, text.size }) && hf_added_tokens_read(tok, NULL);
     gguf_buffer_free(&text);
     if (ok) tok->unknown = hf_role_find(tok, "unk", false).id;
@@ -82,8 +83,7 @@ static token_kind kind_of(const hf_tokenizer *tok, uint32_t id, gguf_str text) {
                                                                                          : KIND_START;
 }
 
-/* GGUF marks the start of a word where the source marks the rest: "play" and "##ing" are "▁play" and "ing".
- */
+/* GGUF marks the start of a word, not the rest: "play" and "##ing" become "▁play" and "ing". */
 static bool respell(hf_tokenizer *tok, const gguf_str *old) {
     hf_tally lost = { 0 };
     gguf_buffer text = { 0 };
