@@ -8,6 +8,7 @@
 #include "convert/hf/folder.h"
 #include "convert/hub/file.h"
 #include "convert/hub/hub.h"
+#include "convert/lora/gguf_base.h"
 #include "libgguf/file_type.h"
 #include "libgguf/reader.h"
 #include "quant/quant.h"
@@ -57,41 +58,57 @@ static bool check_not_remote(const char *model, gguf_error *err) {
     return gguf_fail_in_file(err, model);
 }
 
-static gguf_source *open_checkpoint(const char *model, const model_options *options, gguf_env *env,
-                                    gguf_error *err) {
-    size_t length = strlen(model);
-    while (length > 1 && model[length - 1] == '/') length--;
-    char *folder = gguf_starts_with(model, HUB_SCHEME) ? hub_fetch(model, env, err)
-                                                       : gguf_format(err, "%.*s", (int)length, model);
-    char *name = folder ? model_stem(model, err) : NULL;
-    gguf_source *source =
-        name ? hf_checkpoint_open(&(hf_checkpoint_request){ folder, model, name, options->pre_tokenizer,
-                                                            options->unrounded },
-                                  env, err)
-             : NULL;
+char *model_folder(const char *name, bool is_adapter, gguf_env *env, gguf_error *err) {
+    if (gguf_starts_with(name, HUB_SCHEME)) return hub_fetch(name, is_adapter, env, err);
+    size_t length = strlen(name);
+    while (length > 1 && name[length - 1] == '/') length--;
+    return check_not_remote(name, err) ? gguf_format(err, "%.*s", (int)length, name) : NULL;
+}
+
+static gguf_source *open_checkpoint(const char *model, const model_options *options, char *const *adapters,
+                                    gguf_env *env, gguf_error *err) {
+    char *folder = model_folder(model, false, env, err), *name = folder ? model_stem(model, err) : NULL;
+    hf_checkpoint_request request = {
+        folder, model, name, options->pre_tokenizer, options->unrounded, adapters, options->adapters.count
+    };
+    gguf_source *source = name ? hf_checkpoint_open(&request, env, err) : NULL;
     free(name);
     free(folder);
     return source;
 }
 
-gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
-    static const model_options usual = { 0 };
-    if (!options) options = &usual;
-    const char *pre_tokenizer = options->pre_tokenizer;
-    if (!quant_check_environment(err)) return NULL;
-    bool is_hub_file = hub_file_in(model).data != NULL;
-    if (!is_hub_file && (gguf_starts_with(model, HUB_SCHEME) || is_folder(model)))
-        return open_checkpoint(model, options, env, err);
-    if (!is_hub_file && !check_not_remote(model, err)) return NULL;
-    gguf_source *source =
-        is_hub_file ? hub_open_file(model, options->header_only, env, err) : gguf_open(model, env, err);
-    if (!source || !pre_tokenizer) return source;
+static gguf_source *open_gguf(const char *model, const model_options *options, char *const *adapters,
+                              gguf_env *env, gguf_error *err) {
+    gguf_source *source = hub_file_in(model).data ? hub_open_file(model, options->header_only, env, err)
+                          : check_not_remote(model, err) ? gguf_open(model, env, err)
+                                                         : NULL;
+    for (size_t i = 0; source && i < options->adapters.count; i++)
+        source = lora_merge_into_gguf(source, adapters[i], options->unrounded, env, err);
+    if (!source || !options->pre_tokenizer) return source;
     gguf_source_close(source);
     gguf_error_set(err, GGUF_ERR_ARGUMENT,
                    "--pre-tokenizer is for checkpoints; for a GGUF file, use --set tokenizer.ggml.pre=%s",
-                   pre_tokenizer);
+                   options->pre_tokenizer);
     gguf_error_set_file(err, model);
     return NULL;
+}
+
+gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
+    static const model_options usual = { 0 };
+    if (!options) options = &usual;
+    size_t count = options->adapters.count, found = 0;
+    char **adapters = quant_check_environment(err) ? gguf_alloc(count, sizeof *adapters, err) : NULL;
+    if (!adapters) return NULL;
+    while (found < count && (adapters[found] = model_folder(options->adapters.items[found], true, env, err)))
+        found++;
+    bool is_checkpoint =
+        !hub_file_in(model).data && (gguf_starts_with(model, HUB_SCHEME) || is_folder(model));
+    gguf_source *source =
+        found == count ? (is_checkpoint ? open_checkpoint : open_gguf)(model, options, adapters, env, err)
+                       : NULL;
+    while (found) free(adapters[--found]);
+    free((void *)adapters);
+    return source;
 }
 
 /* Cuts off `ending` unless that is all there is. Case does not count, and a # stands for any digit. */

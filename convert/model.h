@@ -4,13 +4,15 @@
 
 #include "libgguf/source.h"
 #include "libgguf/support/env.h"
+#include "libgguf/support/options.h"
 
 typedef struct {
     const char *pre_tokenizer; /* For a checkpoint: this tokenizer.ggml.pre, instead of the one recognised. */
     /* Matrices that are computed (from codes and scales, or with an adapter) stay F32, since the caller will
      * give them another type. Otherwise they are rounded to the checkpoint's own. */
     bool unrounded;
-    bool header_only; /* Of a GGUF file on the Hub, whose tensors then cannot be read. */
+    bool header_only;  /* Of a GGUF file on the Hub, whose tensors then cannot be read. */
+    cli_list adapters; /* PEFT folders or addresses, which are merged in this order. */
 } model_options;
 
 /* `model` is a GGUF file, the first file of a split one, a Hugging Face folder, hf://ORG/NAME[@REVISION], or
@@ -18,6 +20,9 @@ typedef struct {
  * A checkpoint appears as its conversion would: GGUF's keys, names and layouts, with matrices in the type
  * that they are stored in and all other tensors in F32. `options` may be NULL. */
 gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err);
+
+/* The folder of a checkpoint or an adapter, which is fetched if `name` is an address. Release with free(). */
+char *model_folder(const char *name, bool is_adapter, gguf_env *env, gguf_error *err);
 
 /* A name for files made from `model`, with no folder and no suffix: "SmolLM2-135M-Instruct". Release with
  * free(). */

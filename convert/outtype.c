@@ -3,6 +3,11 @@
 #include "libgguf/arch/role.h"
 #include "libgguf/file_type.h"
 
+static bool is_matrix(const gguf_tensor *tensor) {
+    return gguf_tensor_is_quantizable(tensor) || gguf_ends_with(tensor->name, ".lora_a") ||
+           gguf_ends_with(tensor->name, ".lora_b");
+}
+
 void outtype_label(gguf_keys *keys, const gguf_tensor *tensors, size_t count) {
     static const struct {
         gguf_dtype dtype;
@@ -13,8 +18,7 @@ void outtype_label(gguf_keys *keys, const gguf_tensor *tensors, size_t count) {
                    { GGUF_Q8_0, GGUF_FILE_Q8_0 } };
     uint64_t values[GGUF_DTYPE_COUNT] = { 0 };
     for (size_t i = 0; i < count; i++)
-        if (gguf_tensor_is_quantizable(&tensors[i]))
-            values[tensors[i].dtype] += gguf_tensor_values(&tensors[i]);
+        if (is_matrix(&tensors[i])) values[tensors[i].dtype] += gguf_tensor_values(&tensors[i]);
     size_t most = 0;
     for (size_t i = 1; i < GGUF_COUNT_OF(labels); i++)
         if (values[labels[i].dtype] > values[labels[most].dtype]) most = i;
@@ -29,7 +33,7 @@ void outtype_apply(gguf_plan *plan, gguf_dtype dtype, const gguf_env *env) {
     for (size_t i = 0; i < plan->tensor_count; i++) {
         gguf_tensor *tensor = &plan->tensors[i];
         kept += tensor->dtype == GGUF_MXFP4;
-        if (!gguf_tensor_is_quantizable(tensor) || tensor->dtype == GGUF_MXFP4) continue;
+        if (!is_matrix(tensor) || tensor->dtype == GGUF_MXFP4) continue;
         bool fits = gguf_dtype_fits(dtype, tensor->shape[0]);
         if (!fits && !misfits++) first_misfit = tensor->name;
         quantized += tensor->dtype != dtype && gguf_dtype_is_quantized(tensor->dtype);

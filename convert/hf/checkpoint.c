@@ -7,8 +7,8 @@
 #include "convert/hf/tensor_map.h"
 #include "convert/hf/tokenizer.h"
 #include "convert/hf/weight_files.h"
+#include "convert/hf/weights.h"
 #include "convert/outtype.h"
-#include "convert/quantized/quantized.h"
 
 typedef struct {
     gguf_source source;
@@ -52,8 +52,12 @@ static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, 
         return false;
     uint32_t vocabulary = (uint32_t)gguf_keys_int(keys, gguf_arch_key(keys, "vocab_size").text, 0);
     bool suits_phi3_rule = false;
-    hf_tokenizer_request tokenizer = { request->folder, config->json,           generation,
-                                       vocabulary,      request->pre_tokenizer, &suits_phi3_rule };
+    hf_tokenizer_request tokenizer = { hf_tokenizer_folder(request, env),
+                                       config->json,
+                                       generation,
+                                       vocabulary,
+                                       request->pre_tokenizer,
+                                       &suits_phi3_rule };
     return hf_check_embedding(config, self->store, vocabulary, err) &&
            hf_tokenizer_import(&tokenizer, keys, env, err) &&
            hf_general_set_name(request->name, suits_phi3_rule, keys, env, err) && gguf_keys_finish(keys, err);
@@ -82,25 +86,13 @@ static bool import_tensors(checkpoint *self, const hf_config *config, const gguf
     return true;
 }
 
-/* The stored tensors, as plain weights. */
-static hf_store *open_weights(const hf_checkpoint_request *request, const hf_config *config, gguf_env *env,
-                              gguf_error *err) {
-    hf_quantization quantization;
-    hf_store *store = NULL;
-    if (hf_quantization_open(&quantization, request->folder, config->json, config->path, env, err))
-        store = hf_weight_files_open(request->folder, hf_model_formats, env, err);
-    if (store) store = hf_dequantize(store, &quantization, request->unrounded, env, err);
-    hf_quantization_close(&quantization);
-    return store;
-}
-
 static bool import(checkpoint *self, const hf_checkpoint_request *request, gguf_env *env, gguf_error *err) {
     gguf_source *source = &self->source;
     hf_config config = { 0 };
     cJSON *generation = NULL;
-    bool known =
-        hf_weight_files_check(request->folder, err) && hf_config_open(&config, request->folder, env, err);
-    self->store = known ? open_weights(request, &config, env, err) : NULL;
+    bool known = hf_weight_files_check(request->folder, env, err) &&
+                 hf_config_open(&config, request->folder, env, err);
+    self->store = known ? hf_weights_open(request, &config, env, err) : NULL;
     bool ok =
         self->store && json_read_optional(request->folder, "generation_config.json", &generation, env, err) &&
         import_keys(self, request, &config, generation, env, err) && import_tensors(self, &config, env, err);

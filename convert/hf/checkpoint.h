@@ -11,6 +11,8 @@ typedef struct {
     const char *name;          /* For general.name. */
     const char *pre_tokenizer; /* The user's choice, or NULL. */
     bool unrounded;            /* See model_options. */
+    char *const *adapters;     /* The folders of those to merge, in order. */
+    size_t adapter_count;
 } hf_checkpoint_request;
 
 gguf_source *hf_checkpoint_open(const hf_checkpoint_request *request, gguf_env *env, gguf_error *err);

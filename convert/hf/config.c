@@ -146,7 +146,11 @@ static bool read_bias_flags(hf_config *config, gguf_error *err) {
 bool hf_config_open(hf_config *config, const char *folder, gguf_env *env, gguf_error *err) {
     *config = (hf_config){ .path = gguf_format(err, "%s/config.json", folder) };
     config->json = config->path ? json_read(config->path, env, err) : NULL;
-    if (!config->json || !find_family(config, err) || !lift_text_config(config, err)) return false;
+    return config->json && hf_config_interpret(config, env, err);
+}
+
+bool hf_config_interpret(hf_config *config, const gguf_env *env, gguf_error *err) {
+    if (!find_family(config, err) || !lift_text_config(config, err)) return false;
     if (json_member(json_member(config->json, "auto_map"), "AutoModelForCausalLM"))
         gguf_note(env,
                   "%s: auto_map names the model's own code, which is not used; it is converted as a plain %s",

@@ -20,6 +20,8 @@ typedef struct {
 /* Finds the family, and refuses or notes the settings that its architecture cannot express. Close `config`
  * even after a failure. */
 bool hf_config_open(hf_config *config, const char *folder, gguf_env *env, gguf_error *err);
+/* The same for a config of which `path` and `json` are set, and nothing else. */
+bool hf_config_interpret(hf_config *config, const gguf_env *env, gguf_error *err);
 void hf_config_close(hf_config *config);
 
 /* Sets a key for each of the family's fields. general.architecture must be set. */

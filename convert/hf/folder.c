@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -15,14 +16,26 @@ bool hf_folder_has(const char *folder, const char *name) {
     return lstat(path, &status) == 0 || errno != ENOENT;
 }
 
-void hf_folder_list(const char *folder, const char *suffix, const gguf_strmap *except, gguf_buffer *out) {
+bool hf_folder_has_tokenizer(const char *folder) {
+    static const char *const files[] = { "tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt" };
+    for (size_t i = 0; i < GGUF_COUNT_OF(files); i++)
+        if (hf_folder_has(folder, files[i])) return true;
+    return false;
+}
+
+bool hf_stays_inside(const char *name) {
+    return name[0] && name[0] != '/' && strcmp(name, "..") != 0 && !gguf_starts_with(name, "../") &&
+           !gguf_ends_with(name, "/..") && !strstr(name, "/../");
+}
+
+void hf_folder_list(const char *folder, const char *pattern, const gguf_strmap *except, gguf_buffer *out) {
     enum { MOST_SHOWN = 4 };
     struct dirent **entries;
     int count = scandir(folder, &entries, NULL, alphasort), found = 0;
     if (count < 0) return;
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        bool wanted = name[0] != '.' && gguf_ends_with(name, suffix) &&
+        bool wanted = fnmatch(pattern, name, FNM_PERIOD) == 0 &&
                       (!except || gguf_strmap_find(except, gguf_str_of(name)) == GGUF_STRMAP_NONE);
         if (wanted && found++ < MOST_SHOWN) gguf_buffer_printf(out, "%s%s", out->size ? ", " : "", name);
         free(entries[i]);

@@ -51,7 +51,7 @@ static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t
 
 static void release_layer(hf_store *store) {
     hf_layer *self = (hf_layer *)store;
-    self->release(self);
+    if (self->release) self->release(self);
     free((void *)self->formulas);
     free(self->taken);
     hf_store_close(self->below);
@@ -65,7 +65,7 @@ void *hf_layer_create(size_t size, hf_store *below, void (*release)(hf_layer *),
         return NULL;
     }
     *self = (hf_layer){ .store.ops = &ops, .below = below, .release = release };
-    self->taken = gguf_alloc(below->count, sizeof *self->taken, err);
+    self->taken = gguf_alloc(below ? below->count : 0, sizeof *self->taken, err);
     if (self->taken) return self;
     hf_store_close(&self->store);
     return NULL;

@@ -21,10 +21,11 @@ struct hf_layer {
     bool *taken;                 /* For each tensor below: it does not show through. */
     const hf_formula **formulas; /* For the first tensors of the store. */
     size_t formula_capacity;
-    void (*release)(hf_layer *self); /* What the implementation added. Must accept a half-built one. */
+    void (*release)(hf_layer *self); /* Optional. Must accept a half-built layer. */
 };
 
-/* `size` zeroed bytes that begin with a layer. It owns `below` from now on, even if this fails. */
+/* `size` zeroed bytes that begin with a layer. It owns `below` from now on, even if this fails. With
+ * nothing below, it has only computed tensors, and needs no finish. */
 void *hf_layer_create(size_t size, hf_store *below, void (*release)(hf_layer *), gguf_error *err);
 /* Hides a tensor of the store below, and returns it. Accepts NULL. */
 const hf_tensor *hf_layer_take(hf_layer *layer, const hf_tensor *tensor);

@@ -6,58 +6,79 @@
 #include "convert/torch/torch.h"
 
 const hf_weight_format hf_model_formats[] = {
-    { "model.safetensors", "model.safetensors.index.json", ".safetensors", safetensors_create,
+    { "model.safetensors", "model.safetensors.index.json", "*.safetensors", safetensors_create,
       safetensors_add_file },
-    { "pytorch_model.bin", "pytorch_model.bin.index.json", ".bin", torch_create, torch_add_file },
+    { "pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model*.bin", torch_create,
+      torch_add_file },
     { 0 },
 };
 
 const hf_weight_format hf_adapter_formats[] = {
-    { "adapter_model.safetensors", NULL, ".safetensors", safetensors_create, safetensors_add_file },
-    { "adapter_model.bin", NULL, ".bin", torch_create, torch_add_file },
+    { "adapter_model.safetensors", NULL, "*.safetensors", safetensors_create, safetensors_add_file },
+    { "adapter_model.bin", NULL, "adapter_model*.bin", torch_create, torch_add_file },
     { 0 },
 };
 
 #define NO_WEIGHTS "no model.safetensors, pytorch_model.bin or index of shards"
 
-/* NULL if the folder has none of them. */
-static const hf_weight_format *format_in(const char *folder, const hf_weight_format *format) {
-    for (; format->single; format++)
-        if (hf_folder_has(folder, format->single) || (format->index && hf_folder_has(folder, format->index)))
-            return format;
+static bool has(const char *folder, const char *name) { return name && hf_folder_has(folder, name); }
+
+const hf_weight_format *hf_weight_format_in(const char *folder, const hf_weight_format *formats) {
+    for (const hf_weight_format *format = formats; format->pattern; format++)
+        if (has(folder, format->single) || has(folder, format->index)) return format;
     return NULL;
 }
 
-/* Fails if the folder has such files, naming them before `advice`. */
-static bool lacks(const char *folder, const char *suffix, const char *advice, gguf_error *err) {
+/* Says what a folder without weights holds instead. */
+static void explain(const char *folder, gguf_error *err) {
+    static const char rename[] = "fetch the index, or rename the file if it is the whole model";
+    static const char other_framework[] = "only safetensors and PyTorch files can be read, so download those";
+    static const char *const kinds[][2] = {
+        { "*.gguf", "name a GGUF file itself, not its folder" },
+        { "consolidated*", "that is Meta's or Mistral's own layout, so download the one for transformers" },
+        { "*.safetensors", rename },
+        { "pytorch_model*.bin", rename },
+        { "*.pt*", "load it, and save it with save_pretrained()" },
+        { "*.h5", other_framework },
+        { "*.msgpack", other_framework },
+        { "*.onnx", other_framework },
+    };
     gguf_buffer names = { 0 };
-    hf_folder_list(folder, suffix, NULL, &names);
-    bool none = !names.size;
-    if (!none)
-        gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "it has " NO_WEIGHTS ", but %s; %s", names.data, advice);
+    size_t kind = 0;
+    while (!names.size && kind < GGUF_COUNT_OF(kinds)) hf_folder_list(folder, kinds[kind++][0], NULL, &names);
+    if (has(folder, "adapter_config.json"))
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "it holds a LoRA or other PEFT adapter, not a whole model; name its base model, and "
+                       "give this folder to --lora");
+    else if (names.size)
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "it has " NO_WEIGHTS ", but %s; %s", names.data,
+                       kinds[kind - 1][1]);
+    else
+        gguf_error_set(err, GGUF_ERR_FORMAT, "it has %s",
+                       has(folder, "config.json")
+                           ? NO_WEIGHTS "; download the weights"
+                           : "no config.json and no weights; name the folder that holds them");
     gguf_buffer_free(&names);
-    return none;
 }
 
-static bool check(const char *folder, gguf_error *err) {
-    bool has_config = hf_folder_has(folder, "config.json");
-    if (format_in(folder, hf_model_formats))
-        return has_config || gguf_fail(err, GGUF_ERR_FORMAT,
-                                       "it has no config.json; copy that from the model's repository");
-    if (hf_folder_has(folder, "adapter_config.json"))
-        return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
-                         "it holds a LoRA or other PEFT adapter, not a whole model; name its base model, and "
-                         "give this folder to --lora");
-    return lacks(folder, ".gguf", "name a GGUF file itself, not its folder", err) &&
-           lacks(folder, ".safetensors", "fetch the index, or rename the file if it is the whole model",
-                 err) &&
-           gguf_fail(err, GGUF_ERR_FORMAT, "it has %s",
-                     has_config ? NO_WEIGHTS "; download the weights"
-                                : "no config.json and no weights; name the folder that holds them");
+/* A config may name its own weights, and is then the judge of what is missing. */
+static bool names_weights(const char *folder, gguf_env *env) {
+    gguf_error ignored;
+    cJSON *config = NULL;
+    bool names = json_read_optional(folder, "config.json", &config, env, &ignored) &&
+                 json_member(config, HF_WEIGHTS_FIELD);
+    cJSON_Delete(config);
+    return names;
 }
 
-bool hf_weight_files_check(const char *folder, gguf_error *err) {
-    return check(folder, err) || gguf_fail_in_file(err, folder);
+bool hf_weight_files_check(const char *folder, gguf_env *env, gguf_error *err) {
+    if (!hf_weight_format_in(folder, hf_model_formats) && !names_weights(folder, env))
+        explain(folder, err);
+    else if (!has(folder, "config.json"))
+        gguf_error_set(err, GGUF_ERR_FORMAT, "it has no config.json; copy that from the model's repository");
+    else
+        return true;
+    return gguf_fail_in_file(err, folder);
 }
 
 typedef struct {
@@ -81,15 +102,9 @@ static bool open_once(opener *o, const char *name, uint32_t *number, gguf_error 
     return ok;
 }
 
-/* Only the name counts. The file may be a link to anywhere, as all are in the Hub's cache. */
-static bool stays_inside(const char *name) {
-    return name[0] && name[0] != '/' && strcmp(name, "..") != 0 && !gguf_starts_with(name, "../") &&
-           !gguf_ends_with(name, "/..") && !strstr(name, "/../");
-}
-
 static bool open_entry(opener *o, const cJSON *entry, gguf_error *err) {
     uint32_t number;
-    if (!cJSON_IsString(entry) || !stays_inside(entry->valuestring)) {
+    if (!cJSON_IsString(entry) || !hf_stays_inside(entry->valuestring)) {
         gguf_error_set(err, GGUF_ERR_FORMAT,
                        "its shard is not a file name inside the folder; download the index again");
         return gguf_fail_in_tensor(err, entry->string);
@@ -120,10 +135,13 @@ static bool open_shards(opener *o, const cJSON *index, gguf_error *err) {
     return true;
 }
 
-static void note_passed_over(const opener *o, bool by_index) {
+static void note_passed_over(const opener *o, const hf_weight_format *formats, bool by_index) {
     gguf_buffer names = { 0 };
-    if (!by_index && o->format->index) hf_folder_list(o->folder, o->format->index, NULL, &names);
-    hf_folder_list(o->folder, ".safetensors", &o->opened, &names);
+    for (const hf_weight_format *format = formats; format->pattern; format++) {
+        if (format->index && (format != o->format || !by_index))
+            hf_folder_list(o->folder, format->index, NULL, &names);
+        hf_folder_list(o->folder, format->pattern, &o->opened, &names);
+    }
     if (names.size)
         gguf_note(o->env, "%s: the weights come from %s%s, as in transformers; passed over: %s", o->folder,
                   by_index ? "the files in " : "", by_index ? o->format->index : o->format->single,
@@ -133,7 +151,7 @@ static void note_passed_over(const opener *o, bool by_index) {
 
 hf_store *hf_weight_files_open(const char *folder, const hf_weight_format *formats, gguf_env *env,
                                gguf_error *err) {
-    opener o = { .folder = folder, .format = format_in(folder, formats), .env = env };
+    opener o = { .folder = folder, .format = hf_weight_format_in(folder, formats), .env = env };
     if (!o.format) {
         gguf_error_set(err, GGUF_ERR_FORMAT, "it has no %s; download the weights", formats->single);
         gguf_error_set_file(err, folder);
@@ -143,14 +161,14 @@ hf_store *hf_weight_files_open(const char *folder, const hf_weight_format *forma
     cJSON *index = NULL;
     uint32_t number;
     bool ok = (o.store = o.format->create(err)) != NULL;
-    if (ok && hf_folder_has(folder, o.format->single)) {
+    if (ok && has(folder, o.format->single)) {
         ok = open_once(&o, o.format->single, &number, err);
     } else if (ok) {
         index_path = gguf_format(err, "%s/%s", folder, o.format->index);
         index = index_path ? json_read(index_path, env, err) : NULL;
         ok = (index && open_shards(&o, index, err)) || (index_path && gguf_fail_in_file(err, index_path));
     }
-    if (ok) note_passed_over(&o, index != NULL);
+    if (ok) note_passed_over(&o, formats, index != NULL);
     gguf_strmap_free(&o.opened);
     cJSON_Delete(index);
     free(index_path);

@@ -4,11 +4,14 @@
 
 #include "convert/hf/store.h"
 
+#define HF_WEIGHTS_FIELD                                                                                     \
+    "transformers_weights" /* Of a config that names its file of weights, or the index. */
+
 /* One way to save weights. */
 typedef struct {
-    const char *single; /* The file that holds them all, */
-    const char *index;  /* or the one that lists the shards. NULL if there are never any. */
-    const char *suffix;
+    const char *single;  /* The file that holds them all, */
+    const char *index;   /* or the one that lists the shards. Either may be NULL. */
+    const char *pattern; /* Of the names of such files, as in a shell. */
     hf_store *(*create)(gguf_error *err);
     bool (*add_file)(hf_store *store, const char *path, gguf_env *env, gguf_error *err);
 } hf_weight_format;
@@ -16,8 +19,11 @@ typedef struct {
 /* In the order in which transformers and PEFT try them. Each list ends with an entry of zeros. */
 extern const hf_weight_format hf_model_formats[], hf_adapter_formats[];
 
+/* The first of `formats` that the folder has, or NULL. */
+const hf_weight_format *hf_weight_format_in(const char *folder, const hf_weight_format *formats);
+
 /* Refuses a folder that is no whole checkpoint, saying what it holds instead. */
-bool hf_weight_files_check(const char *folder, gguf_error *err);
+bool hf_weight_files_check(const char *folder, gguf_env *env, gguf_error *err);
 
 /* Opens the files that transformers would, and notes any others. Release with hf_store_close(). */
 hf_store *hf_weight_files_open(const char *folder, const hf_weight_format *formats, gguf_env *env,

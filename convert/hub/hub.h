@@ -7,7 +7,7 @@
 #define HUB_SCHEME "hf://"
 
 /* Brings the files that a conversion of hf://ORG/NAME[@REVISION] needs into the cache, and returns the
- * snapshot's folder. Release with free(). */
-char *hub_fetch(const char *address, gguf_env *env, gguf_error *err);
+ * snapshot's folder. The repository holds a checkpoint, or a PEFT adapter. Release with free(). */
+char *hub_fetch(const char *address, bool is_adapter, gguf_env *env, gguf_error *err);
 
 #endif

@@ -112,9 +112,41 @@ static void release(hf_layer *layer) {
         hf_transposer_destroy(((dequantizer *)layer)->transposers[kind]);
 }
 
+/* Settings get lost when a config is copied from the base model, or written by hand. */
+static bool check_plain(const hf_store *store, gguf_error *err) {
+    static const char *const signs[][2] = {
+        { ".qweight", "GPTQ or AWQ" },
+        { ".weight_packed", "compressed-tensors" },
+        { ".weight_scale", "FP8 or compressed-tensors" },
+        { "_scale_inv", "FP8" },
+        { "_proj_blocks", "MXFP4" },
+        { ".absmax", "bitsandbytes" },
+        { ".SCB", "bitsandbytes" },
+        { ".biases", "MLX" },
+        { ".W_q", "HQQ" },
+        { ".q_weight", "EXL2" },
+        { ".trellis", "EXL3" },
+    };
+    for (const hf_tensor *tensor = store->tensors; tensor < store->tensors + store->count; tensor++)
+        for (size_t i = 0; i < GGUF_COUNT_OF(signs); i++) {
+            if (!gguf_ends_with(tensor->name, signs[i][0])) continue;
+            gguf_error_set(
+                err, GGUF_ERR_UNSUPPORTED,
+                "it belongs to weights quantized by %s, but config.json has no quantization_config; "
+                "restore that, or " HF_USE_THE_ORIGINAL,
+                signs[i][1]);
+            return hf_fail_in_tensor(err, tensor);
+        }
+    return true;
+}
+
 hf_store *hf_dequantize(hf_store *stored, const hf_quantization *quantization, bool unrounded,
                         const gguf_env *env, gguf_error *err) {
-    if (!quantization->method) return stored;
+    if (!quantization->method) {
+        if (check_plain(stored, err)) return stored;
+        hf_store_close(stored);
+        return NULL;
+    }
     dequantizer *d = hf_layer_create(sizeof *d, stored, release, err);
     if (!d) return NULL;
     d->quantization = quantization;

@@ -134,13 +134,22 @@ static void infer_own_sizes(grid *g, uint64_t inputs) {
     if (scales->rank == 2 && scales->shape[0]) g->group_inputs = gguf_div_up(inputs, scales->shape[0]);
 }
 
+static bool is_from_gptqmodel(const hf_quantization *q) {
+    const cJSON *tools = json_member(json_member(q->settings, "meta"), "quantizer");
+    for (const cJSON *tool = cJSON_IsArray(tools) ? tools->child : tools; tool;
+         tool = tool == tools ? NULL : tool->next)
+        if (cJSON_IsString(tool) && gguf_starts_with(tool->valuestring, "gptqmodel")) return true;
+    return false;
+}
+
 static bool visit_gptq(dequantizer *d, const hf_tensor *codes, gguf_error *err) {
     const hf_quantization *q = d->quantization;
     grid g;
     if (!gguf_ends_with(codes->name, CODES)) return true;
     if (!start(d, codes, GRID_ALONG_OUTPUTS, &g, err)) return false;
     g.tables[GRID_CODES].packing = GRID_ALONG_INPUTS;
-    g.tables[GRID_ZEROS].is_less_one = has_format(q, gptq_format_field(q), "gptq", "gptq");
+    grid_table *zeros = &g.tables[GRID_ZEROS];
+    zeros->is_less_one = has_format(q, gptq_format_field(q), "gptq", "gptq");
     g.group_of_input = cJSON_IsTrue(json_member(q->settings, "desc_act"))
                            ? quantized_require(d, codes, CODES, ".g_idx", err)
                            : quantized_find(d, codes, CODES, ".g_idx");
@@ -149,11 +158,12 @@ static bool visit_gptq(dequantizer *d, const hf_tensor *codes, gguf_error *err) 
     if (listed && json_member(q->settings, "dynamic")) infer_own_sizes(&g, listed);
     g.weight.shape[0] = codes->shape[1];
     g.weight.shape[1] = listed ? listed : codes->shape[0] * 32 / g.bits;
+    zeros->borrows = zeros->is_less_one && 32 % g.bits == 0 && is_from_gptqmodel(q);
 
     bool is_symmetric = !cJSON_IsFalse(json_member(q->settings, "sym")), wraps = false;
     if (!quantized_add_grid(d, g, is_symmetric, err)) return false;
-    if (!is_symmetric && g.tables[GRID_ZEROS].is_less_one &&
-        !any_piece(d->layer.below, g.tables[GRID_ZEROS].tensor, g.bits, has_largest_number, &wraps, err))
+    if (!is_symmetric && zeros->is_less_one && !zeros->borrows &&
+        !any_piece(d->layer.below, zeros->tensor, g.bits, has_largest_number, &wraps, err))
         return false;
     d->wrapped_zeros += wraps;
     return true;

@@ -113,14 +113,16 @@ static bool read_along_outputs(const grid *g, int kind, uint64_t first_row, size
     const grid_table table = g->tables[kind];
     unsigned bits = g->bits;
     uint64_t first_word = first_row * bits / 32;
-    uint32_t *words =
-        fetch(g, kind, first_word, (size_t)(words_for(g, first_row + rows) - first_word), columns, err);
+    size_t word_rows = (size_t)(words_for(g, first_row + rows) - first_word);
+    uint32_t *words = fetch(g, kind, first_word, word_rows, columns, err);
     if (!words) return false;
+    for (size_t i = 0; table.borrows && i < word_rows * columns; i++)
+        words[i] += UINT32_MAX / ((1u << bits) - 1);
     for (uint64_t row = first_row; row < first_row + rows; row++, out += columns) {
         uint64_t place = table.packing == GRID_ALONG_OUTPUTS ? row : row / 8 * 8 + row % 8 / 2 + row % 2 * 4;
         size_t bit = (size_t)(place * bits - first_word * 32);
         for (size_t i = 0; i < columns; i++)
-            out[i] = unpack(words + i, columns, bit, bits, table.is_less_one);
+            out[i] = unpack(words + i, columns, bit, bits, table.is_less_one && !table.borrows);
     }
     free(words);
     return true;

@@ -23,6 +23,7 @@ typedef struct {
     grid_packing packing;
     bool is_transposed; /* It is stored with the outputs last. */
     bool is_less_one;   /* Packed numbers were stored less one. */
+    bool borrows;       /* And that was done to whole words, so a 0 took from its neighbour. */
     float offset;       /* Is added to each number. Without a tensor, it stands for all of them. */
 } grid_table;
 

@@ -20,6 +20,14 @@ static void repack_block(uint8_t scale, const uint8_t *codes, uint8_t *out) {
     }
 }
 
+void hf_mxfp4_codes_of(const uint8_t *block, uint8_t *codes) {
+    for (size_t j = 0; j < CODE_BYTES / 2; j++) {
+        uint8_t even = block[1 + 2 * j], odd = block[2 + 2 * j];
+        codes[j] = (uint8_t)((even & 15) | odd << 4);
+        codes[j + CODE_BYTES / 2] = (uint8_t)(even >> 4 | (odd & 0xF0));
+    }
+}
+
 static bool repack(const hf_formula *formula, uint64_t first_row, size_t rows, void *out, gguf_error *err) {
     const repacker *self = (const repacker *)formula;
     const hf_store *store = self->store;

@@ -25,4 +25,7 @@ void hf_quantization_close(hf_quantization *quantization);
 hf_store *hf_dequantize(hf_store *stored, const hf_quantization *quantization, bool unrounded,
                         const gguf_env *env, gguf_error *err);
 
+/* The 16 bytes of codes of one of GGUF's MXFP4 blocks, in a checkpoint's order. */
+void hf_mxfp4_codes_of(const uint8_t *block, uint8_t *codes);
+
 #endif

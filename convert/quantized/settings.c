@@ -49,7 +49,7 @@ static const char *implied_method(const hf_quantization *q) {
     if (json_member(q->settings, "w_bit")) return "awq";
     if (json_member(q->settings, "desc_act")) return "gptq";
     if (json_member(q->settings, "bits") && q->field && strcmp(q->field, "quantization") == 0) return "MLX";
-    return "a method with no name";
+    return json_text(json_member(q->settings, "producer"), "name", "a method with no name");
 }
 
 static bool choose_method(hf_quantization *q, gguf_error *err) {
@@ -87,11 +87,13 @@ bool hf_quantization_open(hf_quantization *out, const char *folder, const cJSON 
     *out = (hf_quantization){ .path = config_path };
     if (find_in_config(out, config) || find_in_config(out, json_member(config, "text_config")))
         return choose_method(out, err);
-    /* AutoGPTQ and AutoAWQ once kept their settings apart. */
-    const char *file =
-        hf_folder_has(folder, "quantize_config.json") ? "quantize_config.json" : "quant_config.json";
-    if (!hf_folder_has(folder, file)) return true;
-    out->path = out->own_path = gguf_format(err, "%s/%s", folder, file);
+    /* AutoGPTQ, AutoAWQ and ModelOpt once kept their settings apart. */
+    static const char *const files[] = { "quantize_config.json", "quant_config.json", "hf_quant_config.json",
+                                         NULL };
+    const char *const *file = files;
+    while (*file && !hf_folder_has(folder, *file)) file++;
+    if (!*file) return true;
+    out->path = out->own_path = gguf_format(err, "%s/%s", folder, *file);
     out->settings = out->own_json = out->path ? json_read(out->path, env, err) : NULL;
     return out->settings && choose_method(out, err);
 }

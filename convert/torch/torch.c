@@ -172,6 +172,10 @@ static bool read_file(reader *r, gguf_error *err) {
     if (!gguf_infile_read(file, 0, start, (size_t)GGUF_MIN(file->size, sizeof start - 1), err)) return false;
     if (memcmp(start, "PK\3\4", 4) == 0) return read_zip(r, err);
     if (memcmp(start, old_magic, sizeof start) == 0) return read_old_format(r, err);
+    if (memcmp(start + 7, "\0{\"", 3) == 0)
+        return gguf_fail(
+            err, GGUF_ERR_FORMAT,
+            "not a PyTorch checkpoint: it is a safetensors file; rename it, as in model.safetensors");
     gguf_error_set_foreign(err, file, "a PyTorch checkpoint");
     return false;
 }

@@ -74,7 +74,8 @@ static bool run(cli *app, void *values, gguf_error *err) {
     imatrix m = { .chunk_size = (uint32_t)o->context };
     gguf_source *source = NULL;
     run_model *model = NULL;
-    bool ok = !app->model || (source = model_open(app->model, NULL, &app->env, err));
+    bool ok = !app->model || (source = model_open(app->model, &(model_options){ .adapters = app->adapters },
+                                                  &app->env, err));
     ok = ok && imatrix_read_all(&m, o->merged.items, o->merged.count, &app->env, err);
     if (ok && (o->file || !o->merged.count))
         ok = (model = run_model_open(source, &app->env, err)) && collect(app, o, model, &m, err);
@@ -99,7 +100,7 @@ int main(int argc, char **argv) {
                     "  gguf-imatrix --in-file prose.gguf --in-file code.dat -o both.gguf",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT,
+        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES,
         .prepare = prepare,
         .run = run,
         .model_is_optional = true,

@@ -28,6 +28,11 @@ static const cli_option model_writing_options[] = {
 static const cli_option text_options[] = {
     { "--parse-special", NULL, "read chat markers in the text as their tokens", FIELD(parse_special) },
 };
+static const cli_option merging_options[] = {
+    { "--lora", "DIR",
+      "merge this PEFT adapter, a folder or an hf:// address, into MODEL as it is read; may be repeated",
+      FIELD(adapters), CLI_LIST },
+};
 static const cli_option universal_options[] = {
     { "-m, --model", "MODEL",
       "the same as MODEL: a GGUF file, the first file of a split one, a Hugging Face folder, or "
@@ -39,13 +44,14 @@ static const cli_option universal_options[] = {
     { "--version", NULL, "print the version", FIELD(version) },
 };
 
-enum { MOST_TABLES = 6 };
+enum { MOST_TABLES = 7 };
 
 static size_t gather_tables(const cli_program *program, cli *app, void *options,
                             cli_table tables[MOST_TABLES]) {
 #define COMMON(list) (cli_table){ list, GGUF_COUNT_OF(list), app }
     size_t count = 0;
     tables[count++] = (cli_table){ program->options, program->option_count, options };
+    if (program->common & CLI_MERGES) tables[count++] = COMMON(merging_options);
     if (program->common & CLI_READS_TEXT) tables[count++] = COMMON(text_options);
     if (program->common & CLI_WRITES_MODEL) tables[count++] = COMMON(model_writing_options);
     if (program->common & (CLI_WRITES | CLI_WRITES_MODEL)) tables[count++] = COMMON(writing_options);

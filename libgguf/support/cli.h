@@ -11,6 +11,7 @@ enum {
     CLI_WRITES = 2,       /* --force */
     CLI_WRITES_MODEL = 4, /* --set, --split-max-size */
     CLI_READS_TEXT = 8,   /* --parse-special */
+    CLI_MERGES = 16,      /* --lora */
 };
 
 typedef struct {
@@ -18,7 +19,7 @@ typedef struct {
     cli_list arguments; /* The other positional arguments. */
     bool json, quiet, parse_special, help, version;
     int64_t threads;
-    cli_list set;
+    cli_list set, adapters;
     uint64_t split_max_size;
     gguf_env env;
     bool found_something; /* Set by a comparison or check that should end in status 1. */

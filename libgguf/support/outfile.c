@@ -2,6 +2,7 @@
  * takes that temporary name for its final flush, since only a rename can replace a file atomically. */
 #include "libgguf/support/outfile.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -18,6 +19,7 @@ struct gguf_outfile {
     const gguf_env *env;
     char *path, *folder, *temporary;
     int fd;
+    bool is_old_folder; /* It has its name already. */
     volatile sig_atomic_t has_temporary_name;
 };
 
@@ -34,11 +36,12 @@ static void restore_signals(const sigset_t *before) { pthread_sigmask(SIG_SETMAS
 
 void gguf_outfile_abandon_all(void) {
     for (const gguf_outfile *file = open_files; file; file = file->older)
-        if (file->has_temporary_name) unlink(file->temporary);
+        if (file->has_temporary_name && unlink(file->temporary) != 0) rmdir(file->temporary);
 }
 
 static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
     struct stat status;
+    if (file->is_old_folder) return true;
     if (stat(file->path, &status) != 0)
         return errno == ENOENT || gguf_fail_errno(err, errno, file->path, "create it");
     if (file->env->in_place && S_ISREG(status.st_mode)) return true;
@@ -82,7 +85,7 @@ static bool is_only_writer(const gguf_outfile *file, gguf_error *err) {
 }
 
 static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
-    if (file->has_temporary_name) return true;
+    if (file->has_temporary_name || file->is_old_folder) return true;
     sigset_t before = block_signals();
     int failure = 0;
     if (file->fd >= 0)
@@ -104,14 +107,19 @@ static void inherit_access(const gguf_outfile *file) {
     fchmod(file->fd, old.st_mode & (has_group ? 0777 : 0707));
 }
 
-gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err) {
+static gguf_outfile *enlist(const gguf_env *env, gguf_error *err) {
     gguf_outfile *file = gguf_alloc(1, sizeof *file, err);
     if (!file) return NULL;
     sigset_t before = block_signals();
     *file = (gguf_outfile){ .older = open_files, .env = env, .fd = -1 };
     open_files = file;
     restore_signals(&before);
+    return file;
+}
 
+gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err) {
+    gguf_outfile *file = enlist(env, err);
+    if (!file) return NULL;
     if (choose_names(file, path, err) && is_only_writer(file, err) && may_take_name(file, err)) {
         file->fd = gguf_platform_open_unnamed(file->folder);
         if (file->fd >= 0 || take_temporary_name(file, err)) {
@@ -121,6 +129,49 @@ gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_erro
     }
     gguf_outfile_close(file);
     return NULL;
+}
+
+static bool may_write_into(const gguf_outfile *folder, gguf_error *err) {
+    DIR *listing = opendir(folder->path);
+    if (!listing) return gguf_fail_errno(err, errno, folder->path, "write a folder there");
+    const struct dirent *entry;
+    while ((entry = readdir(listing)) &&
+           (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0))
+        continue;
+    bool is_free = !entry || folder->env->force;
+    closedir(listing);
+    if (is_free) return true;
+    gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                   "the folder exists already, and is not empty; add --force to write into it");
+    return gguf_fail_in_file(err, folder->path);
+}
+
+static bool make_folder(gguf_outfile *folder, gguf_error *err) {
+    folder->is_old_folder = access(folder->path, F_OK) == 0;
+    if (folder->is_old_folder) return may_write_into(folder, err);
+    sigset_t before = block_signals();
+    int failure = mkdir(folder->temporary, 0777) == 0 ? 0 : errno;
+    folder->has_temporary_name = !failure;
+    restore_signals(&before);
+    return !failure || gguf_fail_errno(err, failure, folder->path, "create it");
+}
+
+gguf_outfile *gguf_outfile_open_folder(const char *path, const gguf_env *env, gguf_error *err) {
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/') length--;
+    char *trimmed = gguf_format(err, "%.*s", (int)length, path);
+    gguf_outfile *folder = trimmed ? enlist(env, err) : NULL;
+    bool ok = folder && choose_names(folder, trimmed, err) && make_folder(folder, err) &&
+              ((folder->fd = open(gguf_outfile_inside(folder), O_RDONLY | O_CLOEXEC)) >= 0 ||
+               gguf_fail_errno(err, errno, path, "open it"));
+    free(trimmed);
+    if (ok) return folder;
+    gguf_outfile_close(folder);
+    return NULL;
+}
+
+const char *gguf_outfile_inside(const gguf_outfile *folder) {
+    return folder->is_old_folder ? folder->path : folder->temporary;
 }
 
 bool gguf_outfile_check(const char *path, const gguf_env *env, gguf_error *err) {
@@ -169,7 +220,7 @@ static bool take_final_names(gguf_outfile *const *files, size_t count, gguf_erro
     for (size_t i = 0; i < count; i++) /* Again: the job may have run for hours. */
         if (!may_take_name(files[i], err)) return false;
     for (size_t i = 0; i < count; i++) {
-        if (rename(files[i]->temporary, files[i]->path) != 0) {
+        if (!files[i]->is_old_folder && rename(files[i]->temporary, files[i]->path) != 0) {
             gguf_error_set_errno(err, errno, files[i]->path, "create it");
             while (i-- > 0) unlink(files[i]->path); /* Part of a set is of no use. */
             return false;
@@ -194,7 +245,7 @@ bool gguf_outfile_commit(gguf_outfile *const *files, size_t count, gguf_error *e
 void gguf_outfile_close(gguf_outfile *file) {
     if (!file) return;
     sigset_t before = block_signals();
-    if (file->temporary && file->has_temporary_name) unlink(file->temporary);
+    if (file->temporary && file->has_temporary_name) remove(file->temporary);
     gguf_outfile **link = &open_files;
     while (*link != file) link = &(*link)->older;
     *link = file->older;

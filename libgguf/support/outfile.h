@@ -10,6 +10,10 @@ typedef struct gguf_outfile gguf_outfile;
 /* Refuses a path that is an input, or that exists unless env->force is set. Open outputs before a long
  * computation, so that such errors come at once. Opening, committing and closing belong to one thread. */
 gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err);
+/* A folder, in whose gguf_outfile_inside() other outputs are opened. Commit and close it after them. One that
+ * exists is written into, if it is empty or env->force is set. */
+gguf_outfile *gguf_outfile_open_folder(const char *path, const gguf_env *env, gguf_error *err);
+const char *gguf_outfile_inside(const gguf_outfile *folder);
 /* Whether gguf_outfile_open() would succeed, for an output that can only be opened after a long computation.
  */
 bool gguf_outfile_check(const char *path, const gguf_env *env, gguf_error *err);

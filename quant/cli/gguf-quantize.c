@@ -190,10 +190,12 @@ static bool run(cli *app, void *values, gguf_error *err) {
     quantize_result result = { 0 };
     gguf_source *source = NULL;
     char *named = NULL;
-    bool ok = read_overrides(app, o, err) && (source = model_open(app->model, NULL, &app->env, err)) &&
-              (o->request.output || (o->request.output = named = default_output(app, o, source, err))) &&
-              quantize(source, &o->request, &result, &app->env, err) &&
-              inspect_vet(&result.plan.file, source, INSPECT_NOTE, &app->env, err);
+    bool ok =
+        read_overrides(app, o, err) &&
+        (source = model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err)) &&
+        (o->request.output || (o->request.output = named = default_output(app, o, source, err))) &&
+        quantize(source, &o->request, &result, &app->env, err) &&
+        inspect_vet(&result.plan.file, source, INSPECT_NOTE, &app->env, err);
     if (ok && app->json) quantize_print_json(&result, stdout);
     if (ok && !app->json) quantize_print(&result, o->request.dry_run, stdout);
     app->found_something = ok && run_score_exceeds(&result.score, o->max_kld, &app->env);
@@ -220,7 +222,7 @@ int main(int argc, char **argv) {
             "  gguf-quantize --imatrix imatrix.gguf --tensor-type attn_v=q8_0 model.gguf out.gguf Q4_0",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES_MODEL | CLI_READS_TEXT,
+        .common = CLI_COMPUTES | CLI_WRITES_MODEL | CLI_READS_TEXT | CLI_MERGES,
         .most_arguments = 3,
         .prepare = prepare,
         .run = run,

@@ -95,7 +95,8 @@ static bool run(cli *app, void *values, gguf_error *err) {
     run_model *models[2] = { NULL };
     bool ok = true;
     for (size_t i = 0; ok && i < 2 && paths[i]; i++)
-        ok = (sources[i] = model_open(paths[i], NULL, &app->env, err)) &&
+        ok = (sources[i] = model_open(paths[i], i ? NULL : &(model_options){ .adapters = app->adapters },
+                                      &app->env, err)) &&
              (models[i] = run_model_open(sources[i], &app->env, err));
     ok = ok && measure(app, o, models[0], models[1], err);
     for (size_t i = 0; i < 2; i++) {
@@ -116,7 +117,7 @@ int main(int argc, char **argv) {
             "  gguf-perplexity q4.gguf -f wiki.test.raw --reference ./SmolLM2-135M-Instruct --max-kld 0.1",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT,
+        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES,
         .prepare = prepare,
         .run = run,
     };

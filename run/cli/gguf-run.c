@@ -131,7 +131,8 @@ static bool generate(cli *app, const options *o, gguf_source *source, const toke
 
 static bool run(cli *app, void *values, gguf_error *err) {
     const options *o = values;
-    gguf_source *source = model_open(app->model, NULL, &app->env, err);
+    gguf_source *source =
+        model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err);
     if (!source) return false;
     token_list prompt = { 0 };
     tokenizer *tok = tokenizer_open(source, err);
@@ -159,7 +160,7 @@ int main(int argc, char **argv) {
                     "  gguf-run model.gguf -f text.txt --tokenize --json",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT,
+        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES,
         .prepare = prepare,
         .run = run,
     };

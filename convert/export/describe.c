@@ -1,0 +1,224 @@
+/* A family's tables, read backwards. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "convert/export/config.h"
+
+typedef struct {
+    const export_subject *model;
+    const gguf_hparams *hp;
+    const gguf_keys *keys;
+    hf_config defaults; /* Only its family is set. */
+    gguf_buffer *text;
+} describer;
+
+typedef struct {
+    char text[40];
+} real_text;
+
+/* The fewest digits that give the float back, in a form that Python reads as a float. */
+static real_text spell_real(float value) {
+    real_text real;
+    int digits = 6;
+    do snprintf(real.text, sizeof real.text, "%.*g", digits++, (double)value);
+    while (digits <= 9 && strtof(real.text, NULL) != value);
+    size_t length = strlen(real.text);
+    if (!strpbrk(real.text, ".en")) snprintf(real.text + length, sizeof real.text - length, ".0");
+    return real;
+}
+
+/* Starts a member, unless there is one of that name: what is written first wins. */
+static bool begin(const describer *d, const char *name) {
+    char start[96];
+    snprintf(start, sizeof start, ",\n  \"%s\": ", name);
+    if (d->text->failed || strstr(d->text->data, start)) return false;
+    gguf_buffer_printf(d->text, "%s", start);
+    return true;
+}
+
+static void put(const describer *d, const char *name, const char *json) {
+    if (begin(d, name)) gguf_buffer_printf(d->text, "%s", json);
+}
+
+static void put_count(const describer *d, const char *name, int64_t count) {
+    if (begin(d, name)) gguf_buffer_printf(d->text, "%" PRId64, count);
+}
+
+static void put_flag(const describer *d, const char *name, bool flag) {
+    put(d, name, flag ? "true" : "false");
+}
+
+static bool has_default(const describer *d, const char *name) {
+    return hf_config_default(&d->defaults, name) > 0;
+}
+
+static bool has_tensor(const describer *d, gguf_role role, uint32_t layer, bool is_bias) {
+    return gguf_slot_tensor(d->model->source, (gguf_slot){ role, (int)layer, is_bias }) != NULL;
+}
+
+static double key_or(const describer *d, const char *suffix, double fallback) {
+    return gguf_keys_real(d->keys, gguf_arch_key(d->keys, suffix).text, fallback);
+}
+
+/* The first of the architecture's families that can have as many experts. */
+static const hf_family *family_of(const gguf_hparams *hp) {
+    const hf_family *found = NULL;
+    for (const hf_family *family = hf_families; family->model_type; family++) {
+        if (strcmp(family->arch, hp->arch->name) != 0) continue;
+        if (!found) found = family;
+        for (const hf_field *field = family->fields; hp->experts && field->name; field++)
+            if (strcmp(field->key, "expert_count") == 0) return family;
+    }
+    return found;
+}
+
+/* Gemma 4 describes its layers by those with a window, and says how the others differ. */
+static void describe_layer_sizes(const describer *d) {
+    const gguf_hparams *hp = d->hp;
+    const gguf_layer *first = &hp->layer[0], *last = &hp->layer[hp->layers - 1];
+    put_count(d, "head_dim", first->head_size);
+    put_count(d, "global_head_dim", last->head_size);
+    put_count(d, "num_key_value_heads", first->kv_heads);
+    put_count(d, "num_global_key_value_heads", last->kv_heads);
+    put_flag(d, "attention_k_eq_v", !has_tensor(d, GGUF_ROLE_ATTN_V, last->cache_layer, false));
+    put_count(d, "intermediate_size", first->ffn_width);
+    put_flag(d, "use_double_wide_mlp", last->ffn_width != first->ffn_width);
+    put_count(d, "vocab_size_per_layer_input", hp->vocabulary);
+}
+
+static void describe_layers(const describer *d) {
+    const gguf_hparams *hp = d->hp;
+    if (hp->draft_layers) put_count(d, "num_hidden_layers", hp->layers);
+    if (hp->arch->lists_layers) describe_layer_sizes(d);
+    if (has_default(d, "query_pre_attn_scalar"))
+        put_count(d, "query_pre_attn_scalar", llround(pow(hp->attention_scale, -2)));
+    for (const gguf_layer *l = hp->layer; l < hp->layer + hp->layers; l++)
+        if (l->window) put_count(d, "sliding_window", l->window);
+    if (!(hp->arch->window_period || hp->delta.taps) || !begin(d, "layer_types")) return;
+    for (const gguf_layer *l = hp->layer; l < hp->layer + hp->layers; l++)
+        gguf_buffer_printf(d->text, "%s\"%s_attention\"", l == hp->layer ? "[" : ", ",
+                           l->is_delta ? "linear"
+                           : l->window ? "sliding"
+                                       : "full");
+    gguf_buffer_printf(d->text, "]");
+}
+
+static void add_real(const describer *d, const char *name, float value) {
+    gguf_buffer_printf(d->text, ", \"%s\": %s", name, spell_real(value).text);
+}
+
+static void add_divisors(const describer *d, const char *name, const float *divisors, uint32_t pairs) {
+    gguf_buffer_printf(d->text, ", \"%s\": [", name);
+    for (uint32_t i = 0; i < pairs; i++)
+        gguf_buffer_printf(d->text, "%s%s", i ? ", " : "", spell_real(divisors[i]).text);
+    gguf_buffer_printf(d->text, "]");
+}
+
+/* Llama 3's divisors do not tell the four numbers that they were made from, so they are left out. */
+static void describe_rope(const describer *d, const gguf_rope *rope, bool is_local) {
+    float *const *divisors = d->model->divisors;
+    const float *shares = !is_local && d->hp->arch->lists_layers ? divisors[GGUF_ROLE_ROPE_FREQS] : NULL;
+    bool is_long = !is_local && divisors[GGUF_ROLE_ROPE_LONG] && divisors[GGUF_ROLE_ROPE_SHORT];
+    uint32_t pairs = rope->size / 2, turning = 0;
+    gguf_buffer_printf(d->text, "{\"rope_type\": \"%s\"",
+                       shares              ? "proportional"
+                       : is_long           ? "longrope"
+                       : rope->is_yarn     ? "yarn"
+                       : rope->factor != 1 ? "linear"
+                                           : "default");
+    add_real(d, "rope_theta", rope->base);
+    float factor = shares ? shares[0] : rope->factor;
+    if (is_long) factor = (float)d->hp->context / (float)rope->original_context;
+    if (factor != 1 || rope->is_yarn) add_real(d, "factor", factor);
+    while (shares && turning < pairs && shares[turning] == shares[0]) turning++;
+    /* A share is multiplied out and rounded down, so it must not fall short. */
+    double share = shares                    ? (double)turning / pairs
+                   : d->hp->arch->turns_part ? (double)rope->size / d->hp->head_size
+                                             : 0;
+    if (share > 0)
+        gguf_buffer_printf(d->text, ", \"partial_rotary_factor\": %.9g%s", ceil(share * 1e9) / 1e9,
+                           share < 1 ? "" : ".0");
+    if (is_long || rope->is_yarn)
+        gguf_buffer_printf(d->text, ", \"original_max_position_embeddings\": %" PRIu32,
+                           rope->original_context);
+    if (is_long || (rope->is_yarn && key_or(d, "rope.scaling.attn_factor", 1) != 1))
+        add_real(d, "attention_factor", rope->magnitude);
+    if (is_long) add_divisors(d, "long_factor", divisors[GGUF_ROLE_ROPE_LONG], pairs);
+    if (is_long) add_divisors(d, "short_factor", divisors[GGUF_ROLE_ROPE_SHORT], pairs);
+    gguf_buffer_printf(d->text, "}");
+}
+
+static void describe_positions(const describer *d) {
+    const gguf_hparams *hp = d->hp;
+    if (has_default(d, "original_max_position_embeddings"))
+        put_count(d, "original_max_position_embeddings", hp->rope[GGUF_ROPE_GLOBAL].original_context);
+    if (!hp->rope[GGUF_ROPE_GLOBAL].size || !begin(d, "rope_parameters")) return;
+    if (hp->arch->has_local_rope) gguf_buffer_printf(d->text, "{\n    \"full_attention\": ");
+    describe_rope(d, &hp->rope[GGUF_ROPE_GLOBAL], false);
+    if (!hp->arch->has_local_rope) return;
+    gguf_buffer_printf(d->text, ",\n    \"sliding_attention\": ");
+    describe_rope(d, &hp->rope[GGUF_ROPE_LOCAL], true);
+    gguf_buffer_printf(d->text, "\n  }");
+}
+
+/* What a key means where a file leaves it out. */
+static double implied(const describer *d, const char *key) {
+    const struct {
+        const char *key;
+        double value;
+    } usual[] = { { "vocab_size", d->hp->vocabulary },
+                  { "attention.head_count_kv", d->hp->kv_heads },
+                  { "attention.key_length", d->hp->head_size },
+                  { "attention.scale", d->hp->attention_scale },
+                  { "attn_logit_softcapping", d->hp->attention_cap },
+                  { "final_logit_softcapping", d->hp->logit_cap } };
+    for (size_t i = 0; i < GGUF_COUNT_OF(usual); i++)
+        if (strcmp(usual[i].key, key) == 0) return usual[i].value;
+    return NAN;
+}
+
+static void describe_field(const describer *d, const hf_field *field) {
+    double value = implied(d, field->key);
+    if (isnan(value)) value = key_or(d, field->key, field->may_be_null ? 0 : NAN);
+    if (field->only_if) put_flag(d, field->only_if, !isnan(value));
+    if (field->for_each) value /= key_or(d, field->for_each, 1);
+    if (!(fabs(value) <= UINT32_MAX)) return;
+    bool is_null = field->may_be_null && (value == 0 || value == field->if_null);
+    if (is_null && (field->kind == GGUF_KIND_F32 || d->defaults.family->window))
+        put(d, field->name, "null");
+    else if (field->kind == GGUF_KIND_F32)
+        put(d, field->name, spell_real((float)value).text);
+    else
+        put_count(d, field->name, (int64_t)value);
+}
+
+/* A token that the model lacks is null, since the family's usual one may lie outside the vocabulary. */
+static void describe_tokens(const describer *d) {
+    static const char *const names[][2] = { { "bos_token_id", "tokenizer.ggml.bos_token_id" },
+                                            { "eos_token_id", "tokenizer.ggml.eos_token_id" },
+                                            { "pad_token_id", "tokenizer.ggml.padding_token_id" } };
+    for (size_t i = 0; i < GGUF_COUNT_OF(names); i++) {
+        int64_t id = gguf_keys_int(d->keys, names[i][1], -1);
+        if (id >= 0 && id < d->hp->vocabulary) put_count(d, names[i][0], id);
+        put(d, names[i][0], "null");
+    }
+    if (d->hp->token_types) put_count(d, "type_vocab_size", d->hp->token_types);
+}
+
+void export_config_describe(const export_subject *model, gguf_buffer *text) {
+    const hf_family *family = family_of(model->hp);
+    describer d = { model, model->hp, &model->source->keys, { .family = family }, text };
+    gguf_buffer_printf(text, "{\n  \"architectures\": [\"%s\"],\n  \"model_type\": \"%s\"",
+                       family->classes[0], family->model_type);
+    describe_layers(&d);
+    for (const hf_field *field = family->fields; field->name; field++) describe_field(&d, field);
+    if (family->window == HF_WINDOW_IF_SET) put(&d, "sliding_window", "null");
+    for (const hf_bias_flag *flag = family->bias_flags; flag->first; flag++)
+        if (flag->name) put_flag(&d, flag->name, has_tensor(&d, flag->first, 0, true));
+    for (const hf_rule *rule = family->rules; rule->name; rule++)
+        if (rule->if_absent) put(&d, rule->name, rule->exact[0]);
+    describe_positions(&d);
+    describe_tokens(&d);
+    gguf_buffer_printf(text, "\n}\n");
+}

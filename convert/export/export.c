@@ -1,0 +1,185 @@
+#include "convert/export/export.h"
+
+#include "convert/export/config.h"
+#include "convert/export/shards.h"
+#include "convert/export/weights.h"
+#include "convert/hf/folder.h"
+#include "convert/hf/weight_files.h"
+#include "convert/hf/weights.h"
+#include "libgguf/support/text.h"
+#include "quant/quant.h"
+
+#define ADD_LIKE "add --like with the checkpoint that it came from"
+
+typedef struct {
+    const export_request *request;
+    gguf_env *env;
+    gguf_hparams hp;
+    export_subject model;
+    gguf_buffer config_text;
+    hf_config config;
+    hf_store *like, *weights;
+    export_folder folder;
+} job;
+
+static bool read_divisors(job *j, gguf_error *err) {
+    const gguf_source *source = j->model.source;
+    for (const gguf_arch_tensor *entry = j->hp.arch->tensors; entry->role != GGUF_ROLE_OTHER; entry++) {
+        const gguf_tensor *tensor =
+            entry->hf_name ? NULL : gguf_slot_tensor(source, (gguf_slot){ entry->role, GGUF_NO_LAYER });
+        if (!tensor) continue;
+        if (tensor->dtype != GGUF_F32) {
+            gguf_error_set(err, GGUF_ERR_FORMAT, "its type must be F32; convert the model again");
+            return gguf_fail_in_tensor(err, tensor->name);
+        }
+        float *values = j->model.divisors[entry->role] =
+            gguf_alloc((size_t)tensor->shape[0], sizeof(float), err);
+        if (!values || !gguf_source_read(source, tensor, 0, 1, values, err)) return false;
+    }
+    return true;
+}
+
+static bool check_model(job *j, gguf_error *err) {
+    const gguf_source *source = j->model.source;
+    if (!gguf_hparams_read(source, &j->hp, err) ||
+        !gguf_hparams_check_tensors(&j->hp, source, NULL, NULL, err))
+        return false;
+    for (const gguf_tensor *tensor = source->tensors; tensor < source->tensors + source->tensor_count;
+         tensor++) {
+        if (quant_can_decode(tensor->dtype)) continue;
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "%s cannot be decoded; convert the model again",
+                       gguf_dtype_name(tensor->dtype));
+        return gguf_fail_in_tensor(err, tensor->name);
+    }
+    return read_divisors(j, err);
+}
+
+/* The config is converted again, so one that says less than the keys, or something else, is never written. */
+static bool describe_config(job *j, gguf_error *err) {
+    gguf_env silent = { 0 };
+    export_difference difference;
+    export_config_describe(&j->model, &j->config_text);
+    if (!gguf_buffer_finish(&j->config_text, err)) return false;
+    j->config.path = gguf_format(err, "%s", j->model.source->path);
+    j->config.json =
+        j->config.path ? json_parse(gguf_str_of(j->config_text.data), j->config.path, err) : NULL;
+    if (!j->config.json || !hf_config_interpret(&j->config, &silent, err) ||
+        !export_config_compare(&j->model, &j->config, &difference, err))
+        return false;
+    if (!difference.text[0]) return true;
+    if (j->model.divisors[GGUF_ROLE_ROPE_FREQS])
+        return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
+                         "GGUF holds the frequencies of its RoPE scaling, but not the settings that "
+                         "config.json needs; " ADD_LIKE);
+    return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
+                     "no config.json can be made from its keys: in the closest, %s; " ADD_LIKE,
+                     difference.text);
+}
+
+static bool open_like(job *j, gguf_error *err) {
+    const char *folder = j->request->like;
+    export_difference difference;
+    gguf_listener *listener = j->env->listener;
+    bool has_weights = hf_weight_format_in(folder, hf_model_formats) != NULL;
+    j->env->listener = NULL; /* Notes on how it would convert are beside the point. */
+    bool ok = hf_config_open(&j->config, folder, j->env, err) &&
+              export_config_compare(&j->model, &j->config, &difference, err) &&
+              (difference.text[0] || !has_weights ||
+               (j->like = hf_weights_open(&(hf_checkpoint_request){ folder }, &j->config, j->env, err)));
+    j->env->listener = listener;
+    if (!ok) return false;
+    if (difference.text[0])
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "here %s; give --like the checkpoint that the model came from, or correct this file",
+                       difference.text);
+    else if (!has_weights && json_member(j->config.json, "vision_config"))
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "it describes a vision tower, which GGUF does not hold; download the weights beside "
+                       "it, or leave out --like");
+    else
+        return gguf_text_read(j->config.path, &j->config_text, j->env, err);
+    return gguf_fail_in_file(err, j->config.path);
+}
+
+static bool keeps_mxfp4(const job *j) {
+    const gguf_source *source = j->model.source;
+    const char *method = json_text(json_member(j->config.json, "quantization_config"), "quant_method", "");
+    bool keeps = strcmp(method, "mxfp4") == 0 && j->hp.experts && j->request->dtype == GGUF_DTYPE_COUNT;
+    for (const gguf_tensor *tensor = source->tensors; tensor < source->tensors + source->tensor_count;
+         tensor++) {
+        gguf_slot slot = gguf_slot_of(tensor->name);
+        keeps &= (tensor->dtype == GGUF_MXFP4) == (gguf_role_is_stacked(slot.role) && !slot.is_bias);
+    }
+    return keeps;
+}
+
+/* A class with no head has no prefix before its body. */
+static const char *body_of(const hf_config *config) {
+    const cJSON *classes = json_member(config->json, "architectures");
+    const char *class = cJSON_GetStringValue(cJSON_GetArrayItem(classes, 0));
+    return class && gguf_ends_with(class, "Model") && !strstr(class, "Head") ? ""
+                                                                             : config->arch->hf_body_prefix;
+}
+
+static bool write_config(job *j, bool keeps_quantization, gguf_error *err) {
+    export_storage storage = {
+        j->weights->tensors[0].element->torch_dtype,
+        !gguf_slot_tensor(j->model.source, (gguf_slot){ GGUF_ROLE_OUTPUT, GGUF_NO_LAYER }), keeps_quantization
+    };
+    if (j->hp.arch->is_encoder)
+        storage.is_tied = !cJSON_IsFalse(json_member(j->config.json, "tie_word_embeddings"));
+    gguf_buffer text = { 0 };
+    export_config_amend(j->config_text.data, storage, &text);
+    bool ok = gguf_buffer_finish(&text, err) &&
+              export_folder_put(&j->folder, "config.json", (gguf_str){ text.data, text.size }, err);
+    gguf_buffer_free(&text);
+    return ok;
+}
+
+static bool write_folder(job *j, gguf_error *err) {
+    const export_request *r = j->request;
+    export_weights_request weights = { j->model.source,     &j->hp,   j->like,
+                                       body_of(&j->config), r->dtype, keeps_mxfp4(j) };
+    return export_folder_open(&j->folder, r->folder, err) &&
+           (j->weights = export_weights_open(&weights, j->env, err)) &&
+           write_config(j, weights.keeps_mxfp4, err) &&
+           (!r->like || export_folder_copy_settings(&j->folder, r->like, err)) &&
+           export_shards(j->weights, r->shard_max_bytes, &j->folder, err) &&
+           export_folder_commit(&j->folder, err);
+}
+
+static void tell(const job *j, export_result *result) {
+    const gguf_source *source = j->model.source;
+    size_t quantized = 0;
+    *result = (export_result){ j->config.family->model_type, j->weights->tensors[0].type_name,
+                               j->folder.files, j->weights->count, j->folder.bytes };
+    for (const gguf_tensor *tensor = source->tensors; tensor < source->tensors + source->tensor_count;
+         tensor++) {
+        quantized += gguf_dtype_is_quantized(tensor->dtype) && tensor->dtype != GGUF_MXFP4;
+        result->parameters += gguf_tensor_values(tensor);
+    }
+    if (quantized)
+        gguf_note(j->env,
+                  "%zu of the matrices were quantized, and decoding does not bring back what they lost",
+                  quantized);
+    if (!j->request->like)
+        gguf_note(j->env, "the folder has no tokenizer, and its config.json says only what the GGUF keys do; "
+                          "for the rest, " ADD_LIKE);
+    else if (!hf_folder_has_tokenizer(j->request->like))
+        gguf_note(j->env, "%s has no tokenizer, so the new folder has none", j->request->like);
+}
+
+bool export_model(const gguf_source *source, const export_request *request, export_result *result,
+                  gguf_env *env, gguf_error *err) {
+    job j = { request, env, .model = { source, &j.hp }, .folder = { env } };
+    bool ok = check_model(&j, err) && (request->like ? open_like(&j, err) : describe_config(&j, err)) &&
+              write_folder(&j, err);
+    if (ok) tell(&j, result);
+    export_folder_close(&j.folder);
+    hf_store_close(j.weights);
+    hf_store_close(j.like);
+    hf_config_close(&j.config);
+    gguf_buffer_free(&j.config_text);
+    for (size_t i = 0; i < GGUF_ROLE_COUNT; i++) free(j.model.divisors[i]);
+    return ok || gguf_fail_in_file(err, source->path);
+}

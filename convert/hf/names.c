@@ -1,0 +1,62 @@
+#include "convert/hf/names.h"
+
+#include "convert/hf/family.h"
+
+hf_new_name hf_bare_name(const gguf_arch *arch, const char *name) {
+    const char *const bodies[] = { "model.language_model.", "language_model.model.", "language_model.",
+                                   arch->hf_body_prefix, "" };
+    size_t i = 0;
+    while (!gguf_starts_with(name, bodies[i])) i++;
+    name += strlen(bodies[i]);
+    if (gguf_ends_with(name, "LayerNorm.gamma")) return hf_renamed(name, "gamma", "weight");
+    if (gguf_ends_with(name, "LayerNorm.beta")) return hf_renamed(name, "beta", "bias");
+    return hf_renamed(name, "", "");
+}
+
+hf_new_name hf_full_name(const gguf_arch *arch, const char *body, const char *bare) {
+    if (strcmp(bare, hf_outer_name(arch, GGUF_ROLE_OUTPUT).text) == 0)
+        body = gguf_starts_with(body, "language_model.") ? "language_model." : "";
+    return hf_renamed(gguf_starts_with(bare, "mtp.") ? "" : body, "", bare);
+}
+
+bool hf_bare_index_add(hf_bare_index *index, const char *bare, size_t number, gguf_error *err) {
+    const char *kept = gguf_arena_copy(&index->memory, bare, strlen(bare), err);
+    return kept && gguf_strmap_add(&index->numbers, gguf_str_of(kept), (uint32_t)number, NULL, err);
+}
+
+bool hf_bare_index_fill(hf_bare_index *index, const gguf_arch *arch, const hf_store *store, gguf_error *err) {
+    for (size_t i = 0; i < store->count; i++)
+        if (!hf_bare_index_add(index, hf_bare_name(arch, store->tensors[i].name).text, i, err)) return false;
+    return true;
+}
+
+const hf_tensor *hf_bare_index_find(const hf_bare_index *index, const hf_store *store, const char *bare) {
+    uint32_t number = gguf_strmap_find(&index->numbers, gguf_str_of(bare));
+    return number == GGUF_STRMAP_NONE ? NULL : &store->tensors[number];
+}
+
+void hf_bare_index_free(hf_bare_index *index) {
+    gguf_strmap_free(&index->numbers);
+    gguf_arena_free(&index->memory);
+}
+
+hf_new_name hf_outer_name(const gguf_arch *arch, gguf_role role) {
+    const gguf_arch_tensor *entry = gguf_arch_tensor_for(arch, role);
+    return hf_renamed(entry ? entry->hf_name : "", "", entry ? "weight" : "");
+}
+
+bool hf_is_other_part(const gguf_arch *arch, const char *bare) {
+    for (const hf_family *family = hf_families; family->model_type; family++)
+        for (const char *const *part = family->other_parts; strcmp(family->arch, arch->name) == 0 && *part;
+             part++)
+            if (gguf_starts_with(bare, *part) && bare[strlen(*part)] == '.') return true;
+    return false;
+}
+
+bool hf_is_stored_transposed(const gguf_arch *arch, const char *bare) {
+    for (const gguf_arch_tensor *entry = arch->tensors; entry->role != GGUF_ROLE_OTHER; entry++)
+        if (entry->layout == GGUF_LAYOUT_TRANSPOSE &&
+            gguf_ends_with(bare, hf_renamed(entry->hf_name, "", "weight").text))
+            return true;
+    return false;
+}

@@ -1,0 +1,33 @@
+/* A tensor's name differs with the class that saved it. Its bare name does not. */
+#ifndef CONVERT_HF_NAMES_H
+#define CONVERT_HF_NAMES_H
+
+#include "convert/hf/store.h"
+#include "libgguf/arch/arch.h"
+
+/* Without the body's prefix, as hf_layout_name() gives it for an empty one. */
+hf_new_name hf_bare_name(const gguf_arch *arch, const char *name);
+
+/* The reverse, for that prefix. */
+hf_new_name hf_full_name(const gguf_arch *arch, const char *body, const char *bare);
+
+/* The bare names of a store's tensors, to their numbers. Start from { 0 }. */
+typedef struct {
+    gguf_strmap numbers;
+    gguf_arena memory;
+} hf_bare_index;
+
+bool hf_bare_index_add(hf_bare_index *index, const char *bare, size_t number, gguf_error *err);
+bool hf_bare_index_fill(hf_bare_index *index, const gguf_arch *arch, const hf_store *store, gguf_error *err);
+/* NULL if there is none. */
+const hf_tensor *hf_bare_index_find(const hf_bare_index *index, const hf_store *store, const char *bare);
+void hf_bare_index_free(hf_bare_index *index);
+
+/* The bare name of the weight of a role outside the layers; empty if the architecture has none. */
+hf_new_name hf_outer_name(const gguf_arch *arch, gguf_role role);
+/* Whether it belongs to a module that is never converted, such as a vision tower. */
+bool hf_is_other_part(const gguf_arch *arch, const char *bare);
+/* Whether it is a linear module's matrix that is stored inputs by outputs, as GPT-2's are. */
+bool hf_is_stored_transposed(const gguf_arch *arch, const char *bare);
+
+#endif

@@ -1,0 +1,198 @@
+/* Two layers: the lower puts rows and columns in their stored order, and the upper transposes. */
+#include "convert/hf/unconvert.h"
+
+#include "convert/hf/layer.h"
+#include "convert/hf/transposer.h"
+#include "convert/transcode.h"
+#include "quant/quant.h"
+
+hf_layout hf_layout_known(const gguf_hparams *hp, gguf_slot slot, const hf_bare_index *known,
+                          bool is_packed) {
+    const gguf_arch_tensor *usual = gguf_arch_tensor_for(hp->arch, slot.role);
+    for (const gguf_arch_tensor *entry = usual + 1; entry->role == slot.role; entry++) {
+        hf_layout l = hf_layout_of(hp, entry, slot, is_packed);
+        if (gguf_strmap_find(&known->numbers, gguf_str_of(hf_layout_name(&l, "", 0).text)) !=
+            GGUF_STRMAP_NONE)
+            return l;
+    }
+    return hf_layout_of(hp, usual, slot, is_packed);
+}
+
+/* A stored tensor, from one GGUF tensor or from a gate and an up matrix. */
+typedef struct {
+    hf_formula formula;
+    const gguf_source *source;
+    const gguf_tensor *halves[2];
+    const hf_layout *layout; /* Of the first. */
+    size_t first_expert;
+    const uint32_t
+        *origins; /* For each stored row, its row in the halves, counted through both. NULL: its own. */
+    bool gives_blocks;
+} gathered;
+
+static size_t origin_of(const gathered *g, size_t row) { return g->origins ? g->origins[row] : row; }
+
+static bool read_rows(const gathered *g, const gguf_tensor *tensor, uint64_t first, size_t rows, void *out,
+                      gguf_error *err) {
+    if (g->gives_blocks || tensor->dtype == GGUF_F32)
+        return transcode_read(g->source, tensor, first, rows, out, err);
+    void *stored = gguf_alloc_aligned(rows, (size_t)gguf_tensor_row_bytes(tensor), err);
+    bool ok = stored && transcode_read(g->source, tensor, first, rows, stored, err);
+    if (ok) quant_decode(tensor->dtype, stored, out, rows * (size_t)tensor->shape[0]);
+    free(stored);
+    return ok;
+}
+
+/* A row is all of one expert's values. */
+static bool gather_vectors(const hf_formula *formula, uint64_t first_row, size_t rows, void *out,
+                           gguf_error *err) {
+    const gathered *g = (const gathered *)formula;
+    const hf_layout *l = g->layout;
+    float *values = gguf_alloc_aligned(l->stored_rows, sizeof *values, err), *next = out;
+    bool ok = values != NULL;
+    for (uint64_t expert = first_row; ok && expert < first_row + rows; expert++) {
+        ok = read_rows(g, g->halves[0], expert, 1, values, err) &&
+             (!g->halves[1] || read_rows(g, g->halves[1], expert, 1, values + l->rows, err));
+        for (size_t i = 0; ok && i < l->stored_rows; i++) *next++ = values[origin_of(g, i)];
+    }
+    free(values);
+    return ok;
+}
+
+static bool restore_columns(const hf_layout *l, size_t rows, float *out, gguf_error *err) {
+    float *row = gguf_alloc_aligned(l->columns, sizeof *row, err);
+    if (!row) return false;
+    for (; rows--; out += l->columns) {
+        memcpy(row, out, l->columns * sizeof *row);
+        for (size_t i = 0; i < l->columns; i += l->head)
+            memcpy(out + hf_layout_column(l, i), row + i, l->head * sizeof *row);
+    }
+    free(row);
+    return true;
+}
+
+static bool gather_rows(const hf_formula *formula, uint64_t first_row, size_t rows, void *out,
+                        gguf_error *err) {
+    const gathered *g = (const gathered *)formula;
+    const hf_layout *l = g->layout;
+    size_t row_bytes = (size_t)gguf_dtype_bytes(g->gives_blocks ? g->halves[0]->dtype : GGUF_F32, l->columns);
+    for (size_t done = 0, run; done < rows; done += run) {
+        uint64_t expert = g->first_expert + (first_row + done) / l->stored_rows;
+        size_t row = (size_t)((first_row + done) % l->stored_rows), origin = origin_of(g, row);
+        size_t most = GGUF_MIN(GGUF_MIN(rows - done, l->stored_rows - row), l->rows - origin % l->rows);
+        for (run = 1; run < most && origin_of(g, row + run) == origin + run;) run++;
+        if (!read_rows(g, g->halves[origin / l->rows], expert * l->rows + origin % l->rows, run,
+                       (char *)out + done * row_bytes, err))
+            return false;
+    }
+    return l->entry->layout != GGUF_LAYOUT_VALUE_HEAD_COLUMNS || restore_columns(l, rows, out, err);
+}
+
+static bool invert_rows(gathered *g, const hf_layout *second, gguf_arena *arena, gguf_error *err) {
+    const hf_layout *l = g->layout;
+    size_t row = 0;
+    while (!second && row < l->rows && hf_layout_row(l, row) == row) row++;
+    if (row == l->rows) return true;
+    uint32_t *origins = gguf_arena_alloc(arena, l->stored_rows, sizeof *origins, err);
+    for (row = 0; origins && row < l->stored_rows; row++)
+        origins[hf_layout_row(row < l->rows ? l : second, row % l->rows)] = (uint32_t)row;
+    g->origins = origins;
+    return origins != NULL;
+}
+
+static hf_tensor transposed(hf_tensor tensor) {
+    uint64_t columns = tensor.shape[tensor.rank - 1];
+    tensor.shape[tensor.rank - 1] = tensor.shape[tensor.rank - 2];
+    tensor.shape[tensor.rank - 2] = columns;
+    return tensor;
+}
+
+static bool add_gathered(hf_layer *layer, const gguf_source *source, const hf_layout *layouts, size_t index,
+                         bool keeps_mxfp4, gguf_error *err) {
+    const hf_layout *l = &layouts[index], *second = NULL;
+    gathered g = { { l->is_vector ? gather_vectors : gather_rows }, source, { &source->tensors[index] }, l };
+    gguf_dtype dtype = g.halves[0]->dtype;
+    if (l->stored_rows != l->rows) {
+        if (l->slot.role != GGUF_ROLE_FFN_GATE_EXPERTS) return true;
+        g.halves[1] =
+            gguf_slot_tensor(source, (gguf_slot){ GGUF_ROLE_FFN_UP_EXPERTS, l->slot.layer, l->slot.is_bias });
+        second = &layouts[g.halves[1] - source->tensors];
+        if (g.halves[1]->dtype != dtype) dtype = GGUF_F32;
+    }
+    g.gives_blocks = keeps_mxfp4 && dtype == GGUF_MXFP4;
+    if (!g.gives_blocks && dtype != GGUF_F16 && dtype != GGUF_BF16) dtype = GGUF_F32;
+    hf_tensor tensor = l->is_transposed ? transposed(hf_layout_shape(l)) : hf_layout_shape(l);
+    tensor.path = source->path;
+    if (!invert_rows(&g, second, &layer->store.arena, err)) return false;
+    for (; g.first_expert < (l->is_separate ? l->experts : 1); g.first_expert++) {
+        hf_name name = hf_layout_name(l, "", g.first_expert);
+        gathered *kept = gguf_arena_alloc(&layer->store.arena, 1, sizeof g, err);
+        if (!kept) return false;
+        *kept = g;
+        tensor.name = name.text;
+        if (!hf_layer_add(layer, tensor, dtype, &kept->formula, err)) return false;
+    }
+    return true;
+}
+
+typedef struct {
+    hf_layer layer;
+    hf_transposer *transposer;
+} upper_layer;
+
+typedef struct {
+    hf_formula formula;
+    const upper_layer *upper;
+    const hf_tensor *upright;
+} turned;
+
+static bool turn_rows(const hf_formula *formula, uint64_t first_row, size_t rows, void *out,
+                      gguf_error *err) {
+    const turned *t = (const turned *)formula;
+    size_t count = rows * (size_t)t->upright->shape[t->upright->rank - 2];
+    void *stored = gguf_alloc_aligned(count, (size_t)hf_tensor_bytes(t->upright, 1), err);
+    bool ok = stored && hf_transposer_read(t->upper->transposer, t->upper->layer.below, t->upright, first_row,
+                                           rows, stored, err);
+    if (ok) quant_decode(t->upright->dtype, stored, out, count);
+    free(stored);
+    return ok;
+}
+
+static bool turn_tensors(upper_layer *upper, const hf_layout *layouts, size_t count, gguf_error *err) {
+    hf_layer *layer = &upper->layer;
+    size_t widest = 0;
+    for (const hf_layout *l = layouts; l < layouts + count; l++) {
+        if (!l->is_transposed || (l->stored_rows != l->rows && l->slot.role != GGUF_ROLE_FFN_GATE_EXPERTS))
+            continue;
+        const hf_tensor *upright =
+            hf_layer_take(layer, hf_store_find(layer->below, hf_layout_name(l, "", 0).text));
+        turned *t = gguf_arena_alloc(&layer->store.arena, 1, sizeof *t, err);
+        if (!t || !hf_layer_add(layer, transposed(*upright), upright->dtype, &t->formula, err)) return false;
+        *t = (turned){ { turn_rows }, upper, upright };
+        widest = GGUF_MAX(widest, (size_t)hf_tensor_bytes(upright, l->stored_rows));
+    }
+    return (!widest || (upper->transposer = hf_transposer_create(widest, err))) &&
+           hf_layer_finish(layer, err);
+}
+
+static void release_upper(hf_layer *layer) { hf_transposer_destroy(((upper_layer *)layer)->transposer); }
+
+hf_store *hf_unconvert(const gguf_source *source, const gguf_hparams *hp, const hf_bare_index *known,
+                       bool keeps_mxfp4, hf_layout *layouts, gguf_error *err) {
+    for (size_t i = 0; i < source->tensor_count; i++) {
+        gguf_slot slot = gguf_slot_of(source->tensors[i].name);
+        bool is_packed = keeps_mxfp4 && source->tensors[i].dtype == GGUF_MXFP4;
+        layouts[i] = gguf_arch_tensor_for(hp->arch, slot.role)->hf_name
+                         ? hf_layout_known(hp, slot, known, is_packed)
+                         : (hf_layout){ 0 };
+    }
+    hf_layer *lower = hf_layer_create(sizeof *lower, NULL, NULL, err);
+    bool ok = lower != NULL;
+    for (size_t i = 0; ok && i < source->tensor_count; i++)
+        ok = !layouts[i].entry || add_gathered(lower, source, layouts, i, keeps_mxfp4, err);
+    upper_layer *upper = lower ? hf_layer_create(sizeof *upper, &lower->store, release_upper, err) : NULL;
+    if (!upper) return NULL;
+    if (ok && turn_tensors(upper, layouts, source->tensor_count, err)) return &upper->layer.store;
+    hf_store_close(&upper->layer.store);
+    return NULL;
+}

@@ -1,0 +1,78 @@
+#include "convert/hf/weights.h"
+
+#include "convert/hf/folder.h"
+#include "convert/hf/weight_files.h"
+#include "convert/lora/merge.h"
+#include "convert/quantized/quantized.h"
+
+static hf_store *open_files(const char *folder, const hf_config *config, gguf_env *env, gguf_error *err) {
+    const char *name = json_text(config->json, HF_WEIGHTS_FIELD, NULL);
+    if (!name) return hf_weight_files_open(folder, hf_model_formats, env, err);
+    hf_weight_format named[2] = { hf_model_formats[0] };
+    bool is_index = gguf_ends_with(name, ".index.json");
+    named->single = is_index ? NULL : name;
+    named->index = is_index ? name : NULL;
+    if (hf_stays_inside(name) && hf_folder_has(folder, name))
+        return hf_weight_files_open(folder, named, env, err);
+    gguf_error_set(err, GGUF_ERR_FORMAT,
+                   "it names %s, which is no file inside the folder; download that, or remove the field",
+                   name);
+    (void)hf_fail_in_field(err, config, HF_WEIGHTS_FIELD);
+    return NULL;
+}
+
+static uint64_t count_tokens(const hf_store *store, const gguf_arch *arch) {
+    hf_new_name embedding = hf_outer_name(arch, GGUF_ROLE_TOKEN_EMBD);
+    for (size_t i = 0; i < store->count; i++)
+        if (strcmp(hf_bare_name(arch, store->tensors[i].name).text, embedding.text) == 0)
+            return store->tensors[i].shape[0];
+    return 0;
+}
+
+static hf_store *merge(hf_store *store, const char *folder, lora_base *base, hf_config *config, gguf_env *env,
+                       gguf_error *err) {
+    uint64_t before = count_tokens(store, config->arch);
+    lora_adapter *adapter = lora_open(folder, config->arch, env, err);
+    if (!adapter) {
+        hf_store_close(store);
+        return NULL;
+    }
+    store = lora_merge(store, adapter, base, err);
+    uint64_t after = store ? count_tokens(store, config->arch) : before;
+    if (after == before) return store;
+    cJSON_DeleteItemFromObjectCaseSensitive(config->json, "vocab_size");
+    if (cJSON_AddNumberToObject(config->json, "vocab_size", (double)after)) return store;
+    hf_store_close(store);
+    (void)gguf_fail_memory(err);
+    return NULL;
+}
+
+hf_store *hf_weights_open(const hf_checkpoint_request *request, hf_config *config, gguf_env *env,
+                          gguf_error *err) {
+    hf_quantization quantization;
+    hf_store *store = NULL;
+    if (hf_quantization_open(&quantization, request->folder, config->json, config->path, env, err))
+        store = open_files(request->folder, config, env, err);
+    if (store) store = hf_dequantize(store, &quantization, request->unrounded, env, err);
+    hf_quantization_close(&quantization);
+    lora_base base = { config->arch, config->tied, request->unrounded };
+    for (size_t i = 0; store && i < request->adapter_count; i++)
+        store = merge(store, request->adapters[i], &base, config, env, err);
+    if (store && !request->adapter_count && hf_folder_has(request->folder, LORA_CONFIG))
+        gguf_note(
+            env, "%s: it also holds an adapter, which is not merged; for that, give the folder to --lora too",
+            request->folder);
+    return store;
+}
+
+const char *hf_tokenizer_folder(const hf_checkpoint_request *request, const gguf_env *env) {
+    for (size_t i = request->adapter_count; i-- > 0;) {
+        if (!hf_folder_has_tokenizer(request->adapters[i])) continue;
+        gguf_note(env,
+                  "%s: the tokenizer and chat template that were saved with the adapter take the place of "
+                  "the model's",
+                  request->adapters[i]);
+        return request->adapters[i];
+    }
+    return request->folder;
+}

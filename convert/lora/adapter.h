@@ -1,0 +1,59 @@
+/* A LoRA adapter as PEFT saves it: what it does to each tensor of its base model. */
+#ifndef CONVERT_LORA_ADAPTER_H
+#define CONVERT_LORA_ADAPTER_H
+
+#include "convert/hf/names.h"
+#include "convert/json.h"
+
+#define LORA_CONFIG "adapter_config.json"
+#define LORA_MISMATCH "check that the adapter was made for this model"
+#define LORA_MERGE_ELSEWHERE "merge it with PEFT's merge_and_unload(), and convert the result"
+
+/* In the order in which they apply. */
+typedef enum {
+    LORA_REPLACEMENT, /* The whole tensor. */
+    LORA_TOKEN_ROWS,  /* Some of an embedding's rows. */
+    LORA_A,           /* (rank, inputs), and */
+    LORA_B,           /* (outputs, rank): scale * B A is added. */
+    LORA_BIAS,        /* Times the scale, it is added to a bias. */
+    LORA_MAGNITUDE,   /* DoRA: the length of each output's weights. */
+    LORA_PARTS
+} lora_part;
+
+typedef struct {
+    const char *target; /* The tensor's bare name. */
+    const char *module; /* As the adapter's settings would name it. */
+    const hf_tensor *parts[LORA_PARTS];
+    bool is_transposed; /* The tensor is stored inputs by outputs, as an embedding is. */
+    bool is_copy;       /* The replacement is only the base's own tensor, saved in case it was resized. */
+    double alpha, rank;
+    float scale;
+    const cJSON *tokens; /* The numbers of the token rows. */
+} lora_change;
+
+typedef struct {
+    char *folder, *config_path;
+    cJSON *config;
+    hf_store *store;
+    lora_change *changes;
+    size_t count, capacity;
+    hf_bare_index targets; /* To the numbers of the changes. */
+    double alpha;          /* Where no pattern gives another. */
+    bool ties_head;        /* A tied head changes with the embedding. */
+} lora_adapter;
+
+/* Refuses what cannot be merged. Modules that are never converted are left out, with a note. */
+lora_adapter *lora_open(const char *folder, const gguf_arch *arch, gguf_env *env, gguf_error *err);
+void lora_close(lora_adapter *adapter); /* Accepts NULL. */
+/* NULL if the adapter leaves that tensor alone. */
+const lora_change *lora_find(const lora_adapter *adapter, const char *bare);
+/* For a message: one of the change's tensors. */
+const hf_tensor *lora_any_part(const lora_change *change);
+/* Whether the parts, other than the replacement, suit a tensor of that shape. */
+bool lora_check_shapes(const lora_change *change, const hf_tensor *target, gguf_error *err);
+
+/* For lora_open(): refuses other kinds of adapter; and gives each change its rank, scale and tokens. */
+bool lora_check_settings(const lora_adapter *adapter, gguf_error *err);
+bool lora_apply_settings(lora_adapter *adapter, gguf_error *err);
+
+#endif

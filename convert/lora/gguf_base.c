@@ -1,0 +1,166 @@
+/* The model is seen as a checkpoint, merged like one, and the tensors that changed are converted again. */
+#include "convert/lora/gguf_base.h"
+
+#include "convert/hf/folder.h"
+#include "convert/hf/unconvert.h"
+#include "convert/hf/view.h"
+#include "convert/lora/merge.h"
+#include "quant/quant.h"
+
+typedef struct {
+    gguf_source source;
+    gguf_source *base;
+    hf_layout *layouts;
+    hf_store *store;
+    hf_view *views; /* For each tensor; one that did not change has no parts. */
+    hf_transposer *transposer;
+    size_t widened; /* Tensors that had a block type. */
+} merged_model;
+
+static bool read_rows(const gguf_source *source, size_t index, uint64_t first_row, uint64_t rows, void *out,
+                      gguf_error *err) {
+    const merged_model *self = (const merged_model *)source;
+    const hf_view *view = &self->views[index];
+    if (!view->parts)
+        return gguf_source_read(self->base, &self->base->tensors[index], first_row, rows, out, err);
+    gguf_tensor wide = source->tensors[index];
+    wide.dtype = GGUF_F32;
+    size_t count = (size_t)(rows * wide.shape[0]);
+    float *values = gguf_alloc_aligned(count, sizeof *values, err);
+    bool ok = values &&
+              hf_view_read(view, &wide, self->store, self->transposer, first_row, (size_t)rows, values, err);
+    if (ok && !quant_encode(source->tensors[index].dtype, values, 1, count, NULL, out)) {
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "with the adapter it is too large for its type; convert it with --outtype f32");
+        ok = gguf_fail_in_tensor(err, wide.name);
+    }
+    free(values);
+    return ok;
+}
+
+static const void *borrow(gguf_source *source, size_t index) {
+    merged_model *self = (merged_model *)source;
+    return self->views[index].parts ? NULL : gguf_source_borrow(self->base, &self->base->tensors[index]);
+}
+
+static void release(gguf_source *source) {
+    merged_model *self = (merged_model *)source;
+    hf_transposer_destroy(self->transposer);
+    hf_store_close(self->store);
+    free(self->views);
+    free(self->layouts);
+    gguf_source_close(self->base);
+}
+
+static bool add_changed(merged_model *self, gguf_tensor tensor, const hf_layout *l, bool unrounded,
+                        gguf_error *err) {
+    size_t count = l->is_separate ? l->experts : 1;
+    const hf_tensor **parts = gguf_arena_alloc(&self->store->arena, count, sizeof(void *), err);
+    if (!parts) return false;
+    hf_tensor wanted = hf_layout_shape(l);
+    for (size_t i = 0; i < count; i++) {
+        parts[i] = hf_store_find(self->store, hf_layout_name(l, "", i).text);
+        if (hf_tensor_same_shape(parts[i], &wanted)) continue;
+        gguf_error_set(
+            err, GGUF_ERR_UNSUPPORTED,
+            "the adapter changes the size of the vocabulary; merge it into the checkpoint, not a GGUF file");
+        return hf_fail_in_tensor(err, parts[i]);
+    }
+    self->views[self->source.tensor_count] = (hf_view){ *l, parts };
+    self->widened += gguf_dtype_is_quantized(tensor.dtype);
+    if (gguf_dtype_is_quantized(tensor.dtype)) tensor.dtype = GGUF_F16;
+    if (unrounded) tensor.dtype = GGUF_F32;
+    return gguf_source_add_tensor(&self->source, tensor, err);
+}
+
+static bool is_changed(const lora_adapter *adapter, const hf_layout *l) {
+    for (size_t i = 0; l->entry && i < (l->is_separate ? l->experts : 1); i++)
+        if (lora_find(adapter, hf_layout_name(l, "", i).text)) return true;
+    return false;
+}
+
+/* The head of a tied model, if the adapter has parted it from the embedding. */
+static bool add_parted_head(merged_model *self, const gguf_hparams *hp, bool unrounded, gguf_error *err) {
+    gguf_slot slot = { GGUF_ROLE_OUTPUT, GGUF_NO_LAYER };
+    const hf_tensor *head = hf_store_find(self->store, hf_outer_name(hp->arch, slot.role).text);
+    if (!head) return true;
+    if (gguf_hparams_presence(hp, slot) == GGUF_NEVER) {
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "the adapter parts it from the embedding, but GGUF's %s has no head of its own",
+                       hp->arch->name);
+        return hf_fail_in_tensor(err, head);
+    }
+    gguf_slot_text name = gguf_slot_name(slot);
+    gguf_tensor tensor = *gguf_slot_tensor(self->base, (gguf_slot){ .role = GGUF_ROLE_TOKEN_EMBD });
+    tensor.name = name.text;
+    tensor.shard = self->base->tensors[self->base->tensor_count - 1].shard;
+    hf_layout l = hf_layout_of(hp, gguf_arch_tensor_for(hp->arch, slot.role), slot, false);
+    return add_changed(self, tensor, &l, unrounded, err);
+}
+
+static bool add_tensors(merged_model *self, const lora_adapter *adapter, bool unrounded, gguf_error *err) {
+    size_t widest = 0;
+    for (size_t i = 0; i < self->base->tensor_count; i++) {
+        const hf_layout *l = &self->layouts[i];
+        const gguf_tensor *tensor = &self->base->tensors[i];
+        bool changed = is_changed(adapter, l);
+        if (changed ? !add_changed(self, *tensor, l, unrounded, err)
+                    : !gguf_source_add_tensor(&self->source, *tensor, err))
+            return false;
+        if (changed && l->is_transposed) widest = GGUF_MAX(widest, l->columns * sizeof(float));
+    }
+    return !widest || (self->transposer = hf_transposer_create(widest, err));
+}
+
+bool lora_read_base(const gguf_source *base, gguf_hparams *hp, gguf_error *err) {
+    if (!gguf_keys_bool(&base->keys, "ggufkit.folded", false))
+        return gguf_hparams_read(base, hp, err) && gguf_hparams_check_tensors(hp, base, NULL, NULL, err);
+    gguf_error_set(
+        err, GGUF_ERR_UNSUPPORTED,
+        "it has folded scales, so no adapter fits it; start from the model that it was made from, or "
+        "calibrate with --no-fold");
+    return gguf_fail_in_file(err, base->path);
+}
+
+static bool merge(merged_model *self, const char *folder, bool unrounded, gguf_env *env, gguf_error *err) {
+    const gguf_source *base = self->base;
+    gguf_hparams hp;
+    if (!lora_read_base(base, &hp, err) ||
+        !(self->layouts = gguf_alloc(base->tensor_count, sizeof *self->layouts, err)) ||
+        !(self->views = gguf_alloc(base->tensor_count + 1, sizeof *self->views, err)))
+        return false;
+    lora_adapter *adapter = lora_open(folder, hp.arch, env, err);
+    hf_store *stored = adapter ? hf_unconvert(base, &hp, &adapter->targets, false, self->layouts, err) : NULL;
+    if (!stored) {
+        lora_close(adapter);
+        return false;
+    }
+    bool is_tied = !gguf_slot_tensor(base, (gguf_slot){ .role = GGUF_ROLE_OUTPUT });
+    self->store = lora_merge(stored, adapter, &(lora_base){ hp.arch, is_tied, .unrounded = true }, err);
+    if (!self->store || !add_tensors(self, adapter, unrounded, err) ||
+        (is_tied && !add_parted_head(self, &hp, unrounded, err)))
+        return false;
+    if (hf_folder_has_tokenizer(folder))
+        gguf_note(env, "%s: its tokenizer and chat template are not used, since the model is a GGUF file",
+                  folder);
+    if (self->widened && !unrounded)
+        gguf_note(env, "%s: %zu quantized matrices become F16 as the adapter is merged into them", base->path,
+                  self->widened);
+    gguf_keys_borrow(&self->source.keys, &base->keys);
+    return gguf_keys_finish(&self->source.keys, err);
+}
+
+gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, bool unrounded, gguf_env *env,
+                                  gguf_error *err) {
+    static const gguf_source_ops ops = { read_rows, borrow, release };
+    merged_model *self = gguf_source_create(sizeof *self, &ops, base->path, err);
+    if (!self) {
+        gguf_source_close(base);
+        return NULL;
+    }
+    self->base = base;
+    if (merge(self, folder, unrounded, env, err)) return &self->source;
+    gguf_error_set_file(err, base->path);
+    gguf_source_close(&self->source);
+    return NULL;
+}

@@ -1,0 +1,294 @@
+"""PEFT adapters, merged on the fly or written for llama.cpp."""
+
+import json
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import families, stored, tiny
+from support.models import bytes_of, converted, keys_of, quantized, types_of, values_of
+from support.programs import llama, refusal, report, run
+
+PREFIX = "base_model.model."
+EMBEDDING, HEAD = "model.embed_tokens", "lm_head"
+QUERIES = "model.layers.0.self_attn.q_proj"
+LINEAR = r"(_proj\w*|\.c_\w+|\.w\d|\.query|\.dense)$"
+PATTERNS = {
+    "rank_pattern": {"up_proj": 2, r"layers\.1\..*": 7, "proj": 99},
+    "alpha_pattern": {"^model.layers.0.self_attn.[qk]_proj": 3.5, "q_proj": -1},
+}
+
+
+def small(**settings):
+    return tiny.llama(**tiny.SMALL | settings)
+
+
+class Adapter:
+    """Random factors for the modules that match `targets`, and in `merged` the checkpoint that they give."""
+
+    def __init__(self, base, targets=LINEAR, seed=1, **settings):
+        self.config = {"peft_type": "LORA", "r": 4, "lora_alpha": 6} | settings
+        self.tensors, self.random = {}, np.random.default_rng(seed)
+        self.merged = replace(base, config=dict(base.config), tensors=dict(base.tensors))
+        for name in base.tensors:
+            if name.endswith(".weight") and re.search(targets, module := name.removesuffix(".weight")):
+                self.adapt(module)
+
+    def noise(self, *shape):
+        return self.random.standard_normal(shape, np.float32) / 8
+
+    def setting(self, module, patterns, usual):
+        chosen = (v for k, v in self.config.get(patterns, {}).items() if re.fullmatch(rf"(.*\.)?({k})", module))
+        return next(chosen, self.config[usual])
+
+    def adapt(self, module):
+        rank, alpha = self.setting(module, "rank_pattern", "r"), self.setting(module, "alpha_pattern", "lora_alpha")
+        scale = alpha / (rank**0.5 if self.config.get("use_rslora") else rank)
+        is_table = module.endswith(("embed_tokens", "wte"))
+        turn = np.transpose if is_table or ".c_" in module else np.asarray
+        weight = turn(np.float64(self.merged.tensors[f"{module}.weight"]))
+        a, b = self.noise(rank, weight.shape[1]), self.noise(len(weight), rank)
+        parts = {"lora_embedding_A": a, "lora_embedding_B": b} if is_table else {"lora_A.weight": a, "lora_B.weight": b}
+        weight = weight + scale * np.float64(b) @ a
+        if self.config.get("use_dora"):
+            parts["lora_magnitude_vector"] = lengths = 1 + self.noise(len(weight))
+            weight *= (lengths / np.linalg.norm(weight, axis=1))[:, None]
+        if self.config.get("lora_bias"):
+            parts["lora_B.bias"] = bias = self.noise(len(weight))
+            self.merged.tensors[f"{module}.bias"] = self.merged.tensors[f"{module}.bias"] + scale * bias
+        self.merged.tensors[f"{module}.weight"] = np.ascontiguousarray(turn(weight), np.float32)
+        self.tensors |= {f"{PREFIX}{module}.{part}": values for part, values in parts.items()}
+
+    def train_whole(self, name, *shape):
+        self.tensors[PREFIX + name] = self.merged.tensors[name] = self.noise(*shape)
+        return self
+
+    def save(self, name="adapter"):
+        Path(name).mkdir()
+        Path(name, "adapter_config.json").write_text(json.dumps(self.config))
+        stored.save_file(self.tensors, f"{name}/adapter_model.safetensors")
+        return name
+
+
+def assert_close(model, wanted):
+    found, wanted = values_of(model), values_of(wanted)
+    assert found.keys() == wanted.keys()
+    for name in wanted:
+        np.testing.assert_allclose(found[name], wanted[name], rtol=0, atol=1e-6, err_msg=name)
+
+
+def assert_merges(base, adapter):
+    """Into the checkpoint and into its conversion."""
+    model, wanted, folder = converted(base), converted(adapter.merged, name="merged"), adapter.save()
+    for source, output in [("model", "a.gguf"), (model, "b.gguf")]:
+        run("convert", source, "--lora", folder, "-o", output, "-t", 3)
+        assert_close(output, wanted)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"use_rslora": True} | PATTERNS, {"use_dora": True}],
+    ids=["plain", "rsLoRA with patterns", "DoRA"],
+)
+@pytest.mark.parametrize("make", [small, lambda: tiny.gpt2(n_inner=1500, n_layer=1)], ids=["llama", "gpt2"])
+def test_variants(make, settings):
+    base = make()
+    assert_merges(base, Adapter(base, f"{LINEAR}|{EMBEDDING}|{HEAD}", **settings))
+
+
+@pytest.mark.parametrize("name", ["bert", "gemma3-vision", "mixtral", "phi3", "qwen35"])
+def test_families(name):
+    base = families.checkpoint(name)
+    assert_merges(base, Adapter(base, rf"^(?!.*experts\.1\.).*{LINEAR}"))
+
+
+def test_biases_and_modules_that_were_trained_whole():
+    base = small(attention_bias=True)
+    adapter = Adapter(base, "[qv]_proj", lora_bias=True).train_whole("lm_head.weight", 600, 64)
+    adapter.tensors[f"{PREFIX}model.layers.1.self_attn.k_proj.base_layer.bias"] = bias = adapter.noise(32)
+    adapter.merged.tensors["model.layers.1.self_attn.k_proj.bias"] = bias
+    assert_merges(base, adapter)
+
+
+def test_a_trained_norm_gains_its_one_once():
+    base = families.checkpoint("gemma2")
+    assert_merges(base, Adapter(base).train_whole("model.norm.weight", *base.tensors["model.norm.weight"].shape))
+
+
+@pytest.mark.parametrize("module", [EMBEDDING, HEAD])
+def test_a_tied_pair_is_parted_as_it_was_in_training(module):
+    base = small(tie_word_embeddings=True)
+    both = replace(base, tensors=base.tensors | {"lm_head.weight": base.tensors[f"{EMBEDDING}.weight"]})
+    assert_merges(base, Adapter(both, module))
+
+
+def test_trained_tokens_reach_a_tied_head():
+    base = small(tie_word_embeddings=True)
+    adapter = Adapter(base, trainable_token_indices=[599, 7])
+    adapter.tensors[f"{PREFIX}{EMBEDDING}.token_adapter.trainable_tokens_delta"] = rows = adapter.noise(2, 64)
+    adapter.merged.tensors[f"{EMBEDDING}.weight"] = table = base.tensors[f"{EMBEDDING}.weight"].copy()
+    table[[599, 7]] = rows
+    assert_merges(base, adapter)
+    assert "output.weight" not in types_of("a.gguf")
+
+
+def test_a_larger_vocabulary_comes_with_the_tokenizer_of_the_adapter():
+    base = small()
+    adapter = Adapter(base).train_whole(f"{EMBEDDING}.weight", 608, 64).train_whole("lm_head.weight", 608, 64)
+    model, folder = converted(base), adapter.save()
+    base.tokenizer["added_tokens"].append(base.tokenizer["added_tokens"][0] | {"id": 600, "content": "<tool>"})
+    Path(folder, "tokenizer.json").write_text(json.dumps(base.tokenizer))
+    Path(folder, "chat_template.jinja").write_text("{{ messages }}")
+    assert "saved with the adapter" in run("convert", "model", "--lora", folder).stderr
+    keys = keys_of("model-adapter-F32.gguf")
+    assert (keys["llama.vocab_size"], keys["tokenizer.ggml.tokens"][600]) == (608, "<tool>")
+    assert keys["tokenizer.chat_template"] == "{{ messages }}"
+    assert "size of the vocabulary" in refusal("convert", model, "--lora", folder)
+
+
+def test_adapters_apply_in_order():
+    base = small()
+    first = Adapter(base, use_dora=True)
+    second = Adapter(first.merged, "q_proj|down_proj", seed=2)
+    both = ["--lora", first.save("first"), "--lora", second.save("second")]
+    wanted = converted(second.merged, name="merged")
+    for source in [converted(base), "model"]:
+        run("convert", source, *both, "-o", "out.gguf", "--force")
+        assert_close("out.gguf", wanted)
+
+
+def test_a_matrix_keeps_its_type_unless_that_is_made_of_blocks():
+    base = small()
+    base.tensors = {name: np.float32(np.float16(values)) for name, values in base.tensors.items()}
+    folder, narrow = Adapter(base, "q_proj").save(), converted(base, "--outtype", "f16")
+    run("convert", narrow, "--lora", folder, "-o", "kept.gguf")
+    run("convert", "model", "--lora", folder, "-o", "direct.gguf", "--outtype", "f16")
+    assert bytes_of("kept.gguf") == bytes_of("direct.gguf")
+    assert "2 quantized matrices" in run("convert", quantized(narrow, "Q8_0"), "--lora", folder, "-o", "q.gguf").stderr
+    assert [types_of("q.gguf")[f"blk.0.attn_{part}.weight"] for part in "qk"] == ["F16", "Q8_0"]
+
+
+def test_every_program_that_runs_a_model_takes_an_adapter():
+    base = small()
+    model, lora = converted(base), ["--lora", Adapter(base).save()]
+    run("convert", "model", *lora, "-o", "merged.gguf")
+    text = ["-f", tiny.TEXT, "-c", 32, "--chunks", 1]
+    results = []
+    for i, source in enumerate([["merged.gguf"], ["model", *lora], [model, *lora]]):
+        run("quantize", *source, f"{i}.gguf", "Q4_0", *text)
+        run("imatrix", *source, *text, "-o", f"{i}.imatrix")
+        run("run", *source, "--tokens", "5,6,7", "-n", 0, "--logits", f"{i}.logits")
+        score = report("perplexity", *source, *text, "--reference", model)["kld_mean"]
+        results.append([bytes_of(f"{i}.gguf"), bytes_of(f"{i}.imatrix"), Path(f"{i}.logits").read_bytes(), score])
+    assert results[0] == results[1] == results[2] and score > 0.01
+    assert "folded scales" in refusal("convert", "0.gguf", *lora)
+
+
+def test_an_adapter_beside_the_weights_is_not_passed_over_in_silence():
+    base = small()
+    base.save()
+    for name in os.listdir(Adapter(base).save()):
+        os.rename(f"adapter/{name}", f"model/{name}")
+    assert "also holds an adapter, which is not merged" in run("convert", "model").stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"peft_type": "IA3"}, '"IA3"'),
+        ({"target_parameters": ["experts.down_proj"]}, "target_parameters"),
+        ({"layer_replication": [[0, 2], [1, 2]]}, "layer_replication"),
+        ({"init_lora_weights": "pissa_niter_4"}, "changes the base model too"),
+        ({"r": 5}, "its shape is [4, 64], but the model and the adapter's settings call for [5, 64]"),
+        ({"r": 0}, "whole number"),
+        ({"lora_alpha": "6"}, "finite number"),
+        ({"lora_alpha": 1e30}, "too large for F16"),
+        ({"alpha_pattern": {"(": 1}}, "regular expression"),
+        ({"rank_pattern": [1]}, "must be an object"),
+        ({"use_dora": True}, "magnitude"),
+    ],
+)
+def test_settings_that_cannot_be_merged(settings, words):
+    adapter = Adapter(small(), "q_proj")
+    adapter.config |= settings
+    assert words in refusal("convert", small().save(), "--lora", adapter.save(), "--outtype", "f16")
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "words"),
+    [
+        (f"{QUERIES}.lora_B.weight", None, "only one of its two factors"),
+        (f"{QUERIES}.lora_B.weight", np.ones((65, 4), np.float32), "made for this model"),
+        (f"{QUERIES}.lora_B.weight", np.ones((64, 4), np.int8), "its type is I8"),
+        (f"{QUERIES}.lora_B.weight", np.full((64, 4), np.nan, np.float32), "NaN"),
+        (f"{QUERIES}.lora_E", np.ones(4, np.float32), "no such tensor"),
+        ("score.weight", np.ones((2, 64), np.float32), "the model has no score.weight"),
+        ("model.norm.weight", np.ones(65, np.float32), "the model's tensor has [64]"),
+        (f"{EMBEDDING}.token_adapter.trainable_tokens_delta", np.ones((1, 64), np.float32), "no token of the model"),
+    ],
+)
+def test_tensors_that_cannot_be_merged(name, values, words):
+    adapter = Adapter(small(), "q_proj", trainable_token_indices=[600])
+    adapter.tensors[PREFIX + name] = values
+    adapter.tensors = {name: values for name, values in adapter.tensors.items() if values is not None}
+    model, folder = converted(small()), adapter.save()
+    assert words in refusal("convert", "model", "--lora", folder)
+    assert words in refusal("convert", model, "--lora", folder)
+
+
+def test_options():
+    model, folder = converted(small()), Adapter(small()).save()
+    assert "no adapter_config.json" in refusal("convert", model, "--lora", "model")
+    assert "it is a file" in refusal("convert", model, "--lora", f"{folder}/adapter_model.safetensors")
+    assert "write hf://some-org/adapter" in refusal("convert", model, "--lora", "some-org/adapter")
+    assert "give this folder to --lora" in refusal("convert", folder)
+    assert "just one --lora" in refusal("convert", model, "--as-adapter")
+    assert "an input" in refusal("convert", model, "--lora", folder, "-o", f"{folder}/adapter_config.json", "--force")
+
+
+def test_the_file_of_an_adapter():
+    folder = Adapter(small(), "k_proj").save()
+    done = run("convert", small().save(), "--lora", folder, "--as-adapter", "--outtype", "f16", "-q")
+    assert done.stdout.startswith("model-adapter-LoRA-F16.gguf: llama") and not done.stderr
+    keys = keys_of("model-adapter-LoRA-F16.gguf")
+    assert (keys["general.type"], keys["adapter.type"], keys["adapter.lora.alpha"]) == ("adapter", "lora", 6)
+    wanted = {f"blk.{i}.attn_k.weight.lora_{factor}": "F16" for i in range(2) for factor in "ab"}
+    assert types_of("model-adapter-LoRA-F16.gguf") == wanted
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda base: Adapter(base, use_dora=True), "cannot hold DoRA"),
+        (lambda base: Adapter(base).train_whole("model.norm.weight", 64), "trained whole"),
+        (lambda base: Adapter(base, EMBEDDING), "tied"),
+        (lambda base: Adapter(small(num_hidden_layers=3)), "the model has no layers.2."),
+        (lambda base: Adapter(small(intermediate_size=32)), "made for this model"),
+    ],
+)
+def test_what_the_file_of_an_adapter_cannot_hold(make, words):
+    base = small(tie_word_embeddings=True)
+    assert words in refusal("convert", base.save(), "--lora", make(base).save(), "--as-adapter")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen3-moe", "qwen35"])
+def test_llama_cpp_applies_an_adapter_as_it_is_merged(name):
+    base = {"llama": small, "gpt2": tiny.gpt2}.get(name, lambda: families.checkpoint(name))()
+    targets = rf"^(?!.*experts\.1\.).*{LINEAR}" + f"|{EMBEDDING}|{HEAD}" * (name == "llama")
+    adapter = Adapter(base, targets, use_rslora=True, **PATTERNS)
+    model = converted(base)
+    run("convert", model, "--lora", adapter.save(), "--as-adapter", "-o", "adapter.gguf")
+
+    def perplexity(*options):
+        exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32", "-t", 1]
+        done = llama("perplexity", *options, "-f", tiny.TEXT, "-c", 64, "-b", 64, "--chunks", 1, *exact)
+        return float(re.search(r"PPL = (\S+)", done.stdout + done.stderr)[1])
+
+    wanted = perplexity("-m", converted(adapter.merged, name="merged"))
+    assert perplexity("-m", model, "--lora", "adapter.gguf") == pytest.approx(wanted, rel=5e-4)
+    assert perplexity("-m", model) != pytest.approx(wanted, rel=5e-3)

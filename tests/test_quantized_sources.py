@@ -1,0 +1,262 @@
+"""Checkpoints of codes and scales convert as their decoded weights would."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from support import families, stored, tiny
+from support.models import converted, quantized, types_of, values_of
+from support.programs import refusal, run
+
+QUERIES = "model.layers.0.self_attn.q_proj"
+
+
+def pack(numbers, bits):
+    """Along the last axis, into words, from the lowest bit up."""
+    stream = np.uint8(numbers[..., None] >> np.arange(bits) & 1).reshape(*numbers.shape[:-1], -1)
+    stream = np.pad(stream, [(0, 0)] * (stream.ndim - 1) + [(0, -stream.shape[-1] % 32)])
+    return np.ascontiguousarray(np.packbits(stream, -1, bitorder="little")).view(np.int32)
+
+
+def spread(table, block, shape):
+    return table.repeat(block[0], -2).repeat(block[1], -1)[..., : shape[-2], : shape[-1]]
+
+
+def random_scales(random, shape, block):
+    sizes = (*shape[:-2], -(-shape[-2] // block[0]), -(-shape[-1] // block[1]))
+    return np.float16(random.uniform(0.002, 0.02, sizes))
+
+
+def random_e4m3(random, shape):
+    codes = random.integers(0, 0x7F, shape, np.uint8) | random.integers(0, 2, shape, np.uint8) << 7
+    exponent, mantissa = np.int32(codes >> 3 & 15), codes & 7
+    values = np.where(exponent, (1 + mantissa / 8) * 2.0 ** (exponent - 7), mantissa * 2.0**-9)
+    return stored.Bits("F8_E4M3", codes), np.float32(np.where(codes >> 7, -values, values))
+
+
+# Each method gives its settings, and a function from a matrix's shape to its parts and the weights that they mean.
+
+
+def fp8(block=None, ending="_scale_inv", powers=False, method="fp8"):
+    def module(random, shape):
+        codes, values = random_e4m3(random, shape)
+        size = block or ((1, shape[-1]) if method == "fbgemm_fp8" else shape[-2:])
+        saved = scales = np.float32(random_scales(random, shape, size))
+        if powers:
+            saved = stored.Bits("F8_E8M0", random.integers(115, 120, scales.shape, np.uint8))
+            scales = np.ldexp(np.float32(1), np.int32(saved.array) - 127)
+        elif scales.size == 1:
+            saved = scales.reshape(())
+        return {"weight": codes, f"weight{ending}": saved}, values * spread(scales, size, shape)
+
+    return {"quant_method": method, "weight_block_size": block}, module
+
+
+def gptq(bits=4, group_size=32, **settings):
+    def module(random, shape):
+        group = group_size if group_size > 0 else shape[1]
+        scales, codes = random_scales(random, shape, (1, group)), random.integers(0, 1 << bits, shape)
+        zeros = random.integers(0, 1 << bits, scales.shape)
+        if settings.get("sym"):
+            zeros[:] = 1 << bits - 1
+        groups = np.arange(shape[1], dtype=np.int32) // group
+        if settings.get("desc_act"):
+            random.shuffle(groups)
+        words = pack(zeros.T - (not settings.keys() & {"checkpoint_format", "meta"}), bits)
+        if "meta" in settings:
+            words -= pack(np.ones_like(zeros.T), bits)
+        parts = {"qweight": pack(codes, bits).T, "qzeros": words, "scales": scales.T, "g_idx": groups}
+        parts["bias"] = np.zeros(shape[0], np.float16)
+        return parts, np.float32(scales[:, groups]) * np.float32(codes - zeros[:, groups])
+
+    return {"quant_method": "gptq", "bits": bits, "group_size": group_size, "sym": False} | settings, module
+
+
+def awq():
+    def by_outputs(numbers):
+        return pack(numbers.T.reshape(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]], 4).reshape(numbers.shape[1], -1)
+
+    def module(random, shape):
+        scales, codes = random_scales(random, shape, (1, 32)), random.integers(0, 16, shape)
+        zeros = random.integers(0, 16, scales.shape)
+        parts = {"qweight": by_outputs(codes), "qzeros": by_outputs(zeros), "scales": scales.T}
+        return parts, np.float32(scales.repeat(32, 1)) * np.float32(codes - zeros.repeat(32, 1))
+
+    return {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM", "zero_point": True}, module
+
+
+def compressed(layout, bits, strategy, symmetric=True, **weights):
+    def module(random, shape):
+        sizes = {"tensor": shape, "channel": (1, shape[1]), "group": (1, weights.get("group_size"))}
+        block = sizes.get(strategy) or weights["block_structure"]
+        scales, half = random_scales(random, shape, block), 1 << bits - 1
+        codes, zeros = random.integers(-half, half, shape), random.integers(-half, half, scales.shape) * (not symmetric)
+        parts = {"weight_scale": scales.ravel() if strategy == "tensor" else scales}
+        if layout == "mxfp4-pack":
+            blocks, scales, values = stored.random_mxfp4(random, shape)
+            return {"weight_packed": blocks.reshape(shape[0], -1), "weight_scale": scales}, values
+        if layout == "float":
+            parts["weight"], codes = random_e4m3(random, shape)
+        elif layout == "int":
+            parts |= {"weight": np.int8(codes), "weight_zero_point": np.int8(zeros)}
+        else:
+            parts |= {"weight_packed": pack(codes + half, bits), "weight_shape": np.int64(shape)}
+            parts |= {} if symmetric else {"weight_zero_point": pack(zeros.T + half, bits).T}
+        return parts, np.float32(spread(scales, block, shape)) * np.float32(codes - spread(zeros, block, shape))
+
+    weights |= {"num_bits": bits, "strategy": strategy, "symmetric": symmetric}
+    weights["type"] = "int" if layout in ("int", "pack") else "float"
+    groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
+    return {"quant_method": "compressed-tensors", "format": f"{layout}-quantized", "config_groups": groups}, module
+
+
+def both_forms(method, checkpoint=None):
+    """The checkpoint with its layers' matrices quantized, and with the weights that those mean."""
+    settings, module = method
+    checkpoint = checkpoint or tiny.llama(hidden_size=128, intermediate_size=608, num_hidden_layers=1)
+    random = np.random.default_rng(0)
+    coded, plain = dict(checkpoint.tensors), dict(checkpoint.tensors)
+    for name in [name for name in coded if name.endswith(("_proj.weight", "_proj"))]:
+        parts, weights = module(random, coded.pop(name).shape)
+        plain[name] = np.ascontiguousarray(weights)
+        for part, tensor in parts.items():
+            coded[name.removesuffix("weight") + part if name.endswith("weight") else name + part[6:]] = tensor
+    config = checkpoint.config | {"quantization_config": settings}
+    return replace(checkpoint, config=config, tensors=coded), replace(checkpoint, tensors=plain)
+
+
+def assert_converts_like(folder, plain):
+    notes = run("convert", folder, "-o", "coded.gguf", "-q", "-t", 3).stderr
+    np.testing.assert_equal(values_of("coded.gguf"), values_of(converted(plain, name="plain")))
+    return notes
+
+
+METHODS = {
+    "fp8 in blocks with partial edges": fp8([48, 80]),
+    "fp8 with scales that are powers of two": fp8([32, 32], powers=True),
+    "fp8 with one scale": fp8(ending="_scale"),
+    "fbgemm": fp8(ending="_scale", method="fbgemm_fp8"),
+    "gptq symmetric": gptq(sym=True),
+    "gptq in activation order": gptq(desc_act=True),
+    "gptq with a partial group": gptq(group_size=128),
+    "gptq by whole rows": gptq(8, -1),
+    "gptq of 2 bits": gptq(2),
+    "gptq of 3 bits": gptq(3),
+    "gptq_v2": gptq(checkpoint_format="gptq_v2"),
+    "gptqmodel": gptq(meta={"quantizer": ["optimum:1.24.0", "gptqmodel:2.2.0"]}),
+    "awq": awq(),
+    "packed": compressed("pack", 4, "group", group_size=32),
+    "packed with zeros": compressed("pack", 4, "group", symmetric=False, group_size=16),
+    "packed bytes": compressed("pack", 8, "channel"),
+    "int8": compressed("int", 8, "channel", symmetric=False),
+    "float by tensor": compressed("float", 8, "tensor"),
+    "float in blocks": compressed("float", 8, "block", block_structure=[48, 80]),
+    "packed mxfp4": compressed("mxfp4-pack", 4, "group", group_size=32),
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_weight_is_decoded(name):
+    coded, plain = both_forms(METHODS[name])
+    notes = assert_converts_like(stored.save(coded), plain)
+    assert ("wrapped around" in notes) == (name.startswith("gptq ") and "symmetric" not in name)
+
+
+@pytest.mark.parametrize(
+    ("family", "method"), [("qwen35-moe-stacked", fp8([16, 24])), ("qwen3-moe", compressed("pack", 4, "channel"))]
+)
+def test_experts_and_reordered_heads(family, method):
+    coded, plain = both_forms(method, families.checkpoint(family))
+    assert_converts_like(stored.save(coded), plain)
+
+
+def test_mxfp4_is_repacked_without_loss():
+    coded, plain = stored.with_mxfp4_experts(families.checkpoint("gpt-oss"))
+    assert_converts_like(stored.save(coded), plain)
+    assert {kind for name, kind in types_of("coded.gguf").items() if "exps.weight" in name} == {"MXFP4"}
+
+
+def test_weights_are_rounded_once():
+    coded, plain = both_forms(fp8([48, 80]))
+    for name in ["model.embed_tokens.weight", "lm_head.weight"]:
+        coded.tensors[name] = stored.bf16(coded.tensors[name])
+    exact = plain.tensors["model.layers.0.mlp.up_proj.weight"]
+    folder = stored.save(coded)
+    for outtype, wanted in [("auto", stored.floats(stored.bf16(exact))), ("f16", np.float16(exact)), ("f32", exact)]:
+        run("convert", folder, "-o", f"{outtype}.gguf", "--outtype", outtype)
+        np.testing.assert_array_equal(values_of(f"{outtype}.gguf")["blk.0.ffn_up.weight"], wanted)
+
+
+@pytest.mark.parametrize("name", ["gptq symmetric", "packed"])
+def test_symmetric_codes_reach_q4_0_exactly(name):
+    coded, plain = both_forms(METHODS[name])
+    coded.tensors["model.embed_tokens.weight"] = np.float16(coded.tensors["model.embed_tokens.weight"])
+    found, wanted = values_of(quantized(stored.save(coded), "Q4_0")), values_of(converted(plain, name="plain"))
+    for tensor in [tensor for tensor in wanted if tensor.startswith("blk.")]:
+        np.testing.assert_array_equal(found[tensor], wanted[tensor])
+
+
+def test_settings_in_a_file_of_their_own_and_scales_for_activations():
+    coded, plain = both_forms(gptq(sym=True, desc_act=False))
+    settings = coded.config.pop("quantization_config")
+    del settings["quant_method"]
+    coded.tensors[f"{QUERIES}.input_scale"] = np.ones(1, np.float32)
+    folder = stored.save(coded)
+    assert "quantized by GPTQ or AWQ, but config.json has no quantization_config" in refusal("convert", folder)
+    (folder / "quantize_config.json").write_text(json.dumps(settings))
+    assert "1 scales for activations" in assert_converts_like(folder, plain)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        *[({"quant_method": name}, f"quantized by {name}") for name in ["bitsandbytes", "hqq", "aqlm", "quark"]],
+        ({"load_in_4bit": True}, "quantized by bitsandbytes"),
+        ({"quant_method": "awq", "version": "gemv"}, '"gemv"'),
+        ({"quant_method": "gptq", "checkpoint_format": "marlin"}, '"marlin"'),
+        ({"quant_method": "gptq", "bits": 5}, "bits of gptq: it is 5"),
+        ({"quant_method": "gptq", "group_size": 0}, "group_size"),
+        ({"quant_method": "compressed-tensors", "format": "nvfp4-pack-quantized"}, "nvfp4"),
+        ({"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24-bitmask"),
+        ({"quant_method": "compressed-tensors", "transform_config": {"config_groups": {}}}, "transform_config"),
+    ],
+)
+def test_other_methods_are_refused_by_name(settings, words):
+    assert words in refusal("convert", tiny.llama(**tiny.SMALL, quantization_config=settings).save())
+
+
+def test_methods_that_keep_their_settings_elsewhere():
+    assert "MLX" in refusal("convert", tiny.llama(**tiny.SMALL, quantization={"bits": 4}).save("mlx"))
+    folder = tiny.llama(**tiny.SMALL).save()
+    (folder / "hf_quant_config.json").write_text('{"producer": {"name": "modelopt"}}')
+    assert "quantized by modelopt" in refusal("convert", folder)
+
+
+@pytest.mark.parametrize(
+    ("method", "part", "change", "words"),
+    [
+        ("fp8 in blocks with partial edges", "weight_scale_inv", None, "weight_scale_inv, which is missing"),
+        ("fp8 in blocks with partial edges", "weight_scale_inv", lambda t: t.T, "[2, 3], but"),
+        ("fp8 with one scale", "weight_scale", lambda t: np.full_like(t, np.inf), "NaN or infinity"),
+        ("gptq in activation order", "g_idx", None, "g_idx, which is missing"),
+        ("gptq in activation order", "g_idx", lambda t: t + 1, "names group 4"),
+        ("gptq in activation order", "g_idx", lambda t: t - 1, "names group -1"),
+        ("gptq symmetric", "qzeros", lambda t: t[1:], "qzeros: its shape"),
+        ("gptq symmetric", "qweight", lambda t: np.float32(t), "its type is F32"),
+        ("gptq symmetric", "bias", lambda t: t + 1, "no place"),
+        ("awq", "qweight", np.ravel, "must form a matrix"),
+        ("packed", "weight_shape", lambda t: -t, "two sizes"),
+        ("packed", "weight_shape", lambda t: 2 * t, "its shape"),
+        ("packed with zeros", "weight_zero_point", None, "weight_zero_point, which is missing"),
+        ("int8", "weight", lambda t: np.float32(t), "not compressed"),
+        ("packed mxfp4", "weight_scale", lambda t: t[:, 1:], "a scale byte"),
+    ],
+)
+def test_parts_that_do_not_fit(method, part, change, words):
+    coded, _ = both_forms(METHODS[method])
+    tensor = coded.tensors.pop(f"{QUERIES}.{part}")
+    if change:
+        coded.tensors[f"{QUERIES}.{part}"] = change(tensor)
+    assert words in refusal("convert", stored.save(coded))
