@@ -47,6 +47,7 @@ static void round_block(const quant_format *f, vfloat *x, const float *importanc
         fit_block(f, x, w, fits, out);
         for (size_t g = 0; f->scale_high && g < f->block / f->group; g++)
             round_group_scales(f, fits[g], x + g * f->group, w + g * f->group, out, g);
+        if (f->scale_high) BY_SPACING(refit_block, f, x, w, out);
     }
     BY_SPACING(round_to_levels, f, out, x);
 }

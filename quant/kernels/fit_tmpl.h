@@ -179,3 +179,33 @@ static void fit_block(const quant_format *f, const vfloat *x, const vfloat *w, g
     out->dmin = storable(largest.min / top);
     out->scale[0] = out->min[0] = v_set(1);
 }
+
+/* A refit that is far off comes from sums that overflowed or vanished. */
+static inline vfloat if_near(vfloat refitted, vfloat old) {
+    return v_select(v_less(v_abs(refitted - old), v_abs(old) * v_set(0.5f)), refitted, old);
+}
+
+/* Moves d and dmin to where the error is least while all integers stay. Where one column outweighs the rest,
+ * this is what puts a level on its value. */
+ALWAYS_INLINE void refit_block(const quant_format *f, quant_spacing spacing, const vfloat *x, const vfloat *w,
+                               block_scales *out) {
+    /* Weighted sums of products: a value is d * a - dmin * b + e. */
+    vfloat aa = v_set(0), ab = aa, bb = aa, ae = aa, be = aa;
+    for (size_t g = 0; g < f->block / f->group; g++, x += f->group, w += f->group) {
+        grid chosen = grid_of(out, g);
+        vfloat inverse = v_divide(v_set(1), chosen.step), scale = out->scale[g], min = out->min[g];
+        vfloat sum_w = v_set(0), sum_wq = sum_w, sum_wqq = sum_w, sum_we = sum_w, sum_wqe = sum_w;
+        for (size_t i = 0; i < f->group; i++) {
+            vfloat shifted = x[i] + chosen.min, q = nearest_level(f, spacing, shifted * inverse);
+            vfloat e = shifted - chosen.step * q, wq = w[i] * q;
+            sum_w += w[i], sum_wq += wq, sum_wqq += wq * q, sum_we += w[i] * e, sum_wqe += wq * e;
+        }
+        aa += scale * scale * sum_wqq, ab += scale * min * sum_wq, bb += min * min * sum_w;
+        ae += scale * sum_wqe, be += min * sum_we;
+    }
+    /* Where a follows b, either scale would do, and the excess over 1 leaves the move to dmin. */
+    vfloat a_per_b = v_divide(ab, bb), spread = aa * v_set(1.0001f) - ab * a_per_b;
+    vfloat d = if_near(storable(out->d + v_divide(ae - be * a_per_b, spread)), out->d);
+    out->dmin = if_near(storable(out->dmin + (d - out->d) * a_per_b - v_divide(be, bb)), out->dmin);
+    out->d = d;
+}
