@@ -4,78 +4,20 @@
 
 #include "inspect/scan.h"
 #include "inspect/survey.h"
-#include "libgguf/arch/hparams.h"
 #include "quant/quant.h"
 
-static inspect_place place_of(const gguf_error *error) {
-    return (inspect_place){ .key = error->key, .tensor = error->tensor };
+bool inspect_is_word_of(const char *words, const char *word) {
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (gguf_str_equal((gguf_str){ words, length }, gguf_str_of(word))) return true;
+    }
+    return false;
 }
 
-static bool report_fault(void *findings, const gguf_error *fault) {
-    bool has_remedy = strchr(fault->what, ';') != NULL;
-    inspect_report(findings, INSPECT_FAULT, place_of(fault), "%s%s", fault->what,
-                   has_remedy ? "" : INSPECT_CONVERT_AGAIN);
-    return true;
-}
-
-static void require_key(const gguf_keys *keys, const char *name, const char *remedy,
-                        inspect_findings *findings) {
+void inspect_require_key(const gguf_keys *keys, const char *name, const char *remedy,
+                         inspect_findings *findings) {
     if (!gguf_keys_find(keys, name))
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(name), "it is missing%s", remedy);
-}
-
-/* llama.cpp loads norms and biases of any type, but its CPU kernels take only F32. */
-static void check_vector_types(const gguf_source *source, bool known, inspect_findings *findings) {
-    for (size_t i = 0; i < source->tensor_count; i++) {
-        const gguf_tensor *tensor = &source->tensors[i];
-        if (tensor->dtype == GGUF_F32 || gguf_tensor_rows(tensor) != 1) continue;
-        if (known || gguf_ends_with(tensor->name, "norm.weight"))
-            inspect_report(
-                findings, known ? INSPECT_FAULT : INSPECT_WARNING, INSPECT_IN_TENSOR(tensor->name),
-                "it is %s, and llama.cpp aborts on a norm or bias that is not F32" INSPECT_CONVERT_AGAIN,
-                gguf_dtype_name(tensor->dtype));
-    }
-}
-
-/* The settings are sound as far as we know, but beyond what gguf_hparams describes. */
-static void check_unfamiliar(const gguf_keys *keys, const gguf_error *reason, inspect_findings *findings) {
-    static const char *const always_needed[] = { "block_count", "context_length", "embedding_length" };
-    for (size_t i = 0; i < GGUF_COUNT_OF(always_needed); i++)
-        require_key(keys, gguf_arch_key(keys, always_needed[i]).text, INSPECT_CONVERT_AGAIN, findings);
-    if (reason->key[0])
-        inspect_report(findings, INSPECT_UNCHECKED, place_of(reason),
-                       "the names and shapes of the tensors, since ggufkit does not know this setting");
-    else
-        inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
-                       "the settings and the tensors' names and shapes, since ggufkit does not know the "
-                       "architecture \"%s\"; llama.cpp may",
-                       gguf_keys_text(keys, "general.architecture", ""));
-}
-
-static void check_architecture(const gguf_source *source, inspect_findings *findings) {
-    const gguf_keys *keys = &source->keys;
-    gguf_hparams hp;
-    gguf_error fault = { 0 };
-    check_vector_types(source, gguf_arch_named(gguf_keys_text(keys, "general.architecture", "")) != NULL,
-                       findings);
-    if (!source->tensor_count) {
-        inspect_report(findings, INSPECT_FAULT, INSPECT_NOWHERE,
-                       "it has no tensors, so it can at most tokenize; use the whole model");
-        return;
-    }
-    if (gguf_hparams_read(source, &hp, &fault)) {
-        gguf_hparams_check_tensors(&hp, source, report_fault, findings, &fault);
-        return;
-    }
-    /* Some settings may have a value for each layer. The check of key types knows which. */
-    const gguf_value *setting = gguf_keys_find(keys, fault.key);
-    if (fault.status == GGUF_ERR_UNSUPPORTED || (setting && setting->is_array)) {
-        check_unfamiliar(keys, &fault, findings);
-        return;
-    }
-    report_fault(findings, &fault);
-    inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
-                   "the names and shapes of the tensors, which follow from the settings");
 }
 
 #define MAKE_AGAIN "; make the imatrix again"
@@ -101,7 +43,7 @@ static bool check_pairs(const gguf_source *source, const char *const endings[2],
 static bool check_imatrix(const gguf_source *source, inspect_findings *findings, gguf_error *err) {
     static const char *const needed[] = { "imatrix.datasets", "imatrix.chunk_count", "imatrix.chunk_size" };
     for (size_t i = 0; i < GGUF_COUNT_OF(needed); i++)
-        require_key(&source->keys, needed[i], MAKE_AGAIN, findings);
+        inspect_require_key(&source->keys, needed[i], MAKE_AGAIN, findings);
     return check_pairs(source, (const char *const[]){ ".in_sum2", ".counts" }, true, MAKE_AGAIN, findings,
                        err);
 }
@@ -110,8 +52,8 @@ static bool check_companion(const gguf_source *source, inspect_findings *finding
     inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
                    "whether it suits the model that it goes with");
     if (strcmp(gguf_keys_text(&source->keys, "general.type", ""), "adapter") != 0) return true;
-    require_key(&source->keys, "general.architecture", INSPECT_CONVERT_AGAIN, findings);
-    require_key(&source->keys, "adapter.type", INSPECT_SET_IT "adapter.type=lora", findings);
+    inspect_require_key(&source->keys, "general.architecture", INSPECT_CONVERT_AGAIN, findings);
+    inspect_require_key(&source->keys, "adapter.type", INSPECT_SET_IT "adapter.type=lora", findings);
     return check_pairs(source, (const char *const[]){ ".lora_a", ".lora_b" }, false, INSPECT_CONVERT_AGAIN,
                        findings, err);
 }
@@ -125,7 +67,7 @@ bool inspect_check_part(const gguf_source *source, inspect_part part, inspect_fi
     else if (part == INSPECT_TOKENIZER)
         ok = content != INSPECT_MODEL || inspect_check_tokenizer(&source->keys, findings, err);
     else if (content == INSPECT_MODEL)
-        check_architecture(source, findings);
+        inspect_check_model(source, findings);
     else
         ok = (content == INSPECT_IMATRIX ? check_imatrix : check_companion)(source, findings, err);
     return ok && (!findings->failed || gguf_fail_memory(err));

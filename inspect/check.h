@@ -23,12 +23,19 @@ void inspect_check_shard_types(const gguf_source *source, inspect_findings *find
 
 void inspect_check_container(const gguf_source *source, inspect_findings *findings);
 void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings);
+void inspect_check_model(const gguf_source *source, inspect_findings *findings);
 bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, gguf_error *err);
 
+/* `words` are parted by single spaces. */
+bool inspect_is_word_of(const char *words, const char *word);
+void inspect_require_key(const gguf_keys *keys, const char *name, const char *remedy,
+                         inspect_findings *findings);
 /* Whether the key holds the id of a special token. */
 bool inspect_is_token_id_key(const char *name);
 
 #define INSPECT_CONVERT_AGAIN "; convert the model again"
+#define INSPECT_UNKNOWN_NAME                                                                                 \
+    " is unknown to llama.cpp build 9222; use a later build that has it, or convert the model again"
 /* Follows a fault that one key's new value mends. */
 #define INSPECT_SET_IT "; run gguf-edit FILE --set "
 

@@ -1,4 +1,6 @@
 /* llama.cpp converts no key: one of another type stops the load, or is misread. */
+#include <inttypes.h>
+
 #include "inspect/check.h"
 #include "inspect/value.h"
 #include "libgguf/arch/arch.h"
@@ -9,7 +11,12 @@ typedef struct {
     const char *name; /* A leading dot stands after the architecture's name. */
     gguf_kind kind;
     multiplicity count;
+    const char *read_by; /* Some architectures that read it; NULL for all. In any other it may be ignored. */
+    const char *needed_by; /* Those that demand it, where gguf_hparams_read() does not. */
 } key_type;
+
+#define GEMMAS "gemma2 gemma3 gemma4"
+#define QWEN35 "qwen35 qwen35moe"
 
 static const key_type key_types[] = {
     { "general.architecture", GGUF_KIND_STRING },
@@ -44,6 +51,30 @@ static const key_type key_types[] = {
     { ".rope.scaling.attn_factor", GGUF_KIND_F32 },
     { ".rope.scaling.original_context_length", GGUF_KIND_U32 },
     { ".rope.scaling.finetuned", GGUF_KIND_BOOL },
+    { ".vocab_size", GGUF_KIND_U32, ONE, "llama" },
+    { ".expert_feed_forward_length", GGUF_KIND_U32, ONE, "gemma4 gpt-oss qwen35moe qwen3moe" },
+    { ".expert_shared_feed_forward_length", GGUF_KIND_U32, ONE, "granite qwen35moe" },
+    { ".attention.sliding_window", GGUF_KIND_U32, ONE, GEMMAS " gpt-oss phi3", "gemma4 gpt-oss" },
+    { ".attention.key_length_swa", GGUF_KIND_U32, ONE, "gemma4" },
+    { ".attention.value_length_swa", GGUF_KIND_U32, ONE, "gemma4" },
+    { ".attention.shared_kv_layers", GGUF_KIND_U32, ONE, "gemma4" },
+    { ".embedding_length_per_layer_input", GGUF_KIND_U32, ONE, "gemma4", "gemma4" },
+    { ".rope.dimension_count_swa", GGUF_KIND_U32, ONE, "gemma4", "gemma4" },
+    { ".rope.freq_base_swa", GGUF_KIND_F32, ONE, GEMMAS " gpt-oss" },
+    { ".attn_logit_softcapping", GGUF_KIND_F32, ONE, "gemma2" },
+    { ".final_logit_softcapping", GGUF_KIND_F32, ONE, GEMMAS },
+    { ".attention.scale", GGUF_KIND_F32, ONE, "granite" },
+    { ".embedding_scale", GGUF_KIND_F32, ONE, "granite" },
+    { ".residual_scale", GGUF_KIND_F32, ONE, "granite" },
+    { ".logit_scale", GGUF_KIND_F32, ONE, "granite" },
+    { ".ssm.conv_kernel", GGUF_KIND_U32, ONE, QWEN35 },
+    { ".ssm.state_size", GGUF_KIND_U32, ONE, QWEN35 },
+    { ".ssm.group_count", GGUF_KIND_U32, ONE, QWEN35 },
+    { ".ssm.time_step_rank", GGUF_KIND_U32, ONE, QWEN35 },
+    { ".ssm.inner_size", GGUF_KIND_U32, ONE, QWEN35 },
+    { ".full_attention_interval", GGUF_KIND_U32, ONE, QWEN35 },
+    { ".nextn_predict_layers", GGUF_KIND_U32, ONE, QWEN35 },
+    { ".rope.dimension_sections", GGUF_KIND_I32, LIST, QWEN35, QWEN35 },
     { "tokenizer.ggml.model", GGUF_KIND_STRING },
     { "tokenizer.ggml.pre", GGUF_KIND_STRING },
     { "tokenizer.ggml.tokens", GGUF_KIND_STRING, LIST },
@@ -59,21 +90,72 @@ static const key_type key_types[] = {
     { "tokenizer.chat_template", GGUF_KIND_STRING },
 };
 
-static void check_type(const char *name, const gguf_value *value, key_type wanted,
-                       inspect_findings *findings) {
-    bool per_layer = wanted.count == ONE_OR_PER_LAYER && value->is_array;
-    if (per_layer ? value->kind == GGUF_KIND_U32 || value->kind == GGUF_KIND_I32
-                  : value->kind == wanted.kind && value->is_array == (wanted.count == LIST))
-        return;
-    const char *kind = gguf_kind_name(wanted.kind);
-    if (per_layer || wanted.count == LIST)
-        inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(name),
-                       "it is %s, and llama.cpp needs an array of %s" INSPECT_CONVERT_AGAIN,
-                       inspect_type_of(value).text, kind);
+static bool is_arch_among(const gguf_keys *keys, const char *archs) {
+    return archs && inspect_is_word_of(archs, gguf_keys_text(keys, "general.architecture", ""));
+}
+
+/* In an array, signed and unsigned integers pass for each other. */
+static bool has_type(const gguf_value *value, const key_type *wanted) {
+    bool are_integers = (value->kind == GGUF_KIND_U32 || value->kind == GGUF_KIND_I32) &&
+                        (wanted->kind == GGUF_KIND_U32 || wanted->kind == GGUF_KIND_I32);
+    if (value->is_array) return wanted->count != ONE && (value->kind == wanted->kind || are_integers);
+    return wanted->count != LIST && value->kind == wanted->kind;
+}
+
+static void check_type(const gguf_keys *keys, const char *name, const gguf_value *value,
+                       const key_type *wanted, inspect_findings *findings) {
+    if (has_type(value, wanted)) return;
+    inspect_severity severity =
+        !wanted->read_by || is_arch_among(keys, wanted->read_by) ? INSPECT_FAULT : INSPECT_WARNING;
+    const char *kind = gguf_kind_name(wanted->kind);
+    if (wanted->count == LIST || (wanted->count != ONE && value->is_array))
+        inspect_report(findings, severity, INSPECT_IN_KEY(name),
+                       "it is %s, and llama.cpp needs an array of %s" INSPECT_SET_IT "'%s=%s[]:LIST'",
+                       inspect_type_of(value).text, kind, name, kind);
     else
-        inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(name),
+        inspect_report(findings, severity, INSPECT_IN_KEY(name),
                        "it is %s, and llama.cpp needs %s" INSPECT_SET_IT "%s=%s:VALUE",
                        inspect_type_of(value).text, kind, name, kind);
+}
+
+static void check_length(const char *name, const gguf_value *value, int64_t length,
+                         inspect_findings *findings) {
+    if (value->is_array && length > 0 && value->count != (uint64_t)length)
+        inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(name),
+                       "it has %zu items, and llama.cpp needs %" PRId64 INSPECT_CONVERT_AGAIN, value->count,
+                       length);
+}
+
+static void check_key(const gguf_keys *keys, const key_type *wanted, inspect_findings *findings) {
+    enum { ROPE_SECTIONS = 4 };
+    gguf_key_text in_arch = gguf_arch_key(keys, wanted->name + 1);
+    const char *name = wanted->name[0] == '.' ? in_arch.text : wanted->name;
+    const gguf_value *value = gguf_keys_find(keys, name);
+    if (is_arch_among(keys, wanted->needed_by))
+        inspect_require_key(keys, name, INSPECT_CONVERT_AGAIN, findings);
+    if (!value) return;
+    check_type(keys, name, value, wanted, findings);
+    if (wanted->count == ONE_OR_PER_LAYER)
+        check_length(name, value, gguf_keys_int(keys, gguf_arch_key(keys, "block_count").text, 0), findings);
+    else if (gguf_ends_with(name, ".rope.dimension_sections") && is_arch_among(keys, wanted->read_by))
+        check_length(name, value, ROPE_SECTIONS, findings);
+}
+
+/* Where the pattern is a period, not a list. */
+static void check_window_pattern(const gguf_keys *keys, inspect_findings *findings) {
+    static const key_type period = { ".attention.sliding_window_pattern", GGUF_KIND_U32, ONE,
+                                     "gemma2 gemma3 gpt-oss" };
+    if (is_arch_among(keys, period.read_by)) check_key(keys, &period, findings);
+}
+
+static void check_experts(const gguf_keys *keys, inspect_findings *findings) {
+    gguf_key_text key = gguf_arch_key(keys, "expert_used_count");
+    int64_t used = gguf_keys_int(keys, key.text, 0),
+            experts = gguf_keys_int(keys, gguf_arch_key(keys, "expert_count").text, 0);
+    if (used > experts && !is_arch_among(keys, "hunyuan-dense hunyuan_vl"))
+        inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(key.text),
+                       "it is %" PRId64 ", but there are %" PRId64 " experts" INSPECT_SET_IT "%s=COUNT", used,
+                       experts, key.text);
 }
 
 static void check_rope_scaling(const gguf_keys *keys, inspect_findings *findings) {
@@ -92,15 +174,11 @@ bool inspect_is_token_id_key(const char *name) {
 }
 
 void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings) {
-    for (size_t i = 0; i < GGUF_COUNT_OF(key_types); i++) {
-        gguf_key_text in_arch = gguf_arch_key(keys, key_types[i].name + 1);
-        const char *name = key_types[i].name[0] == '.' ? in_arch.text : key_types[i].name;
-        const gguf_value *value = gguf_keys_find(keys, name);
-        if (value) check_type(name, value, key_types[i], findings);
-    }
-    for (size_t i = 0; i < keys->count; i++)
-        if (inspect_is_token_id_key(keys->items[i].name.data))
-            check_type(keys->items[i].name.data, &keys->items[i].value, (key_type){ .kind = GGUF_KIND_U32 },
-                       findings);
+    for (size_t i = 0; i < GGUF_COUNT_OF(key_types); i++) check_key(keys, &key_types[i], findings);
+    for (const gguf_key *key = keys->items; key < keys->items + keys->count; key++)
+        if (inspect_is_token_id_key(key->name.data))
+            check_type(keys, key->name.data, &key->value, &(key_type){ .kind = GGUF_KIND_U32 }, findings);
+    check_window_pattern(keys, findings);
+    check_experts(keys, findings);
     check_rope_scaling(keys, findings);
 }

@@ -14,14 +14,6 @@ static const char other_pre_tokenizers[] =
     "minerva-7b modern-bert roberta-bpe sarvam-moe seed-coder solar-open superbpe tiny_aya trillion "
     "viking youtu";
 
-static bool is_word_of(const char *words, const char *word) {
-    for (size_t length; *words; words += length + (words[length] == ' ')) {
-        length = strcspn(words, " ");
-        if (gguf_str_equal((gguf_str){ words, length }, gguf_str_of(word))) return true;
-    }
-    return false;
-}
-
 static void check_byte_level(const gguf_keys *keys, inspect_findings *findings) {
     const char *pre = gguf_keys_text(keys, KEY("pre"), "");
     if (!gguf_keys_find(keys, KEY("merges")) && strcmp(pre, "kimi-k2") != 0)
@@ -36,12 +28,9 @@ static void check_byte_level(const gguf_keys *keys, inspect_findings *findings) 
             findings, *pre ? INSPECT_WARNING : INSPECT_FAULT, INSPECT_IN_KEY(KEY("pre")),
             "it is %s, so llama.cpp splits text in a way that suits few models" INSPECT_CONVERT_AGAIN,
             *pre ? "\"default\"" : "missing");
-    else if (!gguf_pre_tokenizer_named(pre) && !is_word_of(other_pre_tokenizers, pre))
-        inspect_report(
-            findings, INSPECT_FAULT, INSPECT_IN_KEY(KEY("pre")),
-            "the pre-tokenizer \"%s\" is unknown to llama.cpp build 9222; use a later build that has it, "
-            "or convert the model again",
-            pre);
+    else if (!gguf_pre_tokenizer_named(pre) && !inspect_is_word_of(other_pre_tokenizers, pre))
+        inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(KEY("pre")),
+                       "the pre-tokenizer \"%s\"" INSPECT_UNKNOWN_NAME, pre);
 }
 
 static void check_ids(const gguf_keys *keys, size_t token_count, inspect_findings *findings) {
@@ -52,7 +41,8 @@ static void check_ids(const gguf_keys *keys, size_t token_count, inspect_finding
             (uint64_t)id < token_count)
             continue;
         /* Writers store "none" as -1, which does no harm where generation does not use the token. */
-        bool harmless = id == UINT32_MAX && !is_word_of(KEY("bos_token_id ") KEY("eos_token_id"), name);
+        bool harmless =
+            id == UINT32_MAX && !inspect_is_word_of(KEY("bos_token_id ") KEY("eos_token_id"), name);
         inspect_report(findings, harmless ? INSPECT_WARNING : INSPECT_FAULT, INSPECT_IN_KEY(name),
                        "it is %" PRId64
                        ", but there are %zu tokens, so llama.cpp uses a default instead" INSPECT_SET_IT
@@ -99,7 +89,7 @@ static void check_name(const gguf_keys *keys, const gguf_strmap *ids, size_t tok
 
 bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, gguf_error *err) {
     const char *model = gguf_keys_text(keys, KEY("model"), NULL);
-    if (model && is_word_of("none no_vocab", model)) return true;
+    if (model && inspect_is_word_of("none no_vocab", model)) return true;
     const gguf_value *tokens = gguf_keys_array(keys, KEY("tokens"), GGUF_KIND_STRING);
     if (!model || !tokens) {
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(model ? KEY("tokens") : KEY("model")),
@@ -108,13 +98,12 @@ bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, 
     }
     if (strcmp(model, "gpt2") == 0)
         check_byte_level(keys, findings);
-    else if (!is_word_of("llama bert t5 rwkv plamo2 gemma4", model))
-        inspect_report(findings, INSPECT_UNCHECKED, INSPECT_IN_KEY(KEY("model")),
-                       "what a \"%s\" tokenizer needs, since ggufkit does not know that kind; llama.cpp may",
-                       model);
+    else if (!inspect_is_word_of("llama bert t5 rwkv plamo2 gemma4", model))
+        inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(KEY("model")),
+                       "the tokenizer \"%s\"" INSPECT_UNKNOWN_NAME, model);
     check_ids(keys, tokens->count, findings);
     check_one_per_token(keys, KEY("token_type"), false, tokens->count, findings);
-    check_one_per_token(keys, KEY("scores"), is_word_of("llama t5", model), tokens->count, findings);
+    check_one_per_token(keys, KEY("scores"), inspect_is_word_of("llama t5", model), tokens->count, findings);
 
     gguf_strmap ids = { 0 };
     bool ok = index_tokens(tokens, &ids, findings, err);

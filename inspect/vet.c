@@ -33,9 +33,10 @@ static bool find_fault(const gguf_source *source, inspect_part part, gguf_error 
     return ok;
 }
 
-/* llama.cpp gains pre-tokenizers every month, so a name that we do not know may well be right. */
-static bool may_suit_a_later_build(const gguf_source *view, const gguf_error *fault) {
-    return strcmp(fault->key, "tokenizer.ggml.pre") == 0 && *gguf_keys_text(&view->keys, fault->key, "");
+/* llama.cpp gains architectures and tokenizers every month, so a name that we do not know may well be right.
+ */
+static bool may_suit_a_later_build(const gguf_error *fault) {
+    return gguf_ends_with(fault->what, INSPECT_UNKNOWN_NAME);
 }
 
 static bool vet_part(const gguf_source *view, const gguf_source *source, inspect_part part,
@@ -50,7 +51,7 @@ static bool vet_part(const gguf_source *view, const gguf_source *source, inspect
                  fault.key[0] ? fault.key : fault.tensor);
     const char *remedy = strrchr(fault.what, ';'); /* It is written for a file that exists. */
     int cause = (int)(remedy ? (size_t)(remedy - fault.what) : strlen(fault.what));
-    if (older.status || policy == INSPECT_NOTE || may_suit_a_later_build(view, &fault)) {
+    if (older.status || policy == INSPECT_NOTE || may_suit_a_later_build(&fault)) {
         gguf_note(env, "%s: %s%.*s; see gguf-inspect --check",
                   older.status ? "like its source, the output is not a whole model, or has a fault"
                                : "the output has a fault",

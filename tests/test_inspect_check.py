@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support import container
 from support.container import File, Tensor
-from support.programs import llama, report, run
+from support.programs import llama, refusal, report, run
 
 SOUND = container.llama()
 TOKENS = SOUND.keys["tokenizer.ggml.tokens"][1]
@@ -78,6 +79,14 @@ DO_NOT_RUN = {
     'tokens 3 and 21 are both "\\$"': with_token(21, "$\0x"),
     "token_type: it has 99 entries": with_key("tokenizer.ggml.token_type", "i32", [1] * 99),
     'pre-tokenizer "gpt-9" is unknown': with_key("tokenizer.ggml.pre", "str", "gpt-9"),
+    'architecture "lama" is unknown': renamed("lama"),
+    'tokenizer "bpe" is unknown': with_key("tokenizer.ggml.model", "str", "bpe"),
+    "expert_used_count: it is 2, but there are 0": with_key("llama.expert_used_count", "u32", 2),
+    "head_count: it has 2 items": with_key("llama.attention.head_count", "i32", [2, 2]),
+    f"{UP}: it is I32": with_tensor(UP, replace(SOUND.tensors[UP], type=26)),
+    "blk.1.ffn_up.weight: a model of 1 layers": File(
+        renamed("mistral3").keys, SOUND.tensors | {UP.replace("0", "1"): SOUND.tensors[UP]}
+    ),
     "mentions Phi-3": with_key("general.name", "str", "distilled-from-PHI3"),
 }
 RUN_WRONGLY = {
@@ -98,7 +107,8 @@ FAULTLESS = {
     "warning: key general.alignment": with_key("general.alignment", "u32", 64),
     'warning: .*pre: it is "default"': with_key("tokenizer.ggml.pre", "str", "default"),
     "warning: .*padding_token_id": with_key("tokenizer.ggml.padding_token_id", "u32", 2**32 - 1),
-    'not checked: .* architecture "olmo"': renamed("olmo"),
+    'not checked: .* architecture "mistral3"': renamed("mistral3"),
+    "warning: .*sliding_window: it is i32": with_key("llama.attention.sliding_window", "i32", 8),
     "not checked: key llama.pooling_type": with_key("llama.pooling_type", "u32", 4),
 }
 
@@ -124,20 +134,31 @@ def test_llama_cpp_agrees(finding):
     assert runs_in_llama_cpp((DO_NOT_RUN | FAULTLESS)[finding].write()) == (finding in FAULTLESS)
 
 
+@pytest.mark.real
+def test_llama_cpp_refuses_what_cannot_be_read():
+    run("edit", SOUND.write(), "--split-max-size", "60K")
+    Path("model-00002-of-00004.gguf").unlink()
+    Path("cut.gguf").write_bytes(SOUND.encode()[:-64])
+    unreadable = {"part 2 of 4": "model-00001-of-00004.gguf", "later part": "model-00003-of-00004.gguf"}
+    unreadable |= {"cut short": "cut.gguf", "version 1": changed(version=1).write("old.gguf")}
+    for cause, path in unreadable.items():
+        assert cause in refusal("inspect", path, "--check") and not runs_in_llama_cpp(path)
+
+
 def test_an_unknown_architecture_still_needs_the_common_keys():
-    model = renamed("qwen2")
-    del model.keys["qwen2.block_count"]
-    assert "qwen2.block_count: it is missing" in run("inspect", model.write(), "--check", status=1).stdout
+    model = renamed("mistral3")
+    del model.keys["mistral3.block_count"]
+    assert "mistral3.block_count: it is missing" in run("inspect", model.write(), "--check", status=1).stdout
 
 
 def test_the_scales_of_a_codebook_type_are_checked():
-    model = renamed("qwen2")
+    model = renamed("mistral3")
     model.tensors["extra"] = Tensor((256, 2), bytes(66) + b"\xff" * 66, container.IQ2_XXS)
     assert "NaN or infinity, first in row 1" in run("inspect", model.write(), "--check", status=1).stdout
 
 
 def test_missing_final_padding_and_its_fix():
-    model = replace(renamed("qwen2"), final_padding=False)
+    model = replace(renamed("mistral3"), final_padding=False)
     model.tensors["extra"] = Tensor((3,), bytes(12))
     size = len(replace(model, final_padding=True).encode())
     assert f"truncate -s {size} " in run("inspect", model.write(), "--check", status=1).stdout

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from gguf import GGUFReader
 
 KINDS = ["u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "str", "array", "u64", "i64", "f64"]
 FORMATS = dict(zip(KINDS, "BbHhIifB--Qqd", strict=True))
@@ -44,6 +45,15 @@ class File:
     tensors: dict = field(default_factory=dict)
     version: int = 3
     final_padding: bool = True
+
+    @classmethod
+    def read(cls, path):
+        reader = GGUFReader(path)
+        fields = [item for name, item in reader.fields.items() if not name.startswith("GGUF.")]
+        keys = {item.name: (KINDS[item.types[-1]], item.contents()) for item in fields}
+        return cls(
+            keys, {t.name: Tensor(tuple(map(int, t.shape)), t.data.tobytes(), t.tensor_type) for t in reader.tensors}
+        )
 
     def encode(self):
         alignment = self.keys.get("general.alignment", ("u32", 32))[1] or 32
