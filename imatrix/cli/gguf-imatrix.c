@@ -1,5 +1,6 @@
 #include "convert/model.h"
 #include "imatrix/imatrix.h"
+#include "imatrix/ranking.h"
 #include "imatrix/texts.h"
 #include "libgguf/support/cli.h"
 #include "libgguf/support/json_writer.h"
@@ -9,7 +10,7 @@ typedef struct {
     const char *file, *output, *format;
     cli_list merged;
     int64_t context, chunks, skip;
-    bool head, ignored;
+    bool head, rank, ignored;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
@@ -25,32 +26,55 @@ static const cli_option option_table[] = {
     { "--chunks", "N", "run only N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
     { "--chunk, --from-chunk", "K", "pass over the first K chunks", FIELD(skip), CLI_INTEGER, 0, INT32_MAX },
     { "--process-output", NULL, "also collect for output.weight", FIELD(head) },
+    { "--rank-layers", NULL, "write nothing, and list the layers by how little they change the stream",
+      FIELD(rank) },
     { "--no-ppl", NULL, "accepted as in llama-imatrix; perplexity is never computed here", FIELD(ignored) },
 };
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
     options *o = values;
+    if (o->rank && (o->output || o->merged.count || o->head))
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "--rank-layers makes no imatrix; leave out -o, --in-file and --process-output");
     if (!o->output) o->output = strcmp(o->format, "dat") == 0 ? "imatrix.dat" : "imatrix.gguf";
     return app->model || (o->merged.count && !o->file) ||
            gguf_fail(err, GGUF_ERR_ARGUMENT,
                      "no model given; name one, or only merge files with --in-file (see --help)");
 }
 
-static bool collect(cli *app, const options *o, const run_model *model, imatrix *m, gguf_error *err) {
+static bool cut_text(cli *app, const options *o, const run_model *model, run_chunks *chunks,
+                     gguf_error *err) {
     gguf_buffer storage = { 0 };
-    run_chunks chunks = { 0 };
     run_text text = { .length = (size_t)o->context,
                       .skip = (size_t)o->skip,
                       .most = (size_t)GGUF_MAX(o->chunks, 0),
                       .parse_special = app->parse_special };
-    bool ok =
-        text_load(o->file, TEXT_CALIBRATION, &text, &storage, &app->env, err) &&
-        gguf_outfile_check(o->output, &app->env, err) && run_chunks_cut(&chunks, &text, model, err) &&
-        imatrix_add_dataset(m, gguf_str_of(o->file ? gguf_base_name(o->file) : "ggufkit built-in text"), err);
+    bool ok = text_load(o->file, TEXT_CALIBRATION, &text, &storage, &app->env, err) &&
+              run_chunks_cut(chunks, &text, model, err);
     gguf_buffer_free(&storage);
+    return ok;
+}
+
+static bool collect(cli *app, const options *o, const run_model *model, imatrix *m, gguf_error *err) {
+    run_chunks chunks = { 0 };
+    bool ok =
+        cut_text(app, o, model, &chunks, err) && gguf_outfile_check(o->output, &app->env, err) &&
+        imatrix_add_dataset(m, gguf_str_of(o->file ? gguf_base_name(o->file) : "ggufkit built-in text"), err);
     m->chunk_size = (uint32_t)chunks.length;
     ok = ok && imatrix_collect(m, model, &chunks, o->head, err);
     free(chunks.tokens);
+    return ok;
+}
+
+static bool rank_layers(cli *app, const options *o, gguf_source *source, gguf_error *err) {
+    run_chunks chunks = { 0 };
+    layer_ranking ranking;
+    run_model *model = run_model_open(source, &app->env, err);
+    bool ok =
+        model && cut_text(app, o, model, &chunks, err) && ranking_measure(&ranking, model, &chunks, err);
+    if (ok) (app->json ? ranking_print_json : ranking_print)(&ranking, stdout);
+    free(chunks.tokens);
+    run_model_close(model);
     return ok;
 }
 
@@ -69,14 +93,11 @@ static void print_result(const cli *app, const options *o, const imatrix *m) {
     json_end_object(&json);
 }
 
-static bool run(cli *app, void *values, gguf_error *err) {
-    const options *o = values;
+/* `source` is NULL if files are only merged. */
+static bool make_imatrix(cli *app, const options *o, gguf_source *source, gguf_error *err) {
     imatrix m = { .chunk_size = (uint32_t)o->context };
-    gguf_source *source = NULL;
     run_model *model = NULL;
-    bool ok = !app->model || (source = model_open(app->model, &(model_options){ .adapters = app->adapters },
-                                                  &app->env, err));
-    ok = ok && imatrix_read_all(&m, o->merged.items, o->merged.count, &app->env, err);
+    bool ok = imatrix_read_all(&m, o->merged.items, o->merged.count, &app->env, err);
     if (ok && (o->file || !o->merged.count))
         ok = (model = run_model_open(source, &app->env, err)) && collect(app, o, model, &m, err);
     else if (ok && source)
@@ -86,6 +107,16 @@ static bool run(cli *app, void *values, gguf_error *err) {
     if (ok) print_result(app, o, &m);
     imatrix_free(&m);
     run_model_close(model);
+    return ok;
+}
+
+static bool run(cli *app, void *values, gguf_error *err) {
+    const options *o = values;
+    gguf_source *source = NULL;
+    if (app->model &&
+        !(source = model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err)))
+        return false;
+    bool ok = (o->rank ? rank_layers : make_imatrix)(app, o, source, err);
     gguf_source_close(source);
     return ok;
 }
