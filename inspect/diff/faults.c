@@ -16,9 +16,13 @@ void diff_set_fault(diff_tensor *tensor, const char *fault, const char *format, 
 
 static void test_offset(diff_tensor *t, const float *a, const float *b) {
     size_t count = (size_t)t->a->shape[0];
-    double mean = 0;
-    for (size_t i = 0; i < count; i++) mean += ((double)b[i] - a[i]) / (double)count;
-    if (count < 2 || mean * mean * (double)count < 0.999 * t->sums.dd) return;
+    double mean = 0, mean_square = 0; /* Not from t->sums, which may have folded scales fitted out. */
+    for (size_t i = 0; i < count; i++) {
+        double step = (double)b[i] - a[i];
+        mean += step / (double)count;
+        mean_square += step * step / (double)count;
+    }
+    if (count < 2 || mean * mean < 0.999 * mean_square) return;
     if (fabs(fabs(mean) - 1) < 0.01 && strstr(t->a->name, "norm"))
         diff_set_fault(t, "off_by_one",
                        "a norm off by one: B is A %c 1. GGUF stores the whole factor, where Gemma and others "

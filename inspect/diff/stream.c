@@ -68,10 +68,19 @@ static double peak_of(const float *values, size_t count, double peak) {
     return largest;
 }
 
+/* Each token counts alike. Otherwise the first, whose state is up to a hundred times larger than the others
+ * in many models, would hide them all. */
+static void add_token(diff_sums *sums, const float *a, const float *b, size_t width) {
+    diff_sums own = { 0 };
+    diff_sums_add(&own, a, b, width, 0);
+    double unit = own.aa > 0 ? own.aa : own.bb;
+    if (unit > 0) diff_sums_merge(sums, &(diff_sums){ 1, own.bb / unit, own.ab / unit, own.dd / unit });
+}
+
 /* Returns whether both sides are finite. */
 static bool observe(const comparison *c, size_t depth, float *const states[2], size_t count) {
     diff_depth *seen = &c->result->depths[depth];
-    size_t floats = c->chunks.length * c->models[0]->hp.width;
+    size_t width = c->models[0]->hp.width, floats = c->chunks.length * width;
     for (size_t i = 0; i < count; i++) {
         const float *of[2];
         for (int side = 0; side < 2; side++) {
@@ -79,7 +88,7 @@ static bool observe(const comparison *c, size_t depth, float *const states[2], s
             seen->peaks[side] = peak_of(of[side], floats, seen->peaks[side]);
             seen->is_broken[side] |= !quant_is_finite(GGUF_F32, of[side], floats);
         }
-        diff_sums_add(&seen->sums, of[0], of[1], floats, 0);
+        for (size_t at = 0; at < floats; at += width) add_token(&seen->sums, of[0] + at, of[1] + at, width);
     }
     if (!seen->is_broken[0] && !seen->is_broken[1]) return true;
     c->result->depth_count = depth + 1;

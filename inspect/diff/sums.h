@@ -17,7 +17,7 @@ typedef struct {
 void diff_sums_add(diff_sums *sums, const float *a, const float *b, size_t count, uint64_t first);
 void diff_sums_merge(diff_sums *sums, const diff_sums *later);
 
-/* The RMS of the difference over that of A, or over that of B if A is all zeros. */
+/* The RMS of the difference over that of A, or 1 if only A is all zeros. */
 double diff_relative(const diff_sums *sums);
 /* 1 if both are all zeros, and 0 if one is. */
 double diff_cosine(const diff_sums *sums);
