@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -22,3 +24,31 @@ def smollm():
 @pytest.fixture(scope="session")
 def distilgpt2():
     return _snapshot("distilbert/distilgpt2")
+
+
+@pytest.fixture
+def serve(checkpoint):
+    """Starts servers with the files of the folder `checkpoint`, a fixture of the test's own module."""
+    from support.hub_server import Hub
+
+    servers, paths = [], sorted(path for path in checkpoint.rglob("*") if path.is_file())
+
+    def start(**options):
+        servers.append(Hub({str(path.relative_to(checkpoint)): path.read_bytes() for path in paths}, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def hub(serve, monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith("HF_") or name.lower().endswith("_proxy") or name == "XDG_CACHE_HOME":
+            monkeypatch.delenv(name)
+    server = serve()
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    return server

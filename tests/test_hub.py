@@ -17,7 +17,7 @@ import pytest
 from safetensors.numpy import load, save
 
 from support import tiny
-from support.hub_server import REPOSITORY, Answer, Hub, redirect, refused
+from support.hub_server import REPOSITORY, Answer, redirect, refused
 from support.programs import command, report, run
 
 ADDRESS = f"hf://{REPOSITORY}"
@@ -30,31 +30,6 @@ TOKEN = "hf_NotARealToken"
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     return tiny.llama(hidden_size=64, intermediate_size=128).save(tmp_path_factory.mktemp("hub") / "tiny")
-
-
-@pytest.fixture
-def serve(checkpoint):
-    servers = []
-
-    def start(**options):
-        servers.append(Hub({path.name: path.read_bytes() for path in sorted(checkpoint.iterdir())}, **options))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.stop()
-
-
-@pytest.fixture
-def hub(serve, monkeypatch, tmp_path):
-    for name in list(os.environ):
-        if name.startswith("HF_") or name.lower().endswith("_proxy") or name == "XDG_CACHE_HOME":
-            monkeypatch.delenv(name)
-    server = serve()
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
-    return server
 
 
 def fetch(address=ADDRESS, **env):

@@ -73,7 +73,7 @@ static gguf_source *open_file(hub_repository *repo, const char *prefix, const ch
     http_client *client = http_open(repo->endpoint, repo->token, repo->patience, err);
     bool unreachable = !client;
     if (client && header_only)
-        source = hub_open_header(client, repo, prefix, path, err);
+        source = hub_open_header(client, repo, prefix, path, &unreachable, err);
     else if (client && hub_ask_commit(client, repo, true, &unreachable, err) &&
              download(client, repo, path, env, err))
         source = open_cached(repo, path, env, err);

@@ -15,6 +15,7 @@ typedef struct {
     uint64_t start;      /* Of the bytes in `window`. */
     size_t held, wanted; /* Of them. */
     char *window;
+    bool unreachable;
 } ranges;
 
 /* A server may ignore the range and send the whole file. That is broken off, with no error. */
@@ -41,6 +42,7 @@ static bool fetch_window(ranges *r, uint64_t start, size_t wanted, gguf_error *e
         ok = http_get(r->client, r->url, &(http_request){ start, receive, r, wanted }, &response, err) ||
              r->held == wanted;
     } while (!ok && response.transient && http_wait_to_retry(++failures));
+    r->unreachable = !ok && response.transient;
     if (!ok && strcmp(response.error_code, "EntryNotFound") == 0)
         return gguf_fail(err, GGUF_ERR_IO, "the repository has no such file; check the spelling");
     if (!ok) hub_explain_refusal(r->repo, &response, err);
@@ -80,7 +82,7 @@ static bool open_remote(void *context, gguf_infile *file, const char *name, gguf
 }
 
 gguf_source *hub_open_header(http_client *client, const hub_repository *repo, const char *prefix,
-                             const char *path, gguf_error *err) {
+                             const char *path, bool *unreachable, gguf_error *err) {
     ranges r = { { read_bytes },
                  client,
                  repo,
@@ -88,6 +90,7 @@ gguf_source *hub_open_header(http_client *client, const hub_repository *repo, co
                  .window = gguf_alloc_aligned(LARGEST_REQUEST, 1, err) };
     char *name = r.window ? gguf_format(err, "%s/%s", prefix, path) : NULL;
     gguf_source *source = name ? gguf_open_with(name, open_remote, &r, err) : NULL;
+    *unreachable = r.unreachable;
     free(name);
     free(r.url);
     free(r.window);

@@ -5,8 +5,9 @@
 #include "convert/hub/api.h"
 #include "libgguf/source.h"
 
-/* PREFIX/PATH names the file in messages. */
+/* PREFIX/PATH names the file in messages. `*unreachable` says whether a failure is the network's or the
+ * server's. */
 gguf_source *hub_open_header(http_client *client, const hub_repository *repo, const char *prefix,
-                             const char *path, gguf_error *err);
+                             const char *path, bool *unreachable, gguf_error *err);
 
 #endif
