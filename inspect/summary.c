@@ -10,9 +10,9 @@
 #include "libgguf/reader.h"
 #include "libgguf/support/console.h"
 
-enum { TOKEN_BYTES_SHOWN = 32 };
+enum { LABEL_WIDTH = 15, TOKEN_BYTES_SHOWN = 32 };
 
-static void begin_line(FILE *stream, const char *label) { fprintf(stream, "%-15s", label); }
+static void begin_line(FILE *stream, const char *label) { fprintf(stream, "%-*s", LABEL_WIDTH, label); }
 
 /* Writes the key's value between two texts, or nothing if it is absent. */
 static bool show(FILE *stream, const gguf_keys *keys, const char *before, const char *name,
@@ -148,10 +148,10 @@ static bool print_tokenizer(FILE *stream, const gguf_keys *keys, gguf_error *err
     return true;
 }
 
-static void print_tally(FILE *stream, const char *name, const inspect_tally *tally,
+static void print_tally(FILE *stream, int width, const char *name, const inspect_tally *tally,
                         const inspect_tally *all) {
     if (!tally->tensors) return;
-    fprintf(stream, "%-15s%9s  %5.1f%%  %5.2f", name, console_bytes(tally->bytes).text,
+    fprintf(stream, "%-*s%9s  %5.1f%%  %5.2f", width, name, console_bytes(tally->bytes).text,
             100 * (double)tally->bytes / (double)GGUF_MAX(all->bytes, 1), inspect_bits_per_weight(tally));
     const char *separator = "  ";
     for (gguf_dtype dtype = 0; dtype < GGUF_DTYPE_COUNT; dtype++) {
@@ -164,11 +164,14 @@ static void print_tally(FILE *stream, const char *name, const inspect_tally *tal
 
 static void print_roles(FILE *stream, const inspect_survey *survey) {
     if (!survey->all.tensors) return;
-    fprintf(stream, "\n%-15s%9s  %6s  %5s  %s\n", "role", "size", "share", "bits", "tensors");
+    int width = LABEL_WIDTH;
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        if (survey->weights[role].tensors) width = GGUF_MAX(width, (int)strlen(gguf_role_name(role)));
+    fprintf(stream, "\n%-*s%9s  %6s  %5s  %s\n", width, "role", "size", "share", "bits", "tensors");
     for (gguf_role role = GGUF_ROLE_OTHER + 1; role < GGUF_ROLE_COUNT; role++)
-        print_tally(stream, gguf_role_name(role), &survey->weights[role], &survey->all);
-    print_tally(stream, "biases", &survey->biases, &survey->all);
-    print_tally(stream, "other", &survey->weights[GGUF_ROLE_OTHER], &survey->all);
+        print_tally(stream, width, gguf_role_name(role), &survey->weights[role], &survey->all);
+    print_tally(stream, width, "other", &survey->weights[GGUF_ROLE_OTHER], &survey->all);
+    print_tally(stream, width, "norms, biases", &survey->vectors, &survey->all);
 }
 
 static void print_imatrix(FILE *stream, const gguf_source *source) {

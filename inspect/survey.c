@@ -33,7 +33,8 @@ void inspect_survey_take(const gguf_source *source, inspect_survey *out) {
     for (size_t i = 0; i < source->tensor_count; i++) {
         gguf_slot slot = slot_of(source->tensors[i].name);
         count(&out->all, &source->tensors[i]);
-        count(slot.is_bias ? &out->biases : &out->weights[slot.role], &source->tensors[i]);
+        bool is_vector = slot.is_bias || gguf_tensor_rows(&source->tensors[i]) == 1;
+        count(is_vector ? &out->vectors : &out->weights[slot.role], &source->tensors[i]);
     }
     const gguf_shard *shards = gguf_source_shards(source, &out->files);
     for (size_t i = 0; i < out->files; i++) out->file_bytes += shards[i].file.size;

@@ -18,8 +18,9 @@ typedef struct {
 } inspect_tally;
 
 typedef struct {
-    inspect_tally all, biases, weights[GGUF_ROLE_COUNT];
-    uint64_t file_bytes; /* Of all files; 0 unless it is a GGUF. */
+    inspect_tally all;
+    inspect_tally weights[GGUF_ROLE_COUNT], vectors; /* Matrices by role; norms, biases and the like. */
+    uint64_t file_bytes;                             /* Of all files; 0 unless it is a GGUF. */
     size_t files;
 } inspect_survey;
 

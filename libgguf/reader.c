@@ -75,6 +75,10 @@ static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
     bool ok = gguf_header_parse(&shards[number], (uint32_t)number, keys, &self->source, err) &&
               gguf_split_check_part(keys, number, &self->source.keys, err);
     shards[number].has_fingerprint = gguf_keys_find(keys, GGUF_SPLIT_FINGERPRINT) != NULL;
+    if (ok && number > 1 && shards[number].has_fingerprint != shards[1].has_fingerprint)
+        ok = gguf_fail(err, GGUF_ERR_FORMAT,
+                       "only one of it and part 2 has a fingerprint, so they belong to different sets; "
+                       "download the whole set again");
     shards[number].file.fetcher = NULL;
     gguf_keys_free(&later);
     return ok || gguf_fail_in_file(err, shards[number].file.path);

@@ -1,18 +1,22 @@
 """gguf-inspect's views."""
 
 import contextlib
+import hashlib
 import json
 import os
 import pty
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
 from support import container, tiny
 from support.container import File, Tensor
-from support.programs import command, llama, refusal, report, run
+from support.models import converted, write_sparse
+from support.programs import command, llama, peak_memory, refusal, report, run
 
 
 def summary(path):
@@ -60,6 +64,78 @@ def test_an_imatrix_is_no_model():
     assert re.search("chunk_size: it is missing.*\n.*come with a.counts", faults)
 
 
+def test_an_imatrix_in_the_older_format():
+    run("imatrix", tiny.llama(**tiny.SMALL).save(), "-c", 32, "--chunks", 2, "--output-format", "dat")
+    lines = summary("imatrix.dat")
+    assert (lines["type"], lines["chunks"]) == ("importance matrix for 14 tensors", "2") and ".dat" in lines["size"]
+    run("imatrix", "--in-file", "imatrix.dat")
+    assert report("diff", "imatrix.dat", "imatrix.gguf")["identical"]
+    os.truncate("imatrix.dat", 1000)
+    assert "cut short" in refusal("inspect", "imatrix.dat")
+
+
+def test_an_adapter():
+    keys = {"general.type": ("str", "adapter"), "general.architecture": ("str", "llama")}
+    keys |= {"adapter.type": ("str", "lora"), "adapter.lora.alpha": ("f32", 16)}
+    factors = {"a": np.zeros((8, 64), np.float32), "b": np.zeros((96, 8), np.float32)}
+    tensors = {f"blk.0.ffn_up.weight.lora_{side}": Tensor.of(values) for side, values in factors.items()}
+    lines = summary(File(keys, tensors).write())
+    assert lines["adapter"] == "LoRA for 1 tensor, rank 8, alpha 16" and lines["ffn_up"].endswith("2 F32")
+    run("inspect", "model.gguf", "--check")
+    tensors.popitem()
+    assert (
+        "come with blk.0.ffn_up.weight.lora_b"
+        in run("inspect", File(keys, tensors).write(), "--check", status=1).stdout
+    )
+
+
+def test_a_huge_file_costs_only_its_header():
+    model = container.llama()
+    path = write_sparse(model.keys, {f"blk.{i}.ffn_up.weight": (1 << 15, 1 << 16) for i in range(94)})
+    output, peak = peak_memory("inspect", path, "--memory", "--json")
+    assert json.loads(output)["memory"]["weights"] == 94 << 32 and peak < 16 << 20
+
+
+def test_statistics_are_those_of_numpy():
+    random = np.random.default_rng(0)
+    values = (random.standard_t(3, (301, 999)) + 1000).astype(np.float32)
+    values[7, :5] = [0, 0, np.nan, np.inf, -np.inf]
+    arrays = {"wide": values, "nan": np.float32([np.nan]), "same": np.full(9, 2, np.float16)}
+    model = File({}, {name: Tensor.of(array) for name, array in arrays.items()})
+    for kind in (GGMLQuantizationType.Q4_K, GGMLQuantizationType.IQ2_S, GGMLQuantizationType.TQ1_0):
+        blocks = random.integers(0, 64, (5, GGML_QUANT_SIZES[kind][1]), np.uint8)
+        model.tensors[kind.name], arrays[kind.name] = (
+            Tensor((256, 5), blocks.tobytes(), kind),
+            quants.dequantize(blocks, kind),
+        )
+    found = report("inspect", model.write(), "--stats", "-t", 3)
+    assert found == report("inspect", "model.gguf", "--stats", "-t", 1)
+    for tensor in found["tensors"]:
+        stats, stored = tensor["stats"], arrays[tensor["name"]]
+        finite = np.float64(stored[np.isfinite(stored)])
+        assert (stats["zeros"], stats["non_finite"]) == (np.sum(stored == 0), stored.size - finite.size)
+        if not finite.size:
+            assert stats["min"] is stats["rms"] is None
+            continue
+        expected = [finite.min(), finite.max(), finite.mean(), np.mean(finite**2) ** 0.5, finite.std()]
+        assert [stats[name] for name in ("min", "max", "mean", "rms", "deviation")] == pytest.approx(expected)
+        assert stats["outliers"] == np.sum(abs(finite - finite.mean()) > 6 * finite.std())
+        assert sum(stats["histogram"]) == finite.size - stats["outliers"]
+    assert re.search(r"\nsame +F16 +2 +2 +2 +2 +0 +0 +0\n", run("inspect", "model.gguf", "--stats").stdout)
+
+
+def test_memory():
+    model = container.llama()
+    found = report("inspect", model.write(), "--memory", "-c", 1000, "-ctk", "q8_0")["memory"]
+    assert found["weights"] == sum(len(tensor.data) for tensor in model.tensors.values())
+    assert found["kv_cache"] == 1024 * (2 * 34 + 64 * 2)
+    assert found["total"] == found["weights"] + found["kv_cache"] + found["buffers"]
+    assert "for 256 tokens, keys in F16" in run("inspect", "model.gguf", "--memory").stdout
+    assert "do not divide into Q4_0" in refusal(
+        "inspect", converted(tiny.llama(**tiny.SMALL), name="narrow"), "--cache-type", "q4_0"
+    )
+
+
 def test_lists_of_keys_and_tensors():
     path = container.llama().write()
     rows = [line.split() for line in run("inspect", path, "--keys", "--tensors").stdout.splitlines()]
@@ -95,14 +171,19 @@ def test_json_combines_with_everything():
     assert list(found["xxh64"]["tensors"]) == [tensor["name"] for tensor in found["tensors"]]
 
 
-@pytest.mark.parametrize("options", ["", "--keys", "--tensors", "--check", "--hash", "--json", "--get general.name"])
-def test_no_control_character_reaches_a_terminal(options):
+VIEWS = ["", "--keys", "--tensors", "--stats", "--check", "--hash", "--json", "--get general.name"]
+OTHERS = ["diff sound.gguf", "diff sound.gguf --json", "edit --remove general.name"]
+
+
+@pytest.mark.parametrize("line", [f"inspect {view}" for view in VIEWS] + OTHERS)
+def test_no_control_character_reaches_a_terminal(line):
     evil, model = "evil\x1b[2J\x07\x9b", container.llama()
+    model.write("sound.gguf")
     model.keys |= {"general.name": ("str", evil), evil: ("str", [evil]), "tokenizer.ggml.pre": ("str", evil)}
     model.tensors[evil] = Tensor((8,), bytes(32))
     ours, theirs = pty.openpty()
     shown = b""
-    with subprocess.Popen(command("inspect", model.write(), "-q", *options.split()), stdout=theirs, stderr=theirs):
+    with subprocess.Popen(command(*line.split(), "-m", model.write(), "-q"), stdout=theirs, stderr=theirs):
         os.close(theirs)
         with contextlib.suppress(OSError):  # Linux's way to say that the other side has closed.
             while piece := os.read(ours, 1 << 16):
@@ -112,12 +193,53 @@ def test_no_control_character_reaches_a_terminal(options):
     assert not re.search("[\x1b\x07\x9b]", shown.decode())
 
 
+def test_text_cannot_reverse_the_rest_of_its_line():
+    assert summary(File({"general.name": ("str", "a\u202eb")}).write())["name"] == "a\\xe2\\x80\\xaeb"
+
+
+def test_json_holds_any_bytes():
+    model = File({b"k\0\xff": ("str", b"v\0\xc3")}, {b"t\xff": Tensor((1,), bytes(4))}).write()
+    found = json.loads(run("inspect", model, "--json").stdout.encode("ascii"))
+    assert (found["metadata"], found["tensors"][0]["name"]) == ({"k\0\ufffd": "v\0\ufffd"}, "t\ufffd")
+    changed = report("diff", model, File().write("empty.gguf"), status=1)["keys"][0]
+    assert (changed["key"], changed["a"]) == ("k\0\ufffd", "v\0\ufffd")
+
+
 @pytest.mark.real
 def test_hash_prints_the_lines_of_llama_cpp():
     model = container.llama()
     model.tensors["long"] = Tensor.of(np.arange(1_000_001, dtype=np.float32))
     model.tensors["blocks"] = Tensor((320, 1000), np.random.default_rng(0).bytes(340_000), container.Q8_0)
     assert run("inspect", model.write(), "--hash").stdout == llama("gguf-hash", "model.gguf").stdout
+    Path("manifest").write_text(llama("gguf-hash", "--all", "model.gguf").stdout)
+    assert report("inspect", "model.gguf", "--manifest", "manifest")["manifest"] == {"checked": 42, "failures": []}
+
+
+@pytest.mark.parametrize("kind", ["sha1", "sha256"])
+def test_sha(kind):
+    random = np.random.default_rng(0)
+    data = {f"t{size}": random.bytes(2 * size) for size in (1, 28, 32, 5_000_001, 3)}
+    model = File({}, {name: Tensor((len(part) // 2,), part, container.F16) for name, part in data.items()})
+    assert report("inspect", model.write(), f"--{kind}", "-t", 3)[kind] == {
+        "model": hashlib.new(kind, b"".join(data.values())).hexdigest(),
+        "tensors": {name: hashlib.new(kind, part).hexdigest() for name, part in data.items()},
+    }
+
+
+def test_a_manifest_names_what_changed():
+    model = container.llama()
+    Path("manifest").write_text(run("inspect", model.write("a:b.gguf"), "--hash", "--sha256").stdout)
+    assert "all 12 hashes match" in run("inspect", model.write(), "--manifest", "manifest").stdout
+    model.tensors["output_norm.weight"] = model.tensors.pop("blk.0.ffn_norm.weight")
+    failures = report("inspect", model.write(), "--manifest", "manifest", status=1)["manifest"]["failures"]
+    assert [(failure.get("tensor"), failure["problem"]) for failure in failures] == [
+        ("output_norm.weight", "differs"),
+        ("blk.0.ffn_norm.weight", "missing"),
+        (None, "differs"),
+    ]
+    for text, cause in {"": "holds no hash", "0" * 64 + "  model.gguf": "sha256sum -c"}.items():
+        Path("manifest").write_text(text)
+        assert cause in refusal("inspect", "model.gguf", "--manifest", "manifest")
 
 
 def test_hash_of_nothing():

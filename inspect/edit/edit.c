@@ -1,5 +1,7 @@
 #include "inspect/edit/edit.h"
 
+#include <inttypes.h>
+
 #include "inspect/check.h"
 #include "inspect/scan.h"
 #include "inspect/vet.h"
@@ -94,9 +96,22 @@ static bool copy_piece(void *context, const inspect_piece *piece, void *result, 
                            piece->bytes[0], err);
 }
 
+/* Some tools append data, such as a signature, to which no header refers. */
+static void note_trailing_bytes(const gguf_source *source, const gguf_shard *shard, const gguf_env *env) {
+    uint64_t end = 0;
+    for (size_t i = 0; i < shard->tensor_count; i++)
+        end = GGUF_MAX(end, shard->offsets[i] + gguf_tensor_bytes(&source->tensors[shard->first_tensor + i]));
+    end = shard->data_offset + gguf_round_up(end, shard->alignment);
+    if (shard->file.size > end)
+        gguf_note(env, "%s ends with %" PRIu64 " bytes that belong to no tensor; the output leaves them out",
+                  shard->file.path, shard->file.size - end);
+}
+
 /* Not transcode(), which refuses NaN: a damaged model can be edited too. */
 static bool write_copy(job *j, const char *path, const gguf_env *env, gguf_error *err) {
     const gguf_plan *plan = &j->result->plan;
+    for (size_t i = 0; i < (j->result->in_place ? 1 : j->shard_count); i++)
+        note_trailing_bytes(j->source, &j->shards[i], env);
     inspect_item *items = gguf_alloc(plan->tensor_count, sizeof *items, err);
     for (size_t i = 0; items && i < plan->tensor_count; i++) items[i].of[0] = j->origins[i];
     inspect_scan scan = { "copying",    { j->source },      items, plan->tensor_count, .whole_rows = true,

@@ -2,6 +2,7 @@
 
 #include "inspect/listing.h"
 #include "inspect/summary.h"
+#include "libgguf/arch/role.h"
 #include "libgguf/support/embed.h"
 #include "libgguf/version.h"
 
@@ -62,6 +63,9 @@ static bool put_data(json_writer *json, const html_page *page, gguf_error *err) 
     json_begin_object(json, NULL);
     json_put_text(json, "version", GGUFKIT_VERSION);
     json_put_uint(json, "reach", INSPECT_OUTLIER_DEVIATIONS);
+    json_begin_array(json, "roles");
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) json_put_text(json, NULL, gguf_role_name(role));
+    json_end_array(json);
     json_begin_array(json, "models");
     for (int i = 0; ok && i < 2 && page->sources[i]; i++)
         ok = put_model(json, page->sources[i], page->stats[i], err);

@@ -64,7 +64,10 @@ function gatherTensors() {
 }
 
 const tensors = gatherTensors();
-const roles = [...groupBy(tensors, (entry) => entry.role)];
+
+// In the order of the forward pass, whatever that of the file. Unknown roles come last.
+const placeOf = (role) => data.roles.indexOf(role.replace(/\.bias$/, "")) + 1 || data.roles.length + 1;
+const roles = [...groupBy(tensors, (entry) => entry.role)].sort(([a], [b]) => placeOf(a) - placeOf(b));
 
 // The types of the last model, the largest share first. F32 is grey where it is only the norms.
 const typeColours = new Map();

@@ -14,7 +14,8 @@ void console_write_escaped(FILE *stream, gguf_str text) {
     for (size_t at = 0, length; at < text.size; at += length) {
         uint32_t code = 0;
         length = gguf_utf8_decode(text.data + at, text.size - at, &code);
-        if (code >= 0x20 && (code < 0x7F || code >= 0xA0)) {
+        bool reorders = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+        if (code >= 0x20 && (code < 0x7F || code >= 0xA0) && !reorders) {
             fwrite(text.data + at, 1, length, stream);
             continue;
         }
