@@ -7,9 +7,18 @@ import pytest
 from gguf import TokenType
 from tokenizers import Tokenizer
 
-from support import tiny, vocabularies
+from support import families, tiny, vocabularies
 from support.programs import llama, refusal, report, run
-from support.vocabularies import COMMON, around, llama_tokenize, random_text, save, tokenize, wordpiece_json
+from support.vocabularies import (
+    COMMON,
+    around,
+    llama_tokenize,
+    random_text,
+    save,
+    sentencepiece_json,
+    tokenize,
+    wordpiece_json,
+)
 
 END = tiny.VOCABULARY
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
@@ -456,3 +465,18 @@ def test_chat_templates_that_would_be_damaged_are_refused(configured, word):
     source.tokenizer_config["chat_template"] = configured
     error = refused(source)
     assert "tokenizer_config.json" in error and word in error
+
+
+@pytest.mark.parametrize("number, family", list(enumerate(families.NAMES)))
+def test_any_family_runs_with_any_tokenizer(number, family):
+    """The families take turns at the algorithms other than byte-level BPE, which their own tests have."""
+    content = wordpiece_json() if number % 3 == 0 else sentencepiece_json("gemma" if number % 3 == 1 else "mistral")
+    model = content["model"]
+    model["vocab"] = {token: i for token, i in model["vocab"].items() if i < END}
+    if "merges" in model:
+        model["merges"] = [pair for pair in model["merges"] if "".join(pair) in model["vocab"]]
+    source, text = families.checkpoint(family), "The river, é 中"
+    source.tokenizer, source.tokenizer_config = content, {}
+    convert(source)
+    options = ["--tokenize"] if family in families.ENCODERS else ["-n", "1"]
+    assert report("run", "model.gguf", "-p", text, *options)["prompt_tokens"] == source.encode(text)

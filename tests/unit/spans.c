@@ -7,8 +7,8 @@
 /* A control token that is found in the raw text, one that is found in the normalized text, a marker that is
  * stored as user-defined, and a word that is. The pieces of ordinary text follow. */
 enum { RAW, LATE, VISIBLE, WORD };
-static const char *const spellings[] = { "<r>", "<l>", "<channel|>",        "<w>",   GGUF_SPACE_MARK, "a",
-                                         "b",   "ab",  GGUF_SPACE_MARK "a", "\u00e1" };
+static const char *const spellings[] = { "<r>", "<l>", "<channel|>", "<w>",     GGUF_SPACE_MARK,
+                                         "a",   "b",   "ab",         "\u2581a", "\u00e1" };
 enum { SPELLED = GGUF_COUNT_OF(spellings), TOKENS = SPELLED + 256, TURNS = 8 };
 
 /* Normalizers lengthen or shorten most of these, and the marks and Hangul compose across a span's edge. */

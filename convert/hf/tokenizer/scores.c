@@ -32,7 +32,7 @@ bool hf_scores_from_merges(hf_tokenizer *tok) {
     for (uint32_t id = 0; ok && id < tok->rows; id++) {
         gguf_str text = tok->texts[id];
         tok->scores[id] = text.data ? 0 : HF_UNUSED_SCORE;
-        if (!text.size || !(ok = trace(&job, text))) continue;
+        if (!text.data || !text.size || !(ok = trace(&job, text))) continue;
         bool is_split = tok->splits_at_spaces && strstr(text.data + 1, GGUF_SPACE_MARK);
         bool is_made = job.symbols.count == 1 && !is_split;
         tok->scores[id] = is_made ? (float)-(int64_t)job.merge.last_rank : GGUF_SCORE_NEVER;
