@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from support import families, stored, tiny
+from support.logits import llama_perplexity
 from support.models import bytes_of, converted, keys_of, quantized, types_of, values_of
-from support.programs import llama, refusal, report, run
+from support.programs import refusal, report, run
 
 PREFIX = "base_model.model."
 EMBEDDING, HEAD = "model.embed_tokens", "lm_head"
@@ -284,11 +285,9 @@ def test_llama_cpp_applies_an_adapter_as_it_is_merged(name):
     model = converted(base)
     run("convert", model, "--lora", adapter.save(), "--as-adapter", "-o", "adapter.gguf")
 
-    def perplexity(*options):
-        exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32", "-t", 1]
-        done = llama("perplexity", *options, "-f", tiny.TEXT, "-c", 64, "-b", 64, "--chunks", 1, *exact)
-        return float(re.search(r"PPL = (\S+)", done.stdout + done.stderr)[1])
+    def perplexity(model, *options):
+        return llama_perplexity(model, tiny.TEXT, 64, 1, *options)[0]
 
-    wanted = perplexity("-m", converted(adapter.merged, name="merged"))
-    assert perplexity("-m", model, "--lora", "adapter.gguf") == pytest.approx(wanted, rel=5e-4)
-    assert perplexity("-m", model) != pytest.approx(wanted, rel=5e-3)
+    wanted = perplexity(converted(adapter.merged, name="merged"))
+    assert perplexity(model, "--lora", "adapter.gguf") == pytest.approx(wanted, rel=5e-4)
+    assert perplexity(model) != pytest.approx(wanted, rel=5e-3)

@@ -51,14 +51,14 @@ bool quantized_add_grid(dequantizer *d, grid g, bool is_symmetric, gguf_error *e
     return hf_layer_add(&d->layer, g.weight, suits_q4_0 ? GGUF_F32 : d->dtype, &kept->formula, err);
 }
 
-/* That of the largest tensor that is left as it is, which is usually the embedding. */
+/* The type that holds most of the weights that are left as they are. */
 static gguf_dtype usual_dtype(const hf_store *store) {
-    const hf_tensor *largest = NULL;
+    uint64_t values[GGUF_DTYPE_COUNT] = { 0 };
     for (const hf_tensor *tensor = store->tensors; tensor < store->tensors + store->count; tensor++)
-        if (tensor->is_readable && !strstr(tensor->name, "scale") &&
-            (!largest || hf_tensor_values(tensor) > hf_tensor_values(largest)))
-            largest = tensor;
-    return largest ? largest->dtype : GGUF_F32;
+        if (tensor->is_readable && !strstr(tensor->name, "scale"))
+            values[tensor->dtype] += hf_tensor_values(tensor);
+    gguf_dtype narrow = values[GGUF_F16] > values[GGUF_BF16] ? GGUF_F16 : GGUF_BF16;
+    return values[narrow] > values[GGUF_F32] ? narrow : GGUF_F32;
 }
 
 /* Takes the numbers by which activations and the KV cache are quantized, and counts them. */
