@@ -18,6 +18,7 @@ PREFIX = "base_model.model."
 EMBEDDING, HEAD = "model.embed_tokens", "lm_head"
 QUERIES = "model.layers.0.self_attn.q_proj"
 LINEAR = r"(_proj\w*|\.c_\w+|\.w\d|\.query|\.dense)$"
+STACKS = ["gate_up_proj", "down_proj"]
 PATTERNS = {
     "rank_pattern": {"up_proj": 2, r"layers\.1\..*": 7, "proj": 99},
     "alpha_pattern": {"^model.layers.0.self_attn.[qk]_proj": 3.5, "q_proj": -1},
@@ -64,6 +65,22 @@ class Adapter:
         self.merged.tensors[f"{module}.weight"] = np.ascontiguousarray(turn(weight), np.float32)
         self.tensors |= {f"{PREFIX}{module}.{part}": values for part, values in parts.items()}
 
+    def adapt_experts(self, stacks, turned):
+        """As PEFT's target_parameters do. With `turned`, the inputs of A are the stored rows."""
+        self.config["target_parameters"] = [f"experts.{stack}" for stack in stacks]
+        for name, weight in self.merged.tensors.items():
+            module, _, stack = name.rpartition(".")
+            if stack in stacks:
+                experts, outputs, inputs = weight.swapaxes(1, 2).shape if turned else weight.shape
+                rank = self.setting(name, "rank_pattern", "r")
+                a, b = self.noise(experts, rank, inputs), self.noise(outputs, rank, experts)
+                delta = np.einsum("ore,eri->eio" if turned else "ore,eri->eoi", b, a)
+                self.merged.tensors[name] = np.ascontiguousarray(weight + self.config["lora_alpha"] / rank * delta)
+                wrapper = PREFIX + module + ".base_layer" * (stack != stacks[-1])
+                self.tensors[f"{wrapper}.lora_A.weight"] = a.reshape(-1, inputs)
+                self.tensors[f"{wrapper}.lora_B.weight"] = b.reshape(outputs, -1)
+        return self
+
     def train_whole(self, name, *shape):
         self.tensors[PREFIX + name] = self.merged.tensors[name] = self.noise(*shape)
         return self
@@ -105,6 +122,51 @@ def test_variants(make, settings):
 def test_families(name):
     base = families.checkpoint(name)
     assert_merges(base, Adapter(base, rf"^(?!.*experts\.1\.).*{LINEAR}"))
+
+
+@pytest.mark.parametrize(
+    ("name", "stacks", "version", "turned"),
+    [
+        ("qwen35-moe-stacked", STACKS, "0.22.0", False),
+        ("mixtral-stacked", STACKS[:1], "0.18.1", True),
+        ("gemma4-moe-vision", STACKS[1:], "0.22.0", False),
+        ("gpt-oss", STACKS, "0.22.0", True),
+    ],
+)
+def test_stacks_of_experts(name, stacks, version, turned):
+    base = families.checkpoint(name)
+    adapter = Adapter(base, "q_proj$", peft_version=version, rank_pattern={r".*\.gate_up_proj": 8})
+    assert_merges(base, adapter.adapt_experts(stacks, turned))
+
+
+@pytest.mark.parametrize(("version", "turned"), [("0.18.1", True), ("0.19.0", True), ("0.19.1", False)])
+def test_the_version_tells_which_way_square_factors_go(version, turned):
+    base = families.checkpoint("mixtral-stacked")
+    width = base.config["hidden_size"]
+    base.config["intermediate_size"] = width
+    for name, values in base.tensors.items():
+        if ".experts." in name:
+            base.tensors[name] = np.resize(values, (len(values), width * (1 + ("gate_up" in name)), width))
+    assert_merges(base, Adapter(base, "q_proj", peft_version=version).adapt_experts(STACKS, turned))
+
+
+def test_an_adapter_for_stacks_fits_experts_that_were_saved_apart():
+    base = families.checkpoint("mixtral-stacked")
+    adapter = Adapter(base, r"mlp\.gate$", peft_version="0.22.0").adapt_experts(STACKS, False)
+    run("convert", converted(base), "--to-hf", "-o", "apart")
+    os.link("model/tokenizer.json", "apart/tokenizer.json")
+    assert "model.layers.0.block_sparse_moe.experts.1.w3.weight" in stored.load("apart")
+    run("convert", "apart", "--lora", adapter.save(), "-o", "out.gguf")
+    assert_close("out.gguf", converted(adapter.merged, name="merged"))
+
+
+def test_packed_experts_take_an_adapter_once_converted():
+    packed, plain = stored.with_mxfp4_experts(families.checkpoint("gpt-oss"))
+    adapter = Adapter(plain, "q_proj").adapt_experts(STACKS, True)
+    assert "convert the model first" in refusal("convert", stored.save(packed), "--lora", adapter.save())
+    run("convert", "model", "-o", "model.gguf")
+    run("convert", "model.gguf", "--lora", "adapter", "-o", "out.gguf", "--outtype", "f32")
+    assert_close("out.gguf", converted(adapter.merged, name="merged"))
 
 
 def test_biases_and_modules_that_were_trained_whole():
@@ -201,7 +263,7 @@ def test_an_adapter_beside_the_weights_is_not_passed_over_in_silence():
     ("settings", "words"),
     [
         ({"peft_type": "IA3"}, '"IA3"'),
-        ({"target_parameters": ["experts.down_proj"]}, "target_parameters"),
+        ({"target_parameters": ["experts.down_proj_bias"]}, "target_parameters"),
         ({"layer_replication": [[0, 2], [1, 2]]}, "layer_replication"),
         ({"init_lora_weights": "pissa_niter_4"}, "changes the base model too"),
         ({"r": 5}, "its shape is [4, 64], but the model and the adapter's settings call for [5, 64]"),
@@ -277,11 +339,14 @@ def test_what_the_file_of_an_adapter_cannot_hold(make, words):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen3-moe", "qwen35"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen3-moe", "qwen35", "mixtral-stacked", "gpt-oss"])
 def test_llama_cpp_applies_an_adapter_as_it_is_merged(name):
     base = {"llama": small, "gpt2": tiny.gpt2}.get(name, lambda: families.checkpoint(name))()
     targets = rf"^(?!.*experts\.1\.).*{LINEAR}" + f"|{EMBEDDING}|{HEAD}" * (name == "llama")
-    adapter = Adapter(base, targets, use_rslora=True, **PATTERNS)
+    if name in ("mixtral-stacked", "gpt-oss"):
+        adapter = Adapter(base, "q_proj", peft_version="0.22.0").adapt_experts(STACKS, name == "gpt-oss")
+    else:
+        adapter = Adapter(base, targets, use_rslora=True, **PATTERNS)
     model = converted(base)
     run("convert", model, "--lora", adapter.save(), "--as-adapter", "-o", "adapter.gguf")
 

@@ -10,8 +10,8 @@
 /* Keeps the first difference. Other converters work out some reals in another precision. */
 static void compare(export_difference *difference, const char *what, double theirs, double ours) {
     if (!difference->text[0] && !(fabs(theirs - ours) <= fmin(1e-5 * fabs(ours), 0.5)))
-        snprintf(difference->text, sizeof difference->text, "%s is %.9g, and the model's %.9g", what, theirs,
-                 ours);
+        snprintf(difference->text, sizeof difference->text, "%.80s is %.9g, and the model's %.9g", what,
+                 theirs, ours);
 }
 
 #define COMPARE(what, member) compare(difference, what, theirs->member, ours->member)

@@ -1,5 +1,8 @@
 #include "convert/hf/names.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "convert/hf/family.h"
 
 hf_new_name hf_bare_name(const gguf_arch *arch, const char *name) {
@@ -17,6 +20,20 @@ hf_new_name hf_full_name(const gguf_arch *arch, const char *body, const char *ba
     if (strcmp(bare, hf_outer_name(arch, GGUF_ROLE_OUTPUT).text) == 0)
         body = gguf_starts_with(body, "language_model.") ? "language_model." : "";
     return hf_renamed(gguf_starts_with(bare, "mtp.") ? "" : body, "", bare);
+}
+
+hf_new_name hf_usual_name(const gguf_arch *arch, const gguf_arch_tensor *entry, const char *bare,
+                          uint64_t expert) {
+    const char *usual = gguf_arch_tensor_for(arch, entry->role)->hf_name, *own = entry->hf_name;
+    hf_new_name name = { "" },
+                ending = hf_renamed(own ? own : "", "", own && gguf_ends_with(own, ".") ? "weight" : "");
+    if (usual == own || !gguf_ends_with(bare, ending.text)) return name;
+    char number[24] = "";
+    int before = (int)strcspn(usual, "#");
+    if (usual[before]) snprintf(number, sizeof number, "%" PRIu64, expert);
+    snprintf(name.text, sizeof name.text, "%.*s%.*s%s%sweight", (int)(strlen(bare) - strlen(ending.text)),
+             bare, before, usual, number, usual + before + (usual[before] != '\0'));
+    return name;
 }
 
 bool hf_bare_index_add(hf_bare_index *index, const char *bare, size_t number, gguf_error *err) {
@@ -54,9 +71,11 @@ bool hf_is_other_part(const gguf_arch *arch, const char *bare) {
 }
 
 bool hf_is_stored_transposed(const gguf_arch *arch, const char *bare) {
-    for (const gguf_arch_tensor *entry = arch->tensors; entry->role != GGUF_ROLE_OTHER; entry++)
-        if (entry->layout == GGUF_LAYOUT_TRANSPOSE &&
-            gguf_ends_with(bare, hf_renamed(entry->hf_name, "", "weight").text))
+    for (const gguf_arch_tensor *entry = arch->tensors; entry->role != GGUF_ROLE_OTHER; entry++) {
+        bool is_stack = entry->layout >= GGUF_LAYOUT_EVEN_ROWS && entry->layout <= GGUF_LAYOUT_ALL_ROWS;
+        if ((is_stack || entry->layout == GGUF_LAYOUT_TRANSPOSE) &&
+            gguf_ends_with(bare, hf_renamed(entry->hf_name, "", is_stack ? "" : "weight").text))
             return true;
+    }
     return false;
 }

@@ -11,6 +11,11 @@ hf_new_name hf_bare_name(const gguf_arch *arch, const char *name);
 /* The reverse, for that prefix. */
 hf_new_name hf_full_name(const gguf_arch *arch, const char *body, const char *bare);
 
+/* If `bare` is spelled as in `entry`, the same tensor's name in the usual spelling, or that of one expert's
+ * part of it. Otherwise empty. */
+hf_new_name hf_usual_name(const gguf_arch *arch, const gguf_arch_tensor *entry, const char *bare,
+                          uint64_t expert);
+
 /* The bare names of a store's tensors, to their numbers. Start from { 0 }. */
 typedef struct {
     gguf_strmap numbers;
@@ -27,7 +32,7 @@ void hf_bare_index_free(hf_bare_index *index);
 hf_new_name hf_outer_name(const gguf_arch *arch, gguf_role role);
 /* Whether it belongs to a module that is never converted, such as a vision tower. */
 bool hf_is_other_part(const gguf_arch *arch, const char *bare);
-/* Whether it is a linear module's matrix that is stored inputs by outputs, as GPT-2's are. */
+/* Whether it is stored inputs by outputs, as GPT-2's matrices and gpt-oss's plain experts are. */
 bool hf_is_stored_transposed(const gguf_arch *arch, const char *bare);
 
 #endif

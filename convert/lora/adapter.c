@@ -56,13 +56,33 @@ static lora_change *change_for(lora_adapter *self, const char *target, const cha
     return &changes[self->count++];
 }
 
+/* Each stack of experts is adapted by a wrapper around their module. With two, that of gate_up_proj is the
+ * inner. */
+static hf_new_name stack_of(const lora_adapter *self, const hf_tensor *tensor, const char *module,
+                            const char *ending) {
+    if (gguf_ends_with(module, ".experts.base_layer"))
+        return hf_renamed(module, "base_layer", "gate_up_proj");
+    if (!gguf_ends_with(module, ".experts")) return (hf_new_name){ "" };
+    hf_new_name down = hf_renamed(module, "", ".down_proj");
+    bool is_outer = hf_store_find(self->store,
+                                  hf_renamed(tensor->name, ending, ".base_layer.lora_A.weight").text) != NULL;
+    return is_outer || lora_targets_parameter(self, down.text) ? down
+                                                               : hf_renamed(module, "", ".gate_up_proj");
+}
+
 static bool add_tensor(lora_adapter *self, const gguf_arch *arch, const hf_tensor *tensor, size_t *left_out,
                        gguf_error *err) {
     const char *name = tensor->name + (gguf_starts_with(tensor->name, PREFIX) ? strlen(PREFIX) : 0);
     if (strstr(name, ".original_module.")) return true; /* The base's own, beside the trained copy. */
     const spelling *s = spellings;
     while (!gguf_ends_with(name, s->ending)) s++;
-    hf_new_name target = hf_bare_name(arch, hf_renamed(name, s->ending, s->target_ending).text);
+    hf_new_name module = hf_renamed(name, s->ending, ""),
+                whole = hf_renamed(name, s->ending, s->target_ending);
+    hf_new_name stack =
+        stack_of(self, tensor, s->part == LORA_A || s->part == LORA_B ? module.text : "", s->ending);
+    if (stack.text[0]) whole = stack;
+    if (stack.text[0] || lora_targets_parameter(self, whole.text)) module = whole;
+    hf_new_name target = hf_bare_name(arch, whole.text);
     if (hf_is_other_part(arch, target.text)) {
         ++*left_out;
         return true;
@@ -73,7 +93,7 @@ static bool add_tensor(lora_adapter *self, const gguf_arch *arch, const hf_tenso
     if (!tensor->is_readable)
         return gguf_fail(err, GGUF_ERR_UNSUPPORTED, "its type is %s; save the adapter in F32, F16 or BF16",
                          tensor->type_name);
-    lora_change *change = change_for(self, target.text, hf_renamed(name, s->ending, "").text, err);
+    lora_change *change = change_for(self, target.text, module.text, err);
     if (!change) return false;
     /* A module that was trained whole may be saved under both of its names. */
     if (change->parts[s->part] && s->part != LORA_REPLACEMENT)
@@ -81,6 +101,7 @@ static bool add_tensor(lora_adapter *self, const gguf_arch *arch, const hf_tenso
                          change->parts[s->part]->name);
     if (s->part == LORA_REPLACEMENT) change->is_copy = s->is_copy;
     change->parts[s->part] = tensor;
+    change->is_stacked |= stack.text[0] != '\0';
     change->is_transposed |= s->is_embedding || hf_is_stored_transposed(arch, target.text);
     return true;
 }
@@ -146,34 +167,4 @@ void lora_close(lora_adapter *adapter) {
     free(adapter->config_path);
     free(adapter->folder);
     free(adapter);
-}
-
-bool lora_check_shapes(const lora_change *change, const hf_tensor *target, gguf_error *err) {
-    uint64_t rank = (uint64_t)change->rank;
-    uint64_t outputs = target->shape[change->is_transposed], inputs = target->shape[!change->is_transposed];
-    const hf_tensor wanted[LORA_PARTS] = {
-        [LORA_TOKEN_ROWS] = { .rank = 2,
-                              .shape = { (uint64_t)cJSON_GetArraySize(change->tokens), target->shape[1] } },
-        [LORA_A] = { .rank = 2, .shape = { rank, inputs } },
-        [LORA_B] = { .rank = 2, .shape = { outputs, rank } },
-        [LORA_BIAS] = *target,
-        [LORA_MAGNITUDE] = { .rank = 1, .shape = { outputs } },
-    };
-    for (lora_part i = LORA_TOKEN_ROWS; i < LORA_PARTS; i++) {
-        const hf_tensor *part = change->parts[i];
-        if (!part) continue;
-        if (i != LORA_BIAS && (target->rank != 2 || !hf_tensor_values(target)))
-            gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                           "it adapts a tensor of shape %s, which is no matrix; " LORA_MERGE_ELSEWHERE,
-                           hf_tensor_shape(target).text);
-        else if (!hf_tensor_same_shape(part, &wanted[i]))
-            gguf_error_set(
-                err, GGUF_ERR_FORMAT,
-                "its shape is %s, but the model and the adapter's settings call for %s; " LORA_MISMATCH,
-                hf_tensor_shape(part).text, hf_tensor_shape(&wanted[i]).text);
-        else
-            continue;
-        return hf_fail_in_tensor(err, part);
-    }
-    return true;
 }

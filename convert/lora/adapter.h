@@ -26,6 +26,7 @@ typedef struct {
     const hf_tensor *parts[LORA_PARTS];
     bool is_transposed; /* The tensor is stored inputs by outputs, as an embedding is. */
     bool is_copy;       /* The replacement is only the base's own tensor, saved in case it was resized. */
+    bool is_stacked;    /* The factors are for E experts: A is (E, rank, inputs), and B (outputs, rank, E). */
     double alpha, rank;
     float scale;
     const cJSON *tokens; /* The numbers of the token rows. */
@@ -49,11 +50,19 @@ void lora_close(lora_adapter *adapter); /* Accepts NULL. */
 const lora_change *lora_find(const lora_adapter *adapter, const char *bare);
 /* For a message: one of the change's tensors. */
 const hf_tensor *lora_any_part(const lora_change *change);
-/* Whether the parts, other than the replacement, suit a tensor of that shape. */
-bool lora_check_shapes(const lora_change *change, const hf_tensor *target, gguf_error *err);
+/* Whether the parts, other than the replacement, suit a tensor of that shape. For a stack, the shapes settle
+ * `is_transposed` where they can. */
+bool lora_fit(lora_change *change, const hf_tensor *target, gguf_error *err);
+/* From factors that fit: `count` values of A from that row and input on, and whole rows of B. */
+bool lora_read_a(const hf_store *store, const lora_change *change, uint64_t expert, uint64_t row,
+                 uint64_t first_input, size_t count, float *out, gguf_error *err);
+bool lora_read_b(const hf_store *store, const lora_change *change, uint64_t expert, uint64_t first_output,
+                 size_t outputs, float *out, gguf_error *err);
 
 /* For lora_open(): refuses other kinds of adapter; and gives each change its rank, scale and tokens. */
 bool lora_check_settings(const lora_adapter *adapter, gguf_error *err);
 bool lora_apply_settings(lora_adapter *adapter, gguf_error *err);
+/* Whether target_parameters names that tensor. */
+bool lora_targets_parameter(const lora_adapter *adapter, const char *name);
 
 #endif

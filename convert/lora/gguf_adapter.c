@@ -12,7 +12,8 @@
 
 typedef struct {
     hf_layout layout;
-    const lora_change **changes; /* One for each expert. NULL, and lower ranks, are filled with zeros. */
+    const lora_change *
+        *changes; /* For the tensor, or each separate expert. NULL, and lower ranks, are filled with zeros. */
     size_t rank;
 } pair;
 
@@ -24,35 +25,30 @@ typedef struct {
     float alpha;
 } adapter_source;
 
-static bool read_a_row(const hf_store *store, const pair *p, const lora_change *change, size_t row,
-                       float *out, gguf_error *err) {
+static bool read_a_row(const hf_store *store, const pair *p, const lora_change *change, size_t expert,
+                       size_t row, float *out, gguf_error *err) {
     const hf_layout *l = &p->layout;
     size_t run = l->entry->layout == GGUF_LAYOUT_VALUE_HEAD_COLUMNS ? l->head : l->columns;
     for (size_t i = 0; row < (size_t)change->rank && i < l->columns; i += run)
-        if (!hf_store_read_floats(store, change->parts[LORA_A], row * l->columns + hf_layout_column(l, i),
-                                  run, out + i, err))
-            return false;
+        if (!lora_read_a(store, change, expert, row, hf_layout_column(l, i), run, out + i, err)) return false;
     return true;
 }
 
-static bool read_b_row(const adapter_source *self, const pair *p, const lora_change *change, size_t row,
-                       float *out, gguf_error *err) {
-    size_t rank = (size_t)change->rank;
+static bool read_b_row(const adapter_source *self, const pair *p, const lora_change *change, size_t expert,
+                       size_t row, float *out, gguf_error *err) {
     float correction = change->scale / (self->alpha / (float)p->rank);
-    if (!hf_store_read_floats(self->adapter->store, change->parts[LORA_B],
-                              hf_layout_row(&p->layout, row) * rank, rank, out, err))
+    if (!lora_read_b(self->adapter->store, change, expert, hf_layout_row(&p->layout, row), 1, out, err))
         return false;
-    for (size_t i = 0; i < rank; i++) out[i] *= correction;
+    for (size_t i = 0; i < (size_t)change->rank; i++) out[i] *= correction;
     return true;
 }
 
 static bool read_token_rows(const hf_store *store, const pair *p, uint64_t first, size_t rows, float *out,
                             gguf_error *err) {
-    const hf_tensor *a = p->changes[0]->parts[LORA_A];
     float *column = gguf_alloc_aligned(rows, sizeof *column, err);
     bool ok = column != NULL;
     for (size_t k = 0; ok && k < p->rank; k++) {
-        ok = hf_store_read_floats(store, a, k * a->shape[1] + first, rows, column, err);
+        ok = lora_read_a(store, p->changes[0], 0, k, first, rows, column, err);
         for (size_t i = 0; ok && i < rows; i++) out[i * p->rank + k] = column[i];
     }
     free(column);
@@ -69,10 +65,10 @@ static bool read_rows(const gguf_source *source, size_t index, uint64_t first_ro
         return read_token_rows(self->adapter->store, p, first_row, (size_t)rows, out, err);
     float *next = memset(out, 0, (size_t)(rows * gguf_tensor_row_bytes(tensor)));
     for (uint64_t at = first_row; at < first_row + rows; at++, next += tensor->shape[0]) {
-        const lora_change *change = p->changes[at / tensor->shape[1]];
-        size_t row = (size_t)(at % tensor->shape[1]);
-        if (change && !(is_b ? read_b_row(self, p, change, row, next, err)
-                             : read_a_row(self->adapter->store, p, change, row, next, err)))
+        size_t expert = (size_t)(at / tensor->shape[1]), row = (size_t)(at % tensor->shape[1]);
+        const lora_change *change = p->changes[p->layout.is_separate ? expert : 0];
+        if (change && !(is_b ? read_b_row(self, p, change, expert, row, next, err)
+                             : read_a_row(self->adapter->store, p, change, expert, row, next, err)))
             return false;
     }
     return true;
@@ -102,6 +98,8 @@ static const char *obstacle(const builder *b, const lora_change *change, const h
         return "biases or other tensors that were trained whole";
     if (replacement && !hf_tensor_same_shape(replacement, &shape)) return "a vocabulary of another size";
     if (!change->parts[LORA_A]) return NULL;
+    if (change->is_stacked && change->is_transposed != l->is_transposed)
+        return "experts' factors the way that PEFT had them before 0.19.1";
     if (b->is_tied && !b->hp.arch->is_encoder && (role == GGUF_ROLE_TOKEN_EMBD || role == GGUF_ROLE_OUTPUT))
         return "factors for an embedding or a head that are tied";
     bool is_table = role == GGUF_ROLE_POSITION_EMBD || role == GGUF_ROLE_TOKEN_TYPES ||
@@ -119,7 +117,7 @@ static bool add_pair(builder *b, const pair *p, gguf_error *err) {
     pairs[number] = *p;
     gguf_slot_text name = gguf_slot_name(l->slot);
     hf_new_name a_name = hf_renamed(name.text, "", ".lora_a"), b_name = hf_renamed(name.text, "", ".lora_b");
-    uint32_t dimensions = l->is_separate ? 3 : 2;
+    uint32_t dimensions = gguf_role_is_stacked(l->slot.role) ? 3 : 2;
     gguf_tensor a = { a_name.text, GGUF_F32, dimensions, { l->columns, p->rank, l->experts } };
     gguf_tensor b_factor = { b_name.text, GGUF_F32, dimensions, { p->rank, l->rows, l->experts } };
     if (l->slot.role == GGUF_ROLE_TOKEN_EMBD) {
@@ -141,13 +139,14 @@ static bool add_slot(builder *b, gguf_slot slot, gguf_error *err) {
     for (size_t i = 0; i < count; i++) {
         const lora_change *change = lora_find(adapter, hf_layout_name(&p.layout, "", i).text);
         if (!change) continue;
-        const char *problem = obstacle(b, change, &p.layout);
+        lora_change fitted = *change;
+        if (!lora_fit(&fitted, &shape, err)) return false;
+        const char *problem = obstacle(b, &fitted, &p.layout);
         if (problem) {
             gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "llama.cpp's adapters cannot hold %s; " MERGE_INSTEAD,
                            problem);
             return hf_fail_in_tensor(err, lora_any_part(change));
         }
-        if (!lora_check_shapes(change, &shape, err)) return false;
         b->placed[change - adapter->changes] = true;
         b->copies += change->is_copy;
         if (!change->parts[LORA_A]) continue;

@@ -1,9 +1,6 @@
 #include "convert/lora/merge.h"
 
-#include <math.h>
-
-#include "convert/hf/layer.h"
-#include "quant/gemm.h"
+#include "convert/lora/formula.h"
 
 typedef struct {
     hf_layer layer;
@@ -11,116 +8,6 @@ typedef struct {
     lora_base base;
     hf_bare_index names; /* Of the store below. */
 } merger;
-
-typedef struct {
-    hf_formula formula;
-    const hf_store *start_store, *adapter;
-    const hf_tensor *start; /* The base's tensor, or its replacement. */
-    lora_change change;
-    const float *column_factors; /* For DoRA where the outputs are columns. */
-} merged;
-
-static bool put_token_rows(const merged *m, uint64_t first_row, size_t rows, float *out, gguf_error *err) {
-    size_t columns = (size_t)hf_tensor_columns(m->start);
-    uint64_t number = 0;
-    for (const cJSON *token = m->change.tokens->child; token; token = token->next, number++) {
-        uint64_t row = (uint64_t)token->valuedouble - first_row;
-        if (row < rows && !hf_store_read_floats(m->adapter, m->change.parts[LORA_TOKEN_ROWS],
-                                                number * columns, columns, out + row * columns, err))
-            return false;
-    }
-    return true;
-}
-
-/* Adds rows of scale * B A, or of its transpose. */
-static bool add_product(const merged *m, uint64_t first_row, size_t rows, float *out, gguf_error *err) {
-    const hf_tensor *a = m->change.parts[LORA_A], *b = m->change.parts[LORA_B];
-    size_t rank = (size_t)a->shape[0], columns = (size_t)hf_tensor_columns(m->start);
-    bool is_transposed = m->change.is_transposed;
-    float *left = gguf_alloc_aligned(rows + columns, rank * sizeof *left, err);
-    if (!left) return false;
-    float *right = left + rows * rank;
-    bool ok = hf_store_read_floats(m->adapter, is_transposed ? b : a, 0, rank * columns, right, err);
-    for (size_t k = 0; ok && is_transposed && k < rank; k++)
-        ok = hf_store_read_floats(m->adapter, a, k * a->shape[1] + first_row, rows, left + k * rows, err);
-    if (ok && !is_transposed)
-        ok = hf_store_read_floats(m->adapter, b, first_row * rank, rows * rank, left, err);
-    for (size_t i = 0; ok && i < rows * rank; i++) left[i] *= m->change.scale;
-    if (ok)
-        quant_gemm(rows, columns, rank, is_transposed ? quant_transposed(left, rows) : quant_rows(left, rank),
-                   is_transposed ? quant_transposed(right, rank) : quant_rows(right, columns), out, columns,
-                   true);
-    free(left);
-    return ok;
-}
-
-static bool add_bias(const merged *m, uint64_t first, size_t count, float *out, gguf_error *err) {
-    float *bias = gguf_alloc_aligned(count, sizeof *bias, err);
-    bool ok = bias && hf_store_read_floats(m->adapter, m->change.parts[LORA_BIAS], first, count, bias, err);
-    for (size_t i = 0; ok && i < count; i++) out[i] += m->change.scale * bias[i];
-    free(bias);
-    return ok;
-}
-
-/* All but DoRA's scaling. */
-static bool compute_sum(const merged *m, uint64_t first_row, size_t rows, float *out, gguf_error *err) {
-    const hf_tensor *const *parts = m->change.parts;
-    size_t columns = (size_t)hf_tensor_columns(m->start);
-    return hf_store_read_floats(m->start_store, m->start, first_row * columns, rows * columns, out, err) &&
-           (!parts[LORA_TOKEN_ROWS] || put_token_rows(m, first_row, rows, out, err)) &&
-           (!parts[LORA_A] || add_product(m, first_row, rows, out, err)) &&
-           (!parts[LORA_BIAS] || add_bias(m, first_row * columns, rows * columns, out, err));
-}
-
-static bool set_row_lengths(const merged *m, uint64_t first_row, size_t rows, float *out, gguf_error *err) {
-    size_t columns = (size_t)hf_tensor_columns(m->start);
-    float *lengths = gguf_alloc_aligned(rows, sizeof *lengths, err);
-    bool ok = lengths && hf_store_read_floats(m->adapter, m->change.parts[LORA_MAGNITUDE], first_row, rows,
-                                              lengths, err);
-    for (size_t row = 0; ok && row < rows; row++, out += columns) {
-        double squares = 0;
-        for (size_t i = 0; i < columns; i++) squares += (double)out[i] * out[i];
-        float factor = (float)(lengths[row] / sqrt(squares));
-        for (size_t i = 0; i < columns; i++) out[i] *= factor;
-    }
-    free(lengths);
-    return ok;
-}
-
-static bool compute(const hf_formula *formula, uint64_t first_row, size_t rows, void *values,
-                    gguf_error *err) {
-    const merged *m = (const merged *)formula;
-    size_t columns = (size_t)hf_tensor_columns(m->start);
-    float *out = values;
-    if (!compute_sum(m, first_row, rows, out, err)) return false;
-    if (!m->column_factors)
-        return !m->change.parts[LORA_MAGNITUDE] || set_row_lengths(m, first_row, rows, out, err);
-    for (size_t row = 0; row < rows; row++, out += columns)
-        for (size_t i = 0; i < columns; i++) out[i] *= m->column_factors[i];
-    return true;
-}
-
-/* The length of a column takes a pass over the whole matrix. */
-static bool measure_columns(merged *m, gguf_arena *arena, gguf_error *err) {
-    enum { STEP_ROWS = 64 };
-    size_t columns = (size_t)m->start->shape[1];
-    float *factors = gguf_arena_alloc(arena, columns, sizeof *factors, err);
-    float *values = gguf_alloc_aligned(STEP_ROWS, columns * sizeof *values, err);
-    double *squares = gguf_alloc(columns, sizeof *squares, err);
-    bool ok = factors && values && squares &&
-              hf_store_read_floats(m->adapter, m->change.parts[LORA_MAGNITUDE], 0, columns, factors, err);
-    for (uint64_t first = 0; ok && first < m->start->shape[0]; first += STEP_ROWS) {
-        size_t rows = (size_t)GGUF_MIN(m->start->shape[0] - first, STEP_ROWS);
-        ok = compute_sum(m, first, rows, values, err);
-        for (const float *row = values; ok && row < values + rows * columns; row += columns)
-            for (size_t i = 0; i < columns; i++) squares[i] += (double)row[i] * row[i];
-    }
-    for (size_t i = 0; ok && i < columns; i++) factors[i] = (float)(factors[i] / sqrt(squares[i]));
-    m->column_factors = factors;
-    free(squares);
-    free(values);
-    return ok;
-}
 
 static bool check_tokens(const lora_adapter *adapter, const lora_change *change, uint64_t rows,
                          gguf_error *err) {
@@ -153,39 +40,91 @@ static bool check_replacement(const merger *self, const lora_change *change, hf_
     return hf_fail_in_tensor(err, replacement);
 }
 
-/* `target` is a tensor of the store below, and `name` what the result is called. */
-static bool add_merged(merger *self, const lora_change *change, const hf_tensor *target, const char *name,
-                       gguf_error *err) {
-    const hf_tensor *replacement = change->parts[LORA_REPLACEMENT],
-                    *start = replacement ? replacement : target;
-    gguf_arena *arena = &self->layer.store.arena;
-    merged *m = gguf_arena_alloc(arena, 1, sizeof *m, err);
-    if (!m || !check_replacement(self, change, *target, err) || !lora_check_shapes(change, start, err) ||
-        !check_tokens(self->adapter, change, start->shape[0], err))
-        return false;
-    if (!target->is_readable) {
+static bool check_type(const hf_tensor *target, gguf_error *err) {
+    if (!target->is_readable)
         gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "its type is %s; use a checkpoint in F32, F16 or BF16",
                        target->type_name);
-        return hf_fail_in_tensor(err, target);
-    }
-    const hf_store *adapter = self->adapter->store;
-    *m = (merged){ { compute }, replacement ? adapter : self->layer.below, adapter, start, *change };
-    if (change->parts[LORA_MAGNITUDE] && change->is_transposed && !measure_columns(m, arena, err))
-        return false;
-    hf_tensor result = *start;
+    else if (target->rank > 2 && !target->element)
+        gguf_error_set(
+            err, GGUF_ERR_UNSUPPORTED,
+            "an adapter cannot be merged into packed experts; convert the model first, and then merge "
+            "it into the GGUF file");
+    else
+        return true;
+    return hf_fail_in_tensor(err, target);
+}
+
+/* `target` is a tensor of the store below, and `name` what the result is called. */
+static bool add_formula(merger *self, lora_formula formula, const hf_tensor *target, const char *name,
+                        gguf_error *err) {
+    gguf_arena *arena = &self->layer.store.arena;
+    lora_formula *kept = gguf_arena_alloc(arena, 1, sizeof formula, err);
+    if (!kept) return false;
+    *kept = formula;
+    kept->adapter = self->adapter->store;
+    kept->start_store = formula.start == target ? self->layer.below : self->adapter->store;
+    hf_tensor result = *formula.start;
     result.name = name;
     gguf_dtype rounded = gguf_dtype_is_quantized(target->dtype) ? GGUF_BF16 : target->dtype;
-    return hf_layer_add(&self->layer, result, self->base.unrounded || target->rank < 2 ? GGUF_F32 : rounded,
-                        &m->formula, err);
+    return lora_formula_finish(kept, arena, err) &&
+           hf_layer_add(&self->layer, result, self->base.unrounded || target->rank < 2 ? GGUF_F32 : rounded,
+                        &kept->formula, err);
+}
+
+static bool add_merged(merger *self, const lora_change *change, const hf_tensor *target, const char *name,
+                       gguf_error *err) {
+    const hf_tensor *replacement = change->parts[LORA_REPLACEMENT];
+    lora_formula formula = { .start = replacement ? replacement : target, .change = *change };
+    return check_type(target, err) && check_replacement(self, change, *target, err) &&
+           lora_fit(&formula.change, formula.start, err) &&
+           check_tokens(self->adapter, change, formula.start->shape[0], err) &&
+           add_formula(self, formula, target, name, err);
 }
 
 static const hf_tensor *find_below(const merger *self, const char *bare) {
     return hf_bare_index_find(&self->names, self->layer.below, bare);
 }
 
+/* The adapter has factors for a stack of experts, and the checkpoint a matrix for each. */
+static bool merge_experts(merger *self, const lora_change *change, const gguf_arch_tensor *entry,
+                          gguf_error *err) {
+    const gguf_arch *arch = self->base.arch;
+    uint64_t experts = 0;
+    while (find_below(self, hf_usual_name(arch, entry, change->target, experts).text)) experts++;
+    for (uint64_t i = 0; i < experts; i++) {
+        const hf_tensor *target =
+            hf_layer_take(&self->layer, find_below(self, hf_usual_name(arch, entry, change->target, i).text));
+        uint64_t rows = target->rank == 2 ? target->shape[0] : 0;
+        hf_tensor stack = { .rank = 3,
+                            .shape = { experts, entry->layout == GGUF_LAYOUT_AS_IS ? rows : 2 * rows,
+                                       target->shape[1] } };
+        lora_formula formula = { .start = target,
+                                 .change = *change,
+                                 .first_expert = i,
+                                 .first_row = entry->layout == GGUF_LAYOUT_SECOND_HALF ? rows : 0 };
+        if (!check_type(target, err) || !lora_fit(&formula.change, &stack, err) ||
+            !add_formula(self, formula, target, target->name, err))
+            return false;
+    }
+    return true;
+}
+
+/* transformers renames some tensors as it loads them, and an adapter has the new names. */
 static bool merge_change(merger *self, const lora_change *change, gguf_error *err) {
-    const hf_tensor *target = hf_layer_take(&self->layer, find_below(self, change->target));
-    if (target) return add_merged(self, change, target, target->name, err);
+    const gguf_arch *arch = self->base.arch;
+    const hf_tensor *target = find_below(self, change->target);
+    bool is_spread = false;
+    for (const gguf_arch_tensor *entry = arch->tensors; !target && entry->role != GGUF_ROLE_OTHER; entry++) {
+        const hf_tensor *first = find_below(self, hf_usual_name(arch, entry, change->target, 0).text);
+        if (!gguf_role_is_stacked(entry->role)) {
+            target = first;
+        } else if (first && change->is_stacked && !change->parts[LORA_REPLACEMENT]) {
+            if (!merge_experts(self, change, entry, err)) return false;
+            is_spread = true;
+        }
+    }
+    if (is_spread) return true;
+    if (target) return add_merged(self, change, hf_layer_take(&self->layer, target), target->name, err);
     gguf_error_set(err, GGUF_ERR_FORMAT, "the model has no %s for it to change; " LORA_MISMATCH,
                    change->target);
     return hf_fail_in_tensor(err, lora_any_part(change));

@@ -17,11 +17,41 @@ static bool refuse(const lora_adapter *self, const char *name, const cJSON *item
     return gguf_fail_in_file(err, self->config_path);
 }
 
+bool lora_targets_parameter(const lora_adapter *adapter, const char *name) {
+    const cJSON *list = json_member(adapter->config, "target_parameters");
+    for (const cJSON *item = list ? list->child : NULL; item; item = item->next)
+        if (strcmp(name, item->valuestring) == 0 ||
+            gguf_ends_with(name, hf_renamed(".", "", item->valuestring).text))
+            return true;
+    return false;
+}
+
+static bool check_parameters(const lora_adapter *adapter, gguf_error *err) {
+    static const char name[] = "target_parameters";
+    const cJSON *list = json_member(adapter->config, name);
+    bool ok = !list || (cJSON_IsArray(list) &&
+                        !(list->child && cJSON_IsTrue(json_member(adapter->config, "use_dora"))));
+    for (const cJSON *item = list ? list->child : NULL; ok && item; item = item->next)
+        ok = cJSON_IsString(item) &&
+             (gguf_ends_with(item->valuestring, "gate_up_proj") ||
+              gguf_ends_with(item->valuestring, "down_proj") || gguf_ends_with(item->valuestring, "weight"));
+    return ok ||
+           refuse(adapter, name, list,
+                  "only plain LoRA on weights and on experts' matrices can be read; " LORA_MERGE_ELSEWHERE,
+                  err);
+}
+
+/* Whether the inputs of A are the stored rows of a stack of experts. Versions of PEFT disagree. */
+static bool is_stack_transposed(const lora_adapter *adapter, bool is_stored_transposed) {
+    const char *version = json_text(adapter->config, "peft_version", "0.17");
+    if (strcmp(version, "0.19.0") == 0) return !is_stored_transposed;
+    return is_stored_transposed || (gguf_starts_with(version, "0.") && strtol(version + 2, NULL, 10) < 19);
+}
+
 bool lora_check_settings(const lora_adapter *adapter, gguf_error *err) {
-    static const char *const variants[] = {
-        "target_parameters", "layer_replication", "alora_invocation_tokens", "use_qalora", "use_bdlora",
-        "arrow_config",      "kasa_config"
-    };
+    static const char *const variants[] = { "layer_replication", "alora_invocation_tokens",
+                                            "use_qalora",        "use_bdlora",
+                                            "arrow_config",      "kasa_config" };
     static const char *const changing_starts[] = { "pissa", "olora", "corda", "astra", "loftq", "lora_ga" };
     static const char start[] = "init_lora_weights";
     const cJSON *config = adapter->config;
@@ -32,14 +62,14 @@ bool lora_check_settings(const lora_adapter *adapter, gguf_error *err) {
         const cJSON *item = json_member(config, variants[i]);
         if (item && !cJSON_IsFalse(item) && (!cJSON_IsArray(item) || item->child))
             return refuse(adapter, variants[i], item,
-                          "only plain LoRA and DoRA on modules can be read; " LORA_MERGE_ELSEWHERE, err);
+                          "only plain LoRA and DoRA can be read; " LORA_MERGE_ELSEWHERE, err);
     }
     for (size_t i = 0; i < GGUF_COUNT_OF(changing_starts); i++)
         if (strncasecmp(json_text(config, start, ""), changing_starts[i], strlen(changing_starts[i])) == 0)
             return refuse(
                 adapter, start, json_member(config, start),
                 "that changes the base model too, in a way that was not saved; " LORA_MERGE_ELSEWHERE, err);
-    return true;
+    return check_parameters(adapter, err);
 }
 
 /* `*value` keeps what it has if there is no item. */
@@ -128,6 +158,7 @@ bool lora_apply_settings(lora_adapter *adapter, gguf_error *err) {
     bool is_stabilized = cJSON_IsTrue(json_member(config, "use_rslora"));
     for (lora_change *change = adapter->changes; change < adapter->changes + adapter->count; change++) {
         change->scale = (float)(change->alpha / (is_stabilized ? sqrt(change->rank) : change->rank));
+        if (change->is_stacked) change->is_transposed = is_stack_transposed(adapter, change->is_transposed);
         if (change->parts[LORA_TOKEN_ROWS] && !find_tokens(adapter, change, err)) return false;
     }
     return true;
