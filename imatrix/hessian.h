@@ -1,20 +1,32 @@
 /* Full statistics: for each distinct input of one layer, the mean over tokens of x x^T. An imatrix is their
- * diagonal. */
+ * diagonal.
+ *
+ * Those of all experts would not fit in memory. So the routed inputs are kept instead, and each expert's
+ * statistics are made from them when its turn comes. */
 #ifndef IMATRIX_HESSIAN_H
 #define IMATRIX_HESSIAN_H
 
 #include "run/chunks.h"
 
 typedef struct {
+    run_work *work;
     const run_model *model;
-    float *sums[RUN_INPUT_COUNT]; /* Upper triangles. */
+    float *sums[RUN_INPUT_COUNT]; /* Upper triangles. NULL for an input that is not its own origin, or has no
+                                     use. */
     double mass[RUN_INPUT_COUNT]; /* The sum of the tokens' weights, which turns the sums into means. */
     float *scratch;               /* As quant_symmetric_scratch() asks, for the widest. */
+    struct {
+        size_t tokens;
+        float *inputs;
+        float *stream_weights; /* How much what is added to each token's state matters. */
+        run_choice *choices;
+    } routed;
 } hessians;
 
-uint64_t hessians_bytes(const gguf_hparams *hp);
+/* For at most `tokens` between two calls of hessians_clear(). */
+uint64_t hessians_bytes(const gguf_hparams *hp, size_t tokens);
 /* Release with hessians_free(), also after a failure. */
-bool hessians_init(hessians *h, const run_model *model, gguf_error *err);
+bool hessians_init(hessians *h, run_work *work, size_t tokens, gguf_error *err);
 void hessians_free(hessians *h);
 void hessians_clear(hessians *h);
 
@@ -22,5 +34,12 @@ void hessians_clear(hessians *h);
 run_observer hessians_observer(hessians *h);
 /* Adds the head's inputs, in the place of RUN_INPUT_ATTENTION, which is as wide. */
 void hessians_add_head(hessians *h, const float *inputs, size_t tokens);
+
+/* The tokens that chose the expert. */
+size_t hessians_expert_tokens(const hessians *h, size_t expert);
+/* Replaces the sums of RUN_INPUT_EXPERT and RUN_INPUT_EXPERT_HIDDEN by those of one expert. If few tokens
+ * chose it, others stand in at a lower weight, so even one that none chose gets the statistics of the layer's
+ * usual inputs. Returns the tokens that they are worth. */
+size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expert);
 
 #endif

@@ -24,7 +24,7 @@ static bool encode_enough(const tokenizer *tok, gguf_str text, unsigned flags, s
 }
 
 static bool tokenize(const run_text *text, size_t length, const run_model *model, token_list *tokens,
-                     int32_t *bos, gguf_error *err) {
+                     int32_t *bos, int32_t *eos, gguf_error *err) {
     tokenizer *tok = tokenizer_open(model->source, err);
     if (!tok) return false;
     gguf_str content = text->text,
@@ -36,6 +36,7 @@ static bool tokenize(const run_text *text, size_t length, const run_model *model
                   text->name, (int)marker.size, marker.data);
     if (content.size && content.data[content.size - 1] == '\n') content.size--;
     *bos = tokenizer_added_bos(tok);
+    *eos = model->hp.arch->is_encoder ? tokenizer_added_eos(tok) : -1;
     bool ok =
         encode_enough(tok, content, TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0),
                       text->most ? (text->skip + text->most) * length : 0, tokens, err);
@@ -45,10 +46,11 @@ static bool tokenize(const run_text *text, size_t length, const run_model *model
 
 bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *model, gguf_error *err) {
     token_list tokens = { 0 };
-    size_t length = text->length ? text->length : GGUF_MIN(USUAL_LENGTH, model->hp.context);
+    int32_t eos = -1;
+    size_t length = text->length ? text->length : GGUF_MIN(USUAL_LENGTH, model->hp.longest_text);
     *chunks = (run_chunks){ .length = length };
     bool ok = run_model_check_positions(model, length, err) &&
-              tokenize(text, length, model, &tokens, &chunks->bos, err);
+              tokenize(text, length, model, &tokens, &chunks->bos, &eos, err);
     if (ok && tokens.count / length <= text->skip)
         ok = gguf_fail(
             err, GGUF_ERR_ARGUMENT,
@@ -66,6 +68,8 @@ bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *m
     if (text->most) chunks->count = GGUF_MIN(chunks->count, text->most);
     chunks->tokens =
         memmove(tokens.ids, tokens.ids + text->skip * length, chunks->count * length * sizeof *tokens.ids);
+    /* An encoder only ever sees texts between its two markers. */
+    for (size_t i = 1; eos >= 0 && i <= chunks->count; i++) chunks->tokens[i * length - 1] = eos;
     return true;
 }
 

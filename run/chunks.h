@@ -9,7 +9,7 @@
 typedef struct {
     gguf_str text;
     const char *name;   /* For messages. */
-    size_t length;      /* Tokens in a chunk. 0 is 512, or the model's context if that is less. */
+    size_t length;      /* Tokens in a chunk. 0 is 512, or the model's longest text if that is less. */
     size_t skip, most;  /* Chunks to pass over, and to take; 0 takes all. */
     bool parse_special; /* Otherwise chat markers stay text, with a note. */
 } run_text;

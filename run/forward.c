@@ -10,9 +10,14 @@ static size_t tokens_in(const run_span *spans, size_t count) {
     return tokens;
 }
 
-static batch outside_layers(run_work *work, float *states, size_t count) {
-    return (batch){ work, &work->model->hp, .weights = &work->model->outer, .tokens = count,
-                    .states = states };
+batch batch_outside_layers(run_work *work, float *states, size_t count) {
+    const run_model *model = work->model;
+    return (batch){ work,
+                    &model->hp,
+                    .weights = &model->outer,
+                    .tokens = count,
+                    .states = states,
+                    .carried = states + count * model->hp.width };
 }
 
 /* Adds `scale` times a row of the table, if there is one. */
@@ -31,21 +36,40 @@ static const gguf_tensor *table_of(const run_model *model, gguf_role role) {
     return gguf_slot_tensor(model->source, (gguf_slot){ .role = role });
 }
 
+bool batch_look_up(const batch *b, const int32_t *tokens, const run_span *spans, size_t span_count,
+                   gguf_error *err) {
+    const run_model *model = b->work->model;
+    const gguf_tensor *positions = table_of(model, GGUF_ROLE_POSITION_EMBD),
+                      *types = table_of(model, GGUF_ROLE_TOKEN_TYPES);
+    float *state = memset(b->states, 0, run_state_floats(model, b->tokens) * sizeof(float));
+    for (const run_span *span = spans; span < spans + span_count; span++)
+        for (size_t i = 0; i < span->tokens; i++, tokens++, state += b->hp->width)
+            if (!add_row(b->work, model->embedding, (uint64_t)*tokens, b->hp->embedding_scale, state, err) ||
+                !add_row(b->work, types, 0, 1, state, err) ||
+                !add_row(b->work, positions, span->first_position + i, 1, state, err))
+                return false;
+    return true;
+}
+
+void batch_project_layer_inputs(const batch *b) {
+    const run_work *work = b->work;
+    const quant_matrix *matrix = &b->weights->weight[GGUF_ROLE_LAYER_INPUTS_PROJ];
+    for (size_t t = 0; t < b->tokens; t += work->batch)
+        quant_multiply(&work->multiplier,
+                       &(quant_inputs){ batch_row(b, b->states, t), GGUF_MIN(work->batch, b->tokens - t),
+                                        b->tokens == 1 },
+                       &(quant_product){ matrix, batch_carried(b, t), work->model->carried }, 1);
+    for (size_t t = 0; t < b->tokens; t++)
+        batch_scale(batch_carried(b, t), matrix->rows, 1 / sqrtf((float)b->hp->width));
+}
+
 /* Each is half a projection of the embedding, and half a row of a table of its own. */
 static bool make_layer_inputs(const batch *b, const int32_t *tokens, gguf_error *err) {
-    const run_model *model = b->work->model;
-    const gguf_tensor *table = table_of(model, GGUF_ROLE_LAYER_INPUTS_EMBD);
+    const gguf_tensor *table = table_of(b->work->model, GGUF_ROLE_LAYER_INPUTS_EMBD);
     size_t size = b->hp->layer_input, count = size * b->hp->layers;
-    for (size_t t = 0; t < b->tokens; t += b->work->batch)
-        quant_multiply(&b->work->multiplier,
-                       &(quant_inputs){ batch_row(b, b->states, t), GGUF_MIN(b->work->batch, b->tokens - t),
-                                        b->tokens == 1 },
-                       &(quant_product){ &model->outer.weight[GGUF_ROLE_LAYER_INPUTS_PROJ],
-                                         batch_carried(b, t), model->carried },
-                       1);
+    batch_project_layer_inputs(b);
     for (size_t t = 0; t < b->tokens; t++) {
         float *inputs = batch_carried(b, t);
-        batch_scale(inputs, count, 1 / sqrtf((float)b->hp->width));
         for (size_t i = 0; i < count; i += size)
             batch_rms_norm(b, batch_vector(b, GGUF_ROLE_LAYER_INPUTS_NORM), inputs + i, inputs + i, size);
         batch_scale(inputs, count, sqrtf(0.5f));
@@ -57,25 +81,11 @@ static bool make_layer_inputs(const batch *b, const int32_t *tokens, gguf_error 
 
 bool run_embed(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count, float *states,
                gguf_error *err) {
-    const run_model *model = work->model;
-    const gguf_tensor *positions = table_of(model, GGUF_ROLE_POSITION_EMBD),
-                      *types = table_of(model, GGUF_ROLE_TOKEN_TYPES);
-    batch b = outside_layers(work, states, tokens_in(spans, span_count));
-    b.carried = batch_row(&b, states, b.tokens);
-    memset(states, 0, run_state_floats(model, b.tokens) * sizeof *states);
-    size_t t = 0;
-    for (const run_span *span = spans; span < spans + span_count; span++) {
-        for (size_t i = 0; i < span->tokens; i++, t++) {
-            float *state = batch_row(&b, states, t);
-            if (!add_row(work, model->embedding, (uint64_t)tokens[t], model->hp.embedding_scale, state,
-                         err) ||
-                !add_row(work, types, 0, 1, state, err) ||
-                !add_row(work, positions, span->first_position + i, 1, state, err))
-                return false;
-            batch_normalize(&b, GGUF_ROLE_TOKEN_EMBD_NORM, state, state);
-        }
-    }
-    return !model->hp.layer_input || make_layer_inputs(&b, tokens, err);
+    batch b = batch_outside_layers(work, states, tokens_in(spans, span_count));
+    if (!batch_look_up(&b, tokens, spans, span_count, err)) return false;
+    for (size_t t = 0; t < b.tokens; t++)
+        batch_normalize(&b, GGUF_ROLE_TOKEN_EMBD_NORM, batch_row(&b, states, t), batch_row(&b, states, t));
+    return !b.hp->layer_input || make_layer_inputs(&b, tokens, err);
 }
 
 batch batch_in_layer(run_work *work, int layer, const run_weights *weights, const run_span *spans,
@@ -125,7 +135,7 @@ static void normalize_for_head(const batch *b, size_t t) {
 }
 
 void run_final_norm(run_work *work, float *states, size_t count) {
-    batch b = outside_layers(work, states, count);
+    batch b = batch_outside_layers(work, states, count);
     batch_for_each_token(&b, normalize_for_head);
 }
 
@@ -152,7 +162,7 @@ static void finish_logits(const batch *b, size_t t) {
 
 bool run_head(run_work *work, const float *inputs, size_t count, bool alone, float *logits, gguf_error *err) {
     if (!run_model_check_head(work->model, err)) return false;
-    batch b = outside_layers(work, logits, count);
+    batch b = { work, &work->model->hp, .tokens = count, .states = logits };
     quant_matrix part;
     for (size_t row = 0; row < b.hp->vocabulary; row += part.rows) {
         if (!run_head_rows(work, row, &part, err)) return false;

@@ -57,8 +57,8 @@ size_t run_most_columns(const gguf_hparams *hp, run_input input) {
 }
 
 size_t run_widest_input(const gguf_hparams *hp) {
-    size_t widest = GGUF_MAX(GGUF_MAX(hp->width, hp->ffn_width), GGUF_MAX(hp->expert_width, hp->layer_input));
-    size_t mixed =
-        GGUF_MAX((size_t)hp->heads * hp->head_size, (size_t)hp->delta.value_heads * hp->delta.head_size);
-    return GGUF_MAX(widest, mixed);
+    size_t widest = GGUF_MAX(GGUF_MAX(hp->experts, hp->delta.taps), (size_t)hp->layer_input * hp->layers);
+    for (run_input input = 0; input < RUN_INPUT_COUNT; input++)
+        widest = GGUF_MAX(widest, run_most_columns(hp, input));
+    return widest;
 }

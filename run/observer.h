@@ -25,8 +25,9 @@ run_input run_input_of(gguf_role role);
 run_input run_input_origin(const gguf_hparams *hp, run_input input);
 /* 0 if the layer has no such input. */
 size_t run_input_columns(const gguf_hparams *hp, int layer, run_input input);
-/* The most in any layer, and of any input. */
+/* The most in any layer. */
 size_t run_most_columns(const gguf_hparams *hp, run_input input);
+/* No input and no table's row is longer, and no vector of the model more than three times as long. */
 size_t run_widest_input(const gguf_hparams *hp);
 
 typedef struct {

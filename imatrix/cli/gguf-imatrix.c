@@ -1,5 +1,5 @@
 #include "convert/model.h"
-#include "imatrix/imatrix.h"
+#include "imatrix/coverage.h"
 #include "imatrix/ranking.h"
 #include "imatrix/texts.h"
 #include "libgguf/support/cli.h"
@@ -79,6 +79,8 @@ static bool rank_layers(cli *app, const options *o, gguf_source *source, gguf_er
 }
 
 static void print_result(const cli *app, const options *o, const imatrix *m) {
+    expert_coverage coverage = coverage_of(m);
+    coverage_note(&coverage, "gguf-quantize fills in what those lack", &app->env);
     if (!app->json) {
         printf("%s: %zu entries, from %llu chunks of %u tokens\n", o->output, m->count,
                (unsigned long long)m->chunk_count, (unsigned)m->chunk_size);
@@ -90,6 +92,7 @@ static void print_result(const cli *app, const options *o, const imatrix *m) {
     json_put_uint(&json, "entries", m->count);
     json_put_uint(&json, "chunks", m->chunk_count);
     json_put_uint(&json, "chunk_size", m->chunk_size);
+    coverage_json(m, &json);
     json_end_object(&json);
 }
 

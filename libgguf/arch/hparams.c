@@ -106,6 +106,9 @@ static void read_use(settings *s, gguf_hparams *hp) {
     setting_check(s, "pooling_type", pooling <= GGUF_POOL_LAST, GGUF_ERR_UNSUPPORTED,
                   "a reranker cannot be run");
     hp->pooling = (gguf_pooling)pooling;
+    int64_t longest = gguf_keys_int(s->keys, GGUF_KEY_LONGEST_TEXT, 0);
+    hp->longest_text = longest > 0 && longest < hp->context ? (uint32_t)longest : hp->context;
+    hp->normalizes = gguf_keys_bool(s->keys, GGUF_KEY_NORMALIZES, true);
 }
 
 static bool read_vocabulary(const gguf_source *source, gguf_hparams *hp, gguf_error *err) {

@@ -6,6 +6,10 @@
 
 enum { GGUF_MAX_LAYERS = 512, GGUF_MAX_EXPERTS = 512 };
 
+/* What sentence-transformers' files say, and llama.cpp has no keys for. */
+#define GGUF_KEY_LONGEST_TEXT "ggufkit.embedding.max_tokens"
+#define GGUF_KEY_NORMALIZES "ggufkit.embedding.normalize"
+
 typedef enum { GGUF_POOL_NONE, GGUF_POOL_MEAN, GGUF_POOL_FIRST, GGUF_POOL_LAST } gguf_pooling; /* By key. */
 
 typedef struct {
@@ -46,6 +50,8 @@ typedef struct {
     float attention_cap, logit_cap; /* x becomes cap tanh(x / cap), unless 0. */
     bool is_causal;
     gguf_pooling pooling;
+    uint32_t longest_text; /* The tokens that an embedding is made of: at most the context. */
+    bool normalizes;       /* An embedding has a length of 1. */
     gguf_rope rope[GGUF_ROPE_KINDS];
     gguf_layer layer[GGUF_MAX_LAYERS];
 } gguf_hparams;

@@ -69,6 +69,18 @@ static uint64_t device_overhead(const budget *b, const run_model *model) {
     return cache + buffers;
 }
 
+/* A draft head is not run, so nothing tells what its errors cost. It gets the smallest type of ordinary
+ * quality. */
+static type_set draft_choice(type_set choices, const gguf_tensor *tensor) {
+    enum { LEAST_BITS_A_BLOCK = 9 * 16 }; /* Of 32 values: 4.5 bits a weight. */
+    type_set ordinary = 0;
+    for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
+        if ((choices & type_bit(type)) &&
+            8 * 32 * bytes_as(tensor, type) >= LEAST_BITS_A_BLOCK * gguf_tensor_values(tensor))
+            ordinary |= type_bit(type);
+    return choices ? type_bit(smallest_of(ordinary ? ordinary : choices, tensor)) : 0;
+}
+
 bool budget_prepare(const budget *b, const run_model *model, quant_plan *plan, forecast *forecasts,
                     uint64_t *ceiling, gguf_error *err) {
     for (size_t i = 0; i < plan->file.tensor_count; i++) {
@@ -77,6 +89,8 @@ bool budget_prepare(const budget *b, const run_model *model, quant_plan *plan, f
         if (gguf_tensor_is_quantizable(tensor))
             forecasts[i].types =
                 is_open ? choices_for(b, tensor, plan->file.split_max_size) : type_bit(tensor->dtype);
+        if (is_open && gguf_slot_of(tensor->name).layer >= (int)model->hp.layers)
+            forecasts[i].types = draft_choice(forecasts[i].types, tensor);
         if (is_open && !forecasts[i].types) {
             gguf_error_set(err, GGUF_ERR_ARGUMENT,
                            "rows of %" PRIu64 " values fit none of --types; add one that they do, such as %s",

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "imatrix/coverage.h"
 #include "libgguf/header.h"
 #include "quant/kernels/kernels.h"
 #include "quant/quant.h"
@@ -14,6 +15,7 @@ typedef struct {
     float *states;
     char *rounders; /* The memory of one for each worker. */
     size_t workers, dead_columns, singular_inputs;
+    expert_coverage coverage;
 } pass;
 
 /* Rows of one tensor on their way to the file. */
@@ -53,31 +55,68 @@ static bool write_rows(rows_job *job, gguf_error *err) {
                          gguf_div_up(job->tensor.matrix.rows, QUANT_FEEDBACK_ROWS), write_tile, job, err);
 }
 
-static bool write_vector(const pass *p, size_t index, const folded *vector, gguf_error *err) {
+static bool write_vector(const pass *p, size_t index, size_t row, const folded *vector, gguf_error *err) {
     rounder r = rounder_in(p->rounders, &p->c->model->hp);
     folded_rows(vector, 0, vector->matrix.rows, r.values);
     return quant_encode(p->c->plan->file.tensors[index].dtype, r.values, 1, vector->matrix.rows, NULL,
                         r.encoded)
-               ? put(p->c, index, 0, 1, r.encoded, err)
+               ? put(p->c, index, row, 1, r.encoded, err)
                : refuse_value(p->c, index, err);
 }
 
-static bool write_layer(pass *p, int layer, const run_weights *weights, gguf_error *err) {
-    const gguf_plan *file = &p->c->plan->file;
-    gguf_dtype types[GGUF_ROLE_COUNT] = { GGUF_F32 };
-    for (size_t i = 0; i < file->tensor_count; i++) {
-        gguf_slot slot = gguf_slot_of(file->tensors[i].name);
-        if (slot.layer == layer && !slot.is_bias) types[slot.role] = file->tensors[i].dtype;
-    }
-    rounding r = { 0 };
-    bool ok = rounding_init_layer(&r, weights, types, &p->hessians, &p->c->settings, err);
-    for (size_t i = 0; ok && i < file->tensor_count; i++) {
-        gguf_slot slot = gguf_slot_of(file->tensors[i].name);
+/* Blocks that keep their type lose nothing, unless scales are folded into them. */
+static bool is_copied(const calibration *c, size_t index) {
+    gguf_dtype type = c->plan->file.tensors[index].dtype;
+    return gguf_dtype_is_quantized(type) && type == c->plan->items[index].from->dtype && !c->settings.folds;
+}
+
+static bool write_tensor(const pass *p, size_t index, const rounding *r, size_t expert, gguf_error *err) {
+    gguf_slot slot = gguf_slot_of(p->c->plan->file.tensors[index].name);
+    folded tensor = rounding_tensor(r, slot);
+    size_t first_row = expert * tensor.matrix.rows;
+    if (slot.is_bias || !gguf_roles[slot.role].rows) return write_vector(p, index, expert, &tensor, err);
+    return is_copied(p->c, index) ? put(p->c, index, first_row, tensor.matrix.rows, tensor.matrix.data, err)
+                                  : write_rows(&(rows_job){ p, index, tensor, first_row }, err);
+}
+
+/* The plan's tensors of one layer. */
+typedef struct {
+    size_t count, indices[2 * GGUF_ROLE_COUNT];
+    bool is_stacked[2 * GGUF_ROLE_COUNT];
+    gguf_dtype types[GGUF_ROLE_COUNT]; /* Of the weights that are rounded. */
+} layer_plan;
+
+static layer_plan plan_of_layer(const calibration *c, int layer) {
+    layer_plan plan = { .types = { GGUF_F32 } };
+    for (size_t i = 0; i < c->plan->file.tensor_count; i++) {
+        gguf_slot slot = gguf_slot_of(c->plan->file.tensors[i].name);
         if (slot.layer != layer) continue;
-        rows_job job = { p, i, rounding_tensor(&r, slot) };
-        ok = slot.is_bias || run_input_of(slot.role) == RUN_INPUT_COUNT ? write_vector(p, i, &job.tensor, err)
-                                                                        : write_rows(&job, err);
+        if (!slot.is_bias && !is_copied(c, i)) plan.types[slot.role] = c->plan->file.tensors[i].dtype;
+        plan.is_stacked[plan.count] = gguf_role_is_stacked(slot.role);
+        plan.indices[plan.count++] = i;
     }
+    return plan;
+}
+
+static bool write_expert(pass *p, const layer_plan *plan, const rounding *layer, size_t expert,
+                         gguf_error *err) {
+    rounding r;
+    coverage_add(&p->coverage, layer->layer, expert, hessians_expert_tokens(&p->hessians, expert));
+    bool ok = rounding_init_expert(&r, layer, expert, plan->types, &p->hessians, &p->c->settings, err);
+    for (size_t i = 0; ok && i < plan->count; i++)
+        ok = !plan->is_stacked[i] || write_tensor(p, plan->indices[i], &r, expert, err);
+    rounding_free(&r);
+    return ok;
+}
+
+static bool write_layer(pass *p, int layer, const run_weights *weights, gguf_error *err) {
+    layer_plan plan = plan_of_layer(p->c, layer);
+    rounding r;
+    bool ok = rounding_init_layer(&r, layer, weights, plan.types, &p->hessians, &p->c->settings, err);
+    for (size_t i = 0; ok && i < plan.count; i++)
+        ok = plan.is_stacked[i] || write_tensor(p, plan.indices[i], &r, 0, err);
+    for (size_t expert = 0; ok && expert < p->c->model->hp.experts; expert++)
+        ok = write_expert(p, &plan, &r, expert, err);
     p->dead_columns += r.dead_columns;
     p->singular_inputs += r.singular_inputs;
     rounding_free(&r);
@@ -92,13 +131,19 @@ static bool calibrate_layer(pass *p, int layer, gguf_error *err) {
            write_layer(p, layer, weights, err) && journal_finish_layer(p->c->journal, p->states, err);
 }
 
+static size_t tokens_of(const calibration *c) { return c->chunks->count * c->chunks->length; }
+
 /* The head passes through the memory of a layer, some rows at a time. */
 static bool calibrate_head(pass *p, size_t index, gguf_error *err) {
     const run_model *model = p->c->model;
-    size_t tokens = p->c->chunks->count * p->c->chunks->length, most_rows = run_head_rows_at_once(model);
+    size_t tokens = tokens_of(p->c), most_rows = run_head_rows_at_once(model);
     gguf_progress_advance(p->env, 0, "head");
     hessians_clear(&p->hessians);
 
+    size_t floats = p->c->chunks->length * model->hp.width; /* Without what the tokens carry. */
+    for (size_t i = 1; i < p->c->chunks->count; i++)
+        memmove(p->states + i * floats, p->states + i * run_chunk_floats(p->c->chunks, model),
+                floats * sizeof(float));
     run_final_norm(p->work, p->states, tokens);
     hessians_add_head(&p->hessians, p->states, tokens);
 
@@ -121,8 +166,8 @@ static uint64_t state_bytes(const calibration *c) {
 }
 
 uint64_t calibration_least_bytes(const calibration *c) {
-    return run_work_bytes(c->model, c->chunks->length) + hessians_bytes(&c->model->hp) + state_bytes(c) +
-           rounder_bytes(&c->model->hp);
+    return run_work_bytes(c->model, c->chunks->length) + hessians_bytes(&c->model->hp, tokens_of(c)) +
+           state_bytes(c) + rounder_bytes(&c->model->hp);
 }
 
 static bool allocate(pass *p, gguf_error *err) {
@@ -131,24 +176,26 @@ static bool allocate(pass *p, gguf_error *err) {
     p->workers = gguf_env_fit(p->env, calibration_least_bytes(p->c) - each, each,
                               gguf_pool_threads(p->env->pool), err);
     return p->workers && (p->work = run_work_create(model, p->c->chunks->length, QUANT_ROUGH, err)) &&
-           hessians_init(&p->hessians, model, err) &&
+           hessians_init(&p->hessians, p->work, tokens_of(p->c), err) &&
            (p->states = gguf_alloc_aligned(1, (size_t)state_bytes(p->c), err)) &&
            (p->rounders = gguf_alloc_aligned(p->workers, (size_t)rounder_bytes(&model->hp), err));
 }
 
 static bool is_rounded_head(const calibration *c, size_t index) {
     gguf_dtype type = c->plan->file.tensors[index].dtype;
-    return c->plan->items[index].from == c->model->head && gguf_dtype_is_quantized(type) &&
-           type != c->model->head->dtype;
+    return !c->model->hp.arch->is_encoder && c->plan->items[index].from == c->model->head &&
+           gguf_dtype_is_quantized(type) && type != c->model->head->dtype;
 }
 
-/* What has no statistics: an embedding of its own, position tables, and the final norm. */
+/* What has no statistics: an embedding of its own, other tables, the final norm, and a draft head. */
 static bool write_the_rest(const calibration *c, gguf_error *err) {
     const gguf_plan *file = &c->plan->file;
     transcode_item *items = gguf_alloc(file->tensor_count, sizeof *items, err);
-    for (size_t i = 0; items && i < file->tensor_count; i++)
-        if (gguf_slot_of(file->tensors[i].name).layer == GGUF_NO_LAYER && !is_rounded_head(c, i))
+    for (size_t i = 0; items && i < file->tensor_count; i++) {
+        int layer = gguf_slot_of(file->tensors[i].name).layer;
+        if (layer == GGUF_NO_LAYER ? !is_rounded_head(c, i) : layer >= (int)c->model->hp.layers)
             items[i] = c->plan->items[i];
+    }
     gguf_env quiet = *c->model->env;
     quiet.listener = NULL;
     bool ok = items && transcode(c->model->source, file, items, c->writer, "", &quiet, err);
@@ -173,6 +220,9 @@ static bool sweep(pass *p, gguf_error *err) {
     for (size_t i = 0; ok && i < c->plan->file.tensor_count; i++)
         ok = !is_rounded_head(c, i) || calibrate_head(p, i, err);
     gguf_progress_end(p->env);
+    if (ok) coverage_note(&p->coverage, "other tokens of the layer stood in for theirs", p->env);
+    if (ok && c->model->hp.draft_layers)
+        gguf_note(p->env, "the draft head is not run, so it is rounded without statistics");
     if (ok && p->singular_inputs)
         gguf_note(p->env, "the statistics of %zu of the layers' inputs are nearly singular, and were damped",
                   p->singular_inputs);

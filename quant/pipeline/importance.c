@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "imatrix/imatrix.h"
+#include "imatrix/coverage.h"
 
 typedef struct {
     size_t known, missing; /* Entries that name a tensor, and layers' matrices that have none. */
@@ -50,7 +50,7 @@ static bool attach(quant_plan *plan, size_t index, const imatrix *m, const impor
     }
     if (!is_wanted) return true;
     float *means = gguf_arena_alloc(&plan->file.keys.arena, (size_t)count, sizeof *means, err);
-    for (size_t i = 0; means && i < count; i++) means[i] = imatrix_mean(entry, i);
+    if (means) coverage_importance(entry, means);
     plan->items[index].importance = means;
     return means != NULL;
 }
@@ -84,6 +84,9 @@ bool importance_attach(quant_plan *plan, const importance_request *request, gguf
     if (ok && covered.known < m.count)
         gguf_note(env, "%zu entries of the imatrix %s name no tensor of the output, and are unused",
                   m.count - covered.known, request->path);
+    expert_coverage experts = coverage_of(&m);
+    if (ok && (experts.unreached || experts.scarce))
+        coverage_note(&experts, "the layer's other tokens fill in what those lack", env);
     if (ok) record(&plan->file.keys, &m, request->path);
     imatrix_free(&m);
     return ok || gguf_fail_in_file(err, request->path);

@@ -20,6 +20,13 @@ static gguf_dtype chosen_by_user(recipe *r, const mix_model *model, const gguf_t
                                                                                   : by_pattern;
 }
 
+/* gpt-oss is released with experts that were trained in MXFP4. No other type holds them better at that size.
+ */
+static bool is_trained_blocks(const recipe *r, const gguf_tensor *tensor) {
+    return tensor->dtype == GGUF_MXFP4 && gguf_role_is_stacked(gguf_slot_of(tensor->name).role) &&
+           !r->allow_requantize;
+}
+
 static bool check_type(const recipe *r, const gguf_tensor *tensor, gguf_dtype type, gguf_error *err) {
     if (!gguf_dtype_fits(type, tensor->shape[0]))
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
@@ -27,8 +34,8 @@ static bool check_type(const recipe *r, const gguf_tensor *tensor, gguf_dtype ty
                          "; give it a type that fits, such as %s",
                          tensor->shape[0], gguf_dtype_name(type), gguf_dtype_info_of(type)->block_values,
                          gguf_dtype_name(mix_fall_back(type, tensor->shape[0])));
-    if ((type != tensor->dtype || r->calibrates) && gguf_dtype_is_quantized(tensor->dtype) &&
-        !r->allow_requantize)
+    if ((type != tensor->dtype || (r->calibrates && !is_trained_blocks(r, tensor))) &&
+        gguf_dtype_is_quantized(tensor->dtype) && !r->allow_requantize)
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "it is %s already, and quantizing twice loses quality; start from the original "
                          "model, or add --allow-requantize",
@@ -65,9 +72,12 @@ bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *
     mix_model model = mix_survey(&file->keys, file->tensors, file->tensor_count, r->has_imatrix);
     substitution substitutions[GGUF_DTYPE_COUNT][GGUF_DTYPE_COUNT] = { 0 };
     mix_counts before = { 0 };
+    size_t kept = 0;
     for (size_t i = 0; i < file->tensor_count; i++) {
         gguf_tensor *tensor = &file->tensors[i];
         gguf_dtype type = chosen_by_user(r, &model, tensor);
+        if (type == NO_CHOICE && r->mode != RECIPE_LISTED && is_trained_blocks(r, tensor))
+            type = tensor->dtype, kept++;
         plan->is_open[i] = type == NO_CHOICE;
         if (type == NO_CHOICE && r->mode == RECIPE_LISTED) {
             gguf_error_set(err, GGUF_ERR_ARGUMENT,
@@ -86,6 +96,11 @@ bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *
         tensor->dtype = type;
     }
     if (!overrides_check_used(&r->overrides, err)) return false;
+    if (kept && r->mode != RECIPE_COPY)
+        gguf_note(env,
+                  "%zu tensors of experts are MXFP4 already, and stay as they are; --allow-requantize lets "
+                  "them change",
+                  kept);
     note_substitutions(substitutions, env);
     note_idle_options(r, &model, env);
     return true;

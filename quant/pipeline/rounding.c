@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "quant/kernels/kernels.h"
+#include "quant/pipeline/folding.h"
 #include "quant/quant.h"
 
 /* The fewer tokens there are for each column, the more of the correlations is chance. With very few, so is
@@ -33,9 +34,6 @@ void folded_rows(const folded *tensor, size_t first, size_t rows, float *out) {
 bool rounding_settings_for(rounding_settings *settings, const run_model *model, const run_chunks *chunks,
                            bool folds, gguf_error *err) {
     enum { FRESH_USES = 32 }; /* After so many uses, a token tells little that is new. */
-    if ((model->hp.arch != gguf_archs[0] && model->hp.arch != gguf_archs[1]) || model->hp.experts)
-        return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
-                         "this kind of %s model cannot be calibrated; use --imatrix", model->hp.arch->name);
     uint8_t *uses = gguf_alloc(model->hp.vocabulary, sizeof *uses, err);
     if (!uses) return false;
     size_t total = chunks->count * chunks->length, distinct = 0, fresh = 0,
@@ -80,6 +78,13 @@ static void add_spread_rows(void *context, size_t task, unsigned worker) {
     }
 }
 
+/* Whether the role's matrix takes in these very values, or some tokens' share of them. */
+static bool reads(const rounding *r, const gguf_hparams *hp, gguf_role role, run_input input) {
+    run_input own = run_input_of(role);
+    return r->weights.weight[role].data && own != RUN_INPUT_COUNT &&
+           (own == input || run_input_origin(hp, own) == input);
+}
+
 /* The RMS of each column over all the matrices that share the input, once each row has an RMS of 1. */
 static void measure_spread(const rounding *r, run_input input, hessians *h, size_t columns, float *spread) {
     enum { TASKS = 32 }; /* Fixed, so that the sums do not depend on the threads. */
@@ -88,7 +93,7 @@ static void measure_spread(const rounding *r, run_input input, hessians *h, size
     memset(s.sums, 0, TASKS * columns * sizeof *s.sums);
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
         s.matrix = &r->weights.weight[role];
-        if (run_input_of(role) != input || !s.matrix->data) continue;
+        if (!reads(r, &h->model->hp, role, input)) continue;
         s.rows_a_task = gguf_div_up(s.matrix->rows, TASKS);
         gguf_pool_run(h->model->env->pool, TASKS, add_spread_rows, &s);
         rows += s.matrix->rows;
@@ -100,18 +105,17 @@ static void measure_spread(const rounding *r, run_input input, hessians *h, size
     }
 }
 
-static float damping_for(const rounding_settings *settings, size_t columns) {
-    return DAMPING + DAMPING_BY_SCARCITY * (float)columns / (float)settings->tokens;
+static float damping_for(const rounding *r, size_t columns) {
+    return DAMPING + DAMPING_BY_SCARCITY * (float)columns / (float)r->tokens;
 }
 
-float rounding_chance_share(const rounding_settings *settings, size_t columns) {
-    return 1 - DAMPING / damping_for(settings, columns);
+float rounding_chance_share(const rounding *r, size_t columns) {
+    return 1 - DAMPING / damping_for(r, columns);
 }
 
-static quant_statistics statistics_of(hessians *h, run_input input, size_t columns,
-                                      const rounding_settings *settings) {
-    return (quant_statistics){ h->sums[input], .damping = damping_for(settings, columns),
-                               .floor = FLOOR + FLOOR_TOKENS / (float)settings->tokens };
+static quant_statistics statistics_of(const rounding *r, hessians *h, run_input input, size_t columns) {
+    return (quant_statistics){ h->sums[input], .damping = damping_for(r, columns),
+                               .floor = FLOOR + FLOOR_TOKENS / (float)r->tokens };
 }
 
 static void allow_for(quant_statistics *s, gguf_dtype type, size_t columns,
@@ -143,92 +147,81 @@ static int ascending(const void *a, const void *b) {
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-/* Query heads that share a value head share its scales. They are logarithms here, so this is the geometric
- * mean. */
-static void share_among_heads(const gguf_hparams *hp, float *logs) {
-    size_t sharers = hp->heads / hp->kv_heads, size = hp->head_size;
-    for (size_t i = 0; i < hp->kv_heads * size; i++) {
-        float *first = logs + i / size * sharers * size + i % size, sum = 0;
-        for (size_t k = 0; k < sharers; k++) sum += first[k * size];
-        for (size_t k = 0; k < sharers; k++) first[k * size] = sum / (float)sharers;
-    }
-}
-
 /* A block's noise grows with the sum of (s * spread)^2 over its columns, and costs the sum of weight / s^2.
  * The product is least where s^2 = sqrt(weight) / spread. `scales` holds the spread on entry. */
-static void choose_scales(const quant_feedback *fb, run_input input, hessians *h, float *scales) {
+static void choose_scales(const quant_feedback *fb, const fold *f, hessians *h, float *scales) {
     for (size_t p = 0; p < fb->columns; p++)
         scales[fb->order[p]] = WEIGHT_POWER * logf(fb->weight[p]) - 0.5f * logf(scales[fb->order[p]]);
-    if (input == RUN_INPUT_MIXED) share_among_heads(&h->model->hp, scales);
+    fold_share(f, scales);
     qsort(memcpy(h->scratch, scales, fb->columns * sizeof *scales), fb->columns, sizeof *scales, ascending);
     for (size_t j = 0; j < fb->columns; j++)
         scales[j] = fminf(fmaxf(expf(scales[j] - h->scratch[fb->columns / 2]), 1 / MOST_SCALE), MOST_SCALE);
 }
 
-/* The tensor whose rows make an input, each in proportion. An ungated activation function allows none. */
-static gguf_role producer_of(const rounding *r, const gguf_hparams *hp, run_input input) {
-    switch (input) {
-    case RUN_INPUT_ATTENTION: return GGUF_ROLE_ATTN_NORM;
-    case RUN_INPUT_MIXED:
-        return r->weights.weight[GGUF_ROLE_ATTN_QKV].data ? GGUF_ROLE_ATTN_QKV : GGUF_ROLE_ATTN_V;
-    case RUN_INPUT_FFN: return GGUF_ROLE_FFN_NORM;
-    default: return hp->arch->ffn == GGUF_FFN_SWIGLU ? GGUF_ROLE_FFN_UP : GGUF_ROLE_OTHER;
-    }
-}
-
-/* The values are the last rows of their producer. */
-static float *value_divisors(rounding *r, const gguf_hparams *hp, size_t rows, const float *scales,
-                             gguf_error *err) {
-    size_t size = hp->head_size, before = rows - hp->kv_heads * size;
-    float *divisors = gguf_arena_alloc(&r->memory, rows, sizeof *divisors, err);
-    for (size_t i = 0; divisors && i < rows; i++)
-        divisors[i] =
-            i < before
-                ? 1
-                : scales[(i - before) / size * (hp->heads / hp->kv_heads) * size + (i - before) % size];
-    return divisors;
+static size_t spans_needed(const rounding *r, const gguf_hparams *hp, run_input input,
+                           const gguf_dtype *types, const rounding_settings *settings) {
+    quant_statistics s = { 0 };
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        if (reads(r, hp, role, input)) allow_for(&s, types[role], r->weights.weight[role].columns, settings);
+    return s.spans;
 }
 
 static bool init_input(rounding *r, run_input input, const gguf_dtype *types, hessians *h,
                        const rounding_settings *settings, gguf_error *err) {
     const gguf_hparams *hp = &h->model->hp;
-    size_t columns = run_most_columns(hp, input);
-    quant_statistics s = statistics_of(h, input, columns, settings);
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        if (run_input_of(role) == input && r->weights.weight[role].data)
-            allow_for(&s, types[role], columns, settings);
-    if (!s.spans) return true;
+    size_t columns = run_input_columns(hp, r->layer, input);
+    quant_statistics s = statistics_of(r, h, input, columns);
+    if (!s.h || !(s.spans = spans_needed(r, hp, input, types, settings))) return true;
 
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     if (!spread) return false;
     measure_spread(r, input, h, columns, spread);
     s.spread = spread;
-    if (!factorize(r, input, columns, &s, h, err)) return false;
-    gguf_role producer = producer_of(r, hp, input);
-    if (!settings->folds || producer == GGUF_ROLE_OTHER) return true;
+    if (!factorize(r, input, columns, &s, h, err)) return gguf_fail_in_file(err, h->model->source->path);
 
-    float *scales = r->scales[input] = spread;
-    choose_scales(&r->feedback[input], input, h, scales);
-    quant_feedback_rescale(&r->feedback[input], scales, h->model->env->pool);
-    r->divisors[producer] = input == RUN_INPUT_MIXED
-                                ? value_divisors(r, hp, r->weights.weight[producer].rows, scales, err)
-                                : scales;
-    return r->divisors[producer] != NULL;
+    fold f = fold_of(hp, r->layer, &r->weights, input);
+    if (settings->folds && f.producer != GGUF_ROLE_OTHER) {
+        if (!(r->divisors[f.producer] = gguf_arena_alloc(&r->memory, f.rows, sizeof(float), err)))
+            return false;
+        choose_scales(&r->feedback[input], &f, h, r->scales[input] = spread);
+        fold_divisors(&f, r->scales[input], r->divisors[f.producer]);
+    }
+    if (r->scales[input]) quant_feedback_rescale(&r->feedback[input], r->scales[input], h->model->env->pool);
+    return true;
 }
 
-bool rounding_init_layer(rounding *r, const run_weights *weights, const gguf_dtype types[GGUF_ROLE_COUNT],
-                         hessians *h, const rounding_settings *settings, gguf_error *err) {
-    r->weights = *weights;
+bool rounding_init_layer(rounding *r, int layer, const run_weights *weights,
+                         const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
+                         const rounding_settings *settings, gguf_error *err) {
+    *r = (rounding){ layer, *weights, .tokens = settings->tokens };
+    for (run_input input = 0; input < RUN_INPUT_EXPERT; input++)
+        if (!init_input(r, input, types, h, settings, err)) return false;
     for (run_input input = 0; input < RUN_INPUT_COUNT; input++)
-        if (!init_input(r, input, types, h, settings, err))
-            return gguf_fail_in_file(err, h->model->source->path);
+        r->scales[input] = r->scales[run_input_origin(&h->model->hp, input)];
     return true;
+}
+
+bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert,
+                          const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
+                          const rounding_settings *settings, gguf_error *err) {
+    const gguf_hparams *hp = &h->model->hp;
+    *r = (rounding){ layer->layer, .scales[RUN_INPUT_EXPERT] = layer->scales[RUN_INPUT_EXPERT],
+                     .tokens = settings->tokens };
+    run_expert_weights(hp, &layer->weights, expert, &r->weights);
+    if (!spans_needed(r, hp, RUN_INPUT_EXPERT, types, settings) &&
+        !spans_needed(r, hp, RUN_INPUT_EXPERT_HIDDEN, types, settings))
+        return true;
+    size_t worth = hessians_take_expert(h, &r->weights, expert);
+    r->tokens = GGUF_MIN(r->tokens, worth);
+    return init_input(r, RUN_INPUT_EXPERT, types, h, settings, err) &&
+           init_input(r, RUN_INPUT_EXPERT_HIDDEN, types, h, settings, err);
 }
 
 bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const rounding_settings *settings,
                         gguf_error *err) {
     size_t columns = h->model->hp.width;
-    quant_statistics s = statistics_of(h, RUN_INPUT_ATTENTION, columns, settings);
+    *r = (rounding){ .tokens = settings->tokens };
+    quant_statistics s = statistics_of(r, h, RUN_INPUT_ATTENTION, columns);
     allow_for(&s, type, columns, settings);
     if (!s.spans) return true;
     if (h->model->head == h->model->embedding) s.damping += TIED_DAMPING, s.floor += TIED_FLOOR;
@@ -248,11 +241,13 @@ void rounding_free(rounding *r) {
 folded rounding_tensor(const rounding *r, gguf_slot slot) {
     quant_matrix weight = r->weights.weight[slot.role];
     run_input input = run_input_of(slot.role);
-    if (input != RUN_INPUT_COUNT && !slot.is_bias)
-        return (folded){ weight, r->scales[input], r->divisors[slot.role],
-                         r->feedback[input].order ? &r->feedback[input] : NULL };
+    bool is_matrix = gguf_roles[slot.role].rows != GGUF_SIZE_NONE;
+    if (is_matrix && !slot.is_bias)
+        return input == RUN_INPUT_COUNT ? (folded){ weight }
+                                        : (folded){ weight, r->scales[input], r->divisors[slot.role],
+                                                    r->feedback[input].order ? &r->feedback[input] : NULL };
     quant_matrix vector = { GGUF_F32, slot.is_bias ? r->weights.bias[slot.role] : weight.data,
-                            input == RUN_INPUT_COUNT ? weight.columns : weight.rows, 1 };
+                            is_matrix ? weight.rows : weight.columns, 1 };
     return (folded){ vector, .row_divisors = r->divisors[slot.role] };
 }
 

@@ -1,8 +1,5 @@
-/* How one layer, or the head, is to be rounded: from its statistics to feedback and folded scales.
- *
- * Folding multiplies the columns of a matrix by scales, and divides whatever makes its input by the same. The
- * model computes what it did, but the columns where errors matter most now stand out from their blocks'
- * noise. */
+/* How one layer, one expert or the head is to be rounded: from its statistics to feedback and folded scales.
+ */
 #ifndef QUANT_PIPELINE_ROUNDING_H
 #define QUANT_PIPELINE_ROUNDING_H
 
@@ -28,31 +25,38 @@ typedef struct {
 bool rounding_settings_for(rounding_settings *settings, const run_model *model, const run_chunks *chunks,
                            bool folds, gguf_error *err);
 
-/* The share of the damping that stands for what the text has missed, and so is a loss to expect on other
- * text. */
-float rounding_chance_share(const rounding_settings *settings, size_t columns);
-
 /* Start from { 0 }, and release after each use. */
 typedef struct {
+    int layer;
     run_weights weights;
     quant_feedback feedback[RUN_INPUT_COUNT];
     float *scales[RUN_INPUT_COUNT];
     float *divisors[GGUF_ROLE_COUNT]; /* For each row of a matrix, or each element of a norm. */
+    size_t tokens;                    /* What the statistics are worth. */
     size_t dead_columns;              /* Inputs that were always zero. */
     size_t singular_inputs;           /* Those whose columns nearly all follow from a few. */
     gguf_arena memory;
 } rounding;
 
 /* `types` gives the planned type of each role's weight. The statistics are used up. */
-bool rounding_init_layer(rounding *r, const run_weights *weights, const gguf_dtype types[GGUF_ROLE_COUNT],
-                         hessians *h, const rounding_settings *settings, gguf_error *err);
+bool rounding_init_layer(rounding *r, int layer, const run_weights *weights,
+                         const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
+                         const rounding_settings *settings, gguf_error *err);
+/* The stacked tensors of a layer are rounded an expert at a time, each by statistics of its own. */
+bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert,
+                          const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
+                          const rounding_settings *settings, gguf_error *err);
 /* The head's feedback is r->feedback[RUN_INPUT_ATTENTION]. Nothing is folded, as it may be the embedding too.
  */
 bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const rounding_settings *settings,
                         gguf_error *err);
 void rounding_free(rounding *r);
 
-/* One of the layer's tensors. A vector is a matrix of one column. */
+/* The share of the damping that stands for what the text has missed, and so is a loss to expect on other
+ * text. */
+float rounding_chance_share(const rounding *r, size_t columns);
+
+/* One of the layer's tensors, or the expert's part of a stacked one. A vector is a matrix of one column. */
 folded rounding_tensor(const rounding *r, gguf_slot slot);
 
 /* Encodes tiles of QUANT_FEEDBACK_ROWS rows. Each thread needs one. */

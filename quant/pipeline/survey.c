@@ -30,7 +30,7 @@ typedef struct {
     float *sample;
     char *rounders;
     size_t workers;
-    double embedding_errors[GGUF_DTYPE_COUNT]; /* Mean squares. */
+    double head_errors[GGUF_DTYPE_COUNT]; /* Mean squares, as rounded with feedback. */
     gguf_arena memory;
 } survey;
 
@@ -38,10 +38,11 @@ typedef struct {
 typedef struct {
     const survey *s;
     const folded *tensor;
-    type_set types;
+    size_t rows;                /* At most SAMPLE_ROWS. */
     double caution;             /* The share of the damping that is no real loss. */
     double shares[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
-    double kld[GGUF_DTYPE_COUNT], errors[GGUF_DTYPE_COUNT]; /* The second: plain mean squares. */
+    forecast *out;
+    double errors[GGUF_DTYPE_COUNT]; /* Plain mean squares. */
 } trial;
 
 static bool try_type(void *context, size_t index, unsigned worker, gguf_error *err) {
@@ -50,36 +51,32 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
     const quant_feedback *fb = t->tensor->feedback;
     size_t columns = t->tensor->matrix.columns;
     (void)err;
-    if (!(t->types & type_bit(type))) return true;
+    if (!(t->out->types & type_bit(type))) return true;
     rounder r = rounder_in(t->s->rounders + worker * rounder_bytes(t->s->hp), t->s->hp);
-    memcpy(r.values, t->s->sample, SAMPLE_ROWS * columns * sizeof(float));
-    if (!rounder_encode(&r, t->tensor, type, SAMPLE_ROWS)) {
-        t->kld[type] = INFINITY;
+    memcpy(r.values, t->s->sample, t->rows * columns * sizeof(float));
+    if (!rounder_encode(&r, t->tensor, type, t->rows)) {
+        t->out->kld[type] = INFINITY;
         return true;
     }
-    quant_decode(type, r.encoded, r.values, SAMPLE_ROWS * columns);
-    for (size_t i = 0; i < SAMPLE_ROWS; i++) {
+    quant_decode(type, r.encoded, r.values, t->rows * columns);
+    for (size_t i = 0; i < t->rows; i++) {
         double loss = fb && gguf_dtype_is_quantized(type) ? r.losses[i] : 0;
         for (size_t p = 0; p < columns; p++) {
             size_t at = i * columns + (fb ? fb->order[p] : p);
             double error = t->s->sample[at] - r.values[at];
-            t->errors[type] += error * error / (double)(SAMPLE_ROWS * columns);
+            t->errors[type] += error * error / (double)(t->rows * columns);
             if (fb)
                 loss += (gguf_dtype_is_quantized(type) ? -t->caution * fb->damped[p] : fb->weight[p]) *
                         error * error;
         }
-        t->kld[type] += t->shares[i] * loss;
+        t->out->kld[type] += t->shares[i] * loss;
     }
     return true;
 }
 
-static bool run_trial(trial *t, forecast *out, gguf_error *err) {
-    t->types = out->types;
-    t->caution = 1 - rounding_chance_share(&t->s->settings, t->tensor->matrix.columns);
-    bool ok =
-        gguf_pool_try(t->s->model->env->pool, (unsigned)t->s->workers, GGUF_DTYPE_COUNT, try_type, t, err);
-    memcpy(out->kld, t->kld, sizeof out->kld);
-    return ok;
+/* Adds to the forecast. */
+static bool run_trial(trial *t, gguf_error *err) {
+    return gguf_pool_try(t->s->model->env->pool, (unsigned)t->s->workers, GGUF_DTYPE_COUNT, try_type, t, err);
 }
 
 static float row_energy(const folded *tensor, size_t row, float *values) {
@@ -87,61 +84,117 @@ static float row_energy(const folded *tensor, size_t row, float *values) {
     return quant_active()->dot(GGUF_F32, values, values, tensor->matrix.columns);
 }
 
-/* A row's loss is roughly in proportion to its energy, so rows are drawn by energy times squared gradient. */
-static bool forecast_matrix(survey *s, const folded *tensor, gguf_role role, forecast *out, gguf_error *err) {
-    float *stakes = s->squares[role];
+/* A row's loss is roughly in proportion to its energy, so rows are drawn by energy times squared gradient.
+ * All experts add to one forecast, so each needs fewer. */
+static bool forecast_matrix(survey *s, const rounding *r, gguf_slot slot, size_t expert, forecast *out,
+                            gguf_error *err) {
+    folded rounded = rounding_tensor(r, slot), *tensor = &rounded;
+    tensor->row_divisors = NULL; /* The gradients are the source's, and no type minds a row's scale. */
+    float *stakes = s->squares[slot.role] + expert * tensor->matrix.rows;
+    run_input input = run_input_of(slot.role);
     double total = 0, passed = 0;
     for (size_t i = 0; i < tensor->matrix.rows; i++) total += stakes[i] *= row_energy(tensor, i, s->sample);
     if (!isfinite(total))
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "the gradients hold NaN or infinity, so the weights are damaged; gguf-inspect "
                          "--check names the tensor");
-    trial t = { s, tensor };
-    for (size_t k = 0, row = 0; k < SAMPLE_ROWS; k++) {
-        while (row + 1 < tensor->matrix.rows &&
-               passed + stakes[row] < ((double)k + 0.5) / SAMPLE_ROWS * total)
+    if (total == 0) return true;
+    trial t = { s, tensor, gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
+                1 - rounding_chance_share(r, tensor->matrix.columns), .out = out };
+    double each = total / (double)t.rows;
+    for (size_t k = 0, row = 0; k < t.rows; k++) {
+        while (row + 1 < tensor->matrix.rows && passed + stakes[row] < ((double)k + 0.5) * each)
             passed += stakes[row++];
         double energy = row_energy(tensor, row, s->sample + k * tensor->matrix.columns);
-        t.shares[k] = energy > 0 ? total / SAMPLE_ROWS / energy / s->hessians.mass[run_input_of(role)] /
-                                       (2 * s->predicted)
-                                 : 0;
+        t.shares[k] = energy > 0 ? each / energy / s->hessians.mass[input] / (2 * s->predicted) : 0;
     }
-    return run_trial(&t, out, err);
+    return run_trial(&t, err);
 }
 
 /* A block type, if the rows fit any. */
 static gguf_dtype any_type_for(uint64_t columns) { return mix_fall_back(GGUF_Q6_K, columns); }
 
+/* `outs` has the forecast of each role's weight, or NULL. */
+static bool forecast_roles(survey *s, const rounding *r, forecast *const *outs, bool stacked, size_t expert,
+                           gguf_error *err) {
+    for (gguf_slot slot = { .layer = r->layer }; slot.role < GGUF_ROLE_COUNT; slot.role++)
+        if (outs[slot.role] && gguf_role_is_stacked(slot.role) == stacked &&
+            !forecast_matrix(s, r, slot, expert, outs[slot.role], err))
+            return false;
+    return true;
+}
+
 static bool forecast_layer(survey *s, int layer, const run_weights *weights, gguf_error *err) {
-    gguf_dtype types[GGUF_ROLE_COUNT];
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        types[role] = any_type_for(weights->weight[role].columns);
-    rounding r = { 0 };
-    bool ok = rounding_init_layer(&r, weights, types, &s->hessians, &s->settings, err);
-    for (size_t i = 0; ok && i < s->plan->file.tensor_count; i++) {
+    gguf_dtype types[GGUF_ROLE_COUNT] = { GGUF_F32 };
+    forecast *outs[GGUF_ROLE_COUNT] = { 0 };
+    for (size_t i = 0; i < s->plan->file.tensor_count; i++) {
         gguf_slot slot = gguf_slot_of(s->plan->file.tensors[i].name);
         if (slot.layer != layer || !s->forecasts[i].types) continue;
-        folded tensor = rounding_tensor(&r, slot);
-        tensor.row_divisors = NULL; /* The gradients are the source's, and no type minds a row's scale. */
-        ok = forecast_matrix(s, &tensor, slot.role, &s->forecasts[i], err);
+        types[slot.role] = any_type_for(weights->weight[slot.role].columns);
+        outs[slot.role] = &s->forecasts[i];
+    }
+    rounding r, one;
+    bool ok = rounding_init_layer(&r, layer, weights, types, &s->hessians, &s->settings, err) &&
+              forecast_roles(s, &r, outs, false, 0, err);
+    for (size_t expert = 0; ok && expert < s->hp->experts; expert++) {
+        if (!hessians_expert_tokens(&s->hessians, expert)) continue;
+        ok = rounding_init_expert(&one, &r, expert, types, &s->hessians, &s->settings, err) &&
+             forecast_roles(s, &one, outs, true, expert, err);
+        rounding_free(&one);
     }
     rounding_free(&r);
     return ok;
 }
 
-/* The rows of the embedding and of the head matter as often as their tokens come, so the text's tokens are
- * the sample. */
-static bool forecast_table(survey *s, size_t index, const quant_feedback *fb, double doubt, gguf_error *err) {
-    const gguf_tensor *table = s->plan->items[index].from;
-    trial t = { s, &(folded){ { .columns = s->hp->width }, .feedback = fb && fb->order ? fb : NULL } };
+/* The rows of a table and of the head matter as often as their tokens come, so the text's tokens are the
+ * sample. */
+static bool try_table(trial *t, const gguf_tensor *table, gguf_error *err) {
+    const survey *s = t->s;
+    size_t columns = (size_t)table->shape[0];
     for (size_t k = 0; k < SAMPLE_ROWS; k++) {
         int32_t token = s->chunks.tokens[k * (s->chunks.count * s->chunks.length) / SAMPLE_ROWS];
-        if (!transcode_read(s->model->source, table, (uint64_t)token, 1, s->work->normed, err)) return false;
-        quant_decode(table->dtype, s->work->normed, s->sample + k * s->hp->width, s->hp->width);
-        t.shares[k] = doubt / SAMPLE_ROWS / s->hessians.mass[RUN_INPUT_ATTENTION] / (2 * s->predicted);
+        if (!transcode_read(s->model->source, table, (uint64_t)token, 1, s->work->table_row, err))
+            return false;
+        quant_decode(table->dtype, s->work->table_row, s->sample + k * columns, columns);
     }
-    if (!run_trial(&t, &s->forecasts[index], err)) return false;
-    if (table == s->model->embedding) memcpy(s->embedding_errors, t.errors, sizeof t.errors);
+    return run_trial(t, err);
+}
+
+static bool is_head(const survey *s, size_t index) {
+    return !s->hp->arch->is_encoder && s->plan->items[index].from == s->model->head;
+}
+
+static bool forecast_head(survey *s, size_t index, double doubt, gguf_error *err) {
+    rounding r;
+    bool ok = rounding_init_head(&r, any_type_for(s->hp->width), &s->hessians, &s->settings, err);
+    const quant_feedback *fb = &r.feedback[RUN_INPUT_ATTENTION];
+    trial t = { s, &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL }, SAMPLE_ROWS,
+                1 - rounding_chance_share(&r, s->hp->width), .out = &s->forecasts[index] };
+    for (size_t k = 0; k < SAMPLE_ROWS; k++)
+        t.shares[k] = doubt / SAMPLE_ROWS / s->hessians.mass[RUN_INPUT_ATTENTION] / (2 * s->predicted);
+    ok = ok && try_table(&t, s->model->head, err);
+    memcpy(s->head_errors, t.errors, sizeof t.errors);
+    rounding_free(&r);
+    return ok;
+}
+
+/* Once the gradients have come all the way back. A tied head is the embedding too, and bears both losses. */
+static bool forecast_tables(survey *s, gguf_error *err) {
+    double squares[GGUF_ROLE_COUNT] = { 0 };
+    for (size_t i = 0; i < s->chunks.count; i++)
+        if (!run_backward_tables(s->backward, s->chunks.tokens + i * s->chunks.length,
+                                 s->gradients + i * run_chunk_floats(&s->chunks, s->model), squares, err))
+            return false;
+    for (size_t i = 0; i < s->plan->file.tensor_count; i++) {
+        const gguf_tensor *table = s->plan->items[i].from;
+        double weight = squares[gguf_slot_of(table->name).role] / (2 * s->predicted);
+        if (weight == 0) continue;
+        trial t = { s, &(folded){ { .columns = (size_t)table->shape[0] } }, SAMPLE_ROWS,
+                    .out = &s->forecasts[i] };
+        if (!is_head(s, i) && !try_table(&t, table, err)) return false;
+        for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
+            t.out->kld[type] += weight * (is_head(s, i) ? s->head_errors : t.errors)[type];
+    }
     return true;
 }
 
@@ -170,25 +223,22 @@ static bool turn_at_head(survey *s, gguf_error *err) {
     double doubt = 0;
     hessians_clear(&s->hessians);
     for (size_t i = 0; i < s->chunks.count; i++) {
-        memcpy(s->work->update, s->gradients + i * floats, floats * sizeof(float));
+        memcpy(s->work->update, s->gradients + i * floats, s->chunks.length * s->hp->width * sizeof(float));
         run_final_norm(s->work, s->work->update, s->chunks.length);
         hessians_add_head(&s->hessians, s->work->update, s->chunks.length);
-        if (!run_backward_head(s->backward, s->gradients + i * floats, s->chunks.length / 2, i, &doubt, err))
-            return false;
+        if (!run_backward_head(s->backward, s->gradients + i * floats, i, &doubt, err)) return false;
     }
-    rounding r = { 0 };
-    bool ok = rounding_init_head(&r, any_type_for(s->hp->width), &s->hessians, &s->settings, err);
-    for (size_t i = 0; ok && i < s->plan->file.tensor_count; i++) {
-        const gguf_tensor *from = s->plan->items[i].from;
-        if (from == s->model->head || from == s->model->embedding)
-            ok = forecast_table(s, i, from == s->model->head ? &r.feedback[RUN_INPUT_ATTENTION] : NULL, doubt,
-                                err);
-    }
-    rounding_free(&r);
-    return ok;
+    for (size_t i = 0; i < s->plan->file.tensor_count; i++)
+        if (is_head(s, i) && !forecast_head(s, i, doubt, err)) return false;
+    return true;
 }
 
-static size_t most_rows(const gguf_hparams *hp) { return 3 * run_widest_input(hp); }
+/* Of a role's matrix in any layer, with all experts. */
+static size_t most_rows(const gguf_hparams *hp, gguf_role role) {
+    if (run_input_of(role) == RUN_INPUT_COUNT) return 0;
+    return (size_t)gguf_hparams_largest(hp, gguf_roles[role].rows) *
+           (gguf_role_is_stacked(role) ? hp->experts : 1);
+}
 
 static bool go_back(survey *s, size_t layer, gguf_error *err) {
     size_t floats = run_chunk_floats(&s->chunks, s->model), layers = s->hp->layers,
@@ -201,7 +251,7 @@ static bool go_back(survey *s, size_t layer, gguf_error *err) {
     if (!weights) return false;
     hessians_clear(&s->hessians);
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        memset(s->squares[role], 0, most_rows(s->hp) * sizeof(float));
+        memset(s->squares[role], 0, most_rows(s->hp, role) * sizeof(float));
     s->work->observer = hessians_observer(&s->hessians);
     for (size_t i = 0; i < s->chunks.count; i++)
         run_backward_layer(s->backward, (int)layer, weights, checkpoint(s, layer) + i * floats,
@@ -210,15 +260,6 @@ static bool go_back(survey *s, size_t layer, gguf_error *err) {
     snprintf(detail, sizeof detail, "back through layer %zu", layer + 1);
     gguf_progress_advance(s->model->env, tokens * (layer + 1) / layers - tokens * layer / layers, detail);
     return forecast_layer(s, (int)layer, weights, err);
-}
-
-static void add_embedding_inputs(const survey *s) {
-    double squares = 0;
-    for (size_t i = 0; i < s->floats; i++) squares += (double)s->gradients[i] * s->gradients[i];
-    for (size_t i = 0; i < s->plan->file.tensor_count; i++)
-        for (gguf_dtype type = 0; s->plan->items[i].from == s->model->embedding && type < GGUF_DTYPE_COUNT;
-             type++)
-            s->forecasts[i].kld[type] += squares * s->embedding_errors[type] / (2 * s->predicted);
 }
 
 /* A token costs three times what it does in calibration, so a quarter of them are used. */
@@ -238,7 +279,7 @@ static bool pick_chunks(survey *s, const run_chunks *all, gguf_error *err) {
                length * sizeof(int32_t));
     s->settings.tokens = count * length;
     s->floats = count * run_chunk_floats(&s->chunks, s->model);
-    s->predicted = (double)(count * gguf_div_up(length, 2));
+    s->predicted = (double)(count * run_backward_counted(s->hp, length));
     return s->chunks.tokens != NULL;
 }
 
@@ -248,12 +289,14 @@ static size_t checkpoints_for(const gguf_hparams *hp, size_t stride) {
     return gguf_div_up(hp->layers, stride) + stride - 1;
 }
 
-/* All but the workers' rounders. The sample and the squares take less than one more. */
+/* All but the workers' rounders. The sample takes less than one more. */
 static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, size_t stride) {
     uint64_t floats =
         (1 + checkpoints_for(&model->hp, stride)) * (uint64_t)sample->count * run_chunk_floats(sample, model);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) floats += most_rows(&model->hp, role);
     return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
-           hessians_bytes(&model->hp) + floats * sizeof(float) + rounder_bytes(&model->hp);
+           hessians_bytes(&model->hp, sample->count * sample->length) + floats * sizeof(float) +
+           rounder_bytes(&model->hp);
 }
 
 uint64_t survey_least_bytes(const run_model *model, const run_chunks *chunks) {
@@ -274,10 +317,11 @@ static bool allocate(survey *s, gguf_error *err) {
     if (!(s->workers = gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, s->stride), each, threads, err)))
         return false;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        if (!(s->squares[role] = gguf_arena_alloc(&s->memory, most_rows(s->hp), sizeof(float), err)))
+        if (!(s->squares[role] = gguf_arena_alloc(&s->memory, most_rows(s->hp, role), sizeof(float), err)))
             return false;
     return (s->work = run_work_create(s->model, length, QUANT_ROUGH, err)) &&
-           (s->backward = run_backward_create(s->work, err)) && hessians_init(&s->hessians, s->model, err) &&
+           (s->backward = run_backward_create(s->work, err)) &&
+           hessians_init(&s->hessians, s->work, s->chunks.count * length, err) &&
            (s->gradients = gguf_arena_alloc(&s->memory, s->floats, sizeof(float), err)) &&
            (s->checkpoints = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
            (s->sample =
@@ -299,7 +343,10 @@ bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, 
         for (size_t layer = layers; ok && layer-- > 0;) ok = go_back(&s, layer, err);
         gguf_progress_end(model->env);
     }
-    if (ok) add_embedding_inputs(&s);
+    ok = ok && forecast_tables(&s, err);
+    if (ok && model->hp.arch->is_encoder)
+        gguf_note(model->env, "an encoder has no KLD: what is predicted under that name is 1 - cosine of "
+                              "each token's last state");
     free(s.rounders);
     hessians_free(&s.hessians);
     run_backward_destroy(s.backward);

@@ -2,15 +2,13 @@
 #include "run/blocks/batch.h"
 #include "run/rope.h"
 
-static size_t query_row(const batch *b) { return (size_t)b->hp->heads * b->shape->head_size; }
+static float *new_keys(const batch *b, size_t t) {
+    return b->work->keys + (b->earlier + t) * batch_key_row(b);
+}
 
-static size_t key_row(const batch *b) { return (size_t)b->shape->kv_heads * b->shape->head_size; }
-
-static float *new_keys(const batch *b, size_t t) { return b->work->keys + (b->earlier + t) * key_row(b); }
-
-static float *new_values(const batch *b, size_t t) { return b->work->values + (b->earlier + t) * key_row(b); }
-
-static bool borrows(const batch *b) { return b->shape->cache_layer != b->layer; }
+static float *new_values(const batch *b, size_t t) {
+    return b->work->values + (b->earlier + t) * batch_key_row(b);
+}
 
 static void copy(float *to, const float *from, size_t count) { memcpy(to, from, count * sizeof *to); }
 
@@ -29,22 +27,22 @@ static void collect_heads(const batch *b, size_t t, float *query) {
     size_t size = b->shape->head_size;
     if (batch_has(b, GGUF_ROLE_ATTN_QKV)) {
         const float *fused = batch_finished_row(b, GGUF_ROLE_ATTN_QKV, b->work->fused, t);
-        copy(query, fused, query_row(b));
-        copy(new_keys(b, t), fused + query_row(b), key_row(b));
-        copy(new_values(b, t), fused + query_row(b) + key_row(b), key_row(b));
+        copy(query, fused, batch_query_row(b));
+        copy(new_keys(b, t), fused + batch_query_row(b), batch_key_row(b));
+        copy(new_values(b, t), fused + batch_query_row(b) + batch_key_row(b), batch_key_row(b));
         return;
     }
     if (b->hp->arch->gates_attention)
-        for (size_t i = 0; i < query_row(b); i += size)
-            copy(query + i, b->work->fused + 2 * (t * query_row(b) + i), size);
+        for (size_t i = 0; i < batch_query_row(b); i += size)
+            copy(query + i, b->work->fused + 2 * (t * batch_query_row(b) + i), size);
     else
         batch_finished_row(b, GGUF_ROLE_ATTN_Q, b->work->queries, t);
-    if (borrows(b)) return;
+    if (batch_borrows(b)) return;
     batch_finished_row(b, GGUF_ROLE_ATTN_K, new_keys(b, 0), t);
     if (batch_has(b, GGUF_ROLE_ATTN_V))
         batch_finished_row(b, GGUF_ROLE_ATTN_V, new_values(b, 0), t);
     else
-        copy(new_values(b, t), new_keys(b, t), key_row(b));
+        copy(new_values(b, t), new_keys(b, t), batch_key_row(b));
 }
 
 /* A whole sequence has no cache, so the keys and values that later layers borrow travel with its states. */
@@ -53,24 +51,25 @@ static float *lent(const batch *b, size_t t) {
 }
 
 static void place_heads(const batch *b, size_t t) {
-    float *query = b->work->queries + t * query_row(b), *key = new_keys(b, t), *value = new_values(b, t);
+    float *query = b->work->queries + t * batch_query_row(b), *key = new_keys(b, t),
+          *value = new_values(b, t);
     collect_heads(b, t, query);
     turn_heads(b, t, GGUF_ROLE_ATTN_Q_NORM, query, b->hp->heads);
-    if (borrows(b)) {
-        copy(key, lent(b, t), key_row(b));
-        copy(value, lent(b, t) + key_row(b), key_row(b));
+    if (batch_borrows(b)) {
+        copy(key, lent(b, t), batch_key_row(b));
+        copy(value, lent(b, t) + batch_key_row(b), batch_key_row(b));
         return;
     }
     turn_heads(b, t, GGUF_ROLE_ATTN_K_NORM, key, b->shape->kv_heads);
     if (b->hp->arch->norms_values) normalize_heads(b, NULL, value, b->shape->kv_heads);
     if (!b->shape->borrowers) return;
-    copy(lent(b, t), key, key_row(b));
-    copy(lent(b, t) + key_row(b), value, key_row(b));
+    copy(lent(b, t), key, batch_key_row(b));
+    copy(lent(b, t) + batch_key_row(b), value, batch_key_row(b));
 }
 
 static void gate_heads(const batch *b, size_t t) {
     size_t size = b->shape->head_size;
-    for (size_t first = t * query_row(b); first < (t + 1) * query_row(b); first += size)
+    for (size_t first = t * batch_query_row(b); first < (t + 1) * batch_query_row(b); first += size)
         for (size_t i = 0; i < size; i++)
             b->work->mixed[first + i] *= batch_logistic(b->work->fused[2 * first + size + i]);
 }
@@ -86,32 +85,37 @@ quant_attention batch_attention_shape(const batch *b) {
 static void attend_span(const batch *b, const run_span *span, size_t t) {
     const run_work *work = b->work;
     quant_attention shape = batch_attention_shape(b);
-    const float *queries = work->queries + t * query_row(b);
-    float *out = work->mixed + t * query_row(b);
+    const float *queries = work->queries + t * batch_query_row(b);
+    float *out = work->mixed + t * batch_query_row(b);
     if (!span->cache) {
         quant_attend(work->multiplier.pool, &shape, queries, span->first_position, span->tokens,
-                     work->keys + t * key_row(b), work->values + t * key_row(b), out);
+                     work->keys + t * batch_key_row(b), work->values + t * batch_key_row(b), out);
         return;
     }
-    if (!borrows(b))
+    if (!batch_borrows(b))
         run_cache_append(span->cache, b->layer, span->first_position, span->tokens, new_keys(b, t),
                          new_values(b, t));
     run_cache_attend(span->cache, b->shape->cache_layer, work->multiplier.pool, &shape, queries,
                      span->first_position, span->tokens, out);
 }
 
-void batch_attend(batch *b) {
+void batch_project_heads(batch *b) {
     const run_work *work = b->work;
     bool is_gated = b->hp->arch->gates_attention;
     batch_multiply(b, batch_normalize_for_mixer, work->normed,
-                   borrows(b)
+                   batch_borrows(b)
                        ? INTO({ GGUF_ROLE_ATTN_Q, work->queries })
                        : INTO({ GGUF_ROLE_ATTN_Q, is_gated ? work->fused : work->queries },
                               { GGUF_ROLE_ATTN_K, new_keys(b, 0) }, { GGUF_ROLE_ATTN_V, new_values(b, 0) },
                               { GGUF_ROLE_ATTN_QKV, work->fused }));
+}
+
+void batch_attend(batch *b) {
+    const run_work *work = b->work;
+    batch_project_heads(b);
     batch_show(b, (run_sighting){ .input = RUN_INPUT_ATTENTION, work->normed });
     batch_for_each_token(b, place_heads);
     for (size_t i = 0, t = 0; i < b->span_count; t += b->spans[i++].tokens) attend_span(b, &b->spans[i], t);
-    batch_multiply(b, is_gated ? gate_heads : NULL, work->mixed,
+    batch_multiply(b, b->hp->arch->gates_attention ? gate_heads : NULL, work->mixed,
                    INTO({ GGUF_ROLE_ATTN_OUTPUT, work->update }));
 }

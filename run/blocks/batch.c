@@ -32,13 +32,9 @@ void batch_multiply(batch *b, token_step *make, const float *in,
                    &(quant_inputs){ in, b->tokens, b->alone, make ? step_token : NULL, b }, products, count);
 }
 
-static void add(float *to, const float *from, size_t count) {
-    for (size_t i = 0; from && i < count; i++) to[i] += from[i];
-}
-
 float *batch_finished_row(const batch *b, gguf_role role, float *product, size_t t) {
     size_t size = b->weights->weight[role].rows;
-    add(product + t * size, b->weights->bias[role], size);
+    batch_add(product + t * size, b->weights->bias[role], size);
     return product + t * size;
 }
 
@@ -54,6 +50,13 @@ void batch_rms_norm(const batch *b, const float *weight, const float *in, float 
         for (size_t i = 0; i < count; i++) out[i] = in[i] * scale;
 }
 
+void batch_center(const float *in, float *out, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) sum += in[i];
+    float mean = (float)(sum / (double)count);
+    for (size_t i = 0; i < count; i++) out[i] = in[i] - mean;
+}
+
 void batch_normalize(const batch *b, gguf_role role, const float *in, float *out) {
     size_t width = b->hp->width;
     if (!batch_has(b, role)) {
@@ -61,14 +64,11 @@ void batch_normalize(const batch *b, gguf_role role, const float *in, float *out
         return;
     }
     if (b->hp->arch->norm == GGUF_NORM_LAYER) {
-        double sum = 0;
-        for (size_t i = 0; i < width; i++) sum += in[i];
-        float mean = (float)(sum / (double)width);
-        for (size_t i = 0; i < width; i++) out[i] = in[i] - mean;
+        batch_center(in, out, width);
         in = out;
     }
     batch_rms_norm(b, batch_vector(b, role), in, out, width);
-    add(out, b->weights->bias[role], width);
+    batch_add(out, b->weights->bias[role], width);
 }
 
 void batch_normalize_for_mixer(const batch *b, size_t t) {
@@ -89,7 +89,7 @@ void batch_add_update(const batch *b, size_t t, const float *update, gguf_role n
 /* hidden = a sigmoid(1.702 a) (b + 1), for a gate a of at most 7 and b within 7 of zero. */
 static void activate_clamped(const float *gate, const float *up, float *hidden, size_t count) {
     enum { PIECE = 256 };
-    const float limit = 7, slope = 1.702f;
+    const float limit = BATCH_CLAMP, slope = BATCH_CLAMPED_SLOPE;
     for (size_t first = 0; first < count; first += PIECE, gate += PIECE, up += PIECE, hidden += PIECE) {
         size_t size = GGUF_MIN(PIECE, count - first);
         float steep[PIECE];

@@ -19,7 +19,7 @@ static float *convolved_input(const stretch *s, size_t index) {
 }
 
 static void scale_to_length(float *x, size_t count, float length) {
-    batch_scale(x, count, length / sqrtf(quant_active()->dot(GGUF_F32, x, x, count) + 1e-6f));
+    batch_scale(x, count, length / sqrtf(quant_active()->dot(GGUF_F32, x, x, count) + BATCH_DELTA_EPSILON));
 }
 
 /* Leaves the token's queries, keys and values side by side in work->queries. */
@@ -46,40 +46,44 @@ static void convolve(const batch *b, size_t t) {
 
 static float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
-/* The memory has a row for each element of the key. */
-static void recall(const float *memory, const float *key, float *out, size_t size) {
+void batch_recall(const float *memory, const float *key, float *out, size_t size) {
     memset(out, 0, size * sizeof *out);
     quant_active()->add_rows(memory, size, size, size, key, out);
 }
 
-static void remember(float *restrict memory, float fade, const float *key, const float *restrict change,
-                     size_t size) {
+void batch_remember(float *restrict memory, float fade, const float *key, const float *restrict change,
+                    size_t size) {
     for (size_t i = 0; i < size; i++, memory += size)
         for (size_t j = 0; j < size; j++) memory[j] = fade * memory[j] + key[i] * change[j];
+}
+
+batch_delta_inputs batch_delta_token(const batch *b, size_t head, size_t t) {
+    size_t size = b->hp->delta.head_size, key_heads = b->hp->delta.key_heads,
+           at = t * b->hp->delta.value_heads + head;
+    const float *row = b->work->queries + t * channels_of(b), *query = row + head % key_heads * size;
+    float step = softplus(b->work->delta.alphas[at] + batch_vector(b, GGUF_ROLE_DELTA_STEP)[head]);
+    /* The floor keeps slow subnormals out of the memory. */
+    float fade = expf(fmaxf(batch_vector(b, GGUF_ROLE_DELTA_DECAY)[head] * step, -40));
+    return (batch_delta_inputs){ query, query + key_heads * size, row + (2 * key_heads + head) * size, fade,
+                                 batch_logistic(b->work->delta.betas[at]) };
+}
+
+void batch_delta_step(batch_delta_inputs x, size_t size, float *memory, float *out) {
+    batch_recall(memory, x.key, out, size);
+    for (size_t j = 0; j < size; j++) out[j] = x.strength * (x.value[j] - x.fade * out[j]);
+    batch_remember(memory, x.fade, x.key, out, size);
+    batch_recall(memory, x.query, out, size);
 }
 
 static void mix_head(void *context, size_t head, unsigned worker) {
     const stretch *s = context;
     const batch *b = &s->batch;
-    const run_work *work = b->work;
-    size_t size = b->hp->delta.head_size, heads = b->hp->delta.value_heads,
-           key_heads = b->hp->delta.key_heads;
+    size_t size = b->hp->delta.head_size, heads = b->hp->delta.value_heads;
     float *memory = s->state + (b->hp->delta.taps - 1) * channels_of(b) + head * size * size;
-    float decay = batch_vector(b, GGUF_ROLE_DELTA_DECAY)[head],
-          step = batch_vector(b, GGUF_ROLE_DELTA_STEP)[head];
     (void)worker;
-    for (size_t t = s->first; t < s->first + b->tokens; t++) {
-        const float *row = work->queries + t * channels_of(b), *query = row + head % key_heads * size;
-        const float *key = query + key_heads * size, *value = row + (2 * key_heads + head) * size;
-        float *out = work->mixed + (t * heads + head) * size;
-        /* The floor keeps slow subnormals out of the memory. */
-        float fade = expf(fmaxf(decay * softplus(work->delta.alphas[t * heads + head] + step), -40));
-        float strength = batch_logistic(work->delta.betas[t * heads + head]);
-        recall(memory, key, out, size);
-        for (size_t j = 0; j < size; j++) out[j] = strength * (value[j] - fade * out[j]);
-        remember(memory, fade, key, out, size);
-        recall(memory, query, out, size);
-    }
+    for (size_t t = s->first; t < s->first + b->tokens; t++)
+        batch_delta_step(batch_delta_token(b, head, t), size, memory,
+                         b->work->mixed + (t * heads + head) * size);
 }
 
 static void normalize_and_gate(const batch *b, size_t t) {

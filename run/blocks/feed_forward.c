@@ -1,15 +1,10 @@
 /* The dense feed-forward, which may be a shared expert, and how it joins the routed ones. */
 #include "run/blocks/batch.h"
 
-/* post_attention_norm is the feed-forward's own in a model that has no other. */
-static gguf_role mixer_norm(const batch *b) {
-    return b->hp->ffn_norm == GGUF_ROLE_ATTN_POST_NORM ? GGUF_ROLE_OTHER : GGUF_ROLE_ATTN_POST_NORM;
-}
-
 static void add_mixer_and_normalize(const batch *b, size_t t) {
-    gguf_role output = b->shape->is_delta ? GGUF_ROLE_DELTA_OUTPUT : GGUF_ROLE_ATTN_OUTPUT;
     float *state = batch_row(b, b->states, t);
-    batch_add_update(b, t, batch_finished_row(b, output, b->work->update, t), mixer_norm(b));
+    batch_add_update(b, t, batch_finished_row(b, batch_mixer_output(b), b->work->update, t),
+                     batch_mixer_norm(b));
     batch_normalize(b, GGUF_ROLE_ATTN_OUTPUT_NORM, state, state);
     batch_normalize(b, b->hp->ffn_norm, state, batch_row(b, b->work->normed, t));
 }
@@ -26,20 +21,19 @@ static void activate(const batch *b, size_t t) {
     batch_activate(b, gate, up, b->work->hidden + t * size, size);
 }
 
-/* The sum of the routed experts, with the dense part added. */
+/* The sum of the routed experts with the dense part added, in work->experts.rows. */
 static const float *join_experts(const batch *b, size_t t, const float *dense) {
-    float *sum = batch_row(b, b->work->experts.sum, t), share = 1;
-    if (!b->shape->ffn_width) return sum;
+    float *joined = batch_row(b, b->work->experts.rows, t);
+    batch_normalize(b, GGUF_ROLE_EXPERTS_POST_NORM, batch_row(b, b->work->experts.sum, t), joined);
     if (is_shared(b)) {
-        share = batch_logistic(b->work->experts.shares[t]);
-    } else {
+        float share = batch_logistic(b->work->experts.shares[t]);
+        for (size_t i = 0; i < b->hp->width; i++) joined[i] += share * dense[i];
+    } else if (b->shape->ffn_width) {
         float *normed = batch_row(b, b->work->normed, t);
-        batch_normalize(b, GGUF_ROLE_EXPERTS_POST_NORM, sum, sum);
         batch_normalize(b, GGUF_ROLE_DENSE_POST_NORM, dense, normed);
-        dense = normed;
+        batch_add(joined, normed, b->hp->width);
     }
-    for (size_t i = 0; i < b->hp->width; i++) sum[i] += share * dense[i];
-    return sum;
+    return joined;
 }
 
 static void add_feed_forward(const batch *b, size_t t) {
@@ -67,7 +61,7 @@ void batch_feed_forward(batch *b) {
                        INTO({ GGUF_ROLE_FFN_GATE, work->gate }, { GGUF_ROLE_FFN_UP, work->up }));
     else
         batch_for_each_token(b, add_mixer_and_normalize);
-    show_update(b, RUN_INPUT_MIXED, work->mixed, mixer_norm(b));
+    show_update(b, RUN_INPUT_MIXED, work->mixed, batch_mixer_norm(b));
     batch_show(b, (run_sighting){ .input = RUN_INPUT_FFN, work->normed });
 
     if (b->shape->ffn_width)
