@@ -4,6 +4,7 @@
 
 #include "quant/kernels/kernels.h"
 #include "quant/quant.h"
+#include "run/embedding/embedding.h"
 
 enum { TILE_SHARE = 16, SCRATCH_SPARE = 16 };
 
@@ -92,10 +93,8 @@ static bool score_position(void *context, size_t index, unsigned worker, gguf_er
     return true;
 }
 
-static bool sweep(const scoring *s, size_t first, size_t count, gguf_error *err) {
-    const run_score_request *r = s->request;
-    run_work *const works[2] = { s->sides[0].work, s->sides[1].work };
-    float *const states[2] = { s->sides[0].states, s->sides[1].states };
+bool run_score_sweep(const run_score_request *r, run_work *const works[2], float *const states[2],
+                     size_t first, size_t count, gguf_error *err) {
     if (r->sweep) return r->sweep(r->context, works, states, first, count, err);
     return run_chunks_sweep(works[0], r->chunks, first, count, states[0], err) &&
            (!r->reference || run_chunks_sweep(works[1], r->chunks, first, count, states[1], err));
@@ -115,7 +114,9 @@ static bool score_group(scoring *s, size_t first, size_t count, gguf_error *err)
     const run_chunks *chunks = s->request->chunks;
     const gguf_env *env = s->request->model->env;
     size_t scored = run_scored_in_chunk(chunks);
-    if (!sweep(s, first, count, err)) return false;
+    run_work *const works[2] = { s->sides[0].work, s->sides[1].work };
+    float *const states[2] = { s->sides[0].states, s->sides[1].states };
+    if (!run_score_sweep(s->request, works, states, first, count, err)) return false;
     for (size_t i = 0; i < s->models; i++) gather_scored(&s->sides[i], chunks, count);
     for (size_t done = 0; done < count * scored; done += s->tile) {
         size_t tile = GGUF_MIN(s->tile, count * scored - done);
@@ -236,6 +237,7 @@ static bool check_vocabularies(const run_model *model, const run_model *referenc
 }
 
 bool run_measure(const run_score_request *request, run_score *score, gguf_error *err) {
+    if (request->model->hp.arch->is_encoder) return run_measure_cosines(request, score, err);
     const run_chunks *chunks = request->chunks;
     const gguf_env *env = request->model->env;
     scoring s = { request,

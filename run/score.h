@@ -29,12 +29,18 @@ typedef struct {
     double reference_perplexity;
     double kld_mean, kld_error, kld_median, kld_p90, kld_p99, kld_p999, kld_max; /* In nats. */
     double top1_agreement;
+    bool is_of_embeddings; /* Encoders are compared by these alone. */
+    double cosine_mean, cosine_min;
 } run_score;
 
 bool run_measure(const run_score_request *request, run_score *score, gguf_error *err);
 uint64_t run_measure_least_bytes(const run_score_request *request);
 
-/* Whether the mean KLD is above `limit`, which a note then says. */
+/* Takes a group of chunks through the model and the reference, in the way that the request asks for. */
+bool run_score_sweep(const run_score_request *request, run_work *const works[2], float *const states[2],
+                     size_t first, size_t count, gguf_error *err);
+
+/* Whether the mean KLD, or for embeddings 1 - the mean cosine, is above `limit`, which a note then says. */
 bool run_score_exceeds(const run_score *score, double limit, const gguf_env *env);
 
 /* As members of the open object, and as lines for people. */

@@ -1,6 +1,12 @@
 #include "run/score.h"
 
 void run_score_json(const run_score *score, json_writer *json) {
+    if (score->is_of_embeddings) {
+        json_put_real(json, "cosine_mean", score->cosine_mean);
+        json_put_real(json, "cosine_min", score->cosine_min);
+        json_put_uint(json, "chunks", score->chunks);
+        return;
+    }
     json_put_real(json, "perplexity", score->perplexity);
     json_put_real(json, "perplexity_error", score->perplexity_error);
     json_put_uint(json, "chunks", score->chunks);
@@ -17,6 +23,13 @@ void run_score_json(const run_score *score, json_writer *json) {
 }
 
 void run_score_print(const run_score *score, FILE *stream) {
+    if (score->is_of_embeddings) {
+        fprintf(stream,
+                "cosine       %.6f (least %.6f), between the embeddings of %zu text%s of %zu tokens\n",
+                score->cosine_mean, score->cosine_min, score->chunks, score->chunks == 1 ? "" : "s",
+                score->positions / score->chunks);
+        return;
+    }
     fprintf(stream, "perplexity   %.4f +/- %.4f", score->perplexity, score->perplexity_error);
     if (score->has_reference) fprintf(stream, " (reference %.4f)", score->reference_perplexity);
     fprintf(stream, ", on %zu tokens in %zu chunk%s\n", score->positions, score->chunks,
@@ -30,7 +43,9 @@ void run_score_print(const run_score *score, FILE *stream) {
 }
 
 bool run_score_exceeds(const run_score *score, double limit, const gguf_env *env) {
-    if (score->kld_mean <= limit) return false;
-    gguf_note(env, "the mean KLD of %.6f is above --max-kld %g", score->kld_mean, limit);
+    double loss = score->is_of_embeddings ? 1 - score->cosine_mean : score->kld_mean;
+    if (loss <= limit) return false;
+    gguf_note(env, "the mean %s of %.6f is above --max-kld %g",
+              score->is_of_embeddings ? "1 - cosine" : "KLD", loss, limit);
     return true;
 }

@@ -1,12 +1,23 @@
 """Every family computes what transformers computes, and llama.cpp agrees."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from support import families, tiny
-from support.logits import dumped, listed, llama_perplexity
-from support.models import converted
-from support.programs import report
+from support.logits import LLAMA_EXACT, dumped, listed, llama_perplexity
+from support.models import converted, quantized, types_of, values_of
+from support.programs import ROOT, llama, refusal, report, run
+
+CALIBRATE = ["--calibrate", "--chunks", 4, "-c", 256]
+# Between them, these have every kind of block, and every place where scales are folded or must not be.
+KINDS = ["granite", "phi3", "gemma3", "gemma4", "gemma4-moe-vision", "qwen35-mtp-vision", "qwen35-moe-stacked"]
+KINDS += ["mixtral", "gpt-oss"]
+
+
+def verified(model, *options):
+    return report("quantize", model, "out.gguf", *options, "--verify-chunks", 1, "--force")
 
 
 def perplexity(model):
@@ -29,6 +40,96 @@ def test_decoding_past_one_batch_agrees_with_the_prompt_pass(name):
 
 @pytest.mark.real
 @pytest.mark.parametrize("name", families.DECODERS)
-def test_llama_cpp_gives_the_same_perplexity(name):
+def test_llama_cpp_gives_the_same_perplexity_also_after_calibration(name):
     model = converted(families.checkpoint(name))
-    assert llama_perplexity(model, tiny.TEXT, 256, 2, "-t", 1)[0] == pytest.approx(perplexity(model), rel=1e-3)
+    ours = perplexity(model)
+    assert llama_perplexity(model, tiny.TEXT, 256, 2, "-t", 1)[0] == pytest.approx(ours, rel=1e-3)
+    calibrated = quantized(model, "Q8_0", *CALIBRATE)
+    assert llama_perplexity(calibrated, tiny.TEXT, 256, 2, "-t", 1)[0] == pytest.approx(ours, rel=1e-2)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["gemma4", "gemma4-moe-vision", "qwen35-mtp-vision", "qwen35-moe-stacked", "gpt-oss"])
+def test_the_imatrix_is_that_of_llama_cpp(name):
+    model, chunks = converted(families.checkpoint(name)), ["-f", tiny.TEXT, "-c", 128, "--chunks", 2]
+    run("imatrix", model, *chunks, "-o", "ours.gguf")
+    llama("imatrix", "-m", model, *chunks, *LLAMA_EXACT, "-t", 1, "-b", 128, "--no-ppl", "-o", "theirs.gguf")
+    ours, theirs = values_of("ours.gguf"), values_of("theirs.gguf")
+    assert sorted(ours) == sorted(theirs)
+    for entry, values in theirs.items():
+        assert np.linalg.norm(ours[entry] - values) < 0.02 * np.linalg.norm(values), entry
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_folding_leaves_the_model_as_it_was(name):
+    """The median ignores the few tokens that any noise sends to another expert."""
+    model = converted(tiny.lifelike(families.checkpoint(name)))
+    plain = verified(model, "Q8_0")["kld_median"]
+    assert verified(model, "Q8_0", *CALIBRATE)["kld_median"] < 1.1 * plain
+    before, after = values_of(model), values_of("out.gguf")
+    assert np.std(after["blk.0.attn_norm.weight"] / before["blk.0.attn_norm.weight"]) > 0.05
+
+
+@pytest.mark.statistical
+@pytest.mark.parametrize("name", KINDS)
+def test_a_budget_beats_one_type_and_is_predicted(name):
+    model = converted(families.checkpoint(name))
+    plain = verified(model, "Q5_0", "--pure")
+    chosen = verified(model, "--size", plain["bytes"], *CALIBRATE)
+    assert chosen["bytes"] <= plain["bytes"]
+    assert chosen["kld_mean"] < plain["kld_mean"]
+    assert chosen["kld_median"] / 2 < chosen["predicted_kld"] < 2 * chosen["kld_mean"]
+
+
+@pytest.mark.parametrize("name", ["gemma4", "qwen35-moe-stacked"])
+def test_threads_do_not_change_a_budgeted_file(name):
+    model = converted(families.checkpoint(name))
+    for threads in (1, 3):
+        run("quantize", model, f"{threads}.gguf", "--bpw", 6, "--chunks", 1, "-c", 100, "-t", threads)
+    assert values_of("1.gguf").keys() == values_of(model).keys()
+    assert Path("1.gguf").read_bytes() == Path("3.gguf").read_bytes()
+
+
+def test_a_budget_does_not_starve_the_draft_head():
+    model = converted(families.checkpoint("qwen35-mtp-vision"))
+    done = run("quantize", model, "out.gguf", "--bpw", 5.2, "--types", "mxfp4,q5_0,q8_0", "--chunks", 1)
+    assert "draft head is not run" in done.stderr
+    draft = {kind for tensor, kind in types_of("out.gguf").items() if tensor.startswith("blk.4.")}
+    assert draft == {"Q5_0", "F32"}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("gemma3-vision", {}, "left out: vision_tower"),
+        ("qwen35-mtp-vision", {}, "left out: visual"),
+        ("mistral", {"sliding_window": 16}, "attends to the whole context"),
+        ("phi3", {"sliding_window": 16}, "attends to the whole context"),
+        ("gpt-oss", {"rope_scaling": None}, "llama.cpp always rounds"),
+        ("gemma3", {"sliding_window_pattern": 6}, "every layer has a window"),
+    ],
+)
+def test_departures_are_noted(name, settings, words):
+    assert words in run("convert", families.checkpoint(name, **settings).save(), "-o", "out.gguf").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("gemma2", {"query_pre_attn_scalar": 48}),
+        ("qwen3-moe", {"norm_topk_prob": False}),
+        ("smollm3", {"no_rope_layers": [1, 0, 1, 1, 1]}),
+        ("gpt-oss", {"swiglu_limit": 5}),
+        ("qwen35", {"layer_types": ["linear_attention", "linear_attention", "full_attention", "full_attention"]}),
+    ],
+)
+def test_what_gguf_cannot_express_is_refused_by_name(name, settings):
+    assert next(iter(settings)) in refusal("convert", families.checkpoint(name, **settings).save(), "-o", "out.gguf")
+
+
+def test_every_listed_family_is_tested_and_documented():
+    tested = {families.record(name)["config"]["model_type"] for name in families.NAMES} | {"gpt2"}
+    manual, listing = (ROOT / "docs/models.md").read_text(), run("convert", "--list").stdout
+    for family in report("convert", "--list")["families"]:
+        assert tested & set(family["model_types"])
+        assert all(f"`{name}`" in manual and name in listing for name in family["model_types"])

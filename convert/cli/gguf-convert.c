@@ -2,6 +2,7 @@
 #include "convert/lora/gguf_adapter.h"
 #include "convert/model.h"
 #include "convert/outtype.h"
+#include "convert/supported.h"
 #include "convert/transcode.h"
 #include "inspect/vet.h"
 #include "libgguf/file_type.h"
@@ -10,7 +11,7 @@
 
 typedef struct {
     const char *output, *outtype, *like;
-    bool to_hf, as_adapter;
+    bool to_hf, as_adapter, list;
     gguf_dtype dtype; /* GGUF_DTYPE_COUNT for auto. */
     model_options model;
 } convert_options;
@@ -32,10 +33,13 @@ static const cli_option option_table[] = {
       "with --to-hf, take what GGUF does not hold from this checkpoint: the config, the tokenizer and any "
       "other parts",
       FIELD(like), CLI_TEXT },
+    { "--list", NULL, "print the families and forms of checkpoint that can be converted", FIELD(list) },
 };
 
 /* What is wrong with the options together, or NULL. */
 static const char *conflict(const cli *app, const convert_options *o) {
+    if (o->list) return app->model ? "--list takes no model; leave out one of the two" : NULL;
+    if (!app->model) return "no model given; usage: gguf-convert MODEL [-o OUT] (see --help)";
     if (o->like && !o->to_hf) return "--like belongs to --to-hf; add that";
     if (o->as_adapter && o->to_hf) return "use either --as-adapter or --to-hf";
     if (o->as_adapter && app->adapters.count != 1)
@@ -184,6 +188,10 @@ static bool write_folder(const gguf_source *source, cli *app, const convert_opti
 
 static bool run(cli *app, void *values, gguf_error *err) {
     const convert_options *o = values;
+    if (o->list) {
+        (app->json ? supported_print_json : supported_print)(stdout);
+        return true;
+    }
     gguf_source *source = model_open(app->model, &o->model, &app->env, err);
     bool ok = source && (o->to_hf        ? write_folder(source, app, o, err)
                          : o->as_adapter ? write_adapter(source, app, o, err)
@@ -207,6 +215,7 @@ int main(int argc, char **argv) {
         .common = CLI_COMPUTES | CLI_WRITES_MODEL | CLI_MERGES,
         .prepare = prepare,
         .run = run,
+        .model_is_optional = true,
     };
     return cli_main(&program, argc, argv, &(convert_options){ .outtype = "auto" });
 }

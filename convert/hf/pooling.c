@@ -55,11 +55,14 @@ static bool import_modules(const char *folder, gguf_keys *keys, gguf_env *env, g
     const cJSON *list = json_member(json, "modules");
     bool ok = json && (cJSON_IsArray(list) ||
                        gguf_fail(err, GGUF_ERR_FORMAT, "it is not a list of modules; correct it"));
+    gguf_keys_set_bool(keys, GGUF_KEY_NORMALIZES, false);
     for (const cJSON *module = ok ? list->child : NULL; ok && module; module = module->next) {
         const char *type = json_text(module, "type", "with no type");
         if (gguf_ends_with(type, "Pooling"))
             ok = import_pooling(folder, json_text(module, "path", ""), keys, env, err);
-        else if (!gguf_ends_with(type, "Transformer") && !gguf_ends_with(type, "Normalize"))
+        else if (gguf_ends_with(type, "Normalize"))
+            gguf_keys_set_bool(keys, GGUF_KEY_NORMALIZES, true);
+        else if (!gguf_ends_with(type, "Transformer"))
             gguf_note(env, "%s: the module %s is left out, so the embeddings are those from before it", path,
                       type);
     }
@@ -67,6 +70,21 @@ static bool import_modules(const char *folder, gguf_keys *keys, gguf_env *env, g
     cJSON_Delete(json);
     free(path);
     return ok;
+}
+
+/* Newer versions of sentence-transformers keep the limit with the tokenizer, where a huge number is none. */
+static bool import_longest_text(const char *folder, gguf_keys *keys, gguf_env *env, gguf_error *err) {
+    static const char *const places[][2] = { { "sentence_bert_config.json", "max_seq_length" },
+                                             { "tokenizer_config.json", "model_max_length" } };
+    for (size_t i = 0; i < GGUF_COUNT_OF(places) && !gguf_keys_find(keys, GGUF_KEY_LONGEST_TEXT); i++) {
+        cJSON *json = NULL;
+        int64_t longest;
+        if (!json_read_optional(folder, places[i][0], &json, env, err)) return false;
+        if (json_integer(json_member(json, places[i][1]), &longest) && longest > 0 && longest <= UINT32_MAX)
+            gguf_keys_set_u32(keys, GGUF_KEY_LONGEST_TEXT, (uint32_t)longest);
+        cJSON_Delete(json);
+    }
+    return true;
 }
 
 bool hf_pooling_import(const hf_config *config, const char *folder, gguf_keys *keys, gguf_env *env,
@@ -77,5 +95,6 @@ bool hf_pooling_import(const hf_config *config, const char *folder, gguf_keys *k
         gguf_keys_set_bool(keys, gguf_arch_key(keys, "attention.causal").text, false);
         gguf_keys_set_u32(keys, "tokenizer.ggml.token_type_count", types);
     }
-    return !hf_folder_has(folder, "modules.json") || import_modules(folder, keys, env, err);
+    return !hf_folder_has(folder, "modules.json") ||
+           (import_modules(folder, keys, env, err) && import_longest_text(folder, keys, env, err));
 }

@@ -2,13 +2,14 @@
 #include "libgguf/support/cli.h"
 #include "libgguf/support/json_writer.h"
 #include "libgguf/support/text.h"
+#include "run/embedding/embedding.h"
 #include "run/generate.h"
 
 typedef struct {
     const char *prompt, *file, *tokens, *logits;
     int64_t count, seed, context;
     double temperature;
-    bool tokenize, no_parse_special, no_bos, exact;
+    bool tokenize, no_parse_special, no_bos, exact, embed, whole;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
@@ -24,6 +25,8 @@ static const cli_option option_table[] = {
       0, 1000 },
     { "-s, --seed", "S", "seed for sampling (default: 0)", FIELD(seed), CLI_INTEGER, 0, 0x1p63 },
     { "--tokenize", NULL, "print the prompt's token ids, and stop", FIELD(tokenize) },
+    { "--embed", NULL, "print the embedding of the prompt, or of each line of a file", FIELD(embed) },
+    { "--whole", NULL, "with --embed, take the whole file as one text", FIELD(whole) },
     { "--no-parse-special", NULL, "read chat markers in the prompt as plain text", FIELD(no_parse_special) },
     { "--no-bos", NULL, "add no start or end token, even if the model does", FIELD(no_bos) },
     { "--logits", "FILE", "write the prompt's logits: little-endian F32, a row for each token", FIELD(logits),
@@ -37,6 +40,10 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
     if (!!o->prompt + !!o->file + !!o->tokens != 1)
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "give the prompt in one way: -p PROMPT, -f FILE or --tokens 1,2,3");
+    if (o->embed ? o->tokenize || o->logits : o->whole)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         o->embed ? "--embed goes with neither --tokenize nor --logits; leave one out"
+                                  : "--whole belongs to --embed; add that");
     return !(o->tokenize && o->logits) ||
            gguf_fail(err, GGUF_ERR_ARGUMENT,
                      "--tokenize does not run the model, so it cannot write --logits");
@@ -54,16 +61,40 @@ static bool parse_ids(const char *list, token_list *out, gguf_error *err) {
     return true;
 }
 
+static unsigned tokenizer_flags(const options *o) {
+    return (o->no_bos ? 0 : TOKENIZER_ADD_BOS | TOKENIZER_ADD_EOS) |
+           (o->no_parse_special ? 0 : TOKENIZER_PARSE_SPECIAL);
+}
+
+static bool read_text(cli *app, const options *o, gguf_buffer *text, gguf_error *err) {
+    return o->file ? gguf_text_read(o->file, text, &app->env, err)
+                   : gguf_text_decode("the prompt", o->prompt, strlen(o->prompt), text, &app->env, err);
+}
+
 static bool read_prompt(cli *app, const options *o, const tokenizer *tok, token_list *out, gguf_error *err) {
     if (o->tokens) return parse_ids(o->tokens, out, err);
     gguf_buffer text = { 0 };
-    unsigned flags = (o->no_bos ? 0 : TOKENIZER_ADD_BOS | TOKENIZER_ADD_EOS) |
-                     (o->no_parse_special ? 0 : TOKENIZER_PARSE_SPECIAL);
-    bool ok =
-        (o->file ? gguf_text_read(o->file, &text, &app->env, err)
-                 : gguf_text_decode("the prompt", o->prompt, strlen(o->prompt), &text, &app->env, err)) &&
-        tokenizer_encode(tok, (gguf_str){ text.data, text.size }, flags, out, err);
+    bool ok = read_text(app, o, &text, err) &&
+              tokenizer_encode(tok, (gguf_str){ text.data, text.size }, tokenizer_flags(o), out, err);
     gguf_buffer_free(&text);
+    return ok;
+}
+
+static bool embed(cli *app, const options *o, gguf_source *source, const tokenizer *tok, gguf_error *err) {
+    run_model *model = run_model_open(source, &app->env, err);
+    if (!model) return false;
+    gguf_buffer text = { 0 };
+    run_texts texts = { .longest = o->context ? (size_t)o->context : model->hp.longest_text };
+    bool ok = o->tokens ? parse_ids(o->tokens, &texts.tokens, err) &&
+                              run_texts_end(&texts, 0, tok ? tokenizer_added_eos(tok) : -1, err)
+                        : read_text(app, o, &text, err) &&
+                              run_texts_add(&texts, tok, (gguf_str){ text.data, text.size },
+                                            o->file && !o->whole, tokenizer_flags(o), err);
+    gguf_buffer_free(&text);
+    ok = ok &&
+         run_print_embeddings(model, &texts, o->exact ? QUANT_EXACT : QUANT_AS_USED, app->json, stdout, err);
+    run_texts_free(&texts);
+    run_model_close(model);
     return ok;
 }
 
@@ -136,10 +167,12 @@ static bool run(cli *app, void *values, gguf_error *err) {
     if (!source) return false;
     token_list prompt = { 0 };
     tokenizer *tok = tokenizer_open(source, err);
-    if (!tok && o->tokens)
+    if (!tok && o->tokens && !o->embed)
         gguf_note(&app->env, "the reply is given as ids, with no stop token: %s", err->what);
-    bool ok = (tok || o->tokens) && read_prompt(app, o, tok, &prompt, err);
-    if (ok && !o->tokenize)
+    bool ok = (tok || o->tokens) && (o->embed || read_prompt(app, o, tok, &prompt, err));
+    if (ok && o->embed)
+        ok = embed(app, o, source, tok, err);
+    else if (ok && !o->tokenize)
         ok = generate(app, o, source, tok, &prompt, err);
     else if (ok && app->json)
         print_json(&prompt, NULL);

@@ -1,0 +1,53 @@
+#include "convert/supported.h"
+
+#include "convert/hf/family.h"
+#include "libgguf/support/json_writer.h"
+
+static const struct {
+    const char *name;
+    const char *items[8];
+} forms[] = {
+    { "weights", { "safetensors", "PyTorch .bin", "PEFT LoRA (with --lora)" } },
+    { "quantization", { "fp8", "gptq", "awq", "compressed-tensors", "mxfp4" } },
+    { "rope", { "default", "linear", "yarn", "llama3", "longrope", "proportional" } },
+    { "tokenizers", { "byte-level BPE", "SentencePiece BPE", "Gemma 4's BPE", "WordPiece" } },
+};
+
+void supported_print(FILE *stream) {
+    fprintf(stream, "%-18s%-11s%s\n", "model_type", "GGUF", "classes");
+    for (const hf_family *family = hf_families; family->model_type; family++) {
+        fprintf(stream, "%-18s%-11s", family->model_type, family->arch);
+        for (const char *const *name = family->classes; *name; name++)
+            fprintf(stream, "%s%s", *name, name[1] ? ", " : "\n");
+        if (family->multimodal_type)
+            fprintf(stream, "%-18s%-11sits text model\n", family->multimodal_type, family->arch);
+    }
+    fputc('\n', stream);
+    for (size_t i = 0; i < GGUF_COUNT_OF(forms); i++) {
+        fprintf(stream, "%-18s", forms[i].name);
+        for (const char *const *item = forms[i].items; *item; item++)
+            fprintf(stream, "%s%s", *item, item[1] ? ", " : "\n");
+    }
+}
+
+static void put_list(json_writer *json, const char *name, const char *const *items) {
+    json_begin_array(json, name);
+    while (*items) json_put_text(json, NULL, *items++);
+    json_end_array(json);
+}
+
+void supported_print_json(FILE *stream) {
+    json_writer json = { .stream = stream };
+    json_begin_object(&json, NULL);
+    json_begin_array(&json, "families");
+    for (const hf_family *family = hf_families; family->model_type; family++) {
+        json_begin_object(&json, NULL);
+        put_list(&json, "model_types", (const char *[]){ family->model_type, family->multimodal_type, NULL });
+        json_put_text(&json, "architecture", family->arch);
+        put_list(&json, "classes", family->classes);
+        json_end_object(&json);
+    }
+    json_end_array(&json);
+    for (size_t i = 0; i < GGUF_COUNT_OF(forms); i++) put_list(&json, forms[i].name, forms[i].items);
+    json_end_object(&json);
+}

@@ -1,0 +1,93 @@
+#include "run/embedding/embedding.h"
+
+#include "quant/kernels/kernels.h"
+#include "quant/quant.h"
+
+gguf_pooling run_pooling(const gguf_hparams *hp) {
+    return hp->pooling ? hp->pooling : hp->is_causal ? GGUF_POOL_LAST : GGUF_POOL_MEAN;
+}
+
+void run_pool(const gguf_hparams *hp, float *states, size_t count) {
+    size_t width = hp->width, summed = run_pooling(hp) == GGUF_POOL_MEAN ? count : 1;
+    if (run_pooling(hp) == GGUF_POOL_LAST)
+        memmove(states, states + (count - 1) * width, width * sizeof *states);
+    for (size_t t = 1; t < summed; t++)
+        for (size_t i = 0; i < width; i++) states[i] += states[t * width + i];
+    float divisor =
+        hp->normalizes ? sqrtf(quant_active()->dot(GGUF_F32, states, states, width)) : (float)summed;
+    for (size_t i = 0; divisor > 0 && i < width; i++) states[i] /= divisor;
+}
+
+static void note_surprises(const run_model *model, const run_texts *texts) {
+    if (!model->hp.pooling)
+        gguf_note(model->env, "%s has no pooling_type, so an embedding is %s", model->source->path,
+                  run_pooling(&model->hp) == GGUF_POOL_MEAN ? "the mean over its tokens"
+                                                            : "the state of its last token");
+    if (texts->truncated && texts->count == 1)
+        gguf_note(model->env, "the text has %zu tokens, and is truncated to %zu",
+                  texts->first_truncated_tokens, texts->longest);
+    else if (texts->truncated)
+        gguf_note(model->env,
+                  "%zu of the %zu lines are truncated to %zu tokens; the first is line %zu, which has %zu",
+                  texts->truncated, texts->count, texts->longest, texts->first_truncated + 1,
+                  texts->first_truncated_tokens);
+}
+
+/* Room for the longest text, and for a full batch of short ones. */
+static size_t positions_for(const run_model *model, const run_texts *texts) {
+    size_t positions = GGUF_MIN(GGUF_MIN(RUN_BATCH, model->hp.context), texts->tokens.count);
+    for (size_t i = 0; i < texts->count; i++) positions = GGUF_MAX(positions, texts->spans[i].tokens);
+    return positions;
+}
+
+/* The weights are held if more than one batch will meet them, and they fit. */
+static bool make_room(run_model *model, const run_texts *texts, size_t positions, gguf_error *err) {
+    uint64_t streaming =
+        run_work_bytes(model, positions) + run_state_floats(model, positions) * sizeof(float);
+    gguf_error too_little;
+    if (texts->tokens.count > positions &&
+        gguf_env_fit(model->env, streaming, run_model_held_bytes(model), 1, &too_little))
+        return run_model_hold(model, err);
+    return gguf_env_has_room(model->env, streaming, err);
+}
+
+static bool embed_batches(run_work *work, const run_texts *texts, float *states,
+                          run_embedding_handler *handler, void *context, gguf_error *err) {
+    const run_model *model = work->model;
+    const int32_t *tokens = texts->tokens.ids;
+    for (const run_span *span = texts->spans, *last = span + texts->count, *end; span < last;) {
+        size_t count = span->tokens;
+        for (end = span + 1; end < last && count + end->tokens <= work->batch; end++) count += end->tokens;
+        if (!run_forward(work, tokens, span, (size_t)(end - span), states, err)) return false;
+        if (!quant_is_finite(GGUF_F32, states, count * model->hp.width)) {
+            gguf_error_set(err, GGUF_ERR_FORMAT,
+                           "the embedding holds NaN or infinity, so the weights are damaged; gguf-inspect "
+                           "--check names the tensor");
+            return gguf_fail_in_file(err, model->source->path);
+        }
+        for (float *state = states; span < end; state += span++->tokens * model->hp.width) {
+            run_pool(&model->hp, state, span->tokens);
+            handler(context, state);
+        }
+        tokens += count;
+        gguf_progress_advance(model->env, count, NULL);
+    }
+    return true;
+}
+
+bool run_embed_texts(run_model *model, const run_texts *texts, quant_precision precision,
+                     run_embedding_handler *handler, void *context, gguf_error *err) {
+    size_t positions = positions_for(model, texts);
+    if (!run_model_check_tokens(model, texts->tokens.ids, texts->tokens.count, err) ||
+        !make_room(model, texts, positions, err))
+        return false;
+    run_work *work = run_work_create(model, positions, precision, err);
+    float *states = work ? gguf_alloc_aligned(run_state_floats(model, positions), sizeof(float), err) : NULL;
+    if (states) note_surprises(model, texts);
+    gguf_progress_begin(model->env, "embedding", texts->tokens.count, "tokens");
+    bool ok = states && embed_batches(work, texts, states, handler, context, err);
+    gguf_progress_end(model->env);
+    free(states);
+    run_work_destroy(work);
+    return ok;
+}

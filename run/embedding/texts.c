@@ -1,0 +1,42 @@
+#include "run/embedding/embedding.h"
+
+bool run_texts_end(run_texts *texts, size_t first_token, int32_t end, gguf_error *err) {
+    size_t count = texts->tokens.count - first_token;
+    if (!count)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "text %zu has no tokens, so it has no embedding; leave it out", texts->count + 1);
+    run_span *spans = gguf_grow(texts->spans, &texts->capacity, texts->count + 1, sizeof *spans, err);
+    if (!spans) return false;
+    texts->spans = spans;
+    if (count > texts->longest) {
+        int32_t *ids = texts->tokens.ids + first_token;
+        if (ids[count - 1] == end) ids[texts->longest - 1] = end;
+        if (!texts->truncated++) texts->first_truncated = texts->count, texts->first_truncated_tokens = count;
+        count = texts->longest;
+    }
+    texts->tokens.count = first_token + count;
+    spans[texts->count++] = (run_span){ .tokens = count };
+    return true;
+}
+
+/* An empty line is a text too, so that the results stay in step with the lines. */
+bool run_texts_add(run_texts *texts, const tokenizer *tok, gguf_str text, bool by_lines, unsigned flags,
+                   gguf_error *err) {
+    size_t at = 0;
+    do {
+        const char *newline = by_lines ? memchr(text.data + at, '\n', text.size - at) : NULL;
+        gguf_str line = { text.data + at, newline ? (size_t)(newline - text.data) - at : text.size - at };
+        size_t first = texts->tokens.count;
+        at += line.size + 1;
+        if (newline && line.size && line.data[line.size - 1] == '\r') line.size--;
+        if (!tokenizer_encode(tok, line, flags, &texts->tokens, err) ||
+            !run_texts_end(texts, first, tokenizer_added_eos(tok), err))
+            return false;
+    } while (at < text.size);
+    return true;
+}
+
+void run_texts_free(run_texts *texts) {
+    free(texts->tokens.ids);
+    free(texts->spans);
+}

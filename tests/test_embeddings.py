@@ -1,0 +1,155 @@
+"""gguf-run --embed, and the calibration and verification of encoders."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import families, tiny
+from support.logits import listed
+from support.models import converted, quantized, values_of
+from support.programs import llama, refusal, report, run
+from support.vocabularies import ids_of, wordpiece_json
+
+LINES = [line for line in tiny.TEXT.read_text().splitlines() if line.isascii() and 20 < len(line) < 300][:24]
+
+
+def sentence_model(checkpoint, mode="mean_tokens", normalize=True, longest=None, name="model"):
+    folder = checkpoint.save(name)
+    modules = ["Transformer", "Pooling", "Normalize"][: 2 + normalize]
+    files = {
+        "modules.json": [{"path": kind, "type": f"sentence_transformers.models.{kind}"} for kind in modules],
+        "Pooling/config.json": {f"pooling_mode_{mode}": True},
+        "sentence_bert_config.json": {"max_seq_length": longest},
+    }
+    (folder / "Pooling").mkdir()
+    for path, content in files.items():
+        (folder / path).write_text(json.dumps(content))
+    return folder
+
+
+def bert():
+    checkpoint = families.checkpoint("bert")
+    checkpoint.tokenizer, checkpoint.tokenizer_config = wordpiece_json(), {}
+    rows = len(ids_of(checkpoint.tokenizer))
+    checkpoint.tensors |= families.weights({"embeddings.word_embeddings.weight": (rows, 96)}, "bert")
+    checkpoint.config |= {"vocab_size": rows, "bos_token_id": None, "eos_token_id": None}
+    return checkpoint
+
+
+def embedded(model, *options):
+    return np.array(report("run", model, "--embed", *options)["embedding"])
+
+
+def cosines(a, b):
+    return np.sum(a * b, -1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+@pytest.mark.parametrize("spelling", ["config", "saved_config"])
+def test_the_mean_is_that_of_transformers(spelling):
+    model = sentence_model(families.checkpoint("bert", spelling), normalize=False)
+    means = [embedded(model, "--tokens", listed(families.TOKENS[:end])) for end in range(1, 49, 8)]
+    np.testing.assert_allclose(families.digest(np.array(means)), families.expected("bert"), atol=1e-4)
+
+
+def test_the_first_and_last_states_of_a_decoder():
+    checkpoint, tokens = families.checkpoint("qwen3"), listed(families.TOKENS)
+    for mode, position in [("cls_token", 0), ("lasttoken", -1)]:
+        state = embedded(sentence_model(checkpoint, mode, normalize=False, name=mode), "--tokens", tokens)
+        logits = checkpoint.tensors["lm_head.weight"] @ state
+        np.testing.assert_allclose(families.digest(logits[None])[0], families.expected("qwen3")[position], atol=1e-4)
+    unit = embedded(sentence_model(checkpoint, "lasttoken"), "--tokens", tokens)
+    np.testing.assert_allclose(unit, state / np.linalg.norm(state), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["bert", "qwen35", "gemma4"])
+def test_lines_in_batches_are_as_each_alone(name):
+    model = sentence_model(bert() if name == "bert" else families.checkpoint(name))
+    Path("lines.txt").write_bytes("".join(f"{line}\r\n" for line in LINES).encode())
+    together = report("run", model, "--embed", "-f", "lines.txt")
+    assert len(together["embeddings"]) == len(LINES)
+    for index in (0, 7, len(LINES) - 1):
+        assert together["embeddings"][index] == embedded(model, "-p", LINES[index]).tolist()
+    printed = np.loadtxt(run("run", model, "--embed", "-f", "lines.txt").stdout.splitlines(), np.float32)
+    np.testing.assert_array_equal(printed, together["embeddings"])
+
+
+def test_a_long_text_is_truncated_before_its_end_token():
+    model, text = sentence_model(bert(), longest=20), " ".join(LINES)
+    ids = report("run", model, "-p", text, "--tokenize")["prompt_tokens"]
+    done = run("run", model, "--embed", "-p", text, "--json")
+    assert f"has {len(ids)} tokens, and is truncated to 20" in done.stderr
+    assert json.loads(done.stdout)["embedding"] == embedded(model, "--tokens", listed(ids[:19] + ids[-1:])).tolist()
+
+    Path("lines.txt").write_text(f"a\n\n{text}\n")
+    done = run("run", model, "--embed", "-f", "lines.txt")
+    assert "1 of the 3 lines are truncated to 20 tokens; the first is line 3" in done.stderr
+    whole = report("run", model, "--embed", "-f", "lines.txt", "--whole", "-c", 600)
+    assert (len(whole["embeddings"]), len(whole["prompt_tokens"])) == (1, 600)
+
+
+def test_what_an_encoder_cannot_do_is_refused():
+    model = converted(bert())
+    assert "--embed" in refusal("run", model, "-p", "a")
+    assert "--embed" in refusal("perplexity", model, "-f", tiny.TEXT)
+    assert "positions for 640" in refusal("run", model, "--embed", "-p", " ".join(LINES * 2), "-c", 700)
+    assert "no token 99999" in refusal("run", model, "--embed", "--tokens", 99999)
+
+
+def test_verification_gives_the_cosine_of_whole_chunks():
+    model = sentence_model(tiny.lifelike(bert()), longest=32)
+    Path("text.txt").write_text(" ".join(LINES))
+    score = report("quantize", model, "out.gguf", "Q4_0", "--verify-file", "text.txt", "--verify-chunks", 1)
+    cosine = cosines(*(embedded(file, "-f", "text.txt") for file in (model, "out.gguf")))
+    assert 1 - score["cosine_mean"] == pytest.approx(1 - cosine, rel=1e-3)
+    assert "cosine" in run("quantize", model, "low.gguf", "Q4_0", "--max-kld", 1e-6, status=1).stdout
+
+
+def test_statistics_make_a_better_encoder():
+    model, text = sentence_model(tiny.lifelike(bert()), longest=128), ["--chunks", 8]
+
+    def loss(*options):
+        return 1 - report("quantize", model, "out.gguf", *options, "--verify-chunks", 8, "--force")["cosine_mean"]
+
+    plain = loss("Q4_0")
+    assert loss("--size", Path("out.gguf").stat().st_size, *text) < 0.7 * plain
+    assert loss("Q4_0", "--calibrate", *text) < 0.7 * plain
+    run("imatrix", model, *text)
+    assert len(values_of("imatrix.gguf")) == 2 * 2 * 6
+    assert loss("Q4_0", "--imatrix", "imatrix.gguf") < plain
+
+
+def by_llama(model):
+    Path("lines.txt").write_text("\n".join(LINES[:4]))
+    done = llama("embedding", "-m", model, "-f", "lines.txt", "--embd-output-format", "array", "-t", 1)
+    return np.array(json.loads(done.stdout))
+
+
+@pytest.mark.real
+def test_llama_cpp_gives_the_same_embeddings_also_after_calibration():
+    run("convert", sentence_model(bert()), "-o", "model.gguf")
+    theirs, calibrated = by_llama("model.gguf"), by_llama(quantized("model.gguf", "Q8_0", "--calibrate", "--chunks", 2))
+    ours = np.array(report("run", "model.gguf", "--embed", "-f", "lines.txt")["embeddings"])
+    assert cosines(ours, theirs).min() > 1 - 1e-5
+    assert cosines(ours, calibrated).min() > 1 - 1e-3
+
+
+@pytest.mark.real
+def test_all_minilm_agrees_with_transformers():
+    import torch
+    from huggingface_hub import snapshot_download
+    from transformers import AutoModel, AutoTokenizer
+
+    patterns = ["*.json", "model.safetensors"]
+    folder = snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=patterns)
+    lines = [*LINES[:6], "", "Größe, naïve 東京!", " ".join(LINES)]
+    Path("lines.txt").write_text("\n".join(lines))
+    ours = np.array(report("run", folder, "--embed", "-f", "lines.txt")["embeddings"])
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    with torch.no_grad():
+        inputs = [tokenizer(line, truncation=True, max_length=256, return_tensors="pt") for line in lines]
+        theirs = np.array([model(**tokens).last_hidden_state[0].mean(0).numpy() for tokens in inputs])
+    print(1 - cosines(ours, theirs).min())
+    assert cosines(ours, theirs).min() > 1 - 1e-5
+    np.testing.assert_allclose(np.linalg.norm(ours, axis=1), 1, atol=1e-6)
