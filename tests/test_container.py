@@ -180,7 +180,10 @@ def test_mutations_never_crash():
     header_size = len(sound) - sum(len(tensor.data) for tensor in model.tensors.values())
     # Most bytes are text; the kinds, sizes and values that matter follow the names.
     fields = [sound.index(name.encode()) + len(name) for name in [*model.keys, *model.tensors]]
-    for trial in range(300):
+    lines = ["inspect", "inspect --keys --tensors --check", "inspect --json --check --hash"]
+    lines += ["inspect --stats --memory --html page.html --force", f"diff {model.write()} --json"]
+    lines += ["edit --set general.name=Other", "edit --split-max-size 1M -o out.gguf --force"]
+    for trial in range(420):
         data = bytearray(sound)
         for _ in range(generator.randint(1, 3)):
             at = generator.choice(
@@ -188,8 +191,8 @@ def test_mutations_never_crash():
             )
             data[at] = generator.choice([0, 1, 255, generator.randrange(13), data[at] ^ 1 << generator.randrange(8)])
         Path("mutant.gguf").write_bytes(data)
-        options = [[], ["--keys", "--tensors", "--check"], ["--json", "--check", "--hash"]][trial % 3]
-        done = subprocess.run(command("inspect", "mutant.gguf", *options), capture_output=True, timeout=60)
+        program, *options = lines[trial % len(lines)].split()
+        done = subprocess.run(command(program, "mutant.gguf", *options), capture_output=True, timeout=60)
         assert done.returncode in (0, 1, 2) and b"Sanitizer" not in done.stderr, (trial, done.stderr)
         assert b"runtime error" not in done.stderr, trial
         if "--json" in options and done.returncode < 2:

@@ -117,7 +117,7 @@ function histogramCard() {
   const charts = roles.slice(0, MOST_ROLES).map(([role, group]) => {
     const series = data.models.map((_, side) => {
       const all = group.map((entry) => entry.sides[side]?.stats?.histogram).filter(Boolean);
-      return { bins: (all[0] ?? []).map((_, bin) => sum(all, (bins) => bins[bin])), from: -1, to: 1 };
+      return { bins: (all[0] ?? [0]).map((_, bin) => sum(all, (bins) => bins[bin])), from: -1, to: 1 };
     });
     return html("div", {}, html("div", { class: "name" }, role), histogram(series, [`−${data.reach}σ`, `+${data.reach}σ`]));
   });

@@ -65,8 +65,12 @@ function gatherTensors() {
 
 const tensors = gatherTensors();
 
-// In the order of the forward pass, whatever that of the file. Unknown roles come last.
-const placeOf = (role) => data.roles.indexOf(role.replace(/\.bias$/, "")) + 1 || data.roles.length + 1;
+// In the order of the forward pass, whatever that of the file. Unknown roles come just before the head.
+function placeOf(role) {
+  const place = data.roles.indexOf(role.replace(/\.bias$/, ""));
+  return place < 0 ? data.roles.length : role.startsWith("output") ? data.roles.length + place : place;
+}
+
 const roles = [...groupBy(tensors, (entry) => entry.role)].sort(([a], [b]) => placeOf(a) - placeOf(b));
 
 // The types of the last model, the largest share first. F32 is grey where it is only the norms.
