@@ -37,6 +37,8 @@ endif
 flags_for = $(LANGUAGE) $(ISA_$(basename $(notdir $(1)))) $(CPPFLAGS)
 
 MAINS := $(wildcard */cli/*.c)
+# A program that outgrows its main file has the rest in a folder of the same name.
+PROGRAM_PARTS := $(wildcard */cli/*/*.c)
 # Each archive depends only on those after it.
 ARCHIVES := inspect pipeline imatrix convert run quant gguf
 sources_in = $(filter-out $(MAINS),$(wildcard $(addsuffix /*.c,$(1))))
@@ -48,7 +50,7 @@ SOURCES_imatrix := $(call sources_in,imatrix)
 SOURCES_pipeline := $(call sources_in,quant/pipeline)
 SOURCES_inspect := $(call sources_in,inspect inspect/*)
 UNIT_MAINS := $(wildcard tests/unit/*.c)
-SOURCES := $(foreach archive,$(ARCHIVES),$(SOURCES_$(archive))) $(MAINS) $(UNIT_MAINS)
+SOURCES := $(foreach archive,$(ARCHIVES),$(SOURCES_$(archive))) $(MAINS) $(PROGRAM_PARTS) $(UNIT_MAINS)
 
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 LIBRARIES := $(ARCHIVES:%=$(BUILD)/lib/lib%.a)
@@ -90,7 +92,7 @@ define link
 $(CC) -pthread $(SANITIZERS) $(CFLAGS) $(LDFLAGS) $^ $(PACKAGE_LIBS) -ldl -lm $(LDLIBS) -o $@
 endef
 
-$(BUILD)/bin/%: $$(call objects_of,$$(wildcard */cli/$$*.c)) $(LIBRARIES)
+$(BUILD)/bin/%: $$(call objects_of,$$(wildcard */cli/$$*.c */cli/$$*/*.c)) $(LIBRARIES)
 	$(link)
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(LIBRARIES)

@@ -1,7 +1,6 @@
 #include "libgguf/support/text.h"
 
 #include "libgguf/support/infile.h"
-#include "libgguf/support/str.h"
 
 typedef struct {
     size_t count, first_offset;
@@ -37,6 +36,20 @@ static void copy_utf8(const char *bytes, size_t at, size_t size, gguf_buffer *ou
         replace(out, invalid, at);
         at += fault_length(bytes + at, size - at);
     }
+}
+
+static bool is_start_of_character(const char *bytes, size_t size) {
+    uint8_t lead = (uint8_t)bytes[0];
+    return lead >= 0xC2 && lead <= 0xF4 && !gguf_utf8_valid_prefix(bytes, size) &&
+           fault_length(bytes, size) == size;
+}
+
+size_t gguf_text_append_whole(gguf_buffer *out, gguf_str piece) {
+    size_t end = piece.size;
+    for (size_t back = 1; back <= GGUF_MIN(piece.size, 3); back++)
+        if (is_start_of_character(piece.data + piece.size - back, back)) end = piece.size - back;
+    copy_utf8(piece.data, 0, end, out, &(invalid_bytes){ 0 });
+    return end;
 }
 
 static void decode_utf16(const uint8_t *bytes, size_t size, gguf_buffer *out, invalid_bytes *invalid) {

@@ -4,6 +4,7 @@
 
 #include "libgguf/support/env.h"
 #include "libgguf/support/memory.h"
+#include "libgguf/support/str.h"
 
 #define GGUF_MAX_TEXT_BYTES (1024 * GGUF_MIB)
 
@@ -15,5 +16,9 @@ bool gguf_text_read(const char *path, gguf_buffer *out, gguf_env *env, gguf_erro
 /* The same for bytes in memory, which `name` stands for in messages. */
 bool gguf_text_decode(const char *name, const char *bytes, size_t size, gguf_buffer *out, const gguf_env *env,
                       gguf_error *err);
+
+/* Appends text that comes in pieces, with U+FFFD for invalid bytes. Returns how many bytes it took: all but a
+ * character at the end that the next piece may complete. */
+size_t gguf_text_append_whole(gguf_buffer *out, gguf_str piece);
 
 #endif

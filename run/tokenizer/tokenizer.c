@@ -172,6 +172,13 @@ void tokenizer_decode(const tokenizer *tok, int32_t id, gguf_buffer *out) {
     }
 }
 
+void tokenizer_spell(const tokenizer *tok, int32_t id, gguf_buffer *out) {
+    size_t before = out->size;
+    tokenizer_decode(tok, id, out);
+    if (out->size == before && (uint32_t)id < tok->table.count)
+        gguf_buffer_append(out, tok->table.texts[id].data, tok->table.texts[id].size);
+}
+
 int32_t tokenizer_added_bos(const tokenizer *tok) { return tok->ends.adds_bos ? tok->ends.bos : -1; }
 
 int32_t tokenizer_added_eos(const tokenizer *tok) { return tok->ends.adds_eos ? tok->ends.eos : -1; }

@@ -39,6 +39,8 @@ bool tokenizer_encode_spans(const tokenizer *tok, gguf_str text, const tokenizer
                             size_t plain_count, unsigned flags, token_list *out, gguf_error *err);
 /* Appends the bytes of a token, which may be part of a character. A control token adds nothing. */
 void tokenizer_decode(const tokenizer *tok, int32_t id, gguf_buffer *out);
+/* The same, but a control token adds its spelling. */
+void tokenizer_spell(const tokenizer *tok, int32_t id, gguf_buffer *out);
 
 /* The tokens that start and end every sequence, or -1 if the model adds none. For BERT, [CLS] and [SEP]. */
 int32_t tokenizer_added_bos(const tokenizer *tok);

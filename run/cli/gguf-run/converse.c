@@ -1,0 +1,195 @@
+/* A chat: the messages that were given, and then any that are typed. */
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "libgguf/support/text.h"
+#include "run/chat/template.h"
+#include "run/cli/gguf-run/job.h"
+
+typedef struct {
+    job *job;
+    chat_conversation chat;
+    gguf_buffer template_file;
+    gguf_str template;
+    const char *template_key; /* NULL for a file. */
+    size_t opening_count;     /* Of the messages, those that /clear keeps. */
+    gguf_error *err;
+} talk;
+
+static gguf_str contents(const gguf_buffer *buffer) { return (gguf_str){ buffer->data, buffer->size }; }
+
+static bool read_option(talk *t, const char *name, const char *value, gguf_buffer *out) {
+    return gguf_text_decode(name, value, strlen(value), out, &t->job->app->env, t->err);
+}
+
+static bool has_role(talk *t, size_t index, const char *role) {
+    return index < t->chat.messages.count &&
+           jinja_text_is(chat_member(&t->chat.memory, t->chat.messages.items[index], "role").text, role);
+}
+
+static bool add_messages_file(talk *t, const char *path) {
+    gguf_env *env = &t->job->app->env;
+    gguf_buffer json = { 0 };
+    bool ok = gguf_text_read(path, &json, env, t->err) && chat_add_json(&t->chat, contents(&json), env);
+    gguf_buffer_free(&json);
+    if (ok && t->job->o->system && has_role(t, 1, "system"))
+        ok = gguf_fail(t->err, GGUF_ERR_ARGUMENT, "it has a system message already; leave --system out");
+    return ok || gguf_fail_in_file(t->err, path);
+}
+
+static bool gather_messages(talk *t) {
+    const options *o = t->job->o;
+    gguf_buffer system = { 0 }, variables = { 0 }, prompt = { 0 };
+    bool ok = !o->system || (read_option(t, "--system", o->system, &system) &&
+                             chat_add(&t->chat, "system", contents(&system)));
+    ok = ok && (!o->messages || add_messages_file(t, o->messages));
+    if (ok && o->template_variables)
+        ok = (read_option(t, "--chat-template-kwargs", o->template_variables, &variables) &&
+              chat_set_json(&t->chat, contents(&variables))) ||
+             gguf_fail_in_file(t->err, "--chat-template-kwargs");
+    if (ok && (o->prompt || o->file))
+        ok = read_prompt_text(t->job, &prompt, t->err) && chat_add(&t->chat, "user", contents(&prompt));
+    t->opening_count = has_role(t, 0, "system");
+    gguf_buffer_free(&system);
+    gguf_buffer_free(&variables);
+    gguf_buffer_free(&prompt);
+    return ok &&
+           (o->interactive || t->chat.messages.count ||
+            gguf_fail(t->err, GGUF_ERR_ARGUMENT, "%s has no messages; add one, or give -p", o->messages));
+}
+
+static bool blame_template(const talk *t) {
+    gguf_error_set_key(t->err, t->template_key);
+    return gguf_fail_in_file(t->err, t->template_key ? t->job->source->path : t->job->o->template_file);
+}
+
+static bool load_template(talk *t) {
+    const gguf_keys *keys = &t->job->source->keys;
+    if (t->job->o->template_file) {
+        if (!gguf_text_read(t->job->o->template_file, &t->template_file, &t->job->app->env, t->err))
+            return false;
+        t->template = contents(&t->template_file);
+        return true;
+    }
+    t->template_key = chat_template_key(keys, &t->chat);
+    t->template = gguf_str_of(gguf_keys_text(keys, t->template_key, ""));
+    if (t->template.size) return true;
+    gguf_error_set(t->err, GGUF_ERR_UNSUPPORTED,
+                   "the model has no chat template, so it may not be made for chat; give one with "
+                   "--chat-template-file, or continue a text with -p alone");
+    return blame_template(t);
+}
+
+static bool render(talk *t, chat_prompt *prompt, token_list *tokens) {
+    const job *self = t->job;
+    if (chat_render(&t->chat, t->template, &self->source->keys, prompt, &self->app->env, t->err))
+        return chat_tokenize(prompt, self->tok, tokens, t->err);
+    gguf_error_set(t->err, t->err->status, "%s; %s", t->err->what,
+                   t->err->status == GGUF_ERR_ARGUMENT ? "change the messages"
+                                                       : "give another template with --chat-template-file");
+    return blame_template(t);
+}
+
+static void note_missing_bos(const job *self, const token_list *tokens) {
+    int32_t bos = tokenizer_added_bos(self->tok);
+    if (bos >= 0 && tokens->count && tokens->ids[0] != bos && !self->generator.model)
+        gguf_note(&self->app->env,
+                  "the template does not start with the BOS token; as in transformers none is "
+                  "added, though llama.cpp would add one");
+}
+
+/* Answers the conversation so far, and adds the reply to it. */
+static bool take_turn(talk *t) {
+    const options *o = t->job->o;
+    chat_prompt prompt = { 0 };
+    token_list tokens = { 0 };
+    run_reply reply = { 0 };
+    bool ok = render(t, &prompt, &tokens);
+    if (ok) note_missing_bos(t->job, &tokens);
+    if (ok && (o->show_prompt || o->tokenize))
+        print_prompt(t->job, &tokens, o->show_prompt ? &prompt.text : NULL);
+    else if (ok)
+        ok =
+            answer(t->job, &tokens, &reply, t->err) && chat_add(&t->chat, "assistant", contents(&reply.text));
+    run_reply_free(&reply);
+    free(tokens.ids);
+    chat_prompt_free(&prompt);
+    return ok;
+}
+
+static atomic_bool interrupted;
+
+static void on_interrupt(int signal_number) {
+    (void)signal_number;
+    interrupted = true;
+}
+
+/* A line, and those that a backslash at the end joins to it. `*ended` is set if there was none. */
+static bool read_message(talk *t, gguf_buffer *message, bool *ended) {
+    gguf_buffer raw = { 0 };
+    char *line = NULL;
+    size_t capacity = 0;
+    *ended = true;
+    for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;) {
+        *ended = false;
+        while (size && (line[size - 1] == '\n' || line[size - 1] == '\r')) size--;
+        bool goes_on = size && line[size - 1] == '\\';
+        if (goes_on) line[size - 1] = '\n';
+        gguf_buffer_append(&raw, line, (size_t)size);
+        if (!goes_on) break;
+    }
+    bool ok = (!ferror(stdin) || gguf_fail_errno(t->err, errno, "standard input", "read it")) &&
+              gguf_buffer_finish(&raw, t->err) &&
+              gguf_text_decode("the message", raw.data, raw.size, message, &t->job->app->env, t->err);
+    free(line);
+    gguf_buffer_free(&raw);
+    return ok;
+}
+
+/* On a terminal, a message that does not fit or that the template objects to costs only itself. */
+static bool reply_to(talk *t, gguf_str message, bool on_terminal) {
+    interrupted = false;
+    if (!chat_add(&t->chat, "user", message)) return false;
+    if (take_turn(t)) return true;
+    if (!on_terminal || t->err->status != GGUF_ERR_ARGUMENT) return false;
+    gguf_note(&t->job->app->env, "%s. That message is dropped; /clear starts again", t->err->what);
+    t->chat.messages.count--;
+    return true;
+}
+
+static bool interact(talk *t) {
+    struct sigaction action = { .sa_handler = on_interrupt, .sa_flags = SA_RESTART };
+    sigaction(SIGINT, &action, NULL);
+    t->job->generator.interrupted = &interrupted;
+    bool on_terminal = isatty(STDIN_FILENO), ended = false;
+    size_t count = t->chat.messages.count;
+    bool ok = !(has_role(t, count - 1, "user") || has_role(t, count - 1, "tool")) || take_turn(t);
+    if (ok && on_terminal)
+        fputs("Ctrl-C ends a reply, and Ctrl-D the chat. /clear starts again. A line that ends in \\ goes "
+              "on.\n",
+              stderr);
+    while (ok && !ended) {
+        gguf_buffer message = { 0 };
+        if (on_terminal) fputs("\n> ", stderr);
+        ok = read_message(t, &message, &ended);
+        if (gguf_str_equal(contents(&message), gguf_str_of("/exit")))
+            ended = true;
+        else if (gguf_str_equal(contents(&message), gguf_str_of("/clear")))
+            t->chat.messages.count = t->opening_count;
+        else if (ok && message.size)
+            ok = reply_to(t, contents(&message), on_terminal);
+        gguf_buffer_free(&message);
+    }
+    return ok;
+}
+
+bool converse(job *self, gguf_error *err) {
+    talk t = { self, .err = err };
+    chat_begin(&t.chat, self->app->parse_special, err);
+    bool ok =
+        gather_messages(&t) && load_template(&t) && (self->o->interactive ? interact(&t) : take_turn(&t));
+    gguf_buffer_free(&t.template_file);
+    chat_release(&t.chat);
+    return ok;
+}

@@ -1,0 +1,101 @@
+#include "run/cli/gguf-run/job.h"
+
+enum { COUNT_UNSET = -2 };
+
+#define FIELD(name) .offset = offsetof(options, name)
+const cli_option option_table[] = {
+    { "-p, --prompt", "PROMPT", "the text to continue, or with --chat the user's message", FIELD(prompt),
+      CLI_TEXT },
+    { "-f, --file", "FILE", "take the prompt from a file", FIELD(file), CLI_TEXT },
+    { "--tokens", "1,2,3", "give the prompt as token ids", FIELD(tokens), CLI_TEXT },
+    { "-n, --n-predict", "N",
+      "the most tokens to generate; -1 is until the model stops (default: 128, or in a chat -1)",
+      FIELD(count), CLI_INTEGER, -1, INT32_MAX },
+    { "-c, --ctx-size", "N", "the most tokens of prompt and reply together (default: the model's)",
+      FIELD(context), CLI_INTEGER, 0, 1 << 24 },
+
+    { "--chat, -cnv", NULL, "use the chat template; with no message given, read one from each line of input",
+      FIELD(chat) },
+    { "-i, --interactive", NULL, "go on chatting after the messages that were given", FIELD(interactive) },
+    { "--system, -sys", "TEXT", "the system message", FIELD(system), CLI_TEXT },
+    { "--messages", "FILE", "a conversation in JSON, as OpenAI's API takes it", FIELD(messages), CLI_TEXT },
+    { "--chat-template-file", "FILE", "a Jinja template to use instead of the model's", FIELD(template_file),
+      CLI_TEXT },
+    { "--chat-template-kwargs", "JSON", "variables for the template, such as {\"enable_thinking\": false}",
+      FIELD(template_variables), CLI_TEXT },
+    { "--show-prompt", NULL, "print the text that the template makes, and stop", FIELD(show_prompt) },
+
+    { "--temp, --temperature", "T", "temperature; 0 is greedy (default: the model's, or 0.8)",
+      FIELD(sampling.temperature), CLI_REAL, 0, 1000 },
+    { "--top-k", "N", "keep the N likeliest tokens (default: the model's, or 0 for all)",
+      FIELD(sampling.top_k), CLI_INTEGER, -1, INT32_MAX },
+    { "--top-p", "P", "keep the likeliest tokens that add up to P (default: the model's, or 1)",
+      FIELD(sampling.top_p), CLI_REAL, 0, 1 },
+    { "--min-p", "P", "keep tokens at least P times as likely as the first (default: the model's, or 0)",
+      FIELD(sampling.min_p), CLI_REAL, 0, 1 },
+    { "--repeat-penalty", "X",
+      "make recent tokens less likely, by this factor on the logit (default: the model's, or 1)",
+      FIELD(sampling.repeat_penalty), CLI_REAL, 0.001, 1000 },
+    { "--presence-penalty", "X", "take X from the logit of each recent token",
+      FIELD(sampling.presence_penalty), CLI_REAL, -1000, 1000 },
+    { "--frequency-penalty", "X", "take X from it for each time that it came",
+      FIELD(sampling.frequency_penalty), CLI_REAL, -1000, 1000 },
+    { "--repeat-last-n", "N", "how many tokens count as recent; -1 is all (default: the model's, or 64)",
+      FIELD(sampling.penalty_window), CLI_INTEGER, -1, INT32_MAX },
+    { "-s, --seed", "S", "seed for sampling (default: 0)", FIELD(sampling.seed), CLI_INTEGER, 0, 0x1p63 },
+    { "-r, --stop, --reverse-prompt", "TEXT", "end the reply before this text; may be repeated",
+      FIELD(stop_strings), CLI_LIST },
+    { "--top-probs", "N", "show the N likeliest tokens at each step", FIELD(top_count), CLI_INTEGER, 0,
+      1 << 20 },
+    { "-sp, --special", NULL, "show control tokens in the reply", FIELD(special) },
+
+    { "--tokenize", NULL, "print the prompt's token ids, and stop", FIELD(tokenize) },
+    { "--embed", NULL, "print the embedding of the prompt, or of each line of a file", FIELD(embed) },
+    { "--whole", NULL, "with --embed, take the whole file as one text", FIELD(whole) },
+    { "--no-parse-special", NULL, "read chat markers in the prompt as plain text", FIELD(no_parse_special) },
+    { "--no-bos", NULL, "add no start or end token, even if the model does", FIELD(no_bos) },
+    { "--logits", "FILE", "write the prompt's logits: little-endian F32, a row for each token", FIELD(logits),
+      CLI_TEXT },
+    { "--exact", NULL, "compute in F32, where llama.cpp rounds inputs to 8 bits", FIELD(exact) },
+};
+const size_t option_count = GGUF_COUNT_OF(option_table);
+
+options default_options(void) { return (options){ .count = COUNT_UNSET, .sampling = run_sampling_unset() }; }
+
+static const char *conflict_in_chat(const options *o) {
+    if (o->tokens) return "a chat is made of text, so it cannot take --tokens";
+    if (o->embed) return "--embed takes a text as it is, so it cannot be part of a chat";
+    if (o->no_parse_special || o->no_bos)
+        return "in a chat the template places the markers and BOS; leave --no-parse-special and --no-bos out";
+    if (o->interactive && (o->show_prompt || o->tokenize || o->logits))
+        return "--show-prompt, --tokenize and --logits are for one turn; give it with -p, -f or --messages";
+    return NULL;
+}
+
+static const char *conflict_in(const options *o) {
+    int prompts = !!o->prompt + !!o->file + !!o->tokens;
+    if (prompts > 1 || (!prompts && !o->chat))
+        return "give the prompt in one way: -p PROMPT, -f FILE or --tokens 1,2,3; or talk with --chat";
+    if (o->logits && (o->tokenize || o->show_prompt))
+        return "--tokenize and --show-prompt do not run the model, so they cannot write --logits";
+    if (o->embed && (o->tokenize || o->logits))
+        return "--embed goes with neither --tokenize nor --logits; leave one out";
+    if (o->whole && !o->embed) return "--whole belongs to --embed; add that";
+    for (size_t i = 0; i < o->stop_strings.count; i++) {
+        gguf_str stop = gguf_str_of(o->stop_strings.items[i]);
+        if (!stop.size || gguf_utf8_valid_prefix(stop.data, stop.size) < stop.size)
+            return "--stop takes a text in UTF-8 that is not empty";
+    }
+    return o->chat ? conflict_in_chat(o) : NULL;
+}
+
+bool prepare_options(cli *app, void *values, gguf_error *err) {
+    options *o = values;
+    (void)app;
+    o->chat |= o->interactive || o->system || o->messages || o->template_file || o->template_variables ||
+               o->show_prompt;
+    o->interactive |= o->chat && !o->prompt && !o->file && !o->messages;
+    if (o->count == COUNT_UNSET) o->count = o->chat ? -1 : 128;
+    const char *conflict = conflict_in(o);
+    return !conflict || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", conflict);
+}
