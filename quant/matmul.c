@@ -10,7 +10,7 @@
 enum {
     TASKS_A_THREAD = 8,                    /* So that none waits long for the last. */
     LEAST_TOKENS_A_TASK = 8 * QUANT_STRIP, /* With fewer, unpacking the weights again costs too much. */
-    LEAST_BYTES_A_TASK = 1 << 16,          /* Of a lone token's weights: long runs for the prefetcher. */
+    LEAST_BYTES_A_TASK = 1 << 16, /* Of weights for tokens that go alone: long runs for the prefetcher. */
 };
 
 /* Products of one type, which take their inputs in one form. */
@@ -22,7 +22,7 @@ typedef struct {
     size_t columns, row_bytes;
     bool makes_inputs;
     const quant_format *format; /* Set if the inputs are rounded to bytes: */
-    quant_bytes bytes;          /* a lone token's here, */
+    quant_bytes bytes;          /* here if the tokens go alone, */
     uint8_t *strips;            /* and otherwise here. */
     quant_byte_sizes sizes;
     uint16_t *halves; /* Set if they are rounded to BF16. */
@@ -46,6 +46,12 @@ static uint8_t *strip_at(const batch *b, size_t token, size_t column) {
     return b->strips + (token / QUANT_STRIP * b->columns + column) / b->format->group * b->sizes.strip;
 }
 
+static void round_tokens(const batch *b, size_t first, size_t count) {
+    quant_bytes out = quant_bytes_of_token(b->format, &b->bytes, first);
+    out.columns *= count;
+    b->kernels->round_to_bytes(b->format, b->x->values + first * b->columns, &out);
+}
+
 static void prepare_strip(void *context, size_t strip, unsigned worker) {
     const batch *b = context;
     size_t first = strip * QUANT_STRIP, count = GGUF_MIN(QUANT_STRIP, b->x->tokens - first);
@@ -55,7 +61,7 @@ static void prepare_strip(void *context, size_t strip, unsigned worker) {
     if (b->strips)
         b->kernels->pack_strip(b->format, values, count, b->columns, strip_at(b, first, 0));
     else if (b->format)
-        b->kernels->round_to_bytes(b->format, values, &b->bytes);
+        round_tokens(b, first, count);
     else if (b->halves)
         b->kernels->to_bf16(values, b->halves + first * b->columns, count * b->columns);
 }
@@ -63,7 +69,7 @@ static void prepare_strip(void *context, size_t strip, unsigned worker) {
 static void prepare_inputs(const quant_multiplier *m, batch *b) {
     if (m->precision != QUANT_EXACT) b->format = quant_format_of(b->dtype);
     if (b->format && b->x->alone) {
-        size_t groups = b->columns / b->format->group;
+        size_t groups = b->x->tokens * b->columns / b->format->group;
         float *floats = m->scratch;
         b->bytes = (quant_bytes){ (int8_t *)(floats + 2 * groups), floats, floats + groups, b->columns };
     } else if (b->format) {
@@ -130,26 +136,31 @@ static void multiply_bytes(const part *p, size_t column, size_t depth) {
     quant_for_each_tile(p->tokens, p->rows, byte_tile, &block, p->y, p->y_row, column > 0);
 }
 
-static float dot_decoded(const batch *b, const uint8_t *weights) {
-    float decoded[QUANT_BLOCK_DEPTH], sum = 0;
-    for (size_t column = 0; column < b->columns; column += QUANT_BLOCK_DEPTH) {
-        size_t count = GGUF_MIN(QUANT_BLOCK_DEPTH, b->columns - column);
-        quant_decode(b->dtype, weights + gguf_dtype_bytes(b->dtype, column), decoded, count);
-        sum += b->kernels->dot(GGUF_F32, decoded, b->x->values + column, count);
+static void dot_floats(const part *p, const uint8_t *weights, float *y) {
+    const batch *b = p->b;
+    bool is_plain = b->dtype == GGUF_F32 || b->dtype == GGUF_F16 || b->dtype == GGUF_BF16;
+    size_t depth = is_plain ? b->columns : QUANT_BLOCK_DEPTH;
+    float decoded[QUANT_BLOCK_DEPTH];
+    for (size_t column = 0; column < b->columns; column += depth) {
+        size_t count = GGUF_MIN(depth, b->columns - column);
+        if (!is_plain) quant_decode(b->dtype, weights + gguf_dtype_bytes(b->dtype, column), decoded, count);
+        for (size_t t = 0; t < p->tokens; t++) {
+            const float *x = b->x->values + (p->first_token + t) * b->columns + column;
+            float sum = is_plain ? b->kernels->dot(b->dtype, weights, x, count)
+                                 : b->kernels->dot(GGUF_F32, decoded, x, count);
+            y[t * p->y_row] = column ? y[t * p->y_row] + sum : sum;
+        }
     }
-    return sum;
 }
 
 static void multiply_alone(const part *p) {
     const batch *b = p->b;
-    bool is_plain = b->dtype == GGUF_F32 || b->dtype == GGUF_F16 || b->dtype == GGUF_BF16;
-    const uint8_t *weights = p->weights;
-    if (b->format)
-        b->kernels->dot_bytes(b->format, weights, p->rows, &b->bytes, p->y);
-    else
-        for (size_t row = 0; row < p->rows; row++, weights += b->row_bytes)
-            p->y[row] = is_plain ? b->kernels->dot(b->dtype, weights, b->x->values, b->columns)
-                                 : dot_decoded(b, weights);
+    if (b->format) {
+        quant_bytes x = quant_bytes_of_token(b->format, &b->bytes, p->first_token);
+        b->kernels->dot_bytes(b->format, p->weights, p->rows, &x, p->tokens, p->y, p->y_row);
+    } else {
+        for (size_t row = 0; row < p->rows; row++) dot_floats(p, p->weights + row * b->row_bytes, p->y + row);
+    }
 }
 
 static size_t row_tasks(const batch *b, const quant_product *product) {
@@ -194,6 +205,7 @@ static size_t cut_into_tasks(batch *b, size_t count, unsigned threads) {
     b->tokens_a_task = gguf_round_up(
         GGUF_MAX(gguf_div_up(tokens, gguf_div_up(wanted, GGUF_MAX(tasks, 1))), LEAST_TOKENS_A_TASK),
         QUANT_STRIP);
+    if (b->x->alone) b->tokens_a_task = QUANT_MOST_DOTTED;
     return tasks * gguf_div_up(tokens, b->tokens_a_task);
 }
 

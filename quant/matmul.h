@@ -29,8 +29,9 @@ size_t quant_matmul_scratch(size_t tokens, size_t columns);
 typedef struct {
     const float *values; /* A row for each token. */
     size_t tokens;
-    /* For one token that is being generated: multiplies without unpacking the weights, which is much faster,
-     * and equal only to within rounding. */
+    /* For tokens that are being generated: multiplies without building panels, which is faster up to a dozen
+     * tokens. A token's result is the same to the bit in any company, but equals that of the other way only
+     * to within rounding. */
     bool alone;
     /* Optional. Fills a token's row, on any thread, just before that is rounded: so a norm or an activation
      * function costs no pass over memory of its own. It is called for all tokens before any `y` is written.

@@ -5,7 +5,7 @@
 
 #define STRIP_MULADD v_muladd
 #include "quant/kernels/common_tmpl.h"
-#include "quant/kernels/spans_tmpl.h"
+#include "quant/kernels/dots_tmpl.h"
 #include "quant/kernels/strip_bytes_tmpl.h"
 #include "quant/kernels/strip_tmpl.h"
 

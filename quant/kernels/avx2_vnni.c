@@ -3,7 +3,7 @@
 #ifdef __x86_64__
 #include "quant/kernels/codes_avx2.h"
 
-#include "quant/kernels/spans_tmpl.h"
+#include "quant/kernels/dots_tmpl.h"
 #include "quant/kernels/strip_bytes_tmpl.h"
 
 void quant_kernels_add_avx2_vnni(quant_kernels *kernels) {

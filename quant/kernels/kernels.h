@@ -12,6 +12,7 @@ enum {
     QUANT_MAX_PANEL = 32,       /* The columns of a product that one kernel call makes, */
     QUANT_STRIP = 6,            /* and the most rows. */
     QUANT_BYTE_DEPTH = 1024,    /* The most columns of weights in a panel of the integer GEMM. */
+    QUANT_MOST_DOTTED = 16,     /* The most tokens that dot_bytes takes. */
     QUANT_MOST_STRIP_BYTES = 3, /* For each value in a strip or a panel of it. */
 };
 
@@ -22,6 +23,13 @@ typedef struct {
     float *steps, *sums;
     size_t columns;
 } quant_bytes;
+
+/* Where several rows lie one after the other. */
+static inline quant_bytes quant_bytes_of_token(const quant_format *format, const quant_bytes *x,
+                                               size_t token) {
+    size_t first = token * x->columns, group = format->group == 16 ? first / 16 : first / 32;
+    return (quant_bytes){ x->levels + first, x->steps + group, x->sums + group, x->columns };
+}
 
 static inline size_t quant_input_span(const quant_format *format) { return format->block == 256 ? 256 : 32; }
 
@@ -69,9 +77,9 @@ typedef struct {
 
     void (*round_to_bytes)(const quant_format *format, const float *in, const quant_bytes *out);
     float (*dot)(gguf_dtype dtype, const void *weights, const float *x, size_t count); /* F32, F16 or BF16. */
-    /* y = `rows` rows of weights times one row of inputs. */
+    /* y[t] = `rows` rows of weights times row t of the inputs. No result depends on `tokens`. */
     void (*dot_bytes)(const quant_format *format, const void *weights, size_t rows, const quant_bytes *x,
-                      float *y);
+                      size_t tokens, float *y, size_t y_row);
     /* For `count` rows of `size` floats, `stride` apart: out[r] = row r . x; and out += the sum of x[r] * row
      * r. */
     void (*dot_rows)(const float *rows, size_t stride, size_t count, size_t size, const float *x, float *out);

@@ -3,7 +3,7 @@
 #ifdef __aarch64__
 #include "quant/kernels/codes_neon.h"
 
-#include "quant/kernels/spans_tmpl.h"
+#include "quant/kernels/dots_tmpl.h"
 #include "quant/kernels/strip_bytes_tmpl.h"
 
 void quant_kernels_add_neon_dotprod(quant_kernels *kernels) {

@@ -107,9 +107,13 @@ static float dot_row(const quant_format *f, const void *weights, const quant_byt
 }
 
 static void dot_bytes(const quant_format *f, const void *weights, size_t rows, const quant_bytes *x,
-                      float *y) {
-    for (size_t row = 0; row < rows; row++)
-        y[row] = dot_row(f, (const char *)weights + row * (x->columns / f->block * f->bytes), x);
+                      size_t tokens, float *y, size_t y_row) {
+    for (size_t t = 0; t < tokens; t++) {
+        quant_bytes in = quant_bytes_of_token(f, x, t);
+        for (size_t row = 0; row < rows; row++)
+            y[t * y_row + row] =
+                dot_row(f, (const char *)weights + row * (x->columns / f->block * f->bytes), &in);
+    }
 }
 
 void quant_kernels_add_scalar(quant_kernels *kernels) {

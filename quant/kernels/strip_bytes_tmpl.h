@@ -152,9 +152,10 @@ BYTES_INLINE vfloat sum_as_float(multiplication way, vint sum) {
     return vi_to_float(sum);
 }
 
-/* The first four arguments are constants, to get a loop for each kind. */
-BYTES_INLINE void strip_bytes_of(multiplication way, size_t group, bool has_start, bool has_min, size_t depth,
-                                 const uint8_t *x, const uint8_t *levels, vfloat totals[QUANT_STRIP][2]) {
+/* The first five arguments are constants, to get a loop for each kind. */
+BYTES_INLINE void strip_bytes_of(size_t rows, multiplication way, size_t group, bool has_start, bool has_min,
+                                 size_t depth, const uint8_t *x, const uint8_t *levels,
+                                 vfloat totals[QUANT_STRIP][2]) {
     size_t bytes = level_bytes(way, group), token = bytes + sizeof(input_scales), groups = depth / group;
     const float *steps = (const void *)(levels + groups * bytes * PANEL), *offsets = steps + groups * PANEL;
     for (size_t g = 0; g < groups; g++, x += QUANT_STRIP * token, steps += PANEL, offsets += PANEL) {
@@ -163,7 +164,7 @@ BYTES_INLINE void strip_bytes_of(multiplication way, size_t group, bool has_star
         for (size_t k = 0; k < bytes; k += 4, levels += 4 * PANEL) {
             vint left = vi_load(levels), right = vi_load(levels + sizeof(vint));
 #pragma GCC unroll 6
-            for (size_t i = 0; i < QUANT_STRIP; i++) {
+            for (size_t i = 0; i < rows; i++) {
                 const input_scales *scales = (const void *)(x + i * token + bytes);
                 if (!k) sums[i][0] = sums[i][1] = vi_set(has_start ? scales->start : 0);
                 vword in = vi_word(x + i * token + k);
@@ -172,7 +173,7 @@ BYTES_INLINE void strip_bytes_of(multiplication way, size_t group, bool has_star
             }
         }
 #pragma GCC unroll 6
-        for (size_t i = 0; i < QUANT_STRIP; i++) {
+        for (size_t i = 0; i < rows; i++) {
             const input_scales *scales = (const void *)(x + i * token + bytes);
 #pragma GCC unroll 2
             for (size_t half = 0; half < 2; half++) {
@@ -187,19 +188,15 @@ BYTES_INLINE void strip_bytes_of(multiplication way, size_t group, bool has_star
     }
 }
 
-static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const void *strip,
-                        const void *panel, float *c, size_t c_row, bool add) {
-    vfloat totals[QUANT_STRIP][2];
-    for (size_t i = 0; i < QUANT_STRIP; i++) totals[i][0] = totals[i][1] = v_set(0);
-    for (size_t i = 0; i < rows; i++)
-        quant_prefetch(c + i * c_row, 0), quant_prefetch(c + i * c_row + PANEL - 1, 0);
+BYTES_INLINE void strip_bytes_for(size_t rows, const quant_format *f, size_t depth, const void *strip,
+                                  const void *panel, vfloat totals[QUANT_STRIP][2]) {
 #ifdef VI_HAS_QUADS
     const multiplication way = BY_QUADS;
 #else
     const multiplication way = BY_PAIRS;
 #endif
 #define STRIP(way, group, has_start, has_min)                                                                \
-    strip_bytes_of(way, group, has_start, has_min, depth, strip, panel, totals)
+    strip_bytes_of(rows, way, group, has_start, has_min, depth, strip, panel, totals)
     if (multiplication_of(f) == BY_SHORTS)
         f->group == 16 ? STRIP(BY_SHORTS, 16, false, f->has_min) : STRIP(BY_SHORTS, 32, false, f->has_min);
     else if (!f->has_min)
@@ -209,6 +206,18 @@ static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const 
     else
         center_of(f) ? STRIP(way, 32, !VI_SIGNED_LEVELS, true) : STRIP(way, 32, false, true);
 #undef STRIP
+}
+
+static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const void *strip,
+                        const void *panel, float *c, size_t c_row, bool add) {
+    vfloat totals[QUANT_STRIP][2];
+    for (size_t i = 0; i < QUANT_STRIP; i++) totals[i][0] = totals[i][1] = v_set(0);
+    for (size_t i = 0; i < rows; i++)
+        quant_prefetch(c + i * c_row, 0), quant_prefetch(c + i * c_row + PANEL - 1, 0);
+    if (rows <= 2) /* What batches of 8, 32 or 512 leave over. */
+        strip_bytes_for(2, f, depth, strip, panel, totals);
+    else
+        strip_bytes_for(QUANT_STRIP, f, depth, strip, panel, totals);
     for (size_t i = 0; i < 2 * rows; i++) {
         float *out = c + i / 2 * c_row + i % 2 * LANES;
         v_store(out, add ? v_load(out) + totals[i / 2][i % 2] : totals[i / 2][i % 2]);

@@ -101,7 +101,14 @@ static size_t time_dot(const timed *a) {
 static size_t time_dot_bytes(const timed *a) {
     quant_bytes row = a->bytes;
     row.columns = TIMED_COUNT / 4;
-    a->k->dot_bytes(a->format, a->w.stored, 4, &row, a->out);
+    a->k->dot_bytes(a->format, a->w.stored, 4, &row, 1, a->out, 0);
+    return TIMED_COUNT;
+}
+
+static size_t time_dot_bytes_of_8(const timed *a) {
+    quant_bytes rows = a->bytes;
+    rows.columns = TIMED_COUNT / 8;
+    a->k->dot_bytes(a->format, a->w.stored, 8, &rows, 8, a->out, 8);
     return TIMED_COUNT;
 }
 
@@ -150,6 +157,7 @@ static const timed_kernel timed_kernels[] = {
     { "round_to_bytes", time_round_to_bytes, FOR_BLOCKS },
     { "dot", time_dot, FOR_F32 | FOR_HALVES },
     { "dot_bytes", time_dot_bytes, FOR_BLOCKS },
+    { "dot_bytes, 8", time_dot_bytes_of_8, FOR_BLOCKS },
     { "max", time_max, FOR_F32 },
     { "exp_sum", time_exp_sum, FOR_F32 },
     { "swiglu", time_swiglu, FOR_F32 },

@@ -258,7 +258,7 @@ static void check_dot_bytes_of(check *t, const quant_format *f, pattern kind, si
             wanted[row] = estimate_dot(&w, row * count, x, count, f->group);
         FOR_EACH_LEVEL(t, cpu) {
             float *got = check_alloc(t, rows, sizeof *got);
-            quant_active()->dot_bytes(f, w.stored, rows, &bytes, got);
+            quant_active()->dot_bytes(f, w.stored, rows, &bytes, 1, got, 0);
             check_near(t, got, wanted, rows);
         }
     }

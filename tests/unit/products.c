@@ -124,6 +124,18 @@ static void check_matvec(check *t, const product *p, const output *y) {
     check_same(t, threaded, got, rows * sizeof *got, "one thread");
 }
 
+static void check_company(check *t, const product *p, const output *y) {
+    float *together = check_copy(t, y->values, y->count, sizeof *together);
+    float *apart = check_copy(t, y->values, y->count, sizeof *apart);
+    quant_multiplier m = multiplier(t, p, p->pool, p->tokens);
+    quant_multiply(&m, &(quant_inputs){ p->x, p->tokens, .alone = true },
+                   &(quant_product){ &p->matrix, together, y->stride }, 1);
+    check_near(t, together, y->wanted, y->count);
+    for (size_t i = 0; i < p->tokens; i++)
+        quant_matvec(&m, &p->matrix, p->x + i * p->matrix.columns, apart + i * y->stride);
+    check_same(t, together, apart, y->count * sizeof *apart, "each token by itself");
+}
+
 static void check_product(check *t, product p, pattern kind) {
     check_subject(t, "%zu tokens by %s %s of %zu by %zu, precision %d", p.tokens, pattern_name(kind),
                   gguf_dtype_name(p.matrix.dtype), p.matrix.rows, p.matrix.columns, (int)p.precision);
@@ -135,6 +147,7 @@ static void check_product(check *t, product p, pattern kind) {
         output y = rounding_of(&p, false) == AS_BF16 ? expect(t, &p, AS_BF16) : usual;
         check_matmul(t, &p, &y);
         check_matvec(t, &p, &usual);
+        check_company(t, &p, &usual);
     }
     check_release(t);
 }
@@ -148,8 +161,50 @@ static void check_products_of(check *t, gguf_pool *pool, gguf_dtype dtype, quant
         t,
         (product){ pool, precision, { dtype, NULL, QUANT_MAX_PANEL + 1, deep }, .tokens = QUANT_STRIP + 1 },
         MIXED);
+    if (precision == QUANT_AS_USED)
+        check_product(
+            t, (product){ pool, precision, { dtype, NULL, 3, QUANT_BYTE_DEPTH + deep }, .tokens = 5 }, MIXED);
     for (pattern kind = HIGHEST; block > 1 && precision == QUANT_AS_USED && kind < PATTERN_COUNT; kind++)
         check_product(t, (product){ pool, precision, { dtype, NULL, 2, deep }, .tokens = 2 }, kind);
+}
+
+typedef struct {
+    const float *from;
+    float *to;
+    size_t columns;
+} row_copier;
+
+static void copy_row(const void *context, size_t token) {
+    const row_copier *c = context;
+    memcpy(c->to + token * c->columns, c->from + token * c->columns, c->columns * sizeof *c->to);
+}
+
+/* Matrices of several types take inputs that are made on the way, and the last overwrites what they came
+ * from. */
+static void check_shared_inputs(check *t, gguf_pool *pool, size_t tokens, bool alone) {
+    enum { COLUMNS = 256, COUNT = 4 };
+    static const gguf_dtype dtypes[COUNT] = { GGUF_Q4_K, GGUF_Q4_K, GGUF_F16, GGUF_Q8_0 };
+    check_subject(t, "several products of %zu tokens", tokens);
+    float *x = check_floats(t, tokens * COLUMNS, 1), *wanted[COUNT];
+    quant_multiplier m = { pool, QUANT_AS_USED,
+                           check_alloc(t, quant_matmul_scratch(tokens, COLUMNS) / 4, 4) };
+    quant_matrix w[COUNT];
+    quant_product products[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        size_t rows = i + 1 < COUNT ? 37 * (i + 1) : COLUMNS;
+        w[i] = (quant_matrix){ dtypes[i], make_weights(t, dtypes[i], MIXED, rows * COLUMNS).stored, rows,
+                               COLUMNS };
+        wanted[i] = check_alloc(t, tokens * rows, sizeof(float));
+        quant_multiply(&m, &(quant_inputs){ x, tokens, alone }, &(quant_product){ &w[i], wanted[i], rows },
+                       1);
+        products[i] =
+            (quant_product){ &w[i], i + 1 < COUNT ? check_alloc(t, tokens * rows, sizeof(float)) : x, rows };
+    }
+    row_copier copier = { x, check_alloc(t, tokens * COLUMNS, sizeof(float)), COLUMNS };
+    quant_multiply(&m, &(quant_inputs){ copier.to, tokens, alone, copy_row, &copier }, products, COUNT);
+    for (size_t i = 0; i < COUNT; i++)
+        check_same(t, products[i].y, wanted[i], tokens * w[i].rows * sizeof(float), "a call of its own");
+    check_release(t);
 }
 
 static void check_products(check *t) {
@@ -163,6 +218,9 @@ static void check_products(check *t) {
     /* So many rows that one thread takes them in larger blocks than three, and a matvec has several tasks. */
     check_product(t, (product){ pool, QUANT_ROUGH, { GGUF_BF16, NULL, 601, 130 }, .tokens = 2 }, MIXED);
     check_product(t, (product){ pool, QUANT_AS_USED, { GGUF_Q8_0, NULL, 601, 160 }, .tokens = 2 }, MIXED);
+    check_shared_inputs(t, pool, 1, true);
+    check_shared_inputs(t, pool, 19, true);
+    check_shared_inputs(t, pool, 103, false);
     gguf_pool_destroy(pool);
 }
 
