@@ -97,9 +97,14 @@ static void solve_columns(void *context, size_t task, unsigned worker) {
     }
 }
 
+static void negate_row(void *context, size_t row, unsigned worker) {
+    const band *b = context;
+    (void)worker;
+    for (size_t j = row; j < b->columns; j++) b->corner[row * b->stride + j] *= -1;
+}
+
 void quant_cholesky(gguf_pool *pool, float *h, size_t size, float least, float *scratch) {
-    for (size_t i = 0; i < size; i++)
-        for (size_t j = i; j < size; j++) h[i * size + j] = -h[i * size + j];
+    gguf_pool_run(pool, size, negate_row, &(band){ h, size, size, size });
     for (size_t first = 0; first < size; first += PIVOT_ROWS) {
         band b = { h + first * size + first, size, GGUF_MIN(PIVOT_ROWS, size - first), size - first };
         size_t rest = b.columns - b.rows;

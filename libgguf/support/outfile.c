@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -19,6 +20,7 @@ struct gguf_outfile {
     const gguf_env *env;
     char *path, *folder, *temporary;
     int fd;
+    _Atomic uint64_t written;
     bool is_old_folder; /* It has its name already. */
     volatile sig_atomic_t has_temporary_name;
 };
@@ -191,7 +193,11 @@ bool gguf_outfile_reserve(gguf_outfile *file, uint64_t size, gguf_error *err) {
 
 bool gguf_outfile_write(gguf_outfile *file, uint64_t offset, const void *bytes, size_t size,
                         gguf_error *err) {
-    return gguf_write_fully(file->fd, file->path, offset, bytes, size, err);
+    enum { FLUSH_BYTES = 32 << 20 }; /* The disk then works while we do, and not all at the end. */
+    if (!gguf_write_fully(file->fd, file->path, offset, bytes, size, err)) return false;
+    if (atomic_fetch_add(&file->written, size) % FLUSH_BYTES + size >= FLUSH_BYTES)
+        gguf_platform_start_flushing(file->fd);
+    return true;
 }
 
 bool gguf_write_fully(int fd, const char *path, uint64_t offset, const void *bytes, size_t size,

@@ -127,18 +127,11 @@ int gguf_platform_reserve(int fd, uint64_t size) {
     return ftruncate(fd, (off_t)size) == 0 ? 0 : errno;
 }
 
-void gguf_platform_start_reading(int fd, uint64_t offset, uint64_t size) {
-#ifdef POSIX_FADV_WILLNEED
-    posix_fadvise(fd, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
-#endif
-    (void)fd, (void)offset, (void)size;
-}
-
-void gguf_platform_start_flushing(int fd, uint64_t offset, uint64_t size) {
+void gguf_platform_start_flushing(int fd) {
 #ifdef SYNC_FILE_RANGE_WRITE
-    sync_file_range(fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
 #endif
-    (void)fd, (void)offset, (void)size;
+    (void)fd;
 }
 
 void gguf_platform_load_pages(const void *mapped, size_t size) {

@@ -25,9 +25,8 @@ int gguf_platform_name_file(int fd, const char *path);
 /* Sets the size, and claims the disk space now where the file system can. */
 int gguf_platform_reserve(int fd, uint64_t size);
 
-/* Hints, which may do nothing. The first two return at once, so that the disk works while the CPU does. */
-void gguf_platform_start_reading(int fd, uint64_t offset, uint64_t size);
-void gguf_platform_start_flushing(int fd, uint64_t offset, uint64_t size);
+/* Hints, which may do nothing. This one does not wait for the disk. */
+void gguf_platform_start_flushing(int fd);
 /* Brings in a part of a mapped file in one go, rather than a fault at a time. */
 void gguf_platform_load_pages(const void *mapped, size_t size);
 

@@ -1,8 +1,10 @@
 /* The kernel table on every level, plain C included. Exact kernels must match bit for bit. The others are
  * held to a result in double precision, within what float rounding explains.
  *
- * Conversions are checked in halves.c, and encoders in encoders.c. `--bench [NAME]` times all of them. */
+ * Conversions are checked in halves.c, and encoders in encoders.c. `--bench [NAME]` times all of them,
+ * and `--limits THREADS` the machine. */
 #include "tests/unit/kernel_timing.h"
+#include "tests/unit/machine_limits.h"
 #include "tests/unit/operands.h"
 
 enum { LONGEST_TAIL = 2 * 4 * QUANT_MAX_LANES + 2 }; /* Loops take up to four vectors at a time. */
@@ -280,5 +282,7 @@ int main(int argc, char **argv) {
                                            check_max,    check_exponentials, check_round_to_bytes,
                                            check_strips, check_byte_products };
     if (argc > 1 && strcmp(argv[1], "--bench") == 0) return time_kernels(argc > 2 ? argv[2] : "");
+    if (argc == 3 && strcmp(argv[1], "--limits") == 0)
+        return print_machine_limits((unsigned)strtoul(argv[2], NULL, 10));
     return check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
 }
