@@ -13,6 +13,8 @@
 #include "libgguf/reader.h"
 #include "quant/quant.h"
 
+static const model_options usual_options = { 0 };
+
 static bool is_folder(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
@@ -65,25 +67,31 @@ char *model_folder(const char *name, bool is_adapter, gguf_env *env, gguf_error 
     return check_not_remote(name, err) ? gguf_format(err, "%.*s", (int)length, name) : NULL;
 }
 
-static gguf_source *open_checkpoint(const char *model, const model_options *options, char *const *adapters,
+/* With the first `merged` adapters, which are folders. */
+static gguf_source *open_checkpoint(const char *model, const model_options *options, size_t merged,
                                     gguf_env *env, gguf_error *err) {
-    char *folder = model_folder(model, false, env, err), *name = folder ? model_stem(model, err) : NULL;
-    hf_checkpoint_request request = {
-        folder, model, name, options->pre_tokenizer, options->unrounded, adapters, options->adapters.count
-    };
+    char **adapters = gguf_alloc(merged, sizeof *adapters, err);
+    size_t found = 0;
+    while (adapters && found < merged &&
+           (adapters[found] = model_folder(options->adapters.items[found], true, env, err)))
+        found++;
+    char *folder = adapters && found == merged ? model_folder(model, false, env, err) : NULL;
+    char *name = folder ? model_stem(model, err) : NULL;
+    hf_checkpoint_request request = { folder,   model, name, options->pre_tokenizer, options->unrounded,
+                                      adapters, merged };
     gguf_source *source = name ? hf_checkpoint_open(&request, env, err) : NULL;
     free(name);
     free(folder);
+    while (found) free(adapters[--found]);
+    free((void *)adapters);
     return source;
 }
 
-static gguf_source *open_gguf(const char *model, const model_options *options, char *const *adapters,
-                              gguf_env *env, gguf_error *err) {
+static gguf_source *open_gguf(const char *model, const model_options *options, gguf_env *env,
+                              gguf_error *err) {
     gguf_source *source = hub_file_in(model).data ? hub_open_file(model, options->header_only, env, err)
                           : check_not_remote(model, err) ? gguf_open(model, env, err)
                                                          : NULL;
-    for (size_t i = 0; source && i < options->adapters.count; i++)
-        source = lora_merge_into_gguf(source, adapters[i], options->unrounded, env, err);
     if (!source || !options->pre_tokenizer) return source;
     gguf_source_close(source);
     gguf_error_set(err, GGUF_ERR_ARGUMENT,
@@ -93,21 +101,34 @@ static gguf_source *open_gguf(const char *model, const model_options *options, c
     return NULL;
 }
 
+static bool is_gguf_adapter(const char *name) {
+    return hub_file_in(name).data || (gguf_ends_with(name, ".gguf") && !is_folder(name));
+}
+
+static gguf_source *merge(gguf_source *base, const char *adapter, bool unrounded, gguf_env *env,
+                          gguf_error *err) {
+    bool is_file = is_gguf_adapter(adapter);
+    gguf_source *file = is_file ? open_gguf(adapter, &usual_options, env, err) : NULL;
+    char *folder = is_file ? NULL : model_folder(adapter, true, env, err);
+    gguf_source *merged =
+        file || folder ? lora_merge_into_gguf(base, folder, file, unrounded, env, err) : NULL;
+    if (!file && !folder) gguf_source_close(base);
+    free(folder);
+    return merged;
+}
+
 gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
-    static const model_options usual = { 0 };
-    if (!options) options = &usual;
-    size_t count = options->adapters.count, found = 0;
-    char **adapters = quant_check_environment(err) ? gguf_alloc(count, sizeof *adapters, err) : NULL;
-    if (!adapters) return NULL;
-    while (found < count && (adapters[found] = model_folder(options->adapters.items[found], true, env, err)))
-        found++;
+    if (!options) options = &usual_options;
+    if (!quant_check_environment(err)) return NULL;
+    const cli_list *adapters = &options->adapters;
     bool is_checkpoint =
         !hub_file_in(model).data && (gguf_starts_with(model, HUB_SCHEME) || is_folder(model));
-    gguf_source *source =
-        found == count ? (is_checkpoint ? open_checkpoint : open_gguf)(model, options, adapters, env, err)
-                       : NULL;
-    while (found) free(adapters[--found]);
-    free((void *)adapters);
+    size_t merged = 0;
+    while (is_checkpoint && merged < adapters->count && !is_gguf_adapter(adapters->items[merged])) merged++;
+    gguf_source *source = is_checkpoint ? open_checkpoint(model, options, merged, env, err)
+                                        : open_gguf(model, options, env, err);
+    while (source && merged < adapters->count)
+        source = merge(source, adapters->items[merged++], options->unrounded, env, err);
     return source;
 }
 

@@ -12,7 +12,7 @@ typedef struct {
      * give them another type. Otherwise they are rounded to the checkpoint's own. */
     bool unrounded;
     bool header_only;  /* Of a GGUF file on the Hub, whose tensors then cannot be read. */
-    cli_list adapters; /* PEFT folders or addresses, which are merged in this order. */
+    cli_list adapters; /* PEFT folders, GGUF files or addresses, to merge in this order. */
 } model_options;
 
 /* `model` is a GGUF file, the first file of a split one, a Hugging Face folder, hf://ORG/NAME[@REVISION], or

@@ -43,6 +43,22 @@ bool transcode_read(const gguf_source *source, const gguf_tensor *tensor, uint64
     return gguf_fail_in_file(err, source->path);
 }
 
+bool transcode_read_floats(const gguf_source *source, const gguf_tensor *tensor, uint64_t first_row,
+                           size_t rows, float *out, gguf_error *err) {
+    if (tensor->dtype == GGUF_F32) return transcode_read(source, tensor, first_row, rows, out, err);
+    if (!quant_can_decode(tensor->dtype)) {
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "%s is no type for weights; convert it again",
+                       gguf_dtype_name(tensor->dtype));
+        gguf_error_set_tensor(err, tensor->name);
+        return gguf_fail_in_file(err, source->path);
+    }
+    void *stored = gguf_alloc_aligned(rows, (size_t)gguf_tensor_row_bytes(tensor), err);
+    bool ok = stored && transcode_read(source, tensor, first_row, rows, stored, err);
+    if (ok) quant_decode(tensor->dtype, stored, out, rows * (size_t)tensor->shape[0]);
+    free(stored);
+    return ok;
+}
+
 void transcode_error_too_large(gguf_error *err, const gguf_source *source, const gguf_tensor *planned) {
     gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
                    "it holds a value too large for %s; give it a wider type, such as %s",

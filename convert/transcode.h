@@ -14,10 +14,13 @@ typedef struct {
 bool transcode(const gguf_source *source, const gguf_plan *plan, const transcode_item *items,
                gguf_writer *writer, const char *label, const gguf_env *env, gguf_error *err);
 
-/* For other encoders: gguf_source_read() that refuses NaN and infinity, and the error for a value that
- * overflows. */
+/* For other encoders: gguf_source_read() that refuses NaN and infinity. */
 bool transcode_read(const gguf_source *source, const gguf_tensor *tensor, uint64_t first_row, uint64_t rows,
                     void *out, gguf_error *err);
+/* The same, decoded. */
+bool transcode_read_floats(const gguf_source *source, const gguf_tensor *tensor, uint64_t first_row,
+                           size_t rows, float *out, gguf_error *err);
+/* The error for a value that overflows. */
 void transcode_error_too_large(gguf_error *err, const gguf_source *source, const gguf_tensor *planned);
 
 #endif

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from support import tiny
+from support.models import bytes_of, converted
 from support.programs import refusal, run
 
 NORM = "model.norm.weight"
@@ -157,9 +158,53 @@ def test_a_single_file_wins_over_stale_shards():
     assert len({Path(f"{name}.gguf").read_bytes() for name in ("single", "both", "shards")}) == 1
 
 
+@pytest.mark.parametrize("named", ["tuned.safetensors", INDEX])
+def test_a_config_may_name_its_weights(named):
+    checkpoint = tiny.llama(**tiny.SMALL)
+    wanted = bytes_of(converted(checkpoint, name="wanted"))
+    tiny.llama(1, **tiny.SMALL, transformers_weights=named).save()
+    assert_refused("model", "transformers_weights", named)
+    save_shards(checkpoint) if named == INDEX else save_file(checkpoint.tensors, f"model/{named}")
+    assert "passed over: model.safetensors" in run("convert", "model", "-o", "both.gguf").stderr
+    os.remove("model/model.safetensors")
+    run("convert", "model", "-o", "alone.gguf")
+    assert bytes_of("both.gguf") == bytes_of("alone.gguf") == wanted
+    assert_refused(
+        tiny.llama(**tiny.SMALL, transformers_weights=f"../model/{named}").save("other"), "inside the folder"
+    )
+
+
+def test_legal_variants_of_a_header():
+    """White space around it, entries in any order, no metadata or null, unknown members, and an empty tensor."""
+    wanted = bytes_of(converted(tiny.llama(**tiny.SMALL)))
+    path = Path("model/model.safetensors")
+    content = path.read_bytes()
+    end = 8 + struct.unpack_from("<Q", content)[0]
+    header = dict(reversed(json.loads(content[8:end]).items())) | {"__metadata__": None}
+    header[NORM]["comment"] = [{}]
+    header["model.rotary_emb.inv_freq"] = {"dtype": "F64", "shape": [0, 8], "data_offsets": [0, 0]}
+    text = f"\n {json.dumps(header, indent=1)}\n".encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + content[end:])
+    assert NORM in load_file(path)
+    run("convert", "model", "-o", "out.gguf")
+    assert bytes_of("out.gguf") == wanted
+
+
+def test_a_tensor_in_two_shards():
+    checkpoint = tiny.llama(**tiny.SMALL)
+    os.remove(checkpoint.save() / "model.safetensors")
+    save_shards(checkpoint)
+    save_file(checkpoint.tensors, "model/a.safetensors")
+    assert_refused("model", NORM, "holds it too")
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
+        ({NORM: "sub/../../model/b.safetensors"}, [INDEX, "inside the folder"]),
+        ({NORM: "."}, ["a folder"]),
+        ({NORM: "b.safetensors\0"}, ["missing"]),
+        ({NORM: "config.json"}, ["config.json", "not a safetensors file"]),
         ({NORM: "../model/b.safetensors"}, [INDEX, "inside the folder"]),
         ({NORM: "/b.safetensors"}, [INDEX, "inside the folder"]),
         ({NORM: 2}, [INDEX, "inside the folder"]),

@@ -13,11 +13,13 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from support import tiny
+from support import tiny, torch_file
 from support.hub_server import REPOSITORY, Answer, redirect, refused
+from support.models import bytes_of
 from support.programs import command, report, run
 
 ADDRESS = f"hf://{REPOSITORY}"
@@ -112,6 +114,27 @@ def test_shards_are_those_of_the_index(hub):
     fetch(HF_HUB_OFFLINE="1")
     (FOLDER / "snapshots" / hub.commit / "model-1.safetensors").unlink()
     assert "no complete copy" in error(HF_HUB_OFFLINE="1")
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_pytorch_files_stand_in_for_safetensors(hub, sharded):
+    tensors = {name: values.copy() for name, values in load(hub.files.pop(WEIGHTS)).items()}
+    name = "pytorch_model-1.bin" if sharded else "pytorch_model.bin"
+    hub.files |= {name: torch_file.save(tensors, "saved").read_bytes(), "training_args.bin": b"no weights"}
+    if sharded:
+        hub.files["pytorch_model.bin.index.json"] = json.dumps({"weight_map": dict.fromkeys(tensors, name)}).encode()
+    fetch()
+    fetch(HF_HUB_OFFLINE="1")
+    assert sorted(hub.downloads()) == sorted(hub.files.keys() - {"training_args.bin"})
+
+
+def test_an_adapter_on_the_hub(hub, checkpoint):
+    norm = np.full(64, 3, np.float32)
+    hub.files = {"adapter_config.json": b"{}", "adapter_model.safetensors": save({"model.norm.weight": norm})}
+    assert "give it to --lora" in error()
+    for offline in "01":
+        run("convert", checkpoint, "--lora", ADDRESS, "-o", f"{offline}.gguf", env={"HF_HUB_OFFLINE": offline})
+        assert bytes_of(f"{offline}.gguf")["output_norm.weight"] == norm.tobytes()
 
 
 def test_a_new_commit_brings_only_what_changed(hub):

@@ -19,6 +19,7 @@ EMBEDDING, HEAD = "model.embed_tokens", "lm_head"
 QUERIES = "model.layers.0.self_attn.q_proj"
 LINEAR = r"(_proj\w*|\.c_\w+|\.w\d|\.query|\.dense)$"
 STACKS = ["gate_up_proj", "down_proj"]
+WITH_FILES = ["llama", "gpt2", "qwen3-moe", "qwen35", "mixtral-stacked", "gpt-oss"]
 PATTERNS = {
     "rank_pattern": {"up_proj": 2, r"layers\.1\..*": 7, "proj": 99},
     "alpha_pattern": {"^model.layers.0.self_attn.[qk]_proj": 3.5, "q_proj": -1},
@@ -338,21 +339,46 @@ def test_what_the_file_of_an_adapter_cannot_hold(make, words):
     assert words in refusal("convert", base.save(), "--lora", make(base).save(), "--as-adapter")
 
 
-@pytest.mark.real
-@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen3-moe", "qwen35", "mixtral-stacked", "gpt-oss"])
-def test_llama_cpp_applies_an_adapter_as_it_is_merged(name):
+def with_its_file(name):
+    """Converts a model and an adapter for it, and gives the conversion of the two merged."""
     base = {"llama": small, "gpt2": tiny.gpt2}.get(name, lambda: families.checkpoint(name))()
-    targets = rf"^(?!.*experts\.1\.).*{LINEAR}" + f"|{EMBEDDING}|{HEAD}" * (name == "llama")
     if name in ("mixtral-stacked", "gpt-oss"):
         adapter = Adapter(base, "q_proj", peft_version="0.22.0").adapt_experts(STACKS, name == "gpt-oss")
     else:
+        targets = rf"^(?!.*experts\.1\.).*{LINEAR}" + f"|{EMBEDDING}|{HEAD}" * (name == "llama")
         adapter = Adapter(base, targets, use_rslora=True, **PATTERNS)
-    model = converted(base)
-    run("convert", model, "--lora", adapter.save(), "--as-adapter", "-o", "adapter.gguf")
+    run("convert", converted(base), "--lora", adapter.save(), "--as-adapter", "-o", "adapter.gguf")
+    return converted(adapter.merged, name="merged")
 
+
+@pytest.mark.parametrize("name", WITH_FILES)
+def test_the_file_of_an_adapter_merges_as_its_folder_does(name):
+    wanted = with_its_file(name)
+    for source in ["model", "model.gguf"]:
+        run("convert", source, "--lora", "adapter.gguf", "-o", "out.gguf", "--force", "-t", 3)
+        assert_close("out.gguf", wanted)
+
+
+def test_a_file_must_be_an_adapter_for_the_model():
+    with_its_file("llama")
+    for name, (other, words) in enumerate(
+        [
+            (tiny.gpt2(), "not for the architecture gpt2"),
+            (small(num_hidden_layers=1), "the model has no such tensor"),
+            (small(intermediate_size=32), "its shape does not suit"),
+            (small(tie_word_embeddings=True), "tied head"),
+        ]
+    ):
+        assert words in refusal("convert", other.save(str(name)), "--lora", "adapter.gguf")
+    assert "no LoRA adapter" in refusal("convert", "adapter.gguf", "--lora", "model.gguf")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", WITH_FILES)
+def test_llama_cpp_applies_an_adapter_as_it_is_merged(name):
     def perplexity(model, *options):
         return llama_perplexity(model, tiny.TEXT, 64, 1, *options)[0]
 
-    wanted = perplexity(converted(adapter.merged, name="merged"))
-    assert perplexity(model, "--lora", "adapter.gguf") == pytest.approx(wanted, rel=5e-4)
-    assert perplexity(model) != pytest.approx(wanted, rel=5e-3)
+    wanted = perplexity(with_its_file(name))
+    assert perplexity("model.gguf", "--lora", "adapter.gguf") == pytest.approx(wanted, rel=5e-4)
+    assert perplexity("model.gguf") != pytest.approx(wanted, rel=5e-3)

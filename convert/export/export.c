@@ -6,8 +6,8 @@
 #include "convert/hf/folder.h"
 #include "convert/hf/weight_files.h"
 #include "convert/hf/weights.h"
+#include "convert/transcode.h"
 #include "libgguf/support/text.h"
-#include "quant/quant.h"
 
 #define ADD_LIKE "add --like with the checkpoint that it came from"
 
@@ -28,30 +28,16 @@ static bool read_divisors(job *j, gguf_error *err) {
         const gguf_tensor *tensor =
             entry->hf_name ? NULL : gguf_slot_tensor(source, (gguf_slot){ entry->role, GGUF_NO_LAYER });
         if (!tensor) continue;
-        if (tensor->dtype != GGUF_F32) {
-            gguf_error_set(err, GGUF_ERR_FORMAT, "its type must be F32; convert the model again");
-            return gguf_fail_in_tensor(err, tensor->name);
-        }
         float *values = j->model.divisors[entry->role] =
             gguf_alloc((size_t)tensor->shape[0], sizeof(float), err);
-        if (!values || !gguf_source_read(source, tensor, 0, 1, values, err)) return false;
+        if (!values || !transcode_read_floats(source, tensor, 0, 1, values, err)) return false;
     }
     return true;
 }
 
 static bool check_model(job *j, gguf_error *err) {
-    const gguf_source *source = j->model.source;
-    if (!gguf_hparams_read(source, &j->hp, err) ||
-        !gguf_hparams_check_tensors(&j->hp, source, NULL, NULL, err))
-        return false;
-    for (const gguf_tensor *tensor = source->tensors; tensor < source->tensors + source->tensor_count;
-         tensor++) {
-        if (quant_can_decode(tensor->dtype)) continue;
-        gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "%s cannot be decoded; convert the model again",
-                       gguf_dtype_name(tensor->dtype));
-        return gguf_fail_in_tensor(err, tensor->name);
-    }
-    return read_divisors(j, err);
+    return gguf_hparams_read(j->model.source, &j->hp, err) &&
+           gguf_hparams_check_tensors(&j->hp, j->model.source, NULL, NULL, err) && read_divisors(j, err);
 }
 
 /* The config is converted again, so one that says less than the keys, or something else, is never written. */

@@ -34,13 +34,8 @@ static size_t origin_of(const gathered *g, size_t row) { return g->origins ? g->
 
 static bool read_rows(const gathered *g, const gguf_tensor *tensor, uint64_t first, size_t rows, void *out,
                       gguf_error *err) {
-    if (g->gives_blocks || tensor->dtype == GGUF_F32)
-        return transcode_read(g->source, tensor, first, rows, out, err);
-    void *stored = gguf_alloc_aligned(rows, (size_t)gguf_tensor_row_bytes(tensor), err);
-    bool ok = stored && transcode_read(g->source, tensor, first, rows, stored, err);
-    if (ok) quant_decode(tensor->dtype, stored, out, rows * (size_t)tensor->shape[0]);
-    free(stored);
-    return ok;
+    return g->gives_blocks ? transcode_read(g->source, tensor, first, rows, out, err)
+                           : transcode_read_floats(g->source, tensor, first, rows, out, err);
 }
 
 /* A row is all of one expert's values. */

@@ -140,8 +140,7 @@ static bool check_folder(const char *folder, gguf_error *err) {
     struct stat status;
     bool is_file = stat(folder, &status) == 0 && !S_ISDIR(status.st_mode);
     return (!is_file && hf_folder_has(folder, LORA_CONFIG)) ||
-           gguf_fail(err, GGUF_ERR_ARGUMENT,
-                     "%s; --lora takes the folder that PEFT saved, or its hf:// address",
+           gguf_fail(err, GGUF_ERR_ARGUMENT, "%s; give --lora the folder that PEFT saved",
                      is_file ? "it is a file" : "there is no " LORA_CONFIG " there");
 }
 

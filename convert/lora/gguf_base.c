@@ -1,38 +1,54 @@
-/* The model is seen as a checkpoint, merged like one, and the tensors that changed are converted again. */
+/* For a PEFT adapter the model is seen as a checkpoint, merged like one, and the tensors that changed are
+ * converted again. */
 #include "convert/lora/gguf_base.h"
 
 #include "convert/hf/folder.h"
 #include "convert/hf/unconvert.h"
 #include "convert/hf/view.h"
+#include "convert/lora/gguf_factors.h"
 #include "convert/lora/merge.h"
 #include "quant/quant.h"
 
 typedef struct {
     gguf_source source;
     gguf_source *base;
+    bool unrounded;
+    size_t widened;       /* Tensors that had a block type. */
+    gguf_source *factors; /* An adapter in GGUF. The rest is for PEFT's. */
     hf_layout *layouts;
     hf_store *store;
     hf_view *views; /* For each tensor; one that did not change has no parts. */
     hf_transposer *transposer;
-    size_t widened; /* Tensors that had a block type. */
 } merged_model;
+
+static bool differs(const merged_model *self, size_t index) {
+    return self->factors ? lora_factors_change(self->factors, &self->base->tensors[index])
+                         : self->views[index].parts != NULL;
+}
+
+static bool compute_rows(const merged_model *self, size_t index, uint64_t first_row, size_t rows, float *out,
+                         gguf_error *err) {
+    if (self->factors)
+        return lora_factors_merge(self->factors, self->base, &self->base->tensors[index], first_row, rows,
+                                  out, err);
+    gguf_tensor wide = self->source.tensors[index];
+    wide.dtype = GGUF_F32;
+    return hf_view_read(&self->views[index], &wide, self->store, self->transposer, first_row, rows, out, err);
+}
 
 static bool read_rows(const gguf_source *source, size_t index, uint64_t first_row, uint64_t rows, void *out,
                       gguf_error *err) {
     const merged_model *self = (const merged_model *)source;
-    const hf_view *view = &self->views[index];
-    if (!view->parts)
+    const gguf_tensor *tensor = &source->tensors[index];
+    if (!differs(self, index))
         return gguf_source_read(self->base, &self->base->tensors[index], first_row, rows, out, err);
-    gguf_tensor wide = source->tensors[index];
-    wide.dtype = GGUF_F32;
-    size_t count = (size_t)(rows * wide.shape[0]);
+    size_t count = (size_t)(rows * tensor->shape[0]);
     float *values = gguf_alloc_aligned(count, sizeof *values, err);
-    bool ok = values &&
-              hf_view_read(view, &wide, self->store, self->transposer, first_row, (size_t)rows, values, err);
-    if (ok && !quant_encode(source->tensors[index].dtype, values, 1, count, NULL, out)) {
+    bool ok = values && compute_rows(self, index, first_row, (size_t)rows, values, err);
+    if (ok && !quant_encode(tensor->dtype, values, 1, count, NULL, out)) {
         gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
                        "with the adapter it is too large for its type; convert it with --outtype f32");
-        ok = gguf_fail_in_tensor(err, wide.name);
+        ok = gguf_fail_in_tensor(err, tensor->name);
     }
     free(values);
     return ok;
@@ -40,7 +56,7 @@ static bool read_rows(const gguf_source *source, size_t index, uint64_t first_ro
 
 static const void *borrow(gguf_source *source, size_t index) {
     merged_model *self = (merged_model *)source;
-    return self->views[index].parts ? NULL : gguf_source_borrow(self->base, &self->base->tensors[index]);
+    return differs(self, index) ? NULL : gguf_source_borrow(self->base, &self->base->tensors[index]);
 }
 
 static void release(gguf_source *source) {
@@ -49,11 +65,21 @@ static void release(gguf_source *source) {
     hf_store_close(self->store);
     free(self->views);
     free(self->layouts);
+    gguf_source_close(self->factors);
     gguf_source_close(self->base);
 }
 
-static bool add_changed(merged_model *self, gguf_tensor tensor, const hf_layout *l, bool unrounded,
-                        gguf_error *err) {
+static bool add_tensor(merged_model *self, gguf_tensor tensor, gguf_error *err) {
+    if (differs(self, self->source.tensor_count)) {
+        bool is_wide = self->unrounded || !gguf_tensor_is_quantizable(&tensor);
+        self->widened += gguf_dtype_is_quantized(tensor.dtype);
+        if (is_wide || (tensor.dtype != GGUF_F32 && tensor.dtype != GGUF_BF16))
+            tensor.dtype = is_wide ? GGUF_F32 : GGUF_F16;
+    }
+    return gguf_source_add_tensor(&self->source, tensor, err);
+}
+
+static bool add_changed(merged_model *self, gguf_tensor tensor, const hf_layout *l, gguf_error *err) {
     size_t count = l->is_separate ? l->experts : 1;
     const hf_tensor **parts = gguf_arena_alloc(&self->store->arena, count, sizeof(void *), err);
     if (!parts) return false;
@@ -67,10 +93,7 @@ static bool add_changed(merged_model *self, gguf_tensor tensor, const hf_layout 
         return hf_fail_in_tensor(err, parts[i]);
     }
     self->views[self->source.tensor_count] = (hf_view){ *l, parts };
-    self->widened += gguf_dtype_is_quantized(tensor.dtype);
-    if (gguf_dtype_is_quantized(tensor.dtype)) tensor.dtype = GGUF_F16;
-    if (unrounded) tensor.dtype = GGUF_F32;
-    return gguf_source_add_tensor(&self->source, tensor, err);
+    return add_tensor(self, tensor, err);
 }
 
 static bool is_changed(const lora_adapter *adapter, const hf_layout *l) {
@@ -80,7 +103,7 @@ static bool is_changed(const lora_adapter *adapter, const hf_layout *l) {
 }
 
 /* The head of a tied model, if the adapter has parted it from the embedding. */
-static bool add_parted_head(merged_model *self, const gguf_hparams *hp, bool unrounded, gguf_error *err) {
+static bool add_parted_head(merged_model *self, const gguf_hparams *hp, gguf_error *err) {
     gguf_slot slot = { GGUF_ROLE_OUTPUT, GGUF_NO_LAYER };
     const hf_tensor *head = hf_store_find(self->store, hf_outer_name(hp->arch, slot.role).text);
     if (!head) return true;
@@ -95,26 +118,23 @@ static bool add_parted_head(merged_model *self, const gguf_hparams *hp, bool unr
     tensor.name = name.text;
     tensor.shard = self->base->tensors[self->base->tensor_count - 1].shard;
     hf_layout l = hf_layout_of(hp, gguf_arch_tensor_for(hp->arch, slot.role), slot, false);
-    return add_changed(self, tensor, &l, unrounded, err);
+    return add_changed(self, tensor, &l, err);
 }
 
-static bool add_tensors(merged_model *self, const lora_adapter *adapter, bool unrounded, gguf_error *err) {
+static bool add_tensors(merged_model *self, const lora_adapter *adapter, gguf_error *err) {
     size_t widest = 0;
     for (size_t i = 0; i < self->base->tensor_count; i++) {
         const hf_layout *l = &self->layouts[i];
         const gguf_tensor *tensor = &self->base->tensors[i];
         bool changed = is_changed(adapter, l);
-        if (changed ? !add_changed(self, *tensor, l, unrounded, err)
-                    : !gguf_source_add_tensor(&self->source, *tensor, err))
-            return false;
+        if (changed ? !add_changed(self, *tensor, l, err) : !add_tensor(self, *tensor, err)) return false;
         if (changed && l->is_transposed) widest = GGUF_MAX(widest, l->columns * sizeof(float));
     }
     return !widest || (self->transposer = hf_transposer_create(widest, err));
 }
 
-bool lora_read_base(const gguf_source *base, gguf_hparams *hp, gguf_error *err) {
-    if (!gguf_keys_bool(&base->keys, "ggufkit.folded", false))
-        return gguf_hparams_read(base, hp, err) && gguf_hparams_check_tensors(hp, base, NULL, NULL, err);
+static bool check_not_folded(const gguf_source *base, gguf_error *err) {
+    if (!gguf_keys_bool(&base->keys, "ggufkit.folded", false)) return true;
     gguf_error_set(
         err, GGUF_ERR_UNSUPPORTED,
         "it has folded scales, so no adapter fits it; start from the model that it was made from, or "
@@ -122,7 +142,12 @@ bool lora_read_base(const gguf_source *base, gguf_hparams *hp, gguf_error *err) 
     return gguf_fail_in_file(err, base->path);
 }
 
-static bool merge(merged_model *self, const char *folder, bool unrounded, gguf_env *env, gguf_error *err) {
+bool lora_read_base(const gguf_source *base, gguf_hparams *hp, gguf_error *err) {
+    return check_not_folded(base, err) && gguf_hparams_read(base, hp, err) &&
+           gguf_hparams_check_tensors(hp, base, NULL, NULL, err);
+}
+
+static bool merge_folder(merged_model *self, const char *folder, gguf_env *env, gguf_error *err) {
     const gguf_source *base = self->base;
     gguf_hparams hp;
     if (!lora_read_base(base, &hp, err) ||
@@ -137,30 +162,42 @@ static bool merge(merged_model *self, const char *folder, bool unrounded, gguf_e
     }
     bool is_tied = !gguf_slot_tensor(base, (gguf_slot){ .role = GGUF_ROLE_OUTPUT });
     self->store = lora_merge(stored, adapter, &(lora_base){ hp.arch, is_tied, .unrounded = true }, err);
-    if (!self->store || !add_tensors(self, adapter, unrounded, err) ||
-        (is_tied && !add_parted_head(self, &hp, unrounded, err)))
+    if (!self->store || !add_tensors(self, adapter, err) || (is_tied && !add_parted_head(self, &hp, err)))
         return false;
     if (hf_folder_has_tokenizer(folder))
         gguf_note(env, "%s: its tokenizer and chat template are not used, since the model is a GGUF file",
                   folder);
-    if (self->widened && !unrounded)
-        gguf_note(env, "%s: %zu quantized matrices become F16 as the adapter is merged into them", base->path,
-                  self->widened);
-    gguf_keys_borrow(&self->source.keys, &base->keys);
-    return gguf_keys_finish(&self->source.keys, err);
+    return true;
 }
 
-gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, bool unrounded, gguf_env *env,
-                                  gguf_error *err) {
+static bool merge_file(merged_model *self, gguf_error *err) {
+    bool ok = check_not_folded(self->base, err) && lora_factors_check(self->factors, self->base, err);
+    for (size_t i = 0; ok && i < self->base->tensor_count; i++)
+        ok = add_tensor(self, self->base->tensors[i], err);
+    return ok;
+}
+
+gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_source *file, bool unrounded,
+                                  gguf_env *env, gguf_error *err) {
     static const gguf_source_ops ops = { read_rows, borrow, release };
     merged_model *self = gguf_source_create(sizeof *self, &ops, base->path, err);
     if (!self) {
+        gguf_source_close(file);
         gguf_source_close(base);
         return NULL;
     }
     self->base = base;
-    if (merge(self, folder, unrounded, env, err)) return &self->source;
-    gguf_error_set_file(err, base->path);
-    gguf_source_close(&self->source);
-    return NULL;
+    self->factors = file;
+    self->unrounded = unrounded;
+    gguf_keys_borrow(&self->source.keys, &base->keys);
+    if (!(file ? merge_file(self, err) : merge_folder(self, folder, env, err)) ||
+        !gguf_keys_finish(&self->source.keys, err)) {
+        gguf_error_set_file(err, base->path);
+        gguf_source_close(&self->source);
+        return NULL;
+    }
+    if (self->widened && !unrounded)
+        gguf_note(env, "%s: %zu quantized matrices become F16 as the adapter is merged into them", base->path,
+                  self->widened);
+    return &self->source;
 }

@@ -8,9 +8,9 @@
 /* Refuses a model that is not whole, or whose columns calibration has rescaled. */
 bool lora_read_base(const gguf_source *base, gguf_hparams *hp, gguf_error *err);
 
-/* Takes over `base`, even if it fails. Merged matrices are F32 if `unrounded`; otherwise they keep their
- * type, or are F16 in place of a block type. */
-gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, bool unrounded, gguf_env *env,
-                                  gguf_error *err);
+/* The adapter is a PEFT folder, or else a GGUF file. Takes over `base` and `file`, even if it fails. Merged
+ * matrices are F32 if `unrounded`; otherwise they keep their type, or are F16 in place of a block type. */
+gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_source *file, bool unrounded,
+                                  gguf_env *env, gguf_error *err);
 
 #endif

@@ -30,7 +30,8 @@ static const cli_option text_options[] = {
 };
 static const cli_option merging_options[] = {
     { "--lora", "DIR",
-      "merge this PEFT adapter, a folder or an hf:// address, into MODEL as it is read; may be repeated",
+      "merge this adapter into MODEL as it is read: a PEFT folder, a GGUF file or an hf:// address; may be "
+      "repeated",
       FIELD(adapters), CLI_LIST },
 };
 static const cli_option universal_options[] = {
