@@ -64,6 +64,8 @@ bool inspect_check_part(const gguf_source *source, inspect_part part, inspect_fi
     bool ok = true;
     if (part == INSPECT_KEY_TYPES)
         inspect_check_key_types(&source->keys, findings);
+    else if (part == INSPECT_TEMPLATES)
+        inspect_check_templates(source, findings);
     else if (part == INSPECT_TOKENIZER)
         ok = content != INSPECT_MODEL || inspect_check_tokenizer(&source->keys, findings, err);
     else if (content == INSPECT_MODEL)
@@ -110,6 +112,7 @@ bool inspect_check(const gguf_source *source, bool with_values, inspect_findings
     inspect_check_container(source, findings);
     for (inspect_part part = 0; part < INSPECT_PART_COUNT; part++)
         if (!inspect_check_part(source, part, findings, err)) return false;
+    inspect_check_chat(source, findings);
     inspect_scan scan = { "checking values",
                           { source },
                           .context = &(value_check){ source, findings },

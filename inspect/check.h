@@ -11,7 +11,13 @@ bool inspect_check(const gguf_source *source, bool with_values, inspect_findings
                    const gguf_env *env, gguf_error *err);
 
 /* The structural checks, which need only the keys and the list of tensors. */
-typedef enum { INSPECT_KEY_TYPES, INSPECT_ARCHITECTURE, INSPECT_TOKENIZER, INSPECT_PART_COUNT } inspect_part;
+typedef enum {
+    INSPECT_KEY_TYPES,
+    INSPECT_ARCHITECTURE,
+    INSPECT_TOKENIZER,
+    INSPECT_TEMPLATES,
+    INSPECT_PART_COUNT
+} inspect_part;
 
 bool inspect_check_part(const gguf_source *source, inspect_part part, inspect_findings *findings,
                         gguf_error *err);
@@ -25,6 +31,11 @@ void inspect_check_container(const gguf_source *source, inspect_findings *findin
 void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings);
 void inspect_check_model(const gguf_source *source, inspect_findings *findings);
 bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, gguf_error *err);
+/* Whether each chat template renders. */
+void inspect_check_templates(const gguf_source *source, inspect_findings *findings);
+/* Warns if the default one loses the user's message, or ends a reply with no stop token. This opens the
+ * tokenizer, so it is not among the structural checks. */
+void inspect_check_chat(const gguf_source *source, inspect_findings *findings);
 
 /* `words` are parted by single spaces. */
 bool inspect_is_word_of(const char *words, const char *word);

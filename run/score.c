@@ -5,13 +5,9 @@
 #include "quant/kernels/kernels.h"
 #include "quant/quant.h"
 #include "run/embedding/embedding.h"
+#include "run/outcomes.h"
 
 enum { TILE_SHARE = 16, SCRATCH_SPARE = 16 };
-
-typedef struct {
-    float loss, reference_loss, kld;
-    bool same_top;
-} outcome;
 
 /* A model's memory: states for a group of chunks, and logits for a tile of positions. */
 typedef struct {
@@ -22,18 +18,22 @@ typedef struct {
 
 typedef struct {
     const run_score_request *request;
-    side sides[2]; /* The model, then the reference, whose logits may come from the file instead. */
+    side sides[2]; /* The model at hand, then the reference, whose logits may come from the file instead. */
     size_t models;
     bool reads_file, compares;
-    size_t vocabulary, group, tile;
-    float *scratch; /* A row for each thread. */
-    outcome *outcomes;
+    size_t vocabulary, positions, group, tile;
+    float *scratch;        /* A row for each thread. */
+    run_outcome *outcomes; /* For each model, one for each position. */
+    run_outcome *found;    /* Those of the model at hand. */
     size_t first_position; /* Of the tile at hand. */
 } scoring;
 
+static const run_model *model_at(const run_score_request *request, size_t index) {
+    return index ? request->others[index - 1] : request->model;
+}
+
 /* Turns logits into log-probabilities, and returns the likeliest token. `weights` gets the probabilities
- * times
- * `*total`. */
+ * times `*total`. */
 static size_t log_softmax(float *row, size_t count, float *weights, float *total) {
     size_t top = quant_index_of_max(row, count);
     float largest = row[top];
@@ -47,7 +47,7 @@ static size_t log_softmax(float *row, size_t count, float *weights, float *total
 /* Leaves the reference's log-probabilities in `log_p`, and in `weights` what log_softmax() does. */
 static bool take_reference(const scoring *s, size_t position, int32_t target, float *log_p, float *weights,
                            float *total, size_t *top, gguf_error *err) {
-    outcome *out = &s->outcomes[position];
+    run_outcome *out = &s->found[position];
     if (!s->reads_file) {
         *top = log_softmax(log_p, s->vocabulary, weights, total);
         out->reference_loss = -log_p[target];
@@ -68,8 +68,8 @@ static bool score_position(void *context, size_t index, unsigned worker, gguf_er
     const scoring *s = context;
     const run_chunks *chunks = s->request->chunks;
     size_t position = s->first_position + index, scored = run_scored_in_chunk(chunks), count = s->vocabulary;
-    int32_t target =
-        chunks->tokens[position / scored * chunks->length + run_first_scored(chunks) + position % scored + 1];
+    size_t place = position / scored * chunks->length + run_first_scored(chunks) + position % scored + 1;
+    int32_t target = chunks->tokens[place];
     float *log_q = s->sides[0].logits + index * count,
           *weights = s->scratch + worker * (count + SCRATCH_SPARE), total;
     for (size_t i = 0; i < s->models; i++) {
@@ -78,7 +78,7 @@ static bool score_position(void *context, size_t index, unsigned worker, gguf_er
         return gguf_fail_in_file(err, s->sides[i].model->source->path);
     }
     size_t top = log_softmax(log_q, count, weights, &total), reference_top;
-    outcome *out = &s->outcomes[position];
+    run_outcome *out = &s->found[position];
     out->loss = -log_q[target];
     if (s->request->file && !s->reads_file &&
         !logits_file_write(s->request->file, position, log_q, weights, err))
@@ -87,9 +87,10 @@ static bool score_position(void *context, size_t index, unsigned worker, gguf_er
 
     float *log_p = s->sides[1].logits + index * count;
     if (!take_reference(s, position, target, log_p, weights, &total, &reference_top, err)) return false;
+    out->divergence = (run_divergence){ place, .ours = { (int32_t)top, expf(log_q[top]) },
+                                        .theirs = { (int32_t)reference_top, expf(log_p[reference_top]) } };
     for (size_t i = 0; i < count; i++) log_p[i] -= log_q[i];
-    out->kld = quant_active()->dot(GGUF_F32, weights, log_p, count) / total;
-    out->same_top = top == reference_top;
+    out->divergence.kld = quant_active()->dot(GGUF_F32, weights, log_p, count) / total;
     return true;
 }
 
@@ -110,14 +111,34 @@ static void gather_scored(const side *self, const run_chunks *chunks, size_t cou
     run_final_norm(self->work, self->states, count * scored);
 }
 
-static bool score_group(scoring *s, size_t first, size_t count, gguf_error *err) {
+/* The models take turns in one side, so memory does not grow with their number. */
+static bool take_turn(scoring *s, size_t index, gguf_error *err) {
+    side *self = &s->sides[0];
+    const run_model *model = model_at(s->request, index);
+    s->found = s->outcomes + index * s->positions;
+    if (self->model == model) return true;
+    run_work_destroy(self->work);
+    self->model = model;
+    return (self->work = run_work_create(model, s->request->chunks->length, s->request->precision, err)) !=
+           NULL;
+}
+
+/* The reference goes through its layers beside the first model, and its final states serve them all. */
+static bool sweep(scoring *s, size_t index, size_t first, size_t count, gguf_error *err) {
     const run_chunks *chunks = s->request->chunks;
-    const gguf_env *env = s->request->model->env;
-    size_t scored = run_scored_in_chunk(chunks);
     run_work *const works[2] = { s->sides[0].work, s->sides[1].work };
     float *const states[2] = { s->sides[0].states, s->sides[1].states };
-    if (!run_score_sweep(s->request, works, states, first, count, err)) return false;
-    for (size_t i = 0; i < s->models; i++) gather_scored(&s->sides[i], chunks, count);
+    if (index ? !run_chunks_sweep(works[0], chunks, first, count, states[0], err)
+              : !run_score_sweep(s->request, works, states, first, count, err))
+        return false;
+    for (size_t i = 0; i < (index ? 1 : s->models); i++) gather_scored(&s->sides[i], chunks, count);
+    return true;
+}
+
+static bool score_group(scoring *s, size_t index, size_t first, size_t count, gguf_error *err) {
+    const gguf_env *env = s->request->model->env;
+    size_t scored = run_scored_in_chunk(s->request->chunks);
+    if (!take_turn(s, index, err) || !sweep(s, index, first, count, err)) return false;
     for (size_t done = 0; done < count * scored; done += s->tile) {
         size_t tile = GGUF_MIN(s->tile, count * scored - done);
         for (const side *self = s->sides; self < s->sides + s->models; self++)
@@ -135,83 +156,59 @@ static size_t scratch_floats(const run_model *model) {
     return gguf_pool_threads(model->env->pool) * ((size_t)model->hp.vocabulary + SCRATCH_SPARE);
 }
 
+typedef struct {
+    uint64_t work_bytes, chunk_floats;
+} side_needs;
+
+/* Side 0 must suit the largest of the models. */
+static side_needs needs_of(const run_score_request *request, size_t side_index) {
+    side_needs needs = { 0 };
+    for (size_t i = 0; i < (side_index ? request->reference != NULL : 1 + request->other_count); i++) {
+        const run_model *model = side_index ? request->reference : model_at(request, i);
+        needs.work_bytes = GGUF_MAX(needs.work_bytes, run_work_bytes(model, request->chunks->length));
+        needs.chunk_floats = GGUF_MAX(needs.chunk_floats, run_chunk_floats(request->chunks, model));
+    }
+    return needs;
+}
+
 /* A portion is a chunk of a group with its share of the tile, so that the two shrink together. */
 static uint64_t bytes_for(const run_score_request *request, size_t portions) {
-    const run_model *models[2] = { request->model, request->reference };
     const run_chunks *chunks = request->chunks;
     uint64_t floats = scratch_floats(request->model) + (uint64_t)portions * TILE_SHARE *
                                                            request->model->hp.vocabulary *
                                                            (request->reference || request->file ? 2 : 1);
-    uint64_t bytes = 2 * (uint64_t)chunks->count * run_scored_in_chunk(chunks) *
-                     sizeof(outcome); /* Sorting takes a copy. */
-    for (size_t i = 0; i < 2 && models[i]; i++) {
-        bytes += run_work_bytes(models[i], chunks->length);
-        floats += portions * run_chunk_floats(chunks, models[i]);
+    uint64_t lists = request->other_count + 2; /* Sorting takes a copy. */
+    uint64_t bytes = lists * chunks->count * run_scored_in_chunk(chunks) * sizeof(run_outcome);
+    for (size_t i = 0; i < 2; i++) {
+        side_needs needs = needs_of(request, i);
+        bytes += needs.work_bytes;
+        floats += portions * needs.chunk_floats;
     }
     return bytes + floats * sizeof(float);
 }
 
 uint64_t run_measure_least_bytes(const run_score_request *request) { return bytes_for(request, 1); }
 
-static bool allocate(scoring *s, size_t positions, gguf_error *err) {
+static bool allocate(scoring *s, gguf_error *err) {
     const run_chunks *chunks = s->request->chunks;
     uint64_t fixed = bytes_for(s->request, 0);
     size_t portions =
         gguf_env_fit(s->request->model->env, fixed, bytes_for(s->request, 1) - fixed, RUN_USUAL_GROUP, err);
     if (!portions) return false;
     s->group = GGUF_MIN(portions, chunks->count);
-    s->tile = GGUF_MIN(portions * TILE_SHARE, positions);
+    s->tile = GGUF_MIN(portions * TILE_SHARE, s->positions);
 
     for (side *self = s->sides; self < s->sides + 1 + s->compares; self++) {
         if (!(self->logits = gguf_alloc_aligned(s->tile * s->vocabulary, sizeof(float), err))) return false;
         if (!self->model) continue;
         if (!(self->work = run_work_create(self->model, chunks->length, s->request->precision, err)))
             return false;
-        if (!(self->states =
-                  gguf_alloc_aligned(s->group * run_chunk_floats(chunks, self->model), sizeof(float), err)))
-            return false;
+        size_t floats = s->group * needs_of(s->request, (size_t)(self - s->sides)).chunk_floats;
+        if (!(self->states = gguf_alloc_aligned(floats, sizeof(float), err))) return false;
     }
     s->scratch = gguf_alloc_aligned(scratch_floats(s->request->model), sizeof(float), err);
-    s->outcomes = gguf_alloc(positions, sizeof *s->outcomes, err);
+    s->outcomes = gguf_alloc((1 + s->request->other_count) * s->positions, sizeof *s->outcomes, err);
     return s->scratch && s->outcomes;
-}
-
-static int by_kld(const void *a, const void *b) {
-    float left = ((const outcome *)a)->kld, right = ((const outcome *)b)->kld;
-    return (left > right) - (left < right);
-}
-
-static double percentile(const outcome *sorted, size_t count, double share) {
-    double place = share * (double)(count - 1);
-    size_t below = (size_t)place, above = GGUF_MIN(below + 1, count - 1);
-    return sorted[below].kld + (place - (double)below) * (sorted[above].kld - sorted[below].kld);
-}
-
-static double standard_error(double mean, double mean_square, size_t count) {
-    return count > 1 ? sqrt(fmax(mean_square - mean * mean, 0) / (double)(count - 1)) : 0;
-}
-
-static void summarize(outcome *outcomes, run_score *score) {
-    size_t count = score->positions, agreeing = 0;
-    double loss = 0, loss_square = 0, reference_loss = 0, kld = 0, kld_square = 0, n = (double)count;
-    for (const outcome *o = outcomes; o < outcomes + count; o++) {
-        loss += o->loss, loss_square += (double)o->loss * o->loss;
-        kld += o->kld, kld_square += (double)o->kld * o->kld;
-        reference_loss += o->reference_loss;
-        agreeing += o->same_top;
-    }
-    score->perplexity = exp(loss / n);
-    score->perplexity_error = score->perplexity * standard_error(loss / n, loss_square / n, count);
-    score->reference_perplexity = exp(reference_loss / n);
-    score->kld_mean = kld / n;
-    score->kld_error = standard_error(kld / n, kld_square / n, count);
-    score->top1_agreement = (double)agreeing / n;
-    qsort(outcomes, count, sizeof *outcomes, by_kld);
-    score->kld_median = percentile(outcomes, count, 0.5);
-    score->kld_p90 = percentile(outcomes, count, 0.9);
-    score->kld_p99 = percentile(outcomes, count, 0.99);
-    score->kld_p999 = percentile(outcomes, count, 0.999);
-    score->kld_max = outcomes[count - 1].kld;
 }
 
 /* Converters spell added and filler tokens in their own ways, so a few may differ. */
@@ -231,40 +228,73 @@ static bool check_vocabularies(const run_model *model, const run_model *referenc
         return gguf_fail_in_file(err, reference->source->path);
     }
     if (different)
-        gguf_note(model->env, "%zu tokens are spelled differently in the reference; they are compared by id",
-                  different);
+        gguf_note(model->env, "%zu tokens are spelled differently in %s; they are compared by id", different,
+                  reference->source->path);
     return true;
 }
 
-bool run_measure(const run_score_request *request, run_score *score, gguf_error *err) {
-    if (request->model->hp.arch->is_encoder) return run_measure_cosines(request, score, err);
+static bool check_models(const run_score_request *request, gguf_error *err) {
+    if (request->reference && !check_vocabularies(request->model, request->reference, err)) return false;
+    for (size_t i = 0; i < request->other_count; i++) {
+        const run_model *other = request->others[i];
+        if (!run_model_check_head(other, err) ||
+            !run_model_check_positions(other, request->chunks->length, err) ||
+            !check_vocabularies(request->model, other, err))
+            return false;
+    }
+    return true;
+}
+
+static bool measure_encoders(const run_score_request *request, run_score *scores, gguf_error *err) {
+    for (size_t i = 0; i <= request->other_count; i++) {
+        run_score_request one = *request;
+        one.model = model_at(request, i);
+        if (!one.model->hp.arch->is_encoder) {
+            gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                           "it is no encoder, unlike the first model; score it apart");
+            return gguf_fail_in_file(err, one.model->source->path);
+        }
+        if (!run_measure_cosines(&one, &scores[i], err)) return false;
+    }
+    return true;
+}
+
+static void release(scoring *s) {
+    for (size_t i = 0; i < 2; i++) {
+        run_work_destroy(s->sides[i].work);
+        free(s->sides[i].states);
+        free(s->sides[i].logits);
+    }
+    free(s->scratch);
+    free(s->outcomes);
+}
+
+bool run_measure(const run_score_request *request, run_score *scores, gguf_error *err) {
+    if (request->model->hp.arch->is_encoder) return measure_encoders(request, scores, err);
     const run_chunks *chunks = request->chunks;
     const gguf_env *env = request->model->env;
     scoring s = { request,
                   { { request->model }, { request->reference } },
                   .models = request->reference ? 2 : 1,
-                  .vocabulary = request->model->hp.vocabulary };
+                  .vocabulary = request->model->hp.vocabulary,
+                  .positions = chunks->count * run_scored_in_chunk(chunks) };
     s.reads_file = request->file && request->file->in.path;
     s.compares = s.reads_file || request->reference;
-    *score = (run_score){ chunks->count, chunks->count * run_scored_in_chunk(chunks),
-                          .has_reference = s.compares };
-    if (!score->positions)
+    size_t count = 1 + request->other_count;
+    for (size_t i = 0; i < count; i++)
+        scores[i] = (run_score){ chunks->count, s.positions, .has_reference = s.compares };
+    if (!s.positions)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "a chunk needs at least 3 tokens to score one");
 
-    bool ok = (!request->reference || check_vocabularies(request->model, request->reference, err)) &&
-              allocate(&s, score->positions, err);
-    gguf_progress_begin(env, request->label, s.models * chunks->count * chunks->length, "tokens");
+    bool ok = check_models(request, err) && allocate(&s, err);
+    gguf_progress_begin(env, request->label,
+                        (s.models + request->other_count) * chunks->count * chunks->length, "tokens");
     for (size_t first = 0; ok && first < chunks->count; first += s.group)
-        ok = score_group(&s, first, GGUF_MIN(s.group, chunks->count - first), err);
+        for (size_t i = 0; ok && i < count; i++)
+            ok = score_group(&s, i, first, GGUF_MIN(s.group, chunks->count - first), err);
     gguf_progress_end(env);
-    if (ok) summarize(s.outcomes, score);
-
-    for (size_t i = 0; i < 2; i++) {
-        run_work_destroy(s.sides[i].work);
-        free(s.sides[i].states);
-        free(s.sides[i].logits);
-    }
-    free(s.scratch);
-    free(s.outcomes);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = run_summarize(s.outcomes + i * s.positions, request, &scores[i], err);
+    release(&s);
     return ok;
 }

@@ -20,7 +20,22 @@ typedef struct {
     bool (*sweep)(void *context, run_work *const works[2], float *const states[2], size_t first, size_t count,
                   gguf_error *err);
     void *context;
+    const run_model *const *others; /* More models to score in the same pass. */
+    size_t other_count;
+    size_t worst_count; /* How many of the largest divergences to keep. */
 } run_score_request;
+
+enum { RUN_PASSAGE_TOKENS = 24 };
+
+/* How a model and its reference predict one token. */
+typedef struct {
+    size_t target; /* Its index among the chunks' tokens. */
+    float kld;
+    struct run_favorite {
+        int32_t token;
+        float probability;
+    } ours, theirs;
+} run_divergence;
 
 typedef struct {
     size_t chunks, positions;
@@ -29,11 +44,14 @@ typedef struct {
     double reference_perplexity;
     double kld_mean, kld_error, kld_median, kld_p90, kld_p99, kld_p999, kld_max; /* In nats. */
     double top1_agreement;
+    run_divergence *worst; /* At least a passage apart, the largest first. Release with free(). */
+    size_t worst_count;
     bool is_of_embeddings; /* Encoders are compared by these alone. */
     double cosine_mean, cosine_min;
 } run_score;
 
-bool run_measure(const run_score_request *request, run_score *score, gguf_error *err);
+/* Fills a score for the model, and one for each of the others. */
+bool run_measure(const run_score_request *request, run_score *scores, gguf_error *err);
 uint64_t run_measure_least_bytes(const run_score_request *request);
 
 /* Takes a group of chunks through the model and the reference, in the way that the request asks for. */

@@ -26,22 +26,27 @@ s ; n ; d ; people ; none ; missing ; [s] ; (1,) ; () ; (1, 'a') ; [missing] ; [
 'ü' in s ; 'a' in d ; 4 not in n ; 1 in missing ; not 1 in n ; 0 or '' or 'x' ; 1 and [] ; missing and missing.x
 1 if 0 ; 1 if 0 else 2 if 0 else 3 ; 1 | nonsense if false else 2 ; -n[0] | abs ; not s is string
 s[2] ; s[-1] ; s[4:7] ; s[::-1] ; s[99:] ; n[1:] ; n[:-2] ; n[::2] ; n[5:1:-2] ; n[-99:99] ; n[3:1] ; n[99] ; [][::-1]
-people.0.tags.0 ; d['items'] ; d.items() | list ; d.missing ; none.x ; d['keys'] is callable ; d.get('z') ; d.get('z', 1)
+people.0.tags.0 ; d['items'] ; d.items() | list ; d.missing
+none.x ; d['keys'] is callable ; d.get('z') ; d.get('z', 1)
 d.keys() | list ; d.values() | list ; n.index(-2) ; n.count(1) ; dict(d, z=1) ; dict([('a', 1)]) ; namespace(d).b
 s.strip() ; s.lstrip() ; s.rstrip('ß \u00a0') ; s.split() ; s.split(None, 1) ; s.rsplit(None, 1) ; s.split(' ')
-s.split('e', 1) ; s.rsplit('e', maxsplit=1) ; ''.split(',') ; ''.split() ; 'a\r\nb\n\nc'.splitlines() ; s.splitlines(true)
+s.split('e', 1) ; s.rsplit('e', maxsplit=1) ; ''.split(',')
+''.split() ; 'a\r\nb\n\nc'.splitlines() ; s.splitlines(true)
 s.startswith(('x', '  G')) ; s.endswith('x') ; s.startswith('G', 2) ; s.find('e') ; s.rfind('e') ; s.find('e', 8)
 s.find('q') ; s.index('W') ; s.count('e') ; s.replace('e', 'EE', 1) ; '-'.join(['a', 'b']) ; 'ab'.removeprefix('a')
 'ab'.removesuffix('b') ; s.upper() ; s.lower() ; "it's a-b".title() ; 'aB'.capitalize() ; '12'.isdigit() ; ' '.isspace()
-'{} {{}} {}'.format(1, 'b') ; '{1}{0}{x}'.format(1, 2, x=[3]) ; '%s %r %03d %.2f %4s %%' % (s, 'a', 7, 2, 'é') ; '%d' % 2.9
+'{} {{}} {}'.format(1, 'b') ; '{1}{0}{x}'.format(1, 2, x=[3])
+'%s %r %03d %.2f %4s %%' % (s, 'a', 7, 2, 'é') ; '%d' % 2.9
 d | tojson ; d | tojson(indent=2) ; d | tojson(ensure_ascii=true, sort_keys=true) ; n | tojson(separators=(',', ':'))
 n | tojson(indent=0) ; {1: 2, none: 3} | tojson ; s | trim ; 'xax' | trim('x') ; none | trim ; n | string ; s | length
 "it's a-b" | title ; 'é' | upper ; 'É' | lower ; 'aB' | capitalize ; 12 | replace('1', '2') ; s | e ; '<' | safe + '<'
 missing | default('x') ; none | default('x') ; '' | d('x', true) ; missing | default ; '%s-%s' | format(1, 2)
-'a\n\nb\n' | indent ; 'a\n\nb' | indent(2, true, true) ; 'a\nb' | indent('>') ; ' 12 ' | int ; '1.9' | int ; 'x' | int(5)
+'a\n\nb\n' | indent ; 'a\n\nb' | indent(2, true, true) ; 'a\nb' | indent('>')
+' 12 ' | int ; '1.9' | int ; 'x' | int(5)
 none | int ; '2' | float ; 2.5 | round ; 2.675 | round(2) ; 2.1 | round(0, 'ceil') ; 3 | round ; missing | length
 n | first ; n | last ; [] | first ; s | list ; d | list ; n | reverse | list ; s | reverse ; n | join(', ') ; n | sum
-people | join('/', attribute='name') ; people | sum(attribute='age') ; n | min ; n | max ; ['b', 'A', 'a'] | unique | list
+people | join('/', attribute='name') ; people | sum(attribute='age')
+n | min ; n | max ; ['b', 'A', 'a'] | unique | list
 people | sort(attribute='name') ; people | sort(true, attribute='age') ; people | max(attribute='age') ; d | dictsort
 d | dictsort(true) ; {'a': 2, 'b': 1} | dictsort(by='value') ; d | items | list ; missing | items | list
 people[:1] | map(attribute="tags.0") | list ; people | map(attribute='tags', default='-') | list

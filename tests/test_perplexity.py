@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pytest import approx
+from tokenizers import Tokenizer
 
 from support import tiny
 from support.logits import cut, dumped, llama_divergence, llama_perplexity, losses, predictions
@@ -217,3 +218,71 @@ def test_threads_and_max_memory_change_nothing():
 def test_refusals(options, cause):
     small(vocab_size=640).save("other")
     assert cause in refusal("perplexity", tiny.gpt2().save(), *options)
+
+
+def test_several_models_score_as_each_does_alone():
+    reference = converted(small())
+    models = [quantized(reference, mix, name=f"{mix}.gguf") for mix in ("Q8_0", "Q4_0")]
+    models.append(converted(small(hidden_size=128, num_hidden_layers=1), name="wider"))
+    run("perplexity", reference, "-f", "text", "-c", 16, "--chunks", 20, "--kl-divergence-base", "base")
+    text = ["-f", "text", "-c", 16, "--chunks", 20]  # More than one group of chunks.
+    for options in (text, [*text, "--reference", reference, "--worst", 2], READ):
+        expected = []
+        for model in models:
+            sizes = {"model": model, "bytes": Path(model).stat().st_size, "bpw": report("inspect", model)["bpw"]}
+            expected.append(sizes | report("perplexity", model, *options))
+        assert report("perplexity", *models, *options) == {"models": expected}
+
+
+def test_the_table_for_a_model_card():
+    reference = converted(small())
+    Path("files").mkdir()
+    models = [quantized(reference, "Q8_0", name="files/a|b.gguf"), quantized(reference, "Q4_0", name="files/q4.gguf")]
+    line = ["perplexity", *models, *FEW, "--reference", reference]
+    fine, coarse = report(*line)["models"]
+    done = run(*line, "--max-kld", (fine["kld_mean"] + coarse["kld_mean"]) / 2, status=1)
+    assert "KLD of files/q4.gguf" in done.stderr and "a|b" not in done.stderr
+    rows = [[cell.strip() for cell in re.split(r"(?<!\\)\|", row)[1:-1]] for row in done.stdout.splitlines()[:5]]
+    assert {len(row) for row in rows} == {7}
+    assert [row[0] for row in rows[2:]] == ["`model.gguf` (reference)", r"`a\|b.gguf`", "`q4.gguf`"]
+    assert rows[4][1:] == [
+        f"{coarse['bytes'] / 1000:.1f} kB",
+        f"{coarse['bpw']:.2f}",
+        f"{coarse['perplexity']:.3f} ± {coarse['perplexity_error']:.3f}",
+        f"{coarse['kld_mean']:.5f} ± {coarse['kld_error']:.5f}",
+        f"{coarse['kld_p99']:.4f}",
+        f"{coarse['top1_agreement']:.1%}",
+    ]
+    assert "124 tokens of `text`, in 4 chunks of 64" in done.stdout
+    assert run("perplexity", reference, *FEW, "--markdown").stdout.startswith("| File | Size |")
+
+
+def test_the_passages_where_a_model_strays_most():
+    checkpoint = small()
+    reference = converted(checkpoint)
+    model, chunks = quantized(reference, "Q4_0"), cut(checkpoint.encode(TEXT), 64, 4)
+    log_p, log_q = (predictions(dumped(m, chunk, "--exact") for chunk in chunks) for m in (reference, model))
+    kld, places = (np.exp(log_p) * (log_p - log_q)).sum(1), np.arange(256).reshape(4, 64)[:, 33:].ravel()
+    expected = []
+    for row in np.argsort(-kld):
+        if all(abs(places[row] - places[other]) >= 24 for other in expected):
+            expected.append(row)
+    line = ["perplexity", model, *FEW, "--reference", reference, "--exact", "--worst", 3]
+    worst, decode = report(*line)["worst"], Tokenizer.from_file("model/tokenizer.json").decode
+    for found, row in zip(worst, expected[:3], strict=True):
+        at, tokens = places[row], chunks.ravel().tolist()
+        assert (found["position"], found["kld"]) == (at, approx(kld[row], abs=1e-5))
+        assert (found["passage"], found["next"]) == (decode(tokens[at - 24 : at]), decode([tokens[at]]))
+        for side, odds in (("reference", log_p[row]), ("model", log_q[row])):
+            assert (found[side]["token"], found[side]["probability"]) == (
+                odds.argmax(),
+                approx(np.exp(odds.max()), 1e-4),
+            )
+    assert json.dumps(worst[0]["passage"], ensure_ascii=False) in run(*line).stdout
+
+
+def test_several_models_are_refused_where_they_cannot_be_compared():
+    model, other = converted(small()), converted(small(vocab_size=700), name="other")
+    assert "other.gguf: its vocabulary" in refusal("perplexity", model, other, *FEW)
+    assert "one model" in refusal("perplexity", model, model, *FEW, "--kl-divergence-base", "base")
+    assert "--worst needs --reference" in refusal("perplexity", model, *FEW, "--worst", 1)

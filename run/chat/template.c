@@ -3,12 +3,20 @@
 #include "run/jinja/jinja.h"
 #include "run/jinja/json.h"
 #include "run/jinja/print.h"
+#include "run/jinja/syntax.h"
 
 const char *chat_template_key(const gguf_keys *keys, const chat_conversation *chat) {
     static const char for_tools[] = CHAT_TEMPLATE_KEY ".tool_use";
     jinja j = { &(gguf_error){ 0 } };
     bool has_tools = jinja_is_given(chat_member(&j, jinja_collection(JINJA_DICT, chat->variables), "tools"));
     return has_tools && gguf_keys_find(keys, for_tools) ? for_tools : CHAT_TEMPLATE_KEY;
+}
+
+bool chat_check_syntax(gguf_str template, gguf_error *err) {
+    jinja j = { err };
+    jinja_parse(&j, template);
+    jinja_release(&j);
+    return !j.failed;
 }
 
 static void set_special_tokens(jinja *j, jinja_list *variables, const gguf_keys *keys) {
@@ -101,9 +109,6 @@ static bool render_plain(const chat_conversation *chat, gguf_str template, const
 
 bool chat_render(const chat_conversation *chat, gguf_str template, const gguf_keys *keys, chat_prompt *prompt,
                  const gguf_env *env, gguf_error *err) {
-    size_t valid = gguf_utf8_valid_prefix(template.data, template.size);
-    if (valid < template.size)
-        return gguf_fail(err, GGUF_ERR_FORMAT, "the template is not UTF-8 at byte offset %zu", valid);
     jinja j = { err };
     jinja_text text = render(&j, chat, chat->messages, template, keys);
     bool ok = !j.failed && keep(prompt, text, err);

@@ -10,6 +10,8 @@
 /* The key of the template that transformers would take for this conversation. */
 const char *chat_template_key(const gguf_keys *keys, const chat_conversation *chat);
 
+bool chat_check_syntax(gguf_str template, gguf_error *err);
+
 /* Start from { 0 }. */
 typedef struct {
     gguf_buffer text;

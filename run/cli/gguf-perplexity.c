@@ -3,13 +3,15 @@
 #include "convert/model.h"
 #include "libgguf/support/cli.h"
 #include "libgguf/support/text.h"
-#include "run/score.h"
+#include "run/cli/gguf-perplexity/report.h"
+
+enum { MOST_MODELS = 256 };
 
 typedef struct {
     const char *file, *reference, *logits_file;
-    int64_t context, chunks;
+    int64_t context, chunks, worst;
     double max_kld;
-    bool reads_logits, exact;
+    bool reads_logits, exact, markdown;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
@@ -20,6 +22,9 @@ static const cli_option option_table[] = {
     { "--chunks", "N", "score only the first N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
     { "--reference", "MODEL", "also measure the KLD from this model", FIELD(reference), CLI_TEXT },
     { "--max-kld", "X", "end with status 1 if the mean KLD is above X", FIELD(max_kld), CLI_REAL, 0, 1000 },
+    { "--markdown", NULL, "print a table for a model card, as for several models", FIELD(markdown) },
+    { "--worst", "N", "list the N passages where each model strays most from the reference", FIELD(worst),
+      CLI_INTEGER, 0, 1000 },
     { "--kl-divergence-base", "FILE", "write the model's logits in llama-perplexity's format",
       FIELD(logits_file), CLI_TEXT },
     { "--kl-divergence", NULL, "read that file instead, as the text and the reference", FIELD(reads_logits) },
@@ -28,15 +33,19 @@ static const cli_option option_table[] = {
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
     const options *o = values;
-    (void)app;
+    if (app->arguments.count && o->logits_file && !o->reads_logits)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "--kl-divergence-base holds the logits of one model; name only one, or add "
+                         "--kl-divergence to read it");
     if (o->reads_logits && (!o->logits_file || o->reference))
         return gguf_fail(
             err, GGUF_ERR_ARGUMENT,
             "--kl-divergence needs --kl-divergence-base FILE, and takes the place of --reference");
     if (!o->file && !o->reads_logits)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "no text given; name one with -f TEXT");
-    return isinf(o->max_kld) || o->reference || o->reads_logits ||
-           gguf_fail(err, GGUF_ERR_ARGUMENT, "--max-kld needs --reference or --kl-divergence");
+    return (isinf(o->max_kld) && !o->worst) || o->reference || o->reads_logits ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT, "%s needs --reference or --kl-divergence",
+                     o->worst ? "--worst" : "--max-kld");
 }
 
 static bool take_chunks_from_logits(cli *app, const options *o, const run_model *model, logits_file *file,
@@ -60,64 +69,88 @@ static bool take_chunks_from_text(cli *app, const options *o, const run_model *m
     return ok && (!o->logits_file || logits_file_create(file, o->logits_file, model, chunks, err));
 }
 
-static bool measure(cli *app, const options *o, const run_model *model, const run_model *reference,
-                    gguf_error *err) {
+static bool measure(cli *app, const options *o, run_model *const *models, size_t count,
+                    const run_model *reference, gguf_error *err) {
     logits_file file = { 0 };
     run_chunks chunks = { 0 };
-    run_score score;
-    run_score_request request = {
-        model,    reference, o->logits_file ? &file : NULL, &chunks, o->exact ? QUANT_EXACT : QUANT_AS_USED,
-        "scoring"
-    };
-    bool ok = (o->reads_logits ? take_chunks_from_logits : take_chunks_from_text)(app, o, model, &file,
+    run_score_request request = { models[0],
+                                  reference,
+                                  o->logits_file ? &file : NULL,
+                                  &chunks,
+                                  o->exact ? QUANT_EXACT : QUANT_AS_USED,
+                                  "scoring",
+                                  .others = (const run_model *const *)models + 1,
+                                  .other_count = count - 1,
+                                  .worst_count = (size_t)o->worst };
+    run_score *scores = gguf_alloc(count, sizeof *scores, err);
+    score_report report = { models,    scores,  count,
+                            reference, &chunks, o->reads_logits ? o->logits_file : o->file };
+    bool ok = scores &&
+              (o->reads_logits ? take_chunks_from_logits : take_chunks_from_text)(app, o, models[0], &file,
                                                                                   &chunks, err) &&
-              run_measure(&request, &score, err) && (!file.out || gguf_outfile_commit(&file.out, 1, err));
+              run_measure(&request, scores, err) && (!file.out || gguf_outfile_commit(&file.out, 1, err)) &&
+              print_report(&report,
+                           app->json                  ? AS_JSON
+                           : o->markdown || count > 1 ? AS_MARKDOWN
+                                                      : AS_LINES,
+                           err);
+    for (size_t i = 0; scores && i < count; i++) {
+        if (ok && run_score_exceeds(&scores[i], o->max_kld, &app->env)) {
+            app->found_something = true;
+            if (count > 1) gguf_note(&app->env, "that is the KLD of %s", models[i]->source->path);
+        }
+        free(scores[i].worst);
+    }
+    free(scores);
     logits_file_close(&file);
     free(chunks.tokens);
-    if (!ok) return false;
+    return ok;
+}
 
-    if (app->json) {
-        json_writer json = { .stream = stdout };
-        json_begin_object(&json, NULL);
-        run_score_json(&score, &json);
-        json_end_object(&json);
-    } else {
-        run_score_print(&score, stdout);
-    }
-    app->found_something = run_score_exceeds(&score, o->max_kld, &app->env);
-    return true;
+static run_model *open_model(cli *app, const char *path, const model_options *settings, gguf_error *err) {
+    gguf_source *source = model_open(path, settings, &app->env, err);
+    run_model *model = source ? run_model_open(source, &app->env, err) : NULL;
+    if (!model) gguf_source_close(source);
+    return model;
+}
+
+static void close_model(run_model *model) {
+    gguf_source *source = model ? model->source : NULL;
+    run_model_close(model);
+    gguf_source_close(source);
 }
 
 static bool run(cli *app, void *values, gguf_error *err) {
     const options *o = values;
-    const char *paths[2] = { app->model, o->reference };
-    gguf_source *sources[2] = { NULL };
-    run_model *models[2] = { NULL };
+    size_t count = 1 + app->arguments.count;
+    run_model *models[MOST_MODELS] = { NULL }, *reference = NULL;
     bool ok = true;
-    for (size_t i = 0; ok && i < 2 && paths[i]; i++)
-        ok = (sources[i] = model_open(paths[i], i ? NULL : &(model_options){ .adapters = app->adapters },
-                                      &app->env, err)) &&
-             (models[i] = run_model_open(sources[i], &app->env, err));
-    ok = ok && measure(app, o, models[0], models[1], err);
-    for (size_t i = 0; i < 2; i++) {
-        run_model_close(models[i]);
-        gguf_source_close(sources[i]);
-    }
+    for (size_t i = 0; ok && i < count; i++)
+        ok = (models[i] = open_model(app, i ? app->arguments.items[i - 1] : app->model,
+                                     &(model_options){ .adapters = app->adapters }, err)) != NULL;
+    if (ok && o->worst && models[0]->hp.arch->is_encoder)
+        ok = gguf_fail(err, GGUF_ERR_ARGUMENT, "an encoder predicts no tokens; leave --worst out");
+    ok = ok && (!o->reference || (reference = open_model(app, o->reference, NULL, err))) &&
+         measure(app, o, models, count, reference, err);
+    for (size_t i = 0; i < count; i++) close_model(models[i]);
+    close_model(reference);
     return ok;
 }
 
 int main(int argc, char **argv) {
     static const cli_program program = {
         .name = "gguf-perplexity",
-        .usage = "MODEL -f TEXT [OPTIONS]",
+        .usage = "MODEL... -f TEXT [OPTIONS]",
         .summary =
             "Measures a model's perplexity on a text, and how far its predictions lie from a reference's.",
         .examples =
             "  gguf-perplexity model.gguf -f wiki.test.raw --chunks 20\n"
-            "  gguf-perplexity q4.gguf -f wiki.test.raw --reference ./SmolLM2-135M-Instruct --max-kld 0.1",
+            "  gguf-perplexity q4.gguf -f wiki.test.raw --reference ./SmolLM2-135M-Instruct --max-kld 0.1\n"
+            "  gguf-perplexity q8.gguf q4.gguf q2.gguf -f wiki.test.raw --reference f16.gguf --worst 3",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
         .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES,
+        .most_arguments = MOST_MODELS - 1,
         .prepare = prepare,
         .run = run,
     };

@@ -164,6 +164,8 @@ static void lex_tag(lexer *l, const char *opener, const char *closer) {
 }
 
 const jinja_token *jinja_lex(jinja *j, gguf_str source) {
+    size_t valid = gguf_utf8_valid_prefix(source.data, source.size);
+    if (valid < source.size) jinja_fault(j, "it is not UTF-8 at byte offset %zu", valid);
     jinja_token head = { 0 };
     lexer l = { { j, normalize_lines(j, source) }, &head };
     jinja_scanner *s = &l.s;

@@ -1,0 +1,138 @@
+#include "run/cli/gguf-perplexity/report.h"
+
+#include "inspect/survey.h"
+#include "libgguf/support/console.h"
+
+typedef struct {
+    uint64_t bytes; /* Of its GGUF files, or of a checkpoint's tensors. */
+    double bits_a_weight;
+} model_size;
+
+static model_size size_of(const run_model *model) {
+    inspect_survey survey;
+    inspect_survey_take(model->source, &survey);
+    return (model_size){ survey.files ? survey.file_bytes : survey.all.bytes,
+                         inspect_bits_per_weight(&survey.all) };
+}
+
+static gguf_str last_part(const char *path) {
+    size_t end = strlen(path);
+    while (end > 1 && path[end - 1] == '/') end--;
+    size_t start = end;
+    while (start && path[start - 1] != '/') start--;
+    return (gguf_str){ path + start, end - start };
+}
+
+/* A model card has no use for folders, unless they are all that tells two files apart. */
+static gguf_str name_of(const score_report *r, const run_model *model) {
+    gguf_str name = last_part(model->source->path);
+    for (size_t i = 0; i <= r->count; i++) {
+        const run_model *other = i < r->count ? r->models[i] : r->reference;
+        if (other && other != model && gguf_str_equal(name, last_part(other->source->path)))
+            return gguf_str_of(model->source->path);
+    }
+    return name;
+}
+
+static void print_name(gguf_str name) {
+    putchar('`');
+    for (size_t start = 0, end = 0; end <= name.size; end++) {
+        if (end < name.size && name.data[end] != '|') continue;
+        console_write_escaped(stdout, (gguf_str){ name.data + start, end - start });
+        fputs(end < name.size ? "\\|" : "`", stdout);
+        start = end + 1;
+    }
+}
+
+static void begin_row(const score_report *r, const run_model *model) {
+    model_size size = size_of(model);
+    fputs("| ", stdout);
+    print_name(name_of(r, model));
+    printf("%s | %s | %.2f |", model == r->reference ? " (reference)" : "", console_bytes(size.bytes).text,
+           size.bits_a_weight);
+}
+
+static void print_figures(const run_score *s) {
+    if (s->is_of_embeddings) {
+        printf(" %.6f | %.6f |\n", s->cosine_mean, s->cosine_min);
+        return;
+    }
+    printf(" %.3f ± %.3f |", s->perplexity, s->perplexity_error);
+    if (s->has_reference)
+        printf(" %.5f ± %.5f | %.4f | %.1f%% |", s->kld_mean, s->kld_error, s->kld_p99,
+               100 * s->top1_agreement);
+    putchar('\n');
+}
+
+static void print_table(const score_report *r) {
+    const run_score *first = r->scores;
+    fputs("| File | Size | Bits per weight |", stdout);
+    if (first->is_of_embeddings)
+        puts(" Mean cosine | Least cosine |\n|---|--:|--:|--:|--:|");
+    else if (first->has_reference)
+        puts(" Perplexity | Mean KLD | KLD, 99th percentile | Top-1 agreement "
+             "|\n|---|--:|--:|--:|--:|--:|--:|");
+    else
+        puts(" Perplexity |\n|---|--:|--:|--:|");
+    if (r->reference) begin_row(r, r->reference);
+    if (r->reference && first->is_of_embeddings) puts(" | |");
+    if (r->reference && !first->is_of_embeddings) printf(" %.3f | | | |\n", first->reference_perplexity);
+    for (size_t i = 0; i < r->count; i++) {
+        begin_row(r, r->models[i]);
+        print_figures(&r->scores[i]);
+    }
+    printf("\nMeasured on %zu tokens of ", first->positions);
+    print_name(last_part(r->text_path));
+    printf(", in %zu chunk%s of %zu.%s\n", first->chunks, first->chunks == 1 ? "" : "s", r->chunks->length,
+           first->is_of_embeddings ? "" : " ± is one standard error.");
+}
+
+static bool print_for_people(const score_report *r, report_style style, const tokenizer *tok,
+                             gguf_error *err) {
+    if (style == AS_MARKDOWN)
+        print_table(r);
+    else
+        run_score_print(r->scores, stdout);
+    for (size_t i = 0; tok && i < r->count; i++) {
+        fputs("\nWhere ", stdout);
+        print_name(name_of(r, r->models[i]));
+        puts(" strays most:\n");
+        if (!print_passages(&r->scores[i], r->chunks, tok, err)) return false;
+    }
+    return true;
+}
+
+static bool put_score(json_writer *json, const score_report *r, size_t index, const tokenizer *tok,
+                      gguf_error *err) {
+    json_begin_object(json, NULL);
+    if (r->count > 1) {
+        model_size size = size_of(r->models[index]);
+        json_put_text(json, "model", r->models[index]->source->path);
+        json_put_uint(json, "bytes", size.bytes);
+        json_put_real(json, "bpw", size.bits_a_weight);
+    }
+    run_score_json(&r->scores[index], json);
+    bool ok = !tok || put_passages(json, &r->scores[index], r->chunks, tok, err);
+    json_end_object(json);
+    return ok;
+}
+
+static bool print_json(const score_report *r, const tokenizer *tok, gguf_error *err) {
+    json_writer json = { .stream = stdout };
+    if (r->count == 1) return put_score(&json, r, 0, tok, err);
+    bool ok = true;
+    json_begin_object(&json, NULL);
+    json_begin_array(&json, "models");
+    for (size_t i = 0; ok && i < r->count; i++) ok = put_score(&json, r, i, tok, err);
+    json_end_array(&json);
+    json_end_object(&json);
+    return ok;
+}
+
+bool print_report(const score_report *report, report_style style, gguf_error *err) {
+    tokenizer *tok = NULL; /* Only for passages. */
+    if (report->scores->worst_count && !(tok = tokenizer_open(report->models[0]->source, err))) return false;
+    bool ok = style == AS_JSON ? print_json(report, tok, err) : print_for_people(report, style, tok, err);
+    tokenizer_close(tok);
+    return ok;
+}
