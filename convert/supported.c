@@ -14,17 +14,17 @@ static const struct {
 };
 
 void supported_print(FILE *stream) {
-    fprintf(stream, "%-18s%-11s%s\n", "model_type", "GGUF", "classes");
+    fprintf(stream, "%-21s%-11s%s\n", "model_type", "GGUF", "classes");
     for (const hf_family *family = hf_families; family->model_type; family++) {
-        fprintf(stream, "%-18s%-11s", family->model_type, family->arch);
+        fprintf(stream, "%-21s%-11s", family->model_type, family->arch);
         for (const char *const *name = family->classes; *name; name++)
             fprintf(stream, "%s%s", *name, name[1] ? ", " : "\n");
         if (family->multimodal_type)
-            fprintf(stream, "%-18s%-11sits text model\n", family->multimodal_type, family->arch);
+            fprintf(stream, "%-21s%-11sits text model\n", family->multimodal_type, family->arch);
     }
     fputc('\n', stream);
     for (size_t i = 0; i < GGUF_COUNT_OF(forms); i++) {
-        fprintf(stream, "%-18s", forms[i].name);
+        fprintf(stream, "%-21s", forms[i].name);
         for (const char *const *item = forms[i].items; *item; item++)
             fprintf(stream, "%s%s", *item, item[1] ? ", " : "\n");
     }

@@ -8,7 +8,7 @@ import pytest
 
 from support import families, tiny
 from support.logits import listed
-from support.models import converted, quantized, values_of
+from support.models import converted, quantized
 from support.programs import llama, refusal, report, run
 from support.vocabularies import ids_of, wordpiece_json
 
@@ -106,7 +106,7 @@ def test_verification_gives_the_cosine_of_whole_chunks():
     assert "cosine" in run("quantize", model, "low.gguf", "Q4_0", "--max-kld", 1e-6, status=1).stdout
 
 
-def test_statistics_make_a_better_encoder():
+def test_calibration_makes_a_better_encoder():
     model, text = sentence_model(tiny.lifelike(bert()), longest=128), ["--chunks", 8]
 
     def loss(*options):
@@ -115,15 +115,33 @@ def test_statistics_make_a_better_encoder():
     plain = loss("Q4_0")
     assert loss("--size", Path("out.gguf").stat().st_size, *text) < 0.7 * plain
     assert loss("Q4_0", "--calibrate", *text) < 0.7 * plain
-    run("imatrix", model, *text)
-    assert len(values_of("imatrix.gguf")) == 2 * 2 * 6
-    assert loss("Q4_0", "--imatrix", "imatrix.gguf") < plain
 
 
 def by_llama(model):
+    """llama-embedding can exit before its logging thread has printed everything."""
     Path("lines.txt").write_text("\n".join(LINES[:4]))
-    done = llama("embedding", "-m", model, "-f", "lines.txt", "--embd-output-format", "array", "-t", 1)
-    return np.array(json.loads(done.stdout))
+    for _ in range(8):
+        printed = llama("embedding", "-m", model, "-f", "lines.txt", "--embd-output-format", "array", "-t", 1).stdout
+        if "]]" in printed:
+            break
+    return np.array(json.loads(printed))
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    from huggingface_hub import snapshot_download
+
+    return snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=["*.json", "model.safetensors"])
+
+
+@pytest.mark.real
+def test_an_imatrix_and_calibration_each_improve_all_minilm(minilm):
+    run("imatrix", minilm, "--chunks", 8)
+    plain, weighted, calibrated = (
+        report("quantize", minilm, "out.gguf", "Q4_0", *options, "--verify-chunks", 4, "--force")["cosine_mean"]
+        for options in ([], ["--imatrix", "imatrix.gguf"], ["--calibrate", "--chunks", 8])
+    )
+    assert plain < weighted < calibrated
 
 
 @pytest.mark.real
@@ -136,20 +154,16 @@ def test_llama_cpp_gives_the_same_embeddings_also_after_calibration():
 
 
 @pytest.mark.real
-def test_all_minilm_agrees_with_transformers():
+def test_all_minilm_agrees_with_transformers(minilm):
     import torch
-    from huggingface_hub import snapshot_download
     from transformers import AutoModel, AutoTokenizer
 
-    patterns = ["*.json", "model.safetensors"]
-    folder = snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=patterns)
     lines = [*LINES[:6], "", "Größe, naïve 東京!", " ".join(LINES)]
     Path("lines.txt").write_text("\n".join(lines))
-    ours = np.array(report("run", folder, "--embed", "-f", "lines.txt")["embeddings"])
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    ours = np.array(report("run", minilm, "--embed", "-f", "lines.txt")["embeddings"])
+    tokenizer, model = AutoTokenizer.from_pretrained(minilm), AutoModel.from_pretrained(minilm)
     with torch.no_grad():
         inputs = [tokenizer(line, truncation=True, max_length=256, return_tensors="pt") for line in lines]
         theirs = np.array([model(**tokens).last_hidden_state[0].mean(0).numpy() for tokens in inputs])
-    print(1 - cosines(ours, theirs).min())
     assert cosines(ours, theirs).min() > 1 - 1e-5
     np.testing.assert_allclose(np.linalg.norm(ours, axis=1), 1, atol=1e-6)

@@ -44,8 +44,10 @@ def test_llama_cpp_gives_the_same_perplexity_also_after_calibration(name):
     model = converted(families.checkpoint(name))
     ours = perplexity(model)
     assert llama_perplexity(model, tiny.TEXT, 256, 2, "-t", 1)[0] == pytest.approx(ours, rel=1e-3)
-    calibrated = quantized(model, "Q8_0", *CALIBRATE)
-    assert llama_perplexity(calibrated, tiny.TEXT, 256, 2, "-t", 1)[0] == pytest.approx(ours, rel=1e-2)
+    # A KLD of k moves each token's loss by about sqrt(2 k), and their mean by k.
+    kld = verified(model, "Q8_0")["kld_mean"]
+    calibrated = llama_perplexity(quantized(model, "Q8_0", *CALIBRATE), tiny.TEXT, 256, 2, "-t", 1)[0]
+    assert calibrated == pytest.approx(ours, rel=kld + 4 * (2 * kld / 254) ** 0.5)
 
 
 @pytest.mark.real
@@ -72,13 +74,26 @@ def test_folding_leaves_the_model_as_it_was(name):
 
 @pytest.mark.statistical
 @pytest.mark.parametrize("name", KINDS)
-def test_a_budget_beats_one_type_and_is_predicted(name):
+def test_a_budget_beats_one_type(name):
     model = converted(families.checkpoint(name))
     plain = verified(model, "Q5_0", "--pure")
     chosen = verified(model, "--size", plain["bytes"], *CALIBRATE)
     assert chosen["bytes"] <= plain["bytes"]
     assert chosen["kld_mean"] < plain["kld_mean"]
-    assert chosen["kld_median"] / 2 < chosen["predicted_kld"] < 2 * chosen["kld_mean"]
+
+
+@pytest.mark.statistical
+@pytest.mark.parametrize("name", KINDS)
+def test_the_predicted_kld_is_near_the_measured(name):
+    """The prediction is for small errors in the weights alone, so every token uses all the experts."""
+    checkpoint = families.checkpoint(name)
+    text = checkpoint.config.get("text_config", checkpoint.config)
+    for field in {"num_experts_per_tok", "top_k_experts"} & set(text):
+        text[field] = text.get("num_experts") or text["num_local_experts"]
+    model, chunks = converted(checkpoint), ["-f", tiny.TEXT, "-c", 128, "--chunks", 12]
+    predicted = report("quantize", model, "out.gguf", "Q8_0", *chunks, "--predict")["predicted_kld"]
+    measured = report("perplexity", "out.gguf", *chunks, "--reference", model, "--exact")["kld_mean"]
+    assert predicted == pytest.approx(measured, rel=0.3)
 
 
 @pytest.mark.parametrize("name", ["gemma4", "qwen35-moe-stacked"])
@@ -106,7 +121,7 @@ def test_a_budget_does_not_starve_the_draft_head():
         ("mistral", {"sliding_window": 16}, "attends to the whole context"),
         ("phi3", {"sliding_window": 16}, "attends to the whole context"),
         ("gpt-oss", {"rope_scaling": None}, "llama.cpp always rounds"),
-        ("gemma3", {"sliding_window_pattern": 6}, "every layer has a window"),
+        ("gemma3", {"sliding_window_pattern": 6}, "every layer has a sliding window"),
     ],
 )
 def test_departures_are_noted(name, settings, words):

@@ -69,6 +69,14 @@ const hf_rule hf_decoder_rules[] = {
     { "linear_value_head_dim",   "ssm.inner_size",                   COUNT, .for_each = "ssm.time_step_rank" }
 #define LOGIT_CAP_FIELD \
     { "final_logit_softcapping", "final_logit_softcapping",          REAL, .may_be_null = true }
+#define GEMMA4_FIELDS LLAMA_FIELDS, LOGIT_CAP_FIELD, \
+    { "head_dim",                "attention.key_length_swa",         COUNT }, \
+    { "head_dim",                "attention.value_length_swa",       COUNT }, \
+    { "head_dim",                "rope.dimension_count_swa",         COUNT }, \
+    { "num_kv_shared_layers",    "attention.shared_kv_layers",       COUNT, .may_be_null = true }, \
+    { "hidden_size_per_layer_input", "embedding_length_per_layer_input", COUNT, .may_be_null = true }
+#define GEMMA4_ROPE \
+    "{\"sliding_attention\": {}, \"full_attention\": {\"rope_type\": \"proportional\", \"partial_rotary_factor\": 0.25}}"
 
 #define SIZES(vocabulary, layers, context, width, hidden, heads, epsilon, theta) \
     { "vocab_size", vocabulary }, { "num_hidden_layers", layers }, { "max_position_embeddings", context }, \
@@ -184,10 +192,7 @@ const hf_family hf_families[] = {
     },
     {
         "gemma4_text", "gemma4", { "Gemma4ForCausalLM", "Gemma4ForConditionalGeneration", "Gemma4TextModel", "Gemma4Model" },
-        FIELDS(LLAMA_FIELDS, LOGIT_CAP_FIELD, { "head_dim", "attention.key_length_swa", COUNT },
-               { "head_dim", "attention.value_length_swa", COUNT }, { "head_dim", "rope.dimension_count_swa", COUNT },
-               { "num_kv_shared_layers", "attention.shared_kv_layers", COUNT, .may_be_null = true },
-               { "hidden_size_per_layer_input", "embedding_length_per_layer_input", COUNT, .may_be_null = true },
+        FIELDS(GEMMA4_FIELDS,
                { "num_experts", "expert_count", COUNT, .only_if = "enable_moe_block" },
                { "top_k_experts", "expert_used_count", COUNT, .only_if = "enable_moe_block" },
                { "moe_intermediate_size", "expert_feed_forward_length", COUNT, .alias = "expert_intermediate_size",
@@ -195,9 +200,18 @@ const hf_family hf_families[] = {
         DEFAULTS(SIZES(262144, 30, 131072, 2304, 9216, 8, 1e-6, 1e6), GEMMA_DEFAULTS, { "sliding_window", 512 },
                  { "global_head_dim", 512 }, { "hidden_size_per_layer_input", 256 }, { "rope_local_base_freq", 10000 }),
         RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
-        .usual_rope = "{\"sliding_attention\": {}, "
-                      "\"full_attention\": {\"rope_type\": \"proportional\", \"partial_rotary_factor\": 0.25}}",
+        .usual_rope = GEMMA4_ROPE,
         .multimodal_type = "gemma4", .other_parts = { "vision_tower", "audio_tower", "embed_vision", "embed_audio" },
+    },
+    {
+        "gemma4_unified_text", "gemma4",
+        { "Gemma4UnifiedForCausalLM", "Gemma4UnifiedForConditionalGeneration", "Gemma4UnifiedTextModel", "Gemma4UnifiedModel" },
+        FIELDS(GEMMA4_FIELDS),
+        DEFAULTS(SIZES(262144, 30, 262144, 2304, 9216, 8, 1e-6, 1e6), GEMMA_DEFAULTS, { "sliding_window", 1024 },
+                 { "global_head_dim", 512 }, { "rope_local_base_freq", 10000 }),
+        RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
+        .usual_rope = GEMMA4_ROPE,
+        .multimodal_type = "gemma4_unified", .other_parts = { "vision_embedder", "embed_vision", "embed_audio" },
     },
     {
         "gpt_oss", "gpt-oss", { "GptOssForCausalLM", "GptOssModel" },

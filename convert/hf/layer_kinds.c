@@ -57,7 +57,7 @@ static bool read_period(importer *in, const char *limited, const char *field, ui
     return true;
 }
 
-static bool import_windows(importer *in, gguf_error *err) {
+static bool import_windows(importer *in, const gguf_env *env, gguf_error *err) {
     static const char pattern[] = "attention.sliding_window_pattern";
     uint32_t window, period = in->arch->window_period;
     if (!hf_config_count(in->config, in->config->json, "sliding_window", &window, err)) return false;
@@ -71,6 +71,9 @@ static bool import_windows(importer *in, gguf_error *err) {
     }
     if (!read_period(in, "sliding_attention", "sliding_window_pattern", &period, err)) return false;
     if (period != in->arch->window_period) set_count(in, pattern, period);
+    if (period > in->layers)
+        gguf_note(env, "%s: every layer has a sliding window, on which llama.cpp build 9222 may abort",
+                  in->config->path);
     return true;
 }
 
@@ -218,7 +221,8 @@ bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_
                        in.layers, GGUF_MAX_LAYERS);
         return hf_fail_in_field(err, config, "num_hidden_layers");
     }
-    if (!(arch->window_period ? import_windows(&in, err) : note_ignored_window(&in, env, err))) return false;
+    if (!(arch->window_period ? import_windows(&in, env, err) : note_ignored_window(&in, env, err)))
+        return false;
     if (arch->lists_layers) note_misplaced_lenders(&in, env);
     return (!arch->lists_layers || import_layer_sizes(&in, err)) &&
            (!gguf_arch_has(arch, GGUF_ROLE_DELTA_OUTPUT) || import_delta_layers(&in, err)) &&

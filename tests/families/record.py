@@ -59,6 +59,7 @@ GEMMA4_MOE |= {"moe_intermediate_size": 64}
 GRANITE = GROUPED | {"attention_multiplier": 0.4, "embedding_multiplier": 5.0, "residual_multiplier": 0.3}
 GRANITE |= {"logits_scaling": 1.5, "attention_bias": True, "mlp_bias": True}
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+PATCHES = {"patch_size": 2, "mm_embed_dim": 16, "mm_posemb_size": 4, "output_proj_dims": 16}
 
 # By name: the class, and config.json in its old spelling, with as much as possible left to the defaults.
 MODELS: dict[str, tuple[str, Config]] = {
@@ -89,6 +90,10 @@ MODELS: dict[str, tuple[str, Config]] = {
     ),
     "gemma4": ("Gemma4ForCausalLM", GEMMA4_SMALL),
     "gemma4-moe-vision": ("Gemma4ForConditionalGeneration", {"text_config": GEMMA4_MOE, "vision_config": TOWER}),
+    "gemma4-unified": (
+        "Gemma4UnifiedForConditionalGeneration",
+        {"text_config": GEMMA4 | {"layer_types": [SLIDING, FULL], "attention_k_eq_v": True}, "vision_config": PATCHES},
+    ),
     "gpt-oss": ("GptOssForCausalLM", MIXTRAL | {"sliding_window": 11, "rope_scaling": YARN | {"truncate": True}}),
     "bert": ("BertModel", SPANNING | {"hidden_act": "gelu_new", "type_vocab_size": 3}),
 }
