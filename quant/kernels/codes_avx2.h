@@ -48,20 +48,70 @@ CODES_INLINE vcodes codes_look_up(const uint8_t table[16], int n, vcodes codes) 
     return _mm256_shuffle_epi8(codes_plus(twice(table), n), codes);
 }
 
-/* Adds the products with 32 inputs to any lanes: the first 16 times `first`, the rest times `second`. Codes
- * that are not signed are below 128. No input is -128. */
-CODES_INLINE vfloat codes_dot(vfloat total, vcodes codes, bool are_signed, const int8_t *x,
-                              const float *first, const float *second) {
+/* The sum of each word's four products. Codes that are not signed are below 128. No input is -128. */
+CODES_INLINE vint add_word_products(vint sums, vcodes codes, bool are_signed, const int8_t *x) {
     vint sizes = are_signed ? _mm256_abs_epi8(codes) : codes,
          in = are_signed ? _mm256_sign_epi8(vi_load(x), codes) : vi_load(x);
 #ifdef VI_HAS_QUADS
-    vint sums = vi_add_quads(vi_set(0), sizes, in);
+    return vi_add_quads(sums, sizes, in);
 #else
-    vint sums = vi_widen_pairs(vi_multiply_pairs(sizes, in));
+    return vi_add32(sums, vi_widen_pairs(vi_multiply_pairs(sizes, in)));
 #endif
-    vfloat steps = v_set(*first);
-    if (second != first) steps = _mm256_blend_ps(steps, v_set(*second), 0xF0);
-    return v_muladd(vi_to_float(sums), steps, total);
+}
+
+/* Adds the products with 32 inputs to any lanes: the first 16 times `first`, the rest times `second`. */
+CODES_INLINE vfloat codes_dot(vfloat total, vcodes codes, bool are_signed, const int8_t *x, float first,
+                              float second) {
+    return v_muladd(vi_to_float(add_word_products(vi_set(0), codes, are_signed, x)),
+                    _mm256_blend_ps(v_set(first), v_set(second), 0xF0), total);
+}
+
+/* The steps of four vcodes: those of their first halves, and then those of their second. */
+typedef vfloat vsteps;
+
+CODES_INLINE vsteps steps_load(const float *steps, size_t group) {
+    if (group == 32) return _mm256_castsi256_ps(twice(steps));
+    return _mm256_permutevar8x32_ps(v_load(steps), _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+}
+
+CODES_INLINE vsteps steps_times(vsteps a, vsteps b) { return a * b; }
+
+CODES_INLINE vfloat codes_dot_four(vfloat total, const vcodes codes[4], bool are_signed, const int8_t *x,
+                                   vsteps steps) {
+#define WORDS(i) add_word_products(vi_set(0), codes[i], are_signed, x + 32 * (size_t)(i))
+#define FOLD(bits, a, b) vi_add32(_mm256_unpacklo_epi##bits(a, b), _mm256_unpackhi_epi##bits(a, b))
+    vint a = WORDS(0), b = WORDS(1), ab = FOLD(32, a, b), c = WORDS(2), d = WORDS(3), cd = FOLD(32, c, d);
+    return v_muladd(vi_to_float(FOLD(64, ab, cd)), steps, total);
+#undef FOLD
+#undef WORDS
+}
+
+/* In each half, word j of vector i changes places with word i of vector j. */
+#define INTERLEAVE_WORDS(type, prefix, v)                                                                    \
+    do {                                                                                                     \
+        type low01 = prefix##_unpacklo_epi32((v)[0], (v)[1]),                                                \
+             high01 = prefix##_unpackhi_epi32((v)[0], (v)[1]);                                               \
+        type low23 = prefix##_unpacklo_epi32((v)[2], (v)[3]),                                                \
+             high23 = prefix##_unpackhi_epi32((v)[2], (v)[3]);                                               \
+        (v)[0] = prefix##_unpacklo_epi64(low01, low23), (v)[1] = prefix##_unpackhi_epi64(low01, low23);      \
+        (v)[2] = prefix##_unpacklo_epi64(high01, high23), (v)[3] = prefix##_unpackhi_epi64(high01, high23);  \
+    } while (0)
+
+CODES_INLINE void codes_interleave(vcodes codes[4]) { INTERLEAVE_WORDS(vcodes, _mm256, codes); }
+
+/* The same result from codes and inputs that are interleaved, where no sum has to cross lanes. Small codes
+ * are below 32. */
+CODES_INLINE vfloat codes_dot_interleaved(vfloat total, const vcodes codes[4], bool are_signed,
+                                          bool are_small, const int8_t *x, vsteps steps) {
+    vint sums = vi_set(0);
+#ifdef VI_HAS_QUADS
+    are_small = false;
+#endif
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        sums = are_small ? vi_add16(sums, vi_multiply_pairs(codes[i], vi_load(x + 32 * i)))
+                         : add_word_products(sums, codes[i], are_signed, x + 32 * i);
+    return v_muladd(vi_to_float(are_small ? vi_widen_pairs(sums) : sums), steps, total);
 }
 
 /* out = factor * eight signed bytes */

@@ -57,13 +57,74 @@ CODES_INLINE vcodes codes_look_up(const uint8_t table[16], int n, vcodes codes) 
     return (vcodes){ vqtbl1q_u8(moved, codes.first), vqtbl1q_u8(moved, codes.second) };
 }
 
-CODES_INLINE vfloat codes_dot(vfloat total, vcodes codes, bool are_signed, const int8_t *x,
-                              const float *first, const float *second) {
-    vint sum = vi_dot(vi_set(0), (int8x16_t)codes.first, vld1q_s8(x));
+CODES_INLINE vint add_first(vint sums, vcodes codes, const int8_t *x) {
+    return vi_dot(sums, (int8x16_t)codes.first, vld1q_s8(x));
+}
+
+CODES_INLINE vint add_second(vint sums, vcodes codes, const int8_t *x) {
+    return vi_dot(sums, (int8x16_t)codes.second, vld1q_s8(x + 16));
+}
+
+CODES_INLINE vfloat codes_dot(vfloat total, vcodes codes, bool are_signed, const int8_t *x, float first,
+                              float second) {
     (void)are_signed;
-    if (second != first) total = v_muladd(vi_to_float(sum), v_set(*first), total), sum = vi_set(0);
-    return v_muladd(vi_to_float(vi_dot(sum, (int8x16_t)codes.second, vld1q_s8(x + 16))), v_set(*second),
-                    total);
+    total = v_muladd(vi_to_float(add_first(vi_set(0), codes, x)), v_set(first), total);
+    return v_muladd(vi_to_float(add_second(vi_set(0), codes, x)), v_set(second), total);
+}
+
+typedef struct {
+    vfloat first, second;
+    bool are_equal;
+} vsteps;
+
+CODES_INLINE vsteps steps_load(const float *steps, size_t group) {
+    if (group == 32) return (vsteps){ v_load(steps), v_load(steps), true };
+    float32x4x2_t both = vld2q_f32(steps);
+    return (vsteps){ both.val[0], both.val[1], false };
+}
+
+CODES_INLINE vsteps steps_times(vsteps a, vsteps b) {
+    return (vsteps){ a.first * b.first, a.second * b.second, a.are_equal };
+}
+
+CODES_INLINE vfloat codes_dot_four(vfloat total, const vcodes codes[4], bool are_signed, const int8_t *x,
+                                   vsteps steps) {
+    vint first[4], second[4];
+    (void)are_signed;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        first[i] = add_first(vi_set(0), codes[i], x + 32 * i);
+        second[i] = add_second(steps.are_equal ? first[i] : vi_set(0), codes[i], x + 32 * i);
+    }
+#define FOLD(v) vi_to_float(vpaddq_s32(vpaddq_s32((v)[0], (v)[1]), vpaddq_s32((v)[2], (v)[3])))
+    return v_muladd(FOLD(second), steps.second,
+                    steps.are_equal ? total : v_muladd(FOLD(first), steps.first, total));
+#undef FOLD
+}
+
+CODES_INLINE void interleave_words(uint8x16_t *a, uint8x16_t *b, uint8x16_t *c, uint8x16_t *d) {
+    uint32x4x2_t even = vzipq_u32((uint32x4_t)*a, (uint32x4_t)*c),
+                 odd = vzipq_u32((uint32x4_t)*b, (uint32x4_t)*d);
+    *a = (uint8x16_t)vzip1q_u32(even.val[0], odd.val[0]),
+    *b = (uint8x16_t)vzip2q_u32(even.val[0], odd.val[0]);
+    *c = (uint8x16_t)vzip1q_u32(even.val[1], odd.val[1]),
+    *d = (uint8x16_t)vzip2q_u32(even.val[1], odd.val[1]);
+}
+
+CODES_INLINE void codes_interleave(vcodes codes[4]) {
+    interleave_words(&codes[0].first, &codes[1].first, &codes[2].first, &codes[3].first);
+    interleave_words(&codes[0].second, &codes[1].second, &codes[2].second, &codes[3].second);
+}
+
+CODES_INLINE vfloat codes_dot_interleaved(vfloat total, const vcodes codes[4], bool are_signed,
+                                          bool are_small, const int8_t *x, vsteps steps) {
+    vint first = vi_set(0), second = vi_set(0);
+    (void)are_signed, (void)are_small;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        first = add_first(first, codes[i], x + 32 * i), second = add_second(second, codes[i], x + 32 * i);
+    if (steps.are_equal) return v_muladd(vi_to_float(first + second), steps.first, total);
+    return v_muladd(vi_to_float(second), steps.second, v_muladd(vi_to_float(first), steps.first, total));
 }
 
 CODES_INLINE void scales_from_bytes(uint64_t bytes, float factor, float out[8]) {

@@ -30,13 +30,15 @@ CODES_INLINE void dot_spans(gguf_dtype dtype, const uint8_t *const rows[STREAMS]
                 totals[s] = v_muladd(-v_load(scales.offsets + g), v_load(x->sums + first + g), totals[s]);
         }
     }
-    __asm__("" : "+m"(steps)); /* A load spreads a step over the lanes for nothing, and a shuffle does not. */
-#pragma GCC unroll 8
-    for (size_t j = 0; j < 8; j++) {
-        FOR_EACH_STREAM(s) {
-            totals[s] = codes_dot(totals[s], span_codes(dtype, rows[s] + at, (int)j), has_signed_codes(dtype),
-                                  x->levels + column + 32 * j, &steps[s][j * per_32],
-                                  &steps[s][(j + 1) * per_32 - 1]);
+    __asm__("" : "+m"(steps)); /* A load spreads steps over the lanes for nothing, and a shuffle does not. */
+    FOR_EACH_STREAM(s) {
+#pragma GCC unroll 2
+        for (size_t j = 0; j < 8; j += 4) {
+            vcodes codes[4];
+#pragma GCC unroll 4
+            for (size_t i = 0; i < 4; i++) codes[i] = span_codes(dtype, rows[s] + at, (int)(j + i));
+            totals[s] = codes_dot_four(totals[s], codes, has_signed_codes(dtype), x->levels + column + 32 * j,
+                                       steps_load(&steps[s][j * per_32], 32 / per_32));
         }
     }
 }
@@ -47,7 +49,7 @@ CODES_INLINE vfloat dot_block(gguf_dtype dtype, const quant_format *f, const uin
     float d = load_f16(block), step = d * x->steps[column / 32];
     float offset = has_signed_codes(dtype) ? 0 : f->has_min ? load_f16(block + 2) : d * (float)-f->zero;
     return codes_dot(v_set(offset * x->sums[column / 32] / LANES), span_codes(dtype, block, 0),
-                     has_signed_codes(dtype), x->levels + column, &step, &step);
+                     has_signed_codes(dtype), x->levels + column, step, step);
 }
 
 CODES_INLINE void dot_rows_as(gguf_dtype dtype, const quant_format *f, const uint8_t *weights, size_t count,

@@ -98,6 +98,11 @@ static inline void quant_prefetch(const void *array, size_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)array + offset)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+static inline void quant_prefetch_far(const void *array, size_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)array + offset), 0,
+                       2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* Counts the instruction sets that the CPU, the operating system and GGUF_CPU allow. Each overrides entries
  * of those before it. */
 typedef unsigned quant_cpu;
