@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 import pytest
 
-from support import families
+from support import families, tiny
 from support.container import F16, File, Tensor
-from support.models import converted
+from support.models import converted, quantized
 from support.programs import llama, report, run
 
 TEXT = ["--run", "-c", 16, "--chunks", 1]
@@ -34,7 +34,15 @@ def test_a_good_file_has_no_finding_and_a_damaged_layer_is_found(family):
     model.tensors[name] = replace(model.tensors[name], data=bytes(len(model.tensors[name].data)))
     found = report("diff", "model", model.write("damaged.gguf"), *TEXT, status=1)
     assert (found["keys"], found["tensors"][0]["name"], found["first_divergent_layer"]) == ([], name, int(name[4]))
-    assert ("kld_mean" in found) == (family in families.DECODERS)
+    assert found["kld_mean"] > 0 if family in families.DECODERS else found["cosine_mean"] < 1
+
+
+@pytest.mark.parametrize("family", ["gemma3", "gemma4-moe-vision", "gpt-oss", "mixtral", "phi3", "qwen35-moe-stacked"])
+def test_a_folded_file_compares_as_the_same_model(family):
+    folder = tiny.lifelike(families.checkpoint(family)).save()
+    found = report("diff", folder, quantized(folder, "Q5_1", "--calibrate", "-c", 64, "--chunks", 2), status=1)
+    assert any("unfolded" in tensor for tensor in found["tensors"])
+    assert [t for t in found["tensors"] if t["relative_rmse"] > 0.045 or "fault" in t] == []
 
 
 def without(name):

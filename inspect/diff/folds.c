@@ -136,9 +136,14 @@ static bool measure_vector(const layer_job *job, diff_tensor *t, gguf_error *err
     bool ok = diff_read_rows(job->weights->sources[0], t->a, 0, 1, count, a, err) &&
               diff_read_rows(job->weights->sources[1], t->b, 0, 1, count, b, err);
     if (ok) diff_sums_add(&t->sums, a, b, count, 0);
+    gguf_role role = gguf_slot_of(t->a->name).role;
+    bool makes_input = role != GGUF_ROLE_FFN_ROUTER_SHARED; /* That is a matrix of one row. */
+    bool serves_each_head = role == GGUF_ROLE_DELTA_NORM;
     for (const fit *f = job->fits; ok && f < job->fits + job->count; f++) {
         const uint64_t *shape = f->tensor->a->shape;
-        if (f->columns && shape[0] == count) try_scales(t, a, b, f->columns, true, f->rows != NULL, scaled);
+        bool has_its_columns = serves_each_head ? shape[0] % count == 0 : shape[0] == count;
+        if (f->columns && has_its_columns)
+            try_scales(t, a, b, f->columns, makes_input, f->rows != NULL, scaled);
         if (f->rows && shape[1] == count) try_scales(t, a, b, f->rows, false, true, scaled);
     }
     free(a);

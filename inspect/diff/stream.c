@@ -160,8 +160,8 @@ static bool run_both(comparison *c, quant_precision precision, gguf_error *err) 
                                   .label = "running both",
                                   .sweep = sweep_both,
                                   .context = c };
-    if (run_measure(&request, &out->score, err)) return true;
-    out->score.has_reference = false;
+    out->is_scored = run_measure(&request, &out->score, err);
+    if (out->is_scored) return true;
     if (!is_the_models_fault(err)) return false;
     gguf_note(c->env, "there is no KLD: %s%s%s", err->file, err->file[0] ? ": " : "", err->what);
     return c->has_begun || sweep_without_scoring(c, precision, err) || is_the_models_fault(err);

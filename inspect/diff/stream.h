@@ -26,7 +26,8 @@ typedef struct {
     double threshold;
     bool tokens_differ;       /* B's tokenizer cuts the text in another way; both models got A's tokens. */
     size_t first_other_token; /* Where it begins to. */
-    run_score score;          /* Of B against A, if `has_reference`. */
+    bool is_scored;
+    run_score score; /* Of B against A. */
 } diff_stream;
 
 /* Free the result even after a failure. */

@@ -35,8 +35,8 @@ void diff_print_stream(FILE *out, const diff_stream *s) {
         fprintf(out, "no layer drifts by more than %g\n\n", s->threshold);
     else
         fprintf(out, "first divergent layer: %d (threshold %g)\n\n", layer, s->threshold);
-    if (!s->score.has_reference) return;
-    fprintf(out, "logits of B, with A as the reference\n");
+    if (!s->is_scored) return;
+    fprintf(out, "%s of B, with A as the reference\n", s->score.is_of_embeddings ? "embeddings" : "logits");
     run_score_print(&s->score, out);
     fputc('\n', out);
 }
@@ -74,5 +74,5 @@ void diff_json_stream(json_writer *json, const diff_stream *s) {
         json_end_object(json);
     }
     json_end_array(json);
-    if (s->score.has_reference) run_score_json(&s->score, json);
+    if (s->is_scored) run_score_json(&s->score, json);
 }

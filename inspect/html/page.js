@@ -67,6 +67,7 @@ function tiles() {
     check && tile(check.faults || "none", `faults found${check.unchecked ? " in what was checked" : ""}`, check.faults ? "bad" : "good"),
     errors?.length > 0 && tile(percent(most(errors)), "worst tensor's error"),
     diff?.layers && tile(diff.first_divergent_layer ?? "none", "first divergent layer"),
+    diff?.cosine_mean !== undefined && tile(diff.cosine_mean?.toFixed(5), "cosine of the embeddings"),
     diff?.kld_mean !== undefined && [tile(real(diff.kld_mean), "mean KLD"), tile(percent(diff.top1_agreement), "same top token")]);
 }
 
