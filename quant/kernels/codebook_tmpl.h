@@ -123,8 +123,6 @@ static void round_shifted_octet(const quant_codebook *book, batch *x, const vflo
                 v_select(v_less(costs[b + 1], costs[b]), levels[i][b + 1], levels[i][b]);
 }
 
-static inline bool has_shifts(const quant_codebook *book) { return book->levels[0] < 0; }
-
 /* The levels nearest to `x`, which counts in levels, that an octet can hold. */
 static inline void round_octet(const quant_codebook *book, batch *x, const vfloat *w, batch *levels) {
     (has_shifts(book) ? round_shifted_octet : round_signed_octet)(book, x, w, levels);

@@ -4,8 +4,8 @@
  * bias adds up over a row, where noise cancels. */
 static void weigh(const quant_format *f, const vfloat *x, const float *importance, vfloat *w) {
     size_t count = f->block;
-    float evenness =
-        f->spacing == QUANT_SIGNS ? 16 : 2; /* With one size for all, large values would inflate it. */
+    /* With one size for all, large values would inflate it. */
+    float evenness = f->spacing == QUANT_SIGNS ? 16 : 2;
     vfloat sum = v_set(0);
     for (size_t i = 0; i < count; i++) sum += x[i] * x[i];
     vfloat per_mean_square = v_divide(v_set((float)count), sum);

@@ -102,8 +102,7 @@ static bool round_span(tile *t, size_t end, size_t rows, uint8_t *out) {
 
 static bool round_with_feedback(const quant_feedback *fb, const quant_format *format, const float *in,
                                 size_t rows, float *scratch, void *out, float *losses) {
-    /* Groups that share their block's scale are rounded as if each had one of its own, which can only be 1.
-     */
+    /* Groups that share their block's scale are rounded as if each had its own, which can only be 1. */
     quant_format local = *format, searched = as_searched(format);
     if (!local.scale_high && local.group < local.block) local.scale_low = local.scale_high = 1;
     size_t n = fb->columns;

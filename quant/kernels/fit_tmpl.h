@@ -17,6 +17,10 @@ static inline vfloat signed_peak(const vfloat *x, size_t count) {
     return v_larger_in_size(low, high);
 }
 
+static inline float position(const quant_format *f, int k) {
+    return f->search.from + f->search.step * (float)k;
+}
+
 /* With the levels q fixed, the error is a parabola in the step, lowest at sum(wxq) / sum(wqq), and the
  * larger sum(wxq)^2 / sum(wqq) is, the lower it goes. So each candidate only proposes levels. */
 ALWAYS_INLINE grid fit_step(const quant_format *f, quant_spacing spacing, const vfloat *x, const vfloat *w) {
@@ -28,7 +32,7 @@ ALWAYS_INLINE grid fit_step(const quant_format *f, quant_spacing spacing, const 
     vfloat best_gain = v_select(v_less(largest_step, v_abs(best)), v_set(INFINITY), v_set(0));
     /* Where the levels differ much on the two sides, the peak tries both. */
     for (int k = 0; k < f->search.count * (spacing == QUANT_IQ4 || f->dtype == GGUF_Q2_0 ? 2 : 1); k++) {
-        float beyond = f->search.from + f->search.step * (float)(k % f->search.count);
+        float beyond = position(f, k < f->search.count ? k : k - f->search.count);
         vfloat inverse = per_peak * v_set(k < f->search.count ? (float)f->level_low - beyond
                                                               : (float)f->level_high + beyond);
         vfloat sum_wxq = v_set(0), sum_wqq = v_set(0);
@@ -67,15 +71,16 @@ typedef struct {
     vfloat best_gain;
 } line_fit;
 
-/* Tries the levels nearest to (x + min) * inverse. */
-static inline void try_levels(const quant_format *f, line_fit *fit, const vfloat *w, vfloat inverse,
-                              vfloat min) {
+/* Tries the levels nearest to (x + min) * inverse. Unless it `clips`, all of them are in range. */
+ALWAYS_INLINE void try_levels(const quant_format *f, line_fit *fit, const vfloat *w, vfloat inverse,
+                              vfloat min, bool clips) {
     vfloat top = v_set((float)f->level_high), at_mean = (fit->mean + min) * inverse;
     vfloat origin = v_round(v_clamp(at_mean, v_set(0), top)), shift = at_mean - origin;
     vfloat low = v_set(0) - origin, high = top - origin;
     vfloat sum_wq = v_set(0), sum_wxq = v_set(0), sum_wqq = v_set(0);
     for (size_t i = 0; i < f->group; i++) {
-        vfloat q = v_round(v_clamp(fit->centered[i] * inverse + shift, low, high)), wq = w[i] * q;
+        vfloat exact = fit->centered[i] * inverse + shift;
+        vfloat q = v_round(clips ? v_clamp(exact, low, high) : exact), wq = w[i] * q;
         sum_wq += wq;
         sum_wxq += wq * fit->centered[i];
         sum_wqq += wq * q;
@@ -111,13 +116,18 @@ static grid fit_step_and_min(const quant_format *f, const vfloat *x, const vfloa
     fit.best_gain = v_set(0);
 
     vfloat range = high - low, per_range = v_divide(v_set(1), range);
-    for (int k = 0; k < f->search.count * f->search.count; k++) {
-        int low_position = k / f->search.count, high_position = k % f->search.count;
-        float below = f->search.from + f->search.step * (float)low_position;
-        float levels = (float)f->level_high + below + f->search.from + f->search.step * (float)high_position;
-        try_levels(f, &fit, w, per_range * v_set(levels), spanning.min - range * v_set(below / levels));
+    for (int i = 0; i < f->search.count; i++) {
+        for (int k = 0; k < f->search.count; k++) {
+            float below = position(f, i), above = position(f, k),
+                  levels = (float)f->level_high + below + above;
+            vfloat inverse = per_range * v_set(levels), min = spanning.min - range * v_set(below / levels);
+            if (below < 0.5f && above < 0.5f)
+                try_levels(f, &fit, w, inverse, min, false);
+            else
+                try_levels(f, &fit, w, inverse, min, true);
+        }
     }
-    try_levels(f, &fit, w, v_divide(v_set(1), fit.best.step), fit.best.min);
+    try_levels(f, &fit, w, v_divide(v_set(1), fit.best.step), fit.best.min, true);
 
     vmask unusable = v_less(fit.best.min, v_set(f->scale_high ? 0 : -FLT_MAX));
     return (grid){ v_select(unusable, spanning.step, fit.best.step),
@@ -137,17 +147,17 @@ static inline vfloat centered_min(const quant_format *f, grid wanted, vfloat ste
     return v_divide(wanted.min + (step - wanted.step) * v_set(0.5f * (float)f->level_high), dmin);
 }
 
-/* Picks the group's integer scale and min from those around `wanted`. */
+/* Picks the group's integer scale and min from those on either side of `wanted`. */
 static void round_group_scales(const quant_format *f, grid wanted, const vfloat *x, const vfloat *w,
                                block_scales *out, size_t g) {
+    static const float sides[] = { -0.49f, 0.51f }; /* No tie may skip a whole number. */
     vfloat exact = v_divide(wanted.step, out->d), least = v_set(INFINITY);
     out->scale[g] = nearest_scale(f, exact);
     out->min[g] = v_set(0);
-    for (int k = 0; k < (f->has_min ? 6 : 3); k++) {
-        vfloat scale = nearest_scale(f, exact + v_set((float)(k % 3 - 1))), step = out->d * scale,
-               min = v_set(0);
+    for (int k = 0; k < (f->has_min ? 4 : 2); k++) {
+        vfloat scale = nearest_scale(f, exact + v_set(sides[k % 2])), step = out->d * scale, min = v_set(0);
         if (f->has_min)
-            min = nearest_scale(f, centered_min(f, wanted, step, out->dmin) + v_set(k < 3 ? -0.5f : 0.5f));
+            min = nearest_scale(f, centered_min(f, wanted, step, out->dmin) + v_set(sides[k / 2]));
         grid tried = { step, out->dmin * min };
         vfloat error =
             f->table ? grid_error(f, QUANT_IQ4, tried, x, w) : grid_error(f, QUANT_EVEN, tried, x, w);

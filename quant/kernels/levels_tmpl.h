@@ -55,8 +55,7 @@ static inline vfloat storable(vfloat scale) {
                     v_set(0));
 }
 
-/* The nearest d that a block can hold; for MXFP4, the next one down, or 0 if that is too small to divide by.
- */
+/* The nearest d that a block can hold; for MXFP4, the next one down, or 0 if it is too small to invert. */
 static inline vfloat storable_d(const quant_format *f, vfloat d) {
     if (f->spacing == QUANT_FP4)
         return v_select(v_less(v_abs(d), v_set(0x1p-98f)), v_set(0), v_power_of_two_below(d));
@@ -76,12 +75,14 @@ static inline vfloat nearest_fp4_level(vfloat x) {
     return v_with_sign(size + large - large, x);
 }
 
-/* As if entries held every combination of levels, and these were evenly spaced. */
+static inline bool has_shifts(const quant_codebook *book) { return book->levels[0] < 0; }
+
+/* As if entries held every combination of levels, evenly spaced, and each value had a shift of its own that
+ * leads away from zero. */
 static inline vfloat nearest_free_level(const quant_codebook *book, vfloat x) {
-    size_t first = book->levels[0] < 0; /* IQ1's sizes start at its middle level. */
-    float lowest = book->levels[first], gap = (float)(book->levels[1] - book->levels[0]);
-    vfloat digit = v_clamp((v_abs(x) - v_set(lowest)) * v_set(1 / gap), v_set(0),
-                           v_set((float)(book->digits - 1 - first)));
+    float lowest = has_shifts(book) ? 1 : book->levels[0], gap = (float)(book->levels[1] - book->levels[0]);
+    float last = has_shifts(book) ? 1 : (float)(book->digits - 1);
+    vfloat digit = v_clamp((v_abs(x) - v_set(lowest)) * v_set(1 / gap), v_set(0), v_set(last));
     return v_with_sign(v_round(digit) * v_set(gap) + v_set(lowest), x);
 }
 
