@@ -1,6 +1,7 @@
 #include "quant/feedback.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "libgguf/support/memory.h"
 #include "quant/kernels/kernels.h"
@@ -150,14 +151,12 @@ size_t quant_feedback_scratch(size_t columns) {
 
 bool quant_feedback_round(const quant_feedback *fb, const quant_format *format, const float *in, size_t rows,
                           float *scratch, void *out, float *losses) {
-    size_t n = fb->columns, row_bytes = n / format->block * format->bytes, kept = 0;
-    uint8_t *blocks = out;
-    while (kept < rows && quant_encode_on_grid(format, in + kept * n, n, blocks + kept * row_bytes))
-        losses[kept++] = 0;
+    size_t n = fb->columns, kept = quant_encode_while_on_grid(format, in, rows, n, out);
+    memset(losses, 0, kept * sizeof *losses);
     if (kept == rows) return true;
-    bool fits = quant_active()->round_with_feedback(fb, format, in + kept * n, rows - kept, scratch,
-                                                    blocks + kept * row_bytes, losses + kept);
-    for (size_t row = kept + 1; row < rows; row++)
-        if (quant_encode_on_grid(format, in + row * n, n, blocks + row * row_bytes)) losses[row] = 0;
+    uint8_t *rest = (uint8_t *)out + gguf_dtype_bytes(format->dtype, kept * n);
+    in += kept * n, losses += kept, rows -= kept;
+    bool fits = quant_active()->round_with_feedback(fb, format, in, rows, scratch, rest, losses);
+    quant_restore_grids(format, in, rows, n, rest, losses);
     return fits;
 }

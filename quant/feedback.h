@@ -4,10 +4,10 @@
  * The loss of a row with errors e is e^T H e, where H holds the products of the inputs. With the columns in
  * some order and H = U^T U, that is the sum over positions p of
  *
- *     weight[p] * (e[p] + the sum over i > p of feed[p][i] * e[i])^2,    weight = U[p][p]^2, feed = U[p][i] /
- * U[p][p]
+ *     weight[p] * (e[p] + the sum over i > p of feed[p][i] * e[i])^2
  *
- * so going from the last position to the first, each term depends only on the value being rounded. */
+ * with weight = U[p][p]^2 and feed = U[p][i] / U[p][p]. So going from the last position to the first, each
+ * term depends only on the value being rounded. */
 #ifndef QUANT_FEEDBACK_H
 #define QUANT_FEEDBACK_H
 

@@ -6,7 +6,7 @@
 #include "libgguf/support/memory.h"
 #include "quant/half.h"
 
-enum { Q4_LOW = -8, Q4_HIGH = 7 };
+enum { Q4_LOW = -8, Q4_HIGH = 7, FP4_SIZES = 0x115F /* A bit for each. */ };
 
 typedef struct {
     const quant_format *format;
@@ -23,7 +23,7 @@ typedef struct {
 
 static bool is_level(const quant_format *f, int level) {
     switch (f->spacing) {
-    case QUANT_FP4: return abs(level) <= 12 && (0x115F >> abs(level) & 1);
+    case QUANT_FP4: return abs(level) <= 12 && (FP4_SIZES >> abs(level) & 1);
     case QUANT_TERNARY: return abs(level) <= 1;
     case QUANT_SIGNS: return abs(level) == 1;
     default:
@@ -48,13 +48,19 @@ static bool rounds_to_block(const block *b, float d, const int8_t *levels) {
 /* The d to store, of those that would all give the block. A model in BF16 often had its scales in BF16. */
 static float choose_d(const block *b, float middle, const int8_t *levels) {
     if (b->format->spacing == QUANT_FP4) return power_of_two_below(1.01f * middle);
-    float coarse = quant_from_bf16(quant_to_bf16(middle));
-    return quant_from_f16(quant_to_f16(b->is_bf16 && rounds_to_block(b, coarse, levels) ? coarse : middle));
+    uint16_t nearest = quant_to_f16(middle);
+    /* A product that lies on a tie rounds to one side only, which may rule out the nearest. */
+    const uint16_t choices[] = { quant_to_f16(quant_from_bf16(quant_to_bf16(middle))), nearest,
+                                 (uint16_t)(nearest + 1), (uint16_t)(nearest - 1) };
+    for (size_t i = 0; b->is_bf16 && i < GGUF_COUNT_OF(choices); i++)
+        if (rounds_to_block(b, quant_from_f16(choices[i]), levels)) return quant_from_f16(choices[i]);
+    return quant_from_f16(nearest);
 }
 
 /* Each value allows an interval of sizes for d, and these must overlap. */
 static bool fit_peak_at(const block *b, int peak_level, fit *out) {
     const quant_format *f = b->format;
+    if (!is_level(f, peak_level)) return false;
     float inverse = (float)peak_level / b->peak, low = 0, high = INFINITY;
     if (!isfinite(inverse)) return false;
     for (size_t i = 0; i < f->block; i++) {
@@ -77,47 +83,70 @@ static bool fit_peak_at(const block *b, int peak_level, fit *out) {
     return fabsf(out->d) * (f->has_min ? -Q4_LOW : 1) <= QUANT_F16_MAX && fabsf(out->d * inverse - 1) < 0.02f;
 }
 
+/* On the bits, so that compilers vectorize it. */
+static block block_at(const quant_format *f, const float *x) {
+    uint32_t any = 0, highest = 0, lowest = 0;
+    for (size_t i = 0; i < f->block; i++) {
+        uint32_t bits = quant_bits_of(x[i]), size = bits & 0x7FFFFFFF, negative = 0 - (bits >> 31);
+        any |= bits;
+        highest = GGUF_MAX(highest, size & ~negative);
+        lowest = GGUF_MAX(lowest, size & negative);
+    }
+    return (block){ f, x, lowest > highest ? -quant_float_of(lowest) : quant_float_of(highest),
+                    !(any & 0xFFFF) };
+}
+
 /* The peak may lie on any level. Of equal fits the first stays: the finest grid, with a positive d. */
 static bool fit_block(const quant_format *f, const float *x, fit *best) {
-    block b = { f, x };
-    uint32_t bits = 0;
-    for (size_t i = 0; i < f->block; i++) {
-        if (fabsf(x[i]) > fabsf(b.peak)) b.peak = x[i];
-        bits |= quant_bits_of(x[i]);
-    }
-    b.is_bf16 = !(bits & 0xFFFF);
+    block b = block_at(f, x);
     best->error = b.peak == 0 ? 0 : INFINITY;
     best->d = 0;
     memset(best->levels, f->spacing == QUANT_SIGNS, f->block);
     for (int size = f->spacing == QUANT_FP4 ? f->level_high : -Q4_LOW; size && best->error > 0; size--) {
         int level = b.peak > 0 ? size : -size;
-        for (int side = 0; side < 2 && best->error > 0; side++, level = -level) {
-            fit tried;
-            if (is_level(f, level) && fit_peak_at(&b, level, &tried) && tried.error < best->error)
-                *best = tried;
-        }
+        fit tried;
+        if ((fit_peak_at(&b, level, &tried) || fit_peak_at(&b, -level, &tried)) && tried.error < best->error)
+            *best = tried;
     }
     return best->error < INFINITY;
 }
 
+static bool keeps_grids(const quant_format *f) { return !f->scale_high && !f->table && f->pack; }
+
 bool quant_is_on_grid(const quant_format *f, const float *row, size_t columns) {
-    if (f->scale_high || f->table || !f->pack) return false;
     fit found;
     for (size_t at = 0; at < columns; at += f->block)
-        if (!fit_block(f, row + at, &found)) return false;
+        if (!keeps_grids(f) || !fit_block(f, row + at, &found)) return false;
     return true;
 }
 
-bool quant_encode_on_grid(const quant_format *f, const float *row, size_t columns, void *out) {
-    if (!quant_is_on_grid(f, row, columns)) return false;
+static bool encode_row(const quant_format *f, const float *row, size_t columns, uint8_t *out) {
     int zero = f->has_min ? -Q4_LOW : f->zero;
-    for (size_t at = 0; at < columns; at += f->block) {
+    for (size_t at = 0; at < columns; at += f->block, out += f->bytes) {
         fit found;
         uint8_t codes[QUANT_MAX_BLOCK];
-        fit_block(f, row + at, &found);
+        if (!fit_block(f, row + at, &found)) return false;
         for (size_t i = 0; i < f->block; i++) codes[i] = (uint8_t)(found.levels[i] + zero);
-        f->pack(&(quant_scales){ found.d, (float)zero * found.d }, codes,
-                (uint8_t *)out + at / f->block * f->bytes);
+        f->pack(&(quant_scales){ found.d, (float)zero * found.d }, codes, out);
     }
     return true;
+}
+
+size_t quant_encode_while_on_grid(const quant_format *f, const float *in, size_t rows, size_t columns,
+                                  void *out) {
+    size_t row_bytes = columns / f->block * f->bytes, row = 0;
+    while (keeps_grids(f) && row < rows &&
+           encode_row(f, in + row * columns, columns, (uint8_t *)out + row * row_bytes))
+        row++;
+    return row;
+}
+
+void quant_restore_grids(const quant_format *f, const float *in, size_t rows, size_t columns, void *out,
+                         float *losses) {
+    size_t row_bytes = columns / f->block * f->bytes;
+    for (size_t row = 0; row < rows; row++, in += columns) {
+        if (!quant_is_on_grid(f, in, columns)) continue;
+        encode_row(f, in, columns, (uint8_t *)out + row * row_bytes);
+        if (losses) losses[row] = 0;
+    }
 }

@@ -9,7 +9,13 @@
  * of the products to F16 or BF16. */
 bool quant_is_on_grid(const quant_format *format, const float *row, size_t columns);
 
-/* Encodes the row if it is on a grid, and otherwise leaves `out` alone. */
-bool quant_encode_on_grid(const quant_format *format, const float *row, size_t columns, void *out);
+/* Encodes rows up to the first that is on no grid, whose bytes it may spoil. Returns their number. */
+size_t quant_encode_while_on_grid(const quant_format *format, const float *in, size_t rows, size_t columns,
+                                  void *out);
+
+/* A search takes several rows at once. After it, this encodes anew those that are on a grid, and zeroes their
+ * `losses`, unless that is NULL. */
+void quant_restore_grids(const quant_format *format, const float *in, size_t rows, size_t columns, void *out,
+                         float *losses);
 
 #endif

@@ -93,14 +93,12 @@ bool quant_is_finite(gguf_dtype dtype, const void *in, size_t count) {
     return true;
 }
 
-/* The search takes several rows at once, so a row on a grid among others is encoded twice. */
 static bool encode_blocks(const quant_format *format, const float *in, size_t rows, size_t columns,
                           const float *importance, uint8_t *out) {
-    size_t row_bytes = columns / format->block * format->bytes;
-    for (; rows && quant_encode_on_grid(format, in, columns, out); rows--) in += columns, out += row_bytes;
+    size_t kept = quant_encode_while_on_grid(format, in, rows, columns, out);
+    in += kept * columns, out += gguf_dtype_bytes(format->dtype, kept * columns), rows -= kept;
     bool fits = quant_active()->encode(format, in, rows, columns, importance, out);
-    for (size_t row = 1; row < rows; row++)
-        quant_encode_on_grid(format, in + row * columns, columns, out + row * row_bytes);
+    quant_restore_grids(format, in, rows, columns, out, NULL);
     return fits;
 }
 

@@ -37,7 +37,26 @@ def kld(path, reference, *options):
 
 @pytest.mark.statistical
 @pytest.mark.parametrize(
-    "mix", ["Q2_K", "Q3_K_M", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1", "Q4_K_M", "Q5_0", "Q5_1", "Q5_K_M", "Q6_K", "Q8_0"]
+    "mix",
+    [
+        "IQ1_M",
+        "IQ2_XS",
+        "IQ2_M",
+        "IQ3_XXS",
+        "IQ3_S",
+        "Q2_K",
+        "Q3_K_M",
+        "IQ4_XS",
+        "IQ4_NL",
+        "Q4_0",
+        "Q4_1",
+        "Q4_K_M",
+        "Q5_0",
+        "Q5_1",
+        "Q5_K_M",
+        "Q6_K",
+        "Q8_0",
+    ],
 )
 def test_it_beats_an_imatrix_with_the_same_types(model, imatrix, mix):
     exact_embedding = ["--token-embedding-type", "f32"]  # Neither method has statistics for it.

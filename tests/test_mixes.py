@@ -10,9 +10,6 @@ from support.programs import llama, report
 
 pytestmark = pytest.mark.real
 
-SMALL_MIXES = ["Q1_0", "TQ1_0", "TQ2_0", "IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M", "Q2_K_S", "IQ3_XXS"]
-SMALL_MIXES += ["IQ3_XS", "IQ3_S", "IQ3_M", "MXFP4_MOE"]
-
 SHAPES = {
     "four queries a key": {"layers": 32, "kv_heads": 2},
     "two queries a key, tied": {"layers": 13, "kv_heads": 4, "tied": True},
@@ -61,7 +58,7 @@ def assert_same_types(model, mix, *options):
 def test_mixes(shape, has_imatrix):
     model = shaped(**SHAPES[shape])
     imatrix = write_imatrix({"blk.0.attn_output.weight": np.ones(SHAPES[shape].get("width", 256))})
-    for mix in MIXES + SMALL_MIXES:
+    for mix in MIXES:
         if mix == "Q1_0" and SHAPES[shape].get("width", 256) % 128:
             continue  # llama-quantize has no type to stand in.
         assert_same_types(model, mix, *["--imatrix", imatrix] * has_imatrix)

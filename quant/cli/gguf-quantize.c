@@ -213,8 +213,10 @@ int main(int argc, char **argv) {
         .summary =
             "Converts and quantizes a model in one pass. It takes llama-quantize's options, and makes its "
             "mixes.\n"
-            "TYPE is Q2_K, Q3_K_S, Q3_K_M, Q3_K_L, IQ4_XS, IQ4_NL, Q4_0, Q4_1, Q4_K_S, Q4_K_M, Q5_0, Q5_1,\n"
-            "Q5_K_S, Q5_K_M, Q6_K, Q8_0, F16, BF16, F32 or COPY.",
+            "TYPE is IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ2_M, Q2_K_S or IQ3_XXS, with --imatrix or\n"
+            "--calibrate; Q2_K, IQ3_XS, IQ3_S, IQ3_M, Q3_K_S, Q3_K_M, Q3_K_L, IQ4_XS, IQ4_NL, Q4_0, Q4_1,\n"
+            "Q4_K_S, Q4_K_M, Q5_0, Q5_1, Q5_K_S, Q5_K_M, Q6_K, Q8_0, F16, BF16, F32 or COPY; or for a model\n"
+            "that was trained for it, Q1_0, Q2_0, TQ1_0, TQ2_0 or MXFP4_MOE.",
         .examples =
             "  gguf-quantize hf://HuggingFaceTB/SmolLM2-135M-Instruct out.gguf Q4_K_M --verify\n"
             "  gguf-quantize ./SmolLM2-135M-Instruct out.gguf Q4_0 --calibrate\n"

@@ -4,9 +4,10 @@
 
 #include "quant/pipeline/recipe.h"
 
-/* Sets `*found` to the first matrix of a layer that its planned type would keep as it is, or to NULL. With
- * `may_change`, an open tensor may get any type. It goes by the first row whose values differ. */
-bool grids_find(const gguf_source *source, const quant_plan *plan, bool may_change, const gguf_tensor **found,
-                gguf_error *err);
+/* Notes the matrices whose planned type loses a grid, and sets `*kept` to the first matrix of a layer whose
+ * type keeps one, or to NULL. With `may_change`, an open tensor may get any type. It goes by the first row
+ * whose values differ. */
+bool grids_check(const gguf_source *source, const quant_plan *plan, bool may_change, const gguf_tensor **kept,
+                 const gguf_env *env, gguf_error *err);
 
 #endif

@@ -124,14 +124,12 @@ static void label_by_types(gguf_plan *file) {
 
 /* Folding would move trained weights off their grid. */
 static bool spare_grids(job *j, gguf_error *err) {
-    const gguf_tensor *found = NULL;
-    if (j->settings.folds &&
-        !grids_find(j->source, &j->result->plan, budget_is_set(&j->request->budget), &found, err))
+    const gguf_tensor *kept;
+    if (!grids_check(j->source, &j->result->plan, budget_is_set(&j->request->budget), &kept, j->env, err))
         return false;
-    if (found)
-        gguf_note(j->env, "%s lies on the grid of a block type already, so no scales are folded",
-                  found->name);
-    j->settings.folds &= !found;
+    if (kept && j->settings.folds)
+        gguf_note(j->env, "%s lies on the grid of a block type already, so no scales are folded", kept->name);
+    j->settings.folds &= !kept;
     return true;
 }
 

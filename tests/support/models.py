@@ -10,8 +10,10 @@ from gguf import GGUFReader, quants
 from support import container
 from support.programs import run
 
-MIXES = ["Q2_K", "Q3_K_S", "Q3_K_M", "Q3_K_L", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1", "Q4_K_S", "Q4_K_M", "Q5_0", "Q5_1"]
-MIXES += ["Q5_K_S", "Q5_K_M", "Q6_K", "Q8_0", "F16", "BF16", "F32"]
+NEED_IMPORTANCE = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M", "Q2_K_S", "IQ3_XXS"]
+MIXES = [*NEED_IMPORTANCE, "Q1_0", "TQ1_0", "TQ2_0", "MXFP4_MOE", "Q2_K", "IQ3_XS", "IQ3_S", "IQ3_M", "Q3_K_S"]
+MIXES += ["Q3_K_M", "Q3_K_L", "IQ4_XS", "IQ4_NL", "Q4_0", "Q4_1", "Q4_K_S", "Q4_K_M", "Q5_0", "Q5_1", "Q5_K_S"]
+MIXES += ["Q5_K_M", "Q6_K", "Q8_0", "F16", "BF16", "F32"]
 
 
 def keys_of(path):

@@ -273,8 +273,8 @@ static void check_encoders(check *t) {
         for (importance_kind kind = 0; kind < IMPORTANCE_COUNT; kind++) check_awkward_rows_of(t, f, kind);
         check_ordinary_rows_of(t, f);
         if (f->table) check_table_sweep_of(t, f);
-        for (size_t i = 0; f->spacing != QUANT_FP4 && i < GGUF_COUNT_OF(too_large);
-             i++) { /* MXFP4 holds any. */
+        if (f->spacing == QUANT_FP4) continue; /* Its scale spans the floats. */
+        for (size_t i = 0; i < GGUF_COUNT_OF(too_large); i++) {
             check_overflow_of(t, f, too_large[i], UNWEIGHTED);
             check_overflow_of(t, f, too_large[i], MOSTLY_ZERO);
         }
