@@ -68,7 +68,8 @@ static bool fit_peak_at(const block *b, int peak_level, fit *out) {
         int level = out->levels[i] = (int8_t)(exact + copysignf(0.5f, exact));
         if (!is_level(f, level) || (!level && x != 0)) return false;
         if (!level) continue;
-        low = GGUF_MAX(low, (fabsf(x) - rounding_of(b, x)) / (float)abs(level));
+        /* Below a power of two, numbers lie twice as close. */
+        low = GGUF_MAX(low, (fabsf(x) - rounding_of(b, x * 0.9999f)) / (float)abs(level));
         high = GGUF_MIN(high, (fabsf(x) + rounding_of(b, x)) / (float)abs(level));
         if (low > high) return false;
     }
