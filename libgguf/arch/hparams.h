@@ -66,8 +66,6 @@ uint64_t gguf_hparams_largest(const gguf_hparams *hp, gguf_size size); /* In any
 /* What a sequence carries through a DeltaNet layer: the convolution's last inputs, and each head's memory. */
 uint64_t gguf_hparams_delta_floats(const gguf_hparams *hp);
 gguf_presence gguf_hparams_presence(const gguf_hparams *hp, gguf_slot slot);
-/* What llama.cpp keeps for one sequence: keys and values in F16, and DeltaNet's state in F32. */
-uint64_t gguf_hparams_cache_bytes(const gguf_hparams *hp, uint64_t context);
 
 /* The rank and shape that the tensor in `slot` must have. The name is NULL and the type F32. */
 gguf_tensor gguf_hparams_shape(const gguf_hparams *hp, gguf_slot slot);

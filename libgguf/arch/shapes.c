@@ -85,20 +85,6 @@ gguf_presence gguf_hparams_presence(const gguf_hparams *hp, gguf_slot slot) {
     return presence && makes_keys && hp->layer[layer].cache_layer != layer ? GGUF_OPTIONAL : presence;
 }
 
-uint64_t gguf_hparams_cache_bytes(const gguf_hparams *hp, uint64_t context) {
-    enum { BATCH = 512, PADDING = 256 }; /* A window's cache also holds the batch at hand. */
-    uint64_t bytes = 0;
-    for (int i = 0; hp->is_causal && i < (int)hp->layers; i++) {
-        const gguf_layer *l = &hp->layer[i];
-        uint64_t positions = l->window ? GGUF_MIN(context, (uint64_t)l->window + BATCH) : context;
-        if (l->is_delta)
-            bytes += sizeof(float) * gguf_hparams_delta_floats(hp);
-        else if (l->cache_layer == i)
-            bytes += 2 * sizeof(uint16_t) * gguf_round_up(positions, PADDING) * l->kv_heads * l->head_size;
-    }
-    return bytes;
-}
-
 static bool check_present(const gguf_hparams *hp, const gguf_tensor *tensor, gguf_error *err) {
     gguf_slot slot = gguf_slot_of(tensor->name);
     if (gguf_hparams_presence(hp, slot) == GGUF_NEVER || strcmp(gguf_slot_name(slot).text, tensor->name) != 0)

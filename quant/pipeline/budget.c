@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "libgguf/footprint.h"
 #include "libgguf/header.h"
 #include "libgguf/support/console.h"
 #include "quant/quant.h"
@@ -51,22 +52,21 @@ static gguf_dtype smallest_of(type_set choices, const gguf_tensor *tensor) {
     return smallest;
 }
 
-/* Beside the weights llama.cpp keeps an F16 cache, and a buffer for a batch of 512 tokens: their logits or
- * their feed-forward values, some copies of their states, and the attention mask. */
-static uint64_t device_overhead(const budget *b, const run_model *model) {
-    enum { BATCH = 512, USUAL_CONTEXT = 4096 };
-    const gguf_hparams *hp = &model->hp;
-    uint64_t context = b->device_context ? b->device_context : GGUF_MIN(USUAL_CONTEXT, hp->context);
-    uint64_t cache =
-        2 * sizeof(uint16_t) * gguf_round_up(context, 256) * hp->layers * hp->kv_heads * hp->head_size;
-    uint64_t buffers =
-        BATCH * sizeof(float) *
-        (GGUF_MAX(hp->vocabulary, 3 * (uint64_t)hp->ffn_width) + 4 * (uint64_t)hp->width + 2 * context);
-    gguf_note(
-        model->env,
-        "of the device's %s, the KV cache for %" PRIu64 " tokens takes %s, and llama.cpp's buffers about %s",
-        console_bytes(b->device_bytes).text, context, console_bytes(cache).text, console_bytes(buffers).text);
-    return cache + buffers;
+/* What llama.cpp leaves of the device for the weights. */
+static bool room_on_device(const budget *b, const run_model *model, uint64_t *room, gguf_error *err) {
+    enum { USUAL_CONTEXT = 4096 };
+    uint64_t context = b->device_context ? b->device_context : GGUF_MIN(USUAL_CONTEXT, model->hp.context);
+    gguf_footprint used;
+    if (!gguf_footprint_of(model->source, &(gguf_cache_settings){ context, GGUF_F16, GGUF_F16 }, &used, err))
+        return false;
+    uint64_t cache = used.kv_cache + used.recurrent_state;
+    gguf_note(model->env,
+              "of the device's %s, the KV cache for %" PRIu64
+              " tokens takes %s, and llama.cpp's buffers about %s",
+              console_bytes(b->device_bytes).text, context, console_bytes(cache).text,
+              console_bytes(used.buffers).text);
+    *room = b->device_bytes - GGUF_MIN(cache + used.buffers, b->device_bytes);
+    return true;
 }
 
 /* A draft head is not run, so nothing tells what its errors cost. It gets the smallest type of ordinary
@@ -102,11 +102,10 @@ bool budget_prepare(const budget *b, const run_model *model, quant_plan *plan, f
     gguf_plan_size least;
     if (!gguf_plan_measure(&plan->file, &least, err)) return false;
     if (!budget_is_set(b)) return true;
-    uint64_t overhead = b->device_bytes ? device_overhead(b, model) : 0;
-    *ceiling = b->device_bytes ? b->device_bytes - GGUF_MIN(overhead, b->device_bytes)
-               : b->file_bytes ? b->file_bytes
-                               : least.bytes - least.tensor_bytes +
-                                     (uint64_t)(b->bits_a_weight * (double)least.values / 8);
+    *ceiling = b->file_bytes ? b->file_bytes
+                             : least.bytes - least.tensor_bytes +
+                                   (uint64_t)(b->bits_a_weight * (double)least.values / 8);
+    if (b->device_bytes && !room_on_device(b, model, ceiling, err)) return false;
     return least.bytes <= *ceiling ||
            gguf_fail(err, GGUF_ERR_ARGUMENT,
                      "the smallest possible file has %" PRIu64
