@@ -1,8 +1,9 @@
 /* Attention, a block of keys at a time with a running softmax, so that its memory does not grow with the
- * context. No result depends on the number of threads. */
+ * context. No result depends on the number of threads, or on which other queries are in the same call. */
 #ifndef QUANT_ATTENTION_H
 #define QUANT_ATTENTION_H
 
+#include "libgguf/dtype.h"
 #include "libgguf/support/pool.h"
 
 typedef struct {
@@ -14,9 +15,27 @@ typedef struct {
     const float *sinks;                /* NULL, or for each head one more score, which has no value. */
 } quant_attention;
 
-/* `queries` and `out` have a row of all heads for each of `tokens`. `keys` and `values` have a row of all
- * kv_heads for each position, from 0 to that of the last token. */
-void quant_attend(gguf_pool *pool, const quant_attention *shape, const float *queries, size_t first_position,
-                  size_t tokens, const float *keys, const float *values, float *out);
+enum { QUANT_PAGE = 64 };
+
+/* The keys of a sequence, or its values: in pages, or else in `rows`. */
+typedef struct {
+    gguf_dtype dtype;   /* F32, or in pages also F16 or Q8_0. */
+    char *const *pages; /* Each has QUANT_PAGE positions of the first KV head, then those of the next. */
+    const float *rows;  /* For each position from 0, a row of all KV heads. */
+} quant_history;
+
+/* Stores a row of all KV heads for each of `tokens`, in pages that exist. */
+void quant_history_store(const quant_history *history, const quant_attention *shape, size_t first_position,
+                         size_t tokens, const float *rows);
+
+typedef struct {
+    const float *values; /* A row of all heads for each token. */
+    size_t first_position, tokens;
+    bool alone; /* As in quant_inputs: faster for a few tokens, and equal only to within rounding. */
+} quant_queries;
+
+/* `out` is laid out as the queries are. Only the pages that some query sees are read. */
+void quant_attend(gguf_pool *pool, const quant_attention *shape, const quant_queries *queries,
+                  const quant_history *keys, const quant_history *values, float *out);
 
 #endif

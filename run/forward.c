@@ -54,11 +54,11 @@ bool batch_look_up(const batch *b, const int32_t *tokens, const run_span *spans,
 void batch_project_layer_inputs(const batch *b) {
     const run_work *work = b->work;
     const quant_matrix *matrix = &b->weights->weight[GGUF_ROLE_LAYER_INPUTS_PROJ];
-    for (size_t t = 0; t < b->tokens; t += work->batch)
-        quant_multiply(&work->multiplier,
-                       &(quant_inputs){ batch_row(b, b->states, t), GGUF_MIN(work->batch, b->tokens - t),
-                                        b->tokens == 1 },
-                       &(quant_product){ matrix, batch_carried(b, t), work->model->carried }, 1);
+    for (size_t t = 0; t < b->tokens; t += work->batch) {
+        quant_inputs inputs = { batch_row(b, b->states, t), GGUF_MIN(work->batch, b->tokens - t), b->alone };
+        run_multiply(work, RUN_OP_LAYER_INPUT, GGUF_NO_LAYER, &inputs,
+                     &(quant_product){ matrix, batch_carried(b, t), work->model->carried }, 1);
+    }
     for (size_t t = 0; t < b->tokens; t++)
         batch_scale(batch_carried(b, t), matrix->rows, 1 / sqrtf((float)b->hp->width));
 }
@@ -82,9 +82,12 @@ static bool make_layer_inputs(const batch *b, const int32_t *tokens, gguf_error 
 bool run_embed(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count, float *states,
                gguf_error *err) {
     batch b = batch_outside_layers(work, states, tokens_in(spans, span_count));
+    b.alone = spans->alone;
     if (!batch_look_up(&b, tokens, spans, span_count, err)) return false;
     for (size_t t = 0; t < b.tokens; t++)
         batch_normalize(&b, GGUF_ROLE_TOKEN_EMBD_NORM, batch_row(&b, states, t), batch_row(&b, states, t));
+    run_account(work, RUN_OP_EMBEDDING, GGUF_NO_LAYER, 0,
+                b.tokens * gguf_tensor_row_bytes(work->model->embedding));
     return !b.hp->layer_input || make_layer_inputs(&b, tokens, err);
 }
 
@@ -101,7 +104,7 @@ batch batch_in_layer(run_work *work, int layer, const run_weights *weights, cons
                     spans,
                     span_count,
                     tokens,
-                    .alone = tokens == 1,
+                    .alone = spans->alone,
                     .states = states,
                     .carried = states + tokens * hp->width };
 }
@@ -121,7 +124,8 @@ void run_layer(run_work *work, int layer, const run_weights *weights, const run_
                size_t span_count, float *states) {
     size_t count = tokens_in(spans, span_count), width = work->model->hp.width;
     for (size_t done = 0; done < count; done += work->batch) {
-        run_span piece = { spans->cache, spans->first_position + done, GGUF_MIN(work->batch, count - done) };
+        run_span piece = { spans->cache, spans->first_position + done, GGUF_MIN(work->batch, count - done),
+                           spans->alone };
         batch b = batch_in_layer(work, layer, weights, span_count > 1 ? spans : &piece, span_count,
                                  states + done * width);
         b.carried = states + count * width + done * work->model->carried;
@@ -166,8 +170,8 @@ bool run_head(run_work *work, const float *inputs, size_t count, bool alone, flo
     quant_matrix part;
     for (size_t row = 0; row < b.hp->vocabulary; row += part.rows) {
         if (!run_head_rows(work, row, &part, err)) return false;
-        quant_multiply(&work->multiplier, &(quant_inputs){ inputs, count, alone },
-                       &(quant_product){ &part, logits + row, b.hp->vocabulary }, 1);
+        run_multiply(work, RUN_OP_HEAD, GGUF_NO_LAYER, &(quant_inputs){ inputs, count, alone },
+                     &(quant_product){ &part, logits + row, b.hp->vocabulary }, 1);
     }
     if (b.hp->logit_scale != 1 || b.hp->logit_cap > 0) batch_for_each_token(&b, finish_logits);
     return true;

@@ -8,6 +8,7 @@
 #include "run/cache.h"
 #include "run/model.h"
 #include "run/observer.h"
+#include "run/profile.h"
 
 enum { RUN_BATCH = 512 }; /* Longer sequences pass through a decoder's layer this many tokens at a time. */
 
@@ -17,9 +18,11 @@ static inline size_t run_state_floats(const run_model *model, size_t count) {
 
 /* Tokens in a row of one sequence. The spans of a batch share each pass over the weights. */
 typedef struct {
-    /* Holds the positions before the first, and gains these. NULL for a whole sequence, which needs none. */
+    /* Holds the positions before the first, and has been extended by these. NULL for a whole sequence, which
+     * needs none. */
     run_cache *cache;
     size_t first_position, tokens;
+    bool alone; /* For generated tokens: see quant_inputs. The spans of a batch agree in it. */
 } run_span;
 
 /* The working memory for running one model. Unless noted, an array has a row for each token of a batch. */
@@ -27,6 +30,7 @@ typedef struct {
     const run_model *model;
     quant_multiplier multiplier;
     run_observer observer; /* Optional. */
+    run_profile *profile;  /* Optional. */
     size_t positions;      /* The most in a whole sequence, */
     size_t batch;          /* and in a batch. */
     size_t context;        /* What LongRoPE goes by: `positions`, unless set before the first layer runs. */
@@ -64,6 +68,15 @@ run_work *run_work_create(const run_model *model, size_t positions, quant_precis
                           gguf_error *err);
 void run_work_destroy(run_work *work); /* Accepts NULL. */
 
+/* Tells the profile, if there is one, that an operation has ended. */
+static inline void run_account(const run_work *work, run_operation operation, int layer, uint64_t flops,
+                               uint64_t bytes) {
+    if (work->profile) run_profile_add(work->profile, operation, layer, flops, bytes);
+}
+/* quant_multiply(), accounted for. */
+void run_multiply(const run_work *work, run_operation operation, int layer, const quant_inputs *inputs,
+                  const quant_product *products, size_t count);
+
 /* Makes the states that enter the first layer, for the tokens of the spans, one span after another. */
 bool run_embed(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count, float *states,
                gguf_error *err);
@@ -78,7 +91,7 @@ bool run_forward(run_work *work, const int32_t *tokens, const run_span *spans, s
                  float *states, gguf_error *err);
 /* Turns the last layer's states into the head's inputs. */
 void run_final_norm(run_work *work, float *states, size_t count);
-/* A row of hp.vocabulary logits for each of at most RUN_BATCH inputs. `alone` is for one token that is
+/* A row of hp.vocabulary logits for each of at most RUN_BATCH inputs. `alone` is for tokens that are
  * being generated: see quant_inputs. */
 bool run_head(run_work *work, const float *inputs, size_t count, bool alone, float *logits, gguf_error *err);
 

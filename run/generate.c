@@ -2,7 +2,14 @@
 
 #include "libgguf/support/platform.h"
 
-enum { OPEN_ENDED_TOKENS = 4096 }; /* A model's own context may need a cache of many gigabytes. */
+enum {
+    /* A reply of no set length needs room for the first so many tokens, and is likely to stay within the
+     * second. */
+    SHORT_REPLY = 256,
+    LONG_REPLY = 4096,
+    /* A template may spell the end of a prompt differently once it has been answered. */
+    UNSURE_TOKENS = 16,
+};
 
 static size_t context_of(const run_generator *g) { return g->context ? g->context : g->model->hp.context; }
 
@@ -15,17 +22,29 @@ static bool check_prompt(const run_generator *g, size_t count, gguf_error *err) 
                      run_model_check_positions(g->model, count, &(gguf_error){ 0 }) ? ", or raise -c" : "");
 }
 
-/* Leaves in the cache only tokens that the prompt starts with, and room for `positions`. */
-static bool reuse_cache(run_generator *g, const token_list *prompt, size_t positions, gguf_error *err) {
-    size_t shared = 0;
-    while (shared < g->cached.count && shared + 1 < prompt->count &&
-           g->cached.ids[shared] == prompt->ids[shared])
-        shared++;
-    if (g->sequence && shared == g->cached.count && positions <= g->room) return true;
-    run_sequence_destroy(g->sequence);
-    g->cached.count = 0;
-    g->room = g->expects_more ? GGUF_MIN(positions + OPEN_ENDED_TOKENS, context_of(g)) : positions;
-    return (g->sequence = run_sequence_create(g->model, g->room, g->precision, err)) != NULL;
+bool run_generator_begin(const run_generator *g, const token_list *prompt, run_reply *reply,
+                         gguf_error *err) {
+    *reply = (run_reply){ 0 };
+    return check_prompt(g, prompt->count, err) &&
+           run_reply_begin(reply, &g->rules, prompt, GGUF_MIN(g->most_tokens, context_of(g) - prompt->count),
+                           err);
+}
+
+void run_generator_end(const run_generator *g, run_reply *reply) {
+    if (reply->ending == RUN_AT_LENGTH && reply->most < g->most_tokens) reply->ending = RUN_AT_FULL_CONTEXT;
+}
+
+bool run_generator_open(run_generator *g, size_t longest, size_t sequences, gguf_error *err) {
+    if (g->runner) return true;
+    run_settings s = g->settings;
+    size_t left = context_of(g) - longest, most = GGUF_MIN(g->most_tokens, left);
+    bool is_open_ended = g->most_tokens == SIZE_MAX || g->expects_more;
+    s.sequences = sequences;
+    s.context = g->expects_more ? context_of(g) : longest + most;
+    s.needed = longest + (is_open_ended ? GGUF_MIN(SHORT_REPLY, left) : most);
+    s.expected = is_open_ended && !g->context ? longest + GGUF_MIN(LONG_REPLY, left) : s.context;
+    return (!s.draft || run_draft_check(g->model, s.draft, err)) &&
+           (g->runner = run_runner_create(g->model, &s, err));
 }
 
 static bool write_logits(void *context, size_t position, const float *logits, size_t count, gguf_error *err) {
@@ -34,51 +53,65 @@ static bool write_logits(void *context, size_t position, const float *logits, si
     return gguf_outfile_write(g->logits, (uint64_t)position * row_bytes, logits, count * row_bytes, err);
 }
 
-/* Runs the tokens of `history` that the cache lacks, and returns the logits after the last. */
-static float *catch_up(run_generator *g, const token_list *history, run_logits_handler *handler,
-                       gguf_error *err) {
-    size_t first = g->cached.count;
-    for (size_t i = first; i < history->count; i++)
-        if (!token_list_append(&g->cached, history->ids[i], err)) return NULL;
-    return run_sequence_append(g->sequence, history->ids + first, history->count - first, handler, g, err);
+/* Runs those of the prompt's first `end` tokens that the sequence lacks. */
+static float *catch_up(run_generator *g, const token_list *prompt, size_t end, gguf_error *err) {
+    size_t first = run_sequence_tokens(g->sequence)->count;
+    return run_sequence_append(g->sequence, prompt->ids + first, end - first, g->logits ? write_logits : NULL,
+                               g, err);
+}
+
+static float *read_prompt(run_generator *g, const token_list *prompt, run_reply *reply, gguf_error *err) {
+    double started = gguf_platform_seconds();
+    run_sequence_rewind(g->sequence, run_sequence_shares(g->sequence, prompt->ids, prompt->count - 1));
+    size_t cached = reply->cached_count = run_sequence_tokens(g->sequence)->count;
+    if (g->expects_more && run_cache_forgets(&g->model->hp)) {
+        size_t sure = prompt->count - GGUF_MIN(UNSURE_TOKENS, prompt->count - cached);
+        if ((sure > cached && !catch_up(g, prompt, sure, err)) || !run_sequence_mark(g->sequence, err))
+            return NULL;
+    }
+    float *logits = catch_up(g, prompt, prompt->count, err);
+    if (!logits || (g->draft && !run_draft_begin(g->draft, err))) return NULL;
+    reply->prompt_per_second = (double)(prompt->count - cached) / (gguf_platform_seconds() - started);
+    return logits;
+}
+
+static float *step(run_generator *g, const run_reply *reply, gguf_error *err) {
+    int32_t token = reply->history.ids[reply->history.count - 1];
+    return g->draft ? run_draft_step(g->draft, token, reply->most - run_reply_tokens(reply).count - 1, err)
+                    : run_sequence_step(g->sequence, token, err);
 }
 
 static bool continue_from(float *logits, run_generator *g, run_reply *reply, gguf_error *err) {
-    size_t passes = 0;
+    size_t steps = 0;
     double started = gguf_platform_seconds();
     while (!reply->ending) {
         if (!run_reply_step(reply, &g->sampler, logits, g->model->hp.vocabulary, err)) return false;
         if (!reply->ending && g->interrupted && *g->interrupted) run_reply_end(reply, RUN_INTERRUPTED);
         if (reply->ending) break;
-        if (!(logits = catch_up(g, &reply->history, NULL, err))) return false;
-        passes++;
+        if (!(logits = step(g, reply, err))) return false;
+        steps++;
     }
-    reply->tokens_per_second = passes ? (double)passes / (gguf_platform_seconds() - started) : 0;
-    return true;
+    reply->tokens_per_second = steps ? (double)steps / (gguf_platform_seconds() - started) : 0;
+    run_generator_end(g, reply);
+    return !g->draft || run_draft_end(g->draft, &g->draft_counts, err);
+}
+
+static bool open_sequence(run_generator *g, gguf_error *err) {
+    return (g->sequence = run_sequence_create(g->runner, err)) &&
+           (!g->runner->draft || (g->draft = run_draft_create(g->runner, g->sequence, g->drafting, err)));
 }
 
 bool run_generate(run_generator *g, const token_list *prompt, run_reply *reply, gguf_error *err) {
-    *reply = (run_reply){ 0 };
-    if (!check_prompt(g, prompt->count, err)) return false;
-    size_t left = context_of(g) - prompt->count;
-    size_t most =
-        GGUF_MIN(!g->context && g->most_tokens == SIZE_MAX ? OPEN_ENDED_TOKENS : g->most_tokens, left);
-    if (!run_reply_begin(reply, &g->rules, prompt, most, err) ||
-        !reuse_cache(g, prompt, prompt->count + most, err))
+    if (!run_generator_begin(g, prompt, reply, err) || !run_generator_open(g, prompt->count, 1, err) ||
+        (!g->sequence && !open_sequence(g, err)))
         return false;
-
-    reply->cached_count = g->cached.count;
-    double started = gguf_platform_seconds();
-    float *logits = catch_up(g, prompt, g->logits ? write_logits : NULL, err);
-    reply->prompt_per_second =
-        (double)(prompt->count - reply->cached_count) / (gguf_platform_seconds() - started);
-    if (!logits || !continue_from(logits, g, reply, err)) return false;
-    if (reply->ending == RUN_AT_LENGTH && most < g->most_tokens) reply->ending = RUN_AT_FULL_CONTEXT;
-    return true;
+    float *logits = read_prompt(g, prompt, reply, err);
+    return logits && continue_from(logits, g, reply, err);
 }
 
 void run_generator_free(run_generator *g) {
+    run_draft_destroy(g->draft);
     run_sequence_destroy(g->sequence);
+    run_runner_destroy(g->runner);
     run_sampler_free(&g->sampler);
-    free(g->cached.ids);
 }

@@ -52,6 +52,7 @@ static bool load(const run_model *model, const gguf_tensor *tensor, char *memory
 
 static void attach(run_weights *weights, const gguf_tensor *tensor, const void *data) {
     gguf_slot slot = gguf_slot_of(tensor->name);
+    weights->bytes += gguf_tensor_bytes(tensor);
     if (slot.is_bias)
         weights->bias[slot.role] = data;
     else

@@ -14,6 +14,7 @@
 typedef struct {
     quant_matrix weight[GGUF_ROLE_COUNT];
     const float *bias[GGUF_ROLE_COUNT];
+    uint64_t bytes; /* As the source stores them. */
 } run_weights;
 
 /* Sets the matrices and biases of the experts' roles in `out` to those of one expert. */

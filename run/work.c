@@ -86,8 +86,9 @@ void run_work_destroy(run_work *work) { free(work); }
 
 const run_weights *run_layer_weights(run_work *work, int layer, gguf_error *err) {
     if (work->model->resident_layers) return &work->model->resident_layers[layer];
-    return run_model_load_layer(work->model, layer, work->layer_memory, &work->layer, err) ? &work->layer
-                                                                                           : NULL;
+    if (!run_model_load_layer(work->model, layer, work->layer_memory, &work->layer, err)) return NULL;
+    run_account(work, RUN_OP_READ_WEIGHTS, layer, 0, work->layer.bytes);
+    return &work->layer;
 }
 
 size_t run_head_rows_at_once(const run_model *model) {
@@ -102,6 +103,20 @@ bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_er
         (quant_matrix){ model->head->dtype, model->resident_head ? model->resident_head : work->layer_memory,
                         GGUF_MIN(run_head_rows_at_once(model), model->hp.vocabulary - first_row),
                         model->hp.width };
-    return model->resident_head ||
-           run_model_read(model, model->head, first_row, part->rows, work->layer_memory, err);
+    if (model->resident_head) return true;
+    if (!run_model_read(model, model->head, first_row, part->rows, work->layer_memory, err)) return false;
+    run_account(work, RUN_OP_READ_WEIGHTS, GGUF_NO_LAYER, 0, part->rows * gguf_tensor_row_bytes(model->head));
+    return true;
+}
+
+void run_multiply(const run_work *work, run_operation operation, int layer, const quant_inputs *inputs,
+                  const quant_product *products, size_t count) {
+    quant_multiply(&work->multiplier, inputs, products, count);
+    if (!work->profile) return;
+    uint64_t weights = 0, bytes = 0;
+    for (const quant_product *p = products; p < products + count; p++) {
+        weights += p->w->rows * p->w->columns;
+        bytes += p->w->rows * gguf_dtype_bytes(p->w->dtype, p->w->columns);
+    }
+    run_account(work, operation, layer, 2 * inputs->tokens * weights, bytes);
 }

@@ -5,6 +5,16 @@
 
 #include "libgguf/support/memory.h"
 
+bool gguf_next_line(gguf_str *text, gguf_str *line) {
+    if (!text->size) return false;
+    const char *newline = memchr(text->data, '\n', text->size);
+    *line = (gguf_str){ text->data, newline ? (size_t)(newline - text->data) : text->size };
+    size_t taken = line->size + (newline != NULL);
+    *text = (gguf_str){ text->data + taken, text->size - taken };
+    if (newline && line->size && newline[-1] == '\r') line->size--;
+    return true;
+}
+
 size_t gguf_utf8_decode(const char *text, size_t size, uint32_t *code_point) {
     static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 }; /* By length: less is overlong. */
     const uint8_t *bytes = (const uint8_t *)text;

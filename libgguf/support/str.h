@@ -32,6 +32,9 @@ static inline const char *gguf_base_name(const char *path) {
     return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 }
 
+/* Takes one line off `text`, without its LF or CRLF. False at the end. */
+bool gguf_next_line(gguf_str *text, gguf_str *line);
+
 #define GGUF_REPLACEMENT_CHARACTER 0xFFFD
 
 /* The length of the character that starts `text`, or 0 if that is not valid UTF-8. */

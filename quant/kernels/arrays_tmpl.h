@@ -61,32 +61,6 @@ static float dot(gguf_dtype dtype, const void *weights, const float *x, size_t c
                                : dot_as(GGUF_BF16, weights, x, count);
 }
 
-/* The rows of a cache lie too far apart for the CPU to fetch them ahead by itself. */
-static inline void prefetch_row(const float *row, size_t stride, size_t size) {
-    for (size_t i = 0; i < size; i += 16) quant_prefetch(row + i, 8 * stride * sizeof *row);
-}
-
-static void dot_rows(const float *rows, size_t stride, size_t count, size_t size, const float *x,
-                     float *out) {
-    for (size_t r = 0; r < count; r++) {
-        prefetch_row(rows + r * stride, stride, size);
-        out[r] = dot_as(GGUF_F32, rows + r * stride, x, size);
-    }
-}
-
-static void add_rows(const float *rows, size_t stride, size_t count, size_t size, const float *x,
-                     float *out) {
-    for (size_t r = 0; r < count; r++) {
-        const float *row = rows + r * stride;
-        vfloat weight = v_set(x[r]);
-        size_t i = 0;
-        prefetch_row(row, stride, size);
-        for (; i + LANES <= size; i += LANES)
-            v_store(out + i, v_muladd(v_load(row + i), weight, v_load(out + i)));
-        for (; i < size; i++) out[i] += row[i] * x[r];
-    }
-}
-
 /* The inputs that share a scale are those that do in llama.cpp, so that our noise is the noise that users
  * get. */
 static void round_to_bytes(const quant_format *f, const float *in, const quant_bytes *out) {

@@ -9,6 +9,7 @@
 #include "quant/kernels/encode_tmpl.h"
 #include "quant/kernels/feedback_group_tmpl.h"
 #include "quant/kernels/feedback_tmpl.h"
+#include "quant/kernels/rows_tmpl.h"
 
 static void add_common_kernels(quant_kernels *kernels) {
     kernels->from_f16 = from_f16;
@@ -26,4 +27,5 @@ static void add_common_kernels(quant_kernels *kernels) {
     kernels->soft_cap = soft_cap;
     kernels->dot_rows = dot_rows;
     kernels->add_rows = add_rows;
+    kernels->widen_rows = widen_rows;
 }

@@ -31,6 +31,13 @@ static inline quant_bytes quant_bytes_of_token(const quant_format *format, const
     return (quant_bytes){ x->levels + first, x->steps + group, x->sums + group, x->columns };
 }
 
+/* `count` rows of `size` values of F32, F16 or Q8_0, which start `stride` bytes apart. */
+typedef struct {
+    gguf_dtype dtype;
+    const void *data;
+    size_t stride, count, size;
+} quant_rowset;
+
 static inline size_t quant_input_span(const quant_format *format) { return format->block == 256 ? 256 : 32; }
 
 /* The bytes that one group of columns takes in the integer GEMM's operands. Their layout is the kernel's own.
@@ -80,10 +87,10 @@ typedef struct {
     /* y[t] = `rows` rows of weights times row t of the inputs. No result depends on `tokens`. */
     void (*dot_bytes)(const quant_format *format, const void *weights, size_t rows, const quant_bytes *x,
                       size_t tokens, float *y, size_t y_row);
-    /* For `count` rows of `size` floats, `stride` apart: out[r] = row r . x; and out += the sum of x[r] * row
-     * r. */
-    void (*dot_rows)(const float *rows, size_t stride, size_t count, size_t size, const float *x, float *out);
-    void (*add_rows)(const float *rows, size_t stride, size_t count, size_t size, const float *x, float *out);
+    /* out[r] = row r . x; out += x[r] * row r, in the order of r; and the rows as floats, end to end. */
+    void (*dot_rows)(const quant_rowset *rows, const float *x, float *out);
+    void (*add_rows)(const quant_rowset *rows, const float *x, float *out);
+    void (*widen_rows)(const quant_rowset *rows, float *out);
 
     float (*max)(const float *x, size_t count);
     /* x = exp(scale * (x - shift)), which must not overflow. Returns the sum. */

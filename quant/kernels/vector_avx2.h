@@ -44,6 +44,9 @@ static inline void v_store_quads(void *out, const vfloat x[4]) {
     vint high = _mm256_cvttps_epi32(v_muladd(x[3], v_set(256), x[2]));
     _mm256_storeu_si256(out, _mm256_or_si256(low, _mm256_slli_epi32(high, 16)));
 }
+static inline vfloat v_load_i8(const void *in) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(in)));
+}
 static inline void v_store_i8(int8_t *out, vfloat x) {
     vint words = _mm256_cvttps_epi32(x);
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));

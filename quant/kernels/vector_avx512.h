@@ -47,6 +47,9 @@ static inline void v_store_quads(void *out, const vfloat x[4]) {
     vint high = _mm512_cvttps_epi32(v_muladd(x[3], v_set(256), x[2]));
     _mm512_storeu_si512(out, _mm512_or_si512(low, _mm512_slli_epi32(high, 16)));
 }
+static inline vfloat v_load_i8(const void *in) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(in)));
+}
 static inline void v_store_i8(int8_t *out, vfloat x) {
     _mm_storeu_si128((void *)out, _mm512_cvtsepi32_epi8(_mm512_cvttps_epi32(x)));
 }

@@ -39,6 +39,11 @@ static inline void v_store_quads(void *out, const vfloat x[4]) {
           high = vcvtq_u32_f32(v_muladd(x[3], v_set(256), x[2]));
     v_store(out, (vfloat)vsliq_n_u32(low, high, 16));
 }
+static inline vfloat v_load_i8(const void *in) {
+    int32_t word;
+    memcpy(&word, in, sizeof word);
+    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(word))))));
+}
 static inline void v_store_i8(int8_t *out, vfloat x) {
     int16x4_t shorts = vqmovn_s32(vcvtq_s32_f32(x));
     int8x8_t bytes = vqmovn_s16(vcombine_s16(shorts, shorts));

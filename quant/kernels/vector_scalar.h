@@ -45,6 +45,7 @@ static inline vfloat v_look_up(const uint8_t table[16], vfloat index) { return t
 static inline void v_store_quads(void *out, const vfloat x[4]) {
     for (int i = 0; i < 4; i++) ((uint8_t *)out)[i] = (uint8_t)x[i];
 }
+static inline vfloat v_load_i8(const void *in) { return *(const int8_t *)in; }
 static inline void v_store_i8(int8_t *out, vfloat x) { *out = (int8_t)x; }
 
 static inline uint16_t v_load_u16(const void *in) {

@@ -44,7 +44,8 @@ static void go_forward(const head_pass *h) {
 
 static void add_memory_times(const head_pass *h, const float *memory, const float *x, float *to) {
     float *product = h->vectors + (VECTORS - 1) * h->size;
-    quant_active()->dot_rows(memory, h->size, h->size, h->size, x, product);
+    quant_active()->dot_rows(&(quant_rowset){ GGUF_F32, memory, h->size * sizeof *memory, h->size, h->size },
+                             x, product);
     batch_add(to, product, h->size);
 }
 

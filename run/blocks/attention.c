@@ -75,28 +75,48 @@ static void gate_heads(const batch *b, size_t t) {
 }
 
 quant_attention batch_attention_shape(const batch *b) {
-    return (quant_attention){ b->hp->heads,         b->shape->kv_heads,
-                              b->shape->head_size,  b->hp->attention_scale,
-                              b->hp->attention_cap, b->shape->window,
-                              !b->hp->is_causal,    batch_vector(b, GGUF_ROLE_ATTN_SINKS) };
+    return (quant_attention){ b->hp->heads,
+                              b->shape->kv_heads,
+                              b->shape->head_size,
+                              b->hp->attention_scale,
+                              b->hp->attention_cap,
+                              b->shape->window,
+                              !b->hp->is_causal && !b->alone,
+                              batch_vector(b, GGUF_ROLE_ATTN_SINKS) };
+}
+
+/* Each key that is seen counts as read once, whatever the number of queries. */
+static void account_for_span(const batch *b, const run_span *span, gguf_dtype key_type,
+                             gguf_dtype value_type) {
+    uint64_t window = b->shape->window ? b->shape->window : UINT32_MAX,
+             end = span->first_position + span->tokens;
+    uint64_t pairs = 0, seen = GGUF_MIN(end, window + span->tokens - 1);
+    for (uint64_t position = span->first_position; position < end; position++)
+        pairs += GGUF_MIN(position + 1, window);
+    run_account(b->work, RUN_OP_ATTENTION, b->layer, 4 * pairs * batch_query_row(b),
+                seen * (gguf_dtype_bytes(key_type, batch_key_row(b)) +
+                        gguf_dtype_bytes(value_type, batch_key_row(b))));
 }
 
 /* The span starts at token `t` of the batch. */
 static void attend_span(const batch *b, const run_span *span, size_t t) {
     const run_work *work = b->work;
     quant_attention shape = batch_attention_shape(b);
-    const float *queries = work->queries + t * batch_query_row(b);
-    float *out = work->mixed + t * batch_query_row(b);
-    if (!span->cache) {
-        quant_attend(work->multiplier.pool, &shape, queries, span->first_position, span->tokens,
-                     work->keys + t * batch_key_row(b), work->values + t * batch_key_row(b), out);
-        return;
+    quant_history keys = { GGUF_F32, .rows = work->keys + t * batch_key_row(b) },
+                  values = { GGUF_F32, .rows = work->values + t * batch_key_row(b) };
+    if (span->cache) {
+        keys = run_cache_keys(span->cache, b->shape->cache_layer);
+        values = run_cache_values(span->cache, b->shape->cache_layer);
     }
-    if (!batch_borrows(b))
-        run_cache_append(span->cache, b->layer, span->first_position, span->tokens, new_keys(b, t),
-                         new_values(b, t));
-    run_cache_attend(span->cache, b->shape->cache_layer, work->multiplier.pool, &shape, queries,
-                     span->first_position, span->tokens, out);
+    if (span->cache && !batch_borrows(b)) {
+        quant_history_store(&keys, &shape, span->first_position, span->tokens, new_keys(b, t));
+        quant_history_store(&values, &shape, span->first_position, span->tokens, new_values(b, t));
+    }
+    quant_queries queries = { work->queries + t * batch_query_row(b), span->first_position, span->tokens,
+                              b->alone };
+    quant_attend(work->multiplier.pool, &shape, &queries, &keys, &values,
+                 work->mixed + t * batch_query_row(b));
+    if (work->profile) account_for_span(b, span, keys.dtype, values.dtype);
 }
 
 void batch_project_heads(batch *b) {

@@ -17,6 +17,7 @@ static void step_tokens(void *context, size_t task, unsigned worker) {
 void batch_for_each_token(batch *b, token_step *step) {
     b->step = step;
     gguf_pool_run(b->work->multiplier.pool, gguf_div_up(b->tokens, TOKENS_A_TASK), step_tokens, b);
+    run_account(b->work, RUN_OP_ELEMENTWISE, b->shape ? b->layer : GGUF_NO_LAYER, 0, 0);
 }
 
 void batch_multiply(batch *b, token_step *make, const float *in,
@@ -28,8 +29,8 @@ void batch_multiply(batch *b, token_step *make, const float *in,
         if (matrix->data) products[count++] = (quant_product){ matrix, wanted[i].out, matrix->rows };
     }
     b->step = make;
-    quant_multiply(&b->work->multiplier,
-                   &(quant_inputs){ in, b->tokens, b->alone, make ? step_token : NULL, b }, products, count);
+    run_multiply(b->work, run_operation_of(wanted->role), b->layer,
+                 &(quant_inputs){ in, b->tokens, b->alone, make ? step_token : NULL, b }, products, count);
 }
 
 float *batch_finished_row(const batch *b, gguf_role role, float *product, size_t t) {

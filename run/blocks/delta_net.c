@@ -48,7 +48,8 @@ static float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
 void batch_recall(const float *memory, const float *key, float *out, size_t size) {
     memset(out, 0, size * sizeof *out);
-    quant_active()->add_rows(memory, size, size, size, key, out);
+    quant_active()->add_rows(&(quant_rowset){ GGUF_F32, memory, size * sizeof *memory, size, size }, key,
+                             out);
 }
 
 void batch_remember(float *restrict memory, float fade, const float *key, const float *restrict change,
@@ -103,6 +104,9 @@ static void mix_span(const batch *b, const run_span *span, size_t first) {
     for (size_t i = 0; i + 1 < b->hp->delta.taps; i++)
         memcpy(convolved_input(&s, i), convolved_input(&s, span->tokens + i), channels_of(b) * sizeof(float));
     gguf_pool_run(b->work->multiplier.pool, b->hp->delta.value_heads, mix_head, &s);
+    /* Two recalls take two operations for each element of a memory, and its update three. */
+    uint64_t elements = (uint64_t)b->hp->delta.value_heads * b->hp->delta.head_size * b->hp->delta.head_size;
+    run_account(b->work, RUN_OP_DELTA_NET, b->layer, 7 * span->tokens * elements, elements * sizeof(float));
 }
 
 void batch_delta_net(batch *b) {

@@ -7,11 +7,15 @@ static bool run(cli *app, void *values, gguf_error *err) {
         model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err);
     if (!source) return false;
     tokenizer *tok = tokenizer_open(source, err);
-    bool needs_text = !o->tokens || o->stop_strings.count;
+    bool needs_text = !o->tokens.count || o->stop_strings.count;
     if (!tok && !needs_text && !o->embed)
         gguf_note(&app->env, "the reply is given as ids, with no stop token: %s", err->what);
     job self = { app, o, source, tok };
-    bool ok = (tok || !needs_text) && (o->chat ? converse : o->embed ? embed : complete)(&self, err);
+    bool ok = (tok || !needs_text) &&
+              (o->chat    ? converse
+               : o->embed ? embed
+                          : complete)(&self, err) &&
+              finish_answers(&self, err);
     close_generator(&self);
     tokenizer_close(tok);
     gguf_source_close(source);

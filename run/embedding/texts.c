@@ -22,17 +22,14 @@ bool run_texts_end(run_texts *texts, size_t first_token, int32_t end, gguf_error
 /* An empty line is a text too, so that the results stay in step with the lines. */
 bool run_texts_add(run_texts *texts, const tokenizer *tok, gguf_str text, bool by_lines, unsigned flags,
                    gguf_error *err) {
-    size_t at = 0;
     do {
-        const char *newline = by_lines ? memchr(text.data + at, '\n', text.size - at) : NULL;
-        gguf_str line = { text.data + at, newline ? (size_t)(newline - text.data) - at : text.size - at };
+        gguf_str line = text;
         size_t first = texts->tokens.count;
-        at += line.size + 1;
-        if (newline && line.size && line.data[line.size - 1] == '\r') line.size--;
+        if (by_lines) gguf_next_line(&text, &line);
         if (!tokenizer_encode(tok, line, flags, &texts->tokens, err) ||
             !run_texts_end(texts, first, tokenizer_added_eos(tok), err))
             return false;
-    } while (at < text.size);
+    } while (by_lines && text.size);
     return true;
 }
 

@@ -1,5 +1,26 @@
 /* Setting the model to work. */
+#include "convert/model.h"
 #include "run/cli/gguf-run/job.h"
+
+/* --logits is for comparing with other programs, so like gguf-perplexity it does not round keys and values.
+ */
+static gguf_dtype cache_type(const options *o, const char *own) {
+    gguf_dtype dtype = o->exact || o->logits ? GGUF_F32 : GGUF_F16;
+    if (own || o->cache_type) gguf_dtype_named(own ? own : o->cache_type, &dtype);
+    return dtype;
+}
+
+static bool open_draft(job *self, gguf_error *err) {
+    run_generator *g = &self->generator;
+    g->drafting = (run_drafting){ (size_t)self->o->most_guesses, self->o->least_odds };
+    return (self->draft_source = model_open(self->o->draft, NULL, &self->app->env, err)) &&
+           (g->settings.draft = run_model_open(self->draft_source, &self->app->env, err));
+}
+
+static bool open_profile(job *self, gguf_error *err) {
+    return (!self->o->trace || (self->trace = gguf_outfile_open(self->o->trace, &self->app->env, err))) &&
+           (self->generator.settings.profile = run_profile_create(self->trace, err));
+}
 
 static bool open_generator(job *self, gguf_error *err) {
     options *o = self->o;
@@ -16,14 +37,17 @@ static bool open_generator(job *self, gguf_error *err) {
             o->chat && gguf_keys_bool(&self->source->keys, "tokenizer.ggml.add_space_prefix",
                                       strcmp(gguf_keys_text(&self->source->keys, "tokenizer.ggml.model", ""),
                                              "llama") == 0),
-        .on_text = self->app->json ? NULL : print_piece,
+        .on_text = self->app->json || o->several ? NULL : print_piece,
     };
     g->sampler = (run_sampler){ &o->sampling, (uint64_t)o->sampling.seed };
     g->most_tokens = o->count < 0 ? SIZE_MAX : (size_t)o->count;
     g->context = (size_t)o->context;
-    g->precision = o->exact ? QUANT_EXACT : QUANT_AS_USED;
+    g->settings = (run_settings){ .precision = o->exact ? QUANT_EXACT : QUANT_AS_USED,
+                                  cache_type(o, o->key_type),
+                                  cache_type(o, o->value_type) };
     g->expects_more = o->interactive;
-    return (g->model = run_model_open(self->source, env, err)) &&
+    return (g->model = run_model_open(self->source, env, err)) && (!o->draft || open_draft(self, err)) &&
+           (!(o->profile || o->trace) || open_profile(self, err)) &&
            (!o->logits || (g->logits = gguf_outfile_open(o->logits, env, err)));
 }
 
@@ -35,8 +59,29 @@ bool answer(job *self, const token_list *prompt, run_reply *reply, gguf_error *e
     return ok;
 }
 
+bool answer_together(job *self, const prompt_list *prompts, gguf_error *err) {
+    run_reply *replies = gguf_alloc(prompts->count, sizeof *replies, err);
+    run_rates rates;
+    bool ok = replies && open_generator(self, err) &&
+              run_generate_together(&self->generator, prompts->items, replies, prompts->count,
+                                    (size_t)self->o->at_once, &rates, err);
+    if (ok) print_replies(self, replies, prompts->count, rates);
+    for (size_t i = 0; replies && i < prompts->count; i++) run_reply_free(&replies[i]);
+    free(replies);
+    return ok;
+}
+
+bool finish_answers(job *self, gguf_error *err) {
+    return !self->trace || (run_profile_finish(self->generator.settings.profile, err) &&
+                            gguf_outfile_commit(&self->trace, 1, err));
+}
+
 void close_generator(job *self) {
     run_generator_free(&self->generator);
     gguf_outfile_close(self->generator.logits);
+    run_profile_destroy(self->generator.settings.profile);
+    gguf_outfile_close(self->trace);
+    run_model_close(self->generator.settings.draft);
+    gguf_source_close(self->draft_source);
     run_model_close(self->generator.model);
 }

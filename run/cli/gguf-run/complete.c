@@ -19,28 +19,76 @@ unsigned tokenizer_flags(const options *o) {
            (o->no_parse_special ? 0 : TOKENIZER_PARSE_SPECIAL);
 }
 
-bool read_prompt_text(const job *self, gguf_buffer *text, gguf_error *err) {
-    const options *o = self->o;
-    return o->file ? gguf_text_read(o->file, text, &self->app->env, err)
-                   : gguf_text_decode("the prompt", o->prompt, strlen(o->prompt), text, &self->app->env, err);
+static bool hand_over_lines(const char *path, gguf_str text, text_handler *handler, void *context,
+                            gguf_error *err) {
+    size_t count = 0;
+    for (gguf_str line; gguf_next_line(&text, &line); count += line.size > 0)
+        if (line.size && !handler(context, line, err)) return false;
+    if (count) return true;
+    gguf_error_set(err, GGUF_ERR_ARGUMENT, "it has no prompts; write one on each line");
+    return gguf_fail_in_file(err, path);
 }
 
-static bool read_prompt(const job *self, token_list *out, gguf_error *err) {
+bool read_prompt_texts(const job *self, text_handler *handler, void *context, gguf_error *err) {
     const options *o = self->o;
-    if (o->tokens) return parse_ids(o->tokens, out, err);
-    gguf_buffer text = { 0 };
-    bool ok = read_prompt_text(self, &text, err) &&
-              tokenizer_encode(self->tok, (gguf_str){ text.data, text.size }, tokenizer_flags(o), out, err);
-    gguf_buffer_free(&text);
+    gguf_env *env = &self->app->env;
+    bool ok = true;
+    for (size_t i = 0; ok && i < (o->file ? 1 : o->prompts.count); i++) {
+        gguf_buffer buffer = { 0 };
+        ok = o->file ? gguf_text_read(o->file, &buffer, env, err)
+                     : gguf_text_decode("the prompt", o->prompts.items[i], strlen(o->prompts.items[i]),
+                                        &buffer, env, err);
+        gguf_str text = { buffer.data, buffer.size };
+        ok = ok &&
+             (o->lines ? hand_over_lines(o->file, text, handler, context, err) : handler(context, text, err));
+        gguf_buffer_free(&buffer);
+    }
     return ok;
 }
 
+token_list *add_prompt(prompt_list *prompts, gguf_error *err) {
+    token_list *items = gguf_grow(prompts->items, &prompts->capacity, prompts->count + 1, sizeof *items, err);
+    if (!items) return NULL;
+    prompts->items = items;
+    items[prompts->count] = (token_list){ 0 };
+    return &items[prompts->count++];
+}
+
+void free_prompts(prompt_list *prompts) {
+    for (size_t i = 0; i < prompts->count; i++) free(prompts->items[i].ids);
+    free(prompts->items);
+}
+
+typedef struct {
+    const job *job;
+    prompt_list prompts;
+} reading;
+
+static bool add_text(void *context, gguf_str text, gguf_error *err) {
+    reading *r = context;
+    token_list *prompt = add_prompt(&r->prompts, err);
+    return prompt && tokenizer_encode(r->job->tok, text, tokenizer_flags(r->job->o), prompt, err);
+}
+
+static bool read_prompts(reading *r, gguf_error *err) {
+    const cli_list *lists = &r->job->o->tokens;
+    for (size_t i = 0; i < lists->count; i++) {
+        token_list *prompt = add_prompt(&r->prompts, err);
+        if (!prompt || !parse_ids(lists->items[i], prompt, err)) return false;
+    }
+    return read_prompt_texts(r->job, add_text, r, err);
+}
+
 bool complete(job *self, gguf_error *err) {
-    token_list prompt = { 0 };
+    reading r = { self };
     run_reply reply = { 0 };
-    bool ok = read_prompt(self, &prompt, err) && (self->o->tokenize || answer(self, &prompt, &reply, err));
-    if (ok && self->o->tokenize) print_prompt(self, &prompt, NULL);
+    bool ok = read_prompts(&r, err);
+    if (ok && self->o->tokenize)
+        print_prompt(self, r.prompts.items, NULL);
+    else if (ok)
+        ok = self->o->several ? answer_together(self, &r.prompts, err)
+                              : answer(self, r.prompts.items, &reply, err);
     run_reply_free(&reply);
-    free(prompt.ids);
+    free_prompts(&r.prompts);
     return ok;
 }

@@ -14,6 +14,7 @@ typedef struct {
     gguf_str template;
     const char *template_key; /* NULL for a file. */
     size_t opening_count;     /* Of the messages, those that /clear keeps. */
+    prompt_list prompts;      /* Of several prompts, each in a conversation of its own. */
     gguf_error *err;
 } talk;
 
@@ -38,9 +39,15 @@ static bool add_messages_file(talk *t, const char *path) {
     return ok || gguf_fail_in_file(t->err, path);
 }
 
+static bool add_user_message(void *context, gguf_str text, gguf_error *err) {
+    talk *t = context;
+    (void)err;
+    return chat_add(&t->chat, "user", text);
+}
+
 static bool gather_messages(talk *t) {
     const options *o = t->job->o;
-    gguf_buffer system = { 0 }, variables = { 0 }, prompt = { 0 };
+    gguf_buffer system = { 0 }, variables = { 0 };
     bool ok = !o->system || (read_option(t, "--system", o->system, &system) &&
                              chat_add(&t->chat, "system", contents(&system)));
     ok = ok && (!o->messages || add_messages_file(t, o->messages));
@@ -48,14 +55,12 @@ static bool gather_messages(talk *t) {
         ok = (read_option(t, "--chat-template-kwargs", o->template_variables, &variables) &&
               chat_set_json(&t->chat, contents(&variables))) ||
              gguf_fail_in_file(t->err, "--chat-template-kwargs");
-    if (ok && (o->prompt || o->file))
-        ok = read_prompt_text(t->job, &prompt, t->err) && chat_add(&t->chat, "user", contents(&prompt));
+    if (ok && !o->several) ok = read_prompt_texts(t->job, add_user_message, t, t->err);
     t->opening_count = has_role(t, 0, "system");
     gguf_buffer_free(&system);
     gguf_buffer_free(&variables);
-    gguf_buffer_free(&prompt);
     return ok &&
-           (o->interactive || t->chat.messages.count ||
+           (o->interactive || o->several || t->chat.messages.count ||
             gguf_fail(t->err, GGUF_ERR_ARGUMENT, "%s has no messages; add one, or give -p", o->messages));
 }
 
@@ -116,6 +121,23 @@ static bool take_turn(talk *t) {
     free(tokens.ids);
     chat_prompt_free(&prompt);
     return ok;
+}
+
+static bool add_branch(void *context, gguf_str text, gguf_error *err) {
+    talk *t = context;
+    token_list *tokens = add_prompt(&t->prompts, err);
+    if (!tokens || !chat_add(&t->chat, "user", text)) return false;
+    chat_prompt prompt = { 0 };
+    bool ok = render(t, &prompt, tokens);
+    chat_prompt_free(&prompt);
+    t->chat.messages.count--;
+    return ok;
+}
+
+static bool take_turns_together(talk *t) {
+    if (!read_prompt_texts(t->job, add_branch, t, t->err)) return false;
+    note_missing_bos(t->job, t->prompts.items);
+    return answer_together(t->job, &t->prompts, t->err);
 }
 
 static atomic_bool interrupted;
@@ -187,8 +209,11 @@ static bool interact(talk *t) {
 bool converse(job *self, gguf_error *err) {
     talk t = { self, .err = err };
     chat_begin(&t.chat, self->app->parse_special, err);
-    bool ok =
-        gather_messages(&t) && load_template(&t) && (self->o->interactive ? interact(&t) : take_turn(&t));
+    bool ok = gather_messages(&t) && load_template(&t) &&
+              (self->o->several       ? take_turns_together
+               : self->o->interactive ? interact
+                                      : take_turn)(&t);
+    free_prompts(&t.prompts);
     gguf_buffer_free(&t.template_file);
     chat_release(&t.chat);
     return ok;

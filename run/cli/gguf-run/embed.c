@@ -2,17 +2,25 @@
 #include "run/cli/gguf-run/job.h"
 #include "run/embedding/embedding.h"
 
+typedef struct {
+    const job *job;
+    run_texts *texts;
+} collector;
+
+static bool add_text(void *context, gguf_str text, gguf_error *err) {
+    const collector *c = context;
+    const options *o = c->job->o;
+    return run_texts_add(c->texts, c->job->tok, text, o->file && !o->whole, tokenizer_flags(o), err);
+}
+
 static bool read_texts(const job *self, run_texts *texts, gguf_error *err) {
-    const options *o = self->o;
-    if (o->tokens)
-        return parse_ids(o->tokens, &texts->tokens, err) &&
-               run_texts_end(texts, 0, self->tok ? tokenizer_added_eos(self->tok) : -1, err);
-    gguf_buffer text = { 0 };
-    bool ok = read_prompt_text(self, &text, err) &&
-              run_texts_add(texts, self->tok, (gguf_str){ text.data, text.size }, o->file && !o->whole,
-                            tokenizer_flags(o), err);
-    gguf_buffer_free(&text);
-    return ok;
+    for (size_t i = 0; i < self->o->tokens.count; i++) {
+        size_t first = texts->tokens.count;
+        if (!parse_ids(self->o->tokens.items[i], &texts->tokens, err) ||
+            !run_texts_end(texts, first, self->tok ? tokenizer_added_eos(self->tok) : -1, err))
+            return false;
+    }
+    return read_prompt_texts(self, add_text, &(collector){ self, texts }, err);
 }
 
 bool embed(job *self, gguf_error *err) {

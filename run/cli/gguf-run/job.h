@@ -6,7 +6,8 @@
 #include "run/generate.h"
 
 typedef struct {
-    const char *prompt, *file, *tokens, *logits;
+    cli_list prompts, tokens;
+    const char *file, *logits;
     int64_t count, context;
     bool tokenize, no_parse_special, no_bos, exact, embed, whole;
 
@@ -17,6 +18,15 @@ typedef struct {
 
     bool chat, interactive, show_prompt;
     const char *system, *messages, *template_file, *template_variables;
+
+    bool lines, several; /* The second is set for more than one prompt, and for --lines. */
+    int64_t at_once;
+    const char *cache_type, *key_type, *value_type;
+    const char *draft;
+    int64_t most_guesses;
+    double least_odds;
+    bool profile;
+    const char *trace;
 } options;
 
 extern const cli_option option_table[];
@@ -32,12 +42,25 @@ typedef struct {
     gguf_source *source;
     const tokenizer *tok;    /* NULL only with --tokens. */
     run_generator generator; /* Opened by the first reply. */
+    gguf_source *draft_source;
+    gguf_outfile *trace;
 } job;
 
 bool parse_ids(const char *list, token_list *out, gguf_error *err);
 unsigned tokenizer_flags(const options *o);
-/* The text of -p or -f. */
-bool read_prompt_text(const job *self, gguf_buffer *text, gguf_error *err);
+
+typedef bool text_handler(void *context, gguf_str text, gguf_error *err);
+/* Hands over the text of each -p, or that of -f, or with --lines each of its lines that is not empty. */
+bool read_prompt_texts(const job *self, text_handler *handler, void *context, gguf_error *err);
+
+/* Start from { 0 }. */
+typedef struct {
+    token_list *items;
+    size_t count, capacity;
+} prompt_list;
+
+token_list *add_prompt(prompt_list *prompts, gguf_error *err); /* An empty one. */
+void free_prompts(prompt_list *prompts);
 
 /* Continues the prompt that was given, or only prints its tokens. */
 bool complete(job *self, gguf_error *err);
@@ -47,6 +70,9 @@ bool embed(job *self, gguf_error *err);
 
 /* Generates a reply and prints it. Release the reply even after a failure. */
 bool answer(job *self, const token_list *prompt, run_reply *reply, gguf_error *err);
+bool answer_together(job *self, const prompt_list *prompts, gguf_error *err);
+/* Completes the trace, if there is one. */
+bool finish_answers(job *self, gguf_error *err);
 void close_generator(job *self);
 
 /* The result of --tokenize. `text`, if not NULL, is the rendered prompt. */
@@ -54,5 +80,6 @@ void print_prompt(const job *self, const token_list *prompt, const gguf_buffer *
 void print_piece(gguf_str piece);
 /* All of a reply that was not printed as it came. */
 void print_reply(const job *self, const run_reply *reply);
+void print_replies(const job *self, const run_reply *replies, size_t count, run_rates rates);
 
 #endif

@@ -2,12 +2,14 @@
 
 enum { COUNT_UNSET = -2 };
 
+#define CACHE_TYPES "f16|q8_0|f32"
 #define FIELD(name) .offset = offsetof(options, name)
 const cli_option option_table[] = {
-    { "-p, --prompt", "PROMPT", "the text to continue, or with --chat the user's message", FIELD(prompt),
-      CLI_TEXT },
+    { "-p, --prompt", "PROMPT", "the text to continue, or with --chat the user's message; may be repeated",
+      FIELD(prompts), CLI_LIST },
     { "-f, --file", "FILE", "take the prompt from a file", FIELD(file), CLI_TEXT },
-    { "--tokens", "1,2,3", "give the prompt as token ids", FIELD(tokens), CLI_TEXT },
+    { "--lines", NULL, "take each line of that file as a prompt of its own", FIELD(lines) },
+    { "--tokens", "1,2,3", "give the prompt as token ids; may be repeated", FIELD(tokens), CLI_LIST },
     { "-n, --n-predict", "N",
       "the most tokens to generate; -1 is until the model stops (default: 128, or in a chat -1)",
       FIELD(count), CLI_INTEGER, -1, INT32_MAX },
@@ -57,13 +59,34 @@ const cli_option option_table[] = {
     { "--logits", "FILE", "write the prompt's logits: little-endian F32, a row for each token", FIELD(logits),
       CLI_TEXT },
     { "--exact", NULL, "compute in F32, where llama.cpp rounds inputs to 8 bits", FIELD(exact) },
+
+    { "-np, --parallel", "N", "how many of several prompts run at once (default: 8)", FIELD(at_once),
+      CLI_INTEGER, 1, RUN_BATCH },
+    { "--cache-type", CACHE_TYPES, "the type of the KV cache (default: f16, or with --exact or --logits f32)",
+      FIELD(cache_type), CLI_TEXT },
+    { "-ctk, --cache-type-k", CACHE_TYPES, "the same, for its keys only", FIELD(key_type), CLI_TEXT },
+    { "-ctv, --cache-type-v", CACHE_TYPES, "the same, for its values only", FIELD(value_type), CLI_TEXT },
+    { "--draft, -md, --model-draft", "MODEL", "a small model that guesses ahead; the reply stays the same",
+      FIELD(draft), CLI_TEXT },
+    { "--draft-max", "N", "the most guesses for one pass of the model (default: 7)", FIELD(most_guesses),
+      CLI_INTEGER, 1, RUN_MOST_GUESSES },
+    { "--draft-p-min", "P", "stop guessing once the guesses together are less likely than P (default: 0.4)",
+      FIELD(least_odds), CLI_REAL, 0, 1 },
+    { "--profile", NULL, "show where the time goes, by operation and by layer", FIELD(profile) },
+    { "--trace", "FILE", "write a timeline of all operations, which Perfetto opens", FIELD(trace), CLI_TEXT },
 };
 const size_t option_count = GGUF_COUNT_OF(option_table);
 
-options default_options(void) { return (options){ .count = COUNT_UNSET, .sampling = run_sampling_unset() }; }
+options default_options(void) {
+    return (options){ .count = COUNT_UNSET,
+                      .sampling = run_sampling_unset(),
+                      .at_once = 8,
+                      .most_guesses = 7,
+                      .least_odds = 0.4 };
+}
 
 static const char *conflict_in_chat(const options *o) {
-    if (o->tokens) return "a chat is made of text, so it cannot take --tokens";
+    if (o->tokens.count) return "a chat is made of text, so it cannot take --tokens";
     if (o->embed) return "--embed takes a text as it is, so it cannot be part of a chat";
     if (o->no_parse_special || o->no_bos)
         return "in a chat the template places the markers and BOS; leave --no-parse-special and --no-bos out";
@@ -72,8 +95,22 @@ static const char *conflict_in_chat(const options *o) {
     return NULL;
 }
 
+static const char *conflict_in_running(const options *o) {
+    bool generates = !o->embed && !o->tokenize && !o->show_prompt;
+    if (o->lines && (!o->file || o->embed))
+        return "--lines takes prompts to answer from a file; give it -f FILE, and no --embed";
+    if (o->several && (o->tokenize || o->show_prompt || o->logits || o->interactive || o->draft))
+        return "--tokenize, --show-prompt, --logits, -i and --draft take one prompt; give only one";
+    if (!generates && (o->draft || o->profile || o->trace))
+        return "--draft, --profile and --trace are for generating text, so not for --embed, --tokenize or "
+               "--show-prompt";
+    if (o->embed && (o->cache_type || o->key_type || o->value_type))
+        return "--embed keeps no cache; leave its type out";
+    return NULL;
+}
+
 static const char *conflict_in(const options *o) {
-    int prompts = !!o->prompt + !!o->file + !!o->tokens;
+    int prompts = !!o->prompts.count + !!o->file + !!o->tokens.count;
     if (prompts > 1 || (!prompts && !o->chat))
         return "give the prompt in one way: -p PROMPT, -f FILE or --tokens 1,2,3; or talk with --chat";
     if (o->logits && (o->tokenize || o->show_prompt))
@@ -94,8 +131,10 @@ bool prepare_options(cli *app, void *values, gguf_error *err) {
     (void)app;
     o->chat |= o->interactive || o->system || o->messages || o->template_file || o->template_variables ||
                o->show_prompt;
-    o->interactive |= o->chat && !o->prompt && !o->file && !o->messages;
+    o->interactive |= o->chat && !o->prompts.count && !o->file && !o->messages;
     if (o->count == COUNT_UNSET) o->count = o->chat ? -1 : 128;
+    o->several = o->lines || o->prompts.count > 1 || o->tokens.count > 1;
     const char *conflict = conflict_in(o);
+    if (!conflict) conflict = conflict_in_running(o);
     return !conflict || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", conflict);
 }

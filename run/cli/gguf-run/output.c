@@ -75,40 +75,100 @@ static void print_steps(const run_reply *reply) {
     }
 }
 
-static void print_json(const run_reply *reply) {
+static void put_reply(json_writer *json, const run_reply *reply) {
     static const char *const endings[] = {
         [RUN_AT_STOP_TOKEN] = "stop_token", [RUN_AT_STOP_STRING] = "stop_string", [RUN_AT_LENGTH] = "length",
         [RUN_AT_FULL_CONTEXT] = "context",  [RUN_INTERRUPTED] = "interrupt",
     };
+    put_ids(json, "prompt_tokens", (token_list){ reply->history.ids, reply->prompt_count });
+    put_ids(json, "tokens", run_reply_tokens(reply));
+    json_put_str(json, "text", (gguf_str){ reply->text.data, reply->text.size });
+    json_put_text(json, "ended_by", endings[reply->ending]);
+    json_put_uint(json, "cached_tokens", reply->cached_count);
+    if (reply->rules->top_count) put_steps(json, reply);
+}
+
+static double acceptance_of(const run_draft_counts *counts) {
+    return (double)counts->accepted / (double)GGUF_MAX(counts->guessed, 1);
+}
+
+static void put_draft(json_writer *json, const run_draft_counts *counts) {
+    json_begin_object(json, "draft");
+    json_put_uint(json, "guessed", counts->guessed);
+    json_put_uint(json, "accepted", counts->accepted);
+    json_put_real(json, "acceptance_rate", acceptance_of(counts));
+    json_put_uint(json, "passes", counts->passes);
+    json_end_object(json);
+}
+
+static void print_json(const job *self, const run_reply *replies, size_t count, run_rates rates) {
     json_writer json = { .stream = stdout };
     json_begin_object(&json, NULL);
-    put_ids(&json, "prompt_tokens", (token_list){ reply->history.ids, reply->prompt_count });
-    put_ids(&json, "tokens", run_reply_tokens(reply));
-    json_put_str(&json, "text", (gguf_str){ reply->text.data, reply->text.size });
-    json_put_text(&json, "ended_by", endings[reply->ending]);
-    json_put_uint(&json, "cached_tokens", reply->cached_count);
-    json_put_real(&json, "prompt_per_second", reply->prompt_per_second);
-    json_put_real(&json, "tokens_per_second", reply->tokens_per_second);
-    if (reply->rules->top_count) put_steps(&json, reply);
+    if (self->o->several) {
+        json_begin_array(&json, "replies");
+        for (size_t i = 0; i < count; i++) {
+            json_begin_object(&json, NULL);
+            put_reply(&json, &replies[i]);
+            json_end_object(&json);
+        }
+        json_end_array(&json);
+    } else {
+        put_reply(&json, replies);
+    }
+    json_put_real(&json, "prompt_per_second", rates.prompt_per_second);
+    json_put_real(&json, "tokens_per_second", rates.tokens_per_second);
+    if (self->o->draft) put_draft(&json, &self->generator.draft_counts);
+    if (self->o->profile) run_profile_put(self->generator.settings.profile, &json, "profile");
     json_end_object(&json);
 }
 
-void print_reply(const job *self, const run_reply *reply) {
-    const cli *app = self->app;
-    token_list tokens = run_reply_tokens(reply);
-    if (app->json)
-        print_json(reply);
-    else if (!self->tok)
-        print_ids(tokens);
-    else if (reply->text.size || self->o->interactive)
+/* A lone reply's text has been printed as it came. */
+static void print_text(const job *self, const run_reply *reply, size_t index) {
+    if (self->o->several) {
+        printf("%s[%zu] ", index ? "\n" : "", index + 1);
+        print_piece((gguf_str){ reply->text.data, reply->text.size });
+    }
+    if (!self->tok)
+        print_ids(run_reply_tokens(reply));
+    else if (reply->text.size || self->o->interactive || self->o->several)
         putchar('\n');
-    if (!app->json) print_steps(reply);
+    print_steps(reply);
+}
+
+static void print_speeds(const job *self, const run_reply *replies, size_t count, run_rates rates) {
+    size_t read = 0, generated = 0;
+    for (const run_reply *reply = replies; reply < replies + count; reply++) {
+        read += reply->prompt_count - reply->cached_count;
+        generated += run_reply_tokens(reply).count;
+    }
+    fprintf(stderr, "prompt: %zu tokens, %.1f tokens/s; generated: %zu tokens, %.1f tokens/s\n", read,
+            rates.prompt_per_second, generated, rates.tokens_per_second);
+    const run_draft_counts *counts = &self->generator.draft_counts;
+    if (self->o->draft)
+        fprintf(stderr, "draft: %zu of %zu guesses accepted (%.1f%%), in %zu passes of the model\n",
+                counts->accepted, counts->guessed, 100 * acceptance_of(counts), counts->passes);
+}
+
+static void note_full_context(const job *self, const run_reply *replies, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (replies[i].ending != RUN_AT_FULL_CONTEXT) continue;
+        char what[48] = "the text ends here";
+        if (self->o->several) snprintf(what, sizeof what, "reply %zu is cut short", i + 1);
+        gguf_note(&self->app->env, "the context of %zu tokens is full, so %s; -c sets its size",
+                  replies[i].history.count, what);
+    }
+}
+
+void print_replies(const job *self, const run_reply *replies, size_t count, run_rates rates) {
+    const cli *app = self->app;
+    if (app->json) print_json(self, replies, count, rates);
+    for (size_t i = 0; !app->json && i < count; i++) print_text(self, &replies[i], i);
+    if (!app->json && self->o->profile) run_profile_print(self->generator.settings.profile, stdout);
     fflush(stdout);
-    if (reply->ending == RUN_AT_FULL_CONTEXT)
-        gguf_note(&app->env, "the context of %zu tokens is full, so the text ends here; -c sets its size",
-                  reply->history.count);
-    if (!app->json && !app->quiet)
-        fprintf(stderr, "prompt: %zu tokens, %.1f tokens/s; generated: %zu tokens, %.1f tokens/s\n",
-                reply->prompt_count - reply->cached_count, reply->prompt_per_second, tokens.count,
-                reply->tokens_per_second);
+    note_full_context(self, replies, count);
+    if (!app->json && !app->quiet) print_speeds(self, replies, count, rates);
+}
+
+void print_reply(const job *self, const run_reply *reply) {
+    print_replies(self, reply, 1, (run_rates){ reply->prompt_per_second, reply->tokens_per_second });
 }
