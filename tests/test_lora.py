@@ -200,6 +200,14 @@ def test_trained_tokens_reach_a_tied_head():
     assert "output.weight" not in types_of("a.gguf")
 
 
+def test_a_head_that_differs_from_its_tied_embedding_is_left_alone():
+    base = small()
+    base.config["tie_word_embeddings"] = True
+    adapter = Adapter(base, EMBEDDING)
+    adapter.tensors[f"{PREFIX}{EMBEDDING}.base_layer.weight"] = base.tensors[f"{EMBEDDING}.weight"]
+    assert_merges(base, adapter)
+
+
 def test_a_larger_vocabulary_comes_with_the_tokenizer_of_the_adapter():
     base = small()
     adapter = Adapter(base).train_whole(f"{EMBEDDING}.weight", 608, 64).train_whole("lm_head.weight", 608, 64)

@@ -172,6 +172,12 @@ def test_experts_and_reordered_heads(family, method):
     assert_converts_like(stored.save(coded), plain)
 
 
+def test_modules_with_bits_and_groups_of_their_own():
+    coded, plain = both_forms(gptq(8, 64, checkpoint_format="gptq_v2"))
+    coded.config["quantization_config"] |= {"bits": 4, "group_size": 128, "dynamic": {".*": {"bits": 8}}}
+    assert_converts_like(stored.save(coded), plain)
+
+
 def test_mxfp4_is_repacked_without_loss():
     coded, plain = stored.with_mxfp4_experts(families.checkpoint("gpt-oss"))
     assert_converts_like(stored.save(coded), plain)

@@ -46,7 +46,8 @@ typedef struct {
 /* Appends the member up to its value, and the value if that changes. Returns whether it is still due. */
 static bool begin_member(editor *e, const member *m, size_t *written) {
     if (!e->storage.keeps_quantization &&
-        (is_named(m, "quantization_config") || is_named(m, "compression_config")))
+        (is_named(m, "quantization") || is_named(m, "quantization_config") ||
+         is_named(m, "compression_config")))
         return false;
     gguf_buffer_printf(e->text, "%s%.*s", (*written)++ ? "," : "", (int)(m->value - m->start), m->start);
     if (is_named(m, "dtype") || is_named(m, "torch_dtype")) {

@@ -75,6 +75,22 @@ bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64
     return ok;
 }
 
+bool hf_store_compare(const hf_store *store, const hf_tensor *a, const hf_tensor *b, bool *same,
+                      gguf_error *err) {
+    enum { PIECE_VALUES = 1 << 12 };
+    float left[PIECE_VALUES], right[PIECE_VALUES];
+    uint64_t values = hf_tensor_values(a);
+    *same = true;
+    for (uint64_t first = 0; a != b && *same && first < values; first += PIECE_VALUES) {
+        size_t count = (size_t)GGUF_MIN(values - first, PIECE_VALUES);
+        if (!hf_store_read_floats(store, a, first, count, left, err) ||
+            !hf_store_read_floats(store, b, first, count, right, err))
+            return false;
+        for (size_t i = 0; i < count; i++) *same &= left[i] == right[i];
+    }
+    return true;
+}
+
 const hf_tensor *hf_store_find(const hf_store *store, const char *name) {
     uint32_t index = gguf_strmap_find(&store->index, gguf_str_of(name));
     return index == GGUF_STRMAP_NONE ? NULL : &store->tensors[index];

@@ -73,6 +73,9 @@ hf_new_name hf_renamed(const char *name, const char *old_ending, const char *end
 /* ops->read(), and the values as floats. Refuses a type that is not understood. */
 bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
                           float *out, gguf_error *err);
+/* Whether two tensors of one shape, in any types, have the same values. */
+bool hf_store_compare(const hf_store *store, const hf_tensor *a, const hf_tensor *b, bool *same,
+                      gguf_error *err);
 
 /* For implementations: sets the four fields that describe the type. */
 void hf_tensor_set_element(hf_tensor *tensor, const hf_element *element);

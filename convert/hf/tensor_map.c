@@ -96,28 +96,11 @@ static bool check_fit(const hf_tensor *tensor, const hf_layout *l, gguf_error *e
     return hf_fail_in_tensor(err, tensor);
 }
 
-/* Two matrices of one shape, in any types. */
-static bool compare(const hf_store *store, const hf_tensor *a, const hf_tensor *b, bool *same,
-                    gguf_error *err) {
-    enum { PIECE_VALUES = 1 << 12 };
-    float left[PIECE_VALUES], right[PIECE_VALUES];
-    uint64_t values = hf_tensor_values(a);
-    *same = true;
-    for (uint64_t first = 0; a != b && *same && first < values; first += PIECE_VALUES) {
-        size_t count = (size_t)GGUF_MIN(values - first, PIECE_VALUES);
-        if (!hf_store_read_floats(store, a, first, count, left, err) ||
-            !hf_store_read_floats(store, b, first, count, right, err))
-            return false;
-        for (size_t i = 0; i < count; i++) *same &= left[i] == right[i];
-    }
-    return true;
-}
-
 /* A file with no output.weight is tied, so a copy of the embedding would only take room. */
 static bool is_needless_head(const mapper *m, const hf_tensor *head, gguf_presence presence, bool *needless,
                              gguf_error *err) {
     if (presence == GGUF_REQUIRED || (presence == GGUF_OPTIONAL && !m->config->tied)) return true;
-    if (!compare(m->store, find_embedding(m->config, m->store), head, needless, err)) return false;
+    if (!hf_store_compare(m->store, find_embedding(m->config, m->store), head, needless, err)) return false;
     if (*needless) return true;
     if (presence == GGUF_NEVER) {
         gguf_error_set(err, GGUF_ERR_UNSUPPORTED,

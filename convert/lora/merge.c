@@ -153,6 +153,18 @@ static bool merge_tied_head(merger *self, bool *is_tied, gguf_error *err) {
     return add_merged(self, &change, start, head ? head->name : name.text, err);
 }
 
+/* A checkpoint may say that it is tied, and yet have a head of its own. */
+static bool check_tie(const merger *self, bool *is_tied, gguf_error *err) {
+    hf_new_name names[] = { hf_outer_name(self->base.arch, GGUF_ROLE_OUTPUT),
+                            hf_outer_name(self->base.arch, GGUF_ROLE_TOKEN_EMBD) };
+    const hf_tensor *head = find_below(self, names[0].text), *embedding = find_below(self, names[1].text);
+    *is_tied &= gguf_arch_has(self->base.arch, GGUF_ROLE_OUTPUT);
+    if (!*is_tied || !head || !embedding || !lora_find(self->adapter, names[1].text)) return true;
+    *is_tied = false;
+    return !hf_tensor_same_shape(head, embedding) ||
+           hf_store_compare(self->layer.below, head, embedding, is_tied, err);
+}
+
 static void release(hf_layer *layer) {
     merger *self = (merger *)layer;
     hf_bare_index_free(&self->names);
@@ -167,13 +179,13 @@ hf_store *lora_merge(hf_store *store, lora_adapter *adapter, lora_base *base, gg
     }
     self->adapter = adapter;
     self->base = *base;
-    bool has_tied_head = base->is_tied && gguf_arch_has(base->arch, GGUF_ROLE_OUTPUT);
-    bool ok = hf_bare_index_fill(&self->names, base->arch, store, err);
+    bool ok =
+        hf_bare_index_fill(&self->names, base->arch, store, err) && check_tie(self, &base->is_tied, err);
     for (const lora_change *change = adapter->changes; ok && change < adapter->changes + adapter->count;
          change++)
-        ok = (has_tied_head && is_outer(self, change->target, GGUF_ROLE_OUTPUT)) ||
+        ok = (base->is_tied && is_outer(self, change->target, GGUF_ROLE_OUTPUT)) ||
              merge_change(self, change, err);
-    if (ok && (!has_tied_head || merge_tied_head(self, &base->is_tied, err)) &&
+    if (ok && (!base->is_tied || merge_tied_head(self, &base->is_tied, err)) &&
         hf_layer_finish(&self->layer, err))
         return &self->layer.store;
     hf_store_close(&self->layer.store);

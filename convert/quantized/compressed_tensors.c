@@ -129,7 +129,7 @@ static bool add_module(dequantizer *d, const hf_tensor *codes, const char *endin
     if (!is_symmetric && !quantized_require(d, codes, ending, ".weight_zero_point", err)) return false;
     if (is_packed && !zeros->packing) zeros->offset = (float)(1 << (g.bits - 1));
     hf_layer_take(&d->layer, quantized_find(d, codes, ending, ".weight_shape"));
-    return quantized_add_grid(d, g, is_symmetric, err);
+    return quantized_add_grid(d, g, is_symmetric && !g.group_of_input, err);
 }
 
 static bool visit(dequantizer *d, const hf_tensor *codes, gguf_error *err) {

@@ -31,7 +31,7 @@ bool quantized_start_weight(dequantizer *d, const hf_tensor *codes, const char *
     return weight->name != NULL;
 }
 
-bool quantized_add_grid(dequantizer *d, grid g, bool is_symmetric, gguf_error *err) {
+bool quantized_add_grid(dequantizer *d, grid g, bool has_symmetric_runs, gguf_error *err) {
     grid *kept = grid_check(&g, err) ? gguf_arena_alloc(&d->layer.store.arena, 1, sizeof g, err) : NULL;
     if (!kept) return false;
     g.formula.compute = grid_compute;
@@ -46,7 +46,7 @@ bool quantized_add_grid(dequantizer *d, grid g, bool is_symmetric, gguf_error *e
                 GGUF_MAX(d->widest_transposed[kind], (size_t)hf_tensor_bytes(tensor, tensor->shape[0]));
     }
     /* Sixteen bits would round the weights off the grid. */
-    bool suits_q4_0 = is_symmetric && g.bits <= 4;
+    bool suits_q4_0 = has_symmetric_runs && g.bits <= 4 && g.group_inputs % 32 == 0;
     d->on_grid += suits_q4_0;
     return hf_layer_add(&d->layer, g.weight, suits_q4_0 ? GGUF_F32 : d->dtype, &kept->formula, err);
 }

@@ -17,13 +17,15 @@ static const char *spelling(const hf_quantization *q, const char *name, const ch
     return json_member(q->settings, name) ? name : other;
 }
 
+static bool can_read_bits(int64_t bits) { return (bits >= 2 && bits <= 4) || bits == 8; }
+
 static bool read_bits(const hf_quantization *q, int64_t *bits, gguf_error *err) {
     const char *name = spelling(q, "w_bit", "bits");
     *bits = USUAL_BITS;
     if (!quantized_integer(q, q->settings, name, bits, err)) return false;
     if (q->method == &quantized_awq)
         return *bits == 4 || quantized_refuse(q, q->settings, name, "only 4 can be read", err);
-    return (*bits >= 2 && *bits <= 4) || *bits == 8 ||
+    return can_read_bits(*bits) ||
            quantized_refuse(q, q->settings, name, "only 2, 3, 4 and 8 can be read", err);
 }
 
@@ -130,7 +132,7 @@ static bool start(dequantizer *d, const hf_tensor *codes, grid_packing outputs, 
 static void infer_own_sizes(grid *g, uint64_t inputs) {
     const hf_tensor *scales = g->tables[GRID_SCALES].tensor;
     uint64_t bits = g->tables[GRID_CODES].tensor->shape[0] * 32 / inputs;
-    if (bits >= 2 && bits <= 8) g->bits = (unsigned)bits;
+    if (can_read_bits((int64_t)bits)) g->bits = (unsigned)bits;
     if (scales->rank == 2 && scales->shape[0]) g->group_inputs = gguf_div_up(inputs, scales->shape[0]);
 }
 
@@ -150,10 +152,9 @@ static bool visit_gptq(dequantizer *d, const hf_tensor *codes, gguf_error *err) 
     g.tables[GRID_CODES].packing = GRID_ALONG_INPUTS;
     grid_table *zeros = &g.tables[GRID_ZEROS];
     zeros->is_less_one = has_format(q, gptq_format_field(q), "gptq", "gptq");
-    g.group_of_input = cJSON_IsTrue(json_member(q->settings, "desc_act"))
-                           ? quantized_require(d, codes, CODES, ".g_idx", err)
-                           : quantized_find(d, codes, CODES, ".g_idx");
-    if (!g.group_of_input && cJSON_IsTrue(json_member(q->settings, "desc_act"))) return false;
+    bool is_shuffled = cJSON_IsTrue(json_member(q->settings, "desc_act"));
+    if (is_shuffled && !quantized_require(d, codes, CODES, ".g_idx", err)) return false;
+    g.group_of_input = quantized_find(d, codes, CODES, ".g_idx");
     uint64_t listed = g.group_of_input ? hf_tensor_values(g.group_of_input) : 0;
     if (listed && json_member(q->settings, "dynamic")) infer_own_sizes(&g, listed);
     g.weight.shape[0] = codes->shape[1];
@@ -161,7 +162,7 @@ static bool visit_gptq(dequantizer *d, const hf_tensor *codes, gguf_error *err) 
     zeros->borrows = zeros->is_less_one && 32 % g.bits == 0 && is_from_gptqmodel(q);
 
     bool is_symmetric = !cJSON_IsFalse(json_member(q->settings, "sym")), wraps = false;
-    if (!quantized_add_grid(d, g, is_symmetric, err)) return false;
+    if (!quantized_add_grid(d, g, is_symmetric && !is_shuffled, err)) return false;
     if (!is_symmetric && zeros->is_less_one && !zeros->borrows &&
         !any_piece(d->layer.below, zeros->tensor, g.bits, has_largest_number, &wraps, err))
         return false;

@@ -47,8 +47,9 @@ const hf_tensor *quantized_require(const dequantizer *d, const hf_tensor *codes,
  * `may_be_stacked` no stack of them. */
 bool quantized_start_weight(dequantizer *d, const hf_tensor *codes, const char *own_ending,
                             const char *ending, bool may_be_stacked, hf_tensor *weight, gguf_error *err);
-/* Checks the grid, takes its tensors and adds its weight. */
-bool quantized_add_grid(dequantizer *d, grid g, bool is_symmetric, gguf_error *err);
+/* Checks the grid, takes its tensors and adds its weight. With `has_symmetric_runs`, each group is a run of
+ * inputs, and its zero is the middle code. */
+bool quantized_add_grid(dequantizer *d, grid g, bool has_symmetric_runs, gguf_error *err);
 /* The same for MXFP4 codes, two to a byte, with a scale byte for every 32. */
 bool quantized_add_mxfp4(dequantizer *d, hf_tensor weight, const hf_tensor *codes, const hf_tensor *scales,
                          gguf_error *err);
