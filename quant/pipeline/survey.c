@@ -3,12 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "quant/kernels/kernels.h"
-#include "quant/pipeline/rounding.h"
+#include "quant/pipeline/trial.h"
 #include "quant/quant.h"
 #include "run/backward.h"
 
-enum { LEAST_TOKENS = 2048, MOST_TOKENS = 4096, SAMPLE_ROWS = 32 };
+enum { LEAST_TOKENS = 2048, MOST_TOKENS = 4096 };
 
 typedef struct {
     const run_model *model;
@@ -27,88 +26,20 @@ typedef struct {
     float *checkpoints; /* The inputs of every `stride`-th layer, then of the layers between two such. */
     size_t stride;
     float *squares[GGUF_ROLE_COUNT]; /* For each row: the sum of its squared gradients. */
-    float *sample;
-    char *rounders;
-    size_t workers;
+    trial_bench bench;
     double head_errors[GGUF_DTYPE_COUNT]; /* Mean squares, as rounded with feedback. */
     gguf_arena memory;
 } survey;
 
-/* A sample of rows, rounded in each type. */
-typedef struct {
-    const survey *s;
-    const folded *tensor;
-    size_t rows;                /* At most SAMPLE_ROWS. */
-    double caution;             /* The share of the damping that is no real loss. */
-    double shares[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
-    forecast *out;
-    double errors[GGUF_DTYPE_COUNT]; /* Plain mean squares. */
-} trial;
-
-static bool try_type(void *context, size_t index, unsigned worker, gguf_error *err) {
-    trial *t = context;
-    gguf_dtype type = (gguf_dtype)index;
-    const quant_feedback *fb = t->tensor->feedback;
-    size_t columns = t->tensor->matrix.columns;
-    (void)err;
-    if (!(t->out->types & type_bit(type))) return true;
-    rounder r = rounder_in(t->s->rounders + worker * rounder_bytes(t->s->hp), t->s->hp);
-    memcpy(r.values, t->s->sample, t->rows * columns * sizeof(float));
-    if (!rounder_encode(&r, t->tensor, type, t->rows)) {
-        t->out->kld[type] = INFINITY;
-        return true;
-    }
-    quant_decode(type, r.encoded, r.values, t->rows * columns);
-    for (size_t i = 0; i < t->rows; i++) {
-        double loss = fb && gguf_dtype_is_quantized(type) ? r.losses[i] : 0;
-        for (size_t p = 0; p < columns; p++) {
-            size_t at = i * columns + (fb ? fb->order[p] : p);
-            double error = t->s->sample[at] - r.values[at];
-            t->errors[type] += error * error / (double)(t->rows * columns);
-            if (fb)
-                loss += (gguf_dtype_is_quantized(type) ? -t->caution * fb->damped[p] : fb->weight[p]) *
-                        error * error;
-        }
-        t->out->kld[type] += t->shares[i] * loss;
-    }
-    return true;
-}
-
-/* Adds to the forecast. */
-static bool run_trial(trial *t, gguf_error *err) {
-    return gguf_pool_try(t->s->model->env->pool, (unsigned)t->s->workers, GGUF_DTYPE_COUNT, try_type, t, err);
-}
-
-static float row_energy(const folded *tensor, size_t row, float *values) {
-    folded_rows(tensor, row, 1, values);
-    return quant_active()->dot(GGUF_F32, values, values, tensor->matrix.columns);
-}
-
-/* A row's loss is roughly in proportion to its energy, so rows are drawn by energy times squared gradient.
- * All experts add to one forecast, so each needs fewer. */
+/* All experts add to one forecast, so each needs fewer rows. */
 static bool forecast_matrix(survey *s, const rounding *r, gguf_slot slot, size_t expert, forecast *out,
                             gguf_error *err) {
-    folded rounded = rounding_tensor(r, slot), *tensor = &rounded;
-    tensor->row_divisors = NULL; /* The gradients are the source's, and no type minds a row's scale. */
-    float *stakes = s->squares[slot.role] + expert * tensor->matrix.rows;
-    run_input input = run_input_of(slot.role);
-    double total = 0, passed = 0;
-    for (size_t i = 0; i < tensor->matrix.rows; i++) total += stakes[i] *= row_energy(tensor, i, s->sample);
-    if (!isfinite(total))
-        return gguf_fail(err, GGUF_ERR_FORMAT,
-                         "the gradients hold NaN or infinity, so the weights are damaged; gguf-inspect "
-                         "--check names the tensor");
-    if (total == 0) return true;
-    trial t = { s, tensor, gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
-                1 - rounding_chance_share(r, tensor->matrix.columns), .out = out };
-    double each = total / (double)t.rows;
-    for (size_t k = 0, row = 0; k < t.rows; k++) {
-        while (row + 1 < tensor->matrix.rows && passed + stakes[row] < ((double)k + 0.5) * each)
-            passed += stakes[row++];
-        double energy = row_energy(tensor, row, s->sample + k * tensor->matrix.columns);
-        t.shares[k] = energy > 0 ? each / energy / s->hessians.mass[input] / (2 * s->predicted) : 0;
-    }
-    return run_trial(&t, err);
+    folded tensor = rounding_tensor(r, slot);
+    tensor.row_divisors = NULL; /* The gradients are the source's, and no type minds a row's scale. */
+    trial t = { &s->bench, &tensor, gguf_role_is_stacked(slot.role) ? TRIAL_ROWS / 2 : TRIAL_ROWS,
+                1 - rounding_chance_share(r, tensor.matrix.columns), .out = out };
+    return trial_run_on_matrix(&t, s->squares[slot.role] + expert * tensor.matrix.rows,
+                               1 / (2 * s->predicted * s->hessians.mass[run_input_of(slot.role)]), err);
 }
 
 /* A block type, if the rows fit any. */
@@ -148,16 +79,15 @@ static bool forecast_layer(survey *s, int layer, const run_weights *weights, ggu
 
 /* The rows of a table and of the head matter as often as their tokens come, so the text's tokens are the
  * sample. */
-static bool try_table(trial *t, const gguf_tensor *table, gguf_error *err) {
-    const survey *s = t->s;
+static bool try_table(const survey *s, trial *t, const gguf_tensor *table, gguf_error *err) {
     size_t columns = (size_t)table->shape[0];
-    for (size_t k = 0; k < SAMPLE_ROWS; k++) {
-        int32_t token = s->chunks.tokens[k * (s->chunks.count * s->chunks.length) / SAMPLE_ROWS];
+    for (size_t k = 0; k < TRIAL_ROWS; k++) {
+        int32_t token = s->chunks.tokens[k * (s->chunks.count * s->chunks.length) / TRIAL_ROWS];
         if (!transcode_read(s->model->source, table, (uint64_t)token, 1, s->work->table_row, err))
             return false;
-        quant_decode(table->dtype, s->work->table_row, s->sample + k * columns, columns);
+        quant_decode(table->dtype, s->work->table_row, s->bench.sample + k * columns, columns);
     }
-    return run_trial(t, err);
+    return trial_run(t, err);
 }
 
 static bool is_head(const survey *s, size_t index) {
@@ -168,11 +98,11 @@ static bool forecast_head(survey *s, size_t index, double doubt, gguf_error *err
     rounding r;
     bool ok = rounding_init_head(&r, any_type_for(s->hp->width), &s->hessians, &s->settings, err);
     const quant_feedback *fb = &r.feedback[RUN_INPUT_ATTENTION];
-    trial t = { s, &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL }, SAMPLE_ROWS,
-                1 - rounding_chance_share(&r, s->hp->width), .out = &s->forecasts[index] };
-    for (size_t k = 0; k < SAMPLE_ROWS; k++)
-        t.shares[k] = doubt / SAMPLE_ROWS / s->hessians.mass[RUN_INPUT_ATTENTION] / (2 * s->predicted);
-    ok = ok && try_table(&t, s->model->head, err);
+    trial t = { &s->bench, &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL },
+                TRIAL_ROWS, 1 - rounding_chance_share(&r, s->hp->width), .out = &s->forecasts[index] };
+    for (size_t k = 0; k < TRIAL_ROWS; k++)
+        t.shares[k] = doubt / TRIAL_ROWS / s->hessians.mass[RUN_INPUT_ATTENTION] / (2 * s->predicted);
+    ok = ok && try_table(s, &t, s->model->head, err);
     memcpy(s->head_errors, t.errors, sizeof t.errors);
     rounding_free(&r);
     return ok;
@@ -189,9 +119,9 @@ static bool forecast_tables(survey *s, gguf_error *err) {
         const gguf_tensor *table = s->plan->items[i].from;
         double weight = squares[gguf_slot_of(table->name).role] / (2 * s->predicted);
         if (weight == 0) continue;
-        trial t = { s, &(folded){ { .columns = (size_t)table->shape[0] } }, SAMPLE_ROWS,
+        trial t = { &s->bench, &(folded){ { .columns = (size_t)table->shape[0] } }, TRIAL_ROWS,
                     .out = &s->forecasts[i] };
-        if (!is_head(s, i) && !try_table(&t, table, err)) return false;
+        if (!is_head(s, i) && !try_table(s, &t, table, err)) return false;
         for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
             t.out->kld[type] += weight * (is_head(s, i) ? s->head_errors : t.errors)[type];
     }
@@ -310,11 +240,13 @@ static bool allocate(survey *s, gguf_error *err) {
     size_t length = s->chunks.length, threads = gguf_pool_threads(env->pool);
     uint64_t each = rounder_bytes(s->hp);
     gguf_error ignored;
+    s->bench.model = s->model;
     s->stride = gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, 1), each, threads + 1, &ignored) > threads
                     ? 1
                     : thriftiest_stride(s->hp);
     size_t slots = checkpoints_for(s->hp, s->stride);
-    if (!(s->workers = gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, s->stride), each, threads, err)))
+    if (!(s->bench.workers =
+              gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, s->stride), each, threads, err)))
         return false;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
         if (!(s->squares[role] = gguf_arena_alloc(&s->memory, most_rows(s->hp, role), sizeof(float), err)))
@@ -324,9 +256,9 @@ static bool allocate(survey *s, gguf_error *err) {
            hessians_init(&s->hessians, s->work, s->chunks.count * length, err) &&
            (s->gradients = gguf_arena_alloc(&s->memory, s->floats, sizeof(float), err)) &&
            (s->checkpoints = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
-           (s->sample =
-                gguf_arena_alloc(&s->memory, SAMPLE_ROWS * run_widest_input(s->hp), sizeof(float), err)) &&
-           (s->rounders = gguf_alloc_aligned(s->workers, (size_t)each, err));
+           (s->bench.sample =
+                gguf_arena_alloc(&s->memory, TRIAL_ROWS * run_widest_input(s->hp), sizeof(float), err)) &&
+           (s->bench.rounders = gguf_alloc_aligned(s->bench.workers, (size_t)each, err));
 }
 
 bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
@@ -347,7 +279,7 @@ bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, 
     if (ok && model->hp.arch->is_encoder)
         gguf_note(model->env, "an encoder has no KLD: what is predicted under that name is 1 - cosine of "
                               "each token's last state");
-    free(s.rounders);
+    free(s.bench.rounders);
     hessians_free(&s.hessians);
     run_backward_destroy(s.backward);
     run_work_destroy(s.work);
