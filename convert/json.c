@@ -11,11 +11,16 @@
 /* cJSON has no spelling for NaN, so it passes through as this string, which valid UTF-8 never has. */
 #define NAN_STAND_IN "\xc0\x81"
 
+/* A value takes about 100 bytes in cJSON's tree, however short its text. */
+enum { MOST_VALUES = 1 << 22, MOST_DEPTH = 500 };
+
 /* Rewrites the few spellings that cJSON cannot take. Lines keep their numbers. */
 typedef struct {
     const char *at, *end;
     const char *copied; /* The text before this is in `out`. */
     gguf_buffer out;    /* Stays empty if there is nothing to rewrite. */
+    size_t values;
+    ptrdiff_t depth, deepest;
 } mender;
 
 static void replace(mender *m, size_t length, gguf_str with) {
@@ -58,6 +63,12 @@ static bool mend_unicode_escape(mender *m) {
     return true;
 }
 
+static void measure(mender *m, char c) {
+    m->values += c == ',' || c == '[' || c == '{';
+    m->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+    m->deepest = GGUF_MAX(m->deepest, m->depth);
+}
+
 /* Stops at a NUL or a malformed escape, at which cJSON would cut the string without a word. */
 static bool mend(mender *m) {
     for (bool in_string = false; m->at < m->end;) {
@@ -70,6 +81,7 @@ static bool mend(mender *m) {
                 return false;
         } else if (in_string || !((c == 'N' && replace_word(m, "NaN", "\"" NAN_STAND_IN "\"")) ||
                                   (c == 'I' && replace_word(m, "Infinity", "1e999")))) {
+            if (!in_string) measure(m, c);
             in_string ^= c == '"';
             m->at++;
         }
@@ -92,7 +104,7 @@ static bool drop_overridden_members(cJSON *object, gguf_error *err) {
     return ok;
 }
 
-/* cJSON limits the depth, and with it this recursion. */
+/* MOST_DEPTH limits this recursion. */
 static bool mend_tree(cJSON *item, gguf_error *err) {
     if (cJSON_IsString(item) && strcmp(item->valuestring, NAN_STAND_IN) == 0) {
         item->type = cJSON_Number;
@@ -117,9 +129,12 @@ static void refuse_syntax(gguf_str text, const char *fault, gguf_error *err) {
 
 static cJSON *parse_object(gguf_str text, gguf_error *err) {
     const char *stop = text.data, *end = text.data + text.size;
+    errno = 0; /* cJSON does not say why it failed. */
     cJSON *root = cJSON_ParseWithLengthOpts(text.data, text.size, &stop, false);
     while (root && stop < end && isspace((unsigned char)*stop)) stop++;
-    if (!root || stop < end)
+    if (!root && errno == ENOMEM)
+        (void)gguf_fail_memory(err);
+    else if (!root || stop < end)
         refuse_syntax(text, stop, err);
     else if (!cJSON_IsObject(root))
         gguf_error_set(err, GGUF_ERR_FORMAT, "its JSON is not an object; check that it is the right file");
@@ -135,6 +150,11 @@ cJSON *json_parse(gguf_str text, const char *name, gguf_error *err) {
     cJSON *root = NULL;
     if (!mend(&m))
         refuse_syntax(text, m.at, err);
+    else if (m.values > MOST_VALUES || m.deepest > MOST_DEPTH)
+        gguf_error_set(err, GGUF_ERR_FORMAT,
+                       "its JSON passes the limit of %d %s; check that it is the right file",
+                       m.deepest > MOST_DEPTH ? MOST_DEPTH : MOST_VALUES,
+                       m.deepest > MOST_DEPTH ? "levels of nesting" : "values");
     else if (gguf_buffer_finish(&m.out, err))
         root = parse_object(m.out.size ? (gguf_str){ m.out.data, m.out.size } : text, err);
     gguf_buffer_free(&m.out);
@@ -144,7 +164,7 @@ cJSON *json_parse(gguf_str text, const char *name, gguf_error *err) {
 
 cJSON *json_read(const char *path, gguf_env *env, gguf_error *err) {
     gguf_buffer text = { 0 };
-    if (!gguf_text_read(path, &text, env, err)) return NULL;
+    if (!gguf_settings_read(path, &text, env, err)) return NULL;
     cJSON *root = json_parse((gguf_str){ text.data, text.size }, path, err);
     gguf_buffer_free(&text);
     return root;

@@ -10,8 +10,15 @@ typedef struct {
     uint64_t offset; /* Of the next byte to take. */
     uint64_t buffer_start, buffer_end;
     gguf_error *err;
+    bool is_vouched_for; /* The whole header is known to lie within the limits, or this cursor finds out. */
     char buffer[1 << 15];
 } cursor;
+
+/* Parsed, a header takes up to three times its size. So one that grows past this, as no real one does, is
+ * skimmed to its end first: if it is to be refused, that takes no more memory. */
+#define TRUSTED_BYTES (32 * GGUF_MIB)
+
+static bool skim_header(cursor *parser);
 
 /* Whether `count` things of at least `size` bytes each can follow. No count is believed before this. */
 static bool has_room(cursor *c, uint64_t count, size_t size, const char *things) {
@@ -25,6 +32,13 @@ static bool has_room(cursor *c, uint64_t count, size_t size, const char *things)
                          "the header claims %" PRIu64 " %s, which would pass the limit of %" PRIu64
                          " MiB" DAMAGED,
                          count, things, GGUF_MAX_HEADER_BYTES / GGUF_MIB);
+    return c->is_vouched_for || c->offset + count * size <= TRUSTED_BYTES || skim_header(c);
+}
+
+static bool skip(cursor *c, uint64_t size) {
+    if (!has_room(c, size, 1, "more bytes")) return false;
+    c->offset += size;
+    c->buffer_end = GGUF_MAX(c->buffer_end, c->offset);
     return true;
 }
 
@@ -70,17 +84,48 @@ static bool take_kind(cursor *c, gguf_kind *kind) {
     return true;
 }
 
+/* What follows the kind of an array: the kind of its items, and their number. */
+static bool take_array_start(cursor *c, int depth, gguf_kind *kind, uint64_t *count) {
+    if (depth == GGUF_MAX_NESTING)
+        return gguf_fail(c->err, GGUF_ERR_FORMAT, "arrays are nested more than %d deep" DAMAGED,
+                         GGUF_MAX_NESTING);
+    return take_kind(c, kind) &&
+           take_count(c, count, GGUF_MAX_ARRAY_ITEMS, GGUF_MIN(gguf_kind_size(*kind), 8), "array items");
+}
+
+static bool skim_value(cursor *c, gguf_kind kind, int depth) {
+    uint64_t count = 1;
+    if (kind == GGUF_KIND_STRING)
+        return take_count(c, &count, GGUF_MAX_HEADER_BYTES, 1, "bytes of text") && skip(c, count);
+    if (kind == GGUF_KIND_ARRAY && !take_array_start(c, depth, &kind, &count)) return false;
+    if (kind != GGUF_KIND_STRING && kind != GGUF_KIND_ARRAY) return skip(c, count * gguf_kind_size(kind));
+    for (; count; count--)
+        if (!skim_value(c, kind, depth + 1)) return false;
+    return true;
+}
+
+static bool skim_header(cursor *parser) {
+    cursor c = { .file = parser->file, .err = parser->err, .is_vouched_for = true };
+    struct {
+        uint64_t magic_and_version, tensors, keys;
+    } start;
+    gguf_kind kind;
+    uint32_t rank;
+    if (!take(&c, &start, sizeof start)) return false;
+    for (; start.keys; start.keys--)
+        if (!skim_value(&c, GGUF_KIND_STRING, 0) || !take_kind(&c, &kind) || !skim_value(&c, kind, 0))
+            return false;
+    for (; start.tensors; start.tensors--)
+        if (!skim_value(&c, GGUF_KIND_STRING, 0) || !take(&c, &rank, sizeof rank) ||
+            !skip(&c, (rank + UINT64_C(1)) * sizeof(uint64_t) + sizeof(uint32_t)))
+            return false;
+    return parser->is_vouched_for = true;
+}
+
 static bool take_value(cursor *c, gguf_arena *arena, gguf_kind kind, int depth, gguf_value *out) {
     uint64_t count = 1;
     bool is_array = kind == GGUF_KIND_ARRAY;
-    if (is_array) {
-        if (depth == GGUF_MAX_NESTING)
-            return gguf_fail(c->err, GGUF_ERR_FORMAT, "arrays are nested more than %d deep" DAMAGED,
-                             GGUF_MAX_NESTING);
-        if (!take_kind(c, &kind)) return false;
-        if (!take_count(c, &count, GGUF_MAX_ARRAY_ITEMS, GGUF_MIN(gguf_kind_size(kind), 8), "array items"))
-            return false;
-    }
+    if (is_array && !take_array_start(c, depth, &kind, &count)) return false;
     void *items = gguf_arena_alloc(arena, (size_t)count, gguf_kind_size(kind), c->err);
     if (!items) return false;
     *out = (gguf_value){ kind, is_array, (size_t)count, items };

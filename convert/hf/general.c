@@ -128,7 +128,7 @@ bool hf_general_import_card(const char *folder, gguf_keys *keys, gguf_env *env, 
     char *path = gguf_format(err, "%s/README.md", folder);
     if (!path) return false;
     gguf_buffer text = { 0 };
-    bool ok = gguf_text_read(path, &text, env, err);
+    bool ok = gguf_settings_read(path, &text, env, err);
     if (ok) {
         ok = import_fields(&(card){ path, keys, env }, front_matter_of(text.data), err);
     } else if (err->status != GGUF_ERR_MEMORY) {

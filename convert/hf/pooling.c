@@ -7,7 +7,7 @@
 static cJSON *read_modules(const char *path, gguf_env *env, gguf_error *err) {
     gguf_buffer text = { 0 };
     char *wrapped =
-        gguf_text_read(path, &text, env, err) ? gguf_format(err, "{\"modules\": %s}", text.data) : NULL;
+        gguf_settings_read(path, &text, env, err) ? gguf_format(err, "{\"modules\": %s}", text.data) : NULL;
     cJSON *json = wrapped ? json_parse(gguf_str_of(wrapped), path, err) : NULL;
     free(wrapped);
     gguf_buffer_free(&text);

@@ -107,6 +107,8 @@ static bool read_header_size(const gguf_infile *file, uint64_t *size, gguf_error
     char start[sizeof *size + 1] = { 0 };
     if (file->size >= sizeof start && !gguf_infile_read(file, 0, start, sizeof start, err)) return false;
     memcpy(size, start, sizeof *size);
+    if (start[sizeof *size] == '{' && *size > MAX_HEADER_BYTES && *size <= file->size)
+        return gguf_fail(err, GGUF_ERR_FORMAT, "its header passes the format's limit of 100 MB" DAMAGED);
     if (!start[sizeof *size] || !strchr("{ \t\r\n", start[sizeof *size]) || *size > MAX_HEADER_BYTES) {
         gguf_error_set_foreign(err, file, "a safetensors file");
         return false;

@@ -54,9 +54,11 @@ bool quantized_add_grid(dequantizer *d, grid g, bool has_symmetric_runs, gguf_er
 /* The type that holds most of the weights that are left as they are. */
 static gguf_dtype usual_dtype(const hf_store *store) {
     uint64_t values[GGUF_DTYPE_COUNT] = { 0 };
-    for (const hf_tensor *tensor = store->tensors; tensor < store->tensors + store->count; tensor++)
+    for (size_t i = 0; i < store->count; i++) {
+        const hf_tensor *tensor = &store->tensors[i];
         if (tensor->is_readable && !strstr(tensor->name, "scale"))
             values[tensor->dtype] += hf_tensor_values(tensor);
+    }
     gguf_dtype narrow = values[GGUF_F16] > values[GGUF_BF16] ? GGUF_F16 : GGUF_BF16;
     return values[narrow] > values[GGUF_F32] ? narrow : GGUF_F32;
 }
@@ -127,8 +129,9 @@ static bool check_plain(const hf_store *store, gguf_error *err) {
         { ".q_weight", "EXL2" },
         { ".trellis", "EXL3" },
     };
-    for (const hf_tensor *tensor = store->tensors; tensor < store->tensors + store->count; tensor++)
+    for (size_t number = 0; number < store->count; number++)
         for (size_t i = 0; i < GGUF_COUNT_OF(signs); i++) {
+            const hf_tensor *tensor = &store->tensors[number];
             if (!gguf_ends_with(tensor->name, signs[i][0])) continue;
             gguf_error_set(
                 err, GGUF_ERR_UNSUPPORTED,

@@ -15,8 +15,8 @@ enum {
 };
 /* clang-format on */
 
-/* Room for over 100,000 tensors. */
-enum { MOST_ARENA_BYTES = 192 << 20, MOST_SLOTS = 1 << 22 };
+/* Room for over 50,000 tensors. */
+enum { MOST_ARENA_MIB = 128, MOST_SLOTS = 1 << 22 };
 
 typedef struct {
     pickle_value **values;
@@ -32,6 +32,11 @@ typedef struct {
 
 static bool refuse(const machine *m, const char *fault) {
     return gguf_fail(m->err, GGUF_ERR_FORMAT, "its pickle %s" ARCHIVE_DAMAGED, fault);
+}
+
+static bool refuse_size(const machine *m, int limit, const char *unit) {
+    return gguf_fail(m->err, GGUF_ERR_FORMAT, "its pickle passes the limit of %d %s" ARCHIVE_DAMAGED, limit,
+                     unit);
 }
 
 static const char *take(const machine *m, uint64_t size) {
@@ -53,7 +58,7 @@ static bool take_number(const machine *m, size_t size, uint64_t *number) {
 }
 
 static bool put(const machine *m, slots *list, uint64_t index, pickle_value *value) {
-    if (index >= MOST_SLOTS) return refuse(m, "is impossibly large");
+    if (index >= MOST_SLOTS) return refuse_size(m, MOST_SLOTS, "values");
     pickle_value **values =
         gguf_grow((void *)list->values, &list->capacity, (size_t)index + 1, sizeof(pickle_value *), m->err);
     if (!values) return false;
@@ -242,8 +247,9 @@ const pickle_value *pickle_read(pickle_stream *stream, gguf_error *err) {
     uint64_t code;
     bool ok;
     while ((ok = take_number(&m, 1, &code)) && code != STOP)
-        if (!(ok = stream->arena->size < MOST_ARENA_BYTES ? step(&m, code)
-                                                          : refuse(&m, "is impossibly large")))
+        if (!(ok = stream->arena->size < MOST_ARENA_MIB * GGUF_MIB
+                       ? step(&m, code)
+                       : refuse_size(&m, MOST_ARENA_MIB, "MiB of memory")))
             break;
     const pickle_value *result = ok && top(&m, 1) ? m.stack.values[m.stack.count - 1] : NULL;
     free((void *)m.stack.values);

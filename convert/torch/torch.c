@@ -4,7 +4,7 @@
 
 #include "convert/torch/view.h"
 
-enum { MOST_PICKLE_BYTES = 32 << 20 };
+enum { MOST_PICKLE_BYTES = 32 << 20, LONGEST_NAME = 1023 };
 
 #define BIG_ENDIAN_FILE "it was saved on a big-endian machine; save the model as safetensors there"
 
@@ -38,6 +38,9 @@ static const pickle_value *pairs_of(const pickle_value *dictionary) {
 typedef bool tensor_visitor(reader *r, const torch_entry *entry, gguf_error *err);
 
 static bool visit_entry(reader *r, pickle_value *const pair[2], tensor_visitor *visit, gguf_error *err) {
+    if (pair[0]->text.size > LONGEST_NAME)
+        return gguf_fail(err, GGUF_ERR_FORMAT, "a tensor's name passes the limit of %d bytes" ARCHIVE_DAMAGED,
+                         LONGEST_NAME);
     if (pair[0]->kind != PICKLE_TEXT || strlen(pair[0]->text.data) != pair[0]->text.size)
         return gguf_fail(err, GGUF_ERR_FORMAT, "a tensor's name is no text" ARCHIVE_DAMAGED);
     torch_entry entry = { { pair[0]->text.data, r->archive->file.path }, { r->archive } };
@@ -64,7 +67,7 @@ static bool add_tensor(reader *r, const torch_entry *entry, gguf_error *err) {
     hf_tensor tensor = entry->tensor;
     torch_view view = entry->view;
     torch_store *self = r->self;
-    char name[128];
+    char name[sizeof "data/" + TORCH_LONGEST_KEY];
     snprintf(name, sizeof name, "%s%s", r->key_prefix, entry->key.data);
     view.storage = archive_find(r->archive, gguf_str_of(name));
     if (!view.storage)
@@ -94,7 +97,8 @@ static bool read_zip(reader *r, gguf_error *err) {
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "it is a zip archive with no data.pkl, so no PyTorch checkpoint; unpack it first");
     if (record->size > MOST_PICKLE_BYTES)
-        return gguf_fail(err, GGUF_ERR_FORMAT, "its pickle is impossibly large" ARCHIVE_DAMAGED);
+        return gguf_fail(err, GGUF_ERR_FORMAT, "its pickle passes the limit of %d MiB" ARCHIVE_DAMAGED,
+                         MOST_PICKLE_BYTES >> 20);
     char *bytes = gguf_alloc((size_t)record->size, 1, err);
     pickle_stream stream = { bytes, (size_t)record->size, torch_allows, &r->values };
     const pickle_value *root =

@@ -16,6 +16,8 @@ typedef struct {
 /* Whether a dictionary of tensors may name that global. */
 bool torch_allows(const char *global);
 
+enum { TORCH_LONGEST_KEY = 100 };
+
 /* A tensor as the pickle describes it. Its view has no storage yet. */
 typedef struct {
     hf_tensor tensor;

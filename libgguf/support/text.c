@@ -111,9 +111,9 @@ static bool needs_no_decoding(const char *bytes, size_t size) {
            gguf_utf8_valid_prefix(bytes, size) == size;
 }
 
-bool gguf_text_read(const char *path, gguf_buffer *out, gguf_env *env, gguf_error *err) {
+static bool read_text(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {
     gguf_buffer raw = { 0 };
-    bool ok = gguf_read_whole(path, GGUF_MAX_TEXT_BYTES, &raw, env, err);
+    bool ok = gguf_read_whole(path, limit, &raw, env, err);
     if (ok && needs_no_decoding(raw.data, raw.size)) {
         gguf_buffer_free(out);
         *out = raw;
@@ -122,4 +122,12 @@ bool gguf_text_read(const char *path, gguf_buffer *out, gguf_env *env, gguf_erro
     ok = ok && gguf_text_decode(path, raw.data, raw.size, out, env, err);
     gguf_buffer_free(&raw);
     return ok;
+}
+
+bool gguf_text_read(const char *path, gguf_buffer *out, gguf_env *env, gguf_error *err) {
+    return read_text(path, GGUF_MAX_TEXT_BYTES, out, env, err);
+}
+
+bool gguf_settings_read(const char *path, gguf_buffer *out, gguf_env *env, gguf_error *err) {
+    return read_text(path, GGUF_MAX_SETTINGS_BYTES, out, env, err);
 }

@@ -11,7 +11,7 @@ enum {
     JINJA_MOST_DEPTH = 500,
     JINJA_MOST_STEPS = 30000000,
     JINJA_MOST_TEXT_MIB = 16,
-    JINJA_MOST_MEMORY_MIB = 256,
+    JINJA_MOST_MEMORY_MIB = 128,
 };
 
 /* Start from { .err = err }. Every text and value lasts until jinja_release(). */

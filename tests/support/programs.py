@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -46,8 +47,13 @@ def refusal(program, *arguments, **options):
     return last
 
 
+@cache
+def has_sanitizers():
+    return b"__asan_init" in Path(command("run")[0]).read_bytes()
+
+
 def skip_under_sanitizers():
-    if b"__asan_init" in Path(command("run")[0]).read_bytes():
+    if has_sanitizers():
         pytest.skip("the sanitizers need memory of their own")
 
 

@@ -66,7 +66,7 @@ static cJSON *parse_part(const hf_json_file *file, gguf_buffer *part, gguf_error
 
 bool hf_json_file_open(hf_json_file *file, const char *path, bool is_vocab, gguf_env *env, gguf_error *err) {
     *file = (hf_json_file){ .path = path };
-    if (!gguf_text_read(path, &file->text, env, err)) return false;
+    if (!gguf_settings_read(path, &file->text, env, err)) return false;
     find_spans(file, is_vocab);
     bool vocab_first = file->vocab.end < file->merges.end;
     hf_json_span first = vocab_first ? file->vocab : file->merges,

@@ -13,7 +13,7 @@ static void unify_line_ends(gguf_buffer *text) {
 }
 
 bool hf_lines_read(const char *path, const char *kind, gguf_buffer *text, gguf_env *env, gguf_error *err) {
-    if (!gguf_text_read(path, text, env, err)) return false;
+    if (!gguf_settings_read(path, text, env, err)) return false;
     const char *meaning = gguf_identify_bytes(text->data, text->size);
     if (meaning && gguf_starts_with(meaning, "JSON")) meaning = NULL; /* It only starts with a brace. */
     if (meaning) return gguf_fail(err, GGUF_ERR_FORMAT, "not %s: it is %s", kind, meaning);
