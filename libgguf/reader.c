@@ -1,14 +1,14 @@
 #include "libgguf/reader.h"
 
 #include <inttypes.h>
-#include <sys/mman.h>
 
 #include "libgguf/split.h"
+#include "libgguf/support/mapping.h"
 
 typedef struct {
     gguf_source source;
     gguf_shard *shards;
-    void **mappings; /* Of whole shards, made on first use. */
+    gguf_mapping *mappings; /* Of whole shards, made on first use. */
     size_t shard_count, shard_capacity;
 } file_source;
 
@@ -32,18 +32,17 @@ static const void *borrow(gguf_source *source, size_t tensor) {
     const gguf_shard *shard;
     uint64_t start = locate(self, tensor, &shard);
     if (start % sizeof(uint64_t)) return NULL; /* A file may ask for an alignment of 1. */
-    if (!self->mappings && !(self->mappings = gguf_alloc(self->shard_count, sizeof(void *), &ignored)))
+    if (!self->mappings &&
+        !(self->mappings = gguf_alloc(self->shard_count, sizeof *self->mappings, &ignored)))
         return NULL;
-    void **mapping = &self->mappings[shard - self->shards];
-    if (!*mapping) *mapping = mmap(NULL, (size_t)shard->file.size, PROT_READ, MAP_SHARED, shard->file.fd, 0);
-    if (*mapping == MAP_FAILED) *mapping = NULL;
-    return *mapping ? (const char *)*mapping + start : NULL;
+    const char *bytes = gguf_map(&self->mappings[shard - self->shards], &shard->file);
+    return bytes ? bytes + start : NULL;
 }
 
 static void release(gguf_source *source) {
     file_source *self = (file_source *)source;
     for (size_t i = 0; i < self->shard_count; i++) {
-        if (self->mappings && self->mappings[i]) munmap(self->mappings[i], (size_t)self->shards[i].file.size);
+        if (self->mappings) gguf_unmap(&self->mappings[i]);
         gguf_infile_close(&self->shards[i].file);
         free(self->shards[i].offsets);
     }

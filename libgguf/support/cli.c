@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
+#include "libgguf/support/mapping.h"
 #include "libgguf/support/outfile.h"
 #include "libgguf/support/platform.h"
 #include "libgguf/version.h"
@@ -67,25 +69,50 @@ static void print_help(const cli_program *program, const cli_table *tables, size
     printf("\nExamples:\n%s\n", program->examples);
 }
 
-static char interruption[128]; /* The message is made beforehand: a handler cannot format. */
+static char error_start[64]; /* It is made beforehand: a handler cannot format. */
+
+static void say(const char *text) {
+    ssize_t ignored = write(STDERR_FILENO, text, strlen(text));
+    (void)ignored;
+}
 
 static void die_cleanly(int signal_number) {
     gguf_outfile_abandon_all();
-    ssize_t ignored = write(STDERR_FILENO, interruption, strlen(interruption));
-    (void)ignored;
+    say(error_start);
+    say("interrupted by a signal, so the output was not written\n");
     raise(signal_number); /* The default action is back, so the parent sees the signal. */
+}
+
+/* Several threads may meet lost pages at once. The first speaks for all. */
+static void report_lost_page(int signal_number, siginfo_t *fault, void *context) {
+    static atomic_flag is_reported = ATOMIC_FLAG_INIT;
+    const char *path = gguf_mapped_path(fault->si_addr);
+    (void)context;
+    while (atomic_flag_test_and_set(&is_reported)) pause();
+    gguf_outfile_abandon_all();
+    if (path) {
+        say(error_start);
+        say(path);
+        say(": the file was cut short, or its disk failed, while it was in use; leave it alone during a "
+            "run\n");
+        _exit(2);
+    }
+    signal(signal_number, SIG_DFL);
+    raise(signal_number);
 }
 
 static void catch_signals(const console *out) {
     static const int endings[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU };
-    snprintf(interruption, sizeof interruption,
-             "%s%s: error: interrupted by a signal, so the output was not written\n",
-             out->on_terminal ? "\r\033[K" : "", out->program);
+    snprintf(error_start, sizeof error_start, "%s%s: error: ", out->on_terminal ? "\r\033[K" : "",
+             out->program);
     struct sigaction action = { .sa_handler = die_cleanly, .sa_flags = (int)SA_RESETHAND }, before;
     sigfillset(&action.sa_mask);
     for (size_t i = 0; i < GGUF_COUNT_OF(endings); i++) /* Leave what nohup has set. */
         if (sigaction(endings[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
             sigaction(endings[i], &action, NULL);
+    action.sa_sigaction = report_lost_page;
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGBUS, &action, NULL);
     signal(SIGXFSZ, SIG_IGN); /* The write fails instead, with an error that names the file. */
 }
 

@@ -45,6 +45,12 @@ void gguf_infile_close(gguf_infile *file) {
     *file = (gguf_infile){ 0 };
 }
 
+static bool refuse_cut(const char *path, uint64_t end, gguf_error *err) {
+    gguf_error_set(err, GGUF_ERR_FORMAT,
+                   "the file is cut short before byte %" PRIu64 "; copy or download it again", end);
+    return gguf_fail_in_file(err, path);
+}
+
 bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err) {
     if (file->fetcher)
         return file->fetcher->read(file->fetcher, offset, out, size, err) ||
@@ -54,12 +60,7 @@ bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_
                             (off_t)(offset + done));
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) return gguf_fail_errno(err, errno, file->path, "read it");
-        if (got == 0) {
-            gguf_error_set(err, GGUF_ERR_FORMAT,
-                           "the file is cut short before byte %" PRIu64 "; copy or download it again",
-                           offset + size);
-            return gguf_fail_in_file(err, file->path);
-        }
+        if (got == 0) return refuse_cut(file->path, offset + size, err);
         done += (size_t)got;
     }
     return true;
@@ -86,6 +87,8 @@ bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_en
                            " MiB that such a file may have; check that it is the right one",
                            limit / GGUF_MIB);
     }
+    if (ok && total < size && fstat(fd, &status) == 0 && (uint64_t)status.st_size < size)
+        ok = refuse_cut(path, size, err);
     close(fd);
     return (ok && gguf_buffer_finish(out, err)) || gguf_fail_in_file(err, path);
 }

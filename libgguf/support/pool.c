@@ -160,7 +160,8 @@ bool gguf_pool_try(gguf_pool *pool, unsigned workers, size_t count, gguf_fallibl
     return atomic_load(&loop.first_failure) == SIZE_MAX;
 }
 
-/* Helpers block every signal, so that handlers run on the caller's thread. Returns 0 or an errno value. */
+/* Helpers block signals, so that handlers run on the caller's thread. Only SIGBUS belongs to the thread that
+ * touched the page. Returns 0 or an errno value. */
 static int start_helpers(gguf_pool *pool, unsigned threads) {
     pthread_attr_t attributes;
     sigset_t all, before;
@@ -168,6 +169,7 @@ static int start_helpers(gguf_pool *pool, unsigned threads) {
     if (failure) return failure;
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     while (!failure && pool->threads < threads) {
         helper *self = &pool->helpers[pool->threads];

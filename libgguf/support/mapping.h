@@ -1,0 +1,24 @@
+/* Input files in memory. Touching a page that the file has lost raises SIGBUS, so they are kept in a list
+ * that tells a signal handler which file it was. */
+#ifndef LIBGGUF_SUPPORT_MAPPING_H
+#define LIBGGUF_SUPPORT_MAPPING_H
+
+#include "libgguf/support/infile.h"
+
+/* Start from { 0 }. It must not move while it is mapped. */
+typedef struct gguf_mapping {
+    const char *bytes;
+    size_t size;
+    const char *path; /* Borrowed from the file. */
+    struct gguf_mapping *older;
+} gguf_mapping;
+
+/* Maps the whole file, unless that is done. NULL if it cannot be. This and gguf_unmap() belong to one thread,
+ * and to times when no other reads a mapping. */
+const char *gguf_map(gguf_mapping *mapping, const gguf_infile *file);
+void gguf_unmap(gguf_mapping *mapping);
+
+/* The file that is mapped at that address, or NULL. For a signal handler. */
+const char *gguf_mapped_path(const void *address);
+
+#endif
