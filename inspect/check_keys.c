@@ -175,9 +175,11 @@ bool inspect_is_token_id_key(const char *name) {
 
 void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings) {
     for (size_t i = 0; i < GGUF_COUNT_OF(key_types); i++) check_key(keys, &key_types[i], findings);
-    for (const gguf_key *key = keys->items; key < keys->items + keys->count; key++)
+    for (size_t i = 0; i < keys->count; i++) {
+        const gguf_key *key = &keys->items[i];
         if (inspect_is_token_id_key(key->name.data))
             check_type(keys, key->name.data, &key->value, &(key_type){ .kind = GGUF_KIND_U32 }, findings);
+    }
     check_window_pattern(keys, findings);
     check_experts(keys, findings);
     check_rope_scaling(keys, findings);

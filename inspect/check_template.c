@@ -45,10 +45,18 @@ static bool spells(gguf_str text, gguf_str token) {
     return false;
 }
 
+/* A template that passes a limit gives the same status, but that is a finding. */
+static void note_lack_of_memory(const gguf_error *failure, inspect_findings *findings) {
+    findings->failed |=
+        failure->status == GGUF_ERR_MEMORY && gguf_starts_with(failure->what, "out of memory");
+}
+
 /* A model learns to end its reply as the template does, and talks on if that is no stop token. */
 static void check_ending(const gguf_source *source, gguf_str ending, inspect_findings *findings) {
     const gguf_value *tokens = gguf_keys_array(&source->keys, "tokenizer.ggml.tokens", GGUF_KIND_STRING);
-    tokenizer *tok = tokens ? tokenizer_open(source, &(gguf_error){ 0 }) : NULL;
+    gguf_error failure = { 0 };
+    tokenizer *tok = tokens ? tokenizer_open(source, &failure) : NULL;
+    note_lack_of_memory(&failure, findings);
     bool stops = !tok || !tokenizer_find_marker(tok, ending).data; /* Without a marker there is no telling. */
     for (size_t id = 0; !stops && id < tokens->count; id++)
         stops = tokenizer_is_stop(tok, (int32_t)id) && spells(ending, ((const gguf_str *)tokens->items)[id]);
@@ -64,7 +72,8 @@ static void check_ending(const gguf_source *source, gguf_str ending, inspect_fin
 void inspect_check_chat(const gguf_source *source, inspect_findings *findings) {
     const char *template = gguf_keys_text(&source->keys, CHAT_TEMPLATE_KEY, "");
     chat_prompt prompt = { 0 };
-    if (*template && render_any(gguf_str_of(template), &source->keys, &prompt, &(gguf_error){ 0 })) {
+    gguf_error failure = { 0 };
+    if (*template && render_any(gguf_str_of(template), &source->keys, &prompt, &failure)) {
         const char *answer = strstr(prompt.text.data, ANSWER), *next = strstr(prompt.text.data, FOLLOW_UP);
         if (!next)
             inspect_report(
@@ -73,6 +82,7 @@ void inspect_check_chat(const gguf_source *source, inspect_findings *findings) {
         else if (answer && (answer += strlen(ANSWER)) < next)
             check_ending(source, (gguf_str){ answer, (size_t)(next - answer) }, findings);
     }
+    note_lack_of_memory(&failure, findings);
     chat_prompt_free(&prompt);
 }
 
@@ -97,13 +107,15 @@ static void check_one(const gguf_keys *keys, const char *key, gguf_str template,
     bool parses = chat_check_syntax(template, &failure);
     if (!parses || !render_any(template, keys, &prompt, &failure))
         report_failure(&failure, parses, key, findings);
+    note_lack_of_memory(&failure, findings);
     chat_prompt_free(&prompt);
 }
 
 void inspect_check_templates(const gguf_source *source, inspect_findings *findings) {
     enum { MOST_TEMPLATES = 8 }; /* Each may take as long as the limits allow. */
     size_t count = 0;
-    for (const gguf_key *key = source->keys.items; key < source->keys.items + source->keys.count; key++) {
+    for (size_t i = 0; i < source->keys.count; i++) {
+        const gguf_key *key = &source->keys.items[i];
         const char *name = key->name.data;
         bool is_default = strcmp(name, CHAT_TEMPLATE_KEY) == 0;
         if ((!is_default && !gguf_starts_with(name, CHAT_TEMPLATE_KEY ".")) ||

@@ -1,6 +1,5 @@
 #include "convert/hub/hub.h"
 #include "convert/model.h"
-#include "inspect/diff/keys.h"
 #include "inspect/edit/edit.h"
 #include "inspect/value.h"
 #include "libgguf/support/cli.h"
@@ -30,7 +29,7 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
            gguf_fail(err, GGUF_ERR_ARGUMENT, "use either --merge or --split-max-size");
 }
 
-static void print_json(const edit_result *result, const diff_keys *changes) {
+static void print_json(const edit_result *result) {
     json_writer json = { .stream = stdout };
     json_begin_object(&json, NULL);
     json_put_text(&json, "output", result->path);
@@ -38,12 +37,12 @@ static void print_json(const edit_result *result, const diff_keys *changes) {
     json_put_uint(&json, "bytes", result->size.bytes);
     json_put_bool(&json, "in_place", result->in_place);
     json_put_bool(&json, "copied", result->is_copied);
-    diff_json_keys(&json, changes);
+    diff_json_keys(&json, &result->changes);
     json_end_object(&json);
 }
 
-static void print_text(const edit_result *result, const diff_keys *changes) {
-    diff_print_keys(stdout, changes);
+static void print_text(const edit_result *result) {
+    diff_print_keys(stdout, &result->changes);
     console_write_escaped(stdout, gguf_str_of(result->path));
     if (result->size.files > 1) printf(" (first of %zu files)", result->size.files);
     printf(": %zu tensor%s, %s%s\n", result->plan.tensor_count, inspect_plural(result->plan.tensor_count),
@@ -55,12 +54,9 @@ static void print_text(const edit_result *result, const diff_keys *changes) {
 
 static bool run(cli *app, void *request, gguf_error *err) {
     edit_result result = { 0 };
-    diff_keys changes = { 0 };
     gguf_source *source = model_open(app->model, NULL, &app->env, err);
-    bool ok = source && edit_model(source, request, &result, &app->env, err) &&
-              diff_compare_keys(&source->keys, &result.plan.keys, &changes, err);
-    if (ok) (app->json ? print_json : print_text)(&result, &changes);
-    diff_keys_free(&changes);
+    bool ok = source && edit_model(source, request, &result, &app->env, err);
+    if (ok) (app->json ? print_json : print_text)(&result);
     edit_result_free(&result);
     gguf_source_close(source);
     return ok;

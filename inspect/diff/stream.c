@@ -30,15 +30,14 @@ static bool tokenize(const gguf_source *source, const run_text *text, token_list
 static bool cut_text(comparison *c, run_text text, gguf_error *err) {
     enum { USUAL_LENGTH = 512 };
     token_list a = { 0 }, b = { 0 };
-    gguf_error unusable;
     bool ok = tokenize(c->models[0]->source, &text, &a, err);
-    if (ok && tokenize(c->models[1]->source, &text, &b, &unusable)) {
+    if (ok && tokenize(c->models[1]->source, &text, &b, err)) {
         size_t same = 0;
         while (same < a.count && same < b.count && a.ids[same] == b.ids[same]) same++;
         c->result->tokens_differ = same < GGUF_MAX(a.count, b.count);
         c->result->first_other_token = same;
-    } else if (ok) {
-        gguf_note(c->env, "the tokenizer of %s was not tried: %s", c->models[1]->source->path, unusable.what);
+    } else if (ok && (ok = err->status != GGUF_ERR_MEMORY)) {
+        gguf_note(c->env, "the tokenizer of %s was not tried: %s", c->models[1]->source->path, err->what);
     }
     size_t context = GGUF_MIN(c->models[0]->hp.context, c->models[1]->hp.context);
     if (!text.length) text.length = GGUF_MIN(GGUF_MIN(context, (size_t)USUAL_LENGTH), GGUF_MAX(a.count, 1));

@@ -25,7 +25,8 @@ typedef struct {
 } job;
 
 static bool rename_prefixed(gguf_keys *keys, const char *from, const char *to, gguf_error *err) {
-    for (gguf_key *key = keys->items; key < keys->items + keys->count; key++) {
+    for (size_t i = 0; i < keys->count; i++) {
+        gguf_key *key = &keys->items[i];
         if (!gguf_starts_with(key->name.data, from)) continue;
         size_t rest = key->name.size - strlen(from), size = strlen(to) + rest;
         char *name = gguf_arena_alloc(&keys->arena, size + 1, 1, err);
@@ -69,7 +70,8 @@ static bool check_one_set(const job *j, gguf_error *err) {
     inspect_findings findings = { 0 };
     inspect_check_shard_types(j->source, &findings);
     bool ok = inspect_check_part(j->source, INSPECT_ARCHITECTURE, &findings, err);
-    for (const inspect_finding *f = findings.items; ok && f < findings.items + findings.count; f++) {
+    for (size_t i = 0; ok && i < findings.count; i++) {
+        const inspect_finding *f = &findings.items[i];
         const gguf_tensor *tensor = f->place.tensor ? gguf_source_tensor(j->source, f->place.tensor) : NULL;
         if (!tensor || !tensor->shard || f->severity == INSPECT_UNCHECKED) continue;
         gguf_error_set(err, GGUF_ERR_FORMAT,
@@ -176,12 +178,14 @@ bool edit_model(const gguf_source *source, const edit_request *request, edit_res
     *result = (edit_result){ .in_place = !request->output && !request->merge && !request->split_max_size };
     bool ok = (!obstacle(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", obstacle(&j))) &&
               check_one_set(&j, err) && make_plan(&j, err) &&
+              diff_compare_keys(&source->keys, &result->plan.keys, &result->changes, err) &&
               (result->in_place ? write_in_place : write_beside)(&j, err);
     free(j.origins);
     return ok || gguf_fail_in_file(err, source->path);
 }
 
 void edit_result_free(edit_result *result) {
+    diff_keys_free(&result->changes);
     gguf_plan_free(&result->plan);
     free(result->path);
 }

@@ -2,6 +2,7 @@
 #ifndef INSPECT_EDIT_EDIT_H
 #define INSPECT_EDIT_EDIT_H
 
+#include "inspect/diff/keys.h"
 #include "libgguf/support/options.h"
 #include "libgguf/writer.h"
 
@@ -16,6 +17,7 @@ typedef struct {
 typedef struct {
     gguf_plan plan;
     gguf_plan_size size;
+    diff_keys changes;
     char *path; /* Of the first file written. */
     bool in_place;
     bool is_copied; /* Otherwise only the header was written. */

@@ -15,15 +15,15 @@ static bool take_list_type(const char **text, gguf_kind *kind) {
     return false;
 }
 
-/* Returns {"list": TEXT}, or NULL if the text is no JSON list. */
-static cJSON *parse_list(const char *text) {
-    gguf_error ignored;
-    char *wrapped = gguf_format(&ignored, "{\"list\":%s}", text);
-    cJSON *json = wrapped ? json_parse(gguf_str_of(wrapped), "", &ignored) : NULL;
+/* `*out` gets {"list": TEXT}, or NULL if the text is no JSON list. Fails only for want of memory. */
+static bool parse_list(const char *text, cJSON **out, gguf_error *err) {
+    char *wrapped = gguf_format(err, "{\"list\":%s}", text);
+    cJSON *json = wrapped ? json_parse(gguf_str_of(wrapped), "", err) : NULL;
     free(wrapped);
-    if (cJSON_GetArraySize(json) == 1 && cJSON_IsArray(json_member(json, "list"))) return json;
-    cJSON_Delete(json);
-    return NULL;
+    bool ok = json || err->status != GGUF_ERR_MEMORY;
+    *out = cJSON_GetArraySize(json) == 1 && cJSON_IsArray(json_member(json, "list")) ? json : NULL;
+    if (!*out) cJSON_Delete(json);
+    return ok;
 }
 
 static gguf_kind kind_by_items(const cJSON *list) {
@@ -79,7 +79,8 @@ static bool set_if_list(gguf_keys *keys, const char *name, const char *text, boo
     const gguf_value *old = gguf_keys_find(keys, name);
     gguf_kind kind = old && old->is_array ? old->kind : GGUF_KIND_COUNT;
     if (!take_list_type(&text, &kind) && old && !old->is_array) return true;
-    cJSON *json = parse_list(text);
+    cJSON *json;
+    if (!parse_list(text, &json, err)) return false;
     const cJSON *list = json_member(json, "list");
     *done = list != NULL;
     bool ok = list ? store_list(keys, name, kind == GGUF_KIND_COUNT ? kind_by_items(list) : kind, list, err)

@@ -1,5 +1,7 @@
 #include "inspect/html/page.h"
 
+#include <errno.h>
+
 #include "inspect/listing.h"
 #include "inspect/summary.h"
 #include "libgguf/arch/role.h"
@@ -16,16 +18,21 @@ typedef struct {
     FILE *stream;
     char *text;
     size_t size;
+    int earlier_errno;
 } capture;
 
 static bool capture_begin(capture *c, gguf_error *err) {
-    *c = (capture){ 0 };
+    *c = (capture){ .earlier_errno = errno };
+    errno = 0;
     return (c->stream = open_memstream(&c->text, &c->size)) || gguf_fail_memory(err);
 }
 
+/* When glibc cannot grow the text it drops bytes, and only errno tells. */
 static bool capture_end(capture *c, gguf_error *err) {
     bool ok = !ferror(c->stream);
-    return (fclose(c->stream) == 0 && ok) || gguf_fail_memory(err);
+    ok = fclose(c->stream) == 0 && ok && errno != ENOMEM;
+    errno = c->earlier_errno;
+    return ok || gguf_fail_memory(err);
 }
 
 typedef enum { SUMMARY, KEYS, CHANGED_KEYS, VERDICT } printout;

@@ -138,9 +138,15 @@ static const char *conflict(const options *o) {
     return r->keep_shards && r->split_max_size ? "use either --keep-split or --split-max-size" : NULL;
 }
 
+static bool note_faults(const gguf_plan *plan, const gguf_source *source, const gguf_env *env,
+                        gguf_error *err) {
+    return inspect_vet(plan, source, INSPECT_NOTE, env, err);
+}
+
 static bool prepare(cli *app, void *values, gguf_error *err) {
     options *o = values;
     quantize_request *r = &o->request;
+    r->review = note_faults;
     r->assignments = app->set;
     r->split_max_size = app->split_max_size;
     r->parse_special = app->parse_special;
@@ -194,8 +200,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
         read_overrides(app, o, err) &&
         (source = model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err)) &&
         (o->request.output || (o->request.output = named = default_output(app, o, source, err))) &&
-        quantize(source, &o->request, &result, &app->env, err) &&
-        inspect_vet(&result.plan.file, source, INSPECT_NOTE, &app->env, err);
+        quantize(source, &o->request, &result, &app->env, err);
     if (ok && app->json) quantize_print_json(&result, stdout);
     if (ok && !app->json) quantize_print(&result, o->request.dry_run, stdout);
     app->found_something = ok && run_score_exceeds(&result.score, o->max_kld, &app->env);

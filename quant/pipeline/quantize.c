@@ -198,9 +198,8 @@ static bool make_plan(job *j, gguf_error *err) {
 static bool write_plan(const job *j, gguf_error *err) {
     gguf_buffer text = { 0 };
     quantize_format_plan(&j->result->plan, &text);
-    bool ok = gguf_buffer_finish(&text, err) &&
-              gguf_outfile_write(j->plan_file, 0, text.data, text.size, err) &&
-              gguf_outfile_commit(&j->plan_file, 1, err);
+    bool ok =
+        gguf_buffer_finish(&text, err) && gguf_outfile_write(j->plan_file, 0, text.data, text.size, err);
     gguf_buffer_free(&text);
     return ok;
 }
@@ -243,7 +242,9 @@ bool quantize(gguf_source *source, quantize_request *request, quantize_result *r
     job j = { source, request, result, env, .text_hash = gguf_sha_start(GGUF_SHA256) };
     *result = (quantize_result){ 0 };
     bool ok = (check_source(&j, err) || gguf_fail_in_file(err, source->path)) && make_plan(&j, err) &&
-              (request->dry_run || write_output(&j, err)) && (!j.plan_file || write_plan(&j, err));
+              request->review(&result->plan.file, source, env, err) &&
+              (!j.plan_file || write_plan(&j, err)) && (request->dry_run || write_output(&j, err)) &&
+              (!j.plan_file || gguf_outfile_commit(&j.plan_file, 1, err));
     gguf_outfile_close(j.plan_file);
     gguf_writer_close(j.writer);
     journal_close(&j.journal, ok);

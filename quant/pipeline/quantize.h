@@ -22,6 +22,8 @@ typedef struct {
     budget budget;         /* If it is set, it takes the place of the recipe's mix. */
     bool predict;          /* Survey the model even without one. */
     const char *plan_file; /* Optional: gets the plan. */
+    /* Sees the plan before anything is written. */
+    bool (*review)(const gguf_plan *plan, const gguf_source *source, const gguf_env *env, gguf_error *err);
 
     bool verify;
     const char *verify_file; /* NULL is the built-in text. */
