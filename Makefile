@@ -103,4 +103,6 @@ $(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
 	clang-tidy --quiet $< -- $(call flags_for,$<)
 	@touch $@
 
+include tests/tools.mk
+
 -include $(SOURCES:%.c=$(BUILD)/obj/%.d)

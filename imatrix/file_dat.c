@@ -5,6 +5,7 @@
  *   i32 chunk count, i32 length, dataset name     (absent from very old files)
  *
  * `calls` counts chunks, and a value is the mean square times `calls`. */
+#include <float.h>
 #include <math.h>
 
 #include "imatrix/files.h"
@@ -41,7 +42,7 @@ static bool take_name(cursor *c, size_t least, char name[LONGEST_NAME + 1]) {
     size_t length;
     if (!take_count(c, least, LONGEST_NAME, &length) || !take(c, name, length)) return false;
     name[length] = '\0';
-    return true;
+    return !least || strlen(name) == length || damaged(c);
 }
 
 static bool take_entry(cursor *c, imatrix *m, size_t *most_calls) {
@@ -80,6 +81,7 @@ static void put_count(gguf_buffer *out, uint64_t count) {
 }
 
 static void put_name(gguf_buffer *out, gguf_str name) {
+    name.size = GGUF_MIN(name.size, LONGEST_NAME); /* Only a data set's can be longer. */
     put_count(out, name.size);
     gguf_buffer_append(out, name.data, name.size);
 }
@@ -92,7 +94,8 @@ static void put_entry(gguf_buffer *out, const imatrix_entry *entry, uint32_t chu
     put_count(out, (uint64_t)calls);
     put_count(out, entry->columns * entry->experts);
     for (size_t i = 0; i < entry->columns * entry->experts; i++)
-        gguf_buffer_append(out, &(float){ (float)(imatrix_mean(entry, i) * calls) }, sizeof(float));
+        gguf_buffer_append(out, &(float){ (float)fmin(imatrix_mean(entry, i) * calls, FLT_MAX) },
+                           sizeof(float));
 }
 
 bool imatrix_write_dat(const imatrix *m, const imatrix_entry *sorted, const char *path, const gguf_env *env,

@@ -17,7 +17,7 @@ static bool read_entry(imatrix *m, const gguf_source *file, const gguf_tensor *s
     size_t values = (size_t)gguf_tensor_values(sums),
            experts = counts ? (size_t)gguf_tensor_values(counts) : 0;
     float *sum_values = NULL, *count_values = NULL;
-    bool ok = counts && experts && values && values % experts == 0 && sums->dtype == GGUF_F32 &&
+    bool ok = stem && counts && experts && values && values % experts == 0 && sums->dtype == GGUF_F32 &&
               counts->dtype == GGUF_F32;
     if (!ok) {
         gguf_error_set(err, GGUF_ERR_FORMAT,

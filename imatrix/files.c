@@ -39,7 +39,7 @@ static int by_name(const void *a, const void *b) {
 /* No quantizer would accept such a file. */
 static bool check_sums(const imatrix_entry *entry, gguf_error *err) {
     for (size_t i = 0; i < entry->columns * entry->experts; i++) {
-        if (entry->sums[i] <= FLT_MAX) continue;
+        if (entry->sums[i] <= FLT_MAX && entry->counts[i / entry->columns] <= FLT_MAX) continue;
         gguf_error_set(err, GGUF_ERR_FORMAT,
                        "its statistics come to NaN or infinity, so the weights before it are damaged; "
                        "gguf-inspect --check names the tensor");

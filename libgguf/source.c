@@ -63,7 +63,9 @@ void *gguf_source_create(size_t size, const gguf_source_ops *ops, const char *pa
     if (!source) return NULL;
     source->ops = ops;
     source->path = gguf_arena_copy(&source->keys.arena, path, strlen(path), err);
-    if (source->path) return source;
+    /* Never NULL, so that the end of an empty list is a valid pointer. */
+    source->tensors = gguf_grow(NULL, &source->tensor_capacity, 1, sizeof *source->tensors, err);
+    if (source->path && source->tensors) return source;
     gguf_source_close(source);
     return NULL;
 }

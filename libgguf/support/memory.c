@@ -4,6 +4,21 @@
 #include <stdio.h>
 #include <string.h>
 
+/* AddressSanitizer knows only whole pages of an arena, so it is told where each block ends. */
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define WATCHES_ARENAS
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(WATCHES_ARENAS)
+#include <sanitizer/asan_interface.h>
+enum { ARENA_GAP = 8 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+enum { ARENA_GAP = 0 };
+#endif
+
 enum { CACHE_LINE = 64, ARENA_PAGE_BYTES = 1 << 16, ARENA_ALIGNMENT = 8 };
 
 static bool too_large(size_t count, size_t size) { return size && count > PTRDIFF_MAX / 2 / size; }
@@ -104,14 +119,16 @@ static char *add_page(gguf_arena *arena, size_t bytes, gguf_error *err) {
 
 void *gguf_arena_alloc(gguf_arena *arena, size_t count, size_t size, gguf_error *err) {
     if (too_large(count, size)) return checked(NULL, count, size, err);
-    size_t bytes = gguf_round_up(GGUF_MAX(count * size, 1), ARENA_ALIGNMENT);
-    if (bytes > ARENA_PAGE_BYTES / 4) return add_page(arena, bytes, err);
+    size_t bytes = gguf_round_up(GGUF_MAX(count * size, 1), ARENA_ALIGNMENT) + ARENA_GAP;
+    if (bytes > ARENA_PAGE_BYTES / 4) return add_page(arena, count * size, err);
     if (bytes > arena->left) {
         char *page = add_page(arena, ARENA_PAGE_BYTES, err);
         if (!page) return NULL;
+        ASAN_POISON_MEMORY_REGION(page, ARENA_PAGE_BYTES);
         arena->next = page;
         arena->left = ARENA_PAGE_BYTES;
     }
+    ASAN_UNPOISON_MEMORY_REGION(arena->next, count * size);
     arena->next += bytes;
     arena->left -= bytes;
     return arena->next - bytes;

@@ -7,11 +7,11 @@ static bool run(cli *app, void *values, gguf_error *err) {
         model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err);
     if (!source) return false;
     tokenizer *tok = tokenizer_open(source, err);
-    bool needs_text = !o->tokens.count || o->stop_strings.count;
-    if (!tok && !needs_text && !o->embed)
+    bool can_go_on = tok || (o->tokens.count && !o->stop_strings.count && err->status != GGUF_ERR_MEMORY);
+    if (!tok && can_go_on && !o->embed)
         gguf_note(&app->env, "the reply is given as ids, with no stop token: %s", err->what);
     job self = { app, o, source, tok };
-    bool ok = (tok || !needs_text) &&
+    bool ok = can_go_on &&
               (o->chat    ? converse
                : o->embed ? embed
                           : complete)(&self, err) &&

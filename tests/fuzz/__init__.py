@@ -1,0 +1,1 @@
+"""Inputs for the fuzz targets."""

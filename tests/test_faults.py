@@ -1,0 +1,91 @@
+"""Memory runs out, or an input is cut, at each moment of a job in turn. GGUFKIT_THOROUGH=1 leaves none out."""
+
+import os
+
+import pytest
+
+from support.faults import TEXT, Rehearsal, needs_preloading, write_inputs
+from support.programs import has_sanitizers
+
+pytestmark = needs_preloading
+
+THOROUGH = bool(os.environ.get("GGUFKIT_THOROUGH"))
+MAIN_JOBS = [
+    "convert folder -o out.gguf",
+    "quantize model.gguf out.gguf Q4_0 --imatrix imatrix.gguf --save-plan plan.txt",
+    "quantize model.gguf out.gguf Q4_0 -f text.txt --chunks 1",
+    "run model.gguf -p abba -n 2 --logits out",
+    "inspect model.gguf --check --stats --hash --memory --html out.html",
+    "edit model.gguf --set general.name=Another-name-that-moves-the-tensors",
+]
+OTHER_JOBS = [
+    "run model.gguf --chat -p ab -n 2",
+    "run model.gguf --tokens 2,3 --tokens 4 -n 2",
+    "edit model.gguf --set list=[1,2] -o out.gguf",
+    "convert torch --lora lora -o out.gguf --split-max-size 20K",
+    "convert model.gguf --to-hf -o out",
+    "quantize model.gguf out.gguf --bpw 9 -f text.txt --chunks 1 --verify-file text.txt --verify-chunks 1",
+    f"imatrix model.gguf {TEXT} --in-file imatrix.gguf -o out.gguf",
+    f"perplexity q4.gguf {TEXT} --reference model.gguf",
+    f"diff model.gguf q4.gguf {TEXT} --html out.html",
+]
+
+
+@pytest.fixture(autouse=True)
+def inputs(in_empty_folder):
+    write_inputs()
+
+
+def errors_of(done):
+    return [line for line in done.stderr.splitlines() if ": error: " in line]
+
+
+def check_memory_faults(job, fault, step):
+    """Where the C library can do without the memory, the job may succeed, but only with the same result."""
+    normal, wrong, failures = Rehearsal(job, fault), {}, 0
+    for moment, done, files in normal.strikes(1 if THOROUGH else step * (23 if has_sanitizers() else 1)):
+        failed = done.returncode == 2 and "memory" in "".join(errors_of(done)) and files == normal.before
+        failures += failed
+        if not failed and (done.returncode, done.stdout, files) != (normal.status, normal.stdout, normal.after):
+            wrong[moment] = (done.returncode, done.stderr[-600:], files.keys() - normal.before.keys())
+    assert not wrong
+    assert failures > 0
+
+
+@pytest.mark.parametrize("job", MAIN_JOBS + OTHER_JOBS)
+def test_one_allocation_fails(job):
+    check_memory_faults(job, "allocation", 1 if job in MAIN_JOBS else 7)
+
+
+@pytest.mark.parametrize("job", MAIN_JOBS + OTHER_JOBS * THOROUGH)
+def test_memory_runs_out_for_good(job):
+    check_memory_faults(job, "exhaustion", 7)
+
+
+@pytest.mark.parametrize(
+    "path, job",
+    [
+        ("model.gguf", "run model.gguf --tokens 2,3 -n 3 --temp 0 --logits out"),
+        ("model.gguf", "run model.gguf --tokens 2,3 -n 3 --temp 0 -t 3"),
+        ("model.gguf", "quantize model.gguf out.gguf Q4_0"),
+        ("model.gguf", "inspect model.gguf --hash"),
+        ("folder/model.safetensors", "convert folder -o out.gguf"),
+        ("torch/pytorch_model.bin", "convert torch -o out.gguf"),
+        ("imatrix.gguf", "quantize model.gguf out.gguf Q4_0 --imatrix imatrix.gguf"),
+        ("logits", "perplexity q4.gguf --kl-divergence-base logits --kl-divergence"),
+        ("text.txt", "run model.gguf -f text.txt --tokenize"),
+    ],
+)
+def test_an_input_is_cut_while_it_is_read(path, job):
+    """Once its second half has been read, the job may succeed."""
+    normal, failures = Rehearsal(job, "cut", FAULT_FILE=path), 0
+    for _, done, files in normal.strikes(3 if has_sanitizers() and not THOROUGH else 1):
+        files[path] = normal.before[path]
+        if done.returncode == 0:
+            assert (done.stdout, files) == (normal.stdout, normal.after)
+            continue
+        assert done.returncode == 2 and files == normal.before
+        (error,) = errors_of(done)
+        assert path in error and "cut short" in error
+        failures += 1
+    assert failures > 0

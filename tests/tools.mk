@@ -1,0 +1,22 @@
+# What the tests need beside the programs, and the fuzzer that scripts/fuzz builds.
+
+FUZZ_SOURCES := tests/fuzz/harness.c $(wildcard tests/fuzz/targets/*.c)
+SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c
+POOL_SOURCES := tests/unit/pool.c libgguf/error.c $(addprefix libgguf/support/,pool.c platform.c memory.c)
+
+unit: $(BUILD)/tests/replay $(BUILD)/tests/faults.so
+
+$(BUILD)/tests/replay: $(call objects_of,tests/fuzz/replay.c $(FUZZ_SOURCES)) $(LIBRARIES)
+	$(link)
+
+$(BUILD)/tests/fuzzer: $(call objects_of,tests/fuzz/libfuzzer.c $(FUZZ_SOURCES)) $(LIBRARIES)
+	$(link) -fsanitize=fuzzer
+
+# It runs before a sanitizer has started, so it has none.
+$(BUILD)/tests/faults.so: tests/faults.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -O1 -fPIC -shared $< -ldl -o $@
+
+$(BUILD)/tests/pool-races: $(POOL_SOURCES) $(wildcard libgguf/support/*.h tests/unit/*.h)
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -O1 -g1 -fsanitize=thread $(POOL_SOURCES) -lm -o $@
