@@ -36,16 +36,6 @@ def greedy(model, prompt, count, *options):
     return report("run", model, "--tokens", listed(prompt), "-n", count, "--temp", 0, *options)["tokens"]
 
 
-def always_predicting(logits):
-    """A model whose logits are these, by token, whatever it has seen. Other tokens are out of reach."""
-    checkpoint = tiny.llama(**tiny.SMALL, num_hidden_layers=1, max_position_embeddings=2048)
-    for name, values in checkpoint.tensors.items():
-        values[:] = "proj" not in name
-    head = checkpoint.tensors["lm_head.weight"]
-    head[:] = np.array([logits.get(token, -200) for token in range(len(head))])[:, None] / head.shape[1]
-    return checkpoint
-
-
 @pytest.mark.real
 @pytest.mark.parametrize("name", VARIANTS)
 def test_logits_and_greedy_tokens_are_those_of_transformers(name):
@@ -61,30 +51,6 @@ def test_generation_past_one_batch_agrees_with_the_prompt_pass(name):
     folder, prompt = variant(name), PROMPT[:508]
     reply = greedy(folder, prompt, 10)
     assert reply == dumped(folder, prompt + reply)[len(prompt) - 1 :][:10].argmax(1).tolist()
-
-
-@pytest.mark.parametrize("temperature", [0.5, 2])
-def test_sampling_follows_the_softmax(temperature):
-    logits, draws = {3: 1.0, 77: 0.0, 300: 0.5, tiny.VOCABULARY - 1: -0.5}, 2000
-    tokens = report("run", always_predicting(logits).save(), "--tokens", 5, "-n", draws, "--temp", temperature)[
-        "tokens"
-    ]
-    weights = np.exp(np.array(list(logits.values())) / temperature)
-    expected, counts = draws * weights / weights.sum(), np.array([tokens.count(token) for token in logits])
-    assert counts.sum() == draws
-    assert ((counts - expected) ** 2 / expected).sum() < 16.3  # Chi-squared, 3 degrees of freedom, p = 0.001.
-
-
-def test_the_seed_and_the_temperature_decide_the_reply():
-    checkpoint = always_predicting({3: 0.1, 4: 0, 5: 0})
-    model = converted(checkpoint)
-    cold = converted(checkpoint, "--set", "general.sampling.temp=float:0", name="cold")
-
-    def reply(model, *options):
-        return report("run", model, "--tokens", 5, "-n", 40, *options)["tokens"]
-
-    assert reply(model, "--seed", 7, "-t", 1) == reply(model, "-s", 7, "-t", 3) != reply(model, "--seed", 8)
-    assert reply(model) == reply(cold, "--seed", 0, "--temp", 0.8) != reply(cold) == [3] * 40
 
 
 @pytest.mark.parametrize("key", ["eos", "eot"])

@@ -155,3 +155,13 @@ def lifelike(checkpoint):
             tensor += left @ right.T * (tensor.std() / 24**0.5)
             tensor *= np.float32(0.6)
     return checkpoint
+
+
+def always_predicting(logits):
+    """A model whose logits are these, by token, whatever it has seen. Other tokens are out of reach."""
+    checkpoint = llama(**SMALL, num_hidden_layers=1, max_position_embeddings=2048)
+    for name, values in checkpoint.tensors.items():
+        values[:] = "proj" not in name
+    head = checkpoint.tensors["lm_head.weight"]
+    head[:] = np.array([logits.get(token, -200) for token in range(len(head))])[:, None] / head.shape[1]
+    return checkpoint
