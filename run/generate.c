@@ -102,11 +102,13 @@ static bool open_sequence(run_generator *g, gguf_error *err) {
 }
 
 bool run_generate(run_generator *g, const token_list *prompt, run_reply *reply, gguf_error *err) {
-    if (!run_generator_begin(g, prompt, reply, err) || !run_generator_open(g, prompt->count, 1, err) ||
+    if (!run_generator_begin(g, prompt, reply, err) ||
+        !run_generator_open(g, prompt->count, GGUF_MAX(g->beams, 1), err) ||
         (!g->sequence && !open_sequence(g, err)))
         return false;
     float *logits = read_prompt(g, prompt, reply, err);
-    return logits && continue_from(logits, g, reply, err);
+    return logits &&
+           (g->beams > 1 ? run_search_beams(g, logits, reply, err) : continue_from(logits, g, reply, err));
 }
 
 void run_generator_free(run_generator *g) {

@@ -16,6 +16,7 @@ typedef struct {
     size_t context;        /* 0 is the model's. */
     run_settings settings; /* But for the sizes, which follow from the prompts. */
     run_drafting drafting;
+    size_t beams; /* More than one search instead of sampling. Not with a draft, nor for several prompts. */
     bool expects_more;              /* Later prompts will go on from this one. */
     gguf_outfile *logits;           /* Optional: gets the prompt's logits, as rows of F32. */
     const atomic_bool *interrupted; /* Optional: ends the reply once it is set. */
@@ -52,5 +53,7 @@ bool run_generator_begin(const run_generator *generator, const token_list *promp
 bool run_generator_open(run_generator *generator, size_t longest, size_t sequences, gguf_error *err);
 /* Tells a full context from a reply of the length that was asked for. */
 void run_generator_end(const run_generator *generator, run_reply *reply);
+/* Goes on from the logits after the prompt, which is in the generator's sequence. */
+bool run_search_beams(run_generator *generator, const float *logits, run_reply *reply, gguf_error *err);
 
 #endif

@@ -37,10 +37,12 @@ static void drop_front(gguf_buffer *buffer, size_t count) {
 static void decode(run_reply *reply, int32_t token) {
     const run_reply_rules *rules = reply->rules;
     gguf_buffer *pending = &reply->pending;
-    if (rules->shows_control_tokens)
-        tokenizer_spell(rules->tok, token, pending);
-    else
-        tokenizer_decode(rules->tok, token, pending);
+    size_t before = pending->size;
+    tokenizer_decode(rules->tok, token, pending);
+    bool is_control = pending->size == before;
+    if (is_control && rules->shows_control_tokens) tokenizer_spell(rules->tok, token, pending);
+    if (!is_control && reply->follows_control_token) reply->answer_start = reply->text.size;
+    reply->follows_control_token = is_control;
     if (rules->drops_first_space && reply->history.count == reply->prompt_count && *pending->data == ' ')
         drop_front(pending, 1);
     drop_front(pending, gguf_text_append_whole(&reply->text, (gguf_str){ pending->data, pending->size }));

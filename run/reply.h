@@ -32,6 +32,9 @@ typedef struct {
     gguf_buffer text;    /* Valid UTF-8, without its stop string. */
     gguf_buffer pending; /* The start of a character that the next token may complete. */
     size_t shown;
+    /* Where the text after the last control token starts. What comes before one is a thought or a header. */
+    size_t answer_start;
+    bool follows_control_token;
     /* For each step the token taken, then the top_count likeliest. Their logits are the model's own
      * log-probabilities, before any penalty or temperature. */
     run_candidate *odds;
@@ -49,6 +52,11 @@ void run_reply_free(run_reply *reply);
 static inline token_list run_reply_tokens(const run_reply *reply) {
     return (token_list){ reply->history.ids + reply->prompt_count,
                          reply->history.count - reply->prompt_count };
+}
+
+static inline gguf_str run_reply_answer(const run_reply *reply) {
+    size_t start = GGUF_MIN(reply->answer_start, reply->text.size); /* A stop string may have cut the text. */
+    return (gguf_str){ reply->text.data + start, reply->text.size - start };
 }
 
 /* Samples the next token from the logits, which it overwrites, and adds it. If the reply still goes on, that

@@ -126,14 +126,16 @@ def test_forms_of_openai_that_a_template_was_not_written_for(expression, text, n
 FORGETFUL = CHATML.replace("m.content | trim", "(m.content if m.role == 'user' else '...')")
 
 
-@pytest.mark.parametrize("template", [CHATML, FORGETFUL], ids=["keeps replies", "rewrites replies"])
+@pytest.mark.parametrize(
+    ("template", "beams"), [(CHATML, 1), (FORGETFUL, 1), (CHATML, 3)], ids=["keeps", "rewrites", "beams"]
+)
 @pytest.mark.parametrize("family", ["llama3", "gemma3", "qwen35"])
-def test_a_session_keeps_its_history_in_the_cache(family, template):
+def test_a_session_keeps_its_history_in_the_cache(family, template, beams):
     model, lines = chatting(template, families.checkpoint(family)).save(), ["Tell me of the sea. " * 9, "More", "Why?"]
-    messages, earlier = [], []
-    for line, turn in zip(lines, session(model, lines, *GREEDY, "--exact"), strict=True):
+    messages, earlier, options = [], [], [*GREEDY, "--exact", "--beams", beams]
+    for line, turn in zip(lines, session(model, lines, *options), strict=True):
         messages.append(message("user", line))
-        alone = report("run", model, *saved(messages), *GREEDY, "--exact")
+        alone = report("run", model, *saved(messages), *options)
         assert (turn["prompt_tokens"], turn["tokens"]) == (alone["prompt_tokens"], alone["tokens"])
         assert turn["cached_tokens"] >= len(earlier) // 2
         messages.append(message("assistant", turn["text"]))
@@ -147,6 +149,13 @@ def test_commands_and_long_messages_in_a_session():
         report("run", model, *line, "-p", text)["prompt_tokens"] for text in ("first", "a\nb")
     ]
     assert len(session(model, ["second"], "-i", "-p", "first", *GREEDY)) == 2
+
+
+def test_the_history_keeps_what_follows_a_reply_s_last_control_token():
+    Path("template").write_text("{{ messages | join('/', attribute='content') }}?")
+    model = tiny.reciting(b"x", START, b"y", after=tiny.llama().encode("?")[0])
+    first, second = session(model, ["a", "b"], "--chat-template-file", "template", "--special")
+    assert first["text"] == "x<|im_start|>y" and second["prompt_tokens"] == tiny.llama().encode("a/y/b?")
 
 
 def test_ctrl_c_ends_the_reply_and_not_the_session():

@@ -12,7 +12,7 @@ from support import families, tiny
 from support.logits import dumped, listed
 from support.models import converted
 from support.programs import refusal, report, run
-from support.tiny import always_predicting
+from support.tiny import always_predicting, reciting
 
 LOGITS = {3: 1.0, 77: 0.0, 300: 0.5, tiny.VOCABULARY - 1: -0.5, 9: -1.5, 10: -3.0}
 PROMPT = [5, 40, 41, 40, 300]
@@ -25,21 +25,6 @@ def reply(model, *options, count=40):
 
 def log_softmax(logits):
     return logits - np.logaddexp.reduce(logits.astype(np.float64), axis=-1, keepdims=True)
-
-
-def reciting(*pieces):
-    """A model that answers token 5 with these tokens, given by id or as one byte, and then stops."""
-    checkpoint = always_predicting({})
-    vocabulary, hidden = checkpoint.tokenizer["model"]["vocab"], [*range(33), *range(127, 161), 173]
-    ids = [
-        p if isinstance(p, int) else vocabulary[chr(256 + hidden.index(p[0]) if p[0] in hidden else p[0])]
-        for p in pieces
-    ]
-    embedding, head = (checkpoint.tensors[f"{name}.weight"] for name in ("model.embed_tokens", "lm_head"))
-    head[:] = 0
-    for place, (token, following) in enumerate(zip([5, *ids], [*ids, 2], strict=True)):
-        embedding[token], head[following, place] = np.eye(64)[place], 20
-    return checkpoint.save()
 
 
 def letters(text):

@@ -124,10 +124,10 @@ static bool run(cli *app, void *values, gguf_error *err) {
     const options *o = values;
     size_t count = 1 + app->arguments.count;
     run_model *models[MOST_MODELS] = { NULL }, *reference = NULL;
-    bool ok = true;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = (models[i] = open_model(app, i ? app->arguments.items[i - 1] : app->model,
-                                     &(model_options){ .adapters = app->adapters }, err)) != NULL;
+    const model_options settings = { .adapters = app->adapters };
+    bool ok = (models[0] = open_model(app, app->model, &settings, err)) != NULL;
+    for (size_t i = 1; ok && i < count; i++)
+        ok = (models[i] = open_model(app, app->arguments.items[i - 1], &settings, err)) != NULL;
     if (ok && o->worst && models[0]->hp.arch->is_encoder)
         ok = gguf_fail(err, GGUF_ERR_ARGUMENT, "an encoder predicts no tokens; leave --worst out");
     ok = ok && (!o->reference || (reference = open_model(app, o->reference, NULL, err))) &&

@@ -15,10 +15,12 @@ static jinja_value evaluate_collection(jinja *j, const jinja_node *node, jinja_s
     jinja_list list = { 0 };
     for (const jinja_node *item = node->list; item; item = item->next) {
         jinja_value value = jinja_evaluate(j, item, scope);
-        if (node->value.kind == JINJA_DICT && (item = item->next))
+        if (node->value.kind == JINJA_DICT) {
+            item = item->next;
             jinja_set(j, &list, value, jinja_evaluate(j, item, scope));
-        else
+        } else {
             jinja_push(j, &list, value);
+        }
     }
     return jinja_collection(node->value.kind, list);
 }

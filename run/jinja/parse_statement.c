@@ -176,11 +176,14 @@ static jinja_node *parse_statement(jinja_parser *p) {
 }
 
 const jinja_node *jinja_parse(jinja *j, gguf_str source) {
-    jinja_parser p = { j, jinja_lex(j, source) };
-    const jinja_node *first = p.token ? parse_statements(&p, "", 0) : NULL;
-    if (p.unknown && !j->failed) { /* As in jinja2, one inside a branch is a fault only if it is reached. */
-        j->line = p.unknown->line;
-        (p.unknown->kind == JINJA_NODE_FILTER ? jinja_need_filter : jinja_need_test)(j, p.unknown->name);
+    const jinja_token *token = jinja_lex(j, source);
+    jinja_parser *p = jinja_alloc(j, 1, sizeof *p);
+    if (!p) return NULL;
+    *p = (jinja_parser){ j, token };
+    const jinja_node *first = parse_statements(p, "", 0);
+    if (p->unknown && !j->failed) { /* As in jinja2, one inside a branch is a fault only if it is reached. */
+        j->line = p->unknown->line;
+        (p->unknown->kind == JINJA_NODE_FILTER ? jinja_need_filter : jinja_need_test)(j, p->unknown->name);
     }
     return j->failed ? NULL : first;
 }

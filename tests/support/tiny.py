@@ -165,3 +165,18 @@ def always_predicting(logits):
     head = checkpoint.tensors["lm_head.weight"]
     head[:] = np.array([logits.get(token, -200) for token in range(len(head))])[:, None] / head.shape[1]
     return checkpoint
+
+
+def reciting(*pieces, after=5):
+    """A model that answers the token `after` with these tokens, given by id or as one byte, and then stops."""
+    checkpoint = always_predicting({})
+    vocabulary, hidden = checkpoint.tokenizer["model"]["vocab"], [*range(33), *range(127, 161), 173]
+    ids = [
+        p if isinstance(p, int) else vocabulary[chr(256 + hidden.index(p[0]) if p[0] in hidden else p[0])]
+        for p in pieces
+    ]
+    embedding, head = (checkpoint.tensors[f"{name}.weight"] for name in ("model.embed_tokens", "lm_head"))
+    head[:] = 0
+    for place, (token, following) in enumerate(zip([after, *ids], [*ids, 2], strict=True)):
+        embedding[token], head[following, place] = np.eye(64)[place], 20
+    return checkpoint.save()

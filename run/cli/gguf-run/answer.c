@@ -45,6 +45,7 @@ static bool open_generator(job *self, gguf_error *err) {
     g->settings = (run_settings){ .precision = o->exact ? QUANT_EXACT : QUANT_AS_USED,
                                   cache_type(o, o->key_type),
                                   cache_type(o, o->value_type) };
+    g->beams = (size_t)o->beams;
     g->expects_more = o->interactive;
     return (g->model = run_model_open(self->source, env, err)) && (!o->draft || open_draft(self, err)) &&
            (!(o->profile || o->trace) || open_profile(self, err)) &&

@@ -115,8 +115,8 @@ static bool take_turn(talk *t) {
     if (ok && (o->show_prompt || o->tokenize))
         print_prompt(t->job, &tokens, o->show_prompt ? &prompt.text : NULL);
     else if (ok)
-        ok =
-            answer(t->job, &tokens, &reply, t->err) && chat_add(&t->chat, "assistant", contents(&reply.text));
+        ok = answer(t->job, &tokens, &reply, t->err) &&
+             chat_add(&t->chat, "assistant", run_reply_answer(&reply));
     run_reply_free(&reply);
     free(tokens.ids);
     chat_prompt_free(&prompt);

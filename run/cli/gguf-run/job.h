@@ -13,7 +13,7 @@ typedef struct {
 
     run_sampling sampling;
     cli_list stop_strings;
-    int64_t top_count;
+    int64_t top_count, beams;
     bool special;
 
     bool chat, interactive, show_prompt;

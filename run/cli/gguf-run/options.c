@@ -45,6 +45,7 @@ const cli_option option_table[] = {
     { "--repeat-last-n", "N", "how many tokens count as recent; -1 is all (default: the model's, or 64)",
       FIELD(sampling.penalty_window), CLI_INTEGER, -1, INT32_MAX },
     { "-s, --seed", "S", "seed for sampling (default: 0)", FIELD(sampling.seed), CLI_INTEGER, 0, 0x1p63 },
+    { "--beams", "N", "search with N beams instead of sampling", FIELD(beams), CLI_INTEGER, 1, 256 },
     { "-r, --stop, --reverse-prompt", "TEXT", "end the reply before this text; may be repeated",
       FIELD(stop_strings), CLI_LIST },
     { "--top-probs", "N", "show the N likeliest tokens at each step", FIELD(top_count), CLI_INTEGER, 0,
@@ -95,7 +96,15 @@ static const char *conflict_in_chat(const options *o) {
     return NULL;
 }
 
+static bool shapes_sampling(const run_sampling *s) {
+    return s->temperature > 0 || s->top_k > 0 || s->top_p < 1 || s->min_p > 0 || s->repeat_penalty < 1 ||
+           s->repeat_penalty > 1 || s->presence_penalty != 0 || s->frequency_penalty != 0;
+}
+
 static const char *conflict_in_running(const options *o) {
+    if (o->beams > 1 && (shapes_sampling(&o->sampling) || o->top_count))
+        return "--beams does not sample; leave out the temperature, the cuts, the penalties and --top-probs";
+    if (o->beams > 1 && (o->several || o->draft)) return "--beams takes one prompt, and no --draft";
     bool generates = !o->embed && !o->tokenize && !o->show_prompt;
     if (o->lines && (!o->file || o->embed))
         return "--lines takes prompts to answer from a file; give it -f FILE, and no --embed";
