@@ -82,12 +82,16 @@ static void nearest_entry(const quant_codebook *book, batch *x, const vfloat *w,
     spell_key(book, keys, levels);
 }
 
-/* Where an odd number of the signs are negative, turns the one whose turning costs least. */
-static inline void make_signs_even(batch *x, const vfloat *w, batch *signs) {
+/* Where an odd number of the signs are negative, turns the one whose turning costs least. That value then
+ * gets the lowest level, where it would have been off by about half a gap at most. */
+static inline void make_signs_even(const quant_codebook *book, batch *x, const vfloat *w, batch *signs) {
+    vfloat lowest = v_set(book->levels[0]),
+           half_gap = v_set(0.5f * (float)(book->levels[1] - book->levels[0]));
     FOR_BATCH(b) {
         vfloat product = v_set(1), least = v_set(INFINITY), place = v_set(0);
         for (int i = 0; i < QUANT_OCTET; i++) {
-            vfloat cost = w[i] * v_abs(x[i][b]);
+            vfloat turned = v_abs(x[i][b]) + lowest, kept = v_min(v_abs(x[i][b]) - lowest, half_gap);
+            vfloat cost = w[i] * (turned * turned - kept * kept);
             product *= signs[i][b];
             place = v_select(v_less(cost, least), v_set((float)i), place);
             least = v_min(cost, least);
@@ -100,7 +104,7 @@ static inline void make_signs_even(batch *x, const vfloat *w, batch *signs) {
 static void round_signed_octet(const quant_codebook *book, batch *x, const vfloat *w, batch *levels) {
     batch signs[QUANT_OCTET], sizes[QUANT_OCTET];
     for (size_t i = 0; i < QUANT_OCTET; i++) FOR_BATCH(b) signs[i][b] = v_with_sign(v_set(1), x[i][b]);
-    if (book->freedom == QUANT_SIGNS_EVEN) make_signs_even(x, w, signs);
+    if (book->freedom == QUANT_SIGNS_EVEN) make_signs_even(book, x, w, signs);
     for (size_t i = 0; i < QUANT_OCTET; i++) FOR_BATCH(b) sizes[i][b] = x[i][b] * signs[i][b];
     for (size_t i = 0; i < QUANT_OCTET; i += book->width) nearest_entry(book, sizes + i, w + i, levels + i);
     for (size_t i = 0; i < QUANT_OCTET; i++) FOR_BATCH(b) levels[i][b] *= signs[i][b];
