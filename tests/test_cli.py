@@ -37,7 +37,7 @@ def test_mistakes_on_the_command_line(program):
     assert "unknown option --colour" in refusal(program, "model", "--colour=red")
     assert "-m needs a value" in refusal(program, "-m")
     assert "--json takes no value" in refusal(program, "model", "--json=yes")
-    assert "unexpected argument" in refusal(program, *"abcdef")
+    assert "unexpected argument" in refusal(program, *"a" * 300)
 
 
 @pytest.mark.parametrize("program", JOBS)
