@@ -77,9 +77,9 @@ def test_awkward_rows_give_the_same_finite_blocks_everywhere(name):
     assert all(np.array_equal(first, other) for other in others)
     decoded = ggml.decode(name, first)
     assert np.isfinite(decoded).all() and not decoded[0].any()
-    assert all(
-        np.linalg.norm(decoded[row] - values[row]) < np.linalg.norm(values[row]) for row in (1, 3, *range(7, 37))
-    )
+    rows = [1, 3, *range(7, 37)]
+    errors, energies = (np.float64(x[rows]) ** 2 @ importance[NAME] for x in (decoded - values, values))
+    assert (errors < 0.75 * energies).all()
 
 
 @pytest.fixture(scope="module")
