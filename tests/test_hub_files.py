@@ -61,6 +61,14 @@ def test_whatever_needs_the_weights_downloads_every_part(hub):
     assert hub.downloads() == list(parts)
 
 
+@pytest.mark.real
+def test_the_cached_copy_serves_when_the_hub_fails(hub):
+    hashes = report("inspect", ADDRESS, "--hash")
+    hub.tamper = lambda *_: Answer(503)
+    assert hashes["xxh64"] == report("inspect", f"repository/{NAME}", "--hash")["xxh64"]
+    assert "using the cached copy" in run("inspect", ADDRESS).stderr
+
+
 def test_refusals(hub):
     for options in ([], ["--hash"]):
         assert "no such file" in refusal("inspect", f"hf://{REPOSITORY}/absent.gguf", *options)
