@@ -1,4 +1,5 @@
-# make            the programs, in build/bin
+# make            the programs, in build/bin, and the public library, in build/public
+# make install    into PREFIX, under DESTDIR; also make uninstall, make dist and make deb (docs/install.md)
 # make sanitize   the same under AddressSanitizer and UBSan, in build/sanitize/bin
 # make unit       the C tests, in build/tests
 #
@@ -13,6 +14,7 @@ endif
 PACKAGES := libcjson libpcre2-8 libutf8proc libxxhash zlib
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) libcurl))
 PACKAGE_LIBS := $(shell pkg-config --libs $(PACKAGES))
+PUBLIC_LIBS := $(shell pkg-config --libs libxxhash) -lm -pthread
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wvla -Wundef -Wstrict-prototypes \
             -Wmissing-prototypes -Wno-missing-field-initializers $(if $(WERROR),-Werror)
@@ -52,9 +54,18 @@ SOURCES_inspect := $(call sources_in,inspect inspect/*)
 UNIT_MAINS := $(wildcard tests/unit/*.c)
 SOURCES := $(foreach archive,$(ARCHIVES),$(SOURCES_$(archive))) $(MAINS) $(PROGRAM_PARTS) $(UNIT_MAINS)
 
+# The public library takes what it needs from these. They are compiled once, in a way that also suits it.
+PUBLIC_ROOTS := $(wildcard libgguf/public/*.c) quant/public.c
+PUBLIC_SOURCES := $(SOURCES_gguf) $(wildcard quant/codebooks/*.c quant/formats/*.c) quant/decode.c quant/format.c \
+                  quant/public.c
+SONAME := libgguf.so.1
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
+
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 LIBRARIES := $(ARCHIVES:%=$(BUILD)/lib/lib%.a)
 PROGRAMS := $(patsubst %.c,$(BUILD)/bin/%,$(notdir $(MAINS)))
+# Hiding the private symbols needs the tools of ELF.
+PUBLIC_LIBRARIES := $(if $(findstring darwin,$(MACHINE)),,$(BUILD)/public/libgguf.a $(BUILD)/public/$(SONAME))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(UNIT_MAINS))
 
 .PHONY: all unit sanitize tidy clean
@@ -62,7 +73,7 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(UNIT_MAINS))
 .SECONDARY:
 .SECONDEXPANSION:
 
-all: $(PROGRAMS)
+all: $(PROGRAMS) $(PUBLIC_LIBRARIES)
 
 unit: $(UNIT_TESTS)
 
@@ -76,7 +87,9 @@ clean:
 
 $(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(call flags_for,$<) $(WARNINGS) $(SANITIZERS) $(CFLAGS) -MMD -MP -c $< -o $@
+	$(CC) $(call flags_for,$<) $(WARNINGS) $(SANITIZERS) $(CFLAGS) $(FOR_LIBRARY) -MMD -MP -c $< -o $@
+
+$(call objects_of,$(PUBLIC_SOURCES)): FOR_LIBRARY := -fPIC -fno-semantic-interposition -fno-lto
 
 # The assembler includes the texts, so the compiler does not list them.
 $(call objects_of,imatrix/texts.c): $(wildcard imatrix/texts/*.txt)
@@ -98,11 +111,26 @@ $(BUILD)/bin/%: $$(call objects_of,$$(wildcard */cli/$$*.c */cli/$$*/*.c)) $(LIB
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(LIBRARIES)
 	$(link)
 
+# One object, in which only the public names are global, makes both the static and the shared library.
+$(BUILD)/obj/libgguf.o: $(call objects_of,$(PUBLIC_ROOTS)) $(BUILD)/lib/libquant.a $(BUILD)/lib/libgguf.a
+	$(CC) -r -nostdlib $^ -o $@
+	$(OBJCOPY) --wildcard --keep-global-symbol='ggufkit_*' $@
+
+$(BUILD)/public/libgguf.a: $(BUILD)/obj/libgguf.o
+	@mkdir -p $(@D)
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+$(BUILD)/public/$(SONAME): $(BUILD)/obj/libgguf.o
+	@mkdir -p $(@D)
+	$(CC) -shared -Wl,-soname,$(SONAME) $(SANITIZERS) $(LDFLAGS) $^ $(PUBLIC_LIBS) -o $@
+
 $(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
 	@mkdir -p $(@D)
 	clang-tidy --quiet $< -- $(call flags_for,$<)
 	@touch $@
 
 include tests/tools.mk
+include scripts/install.mk
 
 -include $(SOURCES:%.c=$(BUILD)/obj/%.d)

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "libgguf/support/manual.h"
 #include "libgguf/support/mapping.h"
 #include "libgguf/support/outfile.h"
 #include "libgguf/support/platform.h"
@@ -44,6 +45,8 @@ static const cli_option universal_options[] = {
     { "--json", NULL, "print the result as one JSON object", FIELD(json) },
     { "-q, --quiet", NULL, "hide progress", FIELD(quiet) },
     { "-h, --help", NULL, "print this help", FIELD(help) },
+    { "--help-as", "man|bash|zsh", "print it as a man page, or as completion for a shell", FIELD(help_format),
+      CLI_TEXT },
     { "--version", NULL, "print the version", FIELD(version) },
 };
 
@@ -63,10 +66,18 @@ static size_t gather_tables(const cli_program *program, cli *app, void *options,
     return count;
 }
 
-static void print_help(const cli_program *program, const cli_table *tables, size_t table_count) {
-    printf("Usage: %s %s\n\n%s\n\nOptions:\n", program->name, program->usage, program->summary);
-    for (size_t i = 0; i < table_count; i++) cli_print_options(stdout, &tables[i]);
-    printf("\nExamples:\n%s\n", program->examples);
+static void print_help(const cli_program *program, const cli_table *tables, size_t table_count,
+                       const char *format) {
+    cli_manual manual = { program->name,     program->usage, program->summary,
+                          program->examples, tables,         table_count };
+    if (!format)
+        cli_print_help(&manual);
+    else if (strcmp(format, "man") == 0)
+        cli_print_man_page(&manual);
+    else if (strcmp(format, "bash") == 0)
+        cli_print_bash_completion(&manual);
+    else
+        cli_print_zsh_completion(&manual);
 }
 
 static char error_start[64]; /* It is made beforehand: a handler cannot format. */
@@ -157,8 +168,8 @@ int cli_main(const cli_program *program, int argc, char **argv, void *options) {
     size_t table_count = gather_tables(program, &app, options, tables);
 
     bool ok = cli_parse(tables, table_count, argc, argv, &app.arguments, &err);
-    if (ok && app.help)
-        print_help(program, tables, table_count);
+    if (ok && (app.help || app.help_format))
+        print_help(program, tables, table_count, app.help_format);
     else if (ok && app.version)
         printf("%s (ggufkit) %s\n", program->name, GGUFKIT_VERSION);
     else if (ok)

@@ -18,6 +18,7 @@ typedef struct {
     const char *model;  /* From -m, or the first positional argument. */
     cli_list arguments; /* The other positional arguments. */
     bool json, quiet, parse_special, help, version;
+    const char *help_format;
     int64_t threads;
     cli_list set, adapters;
     uint64_t split_max_size;

@@ -59,13 +59,17 @@ static bool store_number(const cli_option *option, const char *text, void *field
     return true;
 }
 
+bool cli_has_choices(const cli_option *option) {
+    return option->kind == CLI_TEXT && strchr(option->value, '|');
+}
+
 bool cli_store(const cli_option *option, const char *text, void *values, gguf_error *err) {
     void *field = (char *)values + option->offset;
     switch (option->kind) {
     case CLI_FLAG: *(bool *)field = true; return true;
     case CLI_TEXT:
         *(const char **)field = text;
-        return !strchr(option->value, '|') || is_listed(option->value, "|", text, strlen(text)) ||
+        return !cli_has_choices(option) || is_listed(option->value, "|", text, strlen(text)) ||
                gguf_fail(err, GGUF_ERR_ARGUMENT, "%s takes one of %s, not \"%s\"", option->names,
                          option->value, text);
     case CLI_LIST: return list_append(field, text, err);
@@ -89,7 +93,7 @@ static const cli_option *find_option(const cli_table *tables, size_t table_count
 
 /* Choices match in any case: "--outtype F16" is f16. */
 static void fold_choice(const cli_option *option, char *text) {
-    if (option->kind != CLI_TEXT || !strchr(option->value, '|')) return;
+    if (!cli_has_choices(option)) return;
     for (; *text; text++)
         if (*text >= 'A' && *text <= 'Z') *text = (char)(*text | 0x20);
 }
@@ -122,25 +126,6 @@ bool cli_parse(const cli_table *tables, size_t table_count, int argc, char **arg
         if (!cli_store(option, value ? value : "", values, err)) return false;
     }
     return true;
-}
-
-void cli_print_options(FILE *stream, const cli_table *table) {
-    enum { HELP_COLUMN = 30, LINE_WIDTH = 100 };
-    for (const cli_option *option = table->options; option < table->options + table->count; option++) {
-        int column = fprintf(stream, "  %s%s%s", option->names, option->value ? " " : "",
-                             option->value ? option->value : "");
-        if (column > HELP_COLUMN - 2) column = LINE_WIDTH;
-        for (const char *word = option->help; *word; word += strspn(word, " ")) {
-            int length = (int)strcspn(word, " ");
-            if (column + 1 + length > LINE_WIDTH) {
-                fputc('\n', stream);
-                column = 0;
-            }
-            column += fprintf(stream, "%*s%.*s", GGUF_MAX(HELP_COLUMN - column, 1), "", length, word);
-            word += length;
-        }
-        fputc('\n', stream);
-    }
 }
 
 void cli_free_lists(const cli_table *table) {

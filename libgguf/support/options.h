@@ -1,4 +1,4 @@
-/* Command lines, parsed and explained from tables. */
+/* Command lines, parsed from tables. */
 #ifndef LIBGGUF_SUPPORT_OPTIONS_H
 #define LIBGGUF_SUPPORT_OPTIONS_H
 
@@ -31,6 +31,8 @@ typedef struct {
     double min, max;
 } cli_option;
 
+bool cli_has_choices(const cli_option *option);
+
 /* Options, and the structure that they fill. */
 typedef struct {
     const cli_option *options;
@@ -41,7 +43,6 @@ typedef struct {
 /* Options may stand anywhere, as "--name VALUE" or "--name=VALUE". After "--" all is positional. */
 bool cli_parse(const cli_table *tables, size_t table_count, int argc, char **argv, cli_list *positional,
                gguf_error *err);
-void cli_print_options(FILE *stream, const cli_table *table);
 void cli_free_lists(const cli_table *table);
 
 /* Stores one value as the parser would: for a positional argument that stands for an option. */
