@@ -1,4 +1,4 @@
-/* Prints a model's architecture, and the first weight of each tensor.
+/* Prints the name, the type and the first weight of each tensor.
  * cc example.c $(pkg-config --cflags --libs libgguf) -o example && ./example model.gguf */
 #include <ggufkit.h>
 #include <stdio.h>
@@ -21,9 +21,6 @@ int main(int argc, char **argv) {
     ggufkit_error *error = NULL;
     ggufkit_file *file = ggufkit_open(argc > 1 ? argv[1] : "model.gguf", &error);
     bool ok = file != NULL;
-    const char *name =
-        ok ? ggufkit_value_string(ggufkit_key_named(file, "general.architecture"), 0, NULL) : NULL;
-    if (name) puts(name);
     for (size_t i = 0; ok && i < ggufkit_tensor_count(file); i++)
         ok = print_tensor(file, ggufkit_tensor_at(file, i), &error);
     if (!ok) fprintf(stderr, "%s\n", error ? ggufkit_error_message(error) : "out of memory");

@@ -10,6 +10,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "libgguf/support/memory.h"
 #include "libgguf/support/random.h"
@@ -161,6 +162,18 @@ static inline int check_main(int argc, char **argv, check_suite *const *suites, 
     }
     printf("%u passed, %u failed\n", t.passed, t.failed);
     return t.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+/* For suites that write files. They must leave none. */
+static inline int check_main_in_empty_folder(int argc, char **argv, check_suite *const *suites,
+                                             size_t count) {
+    char name[] = "ggufkit-test-XXXXXX";
+    const char *parent = getenv("TMPDIR");
+    check_require(chdir(parent && *parent ? parent : "/tmp") == 0 && mkdtemp(name) && chdir(name) == 0,
+                  "no temporary folder");
+    int status = check_main(argc, argv, suites, count);
+    check_require(chdir("..") == 0 && rmdir(name) == 0, "the temporary folder cannot be removed");
+    return status;
 }
 
 #endif

@@ -190,11 +190,5 @@ static void check_split_limits(check *t) {
 
 int main(int argc, char **argv) {
     static check_suite *const suites[] = { check_any_order, check_refusals, check_split_limits };
-    char name[] = "ggufkit-writer-XXXXXX";
-    const char *parent = getenv("TMPDIR");
-    check_require(chdir(parent && *parent ? parent : "/tmp") == 0 && mkdtemp(name) && chdir(name) == 0,
-                  "no temporary folder");
-    int status = check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
-    check_require(chdir("..") == 0 && rmdir(name) == 0, "the temporary folder cannot be removed");
-    return status;
+    return check_main_in_empty_folder(argc, argv, suites, GGUF_COUNT_OF(suites));
 }
