@@ -18,10 +18,9 @@ VERSION := $(shell sed -n 's/.*define GGUFKIT_VERSION "\(.*\)"/\1/p' libgguf/ver
 NAMES := $(notdir $(PROGRAMS))
 DOCS := $(wildcard docs/*.md docs/*.svg) docs/example.c
 
-# Folders may hold spaces, so make's own functions for paths will not do. Some shells leave the ~ in PREFIX=~/x.
-starts_with = $(filter $(1)%,$(firstword $(2)))
-expanded = $(if $(call starts_with,~,$(1)),$(HOME)$(subst @@~,,@@$(1)),$(1))
-absolute = $(if $(call starts_with,/,$(call expanded,$(1))),,$(CURDIR)/)$(call expanded,$(1))
+# Some shells leave the ~ in PREFIX=~/.local. abspath would take a space for the end of a path.
+expanded = $(if $(filter ~%,$(firstword $(1))),$(HOME)$(subst @@~,,@@$(1)),$(1))
+absolute = $(subst @@, ,$(abspath $(subst $() ,@@,$(call expanded,$(1)))))
 quoted = '$(subst ','\'',$(1))'
 # $(call place,BINDIR) is that folder as a word for the shell.
 place = $(call quoted,$(call expanded,$(DESTDIR))$(call absolute,$($(1))))

@@ -1,14 +1,20 @@
-"""The shared suite of awkward inputs, where it lies beside the checkout."""
+"""Awkward inputs that users of GGUF tools have met. cases/README.md describes the suite."""
 
-import subprocess
-import sys
+import pytest
 
-from support.programs import BUILD, shared, skip_under_sanitizers
+from cases.suite import CASES
+from cases.tools import Tools
+from support.programs import BUILD, skip_under_sanitizers
+
+UNDER_A_MEMORY_CAP = {"absurd_counts_in_the_header", "tensor_larger_than_memory"}
 
 
-def test_every_case():
-    skip_under_sanitizers()
-    runner = [sys.executable, shared("cases/run.py"), "--bin", BUILD / "bin"]
-    listing = subprocess.run([*runner, "--list"], capture_output=True, text=True, check=True).stdout.splitlines()
-    done = subprocess.run(runner, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, f"{len(listing)} passed, 0 failed\n"), done.stdout + done.stderr
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+def test_case(case):
+    if case.__name__ in UNDER_A_MEMORY_CAP:
+        skip_under_sanitizers()
+    tools = Tools(BUILD / "bin")
+    try:
+        case(tools)
+    finally:
+        print(*tools.transcript, sep="\n")

@@ -61,7 +61,7 @@ def installed(tmp_path_factory):
     shutil.copytree(sources / "build/obj", clone / "build/obj", copy_function=shutil.copy)
     sh("make", "install", *QUICKLY, "PREFIX=../from-git", cwd=clone)
     if shutil.which("dpkg-shlibdeps"):
-        sh("make", "deb", *QUICKLY, f"DISTDIR={top}", cwd=sources)
+        sh("make", "deb", *QUICKLY, f"DISTDIR={top}", cwd=sources, DPKG_DEB_COMPRESSOR_TYPE="none")
     assert not sh("git", "status", "--porcelain", cwd=clone)
     shutil.rmtree(sources)
     shutil.rmtree(clone)
@@ -130,7 +130,7 @@ def test_one_program_links_both_libgguf_and_ggml(installed, compiler, static):
     options = ["-DBESIDE_GGML", f"-idirafter{theirs}/include", f"-L{theirs}/lib", f"-Wl,-rpath,{theirs}/lib"]
     source = ROOT / "tests/programs/copy.c"
     copy = compile_with(installed / "from-git", compiler, source, *options, "-lggml-base", static=static)
-    assert int(copy(ROOT / "tests/kept/1/split-00001-of-00002.gguf", "copy.gguf")) == len(GGUFReader(MIX).tensors)
+    assert int(copy(ROOT / "tests/kept/1/split-00001-of-00003.gguf", "copy.gguf")) == len(GGUFReader(MIX).tensors)
     assert Path("copy.gguf").read_bytes() == MIX.read_bytes()
 
 

@@ -1,10 +1,9 @@
 #include "quant/pipeline/calibrate.h"
 
-#include <xxhash.h>
+#include <unistd.h>
 
 #include "imatrix/coverage.h"
-#include "libgguf/header.h"
-#include "quant/kernels/kernels.h"
+#include "quant/pipeline/fingerprint.h"
 #include "quant/quant.h"
 
 typedef struct {
@@ -243,31 +242,8 @@ bool calibrate(const calibration *c, gguf_error *err) {
     return ok;
 }
 
-typedef struct {
-    const gguf_source *source;
-    const gguf_tensor *tensor;
-    uint64_t *hash;
-} hashing;
-
-static bool hash_rows(void *context, uint64_t first_row, uint64_t rows, void *buffer, gguf_error *err) {
-    const hashing *h = context;
-    if (!gguf_source_read(h->source, h->tensor, first_row, rows, buffer, err)) return false;
-    *h->hash = XXH3_64bits_withSeed(buffer, (size_t)(rows * gguf_tensor_row_bytes(h->tensor)), *h->hash);
-    return true;
-}
-
 bool calibration_open_journal(const calibration *c, const char *path, gguf_error *err) {
-    const gguf_plan *file = &c->plan->file;
-    gguf_buffer job = { 0 }; /* The keys tell the version, the text and the settings. */
-    gguf_header_encode(&file->keys, file->tensors, file->tensor_count, GGUF_USUAL_ALIGNMENT, &job);
-    gguf_buffer_append(&job, c->chunks->tokens,
-                       c->chunks->count * c->chunks->length * sizeof *c->chunks->tokens);
-    gguf_buffer_printf(&job, "%s %d", quant_cpu_name(quant_cpu_best()), c->settings.folds);
-    bool ok = gguf_buffer_finish(&job, err);
-    uint64_t hash = XXH3_64bits(job.data, job.size);
-    gguf_buffer_free(&job);
-    for (size_t i = 0; ok && i < file->tensor_count; i++)
-        ok = gguf_tensor_walk(c->plan->items[i].from, hash_rows,
-                              &(hashing){ c->model->source, c->plan->items[i].from, &hash }, err);
-    return ok && journal_open(c->journal, path, hash, file, state_bytes(c), c->model->env, err);
+    journal_fingerprints job;
+    return fingerprints_of(c, access(path, F_OK) == 0, &job, err) &&
+           journal_open(c->journal, path, &job, &c->plan->file, state_bytes(c), c->model->env, err);
 }

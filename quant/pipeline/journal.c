@@ -48,26 +48,56 @@ static bool open_alone(journal *j, const char *path, gguf_error *err) {
     return j->file.path != NULL;
 }
 
-static bool take_up(journal *j, uint64_t size, const gguf_env *env, gguf_error *err) {
+static bool write_types(const journal *j, uint64_t offset, gguf_error *err) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < j->plan->tensor_count; i++, offset += sizeof(uint32_t))
+        ok = write_at(j, offset, &(uint32_t){ j->plan->tensors[i].dtype }, sizeof(uint32_t), err);
+    return ok;
+}
+
+static bool has_planned_types(const journal *j, uint64_t offset) {
+    gguf_error ignored;
+    uint32_t type;
+    for (size_t i = 0; i < j->plan->tensor_count; i++, offset += sizeof type)
+        if (!gguf_infile_read(&j->file, offset, &type, sizeof type, &ignored) ||
+            type != j->plan->tensors[i].dtype)
+            return false;
+    return offset == j->file.size;
+}
+
+static bool belongs_to(const journal *j, const header *head, const journal_fingerprints *job,
+                       uint64_t tensors_end) {
+    if (head->layers_done > GGUF_MAX_LAYERS) return false;
+    for (size_t i = 0; i < job->count; i++)
+        if (head->fingerprint == job->items[i])
+            return i ? j->file.size == tensors_end : has_planned_types(j, tensors_end);
+    return false;
+}
+
+/* A file of the first release goes on in its own layout. */
+static bool take_up(journal *j, const journal_fingerprints *job, uint64_t tensors_end, const gguf_env *env,
+                    gguf_error *err) {
     header head = { "" };
     if (j->file.size >= sizeof head && !gguf_infile_read(&j->file, 0, &head, sizeof head, err)) return false;
     if (memcmp(head.magic, MAGIC, sizeof head.magic) != 0)
         return gguf_fail(err, GGUF_ERR_FORMAT, "it is not a work file of --resume; move it out of the way");
-    if (!head.layers_done ||
-        (head.fingerprint == j->fingerprint && j->file.size == size && head.layers_done <= GGUF_MAX_LAYERS))
+    if (!head.layers_done) return true;
+    if (belongs_to(j, &head, job, tensors_end)) {
         j->layers_done = head.layers_done;
-    else if (env->force)
+        j->fingerprint = head.fingerprint;
+        return true;
+    }
+    if (env->force)
         gguf_note(env, "%s does not belong to this job, which starts from the beginning", j->file.path);
-    else
-        return gguf_fail(err, GGUF_ERR_ARGUMENT,
-                         "it is damaged, or was left by another job: the model, text, types, version and "
-                         "instruction set must be the same; delete it, or add --force to start again");
-    return true;
+    return env->force ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT,
+                     "it is damaged, or was left by another job: the model, text and types must be the "
+                     "same; delete it, or add --force to start again");
 }
 
-bool journal_open(journal *j, const char *path, uint64_t fingerprint, const gguf_plan *plan,
+bool journal_open(journal *j, const char *path, const journal_fingerprints *job, const gguf_plan *plan,
                   uint64_t state_bytes, const gguf_env *env, gguf_error *err) {
-    *j = (journal){ .fingerprint = fingerprint,
+    *j = (journal){ .fingerprint = job->items[0],
                     .state_bytes = state_bytes,
                     .offsets = gguf_alloc(plan->tensor_count, sizeof(uint64_t), err),
                     .plan = plan };
@@ -77,14 +107,15 @@ bool journal_open(journal *j, const char *path, uint64_t fingerprint, const gguf
         if (gguf_slot_of(plan->tensors[i].name).layer != GGUF_NO_LAYER)
             size += gguf_tensor_bytes(&plan->tensors[i]);
     }
-    if (!j->offsets || !open_alone(j, path, err) || (j->file.size && !take_up(j, size, env, err))) {
+    if (!j->offsets || !open_alone(j, path, err) || (j->file.size && !take_up(j, job, size, env, err))) {
         gguf_infile_close(&j->file); /* It is not ours to remove. */
         return gguf_fail_in_file(err, path);
     }
     if (j->layers_done) return true;
 
     int failure = ftruncate(j->file.fd, 0) == 0 ? 0 : errno;
-    if (!failure && write_header(j, err) && !(failure = gguf_platform_reserve(j->file.fd, size))) return true;
+    if (!failure && write_header(j, err) && !(failure = gguf_platform_reserve(j->file.fd, size)))
+        return write_types(j, size, err);
     if (failure) gguf_error_set_errno(err, failure, path, "make room for it");
     return false;
 }

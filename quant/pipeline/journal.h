@@ -1,13 +1,22 @@
 /* The work file of --resume. It holds the finished tensors and the states after the last finished layer:
  *
- *   header   "GGKRESUM", u64 fingerprint of everything that decides the result, u64 layers done
+ *   header   "GGKRESUM", u64 fingerprint of the job, u64 layers done
  *   states   two places, used in turn, so that the last complete set survives a crash
- *   tensors  in the plan's order, without padding */
+ *   tensors  in the plan's order, without padding
+ *   types    a u32 for each tensor of the plan. The first release had them in the fingerprint. */
 #ifndef QUANT_PIPELINE_JOURNAL_H
 #define QUANT_PIPELINE_JOURNAL_H
 
 #include "libgguf/support/infile.h"
 #include "libgguf/writer.h"
+
+enum { JOURNAL_MOST_FINGERPRINTS = 6 };
+
+/* Of one job: first as it is stored today, and then as the first release stored it. */
+typedef struct {
+    uint64_t items[JOURNAL_MOST_FINGERPRINTS];
+    size_t count;
+} journal_fingerprints;
 
 /* Start from { 0 }. While it is not open, the calls below do nothing and succeed. */
 typedef struct {
@@ -18,7 +27,7 @@ typedef struct {
 } journal;
 
 /* Creates the file, or takes up the one that the same job left. Another job's is refused without --force. */
-bool journal_open(journal *j, const char *path, uint64_t fingerprint, const gguf_plan *plan,
+bool journal_open(journal *j, const char *path, const journal_fingerprints *job, const gguf_plan *plan,
                   uint64_t state_bytes, const gguf_env *env, gguf_error *err);
 /* Gives the finished layers' tensors to the writer, and reads the states. */
 bool journal_replay(const journal *j, gguf_writer *writer, float *states, gguf_error *err);

@@ -1,0 +1,68 @@
+"""Whatever a release wrote opens in this version. kept/README.md describes the files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kept.write import JOBS, LAYERS, MODEL, READING, layers_done
+from support.container import File
+from support.programs import ROOT, refusal, report, run
+
+RELEASES = sorted(path.parent for path in ROOT.glob("tests/kept/*/score.json"))
+pytestmark = pytest.mark.parametrize("kept", RELEASES, ids=lambda folder: folder.name)
+
+
+def test_models(kept):
+    whole = File.read(kept / "mix.gguf")
+    score = json.loads((kept / "score.json").read_text())
+    for number, model in enumerate([kept / "mix.gguf", *kept.glob("split-00001-*")]):
+        run("inspect", model, "--check")
+        run("quantize", model, f"{number}.gguf", "COPY")
+        assert File.read(f"{number}.gguf") == whole
+        now = report("perplexity", model, *READING, "--reference", MODEL, "--exact")
+        assert {key: now[key] for key in score} == pytest.approx(score, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["imatrix.gguf", "imatrix.dat"])
+def test_importance_matrices(kept, name):
+    run("imatrix", MODEL, *READING, "-o", "today.gguf")
+    run("imatrix", "--in-file", kept / name, "-o", "read.gguf")
+    today, read = File.read("today.gguf").tensors, File.read("read.gguf").tensors
+
+    def means(tensors, entry):
+        return np.frombuffer(tensors[entry].data, "f4") / np.frombuffer(tensors[entry[:-7] + "counts"].data, "f4")
+
+    assert read.keys() == today.keys()
+    for entry in (entry for entry in today if entry.endswith("in_sum2")):
+        np.testing.assert_allclose(means(read, entry), means(today, entry), rtol=0.02)
+    run("quantize", MODEL, "weighted.gguf", "Q4_0", "--imatrix", kept / name)
+    assert File.read("weighted.gguf").keys["quantize.imatrix.entries_count"][1] == len(today) // 2
+
+
+def test_logits(kept):
+    job = [kept / "mix.gguf", "--kl-divergence-base", kept / "logits.bin", "--kl-divergence", "--exact"]
+    wanted = json.loads((kept / "score.json").read_text())["kld_mean"]
+    assert report("perplexity", *job)["kld_mean"] == pytest.approx(wanted, rel=0.02)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_work_files(kept, name):
+    work = shutil.copy(kept / f"{name}.gguf.resume", Path("out.gguf.resume"))
+    done, job = layers_done(work), [MODEL, "out.gguf", *JOBS[name], "--resume"]
+    for other in (["--no-fold"], ["--chunks", 1], ["-f", ROOT / "LICENSE"]):
+        assert "another job" in refusal("quantize", *job, *other)
+    assert work.read_bytes() == (kept / f"{name}.gguf.resume").read_bytes()
+
+    assert f"going on after layer {done} of {LAYERS}" in run("quantize", *job).stderr
+    assert not work.exists()
+    ours, theirs = File.read("out.gguf").tensors, File.read(kept / f"{name}.gguf").tensors
+    finished = [tensor for tensor in theirs if tensor.startswith("blk.") and int(tensor.split(".")[1]) < done]
+    assert finished and all(ours[tensor] == theirs[tensor] for tensor in finished)
+    kld, their_kld = (
+        report("perplexity", model, *READING, "--reference", MODEL)["kld_mean"]
+        for model in ("out.gguf", kept / f"{name}.gguf")
+    )
+    assert kld < 1.3 * their_kld
