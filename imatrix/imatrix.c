@@ -2,6 +2,8 @@
 
 #include <float.h>
 
+#include "libgguf/support/text.h"
+
 void imatrix_free(imatrix *m) {
     free(m->entries);
     free(m->datasets);
@@ -73,9 +75,13 @@ bool imatrix_add_dataset(imatrix *m, gguf_str name, gguf_error *err) {
         gguf_grow(m->datasets, &m->dataset_capacity, m->dataset_count + 1, sizeof *datasets, err);
     if (!datasets) return false;
     m->datasets = datasets;
-    if (!(name.data = gguf_arena_copy(&m->memory, name.data, name.size, err))) return false;
-    datasets[m->dataset_count++] = name;
-    return true;
+    gguf_buffer valid = { 0 }; /* It goes into a key, and a file's name need not be UTF-8. */
+    gguf_text_append_whole(&valid, name);
+    const char *copy =
+        gguf_buffer_finish(&valid, err) ? gguf_arena_copy(&m->memory, valid.data, valid.size, err) : NULL;
+    if (copy) datasets[m->dataset_count++] = (gguf_str){ copy, valid.size };
+    gguf_buffer_free(&valid);
+    return copy != NULL;
 }
 
 float imatrix_mean(const imatrix_entry *entry, size_t index) {

@@ -105,7 +105,10 @@ bool logits_file_read(const logits_file *file, size_t position, int32_t target, 
     if (!gguf_infile_read(&file->in, file->records_offset + (uint64_t)position * record_bytes(file), r,
                           record_bytes(file), err))
         return false;
-    if (!(r->scale >= 0 && r->floor > NEGLIGIBLE && r->floor + r->scale * UINT16_MAX < 0.01f)) {
+    /* The least likely token is no likelier than the mean, which a record of zeros would claim. */
+    float highest_floor = GGUF_MAX(-logf((float)file->vocabulary), -RANGE) + 0.01f;
+    if (!(r->scale >= 0 && r->floor > NEGLIGIBLE && r->floor < highest_floor &&
+          r->floor + r->scale * UINT16_MAX < 0.01f)) {
         gguf_error_set(err, GGUF_ERR_FORMAT, "record %zu is damaged; make the file again", position);
         return gguf_fail_in_file(err, file->in.path);
     }

@@ -160,13 +160,13 @@ static bool calibrate_head(pass *p, size_t index, gguf_error *err) {
     return ok;
 }
 
-static uint64_t state_bytes(const calibration *c) {
+uint64_t calibration_state_bytes(const calibration *c) {
     return (uint64_t)c->chunks->count * run_chunk_floats(c->chunks, c->model) * sizeof(float);
 }
 
 uint64_t calibration_least_bytes(const calibration *c) {
     return run_work_bytes(c->model, c->chunks->length) + hessians_bytes(&c->model->hp, tokens_of(c)) +
-           state_bytes(c) + rounder_bytes(&c->model->hp);
+           calibration_state_bytes(c) + rounder_bytes(&c->model->hp);
 }
 
 static bool allocate(pass *p, gguf_error *err) {
@@ -176,7 +176,7 @@ static bool allocate(pass *p, gguf_error *err) {
                               gguf_pool_threads(p->env->pool), err);
     return p->workers && (p->work = run_work_create(model, p->c->chunks->length, QUANT_ROUGH, err)) &&
            hessians_init(&p->hessians, p->work, tokens_of(p->c), err) &&
-           (p->states = gguf_alloc_aligned(1, (size_t)state_bytes(p->c), err)) &&
+           (p->states = gguf_alloc_aligned(1, (size_t)calibration_state_bytes(p->c), err)) &&
            (p->rounders = gguf_alloc_aligned(p->workers, (size_t)rounder_bytes(&model->hp), err));
 }
 
@@ -245,5 +245,6 @@ bool calibrate(const calibration *c, gguf_error *err) {
 bool calibration_open_journal(const calibration *c, const char *path, gguf_error *err) {
     journal_fingerprints job;
     return fingerprints_of(c, access(path, F_OK) == 0, &job, err) &&
-           journal_open(c->journal, path, &job, &c->plan->file, state_bytes(c), c->model->env, err);
+           journal_open(c->journal, path, &job, &c->plan->file, calibration_state_bytes(c), c->model->env,
+                        err);
 }

@@ -16,7 +16,8 @@ typedef struct {
     journal *journal;
 } calibration;
 
-/* Needs only c->model and c->chunks. */
+/* These need only c->model and c->chunks. */
+uint64_t calibration_state_bytes(const calibration *c);
 uint64_t calibration_least_bytes(const calibration *c);
 /* Opens c->journal at `path`, and ties it to all that decides the result. */
 bool calibration_open_journal(const calibration *c, const char *path, gguf_error *err);

@@ -3,10 +3,12 @@
 #include <inttypes.h>
 
 #include "imatrix/coverage.h"
+#include "libgguf/support/text.h"
 
 typedef struct {
     size_t known, missing; /* Entries that name a tensor, and layers' matrices that have none. */
-    const char *first_missing;
+    size_t used, blank;    /* Entries that weigh a tensor, and those among them that say nothing. */
+    const char *first_missing, *first_blank;
 } coverage;
 
 static bool mentions(const cli_list *parts, const char *name) {
@@ -24,6 +26,12 @@ static bool check_filters(const cli_list *parts, const imatrix *m, gguf_error *e
                              "no entry has \"%s\" in its name; check --include-weights or --exclude-weights",
                              parts->items[i]);
     }
+    return true;
+}
+
+static bool is_blank(const imatrix_entry *entry) {
+    for (size_t i = 0; i < entry->columns * entry->experts; i++)
+        if (entry->sums[i] > 0 && entry->counts[i / entry->columns] > 0) return false;
     return true;
 }
 
@@ -49,6 +57,8 @@ static bool attach(quant_plan *plan, size_t index, const imatrix *m, const impor
         return gguf_fail_in_tensor(err, from->name);
     }
     if (!is_wanted) return true;
+    covered->used++;
+    if (is_blank(entry) && !covered->blank++) covered->first_blank = from->name;
     float *means = gguf_arena_alloc(&plan->file.keys.arena, (size_t)count, sizeof *means, err);
     if (means) coverage_importance(entry, means);
     plan->items[index].importance = means;
@@ -56,10 +66,17 @@ static bool attach(quant_plan *plan, size_t index, const imatrix *m, const impor
 }
 
 /* Only base names: a published file should not show its maker's folders. */
+static void record_name(gguf_keys *keys, const char *key, const char *path) {
+    gguf_buffer name = { 0 };
+    gguf_text_append_whole(&name, gguf_str_of(gguf_base_name(path))); /* Keys must be UTF-8. */
+    keys->failed |= name.failed;
+    gguf_keys_set_text(keys, key, name.data ? name.data : "");
+    gguf_buffer_free(&name);
+}
+
 static void record(gguf_keys *keys, const imatrix *m, const char *path) {
-    gguf_keys_set_text(keys, "quantize.imatrix.file", gguf_base_name(path));
-    if (m->dataset_count)
-        gguf_keys_set_text(keys, "quantize.imatrix.dataset", gguf_base_name(m->datasets[0].data));
+    record_name(keys, "quantize.imatrix.file", path);
+    if (m->dataset_count) record_name(keys, "quantize.imatrix.dataset", m->datasets[0].data);
     gguf_keys_set_u32(keys, "quantize.imatrix.entries_count", (uint32_t)m->count);
     gguf_keys_set_u32(keys, "quantize.imatrix.chunks_count", (uint32_t)GGUF_MIN(m->chunk_count, UINT32_MAX));
 }
@@ -81,6 +98,11 @@ bool importance_attach(quant_plan *plan, const importance_request *request, gguf
                   "%s has no entry for %s and %zu more of the layers' matrices, which are rounded without "
                   "importance",
                   request->path, covered.first_missing, covered.missing - 1);
+    if (ok && covered.blank)
+        gguf_note(env, "%s has only zeros for %s and %zu more matrices, so all their columns count the same",
+                  request->path, covered.first_blank, covered.blank - 1);
+    if (ok && !covered.used)
+        gguf_note(env, "%s has no effect, as it is applied to no tensor of a block type", request->path);
     if (ok && covered.known < m.count)
         gguf_note(env, "%zu entries of the imatrix %s name no tensor of the output, and are unused",
                   m.count - covered.known, request->path);

@@ -9,7 +9,8 @@
 #include "libgguf/support/outfile.h"
 #include "libgguf/support/platform.h"
 
-#define MAGIC "GGKRESUM"
+#define MAGIC "GGKRESU2"
+#define FIRST_MAGIC "GGKRESUM"
 
 typedef struct {
     char magic[8];
@@ -34,6 +35,25 @@ static uint64_t states_offset(const journal *j, uint64_t layers_done) {
     return sizeof(header) + layers_done % 2 * j->state_bytes;
 }
 
+static bool has_magic(const header *head, const char *magic) {
+    return memcmp(head->magic, magic, sizeof head->magic) == 0;
+}
+
+bool journal_open_first_release(journal_contents *found, const char *path, uint64_t state_bytes) {
+    gguf_env env = { 0 };
+    gguf_error ignored; /* journal_open() meets the same, and reports it. */
+    header head = { "" };
+    bool ok = gguf_infile_open(&found->file, path, &env, &ignored) &&
+              gguf_infile_read(&found->file, 0, &head, sizeof head, &ignored) &&
+              has_magic(&head, FIRST_MAGIC) && head.layers_done;
+    gguf_env_release(&env);
+    if (!ok) gguf_infile_close(&found->file);
+    found->layers_done = head.layers_done;
+    found->states_offset = states_offset(&(journal){ .state_bytes = state_bytes }, head.layers_done);
+    found->tensors_offset = sizeof head + 2 * state_bytes;
+    return ok;
+}
+
 static bool open_alone(journal *j, const char *path, gguf_error *err) {
     struct stat status;
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -48,11 +68,16 @@ static bool open_alone(journal *j, const char *path, gguf_error *err) {
     return j->file.path != NULL;
 }
 
-static bool write_types(const journal *j, uint64_t offset, gguf_error *err) {
-    bool ok = true;
-    for (size_t i = 0; ok && i < j->plan->tensor_count; i++, offset += sizeof(uint32_t))
-        ok = write_at(j, offset, &(uint32_t){ j->plan->tensors[i].dtype }, sizeof(uint32_t), err);
-    return ok;
+/* The header comes last, so a migration that is cut off is done again. */
+static bool lay_out(const journal *j, uint64_t tensors_end, gguf_error *err) {
+    int failure = ftruncate(j->file.fd, (off_t)tensors_end) == 0
+                      ? gguf_platform_reserve(j->file.fd, tensors_end)
+                      : errno;
+    bool ok = !failure || gguf_fail_errno(err, failure, j->file.path, "make room for it");
+    for (size_t i = 0; ok && i < j->plan->tensor_count; i++)
+        ok = write_at(j, tensors_end + i * sizeof(uint32_t), &(uint32_t){ j->plan->tensors[i].dtype },
+                      sizeof(uint32_t), err);
+    return ok && flush(j, err) && write_header(j, err);
 }
 
 static bool has_planned_types(const journal *j, uint64_t offset) {
@@ -68,24 +93,23 @@ static bool has_planned_types(const journal *j, uint64_t offset) {
 static bool belongs_to(const journal *j, const header *head, const journal_fingerprints *job,
                        uint64_t tensors_end) {
     if (head->layers_done > GGUF_MAX_LAYERS) return false;
-    for (size_t i = 0; i < job->count; i++)
-        if (head->fingerprint == job->items[i])
-            return i ? j->file.size == tensors_end : has_planned_types(j, tensors_end);
-    return false;
+    if (has_magic(head, MAGIC))
+        return head->fingerprint == job->items[0] && has_planned_types(j, tensors_end);
+    for (size_t i = 1; i < job->count; i++)
+        if (head->fingerprint == job->items[i]) return j->file.size >= tensors_end;
+    return j->is_recognized;
 }
 
-/* A file of the first release goes on in its own layout. */
 static bool take_up(journal *j, const journal_fingerprints *job, uint64_t tensors_end, const gguf_env *env,
                     gguf_error *err) {
     header head = { "" };
     if (j->file.size >= sizeof head && !gguf_infile_read(&j->file, 0, &head, sizeof head, err)) return false;
-    if (memcmp(head.magic, MAGIC, sizeof head.magic) != 0)
+    if (!has_magic(&head, MAGIC) && !has_magic(&head, FIRST_MAGIC))
         return gguf_fail(err, GGUF_ERR_FORMAT, "it is not a work file of --resume; move it out of the way");
     if (!head.layers_done) return true;
     if (belongs_to(j, &head, job, tensors_end)) {
         j->layers_done = head.layers_done;
-        j->fingerprint = head.fingerprint;
-        return true;
+        return has_magic(&head, MAGIC) || lay_out(j, tensors_end, err);
     }
     if (env->force)
         gguf_note(env, "%s does not belong to this job, which starts from the beginning", j->file.path);
@@ -100,7 +124,8 @@ bool journal_open(journal *j, const char *path, const journal_fingerprints *job,
     *j = (journal){ .fingerprint = job->items[0],
                     .state_bytes = state_bytes,
                     .offsets = gguf_alloc(plan->tensor_count, sizeof(uint64_t), err),
-                    .plan = plan };
+                    .plan = plan,
+                    .is_recognized = j->is_recognized };
     uint64_t size = sizeof(header) + 2 * state_bytes;
     for (size_t i = 0; j->offsets && i < plan->tensor_count; i++) {
         j->offsets[i] = size;
@@ -113,11 +138,8 @@ bool journal_open(journal *j, const char *path, const journal_fingerprints *job,
     }
     if (j->layers_done) return true;
 
-    int failure = ftruncate(j->file.fd, 0) == 0 ? 0 : errno;
-    if (!failure && write_header(j, err) && !(failure = gguf_platform_reserve(j->file.fd, size)))
-        return write_types(j, size, err);
-    if (failure) gguf_error_set_errno(err, failure, path, "make room for it");
-    return false;
+    return (ftruncate(j->file.fd, 0) == 0 || gguf_fail_errno(err, errno, path, "write it")) &&
+           write_header(j, err) && lay_out(j, size, err);
 }
 
 typedef struct {

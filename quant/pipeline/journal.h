@@ -1,9 +1,11 @@
 /* The work file of --resume. It holds the finished tensors and the states after the last finished layer:
  *
- *   header   "GGKRESUM", u64 fingerprint of the job, u64 layers done
+ *   header   "GGKRESU2", u64 fingerprint of the job, u64 layers done
  *   states   two places, used in turn, so that the last complete set survives a crash
  *   tensors  in the plan's order, without padding
- *   types    a u32 for each tensor of the plan. The first release had them in the fingerprint. */
+ *   types    a u32 for each tensor of the plan
+ *
+ * The first release wrote "GGKRESUM", another fingerprint and no types. Its files are migrated in place. */
 #ifndef QUANT_PIPELINE_JOURNAL_H
 #define QUANT_PIPELINE_JOURNAL_H
 
@@ -24,7 +26,17 @@ typedef struct {
     uint64_t fingerprint, layers_done, state_bytes;
     uint64_t *offsets; /* For each tensor. */
     const gguf_plan *plan;
+    bool is_recognized; /* Set before opening: the first release's file is this job's, whatever its
+                           fingerprint. */
 } journal;
+
+typedef struct {
+    gguf_infile file;
+    uint64_t layers_done, states_offset, tensors_offset;
+} journal_contents;
+
+/* For reading. False unless `path` is a file of the first release with some finished layers. */
+bool journal_open_first_release(journal_contents *found, const char *path, uint64_t state_bytes);
 
 /* Creates the file, or takes up the one that the same job left. Another job's is refused without --force. */
 bool journal_open(journal *j, const char *path, const journal_fingerprints *job, const gguf_plan *plan,

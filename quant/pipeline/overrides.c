@@ -12,7 +12,7 @@ struct override {
     pcre2_code *code;
     pcre2_match_data *match;
     gguf_dtype dtype;
-    bool used;
+    bool used, wins; /* It matched some tensor; and such a tensor got its type. */
 };
 
 bool overrides_parse_type(const char *name, const char *option, gguf_dtype *dtype, gguf_error *err) {
@@ -58,15 +58,17 @@ bool overrides_add(overrides *list, gguf_str text, gguf_error *err) {
 bool overrides_add_file(overrides *list, const char *path, gguf_env *env, gguf_error *err) {
     static const char blank[] = " \t\r\n";
     gguf_buffer text = { 0 };
-    bool ok = gguf_text_read(path, &text, env, err);
+    bool ok =
+        gguf_text_read(path, &text, env, err) &&
+        (text.data[strspn(text.data, blank)] ||
+         gguf_fail(err, GGUF_ERR_FORMAT, "it is empty; list PATTERN=TYPE in it, such as ffn_down=q6_k"));
     for (const char *at = text.data; ok && *(at += strspn(at, blank)); at += strcspn(at, blank))
         ok = overrides_add(list, (gguf_str){ at, strcspn(at, blank) }, err);
     gguf_buffer_free(&text);
     return ok || gguf_fail_in_file(err, path);
 }
 
-gguf_dtype overrides_match(overrides *list, const gguf_tensor *tensor) {
-    gguf_dtype first = GGUF_DTYPE_COUNT;
+gguf_dtype overrides_match(overrides *list, const gguf_tensor *tensor, gguf_dtype first) {
     bool is_free = gguf_tensor_is_quantizable(tensor);
     for (size_t i = 0; i < list->count; i++) {
         struct override *o = &list->items[i];
@@ -75,17 +77,24 @@ gguf_dtype overrides_match(overrides *list, const gguf_tensor *tensor) {
             continue;
         o->used = true;
         if (first == GGUF_DTYPE_COUNT) first = o->dtype;
+        o->wins |= first == o->dtype;
     }
     return first;
 }
 
-bool overrides_check_used(const overrides *list, gguf_error *err) {
+bool overrides_check_used(const overrides *list, const gguf_env *env, gguf_error *err) {
     for (size_t i = 0; i < list->count; i++)
         if (!list->items[i].used)
             return gguf_fail(err, GGUF_ERR_ARGUMENT,
                              "the --tensor-type pattern \"%s\" matches no tensor that can be quantized; "
                              "--dry-run lists the names",
                              list->items[i].pattern);
+    for (size_t i = 0; i < list->count; i++)
+        if (!list->items[i].wins)
+            gguf_note(env,
+                      "the --tensor-type pattern \"%s\" has no effect: an earlier one, "
+                      "--token-embedding-type or --output-tensor-type decides for all that it matches",
+                      list->items[i].pattern);
     return true;
 }
 

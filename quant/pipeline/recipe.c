@@ -12,12 +12,12 @@ typedef struct {
 
 static gguf_dtype chosen_by_user(recipe *r, const mix_model *model, const gguf_tensor *tensor) {
     gguf_role role = gguf_slot_of(tensor->name).role;
-    gguf_dtype by_pattern = overrides_match(&r->overrides, tensor);
-    if (!gguf_tensor_is_quantizable(tensor)) return tensor->dtype;
-    if (role == GGUF_ROLE_TOKEN_EMBD && r->embedding_type != NO_CHOICE) return r->embedding_type;
-    if (mix_is_head(model, role) && r->output_type != NO_CHOICE) return r->output_type;
-    return by_pattern == NO_CHOICE && role == GGUF_ROLE_OUTPUT && r->leave_output ? tensor->dtype
-                                                                                  : by_pattern;
+    gguf_dtype chosen = !gguf_tensor_is_quantizable(tensor)                              ? tensor->dtype
+                        : role == GGUF_ROLE_TOKEN_EMBD && r->embedding_type != NO_CHOICE ? r->embedding_type
+                        : mix_is_head(model, role)                                       ? r->output_type
+                                                                                         : NO_CHOICE;
+    chosen = overrides_match(&r->overrides, tensor, chosen);
+    return chosen == NO_CHOICE && role == GGUF_ROLE_OUTPUT && r->leave_output ? tensor->dtype : chosen;
 }
 
 /* gpt-oss is released with experts that were trained in MXFP4. No other type holds them better at that size.
@@ -95,7 +95,7 @@ bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *
         mix_count(&before, tensor);
         tensor->dtype = type;
     }
-    if (!overrides_check_used(&r->overrides, err)) return false;
+    if (!overrides_check_used(&r->overrides, env, err)) return false;
     if (kept && r->mode != RECIPE_COPY)
         gguf_note(env,
                   "%zu tensors of experts are MXFP4 already, and stay as they are; --allow-requantize lets "
