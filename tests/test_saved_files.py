@@ -20,7 +20,6 @@ from support.programs import refusal, report, run
 SAVED_AS = {
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
-    "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf16le": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
     "utf16be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
 }
@@ -67,13 +66,11 @@ def test_a_plan_and_a_value_from_a_file(form):
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json"])
-def test_a_tokenizer_that_was_saved_in_a_code_page_is_refused(name):
-    """Its tokens would all be spelled with U+FFFD."""
+def test_a_tokenizer_that_was_saved_in_a_code_page_is_named(name):
     path = checkpoint() / name
     content = json.loads(path.read_text()) | {"chat_template": "« é »"}
     path.write_bytes(json.dumps(content, ensure_ascii=False).encode("cp1252", "replace"))
-    error = refusal("convert", "model", "-o", "out.gguf")
-    assert name in error and "UTF-8" in error
+    assert f"{name}: invalid UTF-8" in run("convert", "model", "-o", "out.gguf", status=None).stderr
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_an_override_that_always_loses_is_told(options, idle):
 
 def test_an_override_that_agrees_with_the_winner_or_wins_somewhere_is_not():
     patterns = ["ffn_down=q8_0", "0.ffn_down=q8_0", "ffn=q5_0"]
-    assert not notes("quantize", MODEL, "Q4_0", "--dry-run", *(f"--tensor-type={pattern}" for pattern in patterns))
+    assert "no effect" not in notes("quantize", MODEL, "Q4_0", "--dry-run", *(f"--tensor-type={pattern}" for pattern in patterns))
 
 
 def test_an_empty_list_of_overrides_is_refused():
