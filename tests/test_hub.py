@@ -334,10 +334,12 @@ def authorizations(server):
 def test_sources_of_the_token(hub):
     Path("hf").mkdir()
     Path("hf/token").write_text(f"{TOKEN}\r\n")
+    Path("from-powershell").write_text(f"{TOKEN}\r\n", encoding="utf-16")
     for env, sent in [
         ({}, None),
         ({"HF_HOME": "hf"}, f"Bearer {TOKEN}"),
         ({"HF_TOKEN_PATH": "hf/token"}, f"Bearer {TOKEN}"),
+        ({"HF_TOKEN_PATH": "from-powershell"}, f"Bearer {TOKEN}"),
         ({"HF_HOME": "hf", "HF_TOKEN": "other"}, "Bearer other"),
     ]:
         hub.requests.clear()

@@ -33,12 +33,21 @@ def test_an_override_that_always_loses_is_told(options, idle):
 
 def test_an_override_that_agrees_with_the_winner_or_wins_somewhere_is_not():
     patterns = ["ffn_down=q8_0", "0.ffn_down=q8_0", "ffn=q5_0"]
-    assert "no effect" not in notes("quantize", MODEL, "Q4_0", "--dry-run", *(f"--tensor-type={pattern}" for pattern in patterns))
+    assert "no effect" not in notes(
+        "quantize", MODEL, "Q4_0", "--dry-run", *(f"--tensor-type={pattern}" for pattern in patterns)
+    )
 
 
 def test_an_empty_list_of_overrides_is_refused():
     Path("plan.txt").write_text("\n")
     assert "plan.txt" in refusal("quantize", MODEL, "out.gguf", "Q4_0", "--tensor-type-file", "plan.txt")
+
+
+@pytest.mark.parametrize("name", ["rope_theta", "rms_norm_eps"])
+@pytest.mark.parametrize(("value", "shown"), [(None, "null"), (float("nan"), "NaN"), (float("inf"), "Infinity")])
+def test_a_setting_that_was_lost_does_not_become_the_default(name, value, shown):
+    folder = tiny.llama(**tiny.SMALL, **{name: value}).save()
+    assert f"{name}: it is {shown}" in refusal("convert", folder, "-o", "out.gguf")
 
 
 @pytest.fixture

@@ -4,20 +4,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-typedef struct {
-    char text[96];
-} json_spelling;
-
-static json_spelling spell(const cJSON *item) {
-    json_spelling spelling = { "missing" };
-    if (item && !cJSON_PrintPreallocated((cJSON *)item, spelling.text, sizeof spelling.text, false))
-        spelling = (json_spelling){ "a long value" };
-    return spelling;
-}
-
 static bool refuse_value(const hf_config *config, const char *name, const cJSON *item, const char *wanted,
                          gguf_error *err) {
-    gguf_error_set(err, GGUF_ERR_FORMAT, "it is %s, but must be %s; correct it", spell(item).text, wanted);
+    gguf_error_set(err, GGUF_ERR_FORMAT, "it is %s, but must be %s; correct it", json_show(item).text,
+                   wanted);
     return hf_fail_in_field(err, config, name);
 }
 
@@ -38,6 +28,12 @@ bool hf_config_real(const hf_config *config, const cJSON *object, const char *na
     if (item) *value = cJSON_IsNumber(item) ? item->valuedouble : 0;
     return (*value >= FLT_MIN && *value <= FLT_MAX) ||
            refuse_value(config, name, item, "a finite number above 0", err);
+}
+
+bool hf_config_setting(const hf_config *config, const char *name, double *value, gguf_error *err) {
+    const cJSON *item = cJSON_GetObjectItemCaseSensitive(config->json, name);
+    return cJSON_IsNull(item) ? refuse_value(config, name, item, "a finite number above 0", err)
+                              : hf_config_real(config, config->json, name, value, err);
 }
 
 bool hf_config_count(const hf_config *config, const cJSON *object, const char *name, uint32_t *count,
@@ -118,7 +114,7 @@ static bool lift_text_config(hf_config *config, gguf_error *err) {
 static bool check_rules(const hf_config *config, const hf_rule *rules, const gguf_env *env, gguf_error *err) {
     for (const hf_rule *rule = rules; rule->name; rule++) {
         const cJSON *item = json_member(config->json, rule->name);
-        json_spelling value = spell(item);
+        json_shown value = json_show(item);
         if (!item && rule->if_absent) snprintf(value.text, sizeof value.text, "%s", rule->if_absent);
         if ((!item && !rule->if_absent) || is_among(value.text, rule->exact)) continue;
         if (!is_among(value.text, rule->close)) {
@@ -195,7 +191,7 @@ static bool import_field(const hf_config *config, const hf_field *field, gguf_ke
     }
     if (field->kind == GGUF_KIND_F32) {
         double real = hf_config_default(config, name);
-        if (!hf_config_real(config, config->json, name, &real, err)) return false;
+        if (!hf_config_setting(config, name, &real, err)) return false;
         gguf_keys_set_f32(keys, key.text, (float)real);
         return true;
     }

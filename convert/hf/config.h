@@ -36,6 +36,8 @@ double hf_config_default(const hf_config *config, const char *name);
  * the member is absent; if that is 0, the member is required. */
 bool hf_config_real(const hf_config *config, const cJSON *object, const char *name, double *value,
                     gguf_error *err);
+/* The same at the top level, where null is refused: transformers would not take the default for it. */
+bool hf_config_setting(const hf_config *config, const char *name, double *value, gguf_error *err);
 
 /* A whole number above 0; 0 if the member is null, or absent with no default. */
 bool hf_config_count(const hf_config *config, const cJSON *object, const char *name, uint32_t *count,

@@ -222,7 +222,9 @@ static bool read_either(const importer *in, const char *name, double *value, ggu
     const cJSON *object = json_member(in->settings, name)   ? in->settings
                           : json_member(in->fallback, name) ? in->fallback
                                                             : in->config->json;
-    return hf_config_real(in->config, object, name, value, err);
+    bool is_base = object == in->config->json && value == &in->base;
+    return is_base ? hf_config_setting(in->config, name, value, err)
+                   : hf_config_real(in->config, object, name, value, err);
 }
 
 static bool import_local(const importer *in, gguf_error *err) {

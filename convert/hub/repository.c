@@ -6,7 +6,7 @@
 
 #include "convert/hub/hub.h"
 #include "libgguf/support/infile.h"
-#include "libgguf/support/str.h"
+#include "libgguf/support/text.h"
 
 enum { USUAL_PATIENCE = 30, MOST_PATIENCE = 86400 };
 
@@ -39,9 +39,12 @@ static void trim(char *text) {
 }
 
 bool hub_read_word(const char *path, gguf_buffer *out, gguf_env *env, gguf_error *err) {
-    if (!gguf_read_whole(path, GGUF_MIB, out, env, err)) return false;
-    trim(out->data);
-    return true;
+    gguf_buffer raw = { 0 };
+    bool ok = gguf_read_whole(path, GGUF_MIB, &raw, env, err) &&
+              gguf_text_decode(path, raw.data, raw.size, out, env, err);
+    if (ok) trim(out->data);
+    gguf_buffer_free(&raw);
+    return ok;
 }
 
 /* An empty variable counts as unset. */
