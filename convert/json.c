@@ -200,6 +200,10 @@ bool json_integer(const cJSON *item, int64_t *out) {
 
 json_shown json_show(const cJSON *item) {
     json_shown shown = { "missing" };
+    if (cJSON_IsNumber(item) && !isfinite(item->valuedouble)) /* cJSON would print null. */
+        return isnan(item->valuedouble) ? (json_shown){ "NaN" }
+               : item->valuedouble > 0  ? (json_shown){ "Infinity" }
+                                        : (json_shown){ "-Infinity" };
     if (item && !cJSON_PrintPreallocated((cJSON *)item, shown.text, sizeof shown.text, false))
         shown = (json_shown){ "a long value" };
     return shown;

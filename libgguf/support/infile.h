@@ -30,6 +30,8 @@ bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_en
 /* What a file that begins with these bytes really is, and what to do about it: "a Git LFS pointer ...".
  * NULL if it is nothing familiar. 64 bytes are enough. */
 const char *gguf_identify_bytes(const void *head, size_t size);
+/* The same, but only for archives and documents: what a text may come in. */
+const char *gguf_identify_packing(const void *head, size_t size);
 /* Fills `err` to say that `file` is not `wanted` ("a GGUF file"), and what it is if that can be told. */
 void gguf_error_set_foreign(gguf_error *err, const gguf_infile *file, const char *wanted);
 

@@ -111,6 +111,13 @@ static bool needs_no_decoding(const char *bytes, size_t size) {
            gguf_utf8_valid_prefix(bytes, size) == size;
 }
 
+/* Texts are often published packed, and would pass for text with many invalid bytes. */
+static bool check_is_text(const char *path, const gguf_buffer *raw, gguf_error *err) {
+    const char *meaning = gguf_identify_packing(raw->data, raw->size);
+    if (meaning) gguf_error_set(err, GGUF_ERR_FORMAT, "not text: it is %s", meaning);
+    return !meaning || gguf_fail_in_file(err, path);
+}
+
 static bool read_text(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {
     gguf_buffer raw = { 0 };
     bool ok = gguf_read_whole(path, limit, &raw, env, err);
@@ -119,7 +126,7 @@ static bool read_text(const char *path, uint64_t limit, gguf_buffer *out, gguf_e
         *out = raw;
         return true;
     }
-    ok = ok && gguf_text_decode(path, raw.data, raw.size, out, env, err);
+    ok = ok && check_is_text(path, &raw, err) && gguf_text_decode(path, raw.data, raw.size, out, env, err);
     gguf_buffer_free(&raw);
     return ok;
 }

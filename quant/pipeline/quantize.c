@@ -5,6 +5,7 @@
 #include "libgguf/version.h"
 #include "quant/pipeline/calibrate.h"
 #include "quant/pipeline/grids.h"
+#include "quant/pipeline/takeover.h"
 
 #define FOLDED_KEY "ggufkit.folded"
 #define UNLABELLED UINT32_MAX /* general.file_type, until the types are known. */
@@ -18,6 +19,7 @@ typedef struct {
     run_chunks chunks, verification;
     gguf_sha text_hash; /* Of the calibration text. */
     rounding_settings settings;
+    char *journal_path; /* With --resume. */
     journal journal;
     gguf_outfile *plan_file;
     gguf_writer *writer;
@@ -153,6 +155,14 @@ static void settle_folding(job *j, gguf_plan *file) {
     if (j->settings.folds) gguf_keys_set_bool(&file->keys, FOLDED_KEY, true);
 }
 
+static bool find_earlier_work(job *j, gguf_error *err) {
+    const quantize_request *r = j->request;
+    if (!r->resume || r->dry_run) return true;
+    calibration c = { j->model, &j->chunks, j->settings, &j->result->plan, NULL, &j->journal };
+    return (j->journal_path = gguf_format(err, "%s.resume", r->output)) &&
+           (!budget_is_set(&r->budget) || takeover_recognize(&c, j->journal_path, &j->result->plan, err));
+}
+
 /* A survey takes a while, so an output that cannot be written is refused first. */
 static bool survey(job *j, gguf_error *err) {
     const quantize_request *r = j->request;
@@ -189,7 +199,7 @@ static bool make_plan(job *j, gguf_error *err) {
     if (!check_importance(j, err) || !spare_grids(j, err) || !assign_keys(j, err) ||
         (r->plan_file && !(j->plan_file = gguf_outfile_open(r->plan_file, j->env, err))))
         return false;
-    if (surveys(r) && !survey(j, err)) return false;
+    if (!find_earlier_work(j, err) || (surveys(r) && !survey(j, err))) return false;
     settle_folding(j, &plan->file);
     if (gguf_keys_int(&plan->file.keys, "general.file_type", 0) == UNLABELLED) label_by_types(&plan->file);
     return gguf_plan_measure(&plan->file, &j->result->size, err);
@@ -222,11 +232,7 @@ static bool encode(job *j, gguf_error *err) {
         gguf_note(j->env, "column scales are folded into the weights, so LoRA adapters and imatrix files "
                           "made for the source will not fit the output; --no-fold keeps them usable");
     calibration c = { j->model, &j->chunks, j->settings, plan, j->writer, &j->journal };
-    char *path = j->request->resume ? gguf_format(err, "%s.resume", j->request->output) : NULL;
-    bool ok =
-        (!j->request->resume || (path && calibration_open_journal(&c, path, err))) && calibrate(&c, err);
-    free(path);
-    return ok;
+    return (!j->journal_path || calibration_open_journal(&c, j->journal_path, err)) && calibrate(&c, err);
 }
 
 static bool write_output(job *j, gguf_error *err) {
@@ -248,6 +254,7 @@ bool quantize(gguf_source *source, quantize_request *request, quantize_result *r
     gguf_outfile_close(j.plan_file);
     gguf_writer_close(j.writer);
     journal_close(&j.journal, ok);
+    free(j.journal_path);
     free(j.chunks.tokens);
     free(j.verification.tokens);
     run_model_close(j.model);
