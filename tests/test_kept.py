@@ -66,3 +66,14 @@ def test_work_files(kept, name):
         for model in ("out.gguf", kept / f"{name}.gguf")
     )
     assert kld < 1.3 * their_kld
+
+
+def test_a_budget_goes_on_with_the_stored_types_unless_it_is_another_budget(kept):
+    """A little more room stands in for a version whose allocator chooses otherwise."""
+    work = shutil.copy(kept / "budget.gguf.resume", Path("out.gguf.resume"))
+    job = [MODEL, "out.gguf", *READING, "--resume", "--size"]
+    if kept != RELEASES[0]:  # Its files list no types, so any budget that their layers fit takes them.
+        assert all("another job" in refusal("quantize", *job, size) for size in ("55K", "58K"))
+    done = layers_done(work)
+    assert f"going on after layer {done}" in run("quantize", *job, "56.3K").stderr
+    assert Path("out.gguf").stat().st_size <= 56_300

@@ -39,19 +39,28 @@ static bool has_magic(const header *head, const char *magic) {
     return memcmp(head->magic, magic, sizeof head->magic) == 0;
 }
 
-bool journal_open_first_release(journal_contents *found, const char *path, uint64_t state_bytes) {
+bool journal_peek(journal_contents *found, const char *path, uint64_t state_bytes) {
     gguf_env env = { 0 };
     gguf_error ignored; /* journal_open() meets the same, and reports it. */
     header head = { "" };
     bool ok = gguf_infile_open(&found->file, path, &env, &ignored) &&
               gguf_infile_read(&found->file, 0, &head, sizeof head, &ignored) &&
-              has_magic(&head, FIRST_MAGIC) && head.layers_done;
+              (has_magic(&head, MAGIC) || has_magic(&head, FIRST_MAGIC)) && head.layers_done;
     gguf_env_release(&env);
     if (!ok) gguf_infile_close(&found->file);
+    found->is_of_first_release = has_magic(&head, FIRST_MAGIC);
+    found->fingerprint = head.fingerprint;
     found->layers_done = head.layers_done;
     found->states_offset = states_offset(&(journal){ .state_bytes = state_bytes }, head.layers_done);
     found->tensors_offset = sizeof head + 2 * state_bytes;
     return ok;
+}
+
+bool journal_peek_types(const journal_contents *found, uint32_t *types, size_t count) {
+    gguf_error ignored;
+    size_t size = count * sizeof *types;
+    return !found->is_of_first_release && size <= found->file.size &&
+           gguf_infile_read(&found->file, found->file.size - size, types, size, &ignored);
 }
 
 static bool open_alone(journal *j, const char *path, gguf_error *err) {

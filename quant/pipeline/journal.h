@@ -32,11 +32,14 @@ typedef struct {
 
 typedef struct {
     gguf_infile file;
-    uint64_t layers_done, states_offset, tensors_offset;
+    bool is_of_first_release;
+    uint64_t fingerprint, layers_done, states_offset, tensors_offset;
 } journal_contents;
 
-/* For reading. False unless `path` is a file of the first release with some finished layers. */
-bool journal_open_first_release(journal_contents *found, const char *path, uint64_t state_bytes);
+/* For reading. False unless `path` is a work file with some finished layers. */
+bool journal_peek(journal_contents *found, const char *path, uint64_t state_bytes);
+/* False if the file has no such list. */
+bool journal_peek_types(const journal_contents *found, uint32_t *types, size_t count);
 
 /* Creates the file, or takes up the one that the same job left. Another job's is refused without --force. */
 bool journal_open(journal *j, const char *path, const journal_fingerprints *job, const gguf_plan *plan,

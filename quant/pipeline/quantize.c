@@ -155,12 +155,24 @@ static void settle_folding(job *j, gguf_plan *file) {
     if (j->settings.folds) gguf_keys_set_bool(&file->keys, FOLDED_KEY, true);
 }
 
+static calibration calibration_of(job *j) {
+    return (calibration){ j->model, &j->chunks, j->settings, &j->result->plan, j->writer, &j->journal };
+}
+
 static bool find_earlier_work(job *j, gguf_error *err) {
     const quantize_request *r = j->request;
     if (!r->resume || r->dry_run) return true;
-    calibration c = { j->model, &j->chunks, j->settings, &j->result->plan, NULL, &j->journal };
+    calibration c = calibration_of(j);
     return (j->journal_path = gguf_format(err, "%s.resume", r->output)) &&
            (!budget_is_set(&r->budget) || takeover_recognize(&c, j->journal_path, &j->result->plan, err));
+}
+
+static bool allocate(job *j, uint64_t ceiling, gguf_error *err) {
+    quantize_result *result = j->result;
+    calibration c = calibration_of(j);
+    return budget_allocate(ceiling, &result->plan, result->forecasts, j->env, err) &&
+           (!j->journal_path ||
+            takeover_plan(&c, j->journal_path, result->forecasts, ceiling, &result->plan, err));
 }
 
 /* A survey takes a while, so an output that cannot be written is refused first. */
@@ -173,7 +185,7 @@ static bool survey(job *j, gguf_error *err) {
            (r->dry_run || r->split_max_size || r->keep_shards ||
             gguf_outfile_check(r->output, j->env, err)) &&
            survey_model(j->model, &j->chunks, j->settings.folds, plan, forecasts, err) &&
-           (!budget_is_set(&r->budget) || budget_allocate(ceiling, plan, forecasts, j->env, err));
+           (!budget_is_set(&r->budget) || allocate(j, ceiling, err));
 }
 
 static bool assign_keys(const job *j, gguf_error *err) {
@@ -231,7 +243,7 @@ static bool encode(job *j, gguf_error *err) {
     if (j->settings.folds)
         gguf_note(j->env, "column scales are folded into the weights, so LoRA adapters and imatrix files "
                           "made for the source will not fit the output; --no-fold keeps them usable");
-    calibration c = { j->model, &j->chunks, j->settings, plan, j->writer, &j->journal };
+    calibration c = calibration_of(j);
     return (!j->journal_path || calibration_open_journal(&c, j->journal_path, err)) && calibrate(&c, err);
 }
 

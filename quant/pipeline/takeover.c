@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "quant/pipeline/fingerprint.h"
 #include "quant/quant.h"
 
 #define UNKNOWN GGUF_DTYPE_COUNT
@@ -136,9 +137,9 @@ static bool compare_states(const reading *r, bool *matches, gguf_error *err) {
 
 bool takeover_recognize(const calibration *c, const char *path, quant_plan *plan, gguf_error *err) {
     reading r = { c };
-    if (!journal_open_first_release(&r.found, path, calibration_state_bytes(c))) return true;
+    if (!journal_peek(&r.found, path, calibration_state_bytes(c))) return true;
     r.offset = r.found.tensors_offset;
-    bool matches = r.found.layers_done <= c->model->hp.layers;
+    bool matches = r.found.is_of_first_release && r.found.layers_done <= c->model->hp.layers;
     gguf_dtype *types = gguf_alloc(plan->file.tensor_count, sizeof *types, err);
     bool ok =
         types && read_types(&r, types, &matches, err) && (!matches || compare_states(&r, &matches, err));
@@ -155,5 +156,51 @@ bool takeover_recognize(const calibration *c, const char *path, quant_plan *plan
                   path);
     free(types);
     gguf_infile_close(&r.found.file);
+    return ok;
+}
+
+static bool are_other_choices(const uint32_t *types, const gguf_plan *file, const forecast *forecasts) {
+    bool differs = false;
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        if (types[i] == file->tensors[i].dtype) continue;
+        if (types[i] >= GGUF_DTYPE_COUNT || !(forecasts[i].types & type_bit((gguf_dtype)types[i])))
+            return false;
+        differs = true;
+    }
+    return differs;
+}
+
+static void swap_types(gguf_plan *file, uint32_t *types) {
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        gguf_dtype other = (gguf_dtype)types[i];
+        types[i] = file->tensors[i].dtype;
+        file->tensors[i].dtype = other;
+    }
+}
+
+/* A plan that is clearly smaller was made for another budget. */
+static bool adopt_if_as_large(gguf_plan *file, uint32_t *types, uint64_t ceiling, gguf_error *err) {
+    gguf_plan_size ours, theirs;
+    if (!gguf_plan_measure(file, &ours, err)) return false;
+    swap_types(file, types);
+    if (!gguf_plan_measure(file, &theirs, err)) return false;
+    if (theirs.bytes > ceiling || theirs.bytes < ours.bytes - ours.bytes / 100) swap_types(file, types);
+    return true;
+}
+
+bool takeover_plan(const calibration *c, const char *path, const forecast *forecasts, uint64_t ceiling,
+                   quant_plan *plan, gguf_error *err) {
+    journal_contents found;
+    if (!journal_peek(&found, path, calibration_state_bytes(c))) return true;
+    uint32_t *types = gguf_alloc(plan->file.tensor_count, sizeof *types, err);
+    bool ok = types != NULL;
+    if (ok && journal_peek_types(&found, types, plan->file.tensor_count) &&
+        are_other_choices(types, &plan->file, forecasts)) {
+        journal_fingerprints job;
+        ok = fingerprints_of(c, false, &job, err) &&
+             (job.items[0] != found.fingerprint || adopt_if_as_large(&plan->file, types, ceiling, err));
+    }
+    free(types);
+    gguf_infile_close(&found.file);
     return ok;
 }
