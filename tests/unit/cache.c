@@ -77,7 +77,8 @@ static void check_random_lives(check *t) {
     run_cache_kind kind = { three_windows(), GGUF_F32, GGUF_F32, &room };
     subject subjects[CACHES] = { { 0 } };
     gguf_error err;
-    for (size_t i = 0; i < CACHES; i++) check_require((subjects[i].cache = run_cache_create(&kind, &err)), "no cache");
+    for (size_t i = 0; i < CACHES; i++)
+        check_require((subjects[i].cache = run_cache_create(&kind, &err)), "no cache");
     for (size_t round = 0; round < 3000; round++) {
         subject *s = &subjects[check_below(t, CACHES)];
         change(t, s, &subjects[check_below(t, CACHES)]);
@@ -111,7 +112,8 @@ static void check_costs(check *t) {
     check_that(t, !run_cache_rewind(s.cache, s.length / 2), "it goes back to what it has forgotten");
     check_that(t, run_cache_rewind(s.cache, s.length - 1 - QUANT_PAGE), "it cannot go back a page");
     room = 0;
-    check_that(t, !run_cache_extend(copy, QUANT_PAGE, &err) && err.status == GGUF_ERR_MEMORY, "it grows with no room");
+    check_that(t, !run_cache_extend(copy, QUANT_PAGE, &err) && err.status == GGUF_ERR_MEMORY,
+               "it grows with no room");
     run_cache_destroy(s.cache);
     run_cache_destroy(copy);
 }

@@ -60,7 +60,7 @@ static bool read_merges(hf_tokenizer *tok) {
     gguf_buffer text = { 0 };
     char *path = gguf_format(tok->err, "%s/%s", tok->request->folder, file);
     bool ok = path && hf_lines_read(path, "a list of merges", &text, tok->env, tok->err);
-    for (gguf_str rest = { text.data, text.size }, line; ok && hf_next_line(&rest, &line);)
+    for (gguf_str rest = { text.data, text.size }, line; ok && gguf_next_line(&rest, &line);)
         ok = !line.size || hf_merge_add_line(tok, line);
     if (!ok) hf_tokenizer_blame(tok, file);
     gguf_buffer_free(&text);

@@ -23,12 +23,3 @@ bool hf_lines_read(const char *path, const char *kind, gguf_buffer *text, gguf_e
     unify_line_ends(text);
     return true;
 }
-
-bool hf_next_line(gguf_str *text, gguf_str *line) {
-    if (!text->size) return false;
-    const char *newline = memchr(text->data, '\n', text->size);
-    *line = (gguf_str){ text->data, newline ? (size_t)(newline - text->data) : text->size };
-    size_t taken = line->size + (newline != NULL);
-    *text = (gguf_str){ text->data + taken, text->size - taken };
-    return true;
-}

@@ -8,7 +8,5 @@
 /* As in Python, CRLF and CR become LF. `kind` says what the file should be, such as "a chat template". `text`
  * must be freed also after a failure. */
 bool hf_lines_read(const char *path, const char *kind, gguf_buffer *text, gguf_env *env, gguf_error *err);
-/* Takes one line off `text`, without its LF. False at the end. */
-bool hf_next_line(gguf_str *text, gguf_str *line);
 
 #endif

@@ -46,7 +46,7 @@ bool hf_wordpiece_read(hf_tokenizer *tok, const cJSON *root) {
 /* A token's id is the number of its line. */
 static bool read_lines(hf_tokenizer *tok, gguf_str text) {
     uint32_t id = 0;
-    for (gguf_str line; hf_next_line(&text, &line); id++)
+    for (gguf_str line; gguf_next_line(&text, &line); id++)
         if (line.size && !hf_vocabulary_add(tok, line, id, GGUF_TOKEN_NORMAL)) return false;
     return true;
 }
