@@ -43,7 +43,7 @@ bool run_cache_check(const run_cache_kind *kind, gguf_error *err) {
         const gguf_layer *layer = &kind->hp->layer[i / 2];
         gguf_dtype dtype = i % 2 ? kind->value_type : kind->key_type;
         if (!layer->is_delta && !gguf_dtype_fits(dtype, layer->head_size))
-            return gguf_fail(err, GGUF_ERR_ARGUMENT,
+            return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
                              "its heads of %" PRIu32 " values do not divide into %s blocks; use an f16 cache",
                              layer->head_size, gguf_dtype_name(dtype));
     }
@@ -148,15 +148,21 @@ bool run_cache_copy(run_cache *to, const run_cache *from, gguf_error *err) {
     return true;
 }
 
+void run_cache_forget(run_cache *cache) {
+    for (size_t i = 0; i < cache->shelf_count; i++) {
+        shelf *s = &cache->shelves[i];
+        size_t seen = first_page_seen(window_of(cache->kind->hp, i / 2), cache->length);
+        while (s->first + 1 < GGUF_MIN(seen, s->end)) release(cache, s, s->pages[s->first++]);
+    }
+}
+
 bool run_cache_extend(run_cache *cache, size_t tokens, gguf_error *err) {
-    const gguf_hparams *hp = cache->kind->hp;
     size_t first = cache->length / QUANT_PAGE, end = (size_t)gguf_div_up(cache->length + tokens, QUANT_PAGE);
+    run_cache_forget(cache);
     for (size_t i = 0; i < cache->shelf_count; i++) {
         shelf *s = &cache->shelves[i];
         if (!s->page_bytes) continue;
-        bool is_state = hp->layer[i / 2].is_delta;
-        size_t seen = is_state ? 0 : first_page_seen(window_of(hp, i / 2), cache->length);
-        while (s->first + 1 < seen) release(cache, s, s->pages[s->first++]);
+        bool is_state = cache->kind->hp->layer[i / 2].is_delta;
         if (!make_writable(cache, s, is_state ? 0 : first, is_state ? 1 : end, err)) return false;
     }
     cache->length += tokens;

@@ -28,7 +28,9 @@ void run_cache_destroy(run_cache *cache); /* Accepts NULL. */
 /* Between two caches of one kind. A failure leaves `to` empty. */
 bool run_cache_copy(run_cache *to, const run_cache *from, gguf_error *err);
 
-/* Adds positions for the next pass to fill, and lets go of what lies over a page behind a sliding window. */
+/* Lets go of what lies over a page behind a sliding window. */
+void run_cache_forget(run_cache *cache);
+/* Does that, and adds positions for the next pass to fill. */
 bool run_cache_extend(run_cache *cache, size_t tokens, gguf_error *err);
 /* Goes back to `length` positions, or returns false if it no longer has what that takes. 0 always works. */
 bool run_cache_rewind(run_cache *cache, size_t length);

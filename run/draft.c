@@ -46,7 +46,7 @@ bool run_draft_check(const run_model *model, const run_model *draft, gguf_error 
     size_t id = first_difference(model, draft);
     if (id == SIZE_MAX) return true;
     gguf_error_set(
-        err, GGUF_ERR_ARGUMENT,
+        err, GGUF_ERR_UNSUPPORTED,
         "its vocabulary is not the model's (%zu and %zu tokens, which first differ at id %zu); a draft "
         "must be of the same family",
         (size_t)draft->hp.vocabulary, (size_t)model->hp.vocabulary, id);

@@ -62,6 +62,7 @@ static float *catch_up(run_generator *g, const token_list *prompt, size_t end, g
 
 static float *read_prompt(run_generator *g, const token_list *prompt, run_reply *reply, gguf_error *err) {
     double started = gguf_platform_seconds();
+    run_sequence_forget(g->sequence); /* Or a draft would change what is run again, and so its last bits. */
     run_sequence_rewind(g->sequence, run_sequence_shares(g->sequence, prompt->ids, prompt->count - 1));
     size_t cached = reply->cached_count = run_sequence_tokens(g->sequence)->count;
     if (g->expects_more && run_cache_forgets(&g->model->hp)) {

@@ -64,6 +64,8 @@ void run_sequence_rewind(run_sequence *sequence, size_t length) {
     sequence->tokens.count = length;
 }
 
+void run_sequence_forget(run_sequence *sequence) { run_cache_forget(sequence->cache); }
+
 bool run_sequence_mark(run_sequence *sequence, gguf_error *err) {
     sequence->marked = sequence->tokens.count;
     return run_cache_copy(sequence->mark, sequence->cache, err);
@@ -81,7 +83,9 @@ static bool compute_logits(run_runner *runner, const float *states, size_t count
     const run_model *model = runner->work->model;
     if (!run_head(runner->work, states, count, alone, runner->logits, err)) return false;
     if (quant_is_finite(GGUF_F32, runner->logits, count * model->hp.vocabulary)) return true;
-    gguf_error_set(err, GGUF_ERR_FORMAT, RUN_DAMAGED_LOGITS);
+    bool may_overflow = runner->cache_kind.key_type != GGUF_F32 || runner->cache_kind.value_type != GGUF_F32;
+    gguf_error_set(err, GGUF_ERR_FORMAT, RUN_DAMAGED_LOGITS "%s",
+                   may_overflow ? ". If it finds none, the cache overflows: use --cache-type f32" : "");
     return gguf_fail_in_file(err, model->source->path);
 }
 

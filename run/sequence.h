@@ -26,6 +26,9 @@ bool run_sequence_copy(run_sequence *to, const run_sequence *from, gguf_error *e
  * sliding window has forgotten what lies over a page before the last pass, and DeltaNet cannot go back at
  * all. Then it goes to the mark, or to the start. */
 void run_sequence_rewind(run_sequence *sequence, size_t length);
+/* Forgets all that the next pass would. How far it can then go back does not depend on how its tokens were
+ * cut into passes. */
+void run_sequence_forget(run_sequence *sequence);
 /* Makes the present length one that it can go back to, in place of the last mark. */
 bool run_sequence_mark(run_sequence *sequence, gguf_error *err);
 

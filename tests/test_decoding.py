@@ -78,6 +78,14 @@ def test_prompts_come_as_options_or_as_lines(chat):
     assert run(*line, "-f", "lines", "--lines").stdout == re.sub("\r\n?", "\n", printed)
 
 
+def test_values_too_large_for_f16_are_named():
+    checkpoint = tiny.llama(**tiny.SMALL)
+    checkpoint.tensors["model.layers.0.self_attn.v_proj.weight"] *= 1e6
+    line = ["run", checkpoint.save(), "--tokens", 5, "-n", 2]
+    assert refusal(*line).endswith("use --cache-type f32")
+    run(*line, "--cache-type", "f32")
+
+
 def least_memory(*line):
     return int(re.search(r"at least (\d+)MiB", refusal(*line, "--max-memory", "1MiB"))[1])
 

@@ -111,6 +111,12 @@ static void check_costs(check *t) {
     check_that(t, before - room == 3 * both_pages, "writing copies more than the last pages");
     check_that(t, !run_cache_rewind(s.cache, s.length / 2), "it goes back to what it has forgotten");
     check_that(t, run_cache_rewind(s.cache, s.length - 1 - QUANT_PAGE), "it cannot go back a page");
+    s.length -= 1 + QUANT_PAGE;
+    extend(t, &s, 4 * (size_t)QUANT_PAGE);
+    uint64_t held = room;
+    run_cache_forget(s.cache);
+    check_that(t, room > held && !run_cache_rewind(s.cache, s.length - 2 * (size_t)QUANT_PAGE),
+               "a long pass leaves more behind");
     room = 0;
     check_that(t, !run_cache_extend(copy, QUANT_PAGE, &err) && err.status == GGUF_ERR_MEMORY,
                "it grows with no room");
