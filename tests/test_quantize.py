@@ -138,6 +138,8 @@ def test_positional_forms(arguments, output, label):
 def test_overrides_win_and_leave_the_rest_of_the_mix(model):
     usual = planned(model, "Q4_K_M")
     Path("types").write_text("blk.0.attn_q=f16\r\n  attn_q=q4_1 token_embd=q8_0\n")
+    whole = r"^BLK\.{}\.attn_q\.weight$={}".format  # These are looked up, and must keep their turn all the same.
+    Path("names").write_text(f"{whole(0, 'f16')} {whole(0, 'q8_0')} attn_q=q4_1 {whole(1, 'q5_0')}")
     for options, changes in [
         (["--pure"], dict.fromkeys(["output", "blk.1.attn_v", "blk.1.ffn_down"], "Q4_K")),
         (["--leave-output-tensor"], {"output": "F32"}),
@@ -145,6 +147,7 @@ def test_overrides_win_and_leave_the_rest_of_the_mix(model):
         (["--tensor-type", r"0\.attn_v=q8_0"], {"blk.0.attn_v": "Q8_0"}),
         (["--tensor-type", "FFN_DOWN=q4_k"], {"blk.1.ffn_down": "Q4_K"}),
         (["--tensor-type-file", "types"], {"blk.0.attn_q": "F16", "blk.1.attn_q": "Q4_1", "token_embd": "Q8_0"}),
+        (["--tensor-type-file", "names"], {"blk.0.attn_q": "F16", "blk.1.attn_q": "Q4_1"}),
     ]:
         assert planned(model, "Q4_K_M", *options) == usual | changes != usual, options
     assert planned(model, "F16", "--tensor-type", "1.ffn_up=q8_0")["blk.1.ffn_up"] == "Q8_0"

@@ -178,24 +178,42 @@ static bool solve(knapsack *k, gguf_error *err) {
     return ok;
 }
 
-/* Spends what the rounding of sizes left over, on the most gain for each byte. */
-static void top_up(knapsack *k, uint64_t tolerated) {
+typedef struct {
+    gguf_dtype type;
+    uint64_t extra;
+    double gain; /* For each byte; -INFINITY if no larger type fits. */
+} upgrade;
+
+static upgrade best_upgrade(const knapsack *k, size_t i) {
+    upgrade best = { .gain = -INFINITY };
+    for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++) {
+        uint64_t extra = is_choice(k, i, type) ? extra_bytes(k, i, type) : 0;
+        if (!extra || extra > k->room) continue;
+        double gain = (k->forecasts[i].kld[k->tensors[i].dtype] - k->forecasts[i].kld[type]) / (double)extra;
+        if (gain > best.gain) best = (upgrade){ type, extra, gain };
+    }
+    return best;
+}
+
+/* Spends what the rounding of sizes left over, on the most gain for each byte. The room only shrinks, so a
+ * tensor's best upgrade stays that while it fits. */
+static bool top_up(knapsack *k, uint64_t tolerated, gguf_error *err) {
+    upgrade *upgrades = gguf_alloc(k->count, sizeof *upgrades, err);
+    if (!upgrades) return false;
+    for (size_t i = 0; i < k->count; i++) upgrades[i] = best_upgrade(k, i);
     for (;;) {
         size_t best = k->count;
-        gguf_dtype best_type = GGUF_F32;
         double best_gain = k->room > tolerated ? -INFINITY : 0;
         for (size_t i = 0; i < k->count; i++) {
-            for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++) {
-                uint64_t extra = is_choice(k, i, type) ? extra_bytes(k, i, type) : 0;
-                if (!extra || extra > k->room) continue;
-                double gain =
-                    (k->forecasts[i].kld[k->tensors[i].dtype] - k->forecasts[i].kld[type]) / (double)extra;
-                if (gain > best_gain) best = i, best_type = type, best_gain = gain;
-            }
+            if (upgrades[i].extra > k->room) upgrades[i] = best_upgrade(k, i);
+            if (upgrades[i].gain > best_gain) best = i, best_gain = upgrades[i].gain;
         }
-        if (best == k->count) return;
-        choose(k, best, best_type);
+        if (best == k->count) break;
+        choose(k, best, upgrades[best].type);
+        upgrades[best] = best_upgrade(k, best);
     }
+    free(upgrades);
+    return true;
 }
 
 bool budget_allocate(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, const gguf_env *env,
@@ -209,9 +227,9 @@ bool budget_allocate(uint64_t ceiling, quant_plan *plan, const forecast *forecas
         if (!gguf_plan_measure(file, &size, err)) return false;
         knapsack k = { file->tensors, forecasts, file->tensor_count,
                        ceiling - GGUF_MIN(size.bytes + reserved, ceiling) };
-        if (!solve(&k, err)) return false;
-        top_up(&k, (uint64_t)((1 - WELL_USED) * (double)ceiling));
-        if (!gguf_plan_measure(file, &size, err)) return false;
+        if (!solve(&k, err) || !top_up(&k, (uint64_t)((1 - WELL_USED) * (double)ceiling), err) ||
+            !gguf_plan_measure(file, &size, err))
+            return false;
         if (size.bytes <= ceiling) break;
     }
     if ((double)size.bytes < WELL_USED * (double)ceiling)

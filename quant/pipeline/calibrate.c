@@ -12,7 +12,7 @@ typedef struct {
     run_work *work;
     hessians hessians;
     float *states;
-    char *rounders; /* The memory of one for each worker. */
+    rounders rounders;
     size_t workers, dead_columns, singular_inputs;
     expert_coverage coverage;
 } pass;
@@ -27,7 +27,7 @@ typedef struct {
 
 static bool put(const calibration *c, size_t index, size_t first_row, size_t rows, const void *data,
                 gguf_error *err) {
-    bool in_layer = gguf_slot_of(c->plan->file.tensors[index].name).layer != GGUF_NO_LAYER;
+    bool in_layer = c->plan->layers[index] != GGUF_NO_LAYER;
     return gguf_writer_put(c->writer, index, first_row, rows, data, err) &&
            (!in_layer || journal_put(c->journal, index, first_row, rows, data, err));
 }
@@ -40,7 +40,7 @@ static bool refuse_value(const calibration *c, size_t index, gguf_error *err) {
 static bool write_tile(void *context, size_t tile, unsigned worker, gguf_error *err) {
     const rows_job *job = context;
     const calibration *c = job->p->c;
-    rounder r = rounder_in(job->p->rounders + worker * rounder_bytes(&c->model->hp), &c->model->hp);
+    rounder r = rounder_of(&job->p->rounders, worker);
     size_t first = tile * QUANT_FEEDBACK_ROWS,
            rows = GGUF_MIN(QUANT_FEEDBACK_ROWS, job->tensor.matrix.rows - first);
     folded_rows(&job->tensor, first, rows, r.values);
@@ -55,7 +55,7 @@ static bool write_rows(rows_job *job, gguf_error *err) {
 }
 
 static bool write_vector(const pass *p, size_t index, size_t row, const folded *vector, gguf_error *err) {
-    rounder r = rounder_in(p->rounders, &p->c->model->hp);
+    rounder r = rounder_of(&p->rounders, 0);
     folded_rows(vector, 0, vector->matrix.rows, r.values);
     return quant_encode(p->c->plan->file.tensors[index].dtype, r.values, 1, vector->matrix.rows, NULL,
                         r.encoded)
@@ -88,8 +88,8 @@ typedef struct {
 static layer_plan plan_of_layer(const calibration *c, int layer) {
     layer_plan plan = { .types = { GGUF_F32 } };
     for (size_t i = 0; i < c->plan->file.tensor_count; i++) {
+        if (c->plan->layers[i] != layer) continue;
         gguf_slot slot = gguf_slot_of(c->plan->file.tensors[i].name);
-        if (slot.layer != layer) continue;
         if (!slot.is_bias && !is_copied(c, i)) plan.types[slot.role] = c->plan->file.tensors[i].dtype;
         plan.is_stacked[plan.count] = gguf_role_is_stacked(slot.role);
         plan.indices[plan.count++] = i;
@@ -177,7 +177,7 @@ static bool allocate(pass *p, gguf_error *err) {
     return p->workers && (p->work = run_work_create(model, p->c->chunks->length, QUANT_ROUGH, err)) &&
            hessians_init(&p->hessians, p->work, tokens_of(p->c), err) &&
            (p->states = gguf_alloc_aligned(1, (size_t)calibration_state_bytes(p->c), err)) &&
-           (p->rounders = gguf_alloc_aligned(p->workers, (size_t)rounder_bytes(&model->hp), err));
+           rounders_init(&p->rounders, &model->hp, p->workers, err);
 }
 
 static bool is_rounded_head(const calibration *c, size_t index) {
@@ -191,7 +191,7 @@ static bool write_the_rest(const calibration *c, gguf_error *err) {
     const gguf_plan *file = &c->plan->file;
     transcode_item *items = gguf_alloc(file->tensor_count, sizeof *items, err);
     for (size_t i = 0; items && i < file->tensor_count; i++) {
-        int layer = gguf_slot_of(file->tensors[i].name).layer;
+        int layer = c->plan->layers[i];
         if (layer == GGUF_NO_LAYER ? !is_rounded_head(c, i) : layer >= (int)c->model->hp.layers)
             items[i] = c->plan->items[i];
     }
@@ -235,7 +235,7 @@ static bool sweep(pass *p, gguf_error *err) {
 bool calibrate(const calibration *c, gguf_error *err) {
     pass p = { c, c->model->env };
     bool ok = write_the_rest(c, err) && allocate(&p, err) && sweep(&p, err);
-    free(p.rounders);
+    free(p.rounders.memory);
     free(p.states);
     hessians_free(&p.hessians);
     run_work_destroy(p.work);

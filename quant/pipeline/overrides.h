@@ -10,6 +10,10 @@
 typedef struct {
     struct override *items;
     size_t count, capacity;
+    /* A saved plan has a pattern for each tensor. Such whole names are looked up, and only the rest is tried.
+     */
+    gguf_strmap names; /* In lower case, to their items. */
+    size_t *searches, search_count, search_capacity;
 } overrides;
 
 /* A type that can be written, by name in any case. `option` is for the message. */

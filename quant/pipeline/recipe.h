@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     gguf_plan file;
     transcode_item *items; /* For each tensor of the file, */
+    int *layers;           /* its layer or GGUF_NO_LAYER, */
     bool *is_open;         /* and whether it is quantizable and the user has left its type to us. */
 } quant_plan;
 

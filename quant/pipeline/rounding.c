@@ -251,15 +251,23 @@ folded rounding_tensor(const rounding *r, gguf_slot slot) {
     return (folded){ vector, .row_divisors = r->divisors[slot.role] };
 }
 
-static size_t tile_floats(const gguf_hparams *hp) { return QUANT_FEEDBACK_ROWS * run_widest_input(hp); }
-
-uint64_t rounder_bytes(const gguf_hparams *hp) {
-    return (quant_feedback_scratch(run_widest_input(hp)) + 2 * tile_floats(hp)) * sizeof(float);
+static size_t rounder_floats(size_t widest) {
+    return quant_feedback_scratch(widest) + 2 * QUANT_FEEDBACK_ROWS * widest;
 }
 
-rounder rounder_in(void *memory, const gguf_hparams *hp) {
-    float *values = (float *)memory + quant_feedback_scratch(run_widest_input(hp));
-    return (rounder){ memory, values, values + tile_floats(hp) };
+uint64_t rounder_bytes(const gguf_hparams *hp) {
+    return rounder_floats(run_widest_input(hp)) * sizeof(float);
+}
+
+bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err) {
+    *all = (rounders){ gguf_alloc_aligned(workers, (size_t)rounder_bytes(hp), err), run_widest_input(hp) };
+    return all->memory != NULL;
+}
+
+rounder rounder_of(const rounders *all, unsigned worker) {
+    float *scratch = all->memory + worker * rounder_floats(all->widest);
+    float *values = scratch + quant_feedback_scratch(all->widest);
+    return (rounder){ scratch, values, values + QUANT_FEEDBACK_ROWS * all->widest };
 }
 
 bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows) {

@@ -66,9 +66,15 @@ typedef struct {
     float losses[QUANT_FEEDBACK_ROWS]; /* Of the rows, for a block type. */
 } rounder;
 
+/* One for each worker. Release `memory` with free(). */
+typedef struct {
+    float *memory;
+    size_t widest;
+} rounders;
+
 uint64_t rounder_bytes(const gguf_hparams *hp);
-/* Lays a rounder out over rounder_bytes() of memory, aligned to 64. */
-rounder rounder_in(void *memory, const gguf_hparams *hp);
+bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err);
+rounder rounder_of(const rounders *all, unsigned worker);
 /* From r->values to r->encoded. False if a value is too large for the type. */
 bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows);
 

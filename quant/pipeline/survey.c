@@ -59,8 +59,8 @@ static bool forecast_layer(survey *s, int layer, const run_weights *weights, ggu
     gguf_dtype types[GGUF_ROLE_COUNT] = { GGUF_F32 };
     forecast *outs[GGUF_ROLE_COUNT] = { 0 };
     for (size_t i = 0; i < s->plan->file.tensor_count; i++) {
+        if (s->plan->layers[i] != layer || !s->forecasts[i].types) continue;
         gguf_slot slot = gguf_slot_of(s->plan->file.tensors[i].name);
-        if (slot.layer != layer || !s->forecasts[i].types) continue;
         types[slot.role] = any_type_for(weights->weight[slot.role].columns);
         outs[slot.role] = &s->forecasts[i];
     }
@@ -258,7 +258,7 @@ static bool allocate(survey *s, gguf_error *err) {
            (s->checkpoints = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
            (s->bench.sample =
                 gguf_arena_alloc(&s->memory, TRIAL_ROWS * run_widest_input(s->hp), sizeof(float), err)) &&
-           (s->bench.rounders = gguf_alloc_aligned(s->bench.workers, (size_t)each, err));
+           rounders_init(&s->bench.rounders, s->hp, s->bench.workers, err);
 }
 
 bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
@@ -279,7 +279,7 @@ bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, 
     if (ok && model->hp.arch->is_encoder)
         gguf_note(model->env, "an encoder has no KLD: what is predicted under that name is 1 - cosine of "
                               "each token's last state");
-    free(s.bench.rounders);
+    free(s.bench.rounders.memory);
     hessians_free(&s.hessians);
     run_backward_destroy(s.backward);
     run_work_destroy(s.work);

@@ -10,8 +10,7 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
     size_t columns = t->tensor->matrix.columns;
     (void)err;
     if (!(t->out->types & type_bit(type))) return true;
-    rounder r =
-        rounder_in(t->bench->rounders + worker * rounder_bytes(&t->bench->model->hp), &t->bench->model->hp);
+    rounder r = rounder_of(&t->bench->rounders, worker);
     memcpy(r.values, t->bench->sample, t->rows * columns * sizeof(float));
     if (!rounder_encode(&r, t->tensor, type, t->rows)) {
         t->out->kld[type] = INFINITY;

@@ -10,8 +10,8 @@ enum { TRIAL_ROWS = 32 };
 /* The memory that all trials share. */
 typedef struct {
     const run_model *model;
-    float *sample;  /* TRIAL_ROWS of the widest input. */
-    char *rounders; /* One for each worker. */
+    float *sample; /* TRIAL_ROWS of the widest input. */
+    rounders rounders;
     size_t workers;
 } trial_bench;
 
