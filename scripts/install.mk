@@ -16,7 +16,7 @@ EMULATOR ?=
 
 VERSION := $(shell sed -n 's/.*define GGUFKIT_VERSION "\(.*\)"/\1/p' libgguf/version.h)
 NAMES := $(notdir $(PROGRAMS))
-DOCS := $(wildcard docs/*.md docs/*.svg) docs/example.c
+DOCS := $(wildcard docs/*.md docs/*.png docs/*.svg) docs/example.c
 
 # Some shells leave the ~ in PREFIX=~/.local. abspath would take a space for the end of a path.
 expanded = $(if $(filter ~%,$(firstword $(1))),$(HOME)$(subst @@~,,@@$(1)),$(1))

@@ -34,7 +34,7 @@ def files_in(folder):
 
 
 def clone_of(sources, folder):
-    """Through a repository of its own, so that uncommitted changes count and the checkout need not be one."""
+    """Through a repository of its own, so that changes to tracked files count and the checkout need not be one."""
     repository = shutil.copytree(sources, folder / "repository")
     sh("git", "init", "-q", cwd=repository)
     sh("git", "add", "-A", cwd=repository)

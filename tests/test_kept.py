@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from kept.write import JOBS, LAYERS, MODEL, READING, layers_done
 from support.container import File
@@ -48,12 +49,22 @@ def test_logits(kept):
     assert report("perplexity", *job)["kld_mean"] == pytest.approx(wanted, rel=0.02)
 
 
+def with_other_weights():
+    """The signs stay, so only the states or the fingerprint can tell."""
+    path = shutil.copytree(MODEL, Path("other")) / "model.safetensors"
+    tensors = load_file(path)
+    tensors["model.layers.0.mlp.down_proj.weight"] *= 1.5
+    save_file(tensors, path)
+    return path.parent
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_work_files(kept, name):
     work = shutil.copy(kept / f"{name}.gguf.resume", Path("out.gguf.resume"))
     done, job = layers_done(work), [MODEL, "out.gguf", *JOBS[name], "--resume"]
     for other in (["--no-fold"], ["--chunks", 1], ["-f", ROOT / "LICENSE"]):
         assert "another job" in refusal("quantize", *job, *other)
+    assert "another job" in refusal("quantize", with_other_weights(), *job[1:])
     assert work.read_bytes() == (kept / f"{name}.gguf.resume").read_bytes()
 
     assert f"going on after layer {done} of {LAYERS}" in run("quantize", *job).stderr

@@ -62,7 +62,7 @@ static gguf_dtype only_type_that_fits(const reading *r, uint64_t columns) {
 static gguf_dtype stored_type(reading *r, const gguf_tensor *planned) {
     if (gguf_tensor_is_quantizable(planned)) return only_type_that_fits(r, planned->shape[0]);
     if (!decode_as(r, planned->dtype)) return UNKNOWN;
-    r->is_folded |= memcmp(r->decoded, r->source, r->count * sizeof(float)) != 0;
+    for (size_t i = 0; i < r->count; i++) r->is_folded |= r->decoded[i] != r->source[i];
     return planned->dtype;
 }
 
