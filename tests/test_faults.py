@@ -36,14 +36,19 @@ def inputs(in_empty_folder):
     write_inputs()
 
 
+def strikes(normal, most=None):
+    """A process costs ten times as much under the sanitizers."""
+    return normal.strikes(None if THOROUGH else 5 if has_sanitizers() else most)
+
+
 def errors_of(done):
     return [line for line in done.stderr.splitlines() if ": error: " in line]
 
 
-def check_memory_faults(job, fault, step):
+def check_memory_faults(job, fault, most):
     """Where the C library can do without the memory, the job may succeed, but only with the same result."""
     normal, wrong, failures = Rehearsal(job, fault), {}, 0
-    for moment, done, files in normal.strikes(1 if THOROUGH else step * (23 if has_sanitizers() else 1)):
+    for moment, done, files in strikes(normal, most):
         failed = done.returncode == 2 and "memory" in "".join(errors_of(done)) and files == normal.before
         failures += failed
         if not failed and (done.returncode, done.stdout, files) != (normal.status, normal.stdout, normal.after):
@@ -54,12 +59,12 @@ def check_memory_faults(job, fault, step):
 
 @pytest.mark.parametrize("job", MAIN_JOBS + OTHER_JOBS)
 def test_one_allocation_fails(job):
-    check_memory_faults(job, "allocation", 1 if job in MAIN_JOBS else 7)
+    check_memory_faults(job, "allocation", None if job in MAIN_JOBS else 40)
 
 
 @pytest.mark.parametrize("job", MAIN_JOBS + OTHER_JOBS * THOROUGH)
 def test_memory_runs_out_for_good(job):
-    check_memory_faults(job, "exhaustion", 7)
+    check_memory_faults(job, "exhaustion", 20)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +84,7 @@ def test_memory_runs_out_for_good(job):
 def test_an_input_is_cut_while_it_is_read(path, job):
     """Once its second half has been read, the job may succeed."""
     normal, failures = Rehearsal(job, "cut", FAULT_FILE=path), 0
-    for _, done, files in normal.strikes(3 if has_sanitizers() and not THOROUGH else 1):
+    for _, done, files in strikes(normal):
         files[path] = normal.before[path]
         if done.returncode == 0:
             assert (done.stdout, files) == (normal.stdout, normal.after)

@@ -90,9 +90,10 @@ class Rehearsal:
         assert self.events > 0
         restore(self.before, self.after)
 
-    def strikes(self, step=1):
-        """Yields each moment, its finished process, and the files that this left."""
-        for moment in range(1, self.events + 1, step):
+    def strikes(self, most=None):
+        """Yields each moment, or `most` evenly spread, its finished process, and the files that this left."""
+        step = -(-self.events // most) if most else 1
+        for moment in range(-(-step // 2), self.events + 1, step):
             done, files = run_with(self.job, self.fault, moment, **self.settings), snapshot()
             yield moment, done, files
             restore(self.before, snapshot())
