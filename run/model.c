@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "libgguf/support/platform.h"
 #include "quant/quant.h"
 
 typedef struct {
@@ -105,7 +106,10 @@ bool run_model_load_layer(const run_model *model, int layer, void *memory, run_w
 
 static const void *hold(run_model *model, const gguf_tensor *tensor, gguf_error *err) {
     const void *mapped = is_multiplied(tensor) ? gguf_source_borrow(model->source, tensor) : NULL;
-    if (mapped) return mapped;
+    if (mapped) {
+        gguf_platform_load_pages(mapped, (size_t)gguf_tensor_bytes(tensor));
+        return mapped;
+    }
     char *memory = gguf_arena_alloc(&model->memory, 1, (size_t)loaded_bytes(tensor), err);
     return memory && load(model, tensor, memory, err) ? memory : NULL;
 }

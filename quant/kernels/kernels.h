@@ -106,8 +106,8 @@ static inline void quant_prefetch(const void *array, size_t offset) {
 }
 
 static inline void quant_prefetch_far(const void *array, size_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)array + offset), 0,
-                       2); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    __builtin_prefetch((const void *)((uintptr_t)array + offset), 0, 2);
 }
 
 /* Counts the instruction sets that the CPU, the operating system and GGUF_CPU allow. Each overrides entries

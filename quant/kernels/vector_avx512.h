@@ -28,7 +28,10 @@ static inline vfloat v_select(vmask mask, vfloat yes, vfloat no) {
 }
 
 static inline vfloat v_round(vfloat x) {
+#pragma GCC diagnostic push /* Without optimization, gcc's own macro trips this. */
+#pragma GCC diagnostic ignored "-Wsign-conversion"
     return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#pragma GCC diagnostic pop
 }
 static inline vfloat v_power_of_two(vfloat n) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvttps_epi32(n + v_set(127)), 23));
