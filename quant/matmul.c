@@ -91,16 +91,12 @@ static void multiply_floats(const part *p, size_t column, size_t depth) {
     size_t panel = b->kernels->panel, words = b->halves ? depth / 2 : depth;
     const uint8_t *weights = p->weights + gguf_dtype_bytes(b->dtype, column);
     if (p->rows % panel) memset(panels, 0, sizeof panels);
-    for (size_t first = 0; first < p->rows; first += 8) {
+    for (size_t first = 0; first < p->rows; first += 8, weights += 8 * b->row_bytes) {
         size_t count = GGUF_MIN(8, p->rows - first);
-        for (size_t i = 0; i < count; i++, weights += b->row_bytes) {
-            if (b->halves)
-                memcpy(decoded + i * words, weights, words * sizeof *decoded);
-            else
-                quant_decode(b->dtype, weights, decoded + i * words, depth);
-        }
-        b->kernels->transpose(decoded, words, count, words,
-                              panels + first / panel * panel * words + first % panel, panel);
+        for (size_t i = 0; !b->halves && i < count; i++)
+            quant_decode(b->dtype, weights + i * b->row_bytes, decoded + i * words, depth);
+        b->kernels->transpose(b->halves ? (const void *)weights : decoded, b->halves ? b->columns / 2 : words,
+                              count, words, panels + first / panel * panel * words + first % panel, panel);
     }
     size_t at = p->first_token * b->columns + column;
     quant_view x = b->halves ? quant_rows((const void *)(b->halves + at), b->columns / 2)
@@ -186,8 +182,9 @@ static void multiply_part(void *context, size_t task, unsigned worker) {
         multiply_alone(&p);
         return;
     }
-    size_t depth = quant_block_depth(b->columns, b->format ? QUANT_BYTE_DEPTH : QUANT_BLOCK_DEPTH,
-                                     GGUF_MAX(gguf_dtype_info_of(b->dtype)->block_values, 2));
+    size_t depth =
+        quant_block_depth(b->columns, b->format ? QUANT_BYTE_DEPTH : (b->halves ? 2 : 1) * QUANT_BLOCK_DEPTH,
+                          GGUF_MAX(gguf_dtype_info_of(b->dtype)->block_values, 2));
     for (size_t column = 0; column < b->columns; column += depth)
         (b->format ? multiply_bytes : multiply_floats)(&p, column, GGUF_MIN(depth, b->columns - column));
 }

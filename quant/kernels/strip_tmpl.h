@@ -1,5 +1,6 @@
 /* The GEMM kernel: up to six rows by two vectors, in twelve registers. Needs a vector_*.h, and
  * STRIP_MULADD(a, b, sum). */
+#include "libgguf/support/memory.h"
 #include "quant/kernels/kernels.h"
 
 static inline __attribute__((always_inline)) void strip_of(size_t rows, size_t depth, const float *a,
@@ -12,14 +13,19 @@ static inline __attribute__((always_inline)) void strip_of(size_t rows, size_t d
         __builtin_prefetch(c + i * c_row);
         __builtin_prefetch(c + i * c_row + 2 * LANES - 1);
     }
-#pragma GCC unroll 2
-    for (size_t k = 0; k < depth; k++, a += a_step, panel += 2 * LANES) {
-        vfloat b_left = v_load(panel), b_right = v_load(panel + LANES);
+    for (size_t k = 0; k < depth;) {
+        /* The rows of the next strip are too short for the CPU to see them coming. */
 #pragma GCC unroll 6
-        for (size_t i = 0; i < rows; i++) {
-            vfloat x = v_set(a[i * a_row]);
-            left[i] = STRIP_MULADD(x, b_left, left[i]);
-            right[i] = STRIP_MULADD(x, b_right, right[i]);
+        for (size_t i = 0; i < rows; i++) quant_prefetch_far(a, (QUANT_STRIP + i) * a_row * sizeof *a);
+#pragma GCC unroll 4
+        for (size_t end = GGUF_MIN(k + 16, depth); k < end; k++, a += a_step, panel += 2 * LANES) {
+            vfloat b_left = v_load(panel), b_right = v_load(panel + LANES);
+#pragma GCC unroll 6
+            for (size_t i = 0; i < rows; i++) {
+                vfloat x = v_set(a[i * a_row]);
+                left[i] = STRIP_MULADD(x, b_left, left[i]);
+                right[i] = STRIP_MULADD(x, b_right, right[i]);
+            }
         }
     }
 #pragma GCC unroll 6

@@ -215,6 +215,9 @@ static void check_products(check *t) {
         for (quant_precision precision = QUANT_AS_USED; precision <= QUANT_ROUGH; precision++)
             check_products_of(t, pool, dtype, precision);
     }
+    check_product(
+        t, (product){ pool, QUANT_ROUGH, { GGUF_BF16, NULL, 9, 2 * QUANT_BLOCK_DEPTH + 6 }, .tokens = 7 },
+        MIXED);
     /* So many rows that one thread takes them in larger blocks than three, and a matvec has several tasks. */
     check_product(t, (product){ pool, QUANT_ROUGH, { GGUF_BF16, NULL, 601, 130 }, .tokens = 2 }, MIXED);
     check_product(t, (product){ pool, QUANT_AS_USED, { GGUF_Q8_0, NULL, 601, 160 }, .tokens = 2 }, MIXED);
