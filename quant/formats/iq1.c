@@ -101,6 +101,7 @@ const quant_format quant_iq1_s = {
     .unit = UNIT,
     .scale_high = 15,
     .search = { -1.0f, 2.0f, 6 },
+    .searched_shift = 1,
     .pack = pack_s,
     .unpack = unpack_s,
 };
@@ -119,6 +120,7 @@ const quant_format quant_iq1_m = {
     .unit = UNIT,
     .scale_high = 15,
     .search = { -1.0f, 2.0f, 6 },
+    .searched_shift = 1,
     .pack = pack_m,
     .unpack = unpack_m,
 };

@@ -105,6 +105,7 @@ static bool round_with_feedback(const quant_feedback *fb, const quant_format *fo
     /* Groups that share their block's scale are rounded as if each had its own, which can only be 1. */
     quant_format local = *format, searched = as_searched(format);
     if (!local.scale_high && local.group < local.block) local.scale_low = local.scale_high = 1;
+    searched.searched_shift = 0; /* Feedback makes up for it, and with it the search leans to huge steps. */
     size_t n = fb->columns;
     tile t = { fb, &local, &searched, gguf_div_up(rows, LANES), .errors = (void *)scratch };
     t.targets = t.errors + n * VECTORS;

@@ -77,10 +77,11 @@ static inline vfloat nearest_fp4_level(vfloat x) {
 
 static inline bool has_shifts(const quant_codebook *book) { return book->levels[0] < 0; }
 
-/* As if entries held every combination of levels, evenly spaced, and each value had a shift of its own that
- * leads away from zero. */
-static inline vfloat nearest_free_level(const quant_codebook *book, vfloat x) {
-    float lowest = has_shifts(book) ? 1 : book->levels[0], gap = (float)(book->levels[1] - book->levels[0]);
+/* As if entries held every combination of levels, evenly spaced. */
+static inline vfloat nearest_free_level(const quant_format *f, vfloat x) {
+    const quant_codebook *book = f->codebook;
+    float lowest = has_shifts(book) ? f->searched_shift : book->levels[0],
+          gap = (float)(book->levels[1] - book->levels[0]);
     float last = has_shifts(book) ? 1 : (float)(book->digits - 1);
     vfloat digit = v_clamp((v_abs(x) - v_set(lowest)) * v_set(1 / gap), v_set(0), v_set(last));
     return v_with_sign(v_round(digit) * v_set(gap) + v_set(lowest), x);
@@ -99,7 +100,7 @@ ALWAYS_INLINE vfloat nearest_level(const quant_format *f, quant_spacing spacing,
     case QUANT_TERNARY: return v_round(v_clamp(x, v_set(-1), v_set(1)));
     case QUANT_SIGNS: return v_with_sign(v_set(1), x);
     case QUANT_FP4: return nearest_fp4_level(x);
-    case QUANT_CODEBOOK: return nearest_free_level(f->codebook, x);
+    case QUANT_CODEBOOK: return nearest_free_level(f, x);
     case QUANT_IQ4: break;
     }
     vfloat code = table_code_below(x), zero = v_set((float)f->zero);
