@@ -50,8 +50,8 @@ typedef struct {
     bool has_float_scales;     /* Then scale[] holds the bits of an E4M3 float. */
     int scale_low, scale_high; /* Of scale[] and min[]; both 0 where a block has a single scale. */
     quant_search search;
-    /* IQ1 has no zero, which matters where a tiny weight meets a massive input. So its search takes each value
-     * to have this shift, away from zero. */
+    /* IQ1 has no zero, which matters where a tiny weight meets a massive input. So its search takes each
+     * value to have this shift, away from zero. */
     float searched_shift;
     struct {
         float from, to;

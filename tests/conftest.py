@@ -5,6 +5,29 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 
+# They take longest, so they start first, and no core idles at the end.
+SLOW_FILES = ["test_real_models.py", "test_install.py", "test_emulated.py", "test_types.py", "test_families.py"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="run only the first and the last case of each test")
+
+
+def _sampled(items):
+    cases = {}
+    for item in items:
+        cases.setdefault((item.path, item.originalname), []).append(item)
+    kept = {item for group in cases.values() for item in (group[0], group[-1])}
+    return [item for item in items if item in kept or item.path.name == "test_fuzz.py"]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: [*SLOW_FILES, item.path.name].index(item.path.name))
+    if config.getoption("--sample"):
+        items[:] = _sampled(items)
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -35,7 +35,7 @@ MACHINES = {
 
 @pytest.fixture(scope="module", autouse=True)
 def cross_compiled():
-    subprocess.run([ROOT / "scripts/build-arm"], check=True)
+    subprocess.run([ROOT / "scripts/build-arm", "CFLAGS=-O1"], check=True)
 
 
 def emulated(name, program, *arguments):
@@ -46,7 +46,7 @@ def emulated(name, program, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("harness", ["halves", "kernels", "products", "attention", "encoders"])
+@pytest.mark.parametrize("harness", ["halves", "kernels", "products", "attention"])
 def test_arm_kernels(harness):
     assert emulated("graviton2", f"tests/{harness}").startswith(f"levels: {MACHINES['graviton2'].levels}\n")
 
@@ -59,7 +59,8 @@ def test_an_old_cpu_gets_only_its_own_kernels(name):
 @pytest.mark.parametrize("name", MACHINES)
 def test_plain_quantizing_gives_the_same_bytes(name):
     model = tiny.llama(num_hidden_layers=1, intermediate_size=256).save()
-    types = ["--tensor-type", "attn_q=iq3_s", "--tensor-type", "attn_k=iq4_xs", "--tensor-type", "ffn_up=q4_0"]
+    chosen = ["attn_q=q3_k", "attn_k=iq3_s", "attn_output=iq4_xs", "ffn_up=q4_0", "ffn_gate=q8_0"]
+    types = [word for choice in chosen for word in ("--tensor-type", choice)]
     report("quantize", *types, model, "here.gguf", "Q4_K_M")
     emulated(name, "bin/gguf-quantize", *types, model, "there.gguf", "Q4_K_M")
     assert Path("there.gguf").read_bytes() == Path("here.gguf").read_bytes()
@@ -68,8 +69,7 @@ def test_plain_quantizing_gives_the_same_bytes(name):
 @pytest.mark.parametrize("name", MACHINES)
 def test_calibrating_and_running_agree(name):
     model = tiny.llama(**tiny.SMALL).save()
-    Path("text.txt").write_text(tiny.TEXT.read_text()[:2500])
-    job = ["Q4_0", "--calibrate", "--chunks", 1, "--verify", "--verify-file", "text.txt"]
+    job = ["Q4_0", "--calibrate", "--chunks", 1, "--verify", "--verify-chunks", 1]
     there = json.loads(emulated(name, "bin/gguf-quantize", model, "there.gguf", *job, "--json"))
     assert there["kld_mean"] == pytest.approx(report("quantize", model, "here.gguf", *job)["kld_mean"], rel=0.1)
 

@@ -1,6 +1,5 @@
 """Released checkpoints, judged by transformers and llama.cpp. pytest -s shows the figures."""
 
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -65,30 +64,29 @@ def contest(smollm, excerpt, tmp_path_factory):
     return folder
 
 
-@cache
 def peer(contest, mix):
-    """llama-quantize's file, and its KLD."""
-    path = contest / f"{mix}.gguf"
-    llama("quantize", "--imatrix", contest / "theirs.gguf", contest / "model.gguf", path, mix)
-    return path, llama_divergence(path, contest / "logits")["kld_mean"]
+    llama("quantize", "--imatrix", contest / "theirs.gguf", contest / "model.gguf", "theirs.gguf", mix)
+    return Path("theirs.gguf")
 
 
 @pytest.mark.parametrize("mix", ["Q4_0", "Q4_K_M", "Q8_0"])
 def test_kld_is_close_to_that_of_llama_quantize(contest, smollm, mix):
-    quantized(smollm, mix, "--imatrix", contest / "ours.gguf", name="ours.gguf")
-    path, theirs = peer(contest, mix)
-    assert types_of("ours.gguf") == types_of(path)
-    ours = llama_divergence("ours.gguf", contest / "logits")["kld_mean"]
+    """From llama.cpp's logits, but by our runner, which is much faster than this build of it."""
+    files = [quantized(smollm, mix, "--imatrix", contest / "ours.gguf", name="ours.gguf"), peer(contest, mix)]
+    assert types_of(files[0]) == types_of(files[1])
+    scoring = ["--kl-divergence-base", contest / "logits", "--kl-divergence"]
+    ours, theirs = (report("perplexity", path, *scoring)["kld_mean"] for path in files)
     print(f"{mix}: KLD {ours:.6f}, llama-quantize {theirs:.6f}, ratio {ours / theirs:.3f}")
     assert ours <= 1.05 * theirs
 
 
 def test_calibration_and_a_budget_beat_llama_quantize(contest, smollm):
     """On four chunks of text, a twentieth of the default."""
-    path, theirs = peer(contest, "Q4_0")
+    path = peer(contest, "Q4_0")
     run("quantize", smollm, "same.gguf", "Q4_0", "--calibrate", "--chunks", 4)
     run("quantize", smollm, "sized.gguf", "--size", path.stat().st_size, "--chunks", 4)
     assert types_of("same.gguf") == types_of(path)
-    same, sized = (llama_divergence(name, contest / "logits")["kld_mean"] for name in ("same.gguf", "sized.gguf"))
+    files = [path, "same.gguf", "sized.gguf"]
+    theirs, same, sized = (llama_divergence(name, contest / "logits")["kld_mean"] for name in files)
     print(f"KLD against llama-quantize's: {same / theirs:.3f} calibrated, {sized / theirs:.3f} with --size")
     assert same <= 0.85 * theirs and sized <= 0.4 * theirs

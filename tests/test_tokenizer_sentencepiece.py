@@ -1,5 +1,6 @@
 """SentencePiece and Gemma 4's tokenizer, judged by the tokenizers and sentencepiece libraries and by llama.cpp."""
 
+import codecs
 import json
 import random
 from pathlib import Path
@@ -274,7 +275,8 @@ def test_generated_tokens_are_decoded_as_sentencepiece_does():
     pieces = [(i, judge.id_to_piece(i)) for i in ids if i > 2]
     expected = [bytes([int(p[3:5], 16)]) if judge.is_byte(i) else p.replace(MARK, " ").encode() for i, p in pieces]
     assert len(pieces) > 20
-    assert done.stdout.encode(errors="surrogateescape").splitlines() == b"".join([*expected, b"\n"]).splitlines()
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(b"".join(expected))  # Less a half at the end.
+    assert done.stdout.encode().splitlines() == f"{text}\n".encode().splitlines()
 
 
 @pytest.mark.real

@@ -4,7 +4,7 @@ FUZZ_SOURCES := tests/fuzz/harness.c $(wildcard tests/fuzz/targets/*.c)
 SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c
 POOL_SOURCES := tests/unit/pool.c libgguf/error.c $(addprefix libgguf/support/,pool.c platform.c memory.c)
 
-unit: $(BUILD)/tests/replay $(BUILD)/tests/faults.so
+unit: $(BUILD)/tests/replay $(BUILD)/tests/faults.so $(BUILD)/tests/linger.so
 
 $(BUILD)/tests/replay: $(call objects_of,tests/fuzz/replay.c $(FUZZ_SOURCES)) $(LIBRARIES)
 	$(link)
@@ -12,8 +12,8 @@ $(BUILD)/tests/replay: $(call objects_of,tests/fuzz/replay.c $(FUZZ_SOURCES)) $(
 $(BUILD)/tests/fuzzer: $(call objects_of,tests/fuzz/libfuzzer.c $(FUZZ_SOURCES)) $(LIBRARIES)
 	$(link) -fsanitize=fuzzer
 
-# It runs before a sanitizer has started, so it has none.
-$(BUILD)/tests/faults.so: tests/faults.c
+# These run before a sanitizer has started, so they have none.
+$(BUILD)/tests/%.so: tests/%.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) -O1 -fPIC -shared $< -ldl -o $@
 

@@ -46,19 +46,15 @@ def losses(log_p, chunks):
     return -log_p[np.arange(len(targets)), targets]
 
 
-def _llama_report(last_line, *arguments):
-    """llama-perplexity can exit before its logging thread has printed everything."""
-    for _ in range(4):
-        done = llama("perplexity", *arguments, *LLAMA_EXACT)
-        if last_line in done.stdout + done.stderr:
-            break
+def _llama_report(*arguments):
+    done = llama("perplexity", *arguments, *LLAMA_EXACT)
     return done.stdout + done.stderr
 
 
 def llama_perplexity(model, text, length, count, *options):
     """The perplexity, and its standard error."""
     chunks = ["-f", text, "-c", length, "-b", length, "--chunks", count]
-    output = _llama_report("Final estimate", "-m", model, *chunks, *options)
+    output = _llama_report("-m", model, *chunks, *options)
     return tuple(map(float, re.search(r"PPL = (\S+) \+/- (\S+)", output).groups()))
 
 
@@ -66,7 +62,7 @@ def llama_divergence(model, base, *options):
     """llama-perplexity's figures for a model against a logits file, under the names that we give them."""
     length = int(np.fromfile(Path(base), "<i4", 3)[2])
     reading = ["--kl-divergence-base", base, "--kl-divergence", "-c", length, "-b", length]
-    output = _llama_report("Same top p:", "-m", model, *reading, *options)
+    output = _llama_report("-m", model, *reading, *options)
     labels = {
         "perplexity": r"Mean PPL\(Q\)",
         "reference_perplexity": r"Mean PPL\(base\)",

@@ -79,6 +79,7 @@ def llama(program, *arguments, status=0):
         capture_output=True,
         encoding="utf-8",
         errors="replace",
+        env=os.environ | {"LD_PRELOAD": str(BUILD / "tests/linger.so")},
         timeout=900,
     )
     assert status is None or done.returncode == status, done.stderr[-2000:]
