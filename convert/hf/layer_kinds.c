@@ -172,7 +172,7 @@ static bool read_overrides(const importer *in, const cJSON *all, uint32_t layer,
 static bool import_layer_sizes(const importer *in, gguf_error *err) {
     const hf_config *config = in->config;
     const cJSON *overrides = json_member(config->json, "per_layer_config");
-    uint32_t kv_heads[GGUF_MAX_LAYERS], widths[GGUF_MAX_LAYERS], global[2], global_size = 0;
+    uint32_t kv_heads[GGUF_MAX_LAYERS] = { 0 }, widths[GGUF_MAX_LAYERS] = { 0 }, global[2], global_size = 0;
     uint32_t local_size = imported(in, "attention.key_length_swa"),
              shared = imported(in, "attention.shared_kv_layers");
     bool doubles;

@@ -180,8 +180,10 @@ static bool make_call(machine *m) {
 }
 
 static bool make_persistent(machine *m) {
-    if (!top(m, 1)) return false;
-    return push_new(m, (pickle_value){ PICKLE_PERSISTENT, .argument = m->stack.values[--m->stack.count] });
+    pickle_value **id = top(m, 1);
+    if (!id) return false;
+    m->stack.count--;
+    return push_new(m, (pickle_value){ PICKLE_PERSISTENT, .argument = *id });
 }
 
 static bool remember(machine *m, uint64_t index) {

@@ -31,7 +31,7 @@ static bool rename_prefixed(gguf_keys *keys, const char *from, const char *to, g
         size_t rest = key->name.size - strlen(from), size = strlen(to) + rest;
         char *name = gguf_arena_alloc(&keys->arena, size + 1, 1, err);
         if (!name) return false;
-        memcpy(stpcpy(name, to), key->name.data + strlen(from), rest);
+        memcpy(stpcpy(name, to), key->name.data + strlen(from), rest + 1);
         key->name = (gguf_str){ name, size };
     }
     return true;

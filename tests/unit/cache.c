@@ -10,7 +10,7 @@ static const quant_attention one_value = { 1, 1, 1 };
 typedef struct {
     run_cache *cache;
     size_t length;
-    float tags[LONGEST];
+    float tags[LONGEST + 4 * QUANT_PAGE]; /* check_costs() goes further than the rest. */
 } subject;
 
 static void check_tags(check *t, const subject *s, int layer, size_t window) {
