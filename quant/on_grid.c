@@ -65,7 +65,8 @@ static bool fit_peak_at(const block *b, int peak_level, fit *out) {
     if (!isfinite(inverse)) return false;
     for (size_t i = 0; i < f->block; i++) {
         float x = b->x[i], exact = x * inverse;
-        int level = out->levels[i] = (int8_t)(exact + copysignf(0.5f, exact));
+        int level = (int)(exact + copysignf(0.5f, exact));
+        out->levels[i] = (int8_t)level;
         if (!is_level(f, level) || (!level && x != 0)) return false;
         if (!level) continue;
         /* Below a power of two, numbers lie twice as close. */
@@ -124,7 +125,7 @@ bool quant_is_on_grid(const quant_format *f, const float *row, size_t columns) {
 static bool encode_row(const quant_format *f, const float *row, size_t columns, uint8_t *out) {
     int zero = f->has_min ? -Q4_LOW : f->zero;
     for (size_t at = 0; at < columns; at += f->block, out += f->bytes) {
-        fit found;
+        fit found = { 0 };
         uint8_t codes[QUANT_MAX_BLOCK];
         if (!fit_block(f, row + at, &found)) return false;
         for (size_t i = 0; i < f->block; i++) codes[i] = (uint8_t)(found.levels[i] + zero);

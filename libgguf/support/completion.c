@@ -68,7 +68,7 @@ static void print_zsh_option(const cli_option *option, gguf_str name) {
         print_zsh_text(option->value);
         fputs(cli_has_choices(option) ? ":(" : takes_path(option) ? ":_files" : ": ", stdout);
     }
-    if (cli_has_choices(option)) {
+    if (option->value && cli_has_choices(option)) {
         print_list(option->value, ' ');
         putchar(')');
     }

@@ -88,12 +88,13 @@ static inline bool check_near(check *t, const float *got, const estimate *wanted
     return true;
 }
 
-/* For what a test cannot go on without. */
-static inline void check_require(bool holds, const char *what) {
-    if (holds) return;
+static inline _Noreturn void check_give_up(const char *what) {
     fprintf(stderr, "cannot go on: %s\n", what);
     exit(EXIT_FAILURE);
 }
+
+/* For what a test cannot go on without. A macro, so that the analyzer sees it at any depth. */
+#define check_require(holds, what) ((holds) ? (void)0 : check_give_up(what))
 
 static inline size_t check_below(check *t, size_t limit) {
     check_require(limit > 0, "no number is below 0");

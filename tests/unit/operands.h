@@ -75,6 +75,7 @@ static inline weights make_weights(check *t, gguf_dtype dtype, pattern kind, siz
     for (size_t at = 0; f && at < count; at += f->block) {
         quant_scales scales;
         uint8_t codes[QUANT_MAX_BLOCK];
+        check_require(f->block > 0, "a block has no values");
         uint8_t *block = w.stored + at / f->block * f->bytes;
         if (packs_anything(f)) {
             make_block(t, f, kind, &scales, codes);

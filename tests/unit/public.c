@@ -80,7 +80,7 @@ static void check_tensors(check *t) {
     ggufkit_file *file = open_sample(t), *other = open_sample(t);
     const ggufkit_tensor *matrix = ggufkit_tensor_named(file, "matrix");
     ggufkit_error *error = NULL;
-    float rows[4];
+    float rows[4] = { 0 };
     EXPECT(ggufkit_tensor_count(file) == 2 && matrix == ggufkit_tensor_at(file, 0) &&
            !ggufkit_tensor_at(file, 2));
     EXPECT(ggufkit_tensor_rank(matrix) == 2 && ggufkit_tensor_rows(matrix) == 3);
