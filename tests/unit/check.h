@@ -71,7 +71,7 @@ GGUF_PRINTF(3) static inline bool check_that(check *t, bool holds, const char *f
 
 static inline bool check_same(check *t, const void *got, const void *wanted, size_t size, const char *what) {
     size_t at = memcmp(got, wanted, size) ? 0 : size;
-    while (at < size && ((const uint8_t *)got)[at] == ((const uint8_t *)wanted)[at]) at++;
+    while (at < size && memcmp((const uint8_t *)got + at, (const uint8_t *)wanted + at, 1) == 0) at++;
     return check_that(t, at == size, "byte %zu of %zu differs from %s", at, size, what);
 }
 

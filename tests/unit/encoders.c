@@ -110,8 +110,8 @@ static bool may_use(const quant_format *f, int code) {
 static void check_nearest_levels(check *t, const encoding *e) {
     const quant_format *f = e->format;
     size_t misses = 0;
-    check_require(f->block > 0, "a block has no values");
     for (size_t at = 0; at < e->rows * e->columns; at += f->block) {
+        check_require(f->block > 0, "a block has no values");
         quant_scales s = { 0 };
         uint8_t codes[QUANT_MAX_BLOCK];
         f->unpack(e->blocks + at / f->block * f->bytes, &s, codes);
