@@ -54,7 +54,7 @@ inspect_type_text inspect_type_of(const gguf_value *value) {
 
 /* With the fewest digits that give it back in its own type, and whole numbers in full. */
 static void print_real(FILE *stream, double real, gguf_kind kind) {
-    char text[32];
+    char text[40];
     for (int digits = real > -1e9 && real < 1e9 && real == (int)real ? 10 : 1; digits <= 17; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, real);
         if ((kind == GGUF_KIND_F32 ? strtof(text, NULL) : strtod(text, NULL)) == real) break;

@@ -81,7 +81,7 @@ class Bench:
 
     @cached_property
     def copy_seconds(self) -> float:
-        return middle([copy_and_flush(self.source, self.stem.parent) for _ in range(self.rounds)])
+        return copy_and_flush(self.source, self.stem.parent).value
 
     @cached_property
     def layer_weights(self) -> int:
