@@ -56,8 +56,4 @@ static inline void quant_matmul(const quant_multiplier *m, const quant_matrix *w
     quant_multiply(m, &(quant_inputs){ x, tokens }, &(quant_product){ w, y, y_row }, 1);
 }
 
-static inline void quant_matvec(const quant_multiplier *m, const quant_matrix *w, const float *x, float *y) {
-    quant_multiply(m, &(quant_inputs){ x, 1, .alone = true }, &(quant_product){ w, y }, 1);
-}
-
 #endif

@@ -113,14 +113,18 @@ static void check_matmul(check *t, const product *p, const output *y) {
     check_same(t, parts, whole, y->count * sizeof *whole, "one batch on one thread");
 }
 
+static void multiply_alone(const quant_multiplier *m, const quant_matrix *w, const float *x, float *y) {
+    quant_multiply(m, &(quant_inputs){ x, 1, .alone = true }, &(quant_product){ w, y }, 1);
+}
+
 static void check_matvec(check *t, const product *p, const output *y) {
     size_t rows = p->matrix.rows;
     float *got = check_alloc(t, rows, sizeof *got), *threaded = check_alloc(t, rows, sizeof *threaded);
     quant_multiplier m = multiplier(t, p, NULL, 1);
-    quant_matvec(&m, &p->matrix, p->x, got);
+    multiply_alone(&m, &p->matrix, p->x, got);
     check_near(t, got, y->wanted, rows);
     m.pool = p->pool;
-    quant_matvec(&m, &p->matrix, p->x, threaded);
+    multiply_alone(&m, &p->matrix, p->x, threaded);
     check_same(t, threaded, got, rows * sizeof *got, "one thread");
 }
 
@@ -132,7 +136,7 @@ static void check_company(check *t, const product *p, const output *y) {
                    &(quant_product){ &p->matrix, together, y->stride }, 1);
     check_near(t, together, y->wanted, y->count);
     for (size_t i = 0; i < p->tokens; i++)
-        quant_matvec(&m, &p->matrix, p->x + i * p->matrix.columns, apart + i * y->stride);
+        multiply_alone(&m, &p->matrix, p->x + i * p->matrix.columns, apart + i * y->stride);
     check_same(t, together, apart, y->count * sizeof *apart, "each token by itself");
 }
 
