@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "convert/hf/checkpoint.h"
-#include "convert/hf/folder.h"
+#include "convert/checkpoint/checkpoint.h"
+#include "convert/folder.h"
 #include "convert/hub/file.h"
 #include "convert/hub/hub.h"
 #include "convert/lora/gguf_base.h"

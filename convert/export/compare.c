@@ -5,7 +5,7 @@
 #include "convert/export/config.h"
 #include "convert/hf/layer_kinds.h"
 #include "convert/hf/rope.h"
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 /* Keeps the first difference. Other converters work out some reals in another precision. */
 static void compare(export_difference *difference, const char *what, double theirs, double ours) {

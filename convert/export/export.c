@@ -1,11 +1,11 @@
 #include "convert/export/export.h"
 
+#include "convert/checkpoint/weights.h"
 #include "convert/export/config.h"
 #include "convert/export/shards.h"
 #include "convert/export/weights.h"
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "convert/hf/weight_files.h"
-#include "convert/hf/weights.h"
 #include "convert/transcode.h"
 #include "libgguf/support/text.h"
 

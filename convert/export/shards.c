@@ -1,6 +1,6 @@
 #include "convert/export/shards.h"
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "libgguf/support/console.h"
 #include "libgguf/support/json_writer.h"
 

@@ -2,7 +2,7 @@
 #ifndef CONVERT_EXPORT_WEIGHTS_H
 #define CONVERT_EXPORT_WEIGHTS_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 #include "libgguf/arch/hparams.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #include <float.h>
 #include <stdio.h>
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "convert/hf/front_matter.h"
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/support/text.h"

@@ -7,7 +7,7 @@
 #ifndef CONVERT_HF_LAYOUT_H
 #define CONVERT_HF_LAYOUT_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 #include "libgguf/arch/hparams.h"
 
 typedef enum { HF_VALUES_AS_IS, HF_VALUES_PLUS_ONE, HF_VALUES_MINUS_EXP } hf_values; /* f */

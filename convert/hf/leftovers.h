@@ -3,7 +3,7 @@
 #define CONVERT_HF_LEFTOVERS_H
 
 #include "convert/hf/config.h"
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 /* Passes over buffers, notes the parts that are not the text model, and refuses the rest. `used` has a flag
  * for each tensor of the store. */

@@ -2,7 +2,7 @@
 #ifndef CONVERT_HF_NAMES_H
 #define CONVERT_HF_NAMES_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 #include "libgguf/arch/arch.h"
 
 /* Without the body's prefix, as hf_layout_name() gives it for an empty one. */

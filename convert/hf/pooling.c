@@ -1,6 +1,6 @@
 #include "convert/hf/pooling.h"
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "libgguf/support/text.h"
 
 /* The file is a list, and the JSON reader takes objects. */

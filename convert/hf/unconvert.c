@@ -1,8 +1,8 @@
 /* Two layers: the lower puts rows and columns in their stored order, and the upper transposes. */
 #include "convert/hf/unconvert.h"
 
-#include "convert/hf/layer.h"
-#include "convert/hf/transposer.h"
+#include "convert/store/layer.h"
+#include "convert/store/transposer.h"
 #include "convert/transcode.h"
 #include "quant/quant.h"
 

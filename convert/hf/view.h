@@ -3,7 +3,7 @@
 #define CONVERT_HF_VIEW_H
 
 #include "convert/hf/layout.h"
-#include "convert/hf/transposer.h"
+#include "convert/store/transposer.h"
 
 typedef struct {
     hf_layout layout;

@@ -1,8 +1,8 @@
 #include "convert/hf/weight_files.h"
 
-#include "convert/hf/folder.h"
-#include "convert/hf/safetensors.h"
+#include "convert/folder.h"
 #include "convert/json.h"
+#include "convert/store/safetensors.h"
 #include "convert/torch/torch.h"
 
 const hf_weight_format hf_model_formats[] = {

@@ -2,7 +2,7 @@
 #ifndef CONVERT_HF_WEIGHT_FILES_H
 #define CONVERT_HF_WEIGHT_FILES_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 #define HF_WEIGHTS_FIELD                                                                                     \
     "transformers_weights" /* Of a config that names its file of weights, or the index. */

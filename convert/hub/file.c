@@ -2,7 +2,6 @@
 
 #include "convert/hub/cache.h"
 #include "convert/hub/download.h"
-#include "convert/hub/hub.h"
 #include "convert/hub/ranges.h"
 #include "libgguf/reader.h"
 #include "libgguf/split.h"

@@ -1,7 +1,7 @@
 /* Chooses the files that a conversion needs, and between the Hub and the cache. */
 #include "convert/hub/hub.h"
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "convert/hf/weight_files.h"
 #include "convert/hub/cache.h"
 #include "convert/hub/download.h"

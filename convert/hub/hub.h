@@ -2,9 +2,7 @@
 #ifndef CONVERT_HUB_HUB_H
 #define CONVERT_HUB_HUB_H
 
-#include "libgguf/support/env.h"
-
-#define HUB_SCHEME "hf://"
+#include "convert/hub/repository.h"
 
 /* Brings the files that a conversion of hf://ORG/NAME[@REVISION] needs into the cache, and returns the
  * snapshot's folder. The repository holds a checkpoint, or a PEFT adapter. Release with free(). */

@@ -4,7 +4,6 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "convert/hub/hub.h"
 #include "libgguf/support/infile.h"
 #include "libgguf/support/text.h"
 

@@ -6,6 +6,8 @@
 #include "libgguf/support/memory.h"
 #include "libgguf/support/sha.h"
 
+#define HUB_SCHEME "hf://"
+
 typedef struct {
     char *name;           /* ORG/NAME */
     const char *revision; /* A branch, a tag or a commit. */

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "convert/hf/weight_files.h"
 
 #define PREFIX "base_model.model."

@@ -2,8 +2,8 @@
 #ifndef CONVERT_LORA_FORMULA_H
 #define CONVERT_LORA_FORMULA_H
 
-#include "convert/hf/layer.h"
 #include "convert/lora/adapter.h"
+#include "convert/store/layer.h"
 
 typedef struct {
     hf_formula formula;

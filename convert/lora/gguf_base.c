@@ -2,7 +2,7 @@
  * converted again. */
 #include "convert/lora/gguf_base.h"
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "convert/hf/unconvert.h"
 #include "convert/hf/view.h"
 #include "convert/lora/gguf_factors.h"

@@ -6,8 +6,8 @@
 #ifndef CONVERT_QUANTIZED_GRID_H
 #define CONVERT_QUANTIZED_GRID_H
 
-#include "convert/hf/layer.h"
-#include "convert/hf/transposer.h"
+#include "convert/store/layer.h"
+#include "convert/store/transposer.h"
 
 /* Packed numbers are unsigned, and fill a run of I32 words from the lowest bit, with no gaps. */
 typedef enum {

@@ -2,8 +2,8 @@
 #ifndef CONVERT_QUANTIZED_QUANTIZED_H
 #define CONVERT_QUANTIZED_QUANTIZED_H
 
-#include "convert/hf/store.h"
 #include "convert/json.h"
+#include "convert/store/store.h"
 
 typedef struct {
     const struct quantized_method *method; /* NULL if the checkpoint is not quantized. */

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "convert/quantized/method.h"
 
 static const quantized_method *const methods[] = {

@@ -8,7 +8,7 @@
 #ifndef CONVERT_TORCH_TORCH_H
 #define CONVERT_TORCH_TORCH_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 /* An empty store. Release with hf_store_close(). */
 hf_store *torch_create(gguf_error *err);

@@ -3,7 +3,7 @@
 #ifndef CONVERT_TORCH_VIEW_H
 #define CONVERT_TORCH_VIEW_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 #include "convert/torch/archive.h"
 #include "convert/torch/pickle.h"
 

@@ -2,9 +2,9 @@
 #include <dirent.h>
 #include <errno.h>
 
-#include "convert/hf/folder.h"
-#include "convert/hf/tokenizer/lines.h"
+#include "convert/folder.h"
 #include "convert/hf/tokenizer/parts.h"
+#include "convert/lines.h"
 
 #define DEFAULT_KEY "tokenizer.chat_template"
 

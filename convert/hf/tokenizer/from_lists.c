@@ -1,7 +1,7 @@
 /* vocab.json with merges.txt. They do not say how text is split: the tokenizer's class does. */
-#include "convert/hf/folder.h"
-#include "convert/hf/tokenizer/lines.h"
+#include "convert/folder.h"
 #include "convert/hf/tokenizer/parts.h"
+#include "convert/lines.h"
 
 #define GPT2_SETTINGS                                                                                        \
     "{\"bos_token\":\"<|endoftext|>\",\"eos_token\":\"<|endoftext|>\",\"unk_token\":\"<|endoftext|>\"}"

@@ -1,4 +1,4 @@
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "convert/hf/tokenizer/parts.h"
 
 /* In order of precedence. */

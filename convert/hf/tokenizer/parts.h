@@ -2,7 +2,7 @@
 #ifndef CONVERT_HF_TOKENIZER_PARTS_H
 #define CONVERT_HF_TOKENIZER_PARTS_H
 
-#include "convert/hf/tokenizer.h"
+#include "convert/hf/tokenizer/import.h"
 #include "convert/hf/tokenizer/json_file.h"
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/arch/vocabulary.h"

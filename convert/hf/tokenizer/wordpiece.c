@@ -1,6 +1,6 @@
 /* WordPiece, from tokenizer.json or from vocab.txt. */
-#include "convert/hf/tokenizer/lines.h"
 #include "convert/hf/tokenizer/parts.h"
+#include "convert/lines.h"
 
 #define CONTINUATION "##"
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "convert/hf/checkpoint.h"
+#include "convert/checkpoint/checkpoint.h"
 #include "libgguf/reader.h"
 #include "run/sequence.h"
 #include "tests/fuzz/fuzz.h"

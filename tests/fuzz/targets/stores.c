@@ -1,5 +1,5 @@
 /* The files that hold a checkpoint's tensors. */
-#include "convert/hf/safetensors.h"
+#include "convert/store/safetensors.h"
 #include "convert/torch/torch.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 /* A tokenizer, from a checkpoint's files or from the keys of a GGUF file, at work on a text. */
-#include "convert/hf/tokenizer.h"
+#include "convert/hf/tokenizer/import.h"
 #include "libgguf/reader.h"
 #include "libgguf/support/text.h"
 #include "run/tokenizer/tokenizer.h"

@@ -1,6 +1,6 @@
 /* What a checkpoint's folder holds, and what it is called. */
-#ifndef CONVERT_HF_FOLDER_H
-#define CONVERT_HF_FOLDER_H
+#ifndef CONVERT_FOLDER_H
+#define CONVERT_FOLDER_H
 
 #include "libgguf/support/memory.h"
 #include "libgguf/support/str.h"

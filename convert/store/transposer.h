@@ -1,8 +1,8 @@
 /* Reads a stored tensor with its last two dimensions exchanged. */
-#ifndef CONVERT_HF_TRANSPOSER_H
-#define CONVERT_HF_TRANSPOSER_H
+#ifndef CONVERT_STORE_TRANSPOSER_H
+#define CONVERT_STORE_TRANSPOSER_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 /* A few bands of transposed rows, which threads share. It serves any number of tensors. */
 typedef struct hf_transposer hf_transposer;

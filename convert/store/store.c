@@ -1,4 +1,4 @@
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 #include <inttypes.h>
 #include <stdio.h>

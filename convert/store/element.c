@@ -1,4 +1,4 @@
-#include "convert/hf/element.h"
+#include "convert/store/element.h"
 
 #include <math.h>
 #include <pthread.h>

@@ -1,11 +1,11 @@
 /* A checkpoint's weights as transformers would hold them: read from their files, decoded, and with adapters
  * merged in. */
-#ifndef CONVERT_HF_WEIGHTS_H
-#define CONVERT_HF_WEIGHTS_H
+#ifndef CONVERT_CHECKPOINT_WEIGHTS_H
+#define CONVERT_CHECKPOINT_WEIGHTS_H
 
-#include "convert/hf/checkpoint.h"
+#include "convert/checkpoint/checkpoint.h"
 #include "convert/hf/config.h"
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 /* An adapter that brings an embedding of another size changes the config's vocab_size. */
 hf_store *hf_weights_open(const hf_checkpoint_request *request, hf_config *config, gguf_env *env,

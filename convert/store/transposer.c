@@ -1,6 +1,6 @@
 /* Rows of a transposed matrix are columns in the file, and any number of them costs one read for each stored
  * row. So they are fetched a band at a time, and callers who want only a few are served from that. */
-#include "convert/hf/transposer.h"
+#include "convert/store/transposer.h"
 
 #include <pthread.h>
 

@@ -1,6 +1,6 @@
 /* A checkpoint's tokenizer files, as GGUF keys. */
-#ifndef CONVERT_HF_TOKENIZER_H
-#define CONVERT_HF_TOKENIZER_H
+#ifndef CONVERT_HF_TOKENIZER_IMPORT_H
+#define CONVERT_HF_TOKENIZER_IMPORT_H
 
 #include "convert/json.h"
 #include "libgguf/keys.h"

@@ -1,6 +1,6 @@
 /* The tokenizer's files of plain text: merges.txt, vocab.txt and chat templates. */
-#ifndef CONVERT_HF_TOKENIZER_LINES_H
-#define CONVERT_HF_TOKENIZER_LINES_H
+#ifndef CONVERT_LINES_H
+#define CONVERT_LINES_H
 
 #include "libgguf/support/str.h"
 #include "libgguf/support/text.h"

@@ -3,10 +3,10 @@
  *   u64 N, little-endian
  *   N bytes of JSON: { NAME: { "dtype": "F32", "shape": [...], "data_offsets": [BEGIN, END] }, ... }
  *   the data, at any alignment, which the tensors fill without gap or overlap */
-#ifndef CONVERT_HF_SAFETENSORS_H
-#define CONVERT_HF_SAFETENSORS_H
+#ifndef CONVERT_STORE_SAFETENSORS_H
+#define CONVERT_STORE_SAFETENSORS_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 /* An empty store. Release with hf_store_close(). */
 hf_store *safetensors_create(gguf_error *err);

@@ -1,8 +1,8 @@
 /* A checkpoint's tensors under their own names and in their own layout, whatever files hold them. */
-#ifndef CONVERT_HF_STORE_H
-#define CONVERT_HF_STORE_H
+#ifndef CONVERT_STORE_STORE_H
+#define CONVERT_STORE_STORE_H
 
-#include "convert/hf/element.h"
+#include "convert/store/element.h"
 #include "libgguf/source.h"
 #include "libgguf/support/env.h"
 

@@ -1,4 +1,4 @@
-#include "convert/hf/layer.h"
+#include "convert/store/layer.h"
 
 #include "quant/quant.h"
 

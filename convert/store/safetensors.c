@@ -1,4 +1,4 @@
-#include "convert/hf/safetensors.h"
+#include "convert/store/safetensors.h"
 
 #include <inttypes.h>
 

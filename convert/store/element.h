@@ -1,6 +1,6 @@
 /* The types of the numbers in a checkpoint, and what each kind of file calls them. */
-#ifndef CONVERT_HF_ELEMENT_H
-#define CONVERT_HF_ELEMENT_H
+#ifndef CONVERT_STORE_ELEMENT_H
+#define CONVERT_STORE_ELEMENT_H
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
-#include "convert/hf/weights.h"
+#include "convert/checkpoint/weights.h"
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 #include "convert/hf/weight_files.h"
 #include "convert/lora/merge.h"
 #include "convert/quantized/quantized.h"

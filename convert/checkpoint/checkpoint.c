@@ -1,13 +1,13 @@
-#include "convert/hf/checkpoint.h"
+#include "convert/checkpoint/checkpoint.h"
 
+#include "convert/checkpoint/weights.h"
 #include "convert/hf/general.h"
 #include "convert/hf/layer_kinds.h"
 #include "convert/hf/pooling.h"
 #include "convert/hf/rope.h"
 #include "convert/hf/tensor_map.h"
-#include "convert/hf/tokenizer.h"
+#include "convert/hf/tokenizer/import.h"
 #include "convert/hf/weight_files.h"
-#include "convert/hf/weights.h"
 #include "convert/outtype.h"
 
 typedef struct {

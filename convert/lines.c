@@ -1,4 +1,4 @@
-#include "convert/hf/tokenizer/lines.h"
+#include "convert/lines.h"
 
 #include "libgguf/support/infile.h"
 

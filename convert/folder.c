@@ -1,6 +1,6 @@
 #define _XOPEN_SOURCE 700 /* realpath() */
 
-#include "convert/hf/folder.h"
+#include "convert/folder.h"
 
 #include <dirent.h>
 #include <errno.h>

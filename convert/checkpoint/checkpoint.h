@@ -1,6 +1,6 @@
 /* A Hugging Face folder as a source. */
-#ifndef CONVERT_HF_CHECKPOINT_H
-#define CONVERT_HF_CHECKPOINT_H
+#ifndef CONVERT_CHECKPOINT_CHECKPOINT_H
+#define CONVERT_CHECKPOINT_CHECKPOINT_H
 
 #include "libgguf/source.h"
 #include "libgguf/support/env.h"

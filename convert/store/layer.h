@@ -1,9 +1,9 @@
 /* A store that lies on another. Some of its tensors are computed from those below, as they are read; the rest
  * show through. */
-#ifndef CONVERT_HF_LAYER_H
-#define CONVERT_HF_LAYER_H
+#ifndef CONVERT_STORE_LAYER_H
+#define CONVERT_STORE_LAYER_H
 
-#include "convert/hf/store.h"
+#include "convert/store/store.h"
 
 /* How a tensor is computed. An implementation has this as its first member. */
 typedef struct hf_formula hf_formula;
