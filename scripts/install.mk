@@ -37,7 +37,7 @@ install-programs: $(PROGRAMS)
 	install -d $(call place,BINDIR) $(call place,MANDIR)/man1 $(call place,BASHDIR) $(call place,ZSHDIR) \
 	    $(call place,DOCDIR)/docs
 	install -m 755 $(PROGRAMS) $(call place,BINDIR)
-	install -m 644 README.md LICENSE $(call place,DOCDIR)
+	install -m 644 README.md CONTRIBUTING.md LICENSE $(call place,DOCDIR)
 	install -m 644 $(DOCS) $(call place,DOCDIR)/docs
 	set -e; umask 022; for name in $(NAMES); do \
 	    $(EMULATOR) $(BUILD)/bin/$$name --help-as man >$(call place,MANDIR)/man1/$$name.1; \
@@ -66,7 +66,7 @@ uninstall:
 	done
 	rm -f $(call place,INCLUDEDIR)/ggufkit.h
 	for name in libgguf.a libgguf.so $(SONAME) pkgconfig/libgguf.pc; do rm -f $(call place,LIBDIR)/$$name || exit; done
-	for name in README.md LICENSE $(DOCS); do rm -f $(call place,DOCDIR)/$$name || exit; done
+	for name in README.md CONTRIBUTING.md LICENSE $(DOCS); do rm -f $(call place,DOCDIR)/$$name || exit; done
 	rmdir $(call place,DOCDIR)/docs $(call place,DOCDIR) 2>/dev/null || true
 	$(refresh_loader)
 

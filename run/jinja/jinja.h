@@ -1,4 +1,5 @@
-/* The part of Jinja that chat templates use, set up as transformers sets up jinja2. docs/chat.md lists it. */
+/* The part of Jinja that chat templates use, set up as transformers sets up jinja2. See docs/tokenizers.md.
+ */
 #ifndef RUN_JINJA_JINJA_H
 #define RUN_JINJA_JINJA_H
 

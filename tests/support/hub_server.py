@@ -56,12 +56,12 @@ class Handler(BaseHTTPRequestHandler):
 class Hub(ThreadingHTTPServer):
     """Serves `files`, a dict of bytes by path. `tamper(request, answer)` may change or replace any answer."""
 
-    def __init__(self, files, tls=None):
+    def __init__(self, files, tls=None, repository=REPOSITORY):
         super().__init__(("127.0.0.1", 0), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        self.files = files
+        self.files, self.repository = files, repository
         self.commit = "c0" * 20
         self.revisions = ["main"]
         self.requests = []
@@ -88,14 +88,14 @@ class Hub(ThreadingHTTPServer):
         return [r.headers["Range"] for r in self.requests if r.path.endswith(f"/{name}")]
 
     def answer(self, request):
-        if f"/{REPOSITORY}/" not in request.path + "/":
+        if f"/{self.repository}/" not in request.path + "/":
             return refused(401, "RepoNotFound")
-        rest = request.path.partition(REPOSITORY)[2] or "/revision/main"
+        rest = request.path.partition(self.repository)[2] or "/revision/main"
         _, action, revision, *path = map(unquote, rest.split("/"))
         if revision not in [*self.revisions, self.commit]:
             return refused(404, "RevisionNotFound")
         if action == "revision":
-            info = {"id": REPOSITORY, "sha": self.commit, "siblings": [{"rfilename": name} for name in self.files]}
+            info = {"id": self.repository, "sha": self.commit, "siblings": [{"rfilename": name} for name in self.files]}
             return Answer(body=json.dumps(info).encode())
         return self._page(request) if action == "tree" else self._file(request, "/".join(path))
 
