@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "libgguf/layers.h"
+#include "libgguf/layers/rules.h"
 #include "libgguf/support/console.h"
 
 bool inspect_memory_estimate(const gguf_source *source, gguf_cache_settings settings, inspect_memory *out,

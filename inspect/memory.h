@@ -2,7 +2,7 @@
 #ifndef INSPECT_MEMORY_H
 #define INSPECT_MEMORY_H
 
-#include "libgguf/footprint.h"
+#include "libgguf/layers/footprint.h"
 #include "libgguf/support/json_writer.h"
 
 typedef struct {

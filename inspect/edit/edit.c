@@ -5,7 +5,7 @@
 #include "inspect/check.h"
 #include "inspect/scan.h"
 #include "inspect/vet.h"
-#include "libgguf/prune.h"
+#include "libgguf/layers/prune.h"
 #include "libgguf/reader.h"
 #include "libgguf/split.h"
 

@@ -1,10 +1,5 @@
 #include "libgguf/support/str.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
-#include "libgguf/support/memory.h"
-
 bool gguf_next_line(gguf_str *text, gguf_str *line) {
     if (!text->size) return false;
     const char *newline = memchr(text->data, '\n', text->size);
@@ -50,58 +45,4 @@ size_t gguf_utf8_valid_prefix(const char *text, size_t size) {
     uint32_t code;
     for (size_t length; (length = gguf_utf8_decode(text + at, size - at, &code));) at += length;
     return at;
-}
-
-struct gguf_strmap_slot {
-    gguf_str name;
-    uint32_t hash;
-    uint32_t number_plus_one; /* 0 in an empty slot. */
-};
-
-static uint32_t hash_of(gguf_str name) { return (uint32_t)XXH3_64bits(name.data, name.size); }
-
-/* The slot that holds `name`, or the empty one where it belongs. */
-static struct gguf_strmap_slot *probe(const gguf_strmap *map, gguf_str name, uint32_t hash) {
-    for (size_t i = hash;; i++) {
-        struct gguf_strmap_slot *slot = &map->slots[i & (map->capacity - 1)];
-        if (!slot->number_plus_one || (slot->hash == hash && gguf_str_equal(slot->name, name))) return slot;
-    }
-}
-
-static bool double_capacity(gguf_strmap *map, gguf_error *err) {
-    gguf_strmap larger = { .count = map->count, .capacity = map->capacity ? 2 * map->capacity : 64 };
-    larger.slots = gguf_alloc(larger.capacity, sizeof *larger.slots, err);
-    if (!larger.slots) return false;
-    for (size_t i = 0; i < map->capacity; i++) {
-        const struct gguf_strmap_slot *slot = &map->slots[i];
-        if (slot->number_plus_one) *probe(&larger, slot->name, slot->hash) = *slot;
-    }
-    free(map->slots);
-    *map = larger;
-    return true;
-}
-
-bool gguf_strmap_add(gguf_strmap *map, gguf_str name, uint32_t number, uint32_t *earlier, gguf_error *err) {
-    if (map->count * 3 >= map->capacity * 2 && !double_capacity(map, err)) return false;
-    uint32_t hash = hash_of(name);
-    struct gguf_strmap_slot *slot = probe(map, name, hash);
-    if (earlier) *earlier = slot->number_plus_one - 1;
-    if (!slot->number_plus_one) {
-        *slot = (struct gguf_strmap_slot){ name, hash, number + 1 };
-        map->count++;
-    }
-    return true;
-}
-
-void gguf_strmap_renumber(gguf_strmap *map, gguf_str name, uint32_t number) {
-    probe(map, name, hash_of(name))->number_plus_one = number + 1;
-}
-
-uint32_t gguf_strmap_find(const gguf_strmap *map, gguf_str name) {
-    return map->count ? probe(map, name, hash_of(name))->number_plus_one - 1 : GGUF_STRMAP_NONE;
-}
-
-void gguf_strmap_free(gguf_strmap *map) {
-    free(map->slots);
-    *map = (gguf_strmap){ 0 };
 }

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "libgguf/footprint.h"
 #include "libgguf/header.h"
+#include "libgguf/layers/footprint.h"
 #include "libgguf/support/console.h"
 #include "quant/quant.h"
 

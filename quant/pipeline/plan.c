@@ -1,5 +1,5 @@
 #include "libgguf/arch/role.h"
-#include "libgguf/prune.h"
+#include "libgguf/layers/prune.h"
 #include "quant/pipeline/recipe.h"
 
 static int in_file_order(const void *left, const void *right) {

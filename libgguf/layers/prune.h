@@ -1,6 +1,6 @@
 /* --prune-layers, for any architecture. */
-#ifndef LIBGGUF_PRUNE_H
-#define LIBGGUF_PRUNE_H
+#ifndef LIBGGUF_LAYERS_PRUNE_H
+#define LIBGGUF_LAYERS_PRUNE_H
 
 #include "libgguf/writer.h"
 

@@ -1,4 +1,4 @@
-#include "libgguf/layers.h"
+#include "libgguf/layers/rules.h"
 
 #include "libgguf/arch/arch.h"
 

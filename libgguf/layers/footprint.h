@@ -1,6 +1,6 @@
 /* The memory that llama.cpp takes beside a model's weights, for one sequence and its default batch. */
-#ifndef LIBGGUF_FOOTPRINT_H
-#define LIBGGUF_FOOTPRINT_H
+#ifndef LIBGGUF_LAYERS_FOOTPRINT_H
+#define LIBGGUF_LAYERS_FOOTPRINT_H
 
 #include "libgguf/source.h"
 

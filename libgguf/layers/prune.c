@@ -1,10 +1,10 @@
-#include "libgguf/prune.h"
+#include "libgguf/layers/prune.h"
 
 #include <ctype.h>
 #include <stdio.h>
 
 #include "libgguf/arch/hparams.h"
-#include "libgguf/layers.h"
+#include "libgguf/layers/rules.h"
 
 typedef struct {
     gguf_keys *keys;

@@ -1,7 +1,7 @@
 /* What llama.cpp makes of a layer from the keys and the layer's position. Unlike the tables in arch/, this
  * also covers architectures that ggufkit cannot run. */
-#ifndef LIBGGUF_LAYERS_H
-#define LIBGGUF_LAYERS_H
+#ifndef LIBGGUF_LAYERS_RULES_H
+#define LIBGGUF_LAYERS_RULES_H
 
 #include "libgguf/keys.h"
 

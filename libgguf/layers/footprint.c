@@ -1,9 +1,9 @@
-#include "libgguf/footprint.h"
+#include "libgguf/layers/footprint.h"
 
 #include <inttypes.h>
 
 #include "libgguf/arch/hparams.h"
-#include "libgguf/layers.h"
+#include "libgguf/layers/rules.h"
 
 enum { BATCH = 512, CACHE_STEP = 256 };
 
