@@ -71,15 +71,14 @@ static bool read_tokens(const logits_file *file, const run_model *model, run_chu
     return true;
 }
 
-bool logits_file_open(logits_file *file, const char *path, const run_model *model, run_chunks *chunks,
-                      gguf_env *env, gguf_error *err) {
-    return (gguf_infile_open(&file->in, path, env, err) && read_header(file, model, chunks, err) &&
-            read_tokens(file, model, chunks, err)) ||
-           gguf_fail_in_file(err, path);
+bool logits_file_start_reading(logits_file *file, const run_model *model, run_chunks *chunks,
+                               gguf_error *err) {
+    return (read_header(file, model, chunks, err) && read_tokens(file, model, chunks, err)) ||
+           gguf_fail_in_file(err, file->in.path);
 }
 
-bool logits_file_create(logits_file *file, const char *path, const run_model *model, const run_chunks *chunks,
-                        gguf_error *err) {
+bool logits_file_start_writing(logits_file *file, const run_model *model, const run_chunks *chunks,
+                               gguf_error *err) {
     header head = { .length = (int32_t)chunks->length,
                     .vocabulary = (int32_t)model->hp.vocabulary,
                     .count = (int32_t)chunks->count };
@@ -87,8 +86,7 @@ bool logits_file_create(logits_file *file, const char *path, const run_model *mo
     set_geometry(file, model, chunks);
     uint64_t size =
         file->records_offset + (uint64_t)chunks->count * run_scored_in_chunk(chunks) * record_bytes(file);
-    file->out = gguf_outfile_open(path, model->env, err);
-    return file->out && gguf_outfile_reserve(file->out, size, err) &&
+    return gguf_outfile_reserve(file->out, size, err) &&
            gguf_outfile_write(file->out, 0, &head, sizeof head, err) &&
            gguf_outfile_write(file->out, sizeof head, chunks->tokens,
                               (size_t)file->records_offset - sizeof head, err);

@@ -1,10 +1,9 @@
 /* llama-perplexity's --kl-divergence-base file:
  *
  *   "_logits_", i32 chunk length, i32 vocabulary size, i32 chunk count, the chunks' tokens as i32
- *   for each scored position: f32 scale, f32 floor, a u16 code for each token, and a spare one to make them
- * even
+ *   for each scored position: f32 scale, f32 floor, a u16 code for each token
  *
- * A token's log-probability is floor + scale * code. */
+ * A spare code makes their number even. A token's log-probability is floor + scale * code. */
 #ifndef RUN_LOGITS_FILE_H
 #define RUN_LOGITS_FILE_H
 
@@ -17,7 +16,7 @@ static inline size_t run_scored_in_chunk(const run_chunks *chunks) {
     return chunks->length - 1 - chunks->length / 2;
 }
 
-/* Start from { 0 }. */
+/* Start from { 0 }, and open `in` or `out`. */
 typedef struct {
     gguf_infile in;
     gguf_outfile *out;
@@ -25,11 +24,12 @@ typedef struct {
     uint64_t records_offset;
 } logits_file;
 
-/* Opens a file made with `model`'s vocabulary, and gives its chunks. */
-bool logits_file_open(logits_file *file, const char *path, const run_model *model, run_chunks *chunks,
-                      gguf_env *env, gguf_error *err);
-bool logits_file_create(logits_file *file, const char *path, const run_model *model, const run_chunks *chunks,
-                        gguf_error *err);
+/* Checks that the open file->in was made with `model`'s vocabulary, and gives its chunks. */
+bool logits_file_start_reading(logits_file *file, const run_model *model, run_chunks *chunks,
+                               gguf_error *err);
+/* Sizes the open file->out, and writes all but its records. */
+bool logits_file_start_writing(logits_file *file, const run_model *model, const run_chunks *chunks,
+                               gguf_error *err);
 void logits_file_close(logits_file *file);
 
 /* These are thread-safe. `scratch` has room for vocabulary + 3 floats. Reading gives a token that the file

@@ -4,7 +4,6 @@
 #define RUN_PROFILE_H
 
 #include "libgguf/arch/hparams.h"
-#include "libgguf/support/json_writer.h"
 #include "libgguf/support/outfile.h"
 
 typedef enum {
@@ -24,6 +23,8 @@ typedef enum {
     RUN_OP_SAMPLING,
     RUN_OP_COUNT
 } run_operation;
+
+extern const char *const run_operation_names[RUN_OP_COUNT];
 
 /* What a product with this matrix counts as. */
 run_operation run_operation_of(gguf_role role);
@@ -45,8 +46,19 @@ void run_profile_add(run_profile *profile, run_operation operation, int layer, u
 /* Ends the trace, and fails if any of it could not be written. */
 bool run_profile_finish(run_profile *profile, gguf_error *err);
 
-/* The sums so far, as tables or as a member of the open object. */
-void run_profile_print(const run_profile *profile, FILE *stream);
-void run_profile_put(const run_profile *profile, json_writer *json, const char *name);
+typedef struct {
+    uint64_t calls, nanoseconds, flops, bytes;
+} run_cost;
+
+/* The sums so far: of the prompt or of generation, in the model or in its draft. */
+typedef struct {
+    const char *name;
+    size_t passes, tokens;
+    run_cost total, operations[RUN_OP_COUNT], layers[GGUF_MAX_LAYERS];
+} run_stage;
+
+enum { RUN_STAGE_COUNT = 4 };
+
+const run_stage *run_profile_stage(const run_profile *profile, size_t index);
 
 #endif

@@ -25,6 +25,11 @@ typedef struct {
     size_t worst_count; /* How many of the largest divergences to keep. */
 } run_score_request;
 
+/* The model, and then the others. */
+static inline const run_model *run_scored_model(const run_score_request *request, size_t index) {
+    return index ? request->others[index - 1] : request->model;
+}
+
 enum { RUN_PASSAGE_TOKENS = 24 };
 
 /* How a model and its reference predict one token. */

@@ -50,7 +50,9 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
 
 static bool take_chunks_from_logits(cli *app, const options *o, const run_model *model, logits_file *file,
                                     run_chunks *chunks, gguf_error *err) {
-    if (!logits_file_open(file, o->logits_file, model, chunks, &app->env, err)) return false;
+    if (!gguf_infile_open(&file->in, o->logits_file, &app->env, err) ||
+        !logits_file_start_reading(file, model, chunks, err))
+        return false;
     if (o->file || (o->context && (size_t)o->context != chunks->length))
         gguf_note(&app->env, "the tokens and the chunk length (%zu) come from %s, not from -f or -c",
                   chunks->length, o->logits_file);
@@ -66,7 +68,14 @@ static bool take_chunks_from_text(cli *app, const options *o, const run_model *m
                       (size_t)GGUF_MAX(o->chunks, 0), app->parse_special };
     bool ok = run_chunks_cut(chunks, &text, model, err);
     gguf_buffer_free(&content);
-    return ok && (!o->logits_file || logits_file_create(file, o->logits_file, model, chunks, err));
+    if (!ok || !o->logits_file) return ok;
+    file->out = gguf_outfile_open(o->logits_file, &app->env, err);
+    return file->out && logits_file_start_writing(file, model, chunks, err);
+}
+
+static report_style style_of(const cli *app, const options *o, size_t models) {
+    if (app->json) return AS_JSON;
+    return o->markdown || models > 1 ? AS_MARKDOWN : AS_LINES;
 }
 
 static bool measure(cli *app, const options *o, run_model *const *models, size_t count,
@@ -85,15 +94,10 @@ static bool measure(cli *app, const options *o, run_model *const *models, size_t
     run_score *scores = gguf_alloc(count, sizeof *scores, err);
     score_report report = { models,    scores,  count,
                             reference, &chunks, o->reads_logits ? o->logits_file : o->file };
-    bool ok = scores &&
-              (o->reads_logits ? take_chunks_from_logits : take_chunks_from_text)(app, o, models[0], &file,
-                                                                                  &chunks, err) &&
-              run_measure(&request, scores, err) && (!file.out || gguf_outfile_commit(&file.out, 1, err)) &&
-              print_report(&report,
-                           app->json                  ? AS_JSON
-                           : o->markdown || count > 1 ? AS_MARKDOWN
-                                                      : AS_LINES,
-                           err);
+    bool ok = scores && (o->reads_logits ? take_chunks_from_logits(app, o, models[0], &file, &chunks, err)
+                                         : take_chunks_from_text(app, o, models[0], &file, &chunks, err));
+    ok = ok && run_measure(&request, scores, err) && (!file.out || gguf_outfile_commit(&file.out, 1, err)) &&
+         print_report(&report, style_of(app, o, count), err);
     for (size_t i = 0; scores && i < count; i++) {
         if (ok && run_score_exceeds(&scores[i], o->max_kld, &app->env)) {
             app->found_something = true;

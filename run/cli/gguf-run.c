@@ -1,6 +1,11 @@
 #include "convert/model.h"
 #include "run/cli/gguf-run/job.h"
 
+static bool do_job(job *self, gguf_error *err) {
+    if (self->o->chat) return converse(self, err);
+    return self->o->embed ? embed(self, err) : complete(self, err);
+}
+
 static bool run(cli *app, void *values, gguf_error *err) {
     options *o = values;
     gguf_source *source =
@@ -11,11 +16,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
     if (!tok && can_go_on && !o->embed)
         gguf_note(&app->env, "the reply is given as ids, with no stop token: %s", err->what);
     job self = { app, o, source, tok };
-    bool ok = can_go_on &&
-              (o->chat    ? converse
-               : o->embed ? embed
-                          : complete)(&self, err) &&
-              finish_answers(&self, err);
+    bool ok = can_go_on && do_job(&self, err) && finish_answers(&self, err);
     close_generator(&self);
     tokenizer_close(tok);
     gguf_source_close(source);

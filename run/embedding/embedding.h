@@ -2,7 +2,7 @@
 #ifndef RUN_EMBEDDING_EMBEDDING_H
 #define RUN_EMBEDDING_EMBEDDING_H
 
-#include "run/score.h"
+#include "run/forward.h"
 #include "run/tokenizer/tokenizer.h"
 
 /* The model's, or without a key what suits its kind. */
@@ -33,12 +33,5 @@ typedef void run_embedding_handler(void *context, const float *embedding);
  */
 bool run_embed_texts(run_model *model, const run_texts *texts, quant_precision precision,
                      run_embedding_handler *handler, void *context, gguf_error *err);
-/* The same into a stream: a line of numbers for each text, or one JSON object. */
-bool run_print_embeddings(run_model *model, const run_texts *texts, quant_precision precision, bool as_json,
-                          FILE *stream, gguf_error *err);
-
-/* run_measure() for encoders: each chunk is a text, and the score is the cosine between two embeddings of it.
- */
-bool run_measure_cosines(const run_score_request *request, run_score *score, gguf_error *err);
 
 #endif

@@ -42,7 +42,7 @@ static bool open_generator(job *self, gguf_error *err) {
     g->sampler = (run_sampler){ &o->sampling, (uint64_t)o->sampling.seed };
     g->most_tokens = o->count < 0 ? SIZE_MAX : (size_t)o->count;
     g->context = (size_t)o->context;
-    g->settings = (run_settings){ .precision = o->exact ? QUANT_EXACT : QUANT_AS_USED,
+    g->settings = (run_settings){ .precision = precision_of(o),
                                   cache_type(o, o->key_type),
                                   cache_type(o, o->value_type) };
     g->beams = (size_t)o->beams;

@@ -206,13 +206,15 @@ static bool interact(talk *t) {
     return ok;
 }
 
+static bool hold_chat(talk *t) {
+    if (t->job->o->several) return take_turns_together(t);
+    return t->job->o->interactive ? interact(t) : take_turn(t);
+}
+
 bool converse(job *self, gguf_error *err) {
     talk t = { self, .err = err };
     chat_begin(&t.chat, self->app->parse_special, err);
-    bool ok = gather_messages(&t) && load_template(&t) &&
-              (self->o->several       ? take_turns_together
-               : self->o->interactive ? interact
-                                      : take_turn)(&t);
+    bool ok = gather_messages(&t) && load_template(&t) && hold_chat(&t);
     free_prompts(&t.prompts);
     gguf_buffer_free(&t.template_file);
     chat_release(&t.chat);

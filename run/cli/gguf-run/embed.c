@@ -23,14 +23,55 @@ static bool read_texts(const job *self, run_texts *texts, gguf_error *err) {
     return read_prompt_texts(self, add_text, &(collector){ self, texts }, err);
 }
 
+typedef struct {
+    json_writer json;
+    const run_texts *texts;
+    size_t width;
+} printer;
+
+static void print_line(void *context, const float *embedding) {
+    const printer *p = context;
+    for (size_t i = 0; i < p->width; i++) printf("%.9g%c", embedding[i], i + 1 < p->width ? ' ' : '\n');
+}
+
+static void put_vector(printer *p, const char *name, const float *embedding) {
+    json_begin_array(&p->json, name);
+    for (size_t i = 0; i < p->width; i++) json_put_real(&p->json, NULL, embedding[i]);
+    json_end_array(&p->json);
+}
+
+/* "prompt_tokens" and "embedding" are those of the first text. */
+static void put_embedding(void *context, const float *embedding) {
+    printer *p = context;
+    if (!p->json.depth) {
+        json_begin_object(&p->json, NULL);
+        put_ids(&p->json, "prompt_tokens", (token_list){ p->texts->tokens.ids, p->texts->spans[0].tokens });
+        json_put_uint(&p->json, "truncated", p->texts->truncated);
+        put_vector(p, "embedding", embedding);
+        json_begin_array(&p->json, "embeddings");
+    }
+    put_vector(p, NULL, embedding);
+}
+
+/* Each is printed as it comes, so that memory does not grow with their number. */
+static bool print_embeddings(const job *self, run_model *model, const run_texts *texts, gguf_error *err) {
+    bool as_json = self->app->json;
+    printer p = { { .stream = stdout }, texts, model->hp.width };
+    if (!run_embed_texts(model, texts, precision_of(self->o), as_json ? put_embedding : print_line, &p, err))
+        return false;
+    if (as_json) {
+        json_end_array(&p.json);
+        json_end_object(&p.json);
+    }
+    return true;
+}
+
 bool embed(job *self, gguf_error *err) {
     const options *o = self->o;
     run_model *model = run_model_open(self->source, &self->app->env, err);
     if (!model) return false;
     run_texts texts = { .longest = o->context ? (size_t)o->context : model->hp.longest_text };
-    bool ok = read_texts(self, &texts, err) &&
-              run_print_embeddings(model, &texts, o->exact ? QUANT_EXACT : QUANT_AS_USED, self->app->json,
-                                   stdout, err);
+    bool ok = read_texts(self, &texts, err) && print_embeddings(self, model, &texts, err);
     run_texts_free(&texts);
     run_model_close(model);
     return ok;

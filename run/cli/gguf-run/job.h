@@ -3,6 +3,7 @@
 #define RUN_CLI_GGUF_RUN_JOB_H
 
 #include "libgguf/support/cli.h"
+#include "libgguf/support/json_writer.h"
 #include "run/generate.h"
 
 typedef struct {
@@ -31,6 +32,10 @@ typedef struct {
 
 extern const cli_option option_table[];
 extern const size_t option_count;
+
+static inline quant_precision precision_of(const options *o) {
+    return o->exact ? QUANT_EXACT : QUANT_AS_USED;
+}
 
 options default_options(void);
 /* Fills in what options imply, and refuses those that contradict each other. */
@@ -75,11 +80,16 @@ bool answer_together(job *self, const prompt_list *prompts, gguf_error *err);
 bool finish_answers(job *self, gguf_error *err);
 void close_generator(job *self);
 
+void put_ids(json_writer *json, const char *name, token_list list);
 /* The result of --tokenize. `text`, if not NULL, is the rendered prompt. */
 void print_prompt(const job *self, const token_list *prompt, const gguf_buffer *text);
 void print_piece(gguf_str piece);
 /* All of a reply that was not printed as it came. */
 void print_reply(const job *self, const run_reply *reply);
 void print_replies(const job *self, const run_reply *replies, size_t count, run_rates rates);
+
+/* The sums so far, as tables or as the member "profile" of the open object. */
+void print_profile(const run_profile *profile);
+void put_profile(json_writer *json, const run_profile *profile);
 
 #endif

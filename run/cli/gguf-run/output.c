@@ -1,10 +1,9 @@
 /* Prompts and replies, for people and as JSON. */
 #include <math.h>
 
-#include "libgguf/support/json_writer.h"
 #include "run/cli/gguf-run/job.h"
 
-static void put_ids(json_writer *json, const char *name, token_list list) {
+void put_ids(json_writer *json, const char *name, token_list list) {
     json_begin_array(json, name);
     for (size_t i = 0; i < list.count; i++) json_put_int(json, NULL, list.ids[i]);
     json_end_array(json);
@@ -118,7 +117,7 @@ static void print_json(const job *self, const run_reply *replies, size_t count, 
     json_put_real(&json, "prompt_per_second", rates.prompt_per_second);
     json_put_real(&json, "tokens_per_second", rates.tokens_per_second);
     if (self->o->draft) put_draft(&json, &self->generator.draft_counts);
-    if (self->o->profile) run_profile_put(self->generator.settings.profile, &json, "profile");
+    if (self->o->profile) put_profile(&json, self->generator.settings.profile);
     json_end_object(&json);
 }
 
@@ -163,7 +162,7 @@ void print_replies(const job *self, const run_reply *replies, size_t count, run_
     const cli *app = self->app;
     if (app->json) print_json(self, replies, count, rates);
     for (size_t i = 0; !app->json && i < count; i++) print_text(self, &replies[i], i);
-    if (!app->json && self->o->profile) run_profile_print(self->generator.settings.profile, stdout);
+    if (!app->json && self->o->profile) print_profile(self->generator.settings.profile);
     fflush(stdout);
     note_full_context(self, replies, count);
     if (!app->json && !app->quiet) print_speeds(self, replies, count, rates);

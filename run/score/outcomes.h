@@ -1,6 +1,6 @@
 /* What scoring finds at each position, and the figures that are made of it. */
-#ifndef RUN_OUTCOMES_H
-#define RUN_OUTCOMES_H
+#ifndef RUN_SCORE_OUTCOMES_H
+#define RUN_SCORE_OUTCOMES_H
 
 #include "run/score.h"
 

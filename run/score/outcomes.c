@@ -1,4 +1,4 @@
-#include "run/outcomes.h"
+#include "run/score/outcomes.h"
 
 #include <math.h>
 

@@ -4,8 +4,8 @@
 
 #include "quant/kernels/kernels.h"
 #include "quant/quant.h"
-#include "run/embedding/embedding.h"
-#include "run/outcomes.h"
+#include "run/score/cosines.h"
+#include "run/score/outcomes.h"
 
 enum { TILE_SHARE = 16, SCRATCH_SPARE = 16 };
 
@@ -27,10 +27,6 @@ typedef struct {
     run_outcome *found;    /* Those of the model at hand. */
     size_t first_position; /* Of the tile at hand. */
 } scoring;
-
-static const run_model *model_at(const run_score_request *request, size_t index) {
-    return index ? request->others[index - 1] : request->model;
-}
 
 /* Turns logits into log-probabilities, and returns the likeliest token. `weights` gets the probabilities
  * times `*total`. */
@@ -114,7 +110,7 @@ static void gather_scored(const side *self, const run_chunks *chunks, size_t cou
 /* The models take turns in one side, so memory does not grow with their number. */
 static bool take_turn(scoring *s, size_t index, gguf_error *err) {
     side *self = &s->sides[0];
-    const run_model *model = model_at(s->request, index);
+    const run_model *model = run_scored_model(s->request, index);
     s->found = s->outcomes + index * s->positions;
     if (self->model == model) return true;
     run_work_destroy(self->work);
@@ -164,7 +160,7 @@ typedef struct {
 static side_needs needs_of(const run_score_request *request, size_t side_index) {
     side_needs needs = { 0 };
     for (size_t i = 0; i < (side_index ? request->reference != NULL : 1 + request->other_count); i++) {
-        const run_model *model = side_index ? request->reference : model_at(request, i);
+        const run_model *model = side_index ? request->reference : run_scored_model(request, i);
         needs.work_bytes = GGUF_MAX(needs.work_bytes, run_work_bytes(model, request->chunks->length));
         needs.chunk_floats = GGUF_MAX(needs.chunk_floats, run_chunk_floats(request->chunks, model));
     }
@@ -245,20 +241,6 @@ static bool check_models(const run_score_request *request, gguf_error *err) {
     return true;
 }
 
-static bool measure_encoders(const run_score_request *request, run_score *scores, gguf_error *err) {
-    for (size_t i = 0; i <= request->other_count; i++) {
-        run_score_request one = *request;
-        one.model = model_at(request, i);
-        if (!one.model->hp.arch->is_encoder) {
-            gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                           "it is no encoder, unlike the first model; score it apart");
-            return gguf_fail_in_file(err, one.model->source->path);
-        }
-        if (!run_measure_cosines(&one, &scores[i], err)) return false;
-    }
-    return true;
-}
-
 static void release(scoring *s) {
     for (size_t i = 0; i < 2; i++) {
         run_work_destroy(s->sides[i].work);
@@ -270,7 +252,7 @@ static void release(scoring *s) {
 }
 
 bool run_measure(const run_score_request *request, run_score *scores, gguf_error *err) {
-    if (request->model->hp.arch->is_encoder) return measure_encoders(request, scores, err);
+    if (request->model->hp.arch->is_encoder) return run_measure_cosines(request, scores, err);
     const run_chunks *chunks = request->chunks;
     const gguf_env *env = request->model->env;
     scoring s = { request,

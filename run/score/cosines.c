@@ -1,3 +1,5 @@
+#include "run/score/cosines.h"
+
 #include "run/embedding/embedding.h"
 
 static double cosine(const float *a, const float *b, size_t count) {
@@ -35,7 +37,7 @@ static bool compare(const run_score_request *r, run_work *const works[2], float 
     return true;
 }
 
-bool run_measure_cosines(const run_score_request *r, run_score *score, gguf_error *err) {
+static bool measure_one(const run_score_request *r, run_score *score, gguf_error *err) {
     if (!check_reference(r, err)) return false;
     const gguf_env *env = r->model->env;
     size_t length = r->chunks->length, floats = run_chunk_floats(r->chunks, r->model);
@@ -54,4 +56,18 @@ bool run_measure_cosines(const run_score_request *r, run_score *score, gguf_erro
     run_work_destroy(theirs);
     run_work_destroy(ours);
     return ok;
+}
+
+bool run_measure_cosines(const run_score_request *request, run_score *scores, gguf_error *err) {
+    for (size_t i = 0; i <= request->other_count; i++) {
+        run_score_request one = *request;
+        one.model = run_scored_model(request, i);
+        if (!one.model->hp.arch->is_encoder) {
+            gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                           "it is no encoder, unlike the first model; score it apart");
+            return gguf_fail_in_file(err, one.model->source->path);
+        }
+        if (!measure_one(&one, &scores[i], err)) return false;
+    }
+    return true;
 }

@@ -1,0 +1,10 @@
+/* An encoder predicts nothing, so it is scored by its embeddings. */
+#ifndef RUN_SCORE_COSINES_H
+#define RUN_SCORE_COSINES_H
+
+#include "run/score.h"
+
+/* run_measure() for encoders: each chunk is a text, and its score the cosine between two embeddings of it. */
+bool run_measure_cosines(const run_score_request *request, run_score *scores, gguf_error *err);
+
+#endif
