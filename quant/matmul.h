@@ -51,9 +51,4 @@ typedef struct {
 void quant_multiply(const quant_multiplier *m, const quant_inputs *x, const quant_product *products,
                     size_t count);
 
-static inline void quant_matmul(const quant_multiplier *m, const quant_matrix *w, const float *x,
-                                size_t tokens, float *y, size_t y_row) {
-    quant_multiply(m, &(quant_inputs){ x, tokens }, &(quant_product){ w, y, y_row }, 1);
-}
-
 #endif

@@ -70,6 +70,8 @@ bool run_cache_forgets(const gguf_hparams *hp) {
 
 static size_t *users_of(char *page) { return (void *)(page - PAGE_HEADER); }
 
+static bool is_shared(char *page) { return *users_of(page) > 1; }
+
 static char *new_page(const run_cache *cache, const shelf *s, gguf_error *err) {
     if (*cache->kind->room < s->page_bytes) {
         gguf_error_set(
@@ -105,7 +107,7 @@ static bool make_slots(shelf *s, size_t count, gguf_error *err) {
 
 /* Makes the pages from `first` to `end` exist, and this cache's alone. */
 static bool make_writable(const run_cache *cache, shelf *s, size_t first, size_t end, gguf_error *err) {
-    if (first<s->end && * users_of(s->pages[first])> 1) {
+    if (first < s->end && is_shared(s->pages[first])) {
         char *own = new_page(cache, s, err);
         if (!own) return false;
         memcpy(own, s->pages[first], s->page_bytes);
@@ -141,8 +143,12 @@ bool run_cache_copy(run_cache *to, const run_cache *from, gguf_error *err) {
         if (!make_slots(&to->shelves[i], from->shelves[i].end, err)) return false;
     for (size_t i = 0; i < to->shelf_count; i++) {
         shelf *s = &to->shelves[i];
-        for (s->first = s->end = from->shelves[i].first; s->end < from->shelves[i].end; s->end++)
-            ++*users_of(s->pages[s->end] = from->shelves[i].pages[s->end]);
+        s->first = from->shelves[i].first;
+        s->end = from->shelves[i].end;
+        for (size_t page = s->first; page < s->end; page++) {
+            s->pages[page] = from->shelves[i].pages[page];
+            ++*users_of(s->pages[page]);
+        }
     }
     to->length = from->length;
     return true;

@@ -125,10 +125,14 @@ static bool pass_batch(feeder *f, gguf_error *err) {
         return false;
     const float *state = runner->states;
     for (const run_span *span = runner->spans; span < runner->spans + spans; span++) {
-        for (size_t i = 0; i < span->tokens; i++, state += width)
-            if (f->next->count - ++f->done <= f->next->guesses)
+        for (size_t i = 0; i < span->tokens; i++, state += width) {
+            size_t following = f->next->count - ++f->done;
+            if (following <= f->next->guesses)
                 memcpy(runner->finals + f->finals++ * width, state, width * sizeof *state);
-        if (f->done == f->next->count) f->next++, f->done = 0;
+        }
+        if (f->done < f->next->count) continue;
+        f->next++;
+        f->done = 0;
     }
     return true;
 }

@@ -50,12 +50,16 @@ void gguf_normalizer_add_bert(gguf_normalizer *normalizer, bool clean, bool pad_
     if (lowercase) gguf_normalizer_add(normalizer, GGUF_STEP_LOWERCASE);
 }
 
+bool gguf_adds_space_prefix(const gguf_keys *keys) {
+    const char *model = gguf_keys_text(keys, "tokenizer.ggml.model", "");
+    return gguf_keys_bool(keys, GGUF_KEY_SPACE_PREFIX, strcmp(model, "llama") == 0);
+}
+
 gguf_normalizer gguf_normalizer_implied(const gguf_keys *keys) {
     gguf_normalizer implied = { 0 };
     const char *model = gguf_keys_text(keys, "tokenizer.ggml.model", "");
     bool scored = strcmp(model, "llama") == 0;
-    if (scored && gguf_keys_bool(keys, GGUF_KEY_SPACE_PREFIX, true))
-        gguf_normalizer_add(&implied, GGUF_STEP_PREFIX);
+    if (scored && gguf_adds_space_prefix(keys)) gguf_normalizer_add(&implied, GGUF_STEP_PREFIX);
     if (scored || strcmp(model, "gemma4") == 0) gguf_normalizer_add(&implied, GGUF_STEP_MARK_SPACES);
     if (strcmp(model, "bert") == 0) {
         bool lowercase = gguf_keys_bool(keys, GGUF_KEY_LOWERCASE, true);

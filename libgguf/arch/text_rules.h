@@ -59,6 +59,8 @@ bool gguf_normalizer_add(gguf_normalizer *normalizer, gguf_step step);
 bool gguf_normalizer_has(const gguf_normalizer *normalizer, gguf_step step);
 void gguf_normalizer_add_bert(gguf_normalizer *normalizer, bool clean, bool pad_han, bool strip_accents,
                               bool lowercase);
+/* Whether llama.cpp puts a space before a text. */
+bool gguf_adds_space_prefix(const gguf_keys *keys);
 /* What the keys of llama.cpp alone amount to. */
 gguf_normalizer gguf_normalizer_implied(const gguf_keys *keys);
 bool gguf_normalizer_is_implied(const gguf_normalizer *normalizer, const gguf_keys *keys);

@@ -1,5 +1,6 @@
 /* Kernels that run along one array: conversions, dot products and activation functions. Needs levels_tmpl.h.
  */
+#include "quant/kernels/gelu.h"
 
 /* Fewer than LANES values; the other lanes get `fill`. */
 static inline vfloat v_load_some(const float *in, size_t count, float fill) {
@@ -124,9 +125,9 @@ static float exp_sum(float *x, size_t count, float shift, float scale) {
 
 static inline vfloat v_silu(vfloat x) { return x / (v_set(1) + v_exp(v_set(0) - x)); }
 
-/* (1 + tanh(u)) / 2 is the logistic function of 2u. */
 static inline vfloat v_gelu(vfloat x) {
-    return x / (v_set(1) + v_exp(v_set(-1.59576912f) * x * v_muladd(x * x, v_set(0.044715f), v_set(1))));
+    vfloat power = v_set(-QUANT_GELU_SCALE) * x * v_muladd(x * x, v_set(QUANT_GELU_CUBIC), v_set(1));
+    return x / (v_set(1) + v_exp(power));
 }
 
 static void swiglu(float *up, const float *gate, size_t count) {

@@ -1,4 +1,5 @@
 /* Gradients through products, norms and activation functions. */
+#include "quant/kernels/gelu.h"
 #include "quant/quant.h"
 #include "run/backward/pass.h"
 
@@ -83,9 +84,12 @@ typedef struct {
 static activation activation_at(gguf_ffn kind, float x) {
     float f = x, f_slope = 1;
     if (kind == GGUF_FFN_CLAMPED_SWIGLU) {
-        x = fminf(x, BATCH_CLAMP), f = BATCH_CLAMPED_SLOPE * x, f_slope = BATCH_CLAMPED_SLOPE;
+        x = fminf(x, BATCH_CLAMP);
+        f = BATCH_CLAMPED_SLOPE * x;
+        f_slope = BATCH_CLAMPED_SLOPE;
     } else if (kind != GGUF_FFN_SWIGLU) {
-        f = 1.59576912f * x * (1 + 0.044715f * x * x), f_slope = 1.59576912f * (1 + 3 * 0.044715f * x * x);
+        f = QUANT_GELU_SCALE * x * (1 + QUANT_GELU_CUBIC * x * x);
+        f_slope = QUANT_GELU_SCALE * (1 + 3 * QUANT_GELU_CUBIC * x * x);
     }
     float open = batch_logistic(f);
     bool is_flat = kind == GGUF_FFN_CLAMPED_SWIGLU && x >= BATCH_CLAMP;

@@ -48,8 +48,8 @@ static jinja_value raise_exception(jinja *j, const jinja_request *r) {
     return JINJA_NOTHING;
 }
 
-#pragma GCC diagnostic ignored "-Wformat-nonliteral" /* strftime() takes no arguments that could mismatch.   \
-                                                      */
+/* strftime() takes no arguments that could mismatch its format. */
+#pragma GCC diagnostic ignored "-Wformat-nonliteral"
 
 static jinja_value strftime_now(jinja *j, const jinja_request *r) {
     jinja_text given = jinja_as_text(j, r->given[0]), out = jinja_text_of("");

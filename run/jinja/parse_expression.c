@@ -64,10 +64,14 @@ static jinja_node *parse_signed(jinja_parser *p) {
 
 static jinja_node *parse_filtered(jinja_parser *p) {
     jinja_node *node = parse_signed(p);
-    while (jinja_sees(p, "|") || jinja_sees(p, "is"))
-        node =
-            jinja_accept(p, "|") ? jinja_parse_filter(p, node) : (jinja_expect(p, "is"), parse_test(p, node));
-    return node;
+    for (;;) {
+        if (jinja_accept(p, "|"))
+            node = jinja_parse_filter(p, node);
+        else if (jinja_accept(p, "is"))
+            node = parse_test(p, node);
+        else
+            return node;
+    }
 }
 
 static jinja_node *parse_binary(jinja_parser *p, jinja_operator first, jinja_operator last,

@@ -20,7 +20,8 @@ typedef struct {
 static uint32_t rank_of(float score) {
     uint32_t bits = 0;
     if (score != 0) memcpy(&bits, &score, sizeof bits);
-    return score > GGUF_SCORE_NEVER ? bits >> 31 ? bits : INT32_MAX - bits : 0;
+    if (!(score > GGUF_SCORE_NEVER)) return 0;
+    return score < 0 ? bits : INT32_MAX - bits;
 }
 
 static bool read_scores(sentencepiece *spm, const gguf_keys *keys, gguf_error *err) {

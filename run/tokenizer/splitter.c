@@ -19,9 +19,8 @@ struct splitter {
 /* Its Punctuation step knows Unicode 8, and adds the symbols of ASCII. */
 #define PUNCTUATION                                                                                          \
     "(?:[$+<=>^`|~\\x{166D}\\x{111C9}]|[^\\P{P}\\x{61D}\\x{9FD}\\x{A76}\\x{C77}\\x{C84}\\x{1B7D}\\x{1B7E}"   \
-    "\\x{2E43}-\\x{2E5D}\\x{10EAD}-\\x{10F89}\\x{1144B}-\\x{1145D}\\x{11660}-\\x{116B9}\\x{1183B}-\\x{"      \
-    "11FFF}"                                                                                                 \
-    "\\x{12FF1}\\x{12FF2}\\x{16E97}-\\x{16FE2}\\x{1E95E}\\x{1E95F}])"
+    "\\x{2E43}-\\x{2E5D}\\x{10EAD}-\\x{10F89}\\x{1144B}-\\x{1145D}\\x{11660}-\\x{116B9}"                     \
+    "\\x{1183B}-\\x{11FFF}\\x{12FF1}\\x{12FF2}\\x{16E97}-\\x{16FE2}\\x{1E95E}\\x{1E95F}])"
 
 static const char *pattern_of(const gguf_split *step) {
     switch (step->kind) {

@@ -183,8 +183,6 @@ int32_t tokenizer_added_bos(const tokenizer *tok) { return tok->ends.adds_bos ? 
 
 int32_t tokenizer_added_eos(const tokenizer *tok) { return tok->ends.adds_eos ? tok->ends.eos : -1; }
 
-int32_t tokenizer_bos(const tokenizer *tok) { return tok->ends.bos; }
-
 bool tokenizer_is_stop(const tokenizer *tok, int32_t id) {
     for (size_t i = 0; i < tok->stop_count; i++)
         if (tok->stops[i] == (uint32_t)id) return true;

@@ -45,8 +45,6 @@ void tokenizer_spell(const tokenizer *tok, int32_t id, gguf_buffer *out);
 /* The tokens that start and end every sequence, or -1 if the model adds none. For BERT, [CLS] and [SEP]. */
 int32_t tokenizer_added_bos(const tokenizer *tok);
 int32_t tokenizer_added_eos(const tokenizer *tok);
-/* The model's BOS token whether or not it is added, or -1. */
-int32_t tokenizer_bos(const tokenizer *tok);
 /* Whether generation ends at this token, by the keys or by its spelling, as in llama.cpp. */
 bool tokenizer_is_stop(const tokenizer *tok, int32_t id);
 /* A control token that `text` spells out; `data` is NULL if there is none. */

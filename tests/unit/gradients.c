@@ -90,8 +90,8 @@ static gguf_source *make_model(check *t, const gguf_arch *arch, bool has_experts
     for (gguf_role role = GGUF_ROLE_TOKEN_EMBD + 1; role < GGUF_ROLE_COUNT; role++) {
         for (int i = 0; i < 2 * (gguf_role_in_layer(role) ? LAYERS : 1); i++) {
             gguf_slot slot = { role, i / 2, i % 2 };
-            bool is_key = arch->lists_layers && role == GGUF_ROLE_ATTN_V && slot.layer == 1;
-            if (gguf_hparams_presence(&hp, slot) && !is_key)
+            bool keys_serve_as_values = arch->lists_layers && role == GGUF_ROLE_ATTN_V && slot.layer == 1;
+            if (gguf_hparams_presence(&hp, slot) && !keys_serve_as_values)
                 add_tensor(t, m, gguf_hparams_shape(&hp, slot), slot);
         }
     }

@@ -100,16 +100,22 @@ static quant_multiplier multiplier(check *t, const product *p, gguf_pool *pool, 
     return (quant_multiplier){ pool, p->precision, check_alloc(t, floats, sizeof(float)) };
 }
 
+static void multiply_batch(const quant_multiplier *m, const quant_matrix *w, const float *x, size_t tokens,
+                           float *y, size_t y_row) {
+    quant_multiply(m, &(quant_inputs){ x, tokens }, &(quant_product){ w, y, y_row }, 1);
+}
+
 static void check_matmul(check *t, const product *p, const output *y) {
     float *whole = check_copy(t, y->values, y->count, sizeof *whole);
     quant_multiplier alone = multiplier(t, p, NULL, p->tokens), shared = alone;
-    quant_matmul(&alone, &p->matrix, p->x, p->tokens, whole, y->stride);
+    multiply_batch(&alone, &p->matrix, p->x, p->tokens, whole, y->stride);
     check_near(t, whole, y->wanted, y->count);
 
     float *parts = check_copy(t, y->values, y->count, sizeof *parts);
     shared.pool = p->pool;
-    quant_matmul(&shared, &p->matrix, p->x, 1, parts, y->stride);
-    quant_matmul(&shared, &p->matrix, p->x + p->matrix.columns, p->tokens - 1, parts + y->stride, y->stride);
+    multiply_batch(&shared, &p->matrix, p->x, 1, parts, y->stride);
+    multiply_batch(&shared, &p->matrix, p->x + p->matrix.columns, p->tokens - 1, parts + y->stride,
+                   y->stride);
     check_same(t, parts, whole, y->count * sizeof *whole, "one batch on one thread");
 }
 

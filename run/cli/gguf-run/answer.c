@@ -1,5 +1,6 @@
 /* Setting the model to work. */
 #include "convert/model.h"
+#include "libgguf/arch/text_rules.h"
 #include "run/cli/gguf-run/job.h"
 
 /* --logits is for comparing with other programs, so like gguf-perplexity it does not round keys and values.
@@ -33,10 +34,7 @@ static bool open_generator(job *self, gguf_error *err) {
         .stop_string_count = o->stop_strings.count,
         .top_count = (size_t)o->top_count,
         .shows_control_tokens = o->special,
-        .drops_first_space =
-            o->chat && gguf_keys_bool(&self->source->keys, "tokenizer.ggml.add_space_prefix",
-                                      strcmp(gguf_keys_text(&self->source->keys, "tokenizer.ggml.model", ""),
-                                             "llama") == 0),
+        .drops_first_space = o->chat && gguf_adds_space_prefix(&self->source->keys),
         .on_text = self->app->json || o->several ? NULL : print_piece,
     };
     g->sampler = (run_sampler){ &o->sampling, (uint64_t)o->sampling.seed };
