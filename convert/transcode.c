@@ -156,7 +156,7 @@ static bool plan_streams(job *j, const transcode_item *items, gguf_error *err) {
         stream *s = &j->streams[i];
         s->item = items ? items[i] : (transcode_item){ .from = gguf_source_tensor(j->source, to->name) };
         s->end_piece = i ? s[-1].end_piece : 0;
-        if (!s->item.from || !gguf_tensor_values(to)) continue;
+        if (!s->item.from || !gguf_tensor_values(to) || !gguf_plan_writes(j->plan, i)) continue;
         if (!check_types(s->item.from, to, err)) return gguf_fail_in_file(err, j->source->path);
         cut_into_pieces(j, s, to);
     }

@@ -79,6 +79,7 @@ bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunk
         head = false;
     }
     if (!add_entries(m, model, head, err)) return false;
+    if (!chunks->count) return true;
     size_t floats = run_chunk_floats(chunks, model);
     /* The sums are not resident yet, and writing them takes a copy. */
     size_t group = gguf_env_fit(env, run_work_bytes(model, chunks->length) + 2 * m->memory.size,

@@ -52,9 +52,10 @@ static bool take_entry(cursor *c, imatrix *m, size_t *most_calls) {
         !take_count(c, 1, (c->file->size - c->offset) / sizeof(float), &count))
         return false;
     *most_calls = GGUF_MAX(*most_calls, calls);
-    float *values = gguf_alloc(count, sizeof *values, c->err), weight = (float)GGUF_MAX(calls, 1);
-    bool ok = values && take(c, values, count * sizeof *values) &&
-              imatrix_accumulate(m, name, count, 1, values, &weight, m->chunk_size, c->err);
+    double *values = gguf_alloc(count, sizeof *values, c->err), weight = (float)GGUF_MAX(calls, 1);
+    bool ok = values && take(c, values, count * sizeof(float));
+    if (ok) imatrix_widen(values, count);
+    ok = ok && imatrix_accumulate(m, name, count, 1, values, &weight, m->chunk_size, c->err);
     free(values);
     return ok;
 }

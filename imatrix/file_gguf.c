@@ -1,50 +1,62 @@
 #include "convert/transcode.h"
 #include "imatrix/files.h"
 
-static float *read_floats(const gguf_source *file, const gguf_tensor *tensor, gguf_error *err) {
-    float *values = gguf_alloc((size_t)gguf_tensor_values(tensor), sizeof *values, err);
-    if (values && gguf_source_read(file, tensor, 0, gguf_tensor_rows(tensor), values, err)) return values;
-    free(values);
-    return NULL;
+static double *read_values(const gguf_source *file, const gguf_tensor *tensor, gguf_error *err) {
+    size_t count = (size_t)gguf_tensor_values(tensor);
+    double *values = gguf_alloc(count, sizeof *values, err);
+    if (!values || !gguf_source_read(file, tensor, 0, gguf_tensor_rows(tensor), values, err)) {
+        free(values);
+        return NULL;
+    }
+    if (tensor->dtype == GGUF_F32) imatrix_widen(values, count);
+    return values;
 }
 
-static bool read_entry(imatrix *m, const gguf_source *file, const gguf_tensor *sums, gguf_error *err) {
-    size_t stem = strlen(sums->name) - strlen(IMATRIX_SUMS);
+static bool add_entry(imatrix *m, const gguf_source *file, const char *name, const gguf_tensor *sums,
+                      gguf_dtype sum_type, const gguf_tensor *counts, gguf_error *err) {
+    size_t values = (size_t)gguf_tensor_values(sums),
+           experts = counts ? (size_t)gguf_tensor_values(counts) : 0;
+    if (!*name || !experts || !values || values % experts || sums->dtype != sum_type ||
+        counts->dtype != GGUF_F32) {
+        gguf_error_set(err, GGUF_ERR_FORMAT,
+                       "it needs %s sums, and counts to match; compute the imatrix again",
+                       gguf_dtype_name(sum_type));
+        return gguf_fail_in_tensor(err, name);
+    }
+    double *sum_values = read_values(file, sums, err),
+           *count_values = sum_values ? read_values(file, counts, err) : NULL;
+    bool ok = count_values &&
+              imatrix_accumulate(m, name, values / experts, experts, sum_values, count_values, 1, err);
+    free(sum_values);
+    free(count_values);
+    return ok;
+}
+
+static bool read_entry(imatrix *m, const gguf_source *file, const gguf_tensor *sums, bool is_exact,
+                       gguf_error *err) {
+    size_t stem = strlen(sums->name) - strlen(is_exact ? IMATRIX_EXACT_SUMS : IMATRIX_SUMS);
     char *name = gguf_format(err, "%.*s" IMATRIX_COUNTS, (int)stem, sums->name);
     if (!name) return false;
     const gguf_tensor *counts = gguf_source_tensor(file, name);
     name[stem] = '\0';
-    size_t values = (size_t)gguf_tensor_values(sums),
-           experts = counts ? (size_t)gguf_tensor_values(counts) : 0;
-    float *sum_values = NULL, *count_values = NULL;
-    bool ok = stem && counts && experts && values && values % experts == 0 && sums->dtype == GGUF_F32 &&
-              counts->dtype == GGUF_F32;
-    if (!ok) {
-        gguf_error_set(err, GGUF_ERR_FORMAT,
-                       "it needs F32 sums, and counts to match; compute the imatrix again");
-        gguf_error_set_tensor(err, name);
-    }
-    ok = ok && (sum_values = read_floats(file, sums, err)) &&
-         (count_values = read_floats(file, counts, err)) &&
-         imatrix_accumulate(m, name, values / experts, experts, sum_values, count_values, 1, err);
-    free(sum_values);
-    free(count_values);
+    bool ok = add_entry(m, file, name, sums, is_exact ? GGUF_F64 : GGUF_F32, counts, err);
     free(name);
     return ok;
 }
 
 bool imatrix_read_gguf(imatrix *m, const gguf_source *file, gguf_error *err) {
     size_t entries = 0;
+    bool is_part = gguf_part_of(&file->keys).share.count > 0;
     for (size_t i = 0; i < file->tensor_count; i++) {
-        if (!gguf_ends_with(file->tensors[i].name, IMATRIX_SUMS)) continue;
-        if (!read_entry(m, file, &file->tensors[i], err)) return false;
+        if (!gguf_ends_with(file->tensors[i].name, is_part ? IMATRIX_EXACT_SUMS : IMATRIX_SUMS)) continue;
+        if (!read_entry(m, file, &file->tensors[i], is_part, err)) return false;
         entries++;
     }
     if (!entries)
         return gguf_fail(
             err, GGUF_ERR_FORMAT,
             "it is a GGUF file with no statistics in it, not an imatrix; make one with gguf-imatrix");
-    if (2 * entries != file->tensor_count)
+    if ((is_part ? 3 : 2) * entries != file->tensor_count)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "it has tensors that are not pairs of sums and counts; compute the imatrix again");
 
@@ -63,9 +75,10 @@ bool imatrix_write_gguf(const imatrix *m, const imatrix_entry *sorted, const cha
     gguf_env silent = *env; /* This is over too soon for a stage of progress. */
     silent.listener = NULL;
     gguf_source *view = imatrix_view(m, sorted, path, err);
-    bool ok = view && gguf_plan_init(&plan, view, err) &&
-              (writer = gguf_writer_open(&plan, path, env, err)) &&
-              transcode(view, &plan, NULL, writer, "", &silent, err) && gguf_writer_commit(writer, err);
+    bool ok = view && gguf_plan_init(&plan, view, err);
+    plan.part = m->part;
+    ok = ok && (writer = gguf_writer_open(&plan, path, env, err)) &&
+         transcode(view, &plan, NULL, writer, "", &silent, err) && gguf_writer_commit(writer, err);
     gguf_writer_close(writer);
     gguf_plan_free(&plan);
     gguf_source_close(view);

@@ -2,30 +2,49 @@
 
 #include <float.h>
 
+#include "imatrix/parts.h"
 #include "libgguf/reader.h"
 
+typedef struct {
+    imatrix *m;
+    gguf_env *env;
+    uint64_t *sets; /* The jobs whose parts have been added. */
+    size_t set_count;
+} reading;
+
+static bool read_gguf(reading *r, const gguf_source *file, gguf_error *err) {
+    gguf_job_part part = gguf_part_of(&file->keys);
+    if (!part.share.count) return imatrix_read_gguf(r->m, file, err);
+    for (size_t i = 0; i < r->set_count; i++)
+        if (r->sets[i] == part.job) return true;
+    r->sets[r->set_count++] = part.job;
+    return imatrix_read_set(r->m, file->path, &part, r->env, err);
+}
+
 /* Passes over a file of the other format. */
-static bool read_if(imatrix_format format, imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
+static bool read_if(imatrix_format format, reading *r, const char *path, gguf_error *err) {
     gguf_infile file;
     gguf_source *source = NULL;
     char magic[4] = "";
-    bool ok = gguf_infile_open(&file, path, env, err) &&
+    bool ok = gguf_infile_open(&file, path, r->env, err) &&
               (file.size < sizeof magic || gguf_infile_read(&file, 0, magic, sizeof magic, err));
     bool is_gguf = memcmp(magic, "GGUF", sizeof magic) == 0;
     if (ok && is_gguf == (format == IMATRIX_GGUF))
-        ok = gguf_env_may_load(env, file.size, err) &&
-             (is_gguf ? (source = gguf_open_files(&file, 1, err)) && imatrix_read_gguf(m, source, err)
-                      : imatrix_read_dat(m, &file, err));
+        ok = gguf_env_may_load(r->env, file.size, err) &&
+             (is_gguf ? (source = gguf_open_files(&file, 1, err)) && read_gguf(r, source, err)
+                      : imatrix_read_dat(r->m, &file, err));
     gguf_source_close(source);
     gguf_infile_close(&file);
     return ok || gguf_fail_in_file(err, path);
 }
 
 bool imatrix_read_all(imatrix *m, const char *const *paths, size_t count, gguf_env *env, gguf_error *err) {
+    reading r = { m, env, gguf_alloc(count, sizeof *r.sets, err) };
+    bool ok = r.sets != NULL;
     for (imatrix_format format = IMATRIX_GGUF; format <= IMATRIX_DAT; format++)
-        for (size_t i = 0; i < count; i++)
-            if (!read_if(format, m, paths[i], env, err)) return false;
-    return true;
+        for (size_t i = 0; ok && i < count; i++) ok = read_if(format, &r, paths[i], err);
+    free(r.sets);
+    return ok;
 }
 
 bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err) {

@@ -6,9 +6,17 @@
 #include "imatrix/imatrix.h"
 #include "libgguf/support/infile.h"
 
-/* In GGUF each entry is two F32 tensors: NAME.in_sum2 [columns, experts] and NAME.counts [1, experts]. */
+/* In GGUF each entry is two F32 tensors: NAME.in_sum2 [columns, experts] and NAME.counts [1, experts].
+ * A part adds the sums as F64, in a tensor that llama.cpp passes over. */
 #define IMATRIX_SUMS ".in_sum2"
 #define IMATRIX_COUNTS ".counts"
+#define IMATRIX_EXACT_SUMS ".in_sum2.f64"
+
+/* Turns the `count` floats at the start of `values` into as many doubles. */
+static inline void imatrix_widen(double *values, size_t count) {
+    for (float narrow; count-- > 0; values[count] = narrow)
+        memcpy(&narrow, (const char *)values + count * sizeof narrow, sizeof narrow);
+}
 
 /* `entries` are those of `m`, in the order wanted. `m` must outlive the result. */
 gguf_source *imatrix_view(const imatrix *m, const imatrix_entry *entries, const char *path, gguf_error *err);

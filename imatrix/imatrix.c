@@ -45,7 +45,7 @@ imatrix_entry *imatrix_require(imatrix *m, const char *name, size_t columns, siz
     return NULL;
 }
 
-static bool check_values(const char *name, const float *values, size_t count, gguf_error *err) {
+static bool check_values(const char *name, const double *values, size_t count, gguf_error *err) {
     for (size_t i = 0; i < count; i++) {
         if (values[i] >= 0 && values[i] <= FLT_MAX) continue;
         gguf_error_set(err, GGUF_ERR_FORMAT,
@@ -56,8 +56,8 @@ static bool check_values(const char *name, const float *values, size_t count, gg
     return true;
 }
 
-bool imatrix_accumulate(imatrix *m, const char *name, size_t columns, size_t experts, const float *sums,
-                        const float *counts, double weight, gguf_error *err) {
+bool imatrix_accumulate(imatrix *m, const char *name, size_t columns, size_t experts, const double *sums,
+                        const double *counts, double weight, gguf_error *err) {
     if (!check_values(name, sums, columns * experts, err) || !check_values(name, counts, experts, err))
         return false;
     /* A .dat file runs a matrix's experts together, under one count. */

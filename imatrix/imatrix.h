@@ -22,6 +22,7 @@ typedef struct {
     size_t dataset_count, dataset_capacity;
     uint64_t chunk_count;
     uint32_t chunk_size;
+    gguf_job_part part; /* If it is to be written as one: see parts.h. */
     gguf_arena memory;
 } imatrix;
 
@@ -31,16 +32,17 @@ imatrix_entry *imatrix_find(const imatrix *m, const char *name);
 /* Finds the entry, or adds it with zeros. Fails if it has another size. */
 imatrix_entry *imatrix_require(imatrix *m, const char *name, size_t columns, size_t experts, gguf_error *err);
 /* Adds sums and counts from a file, times `weight`. They must be finite and not negative. */
-bool imatrix_accumulate(imatrix *m, const char *name, size_t columns, size_t experts, const float *sums,
-                        const float *counts, double weight, gguf_error *err);
+bool imatrix_accumulate(imatrix *m, const char *name, size_t columns, size_t experts, const double *sums,
+                        const double *counts, double weight, gguf_error *err);
 bool imatrix_add_dataset(imatrix *m, gguf_str name, gguf_error *err);
 /* One of the columns * experts mean squares. An expert that saw no token gets ones. */
 float imatrix_mean(const imatrix_entry *entry, size_t index);
 
 /* Adds a file in either of llama.cpp's formats, told apart by content. A .dat file does not record its chunk
- * size: it counts as m->chunk_size, or as 512 if that is 0. */
+ * size: it counts as m->chunk_size, or as 512 if that is 0. A part stands for its whole set. */
 bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err);
-/* The GGUF files are added first, so that their chunk size serves the others. */
+/* The GGUF files are added first, so that their chunk size serves the others. A set counts once, however
+ * many of its parts are named. */
 bool imatrix_read_all(imatrix *m, const char *const *paths, size_t count, gguf_env *env, gguf_error *err);
 
 /* A file of either format as a source, with the keys and tensors of its GGUF form. */

@@ -12,7 +12,10 @@ static bool read_rows(const gguf_source *source, size_t tensor, uint64_t first_r
     uint64_t columns = source->tensors[tensor].shape[0];
     const double *values = ((const view *)source)->values[tensor] + first_row * columns;
     (void)err;
-    for (size_t i = 0; i < rows * columns; i++) ((float *)out)[i] = (float)values[i];
+    if (source->tensors[tensor].dtype == GGUF_F64)
+        memcpy(out, values, (size_t)(rows * columns) * sizeof *values);
+    else
+        for (size_t i = 0; i < rows * columns; i++) ((float *)out)[i] = (float)values[i];
     return true;
 }
 
@@ -21,10 +24,10 @@ static void release(gguf_source *source) {
     imatrix_free(&((view *)source)->owned);
 }
 
-static bool add_tensor(view *v, const imatrix_entry *entry, const char *suffix, const double *values,
-                       size_t columns, gguf_error *err) {
+static bool add_tensor(view *v, const imatrix_entry *entry, const char *suffix, gguf_dtype dtype,
+                       const double *values, size_t columns, gguf_error *err) {
     char *name = gguf_format(err, "%s%s", entry->name, suffix);
-    gguf_tensor tensor = { name, GGUF_F32, entry->experts > 1 ? 2 : 1, { columns, entry->experts } };
+    gguf_tensor tensor = { name, dtype, entry->experts > 1 ? 2 : 1, { columns, entry->experts } };
     v->values[v->source.tensor_count] = values;
     bool ok = name && gguf_source_add_tensor(&v->source, tensor, err);
     free(name);
@@ -40,10 +43,12 @@ gguf_source *imatrix_view(const imatrix *m, const imatrix_entry *entries, const 
     gguf_keys_set_array(keys, "imatrix.datasets", GGUF_KIND_STRING, m->datasets, m->dataset_count);
     gguf_keys_set_u32(keys, "imatrix.chunk_count", (uint32_t)GGUF_MIN(m->chunk_count, UINT32_MAX));
     gguf_keys_set_u32(keys, "imatrix.chunk_size", m->chunk_size);
-    bool ok = gguf_keys_finish(keys, err) && (v->values = gguf_alloc(2 * m->count, sizeof(double *), err));
+    bool ok = gguf_keys_finish(keys, err) && (v->values = gguf_alloc(3 * m->count, sizeof(double *), err));
     for (const imatrix_entry *e = entries; ok && e < entries + m->count; e++)
-        ok = add_tensor(v, e, IMATRIX_SUMS, e->sums, e->columns, err) &&
-             add_tensor(v, e, IMATRIX_COUNTS, e->counts, 1, err);
+        ok = add_tensor(v, e, IMATRIX_SUMS, GGUF_F32, e->sums, e->columns, err) &&
+             add_tensor(v, e, IMATRIX_COUNTS, GGUF_F32, e->counts, 1, err) &&
+             (!m->part.share.count ||
+              add_tensor(v, e, IMATRIX_EXACT_SUMS, GGUF_F64, e->sums, e->columns, err));
     if (ok) return &v->source;
     gguf_source_close(&v->source);
     return NULL;

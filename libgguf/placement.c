@@ -30,13 +30,19 @@ static bool check_plan(const gguf_plan *plan, gguf_error *err) {
 /* The header of one file, holding tensors `first` to `end`. Only the first file has the model's keys. */
 static bool encode_header(const gguf_placement *l, size_t file, size_t first, size_t end, gguf_buffer *out,
                           gguf_error *err) {
+    const gguf_job_part *part = &l->plan->part;
+    bool is_part_of_split = part->share.count && l->plan->keep_shards;
     gguf_keys keys = { 0 };
-    if (file == 0)
+    if ((is_part_of_split ? part->share.number : file) == 0)
         gguf_keys_borrow(&keys, &l->plan->keys);
     else if (l->alignment != GGUF_USUAL_ALIGNMENT)
         gguf_keys_set_u32(&keys, "general.alignment", l->alignment);
     if (!l->plan->edited_version) gguf_keys_remove_prefixed(&keys, "split.");
-    if (gguf_plan_is_split(l->plan)) gguf_split_set_keys(&keys, file, l->file_count, l->plan->tensor_count);
+    if (gguf_plan_is_split(l->plan))
+        gguf_split_set_keys(&keys, file, l->file_count, l->plan->tensor_count, 0);
+    if (is_part_of_split)
+        gguf_split_set_keys(&keys, part->share.number, part->share.count, l->plan->tensor_count, part->job);
+    if (part->share.count) gguf_part_set_keys(&keys, part);
     gguf_header_encode(&keys, l->plan->tensors + first, end - first, l->alignment, out);
     bool ok = gguf_keys_finish(&keys, err) && gguf_buffer_finish(out, err);
     if (ok && l->plan->edited_version)
@@ -82,8 +88,9 @@ static bool divide_by_size(gguf_placement *l, gguf_error *err) {
 static bool divide(gguf_placement *l, gguf_error *err) {
     const gguf_plan *plan = l->plan;
     l->file_count = 1;
+    if (!gguf_plan_is_split(plan)) return true;
     if (plan->split_max_size && !divide_by_size(l, err)) return false;
-    for (size_t i = 0; !plan->split_max_size && plan->keep_shards && i < plan->tensor_count; i++) {
+    for (size_t i = 0; !plan->split_max_size && i < plan->tensor_count; i++) {
         l->file_count += plan->tensors[i].shard != (i ? plan->tensors[i - 1].shard : 0);
         l->places[i].file = (uint32_t)l->file_count - 1;
     }
@@ -106,9 +113,12 @@ bool gguf_placement_init(gguf_placement *l, const gguf_plan *plan, gguf_error *e
     if (!(l->places = gguf_alloc(plan->tensor_count, sizeof *l->places, err)) || !divide(l, err))
         return false;
     if (!(l->files = gguf_alloc(l->file_count, sizeof *l->files, err))) return false;
-    for (size_t number = 0, first = 0, end = 0; number < l->file_count; number++, first = end) {
+    size_t end = 0;
+    while (end < plan->tensor_count && !gguf_plan_writes(plan, end)) end++;
+    for (size_t number = 0, first = end; number < l->file_count; number++, first = end) {
         gguf_placed_file *file = &l->files[number];
-        while (end < plan->tensor_count && l->places[end].file == number) end++;
+        while (end < plan->tensor_count && l->places[end].file == number && gguf_plan_writes(plan, end))
+            end++;
         if (!encode_header(l, number, first, end, &file->header, err)) return false;
         file->keys_end = file->header.size;
         file->size = gguf_round_up(file->header.size, l->alignment);
@@ -127,6 +137,7 @@ bool gguf_plan_measure(const gguf_plan *plan, gguf_plan_size *size, gguf_error *
     *size = (gguf_plan_size){ .files = l.file_count };
     for (size_t i = 0; ok && i < l.file_count; i++) size->bytes += l.files[i].size;
     for (size_t i = 0; ok && i < plan->tensor_count; i++) {
+        if (!gguf_plan_writes(plan, i)) continue;
         size->tensor_bytes += gguf_tensor_bytes(&plan->tensors[i]);
         size->values += gguf_tensor_values(&plan->tensors[i]);
     }

@@ -5,7 +5,7 @@
 #include "libgguf/writer.h"
 
 typedef struct {
-    uint32_t file;
+    uint32_t file; /* Of those that are written. */
     uint64_t offset;
 } gguf_place;
 
@@ -22,8 +22,9 @@ typedef struct {
     size_t file_count;
 } gguf_placement;
 
+/* Whether it writes all the files of a split. */
 static inline bool gguf_plan_is_split(const gguf_plan *plan) {
-    return plan->split_max_size || plan->keep_shards;
+    return !plan->part.share.count && (plan->split_max_size || plan->keep_shards);
 }
 
 /* Free the result even after a failure. */

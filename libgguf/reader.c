@@ -58,8 +58,8 @@ const gguf_shard *gguf_source_shards(const gguf_source *source, size_t *count) {
     return self ? self->shards : NULL;
 }
 
-/* Takes `file` over. Only the first shard's keys are kept. */
-static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
+/* Takes `file` over. */
+static bool parse_shard(file_source *self, gguf_infile *file, gguf_keys *keys, gguf_error *err) {
     size_t number = self->shard_count;
     gguf_shard *shards = gguf_grow(self->shards, &self->shard_capacity, number + 1, sizeof *shards, err);
     if (!shards) {
@@ -69,18 +69,29 @@ static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
     self->shards = shards;
     shards[self->shard_count++] = (gguf_shard){ .file = *file };
     *file = (gguf_infile){ 0 };
-
-    gguf_keys later = { 0 }, *keys = number ? &later : &self->source.keys;
-    bool ok = gguf_header_parse(&shards[number], (uint32_t)number, keys, &self->source, err) &&
-              gguf_split_check_part(keys, number, &self->source.keys, err);
+    bool ok = gguf_header_parse(&shards[number], (uint32_t)number, keys, &self->source, err);
     shards[number].has_fingerprint = gguf_keys_find(keys, GGUF_SPLIT_FINGERPRINT) != NULL;
+    shards[number].file.fetcher = NULL;
+    return ok || gguf_fail_in_file(err, shards[number].file.path);
+}
+
+static bool check_shard(const file_source *self, size_t number, const gguf_keys *keys, gguf_error *err) {
+    const gguf_shard *shards = self->shards;
+    bool ok = gguf_split_check_part(keys, number, &self->source.keys, err);
     if (ok && number > 1 && shards[number].has_fingerprint != shards[1].has_fingerprint)
         ok = gguf_fail(err, GGUF_ERR_FORMAT,
                        "only one of it and part 2 has a fingerprint, so they belong to different sets; "
                        "download the whole set again");
-    shards[number].file.fetcher = NULL;
-    gguf_keys_free(&later);
     return ok || gguf_fail_in_file(err, shards[number].file.path);
+}
+
+/* Takes `file` over. Only the first shard's keys are kept. */
+static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
+    size_t number = self->shard_count;
+    gguf_keys later = { 0 }, *keys = number ? &later : &self->source.keys;
+    bool ok = parse_shard(self, file, keys, err) && check_shard(self, number, keys, err);
+    gguf_keys_free(&later);
+    return ok;
 }
 
 static bool add_later_shards(file_source *self, gguf_opener *open, void *context, gguf_error *err) {
@@ -138,6 +149,14 @@ static bool open_local(void *env, gguf_infile *file, const char *path, gguf_erro
 
 gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err) {
     return gguf_open_with(path, open_local, env, err);
+}
+
+gguf_source *gguf_open_alone(const char *path, gguf_env *env, gguf_error *err) {
+    gguf_infile file;
+    file_source *self = gguf_source_create(sizeof *self, &file_ops, path, err);
+    bool ok =
+        self && gguf_infile_open(&file, path, env, err) && parse_shard(self, &file, &self->source.keys, err);
+    return finish(self, ok, err);
 }
 
 gguf_source *gguf_open_files(gguf_infile *files, size_t count, gguf_error *err) {

@@ -12,6 +12,8 @@ typedef bool gguf_opener(void *context, gguf_infile *file, const char *path, ggu
 gguf_source *gguf_open_with(const char *path, gguf_opener *open, void *context, gguf_error *err);
 /* The same for `count` > 0 files that are open already, in order. It takes them over, also on failure. */
 gguf_source *gguf_open_files(gguf_infile *files, size_t count, gguf_error *err);
+/* One file by itself, even if it is a part of a split model. */
+gguf_source *gguf_open_alone(const char *path, gguf_env *env, gguf_error *err);
 
 /* The files behind a source. NULL, with a count of 0, if it is not a GGUF. */
 const gguf_shard *gguf_source_shards(const gguf_source *source, size_t *count);

@@ -3,6 +3,17 @@
 #include <ctype.h>
 #include <dirent.h>
 
+#include "libgguf/part.h"
+
+void gguf_split_set_fingerprint(gguf_keys *keys, const char *name, uint64_t fingerprint) {
+    gguf_keys_set(keys, name,
+                  (gguf_value){ GGUF_KIND_U64, false, 1, &(uint64_t){ gguf_split_stored(fingerprint) } });
+}
+
+gguf_str gguf_split_stem(const char *path) {
+    return (gguf_str){ path, strlen(path) - (gguf_ends_with(path, ".gguf") ? strlen(".gguf") : 0) };
+}
+
 char *gguf_shard_path(gguf_str stem, size_t number, size_t count, gguf_error *err) {
     return gguf_format(err, "%.*s-%05zu-of-%05zu.gguf", (int)stem.size, stem.data, number + 1, count);
 }
@@ -24,13 +35,13 @@ size_t gguf_split_count(const gguf_keys *keys) {
     return count < 1 ? 1 : (size_t)GGUF_MIN(count, UINT16_MAX);
 }
 
-void gguf_split_set_keys(gguf_keys *keys, size_t number, size_t count, size_t tensors) {
+void gguf_split_set_keys(gguf_keys *keys, size_t number, size_t count, size_t tensors, uint64_t fingerprint) {
     gguf_keys_set(keys, "split.no", (gguf_value){ GGUF_KIND_U16, false, 1, &(uint16_t){ (uint16_t)number } });
     gguf_keys_set(keys, "split.count",
                   (gguf_value){ GGUF_KIND_U16, false, 1, &(uint16_t){ (uint16_t)count } });
     gguf_keys_set(keys, "split.tensors.count",
                   (gguf_value){ GGUF_KIND_I32, false, 1, &(int32_t){ (int32_t)tensors } });
-    gguf_keys_set(keys, GGUF_SPLIT_FINGERPRINT, (gguf_value){ GGUF_KIND_U64, false, 1, &(uint64_t){ 0 } });
+    gguf_split_set_fingerprint(keys, GGUF_SPLIT_FINGERPRINT, fingerprint);
 }
 
 /* llama.cpp's tools carry our fingerprint over into the first part of a set of their own, so a later part
@@ -58,8 +69,10 @@ bool gguf_split_check_part(const gguf_keys *keys, size_t number, const gguf_keys
             number + 1);
     return fingerprints_agree(keys, first) ||
            gguf_fail(err, GGUF_ERR_FORMAT,
-                     "its fingerprint is not that of the first part, so they belong to different sets; "
-                     "download the whole set again");
+                     "its fingerprint is not that of the first part, so they belong to different sets; %s",
+                     gguf_keys_find(keys, GGUF_PART_KEYS "job")
+                         ? "run every --shard with the same model, text and options"
+                         : "download the whole set again");
 }
 
 void gguf_split_note_other_sets(const char *first_path, const gguf_env *env) {

@@ -38,9 +38,9 @@ static bool open_file(gguf_writer *writer, size_t number, const char *path, cons
                       gguf_error *err) {
     const gguf_placement *l = &writer->layout;
     gguf_placed_file *placed = &l->files[number];
-    gguf_str stem = { path, strlen(path) - (gguf_ends_with(path, ".gguf") ? strlen(".gguf") : 0) };
-    char *name = gguf_plan_is_split(l->plan) ? gguf_shard_path(stem, number, l->file_count, err)
-                                             : gguf_format(err, "%s", path);
+    char *name = gguf_plan_is_split(l->plan)
+                     ? gguf_shard_path(gguf_split_stem(path), number, l->file_count, err)
+                     : gguf_format(err, "%s", path);
     gguf_outfile *file = writer->files[number] = name ? gguf_outfile_open(name, env, err) : NULL;
     if (number == 0)
         writer->first_path = name;
@@ -79,7 +79,8 @@ static uint64_t hash_rows(const gguf_tensor *tensor, uint64_t first_row, uint64_
 bool gguf_writer_put(gguf_writer *writer, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
                      gguf_error *err) {
     const gguf_tensor *planned = &writer->layout.plan->tensors[tensor];
-    uint64_t total = gguf_tensor_rows(planned), row_bytes = gguf_tensor_row_bytes(planned);
+    uint64_t total = gguf_plan_writes(writer->layout.plan, tensor) ? gguf_tensor_rows(planned) : 0;
+    uint64_t row_bytes = gguf_tensor_row_bytes(planned);
     if (first_row > total || rows > total - first_row) {
         gguf_error_set(err, GGUF_ERR_ARGUMENT, "it has only %" PRIu64 " rows", total);
         return gguf_fail_in_tensor(err, planned->name);
@@ -106,7 +107,7 @@ gguf_source *gguf_writer_read_back(const gguf_writer *writer, gguf_error *err) {
 }
 
 static bool store_fingerprint(const gguf_writer *writer, gguf_error *err) {
-    uint64_t value = writer->fingerprint >> 11; /* Few enough bits for any reader of JSON. */
+    uint64_t value = writer->fingerprint >> 11; /* As many bits as gguf_split_stored() keeps. */
     for (size_t i = 0; i < writer->layout.file_count; i++)
         if (!gguf_outfile_write(writer->files[i], writer->layout.files[i].keys_end - sizeof value, &value,
                                 sizeof value, err))
@@ -117,7 +118,8 @@ static bool store_fingerprint(const gguf_writer *writer, gguf_error *err) {
 bool gguf_writer_commit(gguf_writer *writer, gguf_error *err) {
     const gguf_plan *plan = writer->layout.plan;
     for (size_t i = 0; i < plan->tensor_count; i++) {
-        if (writer->bytes_put[i] == gguf_tensor_bytes(&plan->tensors[i])) continue;
+        if (!gguf_plan_writes(plan, i) || writer->bytes_put[i] == gguf_tensor_bytes(&plan->tensors[i]))
+            continue;
         gguf_error_set(err, GGUF_ERR_ARGUMENT, "its rows were not each written once");
         return gguf_fail_in_tensor(err, plan->tensors[i].name);
     }

@@ -7,6 +7,7 @@ INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 MANDIR ?= $(DATADIR)/man
 DOCDIR ?= $(DATADIR)/doc/ggufkit
+SCRIPTDIR ?= $(DATADIR)/ggufkit
 BASHDIR ?= $(DATADIR)/bash-completion/completions
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
 DISTDIR ?= .
@@ -35,8 +36,10 @@ install: install-programs $(if $(PUBLIC_LIBRARIES),install-library)
 
 install-programs: $(PROGRAMS)
 	install -d $(call place,BINDIR) $(call place,MANDIR)/man1 $(call place,BASHDIR) $(call place,ZSHDIR) \
-	    $(call place,DOCDIR)/docs
+	    $(call place,DOCDIR)/docs $(call place,SCRIPTDIR)
 	install -m 755 $(PROGRAMS) $(call place,BINDIR)
+	install -m 755 scripts/cluster/on-* $(call place,SCRIPTDIR)
+	install -m 644 scripts/cluster/job.bash $(call place,SCRIPTDIR)
 	install -m 644 README.md CONTRIBUTING.md LICENSE $(call place,DOCDIR)
 	install -m 644 $(DOCS) $(call place,DOCDIR)/docs
 	set -e; umask 022; for name in $(NAMES); do \
@@ -67,7 +70,8 @@ uninstall:
 	rm -f $(call place,INCLUDEDIR)/ggufkit.h
 	for name in libgguf.a libgguf.so $(SONAME) pkgconfig/libgguf.pc; do rm -f $(call place,LIBDIR)/$$name || exit; done
 	for name in README.md CONTRIBUTING.md LICENSE $(DOCS); do rm -f $(call place,DOCDIR)/$$name || exit; done
-	rmdir $(call place,DOCDIR)/docs $(call place,DOCDIR) 2>/dev/null || true
+	for name in $(notdir $(wildcard scripts/cluster/*)); do rm -f $(call place,SCRIPTDIR)/$$name || exit; done
+	rmdir $(call place,SCRIPTDIR) $(call place,DOCDIR)/docs $(call place,DOCDIR) 2>/dev/null || true
 	$(refresh_loader)
 
 dist:

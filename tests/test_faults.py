@@ -26,6 +26,10 @@ OTHER_JOBS = [
     "convert model.gguf --to-hf -o out",
     "quantize model.gguf out.gguf --bpw 9 -f text.txt --chunks 1 --verify-file text.txt --verify-chunks 1",
     f"imatrix model.gguf {TEXT} --in-file imatrix.gguf -o out.gguf",
+    "quantize model.gguf out.gguf Q4_0 --shard 2/2",
+    f"quantize model.gguf out.gguf Q4_0 {TEXT} --shard 1/2 --states",
+    f"quantize model.gguf staged.gguf Q4_0 {TEXT} --shard 1/1",
+    "imatrix --in-file set-00001-of-00001.gguf -o out.gguf",
     f"perplexity q4.gguf {TEXT} --reference model.gguf",
     f"diff model.gguf q4.gguf {TEXT} --html out.html",
 ]

@@ -23,6 +23,8 @@ WRITERS = [
     "convert q4.gguf --to-hf -o folder --force",
     "quantize model.gguf out.gguf Q4_0 --save-plan plan.txt",
     RESUMABLE,
+    "quantize model.gguf out.gguf Q4_0 --shard 1/2",
+    f"quantize model.gguf out.gguf Q4_0 {TEXT} --shard 1/2 --states",
     f"imatrix model.gguf {TEXT} -o out.gguf",
     f"imatrix model.gguf {TEXT} -o out.dat --output-format dat",
     "edit model.gguf --set tokenizer.ggml.bos_token_id=1",

@@ -1,5 +1,6 @@
 #include "convert/model.h"
 #include "imatrix/coverage.h"
+#include "imatrix/parts.h"
 #include "imatrix/ranking.h"
 #include "imatrix/texts.h"
 #include "libgguf/support/cli.h"
@@ -10,6 +11,7 @@ typedef struct {
     const char *file, *output, *format;
     cli_list merged;
     int64_t context, chunks, skip;
+    gguf_share share;
     bool head, rank, ignored;
 } options;
 
@@ -21,10 +23,16 @@ static const cli_option option_table[] = {
       FIELD(output), CLI_TEXT },
     { "--output-format", "gguf|dat", "llama.cpp's present format, or its older one (default: gguf)",
       FIELD(format), CLI_TEXT },
-    { "--in-file", "IMATRIX", "add the statistics of this file; may be repeated", FIELD(merged), CLI_LIST },
+    { "--in-file", "IMATRIX",
+      "add the statistics of this file, or of the whole set that it is a part of; may be repeated",
+      FIELD(merged), CLI_LIST },
     { "-c, --ctx-size", "N", "tokens in a chunk (default: 512)", FIELD(context), CLI_INTEGER, 1, 1 << 24 },
     { "--chunks", "N", "run only N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
     { "--chunk, --from-chunk", "K", "pass over the first K chunks", FIELD(skip), CLI_INTEGER, 0, INT32_MAX },
+    { "--shard", "K/N",
+      "run share K of N of the chunks, and write OUT-0000K-of-0000N.gguf unless it is done; --in-file joins "
+      "them",
+      FIELD(share), CLI_SHARE },
     { "--process-output", NULL, "also collect for output.weight", FIELD(head) },
     { "--rank-layers", NULL, "write nothing, and list the layers by how little they change the stream",
       FIELD(rank) },
@@ -36,6 +44,11 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
     if (o->rank && (o->output || o->merged.count || o->head))
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "--rank-layers makes no imatrix; leave out -o, --in-file and --process-output");
+    if (o->share.count && (o->rank || o->merged.count || strcmp(o->format, "dat") == 0))
+        return gguf_fail(
+            err, GGUF_ERR_ARGUMENT,
+            "--shard only writes a part in GGUF; leave out --rank-layers, and keep --in-file and "
+            "--output-format for joining the parts");
     if (!o->output) o->output = strcmp(o->format, "dat") == 0 ? "imatrix.dat" : "imatrix.gguf";
     return app->model || (o->merged.count && !o->file) ||
            gguf_fail(err, GGUF_ERR_ARGUMENT,
@@ -55,17 +68,6 @@ static bool cut_text(cli *app, const options *o, const run_model *model, run_chu
     return ok;
 }
 
-static bool collect(cli *app, const options *o, const run_model *model, imatrix *m, gguf_error *err) {
-    run_chunks chunks = { 0 };
-    bool ok =
-        cut_text(app, o, model, &chunks, err) && gguf_outfile_check(o->output, &app->env, err) &&
-        imatrix_add_dataset(m, gguf_str_of(o->file ? gguf_base_name(o->file) : "ggufkit built-in text"), err);
-    m->chunk_size = (uint32_t)chunks.length;
-    ok = ok && imatrix_collect(m, model, &chunks, o->head, err);
-    free(chunks.tokens);
-    return ok;
-}
-
 static bool rank_layers(cli *app, const options *o, gguf_source *source, gguf_error *err) {
     run_chunks chunks = { 0 };
     layer_ranking ranking;
@@ -78,17 +80,17 @@ static bool rank_layers(cli *app, const options *o, gguf_source *source, gguf_er
     return ok;
 }
 
-static void print_result(const cli *app, const options *o, const imatrix *m) {
+static void print_result(const cli *app, const char *path, const imatrix *m) {
     expert_coverage coverage = coverage_of(m);
-    coverage_note(&coverage, "gguf-quantize fills in what those lack", &app->env);
+    if (!m->part.share.count) coverage_note(&coverage, "gguf-quantize fills in what those lack", &app->env);
     if (!app->json) {
-        printf("%s: %zu entries, from %llu chunks of %u tokens\n", o->output, m->count,
+        printf("%s: %zu entries, from %llu chunks of %u tokens\n", path, m->count,
                (unsigned long long)m->chunk_count, (unsigned)m->chunk_size);
         return;
     }
     json_writer json = { .stream = stdout };
     json_begin_object(&json, NULL);
-    json_put_text(&json, "output", o->output);
+    json_put_text(&json, "output", path);
     json_put_uint(&json, "entries", m->count);
     json_put_uint(&json, "chunks", m->chunk_count);
     json_put_uint(&json, "chunk_size", m->chunk_size);
@@ -96,20 +98,55 @@ static void print_result(const cli *app, const options *o, const imatrix *m) {
     json_end_object(&json);
 }
 
-/* `source` is NULL if files are only merged. */
+typedef struct {
+    cli *app;
+    const options *o;
+    run_model *model; /* NULL if files are only merged. */
+    run_chunks chunks;
+    imatrix m;
+    bool is_written;
+} job;
+
+static bool collect(job *j, const char *path, gguf_error *err) {
+    const char *dataset = j->o->file ? gguf_base_name(j->o->file) : "ggufkit built-in text";
+    j->m.chunk_size = (uint32_t)j->chunks.length;
+    return gguf_outfile_check(path, &j->app->env, err) &&
+           imatrix_add_dataset(&j->m, gguf_str_of(dataset), err) &&
+           imatrix_collect(&j->m, j->model, &j->chunks, j->o->head, err);
+}
+
+static bool write_imatrix(void *context, const char *path, gguf_error *err) {
+    job *j = context;
+    imatrix_format format = strcmp(j->o->format, "dat") == 0 ? IMATRIX_DAT : IMATRIX_GGUF;
+    return j->is_written =
+               (!j->model || collect(j, path, err)) && imatrix_write(&j->m, format, path, &j->app->env, err);
+}
+
+static bool write_share(job *j, const char *path, gguf_error *err) {
+    if (!imatrix_take_share(&j->m, j->o->share, j->model, &j->chunks, j->o->head, err)) return false;
+    if (!j->chunks.count)
+        gguf_note(&j->app->env,
+                  "there are more shares than chunks, so this part is empty; the set still needs it");
+    return gguf_part_make(&j->m.part, path, write_imatrix, j, &j->app->env, err) &&
+           (j->is_written || imatrix_read_part(&j->m, path, &j->app->env, err));
+}
+
+/* `source` is NULL if no model is named. */
 static bool make_imatrix(cli *app, const options *o, gguf_source *source, gguf_error *err) {
-    imatrix m = { .chunk_size = (uint32_t)o->context };
-    run_model *model = NULL;
-    bool ok = imatrix_read_all(&m, o->merged.items, o->merged.count, &app->env, err);
+    job j = { app, o, .m.chunk_size = (uint32_t)o->context };
+    char *path =
+        o->share.count ? gguf_part_path(o->output, o->share, err) : gguf_format(err, "%s", o->output);
+    bool ok = path && imatrix_read_all(&j.m, o->merged.items, o->merged.count, &app->env, err);
     if (ok && (o->file || !o->merged.count))
-        ok = (model = run_model_open(source, &app->env, err)) && collect(app, o, model, &m, err);
+        ok = (j.model = run_model_open(source, &app->env, err)) && cut_text(app, o, j.model, &j.chunks, err);
     else if (ok && source)
         gguf_note(&app->env, "with --in-file and no -f, the files are only merged, and the model is not run");
-    ok = ok && imatrix_write(&m, strcmp(o->format, "dat") == 0 ? IMATRIX_DAT : IMATRIX_GGUF, o->output,
-                             &app->env, err);
-    if (ok) print_result(app, o, &m);
-    imatrix_free(&m);
-    run_model_close(model);
+    ok = ok && (o->share.count ? write_share(&j, path, err) : write_imatrix(&j, path, err));
+    if (ok) print_result(app, path, &j.m);
+    imatrix_free(&j.m);
+    free(j.chunks.tokens);
+    run_model_close(j.model);
+    free(path);
     return ok;
 }
 

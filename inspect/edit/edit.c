@@ -44,6 +44,7 @@ static bool settle_split_keys(const job *j, gguf_keys *keys, gguf_error *err) {
     if (j->result->in_place) return true;
     if (!was_split) return !splits || rename_prefixed(keys, "split.", FORMER, err);
     for (size_t i = 0; i < GGUF_COUNT_OF(live); i++) gguf_keys_remove(keys, live[i]);
+    gguf_keys_remove_prefixed(keys, GGUF_PART_KEYS);
     return splits || rename_prefixed(keys, FORMER, "split.", err);
 }
 

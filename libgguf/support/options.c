@@ -43,6 +43,14 @@ static bool parse_size(const char *text, uint64_t *bytes) {
     return true;
 }
 
+static bool parse_share(const char *text, gguf_share *share) {
+    char *end;
+    long number = strtol(text, &end, 10), count = *end == '/' ? strtol(end + 1, &end, 10) : 0;
+    if (*end || number < 1 || number > count || count > GGUF_MAX_SHARES) return false;
+    *share = (gguf_share){ (uint32_t)number - 1, (uint32_t)count };
+    return true;
+}
+
 static bool store_number(const cli_option *option, const char *text, void *field, gguf_error *err) {
     char *end;
     errno = 0;
@@ -77,6 +85,11 @@ bool cli_store(const cli_option *option, const char *text, void *values, gguf_er
         return parse_size(text, field) ||
                gguf_fail(err, GGUF_ERR_ARGUMENT, "%s takes a size such as 500M, 2G or 4GiB, not \"%s\"",
                          option->names, text);
+    case CLI_SHARE:
+        return parse_share(text, field) ||
+               gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "%s takes K/N, with K from 1 to N and N up to %d, not \"%s\"", option->names,
+                         GGUF_MAX_SHARES, text);
     default: return store_number(option, text, field, err);
     }
 }

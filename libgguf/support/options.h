@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "libgguf/error.h"
+#include "libgguf/support/share.h"
 
 typedef struct {
     const char **items; /* Borrowed from argv. */
@@ -20,6 +21,7 @@ typedef enum {
     CLI_INTEGER, /* int64_t, from `min` to `max` */
     CLI_REAL,    /* double, from `min` to `max` */
     CLI_SIZE,    /* uint64_t bytes: "90M", "4GiB" */
+    CLI_SHARE,   /* gguf_share: "2/8" */
 } cli_kind;
 
 typedef struct {

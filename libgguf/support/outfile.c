@@ -58,19 +58,31 @@ static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
     return gguf_fail_in_file(err, file->path);
 }
 
-static bool choose_names(gguf_outfile *file, const char *path, gguf_error *err) {
+/* A process that was killed may have had our number: in containers, or on another machine with the same disk.
+ */
+static bool choose_temporary(gguf_outfile *file, gguf_error *err) {
     enum { LONGEST_STEM = 200 }; /* Leaves room for the suffix within the usual 255 bytes of a name. */
+    const char *name = gguf_base_name(file->path);
+    size_t skipped = strlen(name) > LONGEST_STEM ? strlen(name) - LONGEST_STEM : 0;
+    struct stat status;
+    long number = (long)getpid();
+    do {
+        free(file->temporary);
+        file->temporary = gguf_format(err, "%.*s%s.%ld.tmp", (int)(name - file->path), file->path,
+                                      name + skipped, number++);
+    } while (file->temporary && lstat(file->temporary, &status) == 0);
+    return file->temporary != NULL;
+}
+
+static bool choose_names(gguf_outfile *file, const char *path, gguf_error *err) {
     const char *name = gguf_base_name(path);
     if (!*name) {
         gguf_error_set(err, GGUF_ERR_ARGUMENT, "the output needs a file name");
         return gguf_fail_in_file(err, path);
     }
-    size_t skipped = strlen(name) > LONGEST_STEM ? strlen(name) - LONGEST_STEM : 0;
     file->path = gguf_format(err, "%s", path);
     file->folder = gguf_format(err, "%.*s.", (int)(name - path), path);
-    file->temporary =
-        gguf_format(err, "%.*s%s.%ld.tmp", (int)(name - path), path, name + skipped, (long)getpid());
-    return file->path && file->folder && file->temporary;
+    return file->path && file->folder && choose_temporary(file, err);
 }
 
 static bool is_only_writer(const gguf_outfile *file, gguf_error *err) {

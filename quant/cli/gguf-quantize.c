@@ -42,6 +42,12 @@ static const cli_option option_table[] = {
     { "--predict", NULL, "calibrate, and predict each tensor's KLD, as --size does", FIELD(request.predict) },
     { "--save-plan", "FILE", "write each tensor's type, to edit and give back with --tensor-type-file",
       FIELD(request.plan_file), CLI_TEXT },
+    { "--shard", "K/N",
+      "do share K of N, and write OUT-0000K-of-0000N.gguf unless it is done; gguf-edit --merge joins them",
+      FIELD(request.share), CLI_SHARE },
+    { "--states", NULL,
+      "with --shard and calibration, a first round that saves each share the layers before its own",
+      FIELD(request.saves_states) },
     { "--dry-run", NULL, "print each tensor's type and the exact size, and write nothing",
       FIELD(request.dry_run) },
     { "--verify", NULL, "score the output against its source, on built-in text", FIELD(request.verify) },
@@ -113,6 +119,23 @@ static bool read_arguments(cli *app, options *o, gguf_error *err) {
            gguf_fail(err, GGUF_ERR_ARGUMENT, "unexpected argument \"%s\"; see --help", words[at]);
 }
 
+static const char *conflict_with_shard(const quantize_request *r) {
+    if (r->saves_states && (!r->share.count || !r->calibrate || r->dry_run))
+        return "--states prepares the shares of a calibrated job; give it with --shard and --calibrate, and "
+               "without --dry-run";
+    if (!r->share.count) return NULL;
+    if (budget_is_set(&r->budget) || r->predict || r->plan_file)
+        return "all shares must follow one plan; save it first, without --shard, by --dry-run --save-plan "
+               "FILE, "
+               "and give each share --tensor-type-file FILE --calibrate";
+    if (r->verify) return "a part cannot be verified; score the whole set with gguf-perplexity --reference";
+    if (r->resume)
+        return "a share that stops is simply run again, so leave out --resume; more shares lose less work";
+    if (r->keep_shards || r->split_max_size)
+        return "--shard decides where the output is split; gguf-edit --split-max-size can divide it anew";
+    return NULL;
+}
+
 /* What is wrong with the options together, or NULL. */
 static const char *conflict(const options *o) {
     const quantize_request *r = &o->request;
@@ -135,7 +158,8 @@ static const char *conflict(const options *o) {
         return "COPY rounds nothing, so there is nothing to calibrate; name a TYPE";
     if (!!r->importance.included.count + !!r->importance.excluded.count > (r->importance.path ? 1 : 0))
         return "use either --include-weights or --exclude-weights, and only with --imatrix";
-    return r->keep_shards && r->split_max_size ? "use either --keep-split or --split-max-size" : NULL;
+    if (r->keep_shards && r->split_max_size) return "use either --keep-split or --split-max-size";
+    return conflict_with_shard(r);
 }
 
 static bool note_faults(const gguf_plan *plan, const gguf_source *source, const gguf_env *env,

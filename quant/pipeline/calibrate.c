@@ -12,6 +12,7 @@ typedef struct {
     run_work *work;
     hessians hessians;
     float *states;
+    size_t entering; /* The layer that they enter next. */
     rounders rounders;
     size_t workers, dead_columns, singular_inputs;
     expert_coverage coverage;
@@ -122,12 +123,32 @@ static bool write_layer(pass *p, int layer, const run_weights *weights, gguf_err
     return ok;
 }
 
-static bool calibrate_layer(pass *p, int layer, gguf_error *err) {
+/* Returns the weights of the layer that the states have passed. */
+static const run_weights *run_next_layer(pass *p, run_observer observer, gguf_error *err) {
     const run_chunks *chunks = p->c->chunks;
+    int layer = (int)p->entering++;
     const run_weights *weights = run_layer_weights(p->work, layer, err);
+    p->work->observer = observer;
+    return weights && run_chunks_layer(p->work, chunks, chunks->count, layer, weights, p->states, err)
+               ? weights
+               : NULL;
+}
+
+static bool calibrate_next_layer(pass *p, gguf_error *err) {
+    int layer = (int)p->entering;
     hessians_clear(&p->hessians);
-    return weights && run_chunks_layer(p->work, chunks, chunks->count, layer, weights, p->states, err) &&
-           write_layer(p, layer, weights, err) && journal_finish_layer(p->c->journal, p->states, err);
+    const run_weights *weights = run_next_layer(p, hessians_observer(&p->hessians), err);
+    return weights && write_layer(p, layer, weights, err) &&
+           journal_finish_layer(p->c->journal, p->states, err);
+}
+
+/* Takes the states past the layers of other shares. */
+static bool skip_to(pass *p, size_t layer, gguf_error *err) {
+    if (p->c->saved && p->entering < layer)
+        return states_load(p->c->saved, p->entering = layer, p->states, err);
+    while (p->entering < layer)
+        if (!run_next_layer(p, (run_observer){ 0 }, err)) return false;
+    return true;
 }
 
 static size_t tokens_of(const calibration *c) { return c->chunks->count * c->chunks->length; }
@@ -202,39 +223,77 @@ static bool write_the_rest(const calibration *c, gguf_error *err) {
     return ok;
 }
 
-static bool sweep(pass *p, gguf_error *err) {
+/* What the plan's share has to round by statistics. */
+typedef struct {
+    size_t first_layer, end_layer;
+    bool has_head;
+    size_t head; /* In the plan. */
+} workload;
+
+static workload workload_of(const calibration *c) {
+    workload w = { 0 };
+    for (size_t i = 0; i < c->plan->file.tensor_count; i++) {
+        int layer = c->plan->layers[i];
+        if (!gguf_plan_writes(&c->plan->file, i)) continue;
+        if (is_rounded_head(c, i)) w.has_head = true, w.head = i;
+        if (layer == GGUF_NO_LAYER || layer >= (int)c->model->hp.layers) continue;
+        if (!w.end_layer) w.first_layer = (size_t)layer;
+        w.end_layer = (size_t)layer + 1;
+    }
+    return w;
+}
+
+static bool start(pass *p, gguf_error *err) {
     const calibration *c = p->c;
-    size_t layers = c->model->hp.layers, done = (size_t)c->journal->layers_done;
-    if (!done && c->journal->file.path)
+    const char *work_file = c->journal->file.path;
+    if ((p->entering = (size_t)c->journal->layers_done)) {
+        gguf_note(p->env, "going on after layer %zu of %zu, from %s", p->entering,
+                  (size_t)c->model->hp.layers, work_file);
+        return journal_replay(c->journal, c->writer, p->states, err);
+    }
+    if (work_file)
         gguf_note(p->env, "finished layers are kept in %s; if the job stops, run the same command again",
-                  c->journal->file.path);
-    if (done)
-        gguf_note(p->env, "going on after layer %zu of %zu, from %s", done, layers, c->journal->file.path);
-    bool ok = done ? journal_replay(c->journal, c->writer, p->states, err)
-                   : run_chunks_embed(p->work, c->chunks, 0, c->chunks->count, p->states, err);
-    p->work->observer = hessians_observer(&p->hessians);
-    gguf_progress_begin(p->env, "calibrating",
-                        c->chunks->count * (c->chunks->length - c->chunks->length * done / layers), "tokens");
-    for (size_t layer = done; ok && layer < layers; layer++) ok = calibrate_layer(p, (int)layer, err);
-    for (size_t i = 0; ok && i < c->plan->file.tensor_count; i++)
-        ok = !is_rounded_head(c, i) || calibrate_head(p, i, err);
+                  work_file);
+    return run_chunks_embed(p->work, c->chunks, 0, c->chunks->count, p->states, err);
+}
+
+/* In the units of run_chunks_layer(). */
+static uint64_t work_ahead(const pass *p, const workload *w) {
+    size_t layers = p->c->model->hp.layers, length = p->c->chunks->length;
+    size_t first = p->c->saved ? w->first_layer : p->entering;
+    size_t end = w->has_head && !p->c->saved ? layers : w->end_layer;
+    return p->c->chunks->count * (length * end / layers - length * first / layers);
+}
+
+static bool sweep(pass *p, const workload *w, gguf_error *err) {
+    if (!start(p, err)) return false;
+    gguf_progress_begin(p->env, "calibrating", work_ahead(p, w), "tokens");
+    bool ok = skip_to(p, w->first_layer, err);
+    while (ok && p->entering < w->end_layer) ok = calibrate_next_layer(p, err);
+    if (ok && w->has_head) ok = skip_to(p, p->c->model->hp.layers, err) && calibrate_head(p, w->head, err);
     gguf_progress_end(p->env);
-    if (ok) coverage_note(&p->coverage, "other tokens of the layer stood in for theirs", p->env);
-    if (ok && c->model->hp.draft_layers)
+    return ok;
+}
+
+static void note_weak_statistics(const pass *p) {
+    coverage_note(&p->coverage, "other tokens of the layer stood in for theirs", p->env);
+    if (p->c->model->hp.draft_layers)
         gguf_note(p->env, "the draft head is not run, so it is rounded without statistics");
-    if (ok && p->singular_inputs)
+    if (p->singular_inputs)
         gguf_note(p->env, "the statistics of %zu of the layers' inputs are nearly singular, and were damped",
                   p->singular_inputs);
-    if (ok && p->dead_columns)
+    if (p->dead_columns)
         gguf_note(p->env, "%zu input column%s zero for the whole text, and %s rounded with the least weight",
                   p->dead_columns, p->dead_columns == 1 ? " was" : "s were",
                   p->dead_columns == 1 ? "is" : "are");
-    return ok;
 }
 
 bool calibrate(const calibration *c, gguf_error *err) {
     pass p = { c, c->model->env };
-    bool ok = write_the_rest(c, err) && allocate(&p, err) && sweep(&p, err);
+    workload w = workload_of(c);
+    bool ok =
+        write_the_rest(c, err) && (!(w.end_layer || w.has_head) || (allocate(&p, err) && sweep(&p, &w, err)));
+    if (ok) note_weak_statistics(&p);
     free(p.rounders.memory);
     free(p.states);
     hessians_free(&p.hessians);

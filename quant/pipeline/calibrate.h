@@ -6,6 +6,7 @@
 #include "quant/pipeline/journal.h"
 #include "quant/pipeline/recipe.h"
 #include "quant/pipeline/rounding.h"
+#include "quant/pipeline/states.h"
 
 typedef struct {
     const run_model *model;
@@ -14,6 +15,7 @@ typedef struct {
     const quant_plan *plan;
     gguf_writer *writer;
     journal *journal;
+    const states_job *saved; /* NULL unless a share may start from saved states. */
 } calibration;
 
 /* These need only c->model and c->chunks. */
@@ -21,7 +23,7 @@ uint64_t calibration_state_bytes(const calibration *c);
 uint64_t calibration_least_bytes(const calibration *c);
 /* Opens c->journal at `path`, and ties it to all that decides the result. */
 bool calibration_open_journal(const calibration *c, const char *path, gguf_error *err);
-/* Writes every tensor of the plan. */
+/* Writes every tensor of the plan, or of its share. */
 bool calibrate(const calibration *c, gguf_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "libgguf/fingerprint.h"
 #include "libgguf/header.h"
 
 static const char *const FIRST_RELEASE_CPUS[] = { "scalar", "avx2", "avx512", "avx512+vnni", "avx512+bf16" };
@@ -51,27 +52,10 @@ static bool add_first_release(const calibration *c, journal_fingerprints *out, g
     return ok;
 }
 
-typedef struct {
-    const gguf_source *source;
-    const gguf_tensor *tensor;
-    journal_fingerprints *out;
-} hashing;
-
-static bool hash_rows(void *context, uint64_t first_row, uint64_t rows, void *buffer, gguf_error *err) {
-    const hashing *h = context;
-    if (!gguf_source_read(h->source, h->tensor, first_row, rows, buffer, err)) return false;
-    size_t size = (size_t)(rows * gguf_tensor_row_bytes(h->tensor));
-    for (size_t i = 0; i < h->out->count; i++)
-        h->out->items[i] = XXH3_64bits_withSeed(buffer, size, h->out->items[i]);
-    return true;
-}
-
 bool fingerprints_of(const calibration *c, bool earlier_too, journal_fingerprints *out, gguf_error *err) {
     out->count = 0;
     bool ok = add_current(c, out, err) && (!earlier_too || add_first_release(c, out, err));
-    for (size_t i = 0; ok && i < c->plan->file.tensor_count; i++) {
-        const gguf_tensor *tensor = c->plan->items[i].from;
-        ok = gguf_tensor_walk(tensor, hash_rows, &(hashing){ c->model->source, tensor, out }, err);
-    }
+    for (size_t i = 0; ok && i < c->plan->file.tensor_count; i++)
+        ok = gguf_fingerprint_tensor(out->items, out->count, c->model->source, c->plan->items[i].from, err);
     return ok;
 }

@@ -5,6 +5,7 @@
 #include "libgguf/version.h"
 #include "quant/pipeline/calibrate.h"
 #include "quant/pipeline/grids.h"
+#include "quant/pipeline/shares.h"
 #include "quant/pipeline/takeover.h"
 
 #define FOLDED_KEY "ggufkit.folded"
@@ -214,7 +215,9 @@ static bool make_plan(job *j, gguf_error *err) {
     if (!find_earlier_work(j, err) || (surveys(r) && !survey(j, err))) return false;
     settle_folding(j, &plan->file);
     if (gguf_keys_int(&plan->file.keys, "general.file_type", 0) == UNLABELLED) label_by_types(&plan->file);
-    return gguf_plan_measure(&plan->file, &j->result->size, err);
+    calibration c = calibration_of(j);
+    return (!r->share.count || shares_divide(plan, r->share, j->source, r->calibrate ? &c : NULL, err)) &&
+           gguf_plan_measure(&plan->file, &j->result->size, err);
 }
 
 static bool write_plan(const job *j, gguf_error *err) {
@@ -236,7 +239,7 @@ static bool verify(const job *j, gguf_error *err) {
     return ok;
 }
 
-static bool encode(job *j, gguf_error *err) {
+static bool encode(job *j, const char *path, gguf_error *err) {
     const quant_plan *plan = &j->result->plan;
     if (!j->request->calibrate)
         return transcode(j->source, &plan->file, plan->items, j->writer, "quantizing", j->env, err);
@@ -244,15 +247,40 @@ static bool encode(job *j, gguf_error *err) {
         gguf_note(j->env, "column scales are folded into the weights, so LoRA adapters and imatrix files "
                           "made for the source will not fit the output; --no-fold keeps them usable");
     calibration c = calibration_of(j);
+    states_job saved = { j->model, &j->chunks, plan, path };
+    bool is_saved = false;
+    if (j->request->share.count && !states_find(&saved, &is_saved, err)) return false;
+    if (is_saved) c.saved = &saved;
     return (!j->journal_path || calibration_open_journal(&c, j->journal_path, err)) && calibrate(&c, err);
 }
 
-static bool write_output(job *j, gguf_error *err) {
-    quant_plan *plan = &j->result->plan;
-    return (j->writer = gguf_writer_open(&plan->file, j->request->output, j->env, err)) && encode(j, err) &&
-           (!j->request->verify || verify(j, err)) &&
-           (j->result->path = gguf_format(err, "%s", gguf_writer_path(j->writer))) &&
+static bool write_model(void *context, const char *path, gguf_error *err) {
+    job *j = context;
+    quantize_result *result = j->result;
+    return (j->writer = gguf_writer_open(&result->plan.file, path, j->env, err)) &&
+           (result->path || (result->path = gguf_format(err, "%s", gguf_writer_path(j->writer)))) &&
+           encode(j, path, err) && (!j->request->verify || verify(j, err)) &&
            gguf_writer_commit(j->writer, err);
+}
+
+static bool write_share(job *j, gguf_error *err) {
+    quantize_result *result = j->result;
+    char *path = gguf_part_path(j->request->output, j->request->share, err);
+    if (path && (result->is_states = j->request->saves_states)) {
+        states_job states = { j->model, &j->chunks, &result->plan, path };
+        bool ok = states_save(&states, &result->path, &result->size.bytes, err);
+        free(path);
+        return ok;
+    }
+    if (path && !result->size.values)
+        gguf_note(j->env, "there are more shares than %s, so this part is empty; the set still needs it",
+                  j->request->calibrate ? "layers" : "tensors");
+    return (result->path = path) &&
+           gguf_part_make(&result->plan.file.part, path, write_model, j, j->env, err);
+}
+
+static bool write_output(job *j, gguf_error *err) {
+    return j->request->share.count ? write_share(j, err) : write_model(j, j->request->output, err);
 }
 
 bool quantize(gguf_source *source, quantize_request *request, quantize_result *result, gguf_env *env,

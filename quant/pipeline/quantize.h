@@ -15,6 +15,9 @@ typedef struct {
     uint64_t split_max_size;
     bool keep_shards, dry_run, parse_special;
 
+    gguf_share share;  /* If it has a count, only that part of the output is made, */
+    bool saves_states; /* or instead the states that the parts start from. */
+
     bool calibrate, no_fold, resume;
     const char *calibration_file; /* NULL is the built-in text. */
     size_t context, chunks;       /* As in run_text. */
@@ -35,6 +38,7 @@ typedef struct {
     gguf_plan_size size;
     forecast *forecasts; /* For each tensor, if the model was surveyed. */
     char *path;          /* Of the first file; NULL after a dry run. */
+    bool is_states;      /* Then only `path` and `size.bytes` describe that file. */
     run_score score;     /* If verified. */
 } quantize_result;
 

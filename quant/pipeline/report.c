@@ -37,6 +37,7 @@ static void print_tensors(const quantize_result *result, FILE *stream) {
     const quant_plan *plan = &result->plan;
     for (size_t i = 0; i < plan->file.tensor_count; i++) {
         const gguf_tensor *tensor = &plan->file.tensors[i];
+        if (!gguf_plan_writes(&plan->file, i)) continue;
         console_write_escaped(stream, gguf_str_of(tensor->name));
         fprintf(stream, "%*s %-18s %6s -> %-6s %9s", (int)(32 - GGUF_MIN(strlen(tensor->name), 32)), "",
                 gguf_tensor_shape(tensor).text, gguf_dtype_name(plan->items[i].from->dtype),
@@ -52,7 +53,8 @@ static void print_types(const gguf_plan *file, FILE *stream) {
     for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++) {
         uint64_t count = 0, bytes = 0;
         for (size_t i = 0; i < file->tensor_count; i++)
-            if (file->tensors[i].dtype == type) count++, bytes += gguf_tensor_bytes(&file->tensors[i]);
+            if (file->tensors[i].dtype == type && gguf_plan_writes(file, i))
+                count++, bytes += gguf_tensor_bytes(&file->tensors[i]);
         if (!count) continue;
         fprintf(stream, "%s%" PRIu64 " %s (%s)", separator, count, gguf_dtype_name(type),
                 console_bytes(bytes).text);
@@ -67,6 +69,10 @@ void quantize_print(const quantize_result *result, bool each_tensor, FILE *strea
     if (result->path) fprintf(stream, "output       %s\n", result->path);
     fprintf(stream, "size         %s (%" PRIu64 " bytes", console_bytes(size->bytes).text, size->bytes);
     if (size->files > 1) fprintf(stream, " in %zu files", size->files);
+    if (result->is_states || !size->values) {
+        fputs(")\n", stream);
+        return;
+    }
     fprintf(stream, "), %.2f bits per weight\n", bits_a_weight(size));
     print_types(&result->plan.file, stream);
     if (result->forecasts) fprintf(stream, "predicted    KLD %.6f\n", total_predicted_kld(result));
@@ -78,11 +84,16 @@ void quantize_print_json(const quantize_result *result, FILE *stream) {
     json_begin_object(&json, NULL);
     if (result->path) json_put_text(&json, "output", result->path);
     json_put_uint(&json, "bytes", result->size.bytes);
+    if (result->is_states) {
+        json_end_object(&json);
+        return;
+    }
     json_put_real(&json, "bpw", bits_a_weight(&result->size));
     if (result->forecasts) json_put_real(&json, "predicted_kld", total_predicted_kld(result));
     if (result->score.chunks) run_score_json(&result->score, &json);
     json_begin_array(&json, "tensors");
     for (size_t i = 0; i < result->plan.file.tensor_count; i++) {
+        if (!gguf_plan_writes(&result->plan.file, i)) continue;
         json_begin_object(&json, NULL);
         json_put_text(&json, "name", result->plan.file.tensors[i].name);
         json_put_text(&json, "type", gguf_dtype_name(result->plan.file.tensors[i].dtype));

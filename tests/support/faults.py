@@ -47,6 +47,8 @@ def write_inputs():
     Path("text.txt").write_text("".join(np.random.default_rng(0).choice([*"ab "], 2000)))
     run("convert", "folder", "-o", "model.gguf")
     run("imatrix", "model.gguf", *TEXT.split(), "-o", "imatrix.gguf")
+    run("imatrix", "model.gguf", *TEXT.split(), "-o", "set.gguf", "--shard", "1/1")
+    run("quantize", "model.gguf", "staged.gguf", "Q4_0", *TEXT.split(), "--shard", "1/1", "--states")
     run("perplexity", "model.gguf", *TEXT.split(), "--kl-divergence-base", "logits")
     run("quantize", "model.gguf", "q4.gguf", "Q4_0")
 

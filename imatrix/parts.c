@@ -1,0 +1,76 @@
+#include "imatrix/parts.h"
+
+#include "imatrix/files.h"
+#include "libgguf/fingerprint.h"
+#include "libgguf/reader.h"
+#include "libgguf/split.h"
+
+bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, run_chunks *chunks, bool head,
+                        gguf_error *err) {
+    const gguf_source *source = model->source;
+    uint64_t *job = &m->part.job, settings[] = { share.count, chunks->length, head };
+    m->part = (gguf_job_part){ share };
+    gguf_fingerprint_bytes(job, settings, sizeof settings);
+    gguf_fingerprint_bytes(job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
+    bool ok = gguf_fingerprint_header(job, &source->keys, source->tensors, source->tensor_count, err);
+    for (size_t i = 0; ok && i < source->tensor_count; i++)
+        ok = gguf_fingerprint_tensor(job, 1, source, &source->tensors[i], err);
+
+    gguf_range own = gguf_share_range(share, chunks->count);
+    memmove(chunks->tokens, chunks->tokens + own.first * chunks->length,
+            own.count * chunks->length * sizeof *chunks->tokens);
+    chunks->count = own.count;
+    return ok;
+}
+
+static bool add_part(imatrix *set, const char *path, const gguf_job_part *wanted, gguf_env *env,
+                     gguf_error *err) {
+    unsigned number = wanted->share.number + 1, count = wanted->share.count;
+    gguf_source *file = gguf_open_alone(path, env, err);
+    gguf_job_part found = file ? gguf_part_of(&file->keys) : (gguf_job_part){ 0 };
+    if (!file)
+        gguf_error_set(err, err->status, "%s; the set needs it, so run gguf-imatrix --shard %u/%u", err->what,
+                       number, count);
+    bool ok =
+        file &&
+        (gguf_part_equal(wanted, &found) ||
+         gguf_fail(err, GGUF_ERR_FORMAT,
+                   "it is not part %u of the same job as the part that was named; run every --shard with the "
+                   "same model, text and options",
+                   number)) &&
+        imatrix_read_gguf(set, file, err);
+    gguf_source_close(file);
+    return ok || gguf_fail_in_file(err, path);
+}
+
+bool imatrix_read_part(imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
+    gguf_job_part part = m->part;
+    imatrix_free(m);
+    m->part = part;
+    return add_part(m, path, &part, env, err);
+}
+
+bool imatrix_read_set(imatrix *m, const char *path, const gguf_job_part *named, gguf_env *env,
+                      gguf_error *err) {
+    gguf_str stem;
+    gguf_job_part part = *named;
+    if (gguf_shard_path_count(path, &stem) != part.share.count)
+        return gguf_fail(
+            err, GGUF_ERR_FORMAT,
+            "it is one of %u parts, which are found by name; rename it to end in -%05u-of-%05u.gguf",
+            (unsigned)part.share.count, (unsigned)part.share.number + 1, (unsigned)part.share.count);
+    imatrix set = { 0 };
+    bool ok = true;
+    for (part.share.number = 0; ok && part.share.number < part.share.count; part.share.number++) {
+        char *name = gguf_shard_path(stem, part.share.number, part.share.count, err);
+        ok = name && add_part(&set, name, &part, env, err);
+        free(name);
+    }
+    set.dataset_count = GGUF_MIN(set.dataset_count, 1); /* They all name the one text. */
+    /* Through the view, the sums are rounded as in the file of a single run. */
+    gguf_source *whole = ok ? imatrix_view(&set, set.entries, path, err) : NULL;
+    ok = whole && imatrix_read_gguf(m, whole, err);
+    gguf_source_close(whole);
+    imatrix_free(&set);
+    return ok;
+}

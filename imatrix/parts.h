@@ -1,0 +1,18 @@
+/* --shard: an imatrix in parts, each from a share of the chunks. A part is an imatrix file in its own right,
+ * which also holds its sums unrounded, so that the set adds up to what one run gives. */
+#ifndef IMATRIX_PARTS_H
+#define IMATRIX_PARTS_H
+
+#include "imatrix/imatrix.h"
+
+/* Narrows `chunks` to the share, which may be none of them, and makes `m` that part of the job. */
+bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, run_chunks *chunks, bool head,
+                        gguf_error *err);
+
+/* Replaces the statistics of `m` by those of its part, which is at `path`. */
+bool imatrix_read_part(imatrix *m, const char *path, gguf_env *env, gguf_error *err);
+/* Adds to `m` the whole set of which the file at `path` is the part `named`. The others are found by name. */
+bool imatrix_read_set(imatrix *m, const char *path, const gguf_job_part *named, gguf_env *env,
+                      gguf_error *err);
+
+#endif

@@ -1,0 +1,18 @@
+/* Quick hashes that tell one job from another. Each call adds to a hash that starts as 0. Files keep them, so
+ * they must not change. */
+#ifndef LIBGGUF_FINGERPRINT_H
+#define LIBGGUF_FINGERPRINT_H
+
+#include "libgguf/source.h"
+
+void gguf_fingerprint_bytes(uint64_t *hash, const void *bytes, size_t size);
+bool gguf_fingerprint_header(uint64_t *hash, const gguf_keys *keys, const gguf_tensor *tensors, size_t count,
+                             gguf_error *err);
+/* All its bytes, into each of `count` hashes. */
+bool gguf_fingerprint_tensor(uint64_t *hashes, size_t count, const gguf_source *source,
+                             const gguf_tensor *tensor, gguf_error *err);
+/* Only its first, middle and last rows, which is enough to tell one training from another. */
+bool gguf_fingerprint_sample(uint64_t *hash, const gguf_source *source, const gguf_tensor *tensor,
+                             gguf_error *err);
+
+#endif

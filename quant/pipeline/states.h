@@ -1,0 +1,28 @@
+/* --states. A share of the layers needs the states that enter its first one, and working them out alone means
+ * running all the text through all the layers before it. So a first round divides that by text: each worker
+ * runs its chunks through the model, and saves their states wherever a share begins, and at the end for the
+ * head.
+ *
+ * Its file is a GGUF named PART.states, with an F32 tensor "states.LAYER" that has a row for each chunk. */
+#ifndef QUANT_PIPELINE_STATES_H
+#define QUANT_PIPELINE_STATES_H
+
+#include "quant/pipeline/recipe.h"
+#include "run/chunks.h"
+
+typedef struct {
+    const run_model *model;
+    const run_chunks *chunks;
+    const quant_plan *plan; /* Divided into shares. */
+    const char *part_path;  /* Of the plan's own share. */
+} states_job;
+
+/* Writes the file of the plan's share, unless it is done. Release `*path` with free(). */
+bool states_save(const states_job *job, char **path, uint64_t *bytes, gguf_error *err);
+
+/* Whether every share has saved its states. If only some have, a note says so. */
+bool states_find(const states_job *job, bool *found, gguf_error *err);
+/* Those of all chunks that enter `layer`: the first of a share, or one past the last of the model. */
+bool states_load(const states_job *job, size_t layer, float *states, gguf_error *err);
+
+#endif

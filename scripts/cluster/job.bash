@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# What the scripts beside this one share. It reads their arguments, N OUT PROGRAM [ARGUMENT]..., and gives the
+# steps of the job as shell commands, which any machine with the same folders can run.
+
+fail() {
+    echo "${0##*/}: error: $*" >&2
+    exit 2
+}
+
+usage="usage: ${0##*/} N OUT gguf-quantize|gguf-imatrix MODEL [ARGUMENT]..."
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+    echo "$usage"
+    sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+    exit
+fi
+if (($# < 4)) || [[ ! $1 =~ ^[1-9][0-9]*$ ]]; then fail "$usage"; fi
+shares=$1 output=$2 arguments=("${@:4}")
+program=$(type -P -- "$3") || fail "$3 is not found; install it, or give its path"
+[[ $program == /* ]] || program=$PWD/$program
+
+has_option() {
+    local argument option
+    for argument in "${arguments[@]}"; do
+        for option; do [[ ${argument%%=*} != "$option" ]] || return 0; done
+    done
+    return 1
+}
+
+part() { printf '%s-%05d-of-%05d.gguf' "${output%.gguf}" "$1" "$shares"; }
+
+# Every share runs once in each round, with the round's option.
+rounds=("")
+case ${program##*/} in
+gguf-quantize)
+    if has_option --calibrate -f --file; then rounds=(--states "${rounds[@]}"); fi
+    join=("${program%/*}/gguf-edit" "$(part 1)" --merge -o "$output")
+    ;;
+gguf-imatrix) join=("$program" --in-file "$(part 1)" -o "$output") ;;
+*) fail "$usage" ;;
+esac
+if has_option --force; then
+    join+=(--force)
+elif [[ -e $output ]]; then
+    fail "$output exists already; add --force to replace it"
+fi
+
+# ROUND K, where K may be a variable for the worker's shell to expand.
+share_command() {
+    echo "cd ${PWD@Q} && exec ${program@Q} -o ${output@Q} $1 --shard $2/$shares ${arguments[*]@Q}"
+}
+
+# The pattern also takes the saved states, and the temporary files of workers that were killed.
+join_command() {
+    local stem=${output%.gguf}
+    echo "cd ${PWD@Q} && ${join[*]@Q} && rm -f -- ${stem@Q}-?????-of-$(printf %05d "$shares").gguf{,.states,*.tmp}"
+}

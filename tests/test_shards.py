@@ -1,0 +1,287 @@
+"""--shard: the parts of a job join into the file that one run writes."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from support import families, tiny
+from support.container import File
+from support.faults import needs_preloading
+from support.logits import llama_perplexity
+from support.models import converted, values_of
+from support.programs import BUILD, ROOT, command, llama, refusal, report, run
+
+TEXT = ["-f", tiny.TEXT, "-c", 32, "--chunks", 5]
+
+
+@pytest.fixture
+def model():
+    return tiny.lifelike(tiny.llama(**tiny.SMALL, num_hidden_layers=5)).save()
+
+
+def part(number, count, stem="out"):
+    return Path(f"{stem}-{number:05}-of-{count:05}.gguf")
+
+
+def run_shares(program, *job, count, skipped=()):
+    """Last first, and on different numbers of threads."""
+    numbers = [number for number in range(count, 0, -1) if number not in skipped]
+    return [run(program, *job, "-o", "out.gguf", "--shard", f"{k}/{count}", "-t", 1 + k % 2) for k in numbers]
+
+
+def joined(program, count):
+    joining = ["edit", part(1, count), "--merge"] if program == "quantize" else ["imatrix", "--in-file", part(1, count)]
+    run(*joining, "-o", "joined.gguf", "--force")
+    return Path("joined.gguf").read_bytes()
+
+
+def single(program, *job):
+    run(program, *job, "-o", "single.gguf", "--force")
+    return Path("single.gguf").read_bytes()
+
+
+def test_plain_quantizing_at_any_number_of_shares(model):
+    run("imatrix", model, *TEXT)
+    job = [model, "Q4_0", "--imatrix", "imatrix.gguf", "--set", "general.name=str:Shared"]
+    for count in (1, 2, 7):
+        run_shares("quantize", *job, count=count)
+        assert joined("quantize", count) == single("quantize", *job)
+    sizes = [part(number, 7).stat().st_size for number in range(2, 8)]
+    assert max(sizes) < 3 * min(sizes)
+
+
+def test_a_share_reports_its_own_part(model):
+    told = report("quantize", model, "out.gguf", "Q8_0", "--shard", "2/3")
+    assert (told["output"], told["bytes"]) == (str(part(2, 3)), part(2, 3).stat().st_size)
+    assert [tensor["name"] for tensor in told["tensors"]] == list(File.read(part(2, 3)).tensors)
+    assert report("quantize", model, part(2, 3), "Q8_0", "--shard", "2/3") == told
+    del told["output"]
+    assert report("quantize", model, "Q8_0", "--shard", "2/3", "--dry-run") == told
+
+
+# Values that tokens carry between layers, experts, a draft head, an encoder, and a tied head.
+@pytest.mark.parametrize("name", ["gemma4", "gpt-oss", "qwen35-mtp-vision", "bert", "granite"])
+def test_calibration_with_and_without_saved_states(name):
+    job = [converted(families.checkpoint(name)), "Q4_0", *TEXT]
+    wanted = single("quantize", *job)
+    run_shares("quantize", *job, count=3)
+    assert joined("quantize", 3) == wanted
+    run_shares("quantize", *job, "--states", count=3)
+    run_shares("quantize", *job, "--force", count=3)
+    assert joined("quantize", 3) == wanted
+
+
+def test_a_budget_is_shared_through_its_saved_plan(model):
+    budget = [model, "--bpw", 6, *TEXT]
+    assert "--save-plan" in refusal("quantize", *budget, "-o", "out.gguf", "--shard", "1/2")
+    run("quantize", *budget, "--dry-run", "--save-plan", "plan.txt")
+    run_shares("quantize", model, "--tensor-type-file", "plan.txt", *TEXT, count=2)
+    assert joined("quantize", 2) == single("quantize", *budget)
+
+
+def test_saved_states_are_used_only_when_all_are_there_and_of_this_job(model):
+    job = [model, "Q4_0", *TEXT]
+    last = [*job, "-o", "out.gguf", "--shard", "3/3", "--force"]
+    run_shares("quantize", *job, "--states", count=3, skipped=[2])
+    assert "--states --shard 2/3 has not finished" in run("quantize", *last).stderr
+    wanted = part(3, 3).read_bytes()
+    told = report("quantize", *job, "-o", "out.gguf", "--shard", "2/3", "--states")
+    states = Path(told["output"])
+    assert (states.name, states.stat().st_size) == (f"{part(2, 3)}.states", told["bytes"])
+    assert "has not finished" not in run("quantize", *last).stderr
+    assert part(3, 3).read_bytes() == wanted
+    assert f"{part(3, 3)}.states: it was made from another" in refusal("quantize", *last, "--chunks", 4)
+
+    altered = File.read(states)
+    for tensor in altered.tensors.values():
+        tensor.data = np.frombuffer(tensor.data, "f4")[::-1].tobytes()
+    altered.write(states)
+    run("quantize", *last)
+    assert part(3, 3).read_bytes() != wanted
+    altered.tensors.clear()
+    altered.write(states)
+    assert "lacks the states of layer" in refusal("quantize", *last)
+
+
+@pytest.mark.parametrize("name", ["qwen3-moe", "phi3"])
+def test_an_imatrix(name):
+    job = [converted(families.checkpoint(name)), *TEXT, "--chunk", 1, "--process-output"]
+    run_shares("imatrix", *job, count=3)
+    assert joined("imatrix", 3) == single("imatrix", *job)
+    assert [File.read(part(k, 3)).keys["imatrix.chunk_count"][1] for k in (1, 2, 3)] == [2, 2, 1]
+
+    run("imatrix", *(word for k in (2, 3, 1) for word in ("--in-file", part(k, 3))), "-o", "all-named.gguf")
+    assert Path("all-named.gguf").read_bytes() == Path("single.gguf").read_bytes()
+    for imatrix in ("single.gguf", part(1, 3)):
+        run("quantize", job[0], f"by-{imatrix}.q", "Q4_0", "--imatrix", imatrix)
+    assert File.read("by-single.gguf.q").tensors == File.read(f"by-{part(1, 3)}.q").tensors
+
+
+@pytest.mark.parametrize(
+    "program, options", [("quantize", ["Q4_0"]), ("quantize", ["Q4_0", "--states"]), ("imatrix", [])]
+)
+def test_more_shares_than_there_is_work(program, options):
+    job = [tiny.llama(**tiny.SMALL, num_hidden_layers=1).save(), *options[:1], *TEXT, "--chunks", 2]
+    if "--states" in options:
+        run_shares(program, *job, "--states", count=5)
+    assert "this part is empty" in run_shares(program, *job, count=5)[0].stderr
+    assert joined(program, 5) == single(program, *job)
+
+
+JOBS = {
+    "plain": ["quantize", "Q4_0"],
+    "calibrated": ["quantize", "Q4_0", *TEXT],
+    "states": ["quantize", "Q4_0", *TEXT, "--states"],
+    "imatrix": ["imatrix", *TEXT],
+}
+
+
+def change_weights(model, name, rows):
+    tensors = load_file(model / "model.safetensors")
+    tensors[name][rows] *= 2
+    save_file(tensors, model / "model.safetensors")
+
+
+@pytest.mark.parametrize("kind", JOBS)
+def test_a_share_is_safe_to_run_again(model, kind):
+    job = [JOBS[kind][0], model, *JOBS[kind][1:], "-o", "out.gguf", "--shard", "2/2"]
+    first = report(*job)
+    path = Path(first["output"])
+    whole, inode = path.read_bytes(), path.stat().st_ino
+    assert "is done already" in run(*job).stderr
+    assert report(*job) == first
+    assert path.stat().st_ino == inode
+
+    path.write_bytes(whole[: len(whole) // 2])
+    assert "is damaged or was made from another" in refusal(*job)
+    run(*job, "--force")
+    assert path.read_bytes() == whole
+    assert "--force" in refusal(*job, *(["--pure"] if kind == "plain" else ["--chunks", 4]))
+    change_weights(model, "model.layers.4.mlp.up_proj.weight", 5)
+    assert "--force" in refusal(*job)
+
+
+@pytest.mark.parametrize("kind", ["calibrated", "imatrix"])
+def test_two_workers_on_one_share_both_succeed(model, kind):
+    line = command(JOBS[kind][0], model, *JOBS[kind][1:], "--chunks", 60, "-o", "out.gguf", "--shard", "2/2")
+    workers = [subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for _ in range(2)]
+    assert [worker.wait() for worker in workers] == [0, 0]
+    assert set(Path().iterdir()) == {model, part(2, 2)}
+
+
+def test_the_temporary_file_of_a_killed_worker_with_the_same_process_number_is_no_obstacle(model):
+    line = command("quantize", model, "out.gguf", "Q4_0", "--shard", "1/2")
+    subprocess.run(["sh", "-c", f'echo half >{part(1, 2)}.$$.tmp && exec "$@"', "sh", *line], check=True)
+    assert [path.read_text() for path in Path().glob("*.tmp")] == ["half\n"]
+    assert File.read(part(1, 2)).tensors
+
+
+@pytest.mark.parametrize("kind", ["plain", "calibrated", "imatrix"])
+def test_parts_that_are_missing_or_of_another_job_are_not_joined(model, kind):
+    program, *options = JOBS[kind]
+    joining = ["edit", part(1, 3), "--merge"] if program == "quantize" else ["imatrix", "--in-file", part(1, 3)]
+    run_shares(program, model, *options, count=3, skipped=[2])
+    assert str(part(2, 3)) in refusal(*joining, "-o", "joined.gguf")
+    shutil.copy(part(3, 3), part(2, 3))
+    assert "not part 2" in refusal(*joining, "-o", "joined.gguf")
+    change_weights(model, "model.layers.0.mlp.up_proj.weight", slice(None))
+    run_shares(program, model, *options, "--force", count=3, skipped=[1, 3])
+    assert "with the same model, text and options" in refusal(*joining, "-o", "joined.gguf")
+
+
+def test_parts_rounded_by_different_importance_are_not_joined(model):
+    for number in (1, 2):
+        run("imatrix", model, *TEXT, "--chunk", number, "--force")
+        run("quantize", model, "out.gguf", "Q4_0", "--imatrix", "imatrix.gguf", "--shard", f"{number}/2")
+    assert "different sets" in refusal("edit", part(1, 2), "--merge")
+
+
+def test_a_renamed_part_of_an_imatrix_is_refused(model):
+    run("imatrix", model, *TEXT, "-o", "out.gguf", "--shard", "1/2")
+    part(1, 2).rename("half.gguf")
+    assert "-00001-of-00002.gguf" in refusal("quantize", model, "q.gguf", "Q4_0", "--imatrix", "half.gguf")
+
+
+def test_refusals(model):
+    for share in ("0/2", "3/2", "2", "1/", "1/2/3", "1/5000", "-1/2", "a/b"):
+        assert "takes K/N" in refusal("quantize", model, "Q4_0", f"--shard={share}")
+    for words, remedy in {
+        "--verify": "gguf-perplexity",
+        "--calibrate --resume": "leave out --resume",
+        "--split-max-size 1M": "gguf-edit",
+        "--save-plan plan.txt": "one plan",
+        "--states": "--calibrate",
+    }.items():
+        assert remedy in refusal("quantize", model, "Q4_0", "--shard", "1/2", *words.split())
+    for words in ("--rank-layers", "--output-format dat", "--in-file other.gguf"):
+        assert "only writes a part" in refusal("imatrix", model, "--shard", "1/2", *words.split())
+
+
+@pytest.mark.real
+def test_llama_cpp_takes_the_parts_as_they_are(model):
+    job = [model, "Q4_0", *TEXT]
+    single("quantize", *job)
+    run_shares("quantize", *job, count=9)
+    assert not File.read(part(9, 9)).tensors
+    run("inspect", part(1, 9), "--check")
+    assert len({llama_perplexity(name, tiny.TEXT, 64, 2, "-t", 1)[0] for name in ("single.gguf", part(1, 9))}) == 1
+    llama("gguf-split", "--merge", part(1, 9), "theirs.gguf")
+    assert File.read("theirs.gguf").tensors == File.read("single.gguf").tensors
+
+    single("imatrix", model, *TEXT)
+    run_shares("imatrix", model, *TEXT, count=2)
+    llama("imatrix", "-m", "theirs.gguf", "--in-file", f"{part(1, 2)},{part(2, 2)}", "-c", 32, "-o", "sum.gguf")
+    theirs = values_of("sum.gguf")
+    for name, values in values_of("single.gguf").items():
+        np.testing.assert_allclose(theirs[name], values, rtol=1e-6)
+
+
+def on_parallel(*arguments, status=0, **env):
+    line = [ROOT / "scripts/cluster/on-parallel", *map(str, arguments)]
+    env = os.environ | {"PARALLEL_HOME": str(Path("..").resolve())} | env
+    done = subprocess.run(line, capture_output=True, text=True, env=env, timeout=600)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def unreliable(program, deaths):
+    """The program under its own name. Share 2 of 3 is killed while it writes, the first `deaths` times."""
+    folder = Path("bin")
+    folder.mkdir()
+    (folder / "gguf-edit").symlink_to(BUILD / "bin/gguf-edit")
+    (folder / f"gguf-{program}").write_text(f"""#!/usr/bin/env bash
+if [[ $* == *"--shard 2/3"* && $* != *--states* && $(echo >>bin/tries && wc -l <bin/tries) -le {deaths} ]]; then
+    export LD_PRELOAD='{BUILD}/tests/faults.so' FAULT='kill 3' ASAN_OPTIONS=verify_asan_link_order=0
+fi
+exec '{command(program)[0]}' "$@"
+""")
+    (folder / f"gguf-{program}").chmod(0o755)
+    return folder / f"gguf-{program}"
+
+
+@needs_preloading
+@pytest.mark.parametrize("kind", ["calibrated", "plain", "imatrix"])
+def test_gnu_parallel_retries_a_killed_worker(model, kind):
+    program, *options = JOBS[kind]
+    options += ["--tensor-type", r"blk\.[0-9]{1}\.attn_v=q8_0", "--set", "general.name=str:{} $x's"] * (kind == "plain")
+    output = Path("the model's {1}.gguf")
+    done = on_parallel(3, output, unreliable(program, deaths=1), model, *options, PARALLEL="--jobs 2")
+    assert Path("bin/tries").read_text() == "\n\n"
+    assert done.stdout.count(".states") == 3 * (kind == "calibrated")
+    assert set(Path().iterdir()) == {model, Path("bin"), output}
+    assert output.read_bytes() == single(program, model, *options)
+
+
+@needs_preloading
+def test_gnu_parallel_gives_up_and_goes_on_later(model):
+    job = [3, "out.gguf", unreliable("quantize", deaths=3), model, "Q4_0"]
+    assert "run the same command again" in on_parallel(*job, status=2).stderr
+    assert part(1, 3).exists() and not Path("out.gguf").exists()
+    assert f"{part(1, 3)} is done already" in on_parallel(*job).stderr
+    assert Path("out.gguf").read_bytes() == single("quantize", model, "Q4_0")
+    assert "add --force" in on_parallel(*job, status=2).stderr
