@@ -12,7 +12,7 @@
 bool hf_folder_has(const char *folder, const char *name) {
     char path[PATH_MAX];
     struct stat status;
-    if ((size_t)snprintf(path, sizeof path, "%s/%s", folder, name) >= sizeof path) return false;
+    if ((size_t)snprintf(path, sizeof path, "%s/%s", folder, name) >= sizeof path) return true;
     return lstat(path, &status) == 0 || errno != ENOENT;
 }
 

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
-#include <sys/stat.h>
 
+#include "convert/folder.h"
 #include "libgguf/support/infile.h"
 #include "libgguf/support/text.h"
 
@@ -48,15 +48,18 @@ static long escaped_unit(const char *at, const char *end) {
     return strtol(digits, NULL, 16);
 }
 
+static bool is_high_surrogate(long unit) { return unit >= 0xD800 && unit < 0xDC00; }
+static bool is_low_surrogate(long unit) { return unit >= 0xDC00 && unit < 0xE000; }
+
 static bool mend_unicode_escape(mender *m) {
     long unit = escaped_unit(m->at, m->end);
     char bytes[4];
     if (unit < 0) return false;
     if (unit == 0)
         replace(m, 6, gguf_str_of(JSON_NUL));
-    else if (unit / 0x400 == 0x36 && escaped_unit(m->at + 6, m->end) / 0x400 == 0x37)
+    else if (is_high_surrogate(unit) && is_low_surrogate(escaped_unit(m->at + 6, m->end)))
         m->at += 12;
-    else if (unit / 0x800 == 0x1B) /* Half a pair is encoded like a character, so it stays distinct. */
+    else if (is_high_surrogate(unit) || is_low_surrogate(unit)) /* Encoded, so that it stays distinct. */
         replace(m, 6, (gguf_str){ bytes, gguf_utf8_encode((uint32_t)unit, bytes) });
     else
         m->at += 6;
@@ -69,22 +72,32 @@ static void measure(mender *m, char c) {
     m->deepest = GGUF_MAX(m->deepest, m->depth);
 }
 
+/* Moves past a string, from its opening quote. */
+static bool mend_string(mender *m) {
+    for (m->at++; m->at < m->end && *m->at != '"';) {
+        if (!*m->at) return false;
+        if (*m->at != '\\' || m->end - m->at < 2)
+            m->at++;
+        else if (m->at[1] != 'u')
+            m->at += 2;
+        else if (!mend_unicode_escape(m))
+            return false;
+    }
+    if (m->at < m->end) m->at++;
+    return true;
+}
+
 /* Stops at a NUL or a malformed escape, at which cJSON would cut the string without a word. */
 static bool mend(mender *m) {
-    for (bool in_string = false; m->at < m->end;) {
+    while (m->at < m->end) {
         char c = *m->at;
         if (!c) return false;
-        if (in_string && c == '\\' && m->end - m->at > 1) {
-            if (m->at[1] != 'u')
-                m->at += 2;
-            else if (!mend_unicode_escape(m))
-                return false;
-        } else if (in_string || !((c == 'N' && replace_word(m, "NaN", "\"" NAN_STAND_IN "\"")) ||
-                                  (c == 'I' && replace_word(m, "Infinity", "1e999")))) {
-            if (!in_string) measure(m, c);
-            in_string ^= c == '"';
-            m->at++;
-        }
+        if (c == 'N' && replace_word(m, "NaN", "\"" NAN_STAND_IN "\"")) continue;
+        if (c == 'I' && replace_word(m, "Infinity", "1e999")) continue;
+        if (c != '"')
+            measure(m, *m->at++);
+        else if (!mend_string(m))
+            return false;
     }
     if (m->out.size) replace(m, 0, gguf_str_of(""));
     return true;
@@ -127,7 +140,7 @@ static void refuse_syntax(gguf_str text, const char *fault, gguf_error *err) {
                        "its JSON is invalid or cut short in line %zu; mend it, or download it again", line);
 }
 
-static cJSON *parse_object(gguf_str text, gguf_error *err) {
+static cJSON *parse_mended(gguf_str text, gguf_error *err) {
     const char *stop = text.data, *end = text.data + text.size;
     errno = 0; /* cJSON does not say why it failed. */
     cJSON *root = cJSON_ParseWithLengthOpts(text.data, text.size, &stop, false);
@@ -136,15 +149,13 @@ static cJSON *parse_object(gguf_str text, gguf_error *err) {
         (void)gguf_fail_memory(err);
     else if (!root || stop < end)
         refuse_syntax(text, stop, err);
-    else if (!cJSON_IsObject(root))
-        gguf_error_set(err, GGUF_ERR_FORMAT, "its JSON is not an object; check that it is the right file");
     else if (mend_tree(root, err))
         return root;
     cJSON_Delete(root);
     return NULL;
 }
 
-cJSON *json_parse(gguf_str text, const char *name, gguf_error *err) {
+cJSON *json_parse_any(gguf_str text, const char *name, gguf_error *err) {
     if (!text.size) text.data = "";
     mender m = { .at = text.data, .end = text.data + text.size, .copied = text.data };
     cJSON *root = NULL;
@@ -156,10 +167,19 @@ cJSON *json_parse(gguf_str text, const char *name, gguf_error *err) {
                        m.deepest > MOST_DEPTH ? MOST_DEPTH : MOST_VALUES,
                        m.deepest > MOST_DEPTH ? "levels of nesting" : "values");
     else if (gguf_buffer_finish(&m.out, err))
-        root = parse_object(m.out.size ? (gguf_str){ m.out.data, m.out.size } : text, err);
+        root = parse_mended(m.out.size ? (gguf_str){ m.out.data, m.out.size } : text, err);
     gguf_buffer_free(&m.out);
     if (!root) gguf_error_set_file(err, name);
     return root;
+}
+
+cJSON *json_parse(gguf_str text, const char *name, gguf_error *err) {
+    cJSON *root = json_parse_any(text, name, err);
+    if (!root || cJSON_IsObject(root)) return root;
+    cJSON_Delete(root);
+    gguf_error_set(err, GGUF_ERR_FORMAT, "its JSON is not an object; check that it is the right file");
+    gguf_error_set_file(err, name);
+    return NULL;
 }
 
 cJSON *json_read(const char *path, gguf_env *env, gguf_error *err) {
@@ -171,13 +191,12 @@ cJSON *json_read(const char *path, gguf_env *env, gguf_error *err) {
 }
 
 bool json_read_optional(const char *folder, const char *name, cJSON **out, gguf_env *env, gguf_error *err) {
-    struct stat status;
+    *out = NULL;
+    if (!hf_folder_has(folder, name)) return true;
     char *path = gguf_format(err, "%s/%s", folder, name);
-    /* A link that leads nowhere is not absence: reading it gives the error. */
-    bool absent = path && lstat(path, &status) != 0 && errno == ENOENT;
-    *out = path && !absent ? json_read(path, env, err) : NULL;
+    if (path) *out = json_read(path, env, err);
     free(path);
-    return absent || *out;
+    return *out != NULL;
 }
 
 const cJSON *json_member(const cJSON *object, const char *name) {
@@ -196,6 +215,17 @@ bool json_integer(const cJSON *item, int64_t *out) {
     if (item->valuedouble != floor(item->valuedouble)) return false;
     *out = (int64_t)item->valuedouble;
     return true;
+}
+
+gguf_str json_restore_nuls(const char *text, char *out) {
+    size_t size = 0;
+    while (*text) {
+        bool is_nul = gguf_starts_with(text, JSON_NUL);
+        out[size++] = (char)(is_nul ? '\0' : *text);
+        text += is_nul ? strlen(JSON_NUL) : 1;
+    }
+    out[size] = '\0';
+    return (gguf_str){ out, size };
 }
 
 json_shown json_show(const cJSON *item) {

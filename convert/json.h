@@ -11,7 +11,9 @@
  * string, the last of two equal keys wins, and trailing junk is an error. `name` stands for the text in
  * messages. Release with cJSON_Delete(). */
 cJSON *json_parse(gguf_str text, const char *name, gguf_error *err);
-/* The same for a file, which may have a byte order mark or be UTF-16. */
+/* The same for a value of any type. */
+cJSON *json_parse_any(gguf_str text, const char *name, gguf_error *err);
+/* json_parse() for a file, which may have a byte order mark or be UTF-16. */
 cJSON *json_read(const char *path, gguf_env *env, gguf_error *err);
 /* Reads FOLDER/NAME if it exists. If it does not, succeeds with `*out` NULL. */
 bool json_read_optional(const char *folder, const char *name, cJSON **out, gguf_env *env, gguf_error *err);
@@ -32,5 +34,7 @@ json_shown json_show(const cJSON *item);
 
 /* In parsed strings and names a NUL is spelled with these two bytes, which valid UTF-8 never has. */
 #define JSON_NUL "\xc0\x80"
+/* Copies such a string with true NULs. `out` has room for `text`, and may be it. */
+gguf_str json_restore_nuls(const char *text, char *out);
 
 #endif

@@ -3,15 +3,12 @@
 #include "convert/folder.h"
 #include "libgguf/support/text.h"
 
-/* The file is a list, and the JSON reader takes objects. */
 static cJSON *read_modules(const char *path, gguf_env *env, gguf_error *err) {
     gguf_buffer text = { 0 };
-    char *wrapped =
-        gguf_settings_read(path, &text, env, err) ? gguf_format(err, "{\"modules\": %s}", text.data) : NULL;
-    cJSON *json = wrapped ? json_parse(gguf_str_of(wrapped), path, err) : NULL;
-    free(wrapped);
+    if (!gguf_settings_read(path, &text, env, err)) return NULL;
+    cJSON *list = json_parse_any((gguf_str){ text.data, text.size }, path, err);
     gguf_buffer_free(&text);
-    return json;
+    return list;
 }
 
 static bool choose_mode(const cJSON *settings, gguf_pooling *pooling, gguf_error *err) {
@@ -36,7 +33,7 @@ static bool choose_mode(const cJSON *settings, gguf_pooling *pooling, gguf_error
 
 static bool import_pooling(const char *folder, const char *module, gguf_keys *keys, gguf_env *env,
                            gguf_error *err) {
-    if (*module == '/' || strstr(module, ".."))
+    if (*module && !hf_stays_inside(module))
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "the path of its Pooling module leaves the folder; correct it");
     char *path = gguf_format(err, "%s/%s/config.json", folder, module);
@@ -51,9 +48,8 @@ static bool import_pooling(const char *folder, const char *module, gguf_keys *ke
 
 static bool import_modules(const char *folder, gguf_keys *keys, gguf_env *env, gguf_error *err) {
     char *path = gguf_format(err, "%s/modules.json", folder);
-    cJSON *json = path ? read_modules(path, env, err) : NULL;
-    const cJSON *list = json_member(json, "modules");
-    bool ok = json && (cJSON_IsArray(list) ||
+    cJSON *list = path ? read_modules(path, env, err) : NULL;
+    bool ok = list && (cJSON_IsArray(list) ||
                        gguf_fail(err, GGUF_ERR_FORMAT, "it is not a list of modules; correct it"));
     gguf_keys_set_bool(keys, GGUF_KEY_NORMALIZES, false);
     for (const cJSON *module = ok ? list->child : NULL; ok && module; module = module->next) {
@@ -67,7 +63,7 @@ static bool import_modules(const char *folder, gguf_keys *keys, gguf_env *env, g
                       type);
     }
     if (!ok && path) gguf_error_set_file(err, path);
-    cJSON_Delete(json);
+    cJSON_Delete(list);
     free(path);
     return ok;
 }

@@ -40,7 +40,6 @@ static bool collect(void *context, uint64_t position, const char *bytes, size_t 
     return true;
 }
 
-/* Returns {"answer": ANSWER}, since json_parse() takes objects only and a listing is an array. */
 static cJSON *get_json(http_client *client, const hub_repository *repo, const char *url, bool retry,
                        http_response *response, gguf_error *err) {
     gguf_buffer text = { 0 };
@@ -48,13 +47,11 @@ static cJSON *get_json(http_client *client, const hub_repository *repo, const ch
     unsigned failures = 0;
     do {
         text.size = 0;
-        gguf_buffer_printf(&text, "{\"answer\":");
         ok = http_get(client, url, &(http_request){ .receive = collect, .context = &text }, response, err);
     } while (!ok && retry && response->transient && http_wait_to_retry(++failures));
     if (!ok) hub_explain_refusal(repo, response, err);
-    gguf_buffer_printf(&text, "}");
     ok = ok && gguf_buffer_finish(&text, err);
-    cJSON *json = ok ? json_parse((gguf_str){ text.data, text.size }, repo->name, err) : NULL;
+    cJSON *json = ok ? json_parse_any((gguf_str){ text.data, text.size }, repo->name, err) : NULL;
     if (ok && !json) gguf_error_set(err, err->status, "the server's answer is not JSON" NOT_THE_HUB);
     gguf_buffer_free(&text);
     return json;
@@ -70,7 +67,7 @@ bool hub_ask_commit(http_client *client, hub_repository *repo, bool retry, bool 
         gguf_buffer_finish(&url, err) ? get_json(client, repo, url.data, retry, &response, err) : NULL;
     *unreachable = response.transient;
     bool ok =
-        json && (hub_repository_set_commit(repo, json_text(json_member(json, "answer"), "sha", "")) ||
+        json && (hub_repository_set_commit(repo, json_text(json, "sha", "")) ||
                  gguf_fail(err, GGUF_ERR_FORMAT, "the server's answer names no valid commit" NOT_THE_HUB));
     cJSON_Delete(json);
     gguf_buffer_free(&url);
@@ -111,7 +108,7 @@ bool hub_ask_listing(http_client *client, const hub_repository *repo, hub_listin
     for (int pages = 1; url; pages++) {
         http_response response;
         cJSON *json = get_json(client, repo, url, true, &response, err);
-        bool ok = json && add_page(out, json_member(json, "answer"), err);
+        bool ok = json && add_page(out, json, err);
         cJSON_Delete(json);
         free(url);
         if (!ok || !response.next_page[0]) return ok;

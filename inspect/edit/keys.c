@@ -15,14 +15,12 @@ static bool take_list_type(const char **text, gguf_kind *kind) {
     return false;
 }
 
-/* `*out` gets {"list": TEXT}, or NULL if the text is no JSON list. Fails only for want of memory. */
-static bool parse_list(const char *text, cJSON **out, gguf_error *err) {
-    char *wrapped = gguf_format(err, "{\"list\":%s}", text);
-    cJSON *json = wrapped ? json_parse(gguf_str_of(wrapped), "", err) : NULL;
-    free(wrapped);
+/* `*list` gets NULL if the text is no JSON list. Fails only for want of memory. */
+static bool parse_list(const char *text, cJSON **list, gguf_error *err) {
+    cJSON *json = json_parse_any(gguf_str_of(text), "", err);
     bool ok = json || err->status != GGUF_ERR_MEMORY;
-    *out = cJSON_GetArraySize(json) == 1 && cJSON_IsArray(json_member(json, "list")) ? json : NULL;
-    if (!*out) cJSON_Delete(json);
+    *list = cJSON_IsArray(json) ? json : NULL;
+    if (!*list) cJSON_Delete(json);
     return ok;
 }
 
@@ -35,21 +33,11 @@ static gguf_kind kind_by_items(const cJSON *list) {
     return GGUF_KIND_I32;
 }
 
-static gguf_str restore_nuls(char *text) {
-    size_t size = 0;
-    for (const char *at = text; *at; size++) {
-        bool is_nul = gguf_starts_with(at, JSON_NUL);
-        text[size] = is_nul ? '\0' : *at;
-        at += is_nul ? strlen(JSON_NUL) : 1;
-    }
-    return (gguf_str){ text, size };
-}
-
 static bool read_item(const cJSON *item, gguf_kind kind, void *out) {
     char text[32] = "";
     int64_t integer;
     if (kind == GGUF_KIND_STRING) {
-        if (cJSON_IsString(item)) *(gguf_str *)out = restore_nuls(item->valuestring);
+        if (cJSON_IsString(item)) *(gguf_str *)out = json_restore_nuls(item->valuestring, item->valuestring);
         return cJSON_IsString(item);
     }
     if (cJSON_IsBool(item))
@@ -79,16 +67,15 @@ static bool set_if_list(gguf_keys *keys, const char *name, const char *text, boo
     const gguf_value *old = gguf_keys_find(keys, name);
     gguf_kind kind = old && old->is_array ? old->kind : GGUF_KIND_COUNT;
     if (!take_list_type(&text, &kind) && old && !old->is_array) return true;
-    cJSON *json;
-    if (!parse_list(text, &json, err)) return false;
-    const cJSON *list = json_member(json, "list");
+    cJSON *list;
+    if (!parse_list(text, &list, err)) return false;
     *done = list != NULL;
     bool ok = list ? store_list(keys, name, kind == GGUF_KIND_COUNT ? kind_by_items(list) : kind, list, err)
                    : kind == GGUF_KIND_COUNT ||
                          gguf_fail(err, GGUF_ERR_ARGUMENT,
                                    "an array takes a list in JSON, such as [1, 2] or [\"a\", \"b\"]; set one "
                                    "item with --set KEY[INDEX]=VALUE");
-    cJSON_Delete(json);
+    cJSON_Delete(list);
     return ok;
 }
 

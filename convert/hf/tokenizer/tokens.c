@@ -93,17 +93,11 @@ static bool restore_nuls(hf_tokenizer *tok, uint32_t id, const char *nul, hf_tal
     gguf_str *text = &tok->texts[id], seen = { text->data, (size_t)(nul - text->data) };
     uint32_t earlier = HF_NO_TOKEN;
     if (seen.size && !gguf_strmap_add(&tok->ids, seen, id, &earlier, tok->err)) return false;
-    char *bytes = gguf_arena_alloc(&tok->arena, text->size, 1, tok->err);
+    char *bytes = gguf_arena_alloc(&tok->arena, text->size + 1, 1, tok->err);
     if (!bytes) return false;
-    size_t size = 0;
-    for (const char *at = text->data; *at; at++, size++) {
-        if (gguf_starts_with(at, JSON_NUL))
-            at++;
-        else
-            bytes[size] = *at;
-    }
+    gguf_str restored = json_restore_nuls(text->data, bytes);
     hf_tally_add(earlier == HF_NO_TOKEN ? kept : lost, bytes, id);
-    *text = earlier == HF_NO_TOKEN ? (gguf_str){ bytes, size } : (gguf_str){ 0 };
+    *text = earlier == HF_NO_TOKEN ? restored : (gguf_str){ 0 };
     return true;
 }
 
