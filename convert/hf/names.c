@@ -5,12 +5,16 @@
 
 #include "convert/hf/family.h"
 
+const char *hf_body_prefix(const gguf_arch *arch, size_t index) {
+    const char *const prefixes[HF_BODY_PREFIXES] = { "model.language_model.", "language_model.model.",
+                                                     "language_model.", arch->hf_body_prefix, "" };
+    return prefixes[index];
+}
+
 hf_new_name hf_bare_name(const gguf_arch *arch, const char *name) {
-    const char *const bodies[] = { "model.language_model.", "language_model.model.", "language_model.",
-                                   arch->hf_body_prefix, "" };
     size_t i = 0;
-    while (!gguf_starts_with(name, bodies[i])) i++;
-    name += strlen(bodies[i]);
+    while (!gguf_starts_with(name, hf_body_prefix(arch, i))) i++;
+    name += strlen(hf_body_prefix(arch, i));
     if (gguf_ends_with(name, "LayerNorm.gamma")) return hf_renamed(name, "gamma", "weight");
     if (gguf_ends_with(name, "LayerNorm.beta")) return hf_renamed(name, "beta", "bias");
     return hf_renamed(name, "", "");

@@ -5,6 +5,10 @@
 #include "convert/store/store.h"
 #include "libgguf/arch/arch.h"
 
+/* The body may have been saved alone, or be part of a multimodal model. Longer prefixes come first. */
+enum { HF_BODY_PREFIXES = 5 };
+const char *hf_body_prefix(const gguf_arch *arch, size_t index);
+
 /* Without the body's prefix, as hf_layout_name() gives it for an empty one. */
 hf_new_name hf_bare_name(const gguf_arch *arch, const char *name);
 

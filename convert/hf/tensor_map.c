@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "convert/hf/leftovers.h"
+#include "convert/hf/names.h"
 
 typedef struct {
     hf_map *map;
@@ -25,13 +26,10 @@ static const hf_tensor *find_named(const hf_store *store, hf_name name) {
     return hf_store_find(store, name.text);
 }
 
-/* The body may have been saved alone, or be part of a multimodal model. */
 static const hf_tensor *find_part(const hf_store *store, const hf_layout *l, size_t expert) {
-    const char *const bodies[] = { l->arch->hf_body_prefix, "", "model.language_model.",
-                                   "language_model.model.", "language_model." };
     const hf_tensor *tensor = NULL;
-    for (size_t i = 0; !tensor && i < GGUF_COUNT_OF(bodies); i++)
-        tensor = find_named(store, hf_layout_name(l, bodies[i], expert));
+    for (size_t i = 0; !tensor && i < HF_BODY_PREFIXES; i++)
+        tensor = find_named(store, hf_layout_name(l, hf_body_prefix(l->arch, i), expert));
     return tensor;
 }
 
@@ -87,8 +85,7 @@ static bool check_fit(const hf_tensor *tensor, const hf_layout *l, gguf_error *e
     if (!tensor->is_readable || (gguf_dtype_is_quantized(tensor->dtype) && splits_blocks))
         gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "its type is %s; use a checkpoint in F32, F16 or BF16",
                        tensor->type_name);
-    else if (tensor->rank != wanted.rank ||
-             memcmp(tensor->shape, wanted.shape, wanted.rank * sizeof(uint64_t)) != 0)
+    else if (!hf_tensor_same_shape(tensor, &wanted))
         gguf_error_set(err, GGUF_ERR_FORMAT, "its shape is %s, but the settings call for %s; " HF_MISMATCH,
                        hf_tensor_shape(tensor).text, hf_tensor_shape(&wanted).text);
     else

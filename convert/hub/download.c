@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "convert/hub/cache.h"
+#include "libgguf/support/outfile.h"
 
 typedef struct {
     http_client *client;
@@ -59,11 +60,7 @@ static bool receive(void *context, uint64_t position, const char *bytes, size_t 
                          "the server sends bytes that do not fit its listed size of %" PRIu64
                          "; try again, and check any proxy on the way",
                          t->file->size);
-    for (size_t done = 0; done < size;) {
-        ssize_t wrote = write(t->fd, bytes + done, size - done);
-        if (wrote < 0) return gguf_fail_errno(err, errno, t->places.incomplete, "write it");
-        done += (size_t)wrote;
-    }
+    if (!gguf_write_fully(t->fd, t->places.incomplete, t->size, bytes, size, err)) return false;
     gguf_sha_add(&t->sha, bytes, size);
     t->size += size;
     show_progress(t, t->size);

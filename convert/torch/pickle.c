@@ -186,6 +186,13 @@ static bool make_persistent(machine *m) {
     return push_new(m, (pickle_value){ PICKLE_PERSISTENT, .argument = *id });
 }
 
+/* The state of a state_dict is only its version. */
+static bool drop_state(machine *m) {
+    if (!top(m, 2)) return false;
+    m->stack.count--;
+    return true;
+}
+
 static bool remember(machine *m, uint64_t index) {
     pickle_value **value = top(m, 1);
     return value && put(m, &m->memo, index, *value);
@@ -229,7 +236,7 @@ static bool step(machine *m, uint64_t code) {
     case GLOBAL: return push_line(m) ? push_line(m) && make_global(m) : false;
     case STACK_GLOBAL: return make_global(m);
     case REDUCE: return make_call(m);
-    case BUILD: return top(m, 2) && m->stack.count--; /* The state of a state_dict is only its version. */
+    case BUILD: return drop_state(m);
     case BINPERSID: return make_persistent(m);
     case MEMOIZE: return remember(m, m->memo.count);
     case BINPUT:

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "convert/torch/view.h"
+#include "convert/torch/entry.h"
 
 enum { MOST_PICKLE_BYTES = 32 << 20, LONGEST_NAME = 1023 };
 

@@ -101,9 +101,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
     if (ok && app->json) print_json(&j.diff);
     if (ok && !app->json) diff_print(stdout, &j.diff, opt->tensors ? SIZE_MAX : TENSORS_SHOWN);
     app->found_something = ok && !diff_is_identical(&j.diff);
-    diff_stream_free(&j.diff.stream);
-    diff_weights_free(&j.diff.weights);
-    diff_keys_free(&j.diff.keys);
+    diff_free(&j.diff);
     gguf_outfile_close(j.page);
     gguf_buffer_free(&j.text);
     for (int side = 0; side < 2; side++) {

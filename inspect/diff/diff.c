@@ -7,6 +7,12 @@
 #include "inspect/value.h"
 #include "libgguf/support/console.h"
 
+void diff_free(diff_result *d) {
+    diff_stream_free(&d->stream);
+    diff_weights_free(&d->weights);
+    diff_keys_free(&d->keys);
+}
+
 static size_t tensors_alone(const diff_weights *w) { return w->alone_count[0] + w->alone_count[1]; }
 
 bool diff_is_identical(const diff_result *d) {
@@ -62,16 +68,26 @@ static void print_tensors(FILE *stream, const diff_weights *w, size_t most) {
     print_rest(stream, count, most);
 }
 
+/* How many of the tensors have the explanation of number `index`; 0 unless that is the first of them. */
+static size_t count_alike(const diff_tensor *tensors, size_t count, size_t index) {
+    size_t alike = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(tensors[i].explanation, tensors[index].explanation) != 0) continue;
+        if (i < index) return 0;
+        alike++;
+    }
+    return alike;
+}
+
 /* A converter makes the same mistake in every layer, so tensors with one explanation share a line. */
 static void print_faults(FILE *stream, const diff_weights *w, size_t most) {
     enum { MOST_COMPARED = 4096 };
     size_t lines = 0, end = GGUF_MIN(w->count, (size_t)MOST_COMPARED);
     for (size_t i = 0; i < w->count; i++) {
         const diff_tensor *t = &w->tensors[i];
-        size_t alike = 0, first = i;
-        for (size_t j = end; t->fault && i < end && most != SIZE_MAX && j-- > 0;)
-            if (strcmp(w->tensors[j].explanation, t->explanation) == 0) first = j, alike++;
-        if (!t->fault || first != i || lines++ >= most) continue;
+        if (!t->fault) continue;
+        size_t alike = most != SIZE_MAX && i < end ? count_alike(w->tensors, end, i) : 1;
+        if (!alike || lines++ >= most) continue;
         fputs(lines == 1 ? "findings\n  " : "  ", stream);
         console_write_escaped(stream, gguf_str_of(t->a->name));
         if (alike > 1) fprintf(stream, " and %zu more", alike - 1);

@@ -12,6 +12,8 @@ typedef struct {
     diff_stream stream;
 } diff_result;
 
+void diff_free(diff_result *diff);
+
 /* Equal keys and tensors, in any order. */
 bool diff_is_identical(const diff_result *diff);
 
