@@ -2,7 +2,7 @@
 
 #include "libgguf/support/infile.h"
 
-static void unify_line_ends(gguf_buffer *text) {
+void hf_lines_unify_ends(gguf_buffer *text) {
     size_t kept = 0;
     for (size_t at = 0; at < text->size; at++) {
         bool is_return = text->data[at] == '\r';
@@ -20,6 +20,6 @@ bool hf_lines_read(const char *path, const char *kind, gguf_buffer *text, gguf_e
     if (strlen(text->data) < text->size)
         return gguf_fail(err, GGUF_ERR_FORMAT, "not %s: it holds a NUL at byte offset %zu; download it again",
                          kind, strlen(text->data));
-    unify_line_ends(text);
+    hf_lines_unify_ends(text);
     return true;
 }

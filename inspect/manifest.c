@@ -3,6 +3,7 @@
 
 #include <strings.h>
 
+#include "convert/lines.h"
 #include "libgguf/support/console.h"
 #include "libgguf/support/text.h"
 
@@ -70,10 +71,11 @@ static bool keep_one_model(inspect_manifest *m, const gguf_source *source, gguf_
 bool inspect_manifest_read(inspect_manifest *m, const char *path, const gguf_source *source,
                            bool wanted[INSPECT_HASH_COUNT], gguf_env *env, gguf_error *err) {
     bool ok = gguf_text_read(path, &m->text, env, err);
+    if (ok) hf_lines_unify_ends(&m->text);
     size_t number = 1;
     for (char *line = m->text.data, *end; ok && line; line = end ? end + 1 : NULL, number++) {
         end = strchr(line, '\n');
-        line[strcspn(line, "\r\n")] = '\0';
+        if (end) *end = '\0';
         ok = parse_line(m, line, number, source, err);
     }
     if (!ok || !keep_one_model(m, source, err)) return gguf_fail_in_file(err, path);

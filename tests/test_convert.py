@@ -204,7 +204,7 @@ license: mit
 """
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_model_card_and_sampling_defaults(newline):
     folder = tiny.llama().save("Tiny-Chat")
     (folder / "README.md").write_text(CARD, newline=newline)
@@ -231,6 +231,21 @@ def test_model_card_and_sampling_defaults(newline):
     }
     assert model.reader.fields["general.sampling.top_k"].types == [GGUFValueType.INT32]
     assert all(left_out in model.notes for left_out in ("run-7", "general.tags", "top_p"))
+
+
+@pytest.mark.parametrize(
+    ("matter", "tags", "is_whole"),
+    [
+        ("tags : [a, b]", ["a", "b"], True),
+        ('"tags": a', ["a"], True),
+        ("tags: [a, b", ["a", "b"], False),
+        ("tags:\n- a\n- - b", ["a"], False),
+    ],
+)
+def test_rarer_spellings_in_a_model_card_are_read_or_told(matter, tags, is_whole):
+    (tiny.llama(**tiny.SMALL).save() / "README.md").write_text(f"---\n{matter}\n---\n")
+    model = Converted("model")
+    assert (model.keys["general.tags"], "general.tags" not in model.notes) == (tags, is_whole)
 
 
 def test_a_name_that_would_change_the_tokenizer_is_respelled():

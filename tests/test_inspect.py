@@ -267,3 +267,9 @@ def test_a_checkpoint_looks_like_its_conversion(family):
     assert before["check"]["findings"] == after["check"]["findings"] == []
     assert (before["tensors"], before["xxh64"]) == (after["tensors"], after["xxh64"])
     assert "Hugging Face checkpoint" in summary(folder)["size"]
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_manifest_may_have_any_line_ends(newline):
+    Path("manifest").write_text(run("inspect", container.llama().write(), "--hash").stdout, newline=newline)
+    assert "all 12 hashes match" in run("inspect", "model.gguf", "--manifest", "manifest").stdout

@@ -1,6 +1,6 @@
 #include "convert/hf/front_matter.h"
 
-enum { MAX_ITEMS = 10000 };
+enum { MAX_ITEMS = 10000 }; /* Repeated ones count, since each is compared with all before it. */
 
 static bool is_one_of(char c, const char *set) { return c && strchr(set, c); }
 
@@ -9,15 +9,14 @@ static gguf_str after(gguf_str text, size_t count) {
 }
 
 static gguf_str trim(gguf_str text) {
-    while (text.size && is_one_of(text.data[0], " \t\r\n")) text = after(text, 1);
-    while (text.size && is_one_of(text.data[text.size - 1], " \t\r\n")) text.size--;
+    while (text.size && is_one_of(text.data[0], " \t\n")) text = after(text, 1);
+    while (text.size && is_one_of(text.data[text.size - 1], " \t\n")) text.size--;
     return text;
 }
 
 static gguf_str take_line(gguf_str *text) {
-    const char *end = memchr(text->data, '\n', text->size);
-    gguf_str line = { text->data, end ? (size_t)(end - text->data) : text->size };
-    *text = after(*text, line.size + (end != NULL));
+    gguf_str line = *text;
+    gguf_next_line(text, &line);
     return line;
 }
 
@@ -62,13 +61,14 @@ static bool make_plain(gguf_str *item) {
     }
     for (size_t i = 0; i < item->size; i++)
         if (item->data[i] == ':' && (i + 1 == item->size || item->data[i + 1] == ' ')) return false;
-    return !is_one_of(first, "[{|>&*!");
+    bool is_list = first == '-' && (item->size == 1 || item->data[1] == ' ');
+    return !is_list && !is_one_of(first, "[{|>&*!");
 }
 
 static bool add(front_matter_list *list, gguf_str item, gguf_error *err) {
     if (!item.size || gguf_str_equal(item, gguf_str_of("null")) || gguf_str_equal(item, gguf_str_of("~")))
         return true;
-    if (list->count == MAX_ITEMS || !make_plain(&item)) {
+    if (++list->seen > MAX_ITEMS || !make_plain(&item)) {
         list->incomplete = true;
         return true;
     }
@@ -87,7 +87,7 @@ static bool collect_flow(gguf_str rest, front_matter_list *list, gguf_error *err
     while (rest.size && rest.data[0] != ']') {
         if (rest.data[0] == '#') {
             take_line(&rest);
-        } else if (is_one_of(rest.data[0], ", \t\r\n")) {
+        } else if (is_one_of(rest.data[0], ", \t\n")) {
             rest = after(rest, 1);
         } else if (is_one_of(rest.data[0], "[{")) {
             list->incomplete = true;
@@ -96,6 +96,7 @@ static bool collect_flow(gguf_str rest, front_matter_list *list, gguf_error *err
             return false;
         }
     }
+    list->incomplete |= !rest.size;
     return true;
 }
 
@@ -119,15 +120,24 @@ static bool collect_lines(gguf_str rest, front_matter_list *list, gguf_error *er
     return true;
 }
 
+/* Takes "NAME:" off the start of a line. The name may be quoted, and spaces may follow it. */
+static bool take_name(gguf_str *line, const char *name) {
+    gguf_str rest = *line;
+    if (!rest.size || is_one_of(rest.data[0], " \t")) return false;
+    gguf_str found = take_item(&rest, ":");
+    if (!found.size || !make_plain(&found) || !gguf_str_equal(found, gguf_str_of(name))) return false;
+    if (!rest.size || rest.data[0] != ':') return false;
+    *line = after(rest, 1);
+    return true;
+}
+
 bool front_matter_collect(gguf_str matter, const char *name, front_matter_list *list, gguf_error *err) {
-    size_t length = strlen(name);
     while (matter.size) {
         gguf_str line = take_line(&matter);
-        if (line.size <= length || memcmp(line.data, name, length) != 0 || line.data[length] != ':') continue;
+        if (!take_name(&line, name)) continue;
         /* The value runs up to the next line that starts with a name. */
-        while (matter.size && is_one_of(matter.data[0], " \t\r\n#-]")) take_line(&matter);
-        const char *start = line.data + length + 1;
-        gguf_str value = trim((gguf_str){ start, (size_t)(matter.data - start) });
+        while (matter.size && is_one_of(matter.data[0], " \t\n#-]")) take_line(&matter);
+        gguf_str value = trim((gguf_str){ line.data, (size_t)(matter.data - line.data) });
         return value.size && value.data[0] == '[' ? collect_flow(after(value, 1), list, err)
                                                   : collect_lines(value, list, err);
     }

@@ -5,6 +5,7 @@
 
 #include "convert/folder.h"
 #include "convert/hf/front_matter.h"
+#include "convert/lines.h"
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/support/text.h"
 
@@ -130,6 +131,7 @@ bool hf_general_import_card(const char *folder, gguf_keys *keys, gguf_env *env, 
     gguf_buffer text = { 0 };
     bool ok = gguf_settings_read(path, &text, env, err);
     if (ok) {
+        hf_lines_unify_ends(&text);
         ok = import_fields(&(card){ path, keys, env }, front_matter_of(text.data), err);
     } else if (err->status != GGUF_ERR_MEMORY) {
         gguf_note(env, "%s: the licence and the rest of the model card are left out: %s", path, err->what);
