@@ -393,3 +393,17 @@ def test_certificates_are_checked(hub, serve):
 def test_the_real_hub(distilgpt2):
     downloaded = report("inspect", "hf://distilbert/distilgpt2", "--hash", env={"HF_HUB_CACHE": "cache"})
     assert downloaded["xxh64"] == report("inspect", distilgpt2, "--hash")["xxh64"]
+
+
+@pytest.mark.parametrize("pooling", ["1_Pooling", "Pooling"])
+def test_an_embedder_brings_its_settings(hub, pooling):
+    settings = {
+        "modules.json": [{"path": pooling, "type": "sentence_transformers.models.Pooling"}],
+        f"{pooling}/config.json": {"pooling_mode_mean_tokens": True},
+        "sentence_bert_config.json": {"max_seq_length": 48},
+        "config_sentence_transformers.json": {"prompts": {"query": "query: "}},
+    }
+    hub.files |= {name: json.dumps(content).encode() for name, content in settings.items()}
+    assert run("inspect", ADDRESS, "--get", "ggufkit.embedding.max_tokens").stdout == "48\n"
+    run("convert", ADDRESS, "--to-hf", "--like", ADDRESS, "-o", "back")
+    assert {name: json.loads(Path("back", name).read_text()) for name in settings} == settings

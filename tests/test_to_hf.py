@@ -139,7 +139,8 @@ def test_settings_are_copied_and_the_config_keeps_its_spelling():
     model = converted(checkpoint)
     os.remove("model/model.safetensors")
     extras = ["chat_template.jinja", "additional_chat_templates/tools.jinja", "1_Pooling/config.json"]
-    for name in [*extras, "README.md", "onnx/config.json", "quantize_config.json", "pytorch_model.bin.index.json.bak"]:
+    about_weights = ["quantize_config.json", "hf_quant_config.json", "pytorch_model.bin.index.json.bak"]
+    for name in [*extras, *about_weights, "README.md", "onnx/config.json"]:
         Path("model", name).parent.mkdir(exist_ok=True)
         Path("model", name).write_text(name)
     start = json.dumps(checkpoint.config, indent=2)[:-2] + ',\n  "odd": ["}", "\\"", {"dtype": 30.0}, Infinity]'
@@ -238,3 +239,13 @@ def test_a_released_model_comes_back_in_flat_memory(smollm):
     run("convert", smollm, "-o", "model.gguf")
     assert peak_memory("convert", "model.gguf", "--to-hf", "--like", smollm, "-o", "back", "-t", 2)[1] < 32 << 20
     stored.assert_identical(stored.load("back"), stored.load(smollm))
+
+
+def test_like_may_name_its_weights_and_the_new_config_does_not():
+    checkpoint = stored.in_bf16(tiny.llama(**tiny.SMALL, transformers_weights="tuned.safetensors"))
+    stored.save(checkpoint)
+    os.rename("model/model.safetensors", "model/tuned.safetensors")
+    run("convert", "model", "-o", "wide.gguf", "--outtype", "f32")
+    run("convert", "wide.gguf", "--to-hf", "--like", "model", "-o", "back")
+    assert "transformers_weights" not in config_of("back")
+    stored.assert_identical(stored.load("back"), checkpoint.tensors)

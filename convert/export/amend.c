@@ -1,5 +1,6 @@
 /* Edits the members of a config in its text. */
 #include "convert/export/config.h"
+#include "convert/hf/weight_files.h"
 
 #define SPACE " \t\r\n"
 
@@ -45,6 +46,7 @@ typedef struct {
 
 /* Appends the member up to its value, and the value if that changes. Returns whether it is still due. */
 static bool begin_member(editor *e, const member *m, size_t *written) {
+    if (is_named(m, HF_WEIGHTS_FIELD)) return false; /* The new files have the usual names. */
     if (!e->storage.keeps_quantization &&
         (is_named(m, "quantization") || is_named(m, "quantization_config") ||
          is_named(m, "compression_config")))

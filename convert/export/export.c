@@ -62,23 +62,28 @@ static bool describe_config(job *j, gguf_error *err) {
                      difference.text);
 }
 
+static bool has_weights(const char *folder, const hf_config *config) {
+    const char *named = json_text(config->json, HF_WEIGHTS_FIELD, NULL);
+    return named ? hf_folder_has(folder, named) : hf_weight_format_in(folder, hf_model_formats) != NULL;
+}
+
 static bool open_like(job *j, gguf_error *err) {
     const char *folder = j->request->like;
     export_difference difference;
     gguf_listener *listener = j->env->listener;
-    bool has_weights = hf_weight_format_in(folder, hf_model_formats) != NULL;
+
     j->env->listener = NULL; /* Notes on how it would convert are beside the point. */
     bool ok = hf_config_open(&j->config, folder, j->env, err) &&
-              export_config_compare(&j->model, &j->config, &difference, err) &&
-              (difference.text[0] || !has_weights ||
-               (j->like = hf_weights_open(&(hf_checkpoint_request){ folder }, &j->config, j->env, err)));
+              export_config_compare(&j->model, &j->config, &difference, err);
+    if (ok && !difference.text[0] && has_weights(folder, &j->config))
+        ok = (j->like = hf_weights_open(&(hf_checkpoint_request){ folder }, &j->config, j->env, err)) != NULL;
     j->env->listener = listener;
     if (!ok) return false;
     if (difference.text[0])
         gguf_error_set(err, GGUF_ERR_ARGUMENT,
                        "here %s; give --like the checkpoint that the model came from, or correct this file",
                        difference.text);
-    else if (!has_weights && json_member(j->config.json, "vision_config"))
+    else if (!j->like && json_member(j->config.json, "vision_config"))
         gguf_error_set(err, GGUF_ERR_ARGUMENT,
                        "it describes a vision tower, which GGUF does not hold; download the weights beside "
                        "it, or leave out --like");

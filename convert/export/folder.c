@@ -38,7 +38,7 @@ bool export_folder_put(export_folder *folder, const char *name, gguf_str content
 
 /* The subfolders that transformers and sentence-transformers take settings from. */
 static bool is_settings_folder(const char *name) {
-    return strcmp(name, "additional_chat_templates") == 0 || gguf_ends_with(name, "_Pooling");
+    return strcmp(name, "additional_chat_templates") == 0 || gguf_ends_with(name, "Pooling");
 }
 
 static int is_setting(const struct dirent *entry) {
@@ -51,7 +51,8 @@ static int is_setting(const struct dirent *entry) {
 static int is_outer_setting(const struct dirent *entry) {
     const char *name = entry->d_name;
     bool is_about_weights = strcmp(name, "config.json") == 0 || strstr(name, ".index.") ||
-                            gguf_starts_with(name, "quant") || gguf_starts_with(name, "adapter_");
+                            gguf_starts_with(name, "quant") || gguf_starts_with(name, "hf_quant") ||
+                            gguf_starts_with(name, "adapter_");
     return is_settings_folder(name) || (is_setting(entry) && !is_about_weights);
 }
 

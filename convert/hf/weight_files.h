@@ -4,8 +4,8 @@
 
 #include "convert/store/store.h"
 
-#define HF_WEIGHTS_FIELD                                                                                     \
-    "transformers_weights" /* Of a config that names its file of weights, or the index. */
+/* Of a config that names its file of weights, or the index. */
+#define HF_WEIGHTS_FIELD "transformers_weights"
 
 /* One way to save weights. */
 typedef struct {

@@ -34,6 +34,12 @@ static const char *const descriptions[] = {
     "chat_template.json",
     "README.md",
     "modules.json",
+    "sentence_bert_config.json",
+    /* These are only for --like to copy. */
+    "config_sentence_transformers.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
 };
 /* What tokenizer.json makes redundant. */
 static const char *const older_vocabularies[] = { "vocab.json", "merges.txt", "vocab.txt" };
@@ -110,7 +116,7 @@ static bool is_among(const char *path, const char *const *names, size_t count) {
 static bool is_description(const hub_listing *listing, const char *path) {
     return is_among(path, descriptions, GGUF_COUNT_OF(descriptions)) ||
            (gguf_starts_with(path, "additional_chat_templates/") && gguf_ends_with(path, ".jinja")) ||
-           gguf_ends_with(path, "_Pooling/config.json") ||
+           gguf_ends_with(path, "Pooling/config.json") ||
            (is_among(path, older_vocabularies, GGUF_COUNT_OF(older_vocabularies)) &&
             !hub_listing_find(listing, TOKENIZER));
 }
