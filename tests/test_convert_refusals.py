@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from support import tiny
+from support import families, tiny
 from support.models import bytes_of, converted
 from support.programs import refusal, run
 
@@ -33,6 +33,7 @@ def assert_refused(model, *words):
             {"rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_fast": 9}},
             ["rope_scaling", "beta_fast"],
         ),
+        (tiny.llama, {"rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_fast": "9"}}, ["beta_fast", '"9"']),
         (tiny.llama, {"rope_parameters": {"type": "dynamic", "factor": 4}}, ["rope_parameters", "dynamic"]),
         (tiny.llama, {"rope_scaling": {"factor": 4}}, ["no rope_type"]),
         (tiny.llama, {"rope_scaling": {"rope_type": "linear"}}, ["factor", "missing"]),
@@ -258,3 +259,10 @@ def test_model_that_is_named_wrongly(model, advice):
 def test_pre_tokenizer_is_not_ignored_for_a_gguf():
     run("convert", tiny.llama().save(), "-o", "in.gguf")
     assert "--set tokenizer.ggml.pre=qwen2" in refusal("convert", "in.gguf", "--pre-tokenizer", "qwen2")
+
+
+@pytest.mark.parametrize("name", ["last", "99"])
+def test_settings_for_a_layer_that_is_not_there(name):
+    checkpoint = families.checkpoint("gemma4", "saved_config")
+    checkpoint.config["per_layer_config"] = checkpoint.config["per_layer_config"] | {name: {}}
+    assert_refused(checkpoint.save(), "per_layer_config", "numbers of layers")

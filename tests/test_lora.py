@@ -390,3 +390,21 @@ def test_llama_cpp_applies_an_adapter_as_it_is_merged(name):
     wanted = perplexity(with_its_file(name))
     assert perplexity("model.gguf", "--lora", "adapter.gguf") == pytest.approx(wanted, rel=5e-4)
     assert perplexity("model.gguf") != pytest.approx(wanted, rel=5e-3)
+
+
+def test_a_scale_of_the_wrong_type_is_not_guessed():
+    model, adapter = converted(small()), Adapter(small(), "q_proj")
+    run(
+        "convert",
+        model,
+        "--lora",
+        adapter.save(),
+        "--as-adapter",
+        "-o",
+        "lora.gguf",
+        "--set",
+        "adapter.lora.alpha=str:6",
+    )
+    assert "adapter.lora.alpha" in refusal("convert", model, "--lora", "lora.gguf")
+    adapter.config["use_rslora"] = 1
+    assert "use_rslora" in refusal("convert", model, "--lora", adapter.save("stabilized"))

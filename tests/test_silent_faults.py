@@ -152,3 +152,11 @@ def test_a_key_that_would_make_the_weights_mean_something_else(change):
     for job in (["edit", "model.gguf"], ["convert", MODEL], ["quantize", MODEL, "Q8_0"]):
         done = run(*job, "-o", "out.gguf", "--force", "--set", change, status=None)
         assert ": note: " in done.stderr or ": error: " in done.stderr
+
+
+@pytest.mark.parametrize(("name", "value"), [("do_lower_case", "true"), ("max_seq_length", '"128"')])
+def test_a_setting_of_an_embedder_that_is_left_out_is_told(name, value):
+    folder = shutil.copytree(MODEL, Path("model"))
+    (folder / "modules.json").write_text("[]")
+    (folder / "sentence_bert_config.json").write_text(f'{{"{name}": {value}}}')
+    assert name in notes("inspect", folder)

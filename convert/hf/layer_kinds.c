@@ -152,43 +152,71 @@ static void set_for_layers(const importer *in, const char *suffix, const uint32_
                             in->layers);
 }
 
-/* `sizes` are a head's size and the KV heads. Members are named by the layer's number, maybe with leading
- * zeros. */
-static bool read_overrides(const importer *in, const cJSON *all, uint32_t layer, uint32_t sizes[2],
-                           gguf_error *err) {
-    for (const cJSON *object = all->child; object; object = object->next) {
-        if (!object->string || strtoul(object->string, NULL, 10) != layer) continue;
-        for (const cJSON *item = object->child; item; item = item->next) {
-            bool is_heads = item->string && strcmp(item->string, "num_key_value_heads") == 0;
-            if (!is_heads && (!item->string || strcmp(item->string, "head_dim") != 0))
-                return refuse(in, "per_layer_config",
-                              "lets layers differ only in head_dim and num_key_value_heads", err);
-            if (!hf_config_count(in->config, object, item->string, &sizes[is_heads], err)) return false;
-        }
+typedef struct {
+    uint32_t head_size, kv_heads;
+} attention_sizes;
+
+static bool read_override(const importer *in, const cJSON *object, attention_sizes *sizes, gguf_error *err) {
+    for (const cJSON *item = object->child; item; item = item->next) {
+        uint32_t *size = strcmp(item->string, "head_dim") == 0              ? &sizes->head_size
+                         : strcmp(item->string, "num_key_value_heads") == 0 ? &sizes->kv_heads
+                                                                            : NULL;
+        if (!size)
+            return refuse(in, "per_layer_config",
+                          "lets layers differ only in head_dim and num_key_value_heads", err);
+        if (!hf_config_count(in->config, object, item->string, size, err)) return false;
     }
     return true;
 }
 
-static bool import_layer_sizes(const importer *in, gguf_error *err) {
+/* Members are named by the layer's number, maybe with leading zeros. */
+static bool read_overrides(const importer *in, const cJSON *all, attention_sizes *sizes, gguf_error *err) {
+    bool is_sound = cJSON_IsObject(all);
+    for (const cJSON *object = all->child; is_sound && object; object = object->next) {
+        char *end;
+        unsigned long layer = strtoul(object->string, &end, 10);
+        is_sound = end > object->string && !*end && layer < in->layers && cJSON_IsObject(object);
+        if (is_sound && !read_override(in, object, &sizes[layer], err)) return false;
+    }
+    if (is_sound) return true;
+    gguf_error_set(err, GGUF_ERR_FORMAT,
+                   "it must map the numbers of layers, below %" PRIu32 ", to their settings; correct it",
+                   in->layers);
+    return hf_fail_in_field(err, in->config, "per_layer_config");
+}
+
+/* An older config gives one set of sizes for all the layers without a window. */
+static bool read_attention_sizes(const importer *in, attention_sizes *sizes, gguf_error *err) {
     const hf_config *config = in->config;
     const cJSON *overrides = json_member(config->json, "per_layer_config");
-    uint32_t kv_heads[GGUF_MAX_LAYERS] = { 0 }, widths[GGUF_MAX_LAYERS] = { 0 }, global[2], global_size = 0;
-    uint32_t local_size = imported(in, "attention.key_length_swa"),
-             shared = imported(in, "attention.shared_kv_layers");
-    bool doubles;
-    if (!hf_config_flag(config, "use_double_wide_mlp", &doubles, err) ||
-        !hf_config_count(config, config->json, "global_head_dim", &global[0], err) ||
-        !hf_config_count(config, config->json, "num_global_key_value_heads", &global[1], err))
+    attention_sizes global;
+    if (!hf_config_count(config, config->json, "global_head_dim", &global.head_size, err) ||
+        !hf_config_count(config, config->json, "num_global_key_value_heads", &global.kv_heads, err))
         return false;
     for (uint32_t i = 0; i < in->layers; i++) {
-        uint32_t sizes[2] = { local_size, imported(in, "attention.head_count_kv") };
-        if (overrides && !read_overrides(in, overrides, i, sizes, err)) return false;
-        if (!overrides && !in->is_limited[i] && global[0]) sizes[0] = global[0];
-        if (!overrides && !in->is_limited[i] && global[1] && config->keys_are_values) sizes[1] = global[1];
-        if (!in->is_limited[i] && !global_size) global_size = sizes[0];
-        if (sizes[0] != (in->is_limited[i] ? local_size : global_size))
+        sizes[i] = (attention_sizes){ imported(in, "attention.key_length_swa"),
+                                      imported(in, "attention.head_count_kv") };
+        if (overrides || in->is_limited[i]) continue;
+        if (global.head_size) sizes[i].head_size = global.head_size;
+        if (global.kv_heads && config->keys_are_values) sizes[i].kv_heads = global.kv_heads;
+    }
+    return !overrides || read_overrides(in, overrides, sizes, err);
+}
+
+static bool import_layer_sizes(const importer *in, gguf_error *err) {
+    attention_sizes sizes[GGUF_MAX_LAYERS] = { 0 };
+    uint32_t kv_heads[GGUF_MAX_LAYERS] = { 0 }, widths[GGUF_MAX_LAYERS] = { 0 }, global_size = 0;
+    uint32_t local_size = imported(in, "attention.key_length_swa");
+    uint32_t shared = imported(in, "attention.shared_kv_layers");
+    bool doubles;
+    if (!hf_config_flag(in->config, "use_double_wide_mlp", &doubles, err) ||
+        !read_attention_sizes(in, sizes, err))
+        return false;
+    for (uint32_t i = 0; i < in->layers; i++) {
+        if (!in->is_limited[i] && !global_size) global_size = sizes[i].head_size;
+        if (sizes[i].head_size != (in->is_limited[i] ? local_size : global_size))
             return refuse(in, "per_layer_config", "has one head size for each type of layer", err);
-        kv_heads[i] = sizes[1];
+        kv_heads[i] = sizes[i].kv_heads;
         widths[i] = imported(in, "feed_forward_length") * (doubles && in->layers - i <= shared ? 2 : 1);
     }
     set_count(in, "attention.key_length", global_size);

@@ -3,6 +3,8 @@
 #include "convert/folder.h"
 #include "libgguf/support/text.h"
 
+#define SENTENCE_SETTINGS "sentence_bert_config.json"
+
 static cJSON *read_modules(const char *path, gguf_env *env, gguf_error *err) {
     gguf_buffer text = { 0 };
     if (!gguf_settings_read(path, &text, env, err)) return NULL;
@@ -70,16 +72,31 @@ static bool import_modules(const char *folder, gguf_keys *keys, gguf_env *env, g
 
 /* Newer versions of sentence-transformers keep the limit with the tokenizer, where a huge number is none. */
 static bool import_longest_text(const char *folder, gguf_keys *keys, gguf_env *env, gguf_error *err) {
-    static const char *const places[][2] = { { "sentence_bert_config.json", "max_seq_length" },
+    static const char *const places[][2] = { { SENTENCE_SETTINGS, "max_seq_length" },
                                              { "tokenizer_config.json", "model_max_length" } };
     for (size_t i = 0; i < GGUF_COUNT_OF(places) && !gguf_keys_find(keys, GGUF_KEY_LONGEST_TEXT); i++) {
         cJSON *json = NULL;
         int64_t longest;
         if (!json_read_optional(folder, places[i][0], &json, env, err)) return false;
-        if (json_integer(json_member(json, places[i][1]), &longest) && longest > 0 && longest <= UINT32_MAX)
+        const cJSON *item = json_member(json, places[i][1]);
+        if (json_integer(item, &longest) && longest > 0 && longest <= UINT32_MAX)
             gguf_keys_set_u32(keys, GGUF_KEY_LONGEST_TEXT, (uint32_t)longest);
+        else if (item && !(cJSON_GetNumberValue(item) > UINT32_MAX))
+            gguf_note(env, "%s in %s is %s, which is no length, so it is ignored", places[i][1], places[i][0],
+                      json_show(item).text);
         cJSON_Delete(json);
     }
+    return true;
+}
+
+/* sentence-transformers does this itself, before the tokenizer. */
+static bool note_lowercasing(const char *folder, gguf_env *env, gguf_error *err) {
+    cJSON *json;
+    if (!json_read_optional(folder, SENTENCE_SETTINGS, &json, env, err)) return false;
+    if (cJSON_IsTrue(json_member(json, "do_lower_case")))
+        gguf_note(env, "GGUF cannot hold the do_lower_case of " SENTENCE_SETTINGS
+                       "; unless the tokenizer lowercases texts, do so before embedding them");
+    cJSON_Delete(json);
     return true;
 }
 
@@ -92,5 +109,6 @@ bool hf_pooling_import(const hf_config *config, const char *folder, gguf_keys *k
         gguf_keys_set_u32(keys, "tokenizer.ggml.token_type_count", types);
     }
     return !hf_folder_has(folder, "modules.json") ||
-           (import_modules(folder, keys, env, err) && import_longest_text(folder, keys, env, err));
+           (import_modules(folder, keys, env, err) && import_longest_text(folder, keys, env, err) &&
+            note_lowercasing(folder, env, err));
 }

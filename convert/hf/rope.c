@@ -105,10 +105,10 @@ static bool import_proportional(const importer *in, gguf_error *err) {
     return true;
 }
 
-/* Null and 0 stand for the usual value. */
-static double number_or(const importer *in, const char *name, double usual) {
-    double value = cJSON_GetNumberValue(json_member(in->settings, name));
-    return value > 0 && value <= FLT_MAX ? value : usual;
+/* Null and 0 leave `*value` as it is. */
+static bool read_unless_zero(const importer *in, const char *name, double *value, gguf_error *err) {
+    const cJSON *item = json_member(in->settings, name);
+    return !item || cJSON_GetNumberValue(item) == 0 || read_real(in, name, value, err);
 }
 
 static double yarn_magnitude(double factor, double strength) {
@@ -116,9 +116,12 @@ static double yarn_magnitude(double factor, double strength) {
 }
 
 static bool import_yarn(const importer *in, gguf_error *err) {
-    double original, factor, strength = number_or(in, "mscale", 0), all = number_or(in, "mscale_all_dim", 0);
-    if (!import_stretch(in, &original, &factor, err)) return false;
-    if (number_or(in, "beta_fast", 32) != 32 || number_or(in, "beta_slow", 1) != 1)
+    double original, factor, strength = 0, all = 0, fast = 32, slow = 1;
+    if (!import_stretch(in, &original, &factor, err) || !read_unless_zero(in, "mscale", &strength, err) ||
+        !read_unless_zero(in, "mscale_all_dim", &all, err) ||
+        !read_unless_zero(in, "beta_fast", &fast, err) || !read_unless_zero(in, "beta_slow", &slow, err))
+        return false;
+    if (fast != 32 || slow != 1)
         return refuse(in, "yarn with a beta_fast other than 32 or a beta_slow other than 1", err);
     double usual = yarn_magnitude(factor, 1);
     double magnitude =
@@ -133,8 +136,7 @@ static bool import_yarn(const importer *in, gguf_error *err) {
     if (cJSON_IsFalse(json_member(in->settings, "truncate")))
         gguf_note(in->env,
                   "%s: YaRN's truncate is false, but llama.cpp always rounds the range of blended "
-                  "frequencies, so results "
-                  "will differ slightly",
+                  "frequencies, so results will differ slightly",
                   in->config->path);
     return true;
 }
@@ -186,11 +188,11 @@ static bool import_scaling(const importer *in, const char *kind, gguf_error *err
     if (strcmp(kind, "yarn") == 0 && !in->config->family->yarn_is_long_rope) return import_yarn(in, err);
     if (strcmp(kind, "longrope") == 0 || strcmp(kind, "su") == 0 || strcmp(kind, "yarn") == 0)
         return import_long_rope(in, err);
-    gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                   "its rope_type is %s, and only default, linear, yarn, llama3, longrope and proportional "
-                   "can be converted; "
-                   "without the scaling the model would run wrong, most of all on long prompts",
-                   kind);
+    gguf_error_set(
+        err, GGUF_ERR_UNSUPPORTED,
+        "its rope_type is %s, and only default, linear, yarn, llama3, longrope and proportional "
+        "can be converted; without the scaling the model would run wrong, most of all on long prompts",
+        kind);
     return hf_fail_in_field(err, in->config, in->field);
 }
 

@@ -4,8 +4,8 @@
 
 #include "convert/hf/config.h"
 
-/* Some kinds of scaling have no keys, but tensors: a divisor for the frequency of each pair. Start from { 0
- * }. */
+/* Some kinds of scaling have no keys, but tensors: a divisor for the frequency of each pair.
+ * Start from { 0 }. */
 typedef struct {
     float *divisors[GGUF_ROLE_COUNT]; /* NULL for most roles. */
     gguf_arena memory;

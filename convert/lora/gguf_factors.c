@@ -1,8 +1,12 @@
 #include "convert/lora/gguf_factors.h"
 
+#include <math.h>
+
 #include "convert/lora/adapter.h"
 #include "convert/transcode.h"
 #include "quant/gemm.h"
+
+#define ALPHA_KEY "adapter.lora.alpha"
 
 typedef struct {
     const gguf_tensor *a, *b;
@@ -57,6 +61,11 @@ static bool check(const gguf_source *adapter, const gguf_source *base, gguf_erro
         return gguf_fail(
             err, GGUF_ERR_UNSUPPORTED,
             "it applies only after certain tokens, so it cannot be merged; run it with llama.cpp");
+    if (gguf_keys_find(&adapter->keys, ALPHA_KEY) &&
+        !isfinite(gguf_keys_real(&adapter->keys, ALPHA_KEY, NAN))) {
+        gguf_error_set(err, GGUF_ERR_FORMAT, "it must be a finite number; convert the adapter again");
+        return gguf_fail_in_key(err, ALPHA_KEY);
+    }
     for (size_t i = 0; i < adapter->tensor_count; i++) {
         const char *fault = fault_of(adapter, base, &adapter->tensors[i]);
         if (!fault) continue;
@@ -79,7 +88,7 @@ static bool add_product(const gguf_source *adapter, const gguf_tensor *tensor, u
                         size_t rows, float *out, gguf_error *err) {
     factors f = factors_of(adapter, tensor->name);
     size_t rank = (size_t)f.b->shape[0], columns = (size_t)tensor->shape[0];
-    double alpha = gguf_keys_real(&adapter->keys, "adapter.lora.alpha", 0);
+    double alpha = gguf_keys_real(&adapter->keys, ALPHA_KEY, 0);
     float scale = alpha != 0 ? (float)(alpha / (double)rank) : 1;
     bool is_table = is_embedding(tensor);
     float *left = gguf_alloc_aligned(rows + columns, rank * sizeof *left, err);

@@ -53,11 +53,17 @@ bool lora_check_settings(const lora_adapter *adapter, gguf_error *err) {
                                             "use_qalora",        "use_bdlora",
                                             "arrow_config",      "kasa_config" };
     static const char *const changing_starts[] = { "pissa", "olora", "corda", "astra", "loftq", "lora_ga" };
+    static const char *const flags[] = { "use_rslora", "use_dora", "ensure_weight_tying" };
     static const char start[] = "init_lora_weights";
     const cJSON *config = adapter->config;
     if (strcasecmp(json_text(config, "peft_type", "LORA"), "LORA") != 0)
         return refuse(adapter, "peft_type", json_member(config, "peft_type"),
                       "only LORA can be read; " LORA_MERGE_ELSEWHERE, err);
+    for (size_t i = 0; i < GGUF_COUNT_OF(flags); i++) {
+        const cJSON *item = json_member(config, flags[i]);
+        if (item && !cJSON_IsBool(item))
+            return refuse(adapter, flags[i], item, "must be true or false; correct it", err);
+    }
     for (size_t i = 0; i < GGUF_COUNT_OF(variants); i++) {
         const cJSON *item = json_member(config, variants[i]);
         if (item && !cJSON_IsFalse(item) && (!cJSON_IsArray(item) || item->child))

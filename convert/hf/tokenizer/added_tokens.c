@@ -93,6 +93,9 @@ uint32_t hf_decoder_entry_id(const cJSON *entry) {
 
 /* transformers adds these on top of the vocabulary's file. */
 static bool read_decoder(token_reader *reader, const cJSON *entries) {
+    if (entries && !cJSON_IsObject(entries) && !cJSON_IsArray(entries))
+        return hf_tokenizer_fail(reader->tok, "tokenizer_config.json", GGUF_ERR_FORMAT,
+                                 "added_tokens_decoder must map ids to tokens; mend or remove it");
     for (const cJSON *entry = hf_first_item(entries); entry; entry = entry->next) {
         const char *text = json_text(entry, "content", NULL);
         uint32_t id = hf_decoder_entry_id(entry);

@@ -63,6 +63,7 @@ static bool read_step(hf_tokenizer *tok, const cJSON *step) {
 
 bool hf_normalizer_read(hf_tokenizer *tok, const cJSON *step) {
     if (hf_is_text(step, "type", "Sequence")) {
+        if (!hf_require_list(tok, step, "normalizers")) return false;
         for (step = hf_first_item(json_member(step, "normalizers")); step; step = step->next)
             if (!hf_normalizer_read(tok, step)) return false;
         return true;

@@ -78,6 +78,11 @@ bool hf_tokenizer_leave_out(const hf_tokenizer *tok, const char *step, const cha
 /* The first item of an array or object. NULL for anything else. */
 static inline const cJSON *hf_first_item(const cJSON *list) { return list ? list->child : NULL; }
 
+static inline bool hf_require_list(const hf_tokenizer *tok, const cJSON *step, const char *name) {
+    return cJSON_IsArray(json_member(step, name)) ||
+           hf_tokenizer_damaged(tok, "a step lacks its list \"%s\"", name);
+}
+
 static inline bool hf_is_text(const cJSON *object, const char *name, const char *text) {
     return strcmp(json_text(object, name, ""), text) == 0;
 }

@@ -9,6 +9,7 @@ static bool extend(const hf_tokenizer *tok, hf_affix *side, const cJSON *id) {
 
 static bool read_template(hf_tokenizer *tok, const cJSON *processor) {
     hf_affix *side = &tok->before;
+    if (!hf_require_list(tok, processor, "single")) return false;
     for (const cJSON *piece = hf_first_item(json_member(processor, "single")); piece; piece = piece->next) {
         if (json_member(piece, "Sequence")) {
             side = &tok->after;
@@ -16,7 +17,8 @@ static bool read_template(hf_tokenizer *tok, const cJSON *processor) {
         }
         const char *name = json_text(json_member(piece, "SpecialToken"), "id", "");
         const cJSON *ids = json_member(json_member(json_member(processor, "special_tokens"), name), "ids");
-        if (!ids) return hf_tokenizer_damaged(tok, "post_processor does not define \"%.60s\"", name);
+        if (!cJSON_IsArray(ids))
+            return hf_tokenizer_damaged(tok, "post_processor does not define \"%.60s\"", name);
         for (const cJSON *id = hf_first_item(ids); id; id = id->next)
             if (!extend(tok, side, id)) return false;
     }
@@ -24,9 +26,10 @@ static bool read_template(hf_tokenizer *tok, const cJSON *processor) {
 }
 
 bool hf_post_processor_read(hf_tokenizer *tok, const cJSON *processor) {
-    if (!cJSON_IsObject(processor)) return true;
+    if (!processor) return true;
     const char *type = json_text(processor, "type", "");
     if (strcmp(type, "Sequence") == 0) {
+        if (!hf_require_list(tok, processor, "processors")) return false;
         for (const cJSON *part = hf_first_item(json_member(processor, "processors")); part; part = part->next)
             if (!hf_post_processor_read(tok, part)) return false;
         return true;

@@ -21,6 +21,7 @@ static bool read_metaspace(hf_tokenizer *tok, const cJSON *step, space_steps *fo
 static bool read_steps(hf_tokenizer *tok, const cJSON *step, space_steps *found) {
     if (!step) return true;
     if (hf_is_text(step, "type", "Sequence")) {
+        if (!hf_require_list(tok, step, "pretokenizers")) return false;
         for (step = hf_first_item(json_member(step, "pretokenizers")); step; step = step->next)
             if (!read_steps(tok, step, found)) return false;
         return true;
