@@ -119,7 +119,7 @@ void inspect_check_templates(const gguf_source *source, inspect_findings *findin
         const char *name = key->name.data;
         bool is_default = strcmp(name, CHAT_TEMPLATE_KEY) == 0;
         if ((!is_default && !gguf_starts_with(name, CHAT_TEMPLATE_KEY ".")) ||
-            !gguf_keys_text(&source->keys, name, NULL))
+            key->value.kind != GGUF_KIND_STRING || key->value.is_array)
             continue;
         if (is_default || ++count < MOST_TEMPLATES)
             check_one(&source->keys, name, *(const gguf_str *)key->value.items, findings);

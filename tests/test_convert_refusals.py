@@ -266,3 +266,11 @@ def test_settings_for_a_layer_that_is_not_there(name):
     checkpoint = families.checkpoint("gemma4", "saved_config")
     checkpoint.config["per_layer_config"] = checkpoint.config["per_layer_config"] | {name: {}}
     assert_refused(checkpoint.save(), "per_layer_config", "numbers of layers")
+
+
+def test_endless_lists_of_settings_are_refused_at_once():
+    many = {f"field{i}": "" for i in range(5000)}
+    assert_refused(tiny.llama(**tiny.SMALL, model_type="gemma3", architectures=None, text_config=many).save(), "limit")
+    checkpoint = tiny.llama(**tiny.SMALL)
+    checkpoint.tokenizer_config["chat_template"] = many
+    assert_refused(checkpoint.save("templates"), "tokenizer_config.json", "limit")

@@ -408,3 +408,11 @@ def test_a_scale_of_the_wrong_type_is_not_guessed():
     assert "adapter.lora.alpha" in refusal("convert", model, "--lora", "lora.gguf")
     adapter.config["use_rslora"] = 1
     assert "use_rslora" in refusal("convert", model, "--lora", adapter.save("stabilized"))
+
+
+def test_a_tensor_without_a_name_stands_in_for_no_other():
+    base = families.checkpoint("mixtral-stacked")
+    adapter = Adapter(base, "^$").adapt_experts(STACKS, False)
+    adapter.tensors = {name.replace("layers.0", "layers.9"): values for name, values in adapter.tensors.items()}
+    base.tensors["model."] = np.ones((2, 2), np.float32)
+    assert "the model has no layers.9." in refusal("convert", base.save(), "--lora", adapter.save())

@@ -92,9 +92,15 @@ static bool find_family(hf_config *config, gguf_error *err) {
 
 /* What concerns the whole model stays as the top level has it. */
 static bool lift_text_config(hf_config *config, gguf_error *err) {
+    enum { MOST_FIELDS = 4096 }; /* Each is looked for among all. */
     cJSON *text = cJSON_GetObjectItemCaseSensitive(config->json, "text_config");
     if (!config->family->multimodal_type || !text || cJSON_IsNull(text)) return true;
     if (!cJSON_IsObject(text)) return refuse_value(config, "text_config", text, "an object", err);
+    if (cJSON_GetArraySize(config->json) + cJSON_GetArraySize(text) > MOST_FIELDS) {
+        gguf_error_set(err, GGUF_ERR_FORMAT,
+                       "it passes the limit of %d fields; check that it is the right file", MOST_FIELDS);
+        return gguf_fail_in_file(err, config->path);
+    }
     cJSON_DetachItemViaPointer(config->json, text);
     for (cJSON *item = text->child, *next; item; item = next) {
         const char *name = item->string;

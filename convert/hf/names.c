@@ -52,6 +52,7 @@ bool hf_bare_index_fill(hf_bare_index *index, const gguf_arch *arch, const hf_st
 }
 
 const hf_tensor *hf_bare_index_find(const hf_bare_index *index, const hf_store *store, const char *bare) {
+    if (!*bare) return NULL;
     uint32_t number = gguf_strmap_find(&index->numbers, gguf_str_of(bare));
     return number == GGUF_STRMAP_NONE ? NULL : &store->tensors[number];
 }

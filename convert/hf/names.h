@@ -28,7 +28,7 @@ typedef struct {
 
 bool hf_bare_index_add(hf_bare_index *index, const char *bare, size_t number, gguf_error *err);
 bool hf_bare_index_fill(hf_bare_index *index, const gguf_arch *arch, const hf_store *store, gguf_error *err);
-/* NULL if there is none. */
+/* NULL if there is none. An empty name, which other functions here give for "none", finds nothing. */
 const hf_tensor *hf_bare_index_find(const hf_bare_index *index, const hf_store *store, const char *bare);
 void hf_bare_index_free(hf_bare_index *index);
 

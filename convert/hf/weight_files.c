@@ -118,21 +118,29 @@ static bool open_entry(opener *o, const cJSON *entry, gguf_error *err) {
     return gguf_fail_in_tensor(err, entry->string);
 }
 
+/* Each entry of `map` is in the store. */
+static bool check_all_listed(const opener *o, const cJSON *map, gguf_error *err) {
+    const hf_store *store = o->store;
+    bool *is_listed = gguf_alloc(store->count, sizeof *is_listed, err);
+    if (!is_listed) return false;
+    for (const cJSON *entry = map->child; entry; entry = entry->next)
+        is_listed[hf_store_find(store, entry->string) - store->tensors] = true;
+    size_t first = 0;
+    while (first < store->count && is_listed[first]) first++;
+    free(is_listed);
+    if (first == store->count) return true;
+    gguf_error_set(err, GGUF_ERR_FORMAT, "%s does not list it; download all files from one revision",
+                   o->format->index);
+    return hf_fail_in_tensor(err, &store->tensors[first]);
+}
+
 static bool open_shards(opener *o, const cJSON *index, gguf_error *err) {
     const cJSON *map = json_member(index, "weight_map");
     if (!map || !cJSON_IsObject(map) || !map->child)
         return gguf_fail(err, GGUF_ERR_FORMAT, "it has no weight_map of tensors to files; download it again");
-    size_t listed = 0;
-    for (const cJSON *entry = map->child; entry; entry = entry->next, listed++)
+    for (const cJSON *entry = map->child; entry; entry = entry->next)
         if (!open_entry(o, entry, err)) return false;
-    for (size_t i = 0; listed < o->store->count && i < o->store->count; i++) {
-        const hf_tensor *tensor = &o->store->tensors[i];
-        if (json_member(map, tensor->name)) continue;
-        gguf_error_set(err, GGUF_ERR_FORMAT, "%s does not list it; download all files from one revision",
-                       o->format->index);
-        return hf_fail_in_tensor(err, tensor);
-    }
-    return true;
+    return check_all_listed(o, map, err);
 }
 
 static void note_passed_over(const opener *o, const hf_weight_format *formats, bool by_index) {

@@ -8,6 +8,8 @@
 
 #define DEFAULT_KEY "tokenizer.chat_template"
 
+enum { MOST_NAMED_TEMPLATES = 1024 };
+
 typedef struct {
     hf_tokenizer *tok;
     gguf_str *names; /* Of all but the default. */
@@ -37,6 +39,9 @@ static const char *add_name(template_list *list, gguf_str name) {
 
 static bool add_template(template_list *list, gguf_str name, gguf_str text) {
     hf_tokenizer *tok = list->tok;
+    if (list->name_count == MOST_NAMED_TEMPLATES)
+        return gguf_fail(tok->err, GGUF_ERR_FORMAT, "the chat templates pass the limit of %d; remove some",
+                         MOST_NAMED_TEMPLATES);
     const char *key = gguf_str_equal(name, gguf_str_of("default")) ? DEFAULT_KEY : add_name(list, name);
     if (!key) return false;
     if (gguf_keys_find(tok->keys, key))
