@@ -1,5 +1,6 @@
 #include "convert/export/shards.h"
 
+#include "convert/capture.h"
 #include "convert/folder.h"
 #include "libgguf/support/console.h"
 #include "libgguf/support/json_writer.h"
@@ -100,17 +101,16 @@ static void describe_index(json_writer *json, const job *j, const placed *first,
     json_end_object(json);
 }
 
-/* An object in JSON, padded with spaces to a multiple of 8 bytes. Release `*text` with free(). */
-static bool render(describer *describe, const job *j, const placed *first, const placed *end, char **text,
-                   size_t *size, gguf_error *err) {
-    json_writer json = { open_memstream(text, size) };
-    if (!json.stream) return gguf_fail_memory(err);
+/* An object in JSON, padded with spaces to a multiple of 8 bytes. Release out->text with free(). */
+static bool render(describer *describe, const job *j, const placed *first, const placed *end, capture *out,
+                   gguf_error *err) {
+    if (!capture_begin(out, err)) return false;
+    json_writer json = { out->stream };
     json_begin_object(&json, NULL);
     describe(&json, j, first, end);
     json_end_object(&json);
-    fprintf(json.stream, "%*s", (int)(-ftell(json.stream) & 7), "");
-    bool failed = ferror(json.stream);
-    return (fclose(json.stream) == 0 && !failed && *text) || gguf_fail_memory(err);
+    fprintf(out->stream, "%*s", (int)(-ftell(out->stream) & 7), "");
+    return capture_end(out, err);
 }
 
 typedef struct {
@@ -154,16 +154,15 @@ static bool write_tensors(const job *j, gguf_outfile *file, uint64_t start, cons
 }
 
 static bool write_shard(const job *j, const placed *first, const placed *end, gguf_error *err) {
-    char *header = NULL;
-    size_t size = 0;
-    bool ok = render(describe_shard, j, first, end, &header, &size, err);
-    uint64_t length = size, start = sizeof length + length;
+    capture header;
+    bool ok = render(describe_shard, j, first, end, &header, err);
+    uint64_t length = header.size, start = sizeof length + length;
     uint64_t bytes = start + end[-1].offset + bytes_of(end[-1].tensor);
     gguf_outfile *file =
         ok ? export_folder_add(j->folder, shard_name(j, first->shard).text, bytes, err) : NULL;
     ok = file && gguf_outfile_write(file, 0, &length, sizeof length, err) &&
-         gguf_outfile_write(file, sizeof length, header, size, err);
-    free(header);
+         gguf_outfile_write(file, sizeof length, header.text, header.size, err);
+    free(header.text);
     return ok && write_tensors(j, file, start, first, end, err);
 }
 
@@ -173,11 +172,10 @@ static bool write_index(const job *j, gguf_error *err) {
                        "its " SINGLE " would be loaded in place of the new shards; remove that first");
         return gguf_fail_in_file(err, j->folder->path);
     }
-    char *text = NULL;
-    size_t size = 0;
-    bool ok = render(describe_index, j, j->places, j->places + j->store->count, &text, &size, err) &&
-              export_folder_put(j->folder, SINGLE ".index.json", (gguf_str){ text, size }, err);
-    free(text);
+    capture index;
+    bool ok = render(describe_index, j, j->places, j->places + j->store->count, &index, err) &&
+              export_folder_put(j->folder, SINGLE ".index.json", (gguf_str){ index.text, index.size }, err);
+    free(index.text);
     return ok;
 }
 

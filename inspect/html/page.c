@@ -1,7 +1,6 @@
 #include "inspect/html/page.h"
 
-#include <errno.h>
-
+#include "convert/capture.h"
 #include "inspect/listing.h"
 #include "inspect/summary.h"
 #include "libgguf/arch/role.h"
@@ -12,28 +11,6 @@ GGUF_EMBED_TEXT(ggufkit_page_style, "inspect/html/page.css");
 GGUF_EMBED_TEXT(ggufkit_page_parts, "inspect/html/parts.js");
 GGUF_EMBED_TEXT(ggufkit_page_charts, "inspect/html/charts.js");
 GGUF_EMBED_TEXT(ggufkit_page_script, "inspect/html/page.js");
-
-/* What is printed to `stream` ends up in `text`. */
-typedef struct {
-    FILE *stream;
-    char *text;
-    size_t size;
-    int earlier_errno;
-} capture;
-
-static bool capture_begin(capture *c, gguf_error *err) {
-    *c = (capture){ .earlier_errno = errno };
-    errno = 0;
-    return (c->stream = open_memstream(&c->text, &c->size)) || gguf_fail_memory(err);
-}
-
-/* When glibc cannot grow the text it drops bytes, and only errno tells. */
-static bool capture_end(capture *c, gguf_error *err) {
-    bool ok = !ferror(c->stream);
-    ok = fclose(c->stream) == 0 && ok && errno != ENOMEM;
-    errno = c->earlier_errno;
-    return ok || gguf_fail_memory(err);
-}
 
 typedef enum { SUMMARY, KEYS, CHANGED_KEYS, VERDICT } printout;
 
