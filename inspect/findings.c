@@ -14,8 +14,9 @@ static const struct {
     [INSPECT_UNCHECKED] = { "not checked", "unchecked", "unchecked" },
 };
 
-static bool is_one_too_many(inspect_findings *findings, const char *format) {
-    struct inspect_finding_kind *kind = findings->kinds, *last = kind + GGUF_COUNT_OF(findings->kinds) - 1;
+static bool is_one_too_many(inspect_findings *findings, inspect_severity severity, const char *format) {
+    struct inspect_finding_kind *kind = findings->kinds[severity],
+                                *last = kind + GGUF_COUNT_OF(findings->kinds[severity]) - 1;
     while (kind < last && kind->format && kind->format != format) kind++;
     kind->format = format;
     return ++kind->count > KEPT_OF_A_KIND;
@@ -32,7 +33,7 @@ static const char *keep(inspect_findings *findings, const char *text) {
 void inspect_report(inspect_findings *findings, inspect_severity severity, inspect_place place,
                     const char *format, ...) {
     findings->totals[severity]++;
-    if (is_one_too_many(findings, format)) return;
+    if (is_one_too_many(findings, severity, format)) return;
     gguf_error ignored;
     char text[sizeof ignored.what];
     va_list arguments;
@@ -85,7 +86,7 @@ void inspect_print_findings(FILE *stream, const inspect_findings *findings) {
         fprintf(stream, "no faults%s\n", findings->totals[INSPECT_UNCHECKED] ? " in what was checked" : "");
 }
 
-void inspect_json_findings(json_writer *json, const inspect_findings *findings) {
+void inspect_json_findings(json_writer *json, const inspect_findings *findings, bool with_folders) {
     json_begin_object(json, "check");
     for (inspect_severity severity = 0; severity < INSPECT_SEVERITY_COUNT; severity++)
         json_put_uint(json, severities[severity].json_total, findings->totals[severity]);
@@ -94,7 +95,8 @@ void inspect_json_findings(json_writer *json, const inspect_findings *findings) 
         const inspect_finding *finding = &findings->items[i];
         json_begin_object(json, NULL);
         json_put_text(json, "severity", severities[finding->severity].json_label);
-        if (finding->place.file) json_put_text(json, "file", finding->place.file);
+        const char *file = finding->place.file;
+        if (file) json_put_text(json, "file", with_folders ? file : gguf_base_name(file));
         if (finding->place.key) json_put_text(json, "key", finding->place.key);
         if (finding->place.tensor) json_put_text(json, "tensor", finding->place.tensor);
         json_put_text(json, "message", finding->text);

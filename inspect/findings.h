@@ -33,10 +33,10 @@ typedef struct {
     struct inspect_finding_kind {
         const char *format;
         size_t count;
-    } kinds[64];
+    } kinds[INSPECT_SEVERITY_COUNT][64];
 } inspect_findings;
 
-/* Findings with the same `format` are of one kind. Copies everything. */
+/* Findings with the same severity and `format` are of one kind. Copies everything. */
 void inspect_report(inspect_findings *findings, inspect_severity severity, inspect_place place,
                     const char *format, ...) GGUF_PRINTF(4);
 void inspect_findings_free(inspect_findings *findings);
@@ -48,6 +48,6 @@ void inspect_findings_free(inspect_findings *findings);
 /* The gravest first, then a verdict. */
 void inspect_print_findings(FILE *stream, const inspect_findings *findings);
 /* The member "check". */
-void inspect_json_findings(json_writer *json, const inspect_findings *findings);
+void inspect_json_findings(json_writer *json, const inspect_findings *findings, bool with_folders);
 
 #endif

@@ -18,51 +18,78 @@ static gguf_source *preview(const gguf_plan *plan, const char *path, gguf_error 
     return NULL;
 }
 
-/* Fills `fault` with the part's first fault, and leaves it alone if there is none. */
-static bool find_fault(const gguf_source *source, inspect_part part, gguf_error *fault, gguf_error *err) {
-    inspect_findings findings = { 0 };
-    bool ok = inspect_check_part(source, part, &findings, err);
-    for (size_t i = findings.count; ok && i-- > 0;) {
-        const inspect_finding *found = &findings.items[i];
-        if (found->severity != INSPECT_FAULT) continue;
-        gguf_error_set(fault, GGUF_ERR_ARGUMENT, "%s", found->text);
-        gguf_error_set_key(fault, found->place.key);
-        gguf_error_set_tensor(fault, found->place.tensor);
+typedef enum {
+    INHERITED,
+    UNKNOWN_NAME, /* llama.cpp gains architectures and tokenizers every month, so it may well be right. */
+    ADDED,
+    ORIGIN_COUNT
+} origin;
+
+static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
+
+static origin origin_of(const inspect_finding *fault, const inspect_findings *in_source) {
+    for (size_t i = 0; i < in_source->count; i++) {
+        const inspect_finding *older = &in_source->items[i];
+        if (same_text(fault->text, older->text) && same_text(fault->place.key, older->place.key) &&
+            same_text(fault->place.tensor, older->place.tensor))
+            return INHERITED;
     }
-    inspect_findings_free(&findings);
-    return ok;
+    return gguf_ends_with(fault->text, INSPECT_UNKNOWN_NAME) ? UNKNOWN_NAME : ADDED;
 }
 
-/* llama.cpp gains architectures and tokenizers every month, so a name that we do not know may well be right.
- */
-static bool may_suit_a_later_build(const gguf_error *fault) {
-    return gguf_ends_with(fault->what, INSPECT_UNKNOWN_NAME);
+typedef struct {
+    char text[1024];
+} fault_text;
+
+/* Without its remedy, which is written for a file that exists. */
+static fault_text describe(const inspect_finding *fault) {
+    const char *remedy = strrchr(fault->text, ';');
+    int cause = (int)(remedy ? (size_t)(remedy - fault->text) : strlen(fault->text));
+    const char *key = fault->place.key, *name = key ? key : fault->place.tensor;
+    fault_text out;
+    if (name)
+        snprintf(out.text, sizeof out.text, "%s %.127s: %.*s", key ? "key" : "tensor", name, cause,
+                 fault->text);
+    else
+        snprintf(out.text, sizeof out.text, "%.*s", cause, fault->text);
+    return out;
+}
+
+/* Tells the first fault of each origin. Where the source has faults, mending one can bring another to light,
+ * so nothing is refused. */
+static bool judge(const inspect_findings *found, const inspect_findings *in_source, inspect_policy policy,
+                  const gguf_env *env, gguf_error *err) {
+    bool refuses = policy == INSPECT_REFUSE && !in_source->totals[INSPECT_FAULT];
+    bool is_told[ORIGIN_COUNT] = { false };
+    for (size_t i = 0; i < found->count; i++) {
+        const inspect_finding *fault = &found->items[i];
+        if (fault->severity != INSPECT_FAULT) continue;
+        origin from = origin_of(fault, in_source);
+        if (from == ADDED && refuses)
+            return gguf_fail(
+                err, GGUF_ERR_ARGUMENT,
+                "the changes would break the model: %s; correct them, or add --no-check to write it anyway",
+                describe(fault).text);
+        if (!is_told[from])
+            gguf_note(env, "%s: %s; see gguf-inspect --check",
+                      from == INHERITED ? "like its source, the output is not a whole model, or has a fault"
+                                        : "the output has a fault",
+                      describe(fault).text);
+        is_told[from] = true;
+    }
+    return true;
 }
 
 static bool vet_part(const gguf_source *view, const gguf_source *source, inspect_part part,
                      inspect_policy policy, const gguf_env *env, gguf_error *err) {
-    gguf_error fault = { 0 }, older = { 0 };
-    if (!find_fault(view, part, &fault, err) || (fault.status && !find_fault(source, part, &older, err)))
-        return false;
-    if (!fault.status) return true;
-    char place[sizeof fault.key + sizeof "tensor : "] = "";
-    if (fault.key[0] || fault.tensor[0])
-        snprintf(place, sizeof place, "%s %s: ", fault.key[0] ? "key" : "tensor",
-                 fault.key[0] ? fault.key : fault.tensor);
-    const char *remedy = strrchr(fault.what, ';'); /* It is written for a file that exists. */
-    int cause = (int)(remedy ? (size_t)(remedy - fault.what) : strlen(fault.what));
-    if (older.status || policy == INSPECT_NOTE || may_suit_a_later_build(&fault)) {
-        gguf_note(env, "%s: %s%.*s; see gguf-inspect --check",
-                  older.status ? "like its source, the output is not a whole model, or has a fault"
-                               : "the output has a fault",
-                  place, cause, fault.what);
-        return true;
-    }
-    gguf_error_set(
-        err, GGUF_ERR_ARGUMENT,
-        "the changes would break the model: %s%.*s; correct them, or add --no-check to write it anyway",
-        place, cause, fault.what);
-    return gguf_fail_in_file(err, source->path);
+    inspect_findings found = { 0 }, in_source = { 0 };
+    bool ok = inspect_check_part(view, part, &found, err);
+    if (ok && found.totals[INSPECT_FAULT])
+        ok = inspect_check_part(source, part, &in_source, err) &&
+             (judge(&found, &in_source, policy, env, err) || gguf_fail_in_file(err, source->path));
+    inspect_findings_free(&found);
+    inspect_findings_free(&in_source);
+    return ok;
 }
 
 bool inspect_vet(const gguf_plan *plan, const gguf_source *source, inspect_policy policy, const gguf_env *env,

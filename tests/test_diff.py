@@ -210,3 +210,9 @@ def test_one_damaged_tensor_of_smollm(smollm):
     found = differences(smollm, broken, "--run", "-c", 64, "--chunks", 1)
     assert [tensor["name"] for tensor in found["tensors"] if not tensor["identical"]] == [name]
     assert (found["tensors"][0]["name"], found["first_divergent_layer"]) == (name, 17)
+
+
+def test_integers_that_round_to_one_float_are_not_called_the_same():
+    i32 = 26
+    paths = [File({}, {"t": Tensor((1,), np.int32(2**24 + i).tobytes(), i32)}).write(f"{i}.gguf") for i in (0, 1)]
+    assert run("diff", *paths, status=1).stdout.endswith("different: 0 keys, and 1 of 1 common tensor\n")

@@ -284,3 +284,11 @@ def test_layers_are_ranked_by_how_little_they_turn_the_stream():
     for rank in found:
         assert [rank["cosine_distance"], rank["relative_change"]] == pytest.approx(expected[rank["layer"]], abs=1e-4)
     assert "makes no imatrix" in refusal("imatrix", *options, "-o", "out.gguf")
+
+
+def test_a_fault_does_not_hide_one_that_an_edit_adds():
+    bad_id, model = ["--set", "tokenizer.ggml.eos_token_id=999"], container.llama()
+    done = run("edit", model.write(), "--set", "tokenizer.ggml.pre=novel", *bad_id, status=2)
+    assert "would break the model: key tokenizer.ggml.eos_token_id" in done.stderr
+    del model.keys["tokenizer.ggml.pre"]
+    assert "the output has a fault: key tokenizer.ggml.eos_token_id" in run("edit", model.write(), *bad_id).stderr

@@ -63,3 +63,15 @@ def test_text_from_a_file_never_becomes_markup():
         page = Page()
         assert page.tags == Page("sound.html").tags and page.data["models"][0]["tensors"][-1]["name"] == evil
         assert not re.search("innerHTML|outerHTML|insertAdjacentHTML|document.write|eval", page.texts["script", None])
+
+
+def test_a_finding_in_a_part_does_not_show_its_folder():
+    Path("private").mkdir()
+    model = container.llama()
+    model.tensors["last"] = Tensor((1,), bytes(4))
+    run("edit", model.write(), "--split-max-size", "100K", "-o", "private/m.gguf")
+    first, *_, last = sorted(Path("private").iterdir())
+    last.write_bytes(last.read_bytes()[:-1])
+    run("inspect", first, "--html", "page.html")
+    assert last.name in [finding.get("file") for finding in Page().data["check"]["findings"]]
+    assert "private" not in Page().text

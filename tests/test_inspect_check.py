@@ -178,3 +178,9 @@ def test_many_faults_of_one_kind_do_not_bury_another():
     assert (found["faults"], len(found["findings"])) == (901, 21)
     assert found["findings"][-1]["key"] == "tokenizer.ggml.eos_token_id"
     assert "880 more" in run("inspect", "model.gguf", "--check", status=1).stdout
+
+
+def test_many_warnings_do_not_crowd_out_a_fault():
+    unused = {f"tokenizer.ggml.t{i}_token_id": ("u32", 2**32 - 1) for i in range(20)}
+    path = replace(SOUND, keys=unused | SOUND.keys | {"tokenizer.ggml.eos_token_id": ("u32", 999)}).write()
+    assert "fault: key tokenizer.ggml.eos_token_id" in run("inspect", path, "--check", status=1).stdout

@@ -105,7 +105,7 @@ static void print_json(const gguf_source *source, const inspect_options *opt, co
     inspect_json_hashes(&json, source, &found->hashes);
     if (opt->manifest) inspect_json_manifest(&json, &found->manifest);
     if (opt->memory) inspect_json_memory(&json, &found->memory);
-    if (opt->check) inspect_json_findings(&json, &found->findings);
+    if (opt->check) inspect_json_findings(&json, &found->findings, true);
     json_end_object(&json);
 }
 

@@ -98,6 +98,14 @@ static void print_faults(FILE *stream, const diff_weights *w, size_t most) {
     if (lines) print_rest(stream, lines, most);
 }
 
+/* Values are compared as floats, which round those of these types. */
+static bool is_wide(gguf_dtype dtype) { return dtype == GGUF_I32 || dtype == GGUF_I64 || dtype == GGUF_F64; }
+
+static bool has_the_same_values(const diff_tensor *t) {
+    return !t->is_unfolded && !t->fault && diff_error_of(t) == 0 && !is_wide(t->a->dtype) &&
+           !is_wide(t->b->dtype);
+}
+
 void diff_print_verdict(FILE *stream, const diff_result *d) {
     const diff_weights *w = &d->weights;
     if (diff_is_identical(d)) {
@@ -107,7 +115,7 @@ void diff_print_verdict(FILE *stream, const diff_result *d) {
     }
     size_t restored = 0;
     for (const diff_tensor *t = w->tensors; t < w->tensors + w->count; t++)
-        restored += !t->is_identical && !t->is_unfolded && !t->fault && diff_error_of(t) == 0;
+        restored += !t->is_identical && has_the_same_values(t);
     fprintf(stream, "different: %zu key%s, and %zu of %zu common tensor%s", d->keys.count,
             inspect_plural(d->keys.count), w->count - w->identical, w->count, inspect_plural(w->count));
     if (restored) fprintf(stream, " (%zu only in how the same values are stored)", restored);

@@ -32,8 +32,8 @@ static bool put_printout(json_writer *json, const char *name, printout kind, con
 static bool put_model(json_writer *json, const gguf_source *source, const inspect_stats *stats,
                       gguf_error *err) {
     json_begin_object(json, NULL);
-    json_put_text(json, "file",
-                  gguf_base_name(source->path)); /* A shared page should not show its maker's folders. */
+    /* A shared page should not show its maker's folders. */
+    json_put_text(json, "file", gguf_base_name(source->path));
     inspect_json_totals(json, source);
     inspect_json_tensors(json, source, stats);
     bool ok = put_printout(json, "summary", SUMMARY, source, NULL, err) &&
@@ -54,7 +54,7 @@ static bool put_data(json_writer *json, const html_page *page, gguf_error *err) 
     for (int i = 0; ok && i < 2 && page->sources[i]; i++)
         ok = put_model(json, page->sources[i], page->stats[i], err);
     json_end_array(json);
-    if (page->findings) inspect_json_findings(json, page->findings);
+    if (page->findings) inspect_json_findings(json, page->findings, false);
     if (page->diff) {
         json_begin_object(json, "diff");
         diff_json_measures(json, page->diff);
