@@ -10,8 +10,9 @@ import pytest
 from gguf import GGUFReader
 
 from support import families, stored, tiny
+from support.faults import Rehearsal, needs_preloading
 from support.models import bytes_of, converted, quantized, values_of
-from support.programs import peak_memory, refusal, report, run
+from support.programs import peak_memory, refusal, report, run, skip_under_sanitizers
 
 NAMES = [*families.NAMES, "gpt2"]
 NEEDS_LIKE = ["llama3"]
@@ -249,3 +250,13 @@ def test_like_may_name_its_weights_and_the_new_config_does_not():
     run("convert", "wide.gguf", "--to-hf", "--like", "model", "-o", "back")
     assert "transformers_weights" not in config_of("back")
     stored.assert_identical(stored.load("back"), checkpoint.tensors)
+
+
+@needs_preloading
+def test_a_long_header_is_whole_or_not_written_when_memory_runs_out():
+    """It must outgrow the first buffer of a memory stream, which has 8 KiB."""
+    skip_under_sanitizers()
+    converted(tiny.llama(hidden_size=4, intermediate_size=4, num_attention_heads=2, num_hidden_layers=10), name="deep")
+    normal = Rehearsal("convert deep.gguf --to-hf -o out", "allocation")
+    for moment, done, files in normal.strikes():
+        assert files == (normal.before if done.returncode else normal.after), moment
