@@ -1,5 +1,6 @@
 #include "run/forward.h"
 
+#include "libgguf/support/mapping.h"
 #include "quant/quant.h"
 #include "run/blocks/batch.h"
 #include "run/rope.h"
@@ -76,7 +77,7 @@ static bool make_layer_inputs(const batch *b, const int32_t *tokens, gguf_error 
         if (!add_row(b->work, table, (uint64_t)tokens[t], run_layer_input_scale(b->hp), inputs, err))
             return false;
     }
-    return true;
+    return gguf_mappings_check_unchanged(err);
 }
 
 bool run_embed(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count, float *states,
@@ -152,7 +153,7 @@ bool run_forward(run_work *work, const int32_t *tokens, const run_span *spans, s
         run_layer(work, layer, weights, spans, span_count, states);
     }
     run_final_norm(work, states, tokens_in(spans, span_count));
-    return true;
+    return gguf_mappings_check_unchanged(err);
 }
 
 /* The states stand for logits here. A cap would hide those of damaged weights. */
@@ -174,5 +175,5 @@ bool run_head(run_work *work, const float *inputs, size_t count, bool alone, flo
                      &(quant_product){ &part, logits + row, b.hp->vocabulary }, 1);
     }
     if (b.hp->logit_scale != 1 || b.hp->logit_cap > 0) batch_for_each_token(&b, finish_logits);
-    return true;
+    return gguf_mappings_check_unchanged(err);
 }

@@ -1,11 +1,12 @@
 """Memory runs out, or an input is cut, at each moment of a job in turn. GGUFKIT_THOROUGH=1 leaves none out."""
 
 import os
+import subprocess
 
 import pytest
 
 from support.faults import TEXT, Rehearsal, needs_preloading, write_inputs
-from support.programs import has_sanitizers
+from support.programs import command, has_sanitizers, run
 
 pytestmark = needs_preloading
 
@@ -98,3 +99,45 @@ def test_an_input_is_cut_while_it_is_read(path, job):
         assert path in error and "cut short" in error
         failures += 1
     assert failures > 0
+
+
+def cut_the_last_bytes(path):
+    os.truncate(path, os.path.getsize(path) - 8)
+
+
+def overwrite_the_last_bytes(path):
+    with open(path, "r+b") as file:
+        file.seek(-8, os.SEEK_END)
+        file.write(bytes(8))
+
+
+MISHAPS = [(cut_the_last_bytes, "cut short"), (overwrite_the_last_bytes, "changed")]
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+
+@pytest.mark.parametrize("mishap, cause", MISHAPS)
+def test_a_mapped_file_changes_between_two_turns(mishap, cause):
+    """The last part holds no table, so after the first turn only its mapping is read."""
+    run("edit", "model.gguf", "-o", "part.gguf", "--split-max-size", "20K")
+    first, *_, last = sorted(name for name in os.listdir() if name.startswith("part-"))
+    os.utime(last, (0, 0))  # So that no clock is too coarse to show a change.
+    with subprocess.Popen(command("run", first, "--chat", "-n", 2, "--json"), **PIPES) as process:
+        print("ab", file=process.stdin, flush=True)
+        assert "tokens" in process.stdout.readline()
+        mishap(last)
+        replies, errors = process.communicate("ba\n")
+    assert (process.returncode, replies) == (2, "")
+    assert f"{last}: the file was {cause} while it was in use" in errors
+
+
+@pytest.mark.parametrize("mishap, cause", MISHAPS)
+def test_a_model_changes_after_it_was_opened(mishap, cause):
+    os.mkfifo("pipe")
+    os.utime("model.gguf", (0, 0))
+    with subprocess.Popen(command("perplexity", "model.gguf", "-f", "pipe", "-c", 16), **PIPES) as process:
+        with open("pipe", "w") as pipe:
+            mishap("model.gguf")
+            pipe.write("ab " * 40)
+        figures, errors = process.communicate()
+    assert (process.returncode, figures) == (2, "")
+    assert "model.gguf: " in errors and f"the file was {cause} while it was in use" in errors

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "libgguf/support/platform.h"
+
 /* Returns the descriptor, or -1. */
 static int open_input(const char *path, int flags, struct stat *status, gguf_env *env, gguf_error *err) {
     gguf_file_id *inputs =
@@ -28,7 +30,8 @@ bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_e
     int fd = open_input(path, O_NONBLOCK, &status, env, err); /* Do not hang on a named pipe. */
     if (fd < 0) return false;
     if (S_ISREG(status.st_mode))
-        *file = (gguf_infile){ gguf_format(err, "%s", path), fd, (uint64_t)status.st_size };
+        *file = (gguf_infile){ gguf_format(err, "%s", path), fd, (uint64_t)status.st_size, .is_watched = true,
+                               .write_time = gguf_platform_write_time(&status) };
     else
         gguf_error_set(err, GGUF_ERR_IO, "it is %s; name a regular file",
                        S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
@@ -49,6 +52,17 @@ static bool refuse_cut(const char *path, uint64_t end, gguf_error *err) {
     return gguf_fail_in_file(err, path);
 }
 
+bool gguf_infile_check_unchanged(const gguf_infile *file, gguf_error *err) {
+    struct stat status;
+    if (!file->is_watched) return true;
+    if (fstat(file->fd, &status) != 0) return gguf_fail_errno(err, errno, file->path, "read it");
+    uint64_t size = (uint64_t)status.st_size;
+    if (size == file->size && gguf_platform_write_time(&status) == file->write_time) return true;
+    gguf_error_set(err, GGUF_ERR_IO, "the file was %s while it was in use; leave it alone during a run",
+                   size < file->size ? "cut short" : "changed");
+    return gguf_fail_in_file(err, file->path);
+}
+
 bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err) {
     if (file->fetcher)
         return file->fetcher->read(file->fetcher, offset, out, size, err) ||
@@ -61,7 +75,7 @@ bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_
         if (got == 0) return refuse_cut(file->path, offset + size, err);
         done += (size_t)got;
     }
-    return true;
+    return gguf_infile_check_unchanged(file, err);
 }
 
 bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {

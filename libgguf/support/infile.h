@@ -1,4 +1,4 @@
-/* Input files, read by pread: the resident size stays flat, and a file that shrinks gives an error. */
+/* Input files, read by pread: the resident size stays flat, and a file that changes gives an error. */
 #ifndef LIBGGUF_SUPPORT_INFILE_H
 #define LIBGGUF_SUPPORT_INFILE_H
 
@@ -16,6 +16,8 @@ typedef struct {
     int fd;
     uint64_t size;
     gguf_fetcher *fetcher; /* Borrowed, for one thread. If not NULL, it stands in for `fd`, which is -1. */
+    bool is_watched; /* It must keep its size and this time. Not so for files that we write ourselves. */
+    uint64_t write_time;
 } gguf_infile;
 
 /* Opens a regular file, and records it in `env` as an input. */
@@ -23,6 +25,9 @@ bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_e
 void gguf_infile_close(gguf_infile *file);
 /* Reads all `size` bytes or fails. Thread-safe. */
 bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err);
+/* Fails if it was cut or written to since it was opened: what was read may then be part old and part new.
+ * Each read ends with this. */
+bool gguf_infile_check_unchanged(const gguf_infile *file, gguf_error *err);
 
 /* Appends a whole file or pipe of at most `limit` bytes to `out`, and records it as an input. */
 bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err);

@@ -8,7 +8,7 @@ const char *gguf_map(gguf_mapping *mapping, const gguf_infile *file) {
     if (mapping->bytes) return mapping->bytes;
     void *bytes = mmap(NULL, (size_t)file->size, PROT_READ, MAP_SHARED, file->fd, 0);
     if (bytes == MAP_FAILED) return NULL;
-    *mapping = (gguf_mapping){ bytes, (size_t)file->size, file->path, newest };
+    *mapping = (gguf_mapping){ bytes, file, newest };
     newest = mapping;
     return bytes;
 }
@@ -18,12 +18,18 @@ void gguf_unmap(gguf_mapping *mapping) {
     gguf_mapping **link = &newest;
     while (*link != mapping) link = &(*link)->older;
     *link = mapping->older;
-    munmap((void *)mapping->bytes, mapping->size);
+    munmap((void *)mapping->bytes, (size_t)mapping->file->size);
     *mapping = (gguf_mapping){ 0 };
+}
+
+bool gguf_mappings_check_unchanged(gguf_error *err) {
+    for (const gguf_mapping *mapping = newest; mapping; mapping = mapping->older)
+        if (!gguf_infile_check_unchanged(mapping->file, err)) return false;
+    return true;
 }
 
 const char *gguf_mapped_path(const void *address) {
     for (const gguf_mapping *mapping = newest; mapping; mapping = mapping->older)
-        if ((uintptr_t)address - (uintptr_t)mapping->bytes < mapping->size) return mapping->path;
+        if ((uintptr_t)address - (uintptr_t)mapping->bytes < mapping->file->size) return mapping->file->path;
     return NULL;
 }

@@ -5,11 +5,10 @@
 
 #include "libgguf/support/infile.h"
 
-/* Start from { 0 }. It must not move while it is mapped. */
+/* Start from { 0 }. Neither it nor its file may move while it is mapped. */
 typedef struct gguf_mapping {
     const char *bytes;
-    size_t size;
-    const char *path; /* Borrowed from the file. */
+    const gguf_infile *file; /* Borrowed. */
     struct gguf_mapping *older;
 } gguf_mapping;
 
@@ -17,6 +16,10 @@ typedef struct gguf_mapping {
  * and to times when no other reads a mapping. */
 const char *gguf_map(gguf_mapping *mapping, const gguf_infile *file);
 void gguf_unmap(gguf_mapping *mapping);
+
+/* gguf_infile_check_unchanged() on every mapped file. Call it before trusting what was computed from one: no
+ * signal tells of new bytes, or of a cut within the last page, which reads as zeros. */
+bool gguf_mappings_check_unchanged(gguf_error *err);
 
 /* The file that is mapped at that address, or NULL. For a signal handler. */
 const char *gguf_mapped_path(const void *address);

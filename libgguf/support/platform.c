@@ -102,6 +102,15 @@ double gguf_platform_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+uint64_t gguf_platform_write_time(const struct stat *status) {
+#ifdef __APPLE__
+    struct timespec written = status->st_mtimespec;
+#else
+    struct timespec written = status->st_mtim;
+#endif
+    return (uint64_t)written.tv_sec * 1000000000 + (uint64_t)written.tv_nsec;
+}
+
 int gguf_platform_open_unnamed(const char *folder) {
 #ifdef O_TMPFILE
     /* Without /proc the file could never be given a name. */

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 /* The cores that the affinity mask and the cgroup's quota allow; at least 1. */
 unsigned gguf_platform_cores(void);
@@ -16,6 +17,8 @@ uint64_t gguf_platform_resident(void);
 bool gguf_platform_has_dotprod(void);
 /* Seconds on a clock that never steps. */
 double gguf_platform_seconds(void);
+/* When the file was last written, in nanoseconds. Only good for comparing. */
+uint64_t gguf_platform_write_time(const struct stat *status);
 
 /* A file in `folder` that has no name, and so vanishes however the process ends. -1 if there is no such
  * thing. */
