@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gguf import GGUFReader
 from tokenizers import Tokenizer
 
-from support import container, tiny
+from support import container, families, tiny
 from support.logits import by_transformers, dumped, listed
 from support.models import converted, quantized
 from support.programs import peak_memory, refusal, report, run
@@ -121,6 +122,19 @@ def test_max_memory_is_kept_and_changes_nothing():
     assert tight_peak <= least << 20 < free_peak
     assert json.loads(tight)["tokens"] == json.loads(free)["tokens"]
     assert Path("tight").read_bytes() == Path("free").read_bytes()
+
+
+@pytest.mark.parametrize("family", ["qwen35-moe-stacked", "gpt-oss", "gemma4-moe-vision"])
+def test_no_gate_or_router_swallows_a_nan(family):
+    """One tensor of each role, but for the tables, whose last row no token looks up."""
+    model = Path(converted(families.checkpoint(family), "--outtype", "f32"))
+    by_role = {re.sub(r"^blk\.\d+", "", tensor.name): tensor for tensor in reversed(GGUFReader(model).tensors)}
+    for tensor in (tensor for role, tensor in by_role.items() if "token_embd" not in role):
+        content, end = bytearray(model.read_bytes()), tensor.data_offset + tensor.n_bytes
+        content[end - 4 : end] = np.float32("nan").tobytes()
+        Path("damaged.gguf").write_bytes(content)
+        done = run("run", "damaged.gguf", "--tokens", listed(families.TOKENS), "-n", 1, "-t", 1, status=None)
+        assert done.returncode == 2 and "NaN or infinity" in done.stderr, tensor.name
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,10 @@ static inline void batch_scale(float *x, size_t count, float scale) {
     for (size_t i = 0; i < count; i++) x[i] *= scale;
 }
 
-static inline float batch_logistic(float x) { return 1 / (1 + expf(-fmaxf(x, -60))); }
+/* Unlike fmaxf() it keeps a NaN, by which damaged weights are noticed. */
+static inline float batch_at_least(float x, float least) { return x < least ? least : x; }
+
+static inline float batch_logistic(float x) { return 1 / (1 + expf(-batch_at_least(x, -60))); }
 
 /* The parts of the blocks that the backward pass needs too. */
 

@@ -64,7 +64,7 @@ batch_delta_inputs batch_delta_token(const batch *b, size_t head, size_t t) {
     const float *row = b->work->queries + t * channels_of(b), *query = row + head % key_heads * size;
     float step = softplus(b->work->delta.alphas[at] + batch_vector(b, GGUF_ROLE_DELTA_STEP)[head]);
     /* The floor keeps slow subnormals out of the memory. */
-    float fade = expf(fmaxf(batch_vector(b, GGUF_ROLE_DELTA_DECAY)[head] * step, -40));
+    float fade = expf(batch_at_least(batch_vector(b, GGUF_ROLE_DELTA_DECAY)[head] * step, -40));
     return (batch_delta_inputs){ query, query + key_heads * size, row + (2 * key_heads + head) * size, fade,
                                  batch_logistic(b->work->delta.betas[at]) };
 }

@@ -19,7 +19,8 @@ static void normalize_apart(const batch *b, size_t t) {
     batch_normalize(b, GGUF_ROLE_EXPERTS_NORM, state, batch_row(b, b->work->experts.inputs, t));
 }
 
-/* The softmax of the highest scores. Of equal ones the first wins. */
+/* The softmax of the highest scores. Of equal ones the first wins. So does a NaN, or a damaged router would
+ * only lose an expert. */
 static void choose(const batch *b, size_t t) {
     size_t used = b->hp->experts_used, count = 0;
     const float *scores = batch_finished_row(b, GGUF_ROLE_FFN_ROUTER, b->work->experts.scores, t);
@@ -27,7 +28,7 @@ static void choose(const batch *b, size_t t) {
     run_choice *best = b->work->experts.choices + t * used;
     for (uint32_t expert = 0; expert < b->hp->experts; expert++) {
         size_t place = count;
-        for (; place && scores[expert] > best[place - 1].weight; place--)
+        for (; place && (scores[expert] > best[place - 1].weight || isnan(scores[expert])); place--)
             if (place < used) best[place] = best[place - 1];
         if (place < used) best[place] = (run_choice){ expert, scores[expert] };
         count += count < used;
