@@ -138,6 +138,25 @@ def test_no_gate_or_router_swallows_a_nan(family):
 
 
 @pytest.mark.parametrize(
+    ("family", "key", "value", "cause"),
+    [
+        ("qwen2-yarn", "qwen2.rope.scaling.type", "u32:2", "must be a string"),
+        ("granite", "granite.rope.scaling.finetuned", "u8:0", "must be a bool"),
+        ("qwen3", "qwen3.attention.causal", "bool:false", "later tokens cannot be run; use llama.cpp"),
+        ("bert", "bert.attention.causal", "str:false", "must be a bool"),
+        ("bert", "tokenizer.ggml.token_type_count", f"u64:{2**32 + 2}", "fits a u32"),
+        ("bert", "ggufkit.embedding.normalize", "u8:0", "must be a bool"),
+        ("bert", "ggufkit.embedding.max_tokens", "str:8", "must be a whole number"),
+    ],
+)
+def test_a_setting_is_obeyed_or_refused(family, key, value, cause):
+    model = converted(families.checkpoint(family))
+    run("edit", model, "--set", f"{key}={value}", "--no-check")
+    error = refusal("run", model, "--tokens", "5,6", "--embed")
+    assert f"key {key}: " in error and cause in error
+
+
+@pytest.mark.parametrize(
     ("options", "cause"),
     [
         ([], "give the prompt in one way"),

@@ -137,3 +137,11 @@ def test_real_tokenizers_on_code_and_languages(name, file):
     convert(around(None, rows=library.get_vocab_size()), files=files)
     text = (ROOT / "imatrix/texts/calibration.txt").read_text() + random_text(4, FRAGMENTS, 3000)
     assert tokenize("model.gguf", text) == library.encode(text).ids
+
+
+@pytest.mark.parametrize("name", ["lowercase", "strip_accents"])
+def test_a_switch_of_the_normalizer_that_is_no_bool(name):
+    key = f"tokenizer.ggml.normalizer.{name}"
+    convert(around(wordpiece_json()))
+    run("edit", "model.gguf", "--set", f"{key}=u8:0", "--no-check")
+    assert f"key {key}: it must be a bool" in refusal("run", "model.gguf", "-p", "É", "--tokenize")

@@ -32,12 +32,11 @@ static void read_sizes(settings *s, gguf_hparams *hp) {
     if (gguf_arch_has(arch, GGUF_ROLE_LAYER_INPUTS_EMBD))
         hp->layer_input =
             setting_count(s, "embedding_length_per_layer_input", 0, SETTING_MAX_SIZE / GGUF_MAX_LAYERS);
-    hp->token_types = (uint32_t)gguf_keys_int(s->keys, "tokenizer.ggml.token_type_count", 0);
-    if (!s->failed && gguf_arch_has(arch, GGUF_ROLE_TOKEN_TYPES) && !hp->token_types) {
-        gguf_error_set(s->err, GGUF_ERR_FORMAT, "it must be a whole number above 0; convert the model again");
-        gguf_error_set_key(s->err, "tokenizer.ggml.token_type_count");
-        s->failed = true;
-    }
+    if (!gguf_arch_has(arch, GGUF_ROLE_TOKEN_TYPES)) return;
+    static const char types_key[] = "tokenizer.ggml.token_type_count";
+    hp->token_types = setting_count_of_key(s, types_key);
+    setting_check_key(s, types_key, hp->token_types > 0, GGUF_ERR_FORMAT,
+                      "it must be a whole number above 0");
 }
 
 static void read_experts(settings *s, gguf_hparams *hp) {
@@ -100,15 +99,16 @@ static void read_use(settings *s, gguf_hparams *hp) {
     hp->ffn_norm = arch->is_encoder                          ? GGUF_ROLE_OTHER
                    : gguf_arch_has(arch, GGUF_ROLE_FFN_NORM) ? GGUF_ROLE_FFN_NORM
                                                              : GGUF_ROLE_ATTN_POST_NORM;
-    hp->is_causal =
-        !arch->is_encoder || gguf_keys_bool(s->keys, gguf_arch_key(s->keys, "attention.causal").text, true);
+    hp->is_causal = setting_flag(s, "attention.causal", true);
+    setting_check(s, "attention.causal", hp->is_causal || arch->is_encoder, GGUF_ERR_UNSUPPORTED,
+                  "a decoder that also attends to later tokens cannot be run");
     uint32_t pooling = setting_count(s, "pooling_type", 0, UINT32_MAX);
     setting_check(s, "pooling_type", pooling <= GGUF_POOL_LAST, GGUF_ERR_UNSUPPORTED,
                   "a reranker cannot be run");
     hp->pooling = (gguf_pooling)pooling;
-    int64_t longest = gguf_keys_int(s->keys, GGUF_KEY_LONGEST_TEXT, 0);
-    hp->longest_text = longest > 0 && longest < hp->context ? (uint32_t)longest : hp->context;
-    hp->normalizes = gguf_keys_bool(s->keys, GGUF_KEY_NORMALIZES, true);
+    uint32_t longest = setting_count_of_key(s, GGUF_KEY_LONGEST_TEXT);
+    hp->longest_text = longest > 0 && longest < hp->context ? longest : hp->context;
+    hp->normalizes = setting_flag_of_key(s, GGUF_KEY_NORMALIZES, true);
 }
 
 static bool read_vocabulary(const gguf_source *source, gguf_hparams *hp, gguf_error *err) {

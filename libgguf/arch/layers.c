@@ -40,7 +40,7 @@ static void read_ropes(settings *s, gguf_hparams *hp, const uint32_t head_sizes[
     rope->original_context = setting_count(s, "rope.scaling.original_context_length", 0, UINT32_MAX);
     if (!rope->original_context) rope->original_context = hp->context;
 
-    const char *kind = gguf_keys_text(s->keys, gguf_arch_key(s->keys, "rope.scaling.type").text, "linear");
+    const char *kind = setting_text(s, "rope.scaling.type", "linear");
     if (strcmp(kind, "none") == 0 || rope->factor == 0) rope->factor = 1;
     rope->is_yarn = strcmp(kind, "yarn") == 0;
     setting_check(s, "rope.scaling.type",
@@ -62,7 +62,7 @@ static bool has_window(settings *s, const gguf_hparams *hp, uint32_t layer) {
     }
     const gguf_value *list = setting_find(s, WINDOW_PATTERN);
     setting_check(s, WINDOW_PATTERN, list && list->kind == GGUF_KIND_BOOL && list->count == hp->layers,
-                  GGUF_ERR_FORMAT, "it must have a bool for each layer; convert the model again");
+                  GGUF_ERR_FORMAT, "it must have a bool for each layer");
     return list && !s->failed && ((const uint8_t *)list->items)[layer];
 }
 
@@ -99,8 +99,7 @@ void settings_read_layers(settings *s, gguf_hparams *hp) {
         sizes[GGUF_ROPE_LOCAL] =
             read_head_size(s, hp, "attention.key_length_swa", "attention.value_length_swa", 0);
     bool turns = arch->positions != GGUF_POSITIONS_LEARNED;
-    if (arch->has_multipliers)
-        turns = gguf_keys_bool(s->keys, gguf_arch_key(s->keys, "rope.scaling.finetuned").text, true);
+    if (arch->has_multipliers) turns = setting_flag(s, "rope.scaling.finetuned", true);
     if (turns) read_ropes(s, hp, sizes);
     uint32_t window = arch->window_period
                           ? setting_count(s, "attention.sliding_window", arch->usual_window, UINT32_MAX)

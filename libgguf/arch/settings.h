@@ -16,8 +16,17 @@ typedef struct {
 } settings;
 
 const gguf_value *setting_find(const settings *s, const char *name);
-/* Fails unless `holds`. */
+/* Fails unless `holds`, with `why` and the remedy that suits the status. */
 void setting_check(settings *s, const char *name, bool holds, gguf_status status, const char *why);
+/* The same for a key by its whole name. */
+void setting_check_key(settings *s, const char *key, bool holds, gguf_status status, const char *why);
+
+/* A key by its whole name, which must be a bool if it is there. */
+bool setting_flag_of_key(settings *s, const char *key, bool fallback);
+/* The same for a count, which is 0 if it is absent. */
+uint32_t setting_count_of_key(settings *s, const char *key);
+bool setting_flag(settings *s, const char *name, bool fallback);
+const char *setting_text(settings *s, const char *name, const char *fallback);
 
 /* From 1 to `limit`; or from 0, if that is the fallback. */
 uint32_t setting_count(settings *s, const char *name, int64_t fallback, uint32_t limit);

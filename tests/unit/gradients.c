@@ -54,7 +54,7 @@ static void set_keys(gguf_keys *keys, const gguf_arch *arch, bool has_experts) {
         gguf_keys_set_f32(keys, gguf_arch_key(keys, reals[i]).text, 1.5f);
     gguf_keys_set_f32(keys, gguf_arch_key(keys, "attention.layer_norm_rms_epsilon").text, 1e-2f);
     gguf_keys_set_f32(keys, gguf_arch_key(keys, "attention.layer_norm_epsilon").text, 1e-2f);
-    gguf_keys_set_bool(keys, gguf_arch_key(keys, "attention.causal").text, false);
+    gguf_keys_set_bool(keys, gguf_arch_key(keys, "attention.causal").text, !arch->is_encoder);
     gguf_keys_set_u32(keys, "tokenizer.ggml.token_type_count", 2);
     if (arch->lists_layers)
         gguf_keys_set_array(keys, gguf_arch_key(keys, "attention.sliding_window_pattern").text,
