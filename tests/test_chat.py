@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 from pathlib import Path
@@ -170,6 +171,31 @@ def test_ctrl_c_ends_the_reply_and_not_the_session():
             assert process.stdout.readline().lstrip(b"a") == b"\n"
         process.stdin.close()
         assert process.wait() == 0
+
+
+def test_a_person_is_asked_before_typing():
+    keyboard, terminal = pty.openpty()
+    line, shown = command("run", chatting().save(), "--chat"), b""
+    with subprocess.Popen(line, stdin=terminal, stderr=subprocess.PIPE, bufsize=0) as process:
+        while not shown.endswith(b"> ") and process.poll() is None and select.select([process.stderr], [], [], 60)[0]:
+            shown += process.stderr.read(4096)
+        os.write(keyboard, b"\x04")
+    os.close(keyboard), os.close(terminal)
+    assert b"Ctrl-D" in shown and shown.endswith(b"> ")
+
+
+def test_the_limits_of_a_conversation_hold_for_each_line_alone():
+    Path("lines").write_text(("a" * 2**20 + "\n") * 34)
+    model = chatting("{{ messages | length }}{{ messages[-1].content[0] }}").save()
+    replies = report("run", model, "--chat", "--system", "b", "-f", "lines", "--lines", "-n", 0)["replies"]
+    assert [reply["prompt_tokens"] for reply in replies] == [tiny.llama().encode("2a")] * 34
+
+
+def test_a_nul_does_not_end_the_model_s_template():
+    model = converted(chatting())
+    Path("template").write_text("a\0{{ messages[0].content }}")
+    run("edit", model, "--set-file", "tokenizer.chat_template=template", "--no-check")
+    assert report("run", model, "-p", "b", "--show-prompt")["prompt"] == "a\0b"
 
 
 def test_a_message_that_does_not_fit_ends_a_script_but_not_a_person_s_session():

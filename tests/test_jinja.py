@@ -42,7 +42,7 @@ n | tojson(indent=0) ; {1: 2, none: 3} | tojson ; s | trim ; 'xax' | trim('x') ;
 "it's a-b" | title ; 'é' | upper ; 'É' | lower ; 'aB' | capitalize ; 12 | replace('1', '2') ; s | e ; '<' | safe + '<'
 missing | default('x') ; none | default('x') ; '' | d('x', true) ; missing | default ; '%s-%s' | format(1, 2)
 'a\n\nb\n' | indent ; 'a\n\nb' | indent(2, true, true) ; 'a\nb' | indent('>')
-' 12 ' | int ; '1.9' | int ; 'x' | int(5)
+' 12 ' | int ; '1.9' | int ; 'x' | int(5) ; '3.' | int ; '.5' | float ; '-inf' | float ; '0x1' | float ; '.' | float
 none | int ; '2' | float ; 2.5 | round ; 2.675 | round(2) ; 2.1 | round(0, 'ceil') ; 3 | round ; missing | length
 n | first ; n | last ; [] | first ; s | list ; d | list ; n | reverse | list ; s | reverse ; n | join(', ') ; n | sum
 people | join('/', attribute='name') ; people | sum(attribute='age')
@@ -191,6 +191,7 @@ def test_what_jinja2_refuses_is_refused_at_its_line(model, template, cause):
         ("{% call f() %}{% endcall %}", 'the tag "call" is not supported'),
         ("{% for x in n recursive %}{% endfor %}", '"recursive" is not supported'),
         ("{{ 2 ** 64 }}", "more than 64 bits is not supported"),
+        ("{{ 1e30 | int }}", "more than 64 bits"),
         ("{{ n | select }}", "printing a generator is not supported"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "levels of depth"),
         ("{{ " + "(" * 9999 + " }}", "levels of depth"),

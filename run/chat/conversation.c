@@ -25,6 +25,12 @@ void chat_begin(chat_conversation *chat, bool parses_markers, gguf_error *err) {
     set(&chat->memory, &chat->variables, "add_generation_prompt", jinja_bool(true));
 }
 
+void chat_branch(chat_conversation *branch, const chat_conversation *chat) {
+    *branch = *chat;
+    branch->memory = (jinja){ chat->memory.err };
+    branch->messages.capacity = branch->messages.count; /* So the list is copied before it grows. */
+}
+
 void chat_release(chat_conversation *chat) { jinja_release(&chat->memory); }
 
 /* A template may make a marker from a part's type, as it may from a role, so those are spared. */

@@ -85,13 +85,23 @@ static jinja_value to_json(jinja *j, const jinja_request *r) {
     return jinja_string(jinja_json_write(j, r->subject, &style));
 }
 
+/* Python's float() also takes "1.", ".5", "inf" and "nan", which are no literals of Jinja or JSON. */
+static jinja_value odd_float_in(jinja *j, jinja_text text) {
+    char *spelled = jinja_alloc(j, text.size + 1, 1), *end;
+    if (!spelled) return JINJA_NOTHING;
+    memcpy(spelled, text.data, text.size);
+    if (strpbrk(spelled, "xX(")) return JINJA_NOTHING; /* Only C has 0x1p3 and nan(1). */
+    double number = strtod(spelled, &end);
+    return end == spelled + text.size ? jinja_float(number) : JINJA_NOTHING;
+}
+
 /* The number that a value is or spells, or undefined. */
 static jinja_value number_in(jinja *j, jinja_value value) {
     if (value.kind == JINJA_UNDEFINED) return jinja_mismatch(j, value, "a number");
     if (value.kind != JINJA_STRING) return jinja_is_number(value) ? value : JINJA_NOTHING;
     jinja_scanner s = { j, jinja_strip(j, value.text, NULL, JINJA_LEFT | JINJA_RIGHT) };
     jinja_value number = jinja_scan_number(&s, false);
-    return s.at == s.text.size ? number : JINJA_NOTHING;
+    return s.at == s.text.size ? number : odd_float_in(j, s.text);
 }
 
 static jinja_value to_int(jinja *j, const jinja_request *r) {
@@ -99,6 +109,8 @@ static jinja_value to_int(jinja *j, const jinja_request *r) {
     if (jinja_int_or(j, r->given[1], 10) != 10) jinja_refuse(j, "argument", gguf_str_of("base"));
     if (jinja_is_whole(number)) return jinja_int(number.integer);
     if (number.kind == JINJA_FLOAT && fabs(number.real) < 0x1p63) return jinja_int((int64_t)number.real);
+    if (number.kind == JINJA_FLOAT && isfinite(number.real))
+        jinja_refuse(j, "integer of more than 64 bits", jinja_bytes(jinja_str(j, number)));
     return r->given[0].kind == JINJA_UNDEFINED ? jinja_int(0) : r->given[0];
 }
 

@@ -78,7 +78,8 @@ static bool load_template(talk *t) {
         return true;
     }
     t->template_key = chat_template_key(keys, &t->chat);
-    t->template = gguf_str_of(gguf_keys_text(keys, t->template_key, ""));
+    if (gguf_keys_text(keys, t->template_key, NULL)) /* With its size, since it may hold a NUL. */
+        t->template = *(const gguf_str *)gguf_keys_find(keys, t->template_key)->items;
     if (t->template.size) return true;
     gguf_error_set(t->err, GGUF_ERR_UNSUPPORTED,
                    "the model has no chat template, so it may not be made for chat; give one with "
@@ -86,9 +87,9 @@ static bool load_template(talk *t) {
     return blame_template(t);
 }
 
-static bool render(talk *t, chat_prompt *prompt, token_list *tokens) {
+static bool render(talk *t, const chat_conversation *chat, chat_prompt *prompt, token_list *tokens) {
     const job *self = t->job;
-    if (chat_render(&t->chat, t->template, &self->source->keys, prompt, &self->app->env, t->err))
+    if (chat_render(chat, t->template, &self->source->keys, prompt, &self->app->env, t->err))
         return chat_tokenize(prompt, self->tok, tokens, t->err);
     gguf_error_set(t->err, t->err->status, "%s; %s", t->err->what,
                    t->err->status == GGUF_ERR_ARGUMENT ? "change the messages"
@@ -110,7 +111,7 @@ static bool take_turn(talk *t) {
     chat_prompt prompt = { 0 };
     token_list tokens = { 0 };
     run_reply reply = { 0 };
-    bool ok = render(t, &prompt, &tokens);
+    bool ok = render(t, &t->chat, &prompt, &tokens);
     if (ok) note_missing_bos(t->job, &tokens);
     if (ok && (o->show_prompt || o->tokenize))
         print_prompt(t->job, &tokens, o->show_prompt ? &prompt.text : NULL);
@@ -126,11 +127,12 @@ static bool take_turn(talk *t) {
 static bool add_branch(void *context, gguf_str text, gguf_error *err) {
     talk *t = context;
     token_list *tokens = add_prompt(&t->prompts, err);
-    if (!tokens || !chat_add(&t->chat, "user", text)) return false;
+    chat_conversation branch;
     chat_prompt prompt = { 0 };
-    bool ok = render(t, &prompt, tokens);
+    chat_branch(&branch, &t->chat);
+    bool ok = tokens && chat_add(&branch, "user", text) && render(t, &branch, &prompt, tokens);
     chat_prompt_free(&prompt);
-    t->chat.messages.count--;
+    chat_release(&branch);
     return ok;
 }
 
@@ -194,6 +196,7 @@ static bool interact(talk *t) {
     while (ok && !ended) {
         gguf_buffer message = { 0 };
         if (on_terminal) fputs("\n> ", stderr);
+        fflush(stderr); /* The console buffers it, and a reply's speeds may be waiting there too. */
         ok = read_message(t, &message, &ended);
         if (gguf_str_equal(contents(&message), gguf_str_of("/exit")))
             ended = true;
