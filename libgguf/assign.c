@@ -34,7 +34,11 @@ static bool parse_scalar(gguf_kind kind, const char *text, scalar *out) {
     if (is_real(kind)) {
         out->f64 = strtod(text, &end);
         fits = fabs(out->f64) <= (kind == GGUF_KIND_F32 ? FLT_MAX : DBL_MAX);
-        if (fits && kind == GGUF_KIND_F32) out->f32 = (float)out->f64;
+        if (fits && kind == GGUF_KIND_F32) {
+            bool is_zero = out->f64 == 0;
+            out->f32 = (float)out->f64;
+            fits = is_zero || out->f32 != 0;
+        }
     } else if (is_signed(kind)) {
         int64_t number = strtoll(text, &end, 10);
         out->bits = (uint64_t)number;

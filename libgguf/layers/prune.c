@@ -27,7 +27,9 @@ static bool parse_list(pruning *p, const char *list, gguf_error *err) {
     }
     for (int layer = 0; layer < p->before; layer++)
         if (p->numbers[layer] != GGUF_NO_LAYER) p->numbers[layer] = p->after++;
-    return true;
+    return p->after < p->before ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT,
+                     "--prune-layers names no layer; give some, such as 1,2,3, or leave it out");
 }
 
 static int setting(const pruning *p, const char *suffix) {

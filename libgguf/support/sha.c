@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <immintrin.h>
@@ -103,7 +104,7 @@ static gguf_sha_compressor *fastest_sha256(void) {
 #if defined(__x86_64__)
     unsigned eax, ebx, ecx, edx;
     const char *cap = getenv("GGUF_CPU");
-    if (!(cap && strcmp(cap, "scalar") == 0) && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
+    if (!(cap && strcasecmp(cap, "scalar") == 0) && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
         (ebx & bit_SHA))
         return compress_sha256_x86;
 #endif

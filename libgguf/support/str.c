@@ -43,6 +43,6 @@ size_t gguf_utf8_encode(uint32_t code_point, char out[4]) {
 size_t gguf_utf8_valid_prefix(const char *text, size_t size) {
     size_t at = 0;
     uint32_t code;
-    for (size_t length; (length = gguf_utf8_decode(text + at, size - at, &code));) at += length;
+    for (size_t length; at < size && (length = gguf_utf8_decode(text + at, size - at, &code));) at += length;
     return at;
 }

@@ -140,7 +140,7 @@ static bool encode_raw(void *context, gguf_str text, stretch_place place, gguf_e
 
 bool tokenizer_encode_spans(const tokenizer *tok, gguf_str text, const tokenizer_span *plain,
                             size_t plain_count, unsigned flags, token_list *out, gguf_error *err) {
-    size_t valid = text.size ? gguf_utf8_valid_prefix(text.data, text.size) : 0;
+    size_t valid = gguf_utf8_valid_prefix(text.data, text.size);
     if (valid < text.size)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "the text is not UTF-8 at byte offset %zu; convert it to UTF-8", valid);
