@@ -30,6 +30,8 @@ bool run_model_read(const run_model *model, const gguf_tensor *tensor, uint64_t 
 
 static bool is_multiplied(const gguf_tensor *tensor) {
     gguf_slot slot = gguf_slot_of(tensor->name);
+    if (slot.role == GGUF_ROLE_OUTPUT || slot.role == GGUF_ROLE_TOKEN_EMBD)
+        return true; /* Even of one row. */
     return gguf_tensor_rows(tensor) > 1 && !slot.is_bias && slot.role != GGUF_ROLE_DELTA_CONV;
 }
 

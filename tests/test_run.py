@@ -88,7 +88,17 @@ def test_a_file_with_no_tokenizer_runs_on_ids():
     file.keys = {name: value for name, value in file.keys.items() if not name.startswith("tokenizer.")}
     done = run("run", file.write(), "--tokens", "5,6", "-n", 1, "--temp", 0)
     assert json.loads(done.stdout) == [expected] and "given as ids" in done.stderr
+    assert "tokenizer.ggml.model: it is missing" in done.stderr
     assert "tokenizer" in refusal("run", "model.gguf", "-p", "ab")
+
+
+def test_a_head_of_one_row_keeps_its_type():
+    file, row, logits = container.llama(), np.linspace(-1, 1, 64, dtype=np.float16)[None], []
+    del file.keys["tokenizer.ggml.tokens"]
+    for values in (row, row.astype(np.float32)):
+        file.tensors["token_embd.weight"] = container.Tensor.of(values)
+        logits.append(dumped(file.write(), [0]))
+    np.testing.assert_array_equal(*logits)
 
 
 @pytest.mark.parametrize("mix", ["Q2_K", "IQ4_XS", "Q4_0", "Q4_K_M", "Q5_1", "Q8_0"])

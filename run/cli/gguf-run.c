@@ -14,7 +14,8 @@ static bool run(cli *app, void *values, gguf_error *err) {
     tokenizer *tok = tokenizer_open(source, err);
     bool can_go_on = tok || (o->tokens.count && !o->stop_strings.count && err->status != GGUF_ERR_MEMORY);
     if (!tok && can_go_on && !o->embed)
-        gguf_note(&app->env, "the reply is given as ids, with no stop token: %s", err->what);
+        gguf_note(&app->env, "the reply is given as ids, with no stop token: %s%s%s", err->key,
+                  err->key[0] ? ": " : "", err->what);
     job self = { app, o, source, tok };
     bool ok = can_go_on && do_job(&self, err) && finish_answers(&self, err);
     close_generator(&self);
