@@ -45,7 +45,8 @@ static void put_embedding(void *context, const float *embedding) {
     printer *p = context;
     if (!p->json.depth) {
         json_begin_object(&p->json, NULL);
-        put_ids(&p->json, "prompt_tokens", (token_list){ p->texts->tokens.ids, p->texts->spans[0].tokens });
+        json_put_ids(&p->json, "prompt_tokens",
+                     (token_list){ p->texts->tokens.ids, p->texts->spans[0].tokens });
         json_put_uint(&p->json, "truncated", p->texts->truncated);
         put_vector(p, "embedding", embedding);
         json_begin_array(&p->json, "embeddings");

@@ -80,7 +80,7 @@ bool answer_together(job *self, const prompt_list *prompts, gguf_error *err);
 bool finish_answers(job *self, gguf_error *err);
 void close_generator(job *self);
 
-void put_ids(json_writer *json, const char *name, token_list list);
+void json_put_ids(json_writer *json, const char *name, token_list list);
 /* The result of --tokenize. `text`, if not NULL, is the rendered prompt. */
 void print_prompt(const job *self, const token_list *prompt, const gguf_buffer *text);
 void print_piece(gguf_str piece);

@@ -3,13 +3,13 @@
 
 #include "run/cli/gguf-run/job.h"
 
-void put_ids(json_writer *json, const char *name, token_list list) {
+void json_put_ids(json_writer *json, const char *name, token_list list) {
     json_begin_array(json, name);
     for (size_t i = 0; i < list.count; i++) json_put_int(json, NULL, list.ids[i]);
     json_end_array(json);
 }
 
-static void print_ids(token_list list) { put_ids(&(json_writer){ .stream = stdout }, NULL, list); }
+static void print_ids(token_list list) { json_put_ids(&(json_writer){ .stream = stdout }, NULL, list); }
 
 void print_piece(gguf_str piece) {
     fwrite(piece.data, 1, piece.size, stdout);
@@ -21,7 +21,7 @@ void print_prompt(const job *self, const token_list *prompt, const gguf_buffer *
         json_writer json = { .stream = stdout };
         json_begin_object(&json, NULL);
         if (text) json_put_str(&json, "prompt", (gguf_str){ text->data, text->size });
-        put_ids(&json, "prompt_tokens", *prompt);
+        json_put_ids(&json, "prompt_tokens", *prompt);
         json_end_object(&json);
         return;
     }
@@ -79,8 +79,8 @@ static void put_reply(json_writer *json, const run_reply *reply) {
         [RUN_AT_STOP_TOKEN] = "stop_token", [RUN_AT_STOP_STRING] = "stop_string", [RUN_AT_LENGTH] = "length",
         [RUN_AT_FULL_CONTEXT] = "context",  [RUN_INTERRUPTED] = "interrupt",
     };
-    put_ids(json, "prompt_tokens", (token_list){ reply->history.ids, reply->prompt_count });
-    put_ids(json, "tokens", run_reply_tokens(reply));
+    json_put_ids(json, "prompt_tokens", (token_list){ reply->history.ids, reply->prompt_count });
+    json_put_ids(json, "tokens", run_reply_tokens(reply));
     json_put_str(json, "text", (gguf_str){ reply->text.data, reply->text.size });
     json_put_text(json, "ended_by", endings[reply->ending]);
     json_put_uint(json, "cached_tokens", reply->cached_count);
