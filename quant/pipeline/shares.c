@@ -5,7 +5,7 @@
 
 /* In calibration a weight of a layer is also run and has statistics gathered, so it takes about this many
  * times as long as one of the head. */
-enum { LAYER_COST = 4 };
+enum { LAYER_COST = 12 };
 
 /* Tensors that stay together. */
 typedef struct {

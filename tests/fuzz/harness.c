@@ -22,6 +22,8 @@ static const struct {
 
 static const char *const file_names[] = {
     "input",
+    "input-00001-of-00002.gguf",
+    "input-00002-of-00002.gguf",
     "README.md",
     "added_tokens.json",
     "chat_template.jinja",

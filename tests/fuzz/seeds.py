@@ -67,7 +67,12 @@ def imatrix() -> Seeds:
     tensors = {name: container.Tensor.of(np.ones(shape, np.float32)) for name, shape in shapes.items()}
     new = container.File(keys, tensors).encode()
     old = struct.pack("<ii1sii4fi1sii6f", 2, 1, b"a", 2, 4, *range(4), 1, b"b", 2, 6, *range(6))
-    return {"gguf": new, "oldest": old, "dat": old + struct.pack("<ii5s", 2, 5, b"a.txt"), "both": new + MARK + old}
+    for name in ("a.in_sum2", "b.in_sum2"):
+        tensors[f"{name}.f64"] = container.Tensor(shapes[name][::-1], np.ones(shapes[name]).tobytes(), container.F64)
+    keys |= {"split.part.count": ("u32", 2), "split.part.job": ("u64", 7)}
+    parts = MARK.join(container.File(keys | {"split.part.no": ("u32", no)}, tensors).encode() for no in (0, 1))
+    dat = old + struct.pack("<ii5s", 2, 5, b"a.txt")
+    return {"gguf": new, "oldest": old, "dat": dat, "both": new + MARK + old, "parts": parts}
 
 
 def safetensors() -> Seeds:

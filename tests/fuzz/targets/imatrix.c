@@ -19,14 +19,15 @@ static bool rewrite(const imatrix *m, imatrix_format format, const char *path, g
     return ok;
 }
 
-/* The input is one file, or two to merge. */
+/* The input is one file, or two to merge, which may be the parts of a set. */
 bool fuzz_imatrix(gguf_str input, gguf_env *env, gguf_error *err) {
     imatrix m = { 0 };
-    const char *path = fuzz_file("input", fuzz_cut(&input, FUZZ_MARK));
-    bool ok = imatrix_read(&m, path, env, err) &&
-              (!input.size || imatrix_read(&m, fuzz_file("input", input), env, err));
+    char *path = strdup(fuzz_file("input-00001-of-00002.gguf", fuzz_cut(&input, FUZZ_MARK)));
+    const char *paths[] = { path, input.size ? fuzz_file("input-00002-of-00002.gguf", input) : NULL };
+    bool ok = imatrix_read_all(&m, paths, input.size ? 2 : 1, env, err);
     if (ok) check_means(&m);
     ok = ok && rewrite(&m, IMATRIX_DAT, path, err) && rewrite(&m, IMATRIX_GGUF, path, err);
     imatrix_free(&m);
+    free(path);
     return ok;
 }
