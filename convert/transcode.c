@@ -1,9 +1,8 @@
 #include "convert/transcode.h"
 
 #include <inttypes.h>
-#include <stdatomic.h>
 
-#include "libgguf/arch/role.h"
+#include "convert/zeros.h"
 #include "quant/quant.h"
 
 /* A piece this large stays in a core's cache from the read to the write. */
@@ -14,15 +13,15 @@ typedef struct {
     transcode_item item;
     uint64_t piece_rows, pieces_an_expert;
     size_t end_piece; /* Counted over all tensors, so that no thread waits at the end of one. */
-    atomic_bool has_read_weight, has_written_weight; /* One that is not zero. */
 } stream;
 
 typedef struct {
     const gguf_source *source;
     const gguf_plan *plan;
     gguf_writer *writer;
-    const gguf_env *env;
+    gguf_env progress; /* With no listener, if there is no label. */
     stream *streams;
+    zero_watch *watches;
     uint64_t values, stored_bytes, float_bytes,
         encoded_bytes; /* The last three: the most that a piece needs. */
     char *buffers;     /* Those three, for each worker. */
@@ -82,23 +81,10 @@ static size_t tensor_of_piece(const job *j, size_t piece) {
     return low;
 }
 
-/* Nearly always the first block answers. */
-static void look_for_weight(atomic_bool *found, gguf_dtype dtype, const char *data, size_t count) {
-    enum { STEP = 256 }; /* Whole blocks of any type. */
-    float values[STEP];
-    for (size_t at = 0; at < count && !*found; at += STEP) {
-        size_t step = GGUF_MIN(STEP, count - at);
-        bool has_weight = false;
-        quant_decode(dtype, data + gguf_dtype_bytes(dtype, at), values, step);
-        for (size_t i = 0; i < step; i++) has_weight |= values[i] != 0;
-        if (has_weight) *found = true;
-    }
-}
-
 static bool transcode_piece(void *context, size_t piece, unsigned worker, gguf_error *err) {
     const job *j = context;
     size_t index = tensor_of_piece(j, piece);
-    stream *s = &j->streams[index];
+    const stream *s = &j->streams[index];
     const gguf_tensor *from = s->item.from, *to = &j->plan->tensors[index];
     piece -= index ? s[-1].end_piece : 0;
     uint64_t expert = piece / s->pieces_an_expert, row = piece % s->pieces_an_expert * s->piece_rows;
@@ -107,7 +93,7 @@ static bool transcode_piece(void *context, size_t piece, unsigned worker, gguf_e
 
     char *data = j->buffers + worker * buffer_bytes(j);
     if (!transcode_read(j->source, from, row, rows, data, err)) return false;
-    look_for_weight(&s->has_read_weight, from->dtype, data, rows * columns);
+    zeros_see_read(&j->watches[index], from->dtype, data, rows * columns);
     if (from->dtype != to->dtype) {
         float *values = (void *)(data + j->stored_bytes);
         quant_decode(from->dtype, data, values, rows * columns);
@@ -118,8 +104,8 @@ static bool transcode_piece(void *context, size_t piece, unsigned worker, gguf_e
             return false;
         }
     }
-    if (s->has_read_weight) look_for_weight(&s->has_written_weight, to->dtype, data, rows * columns);
-    gguf_progress_advance(j->env, rows * columns, to->name);
+    zeros_see_written(&j->watches[index], to->dtype, data, rows * columns);
+    gguf_progress_advance(&j->progress, rows * columns, to->name);
     return gguf_writer_put(j->writer, index, row, rows, data, err);
 }
 
@@ -163,43 +149,27 @@ static bool plan_streams(job *j, const transcode_item *items, gguf_error *err) {
     return true;
 }
 
-/* A bias may well be zero, and so may a matrix that was never trained; hence no refusal. */
-static void note_empty_matrices(const job *j) {
-    const char *first_empty = NULL;
-    size_t empty = 0;
-    for (size_t i = 0; i < j->plan->tensor_count; i++) {
-        const stream *s = &j->streams[i];
-        const gguf_tensor *to = &j->plan->tensors[i];
-        if (!s->piece_rows || s->has_written_weight) continue;
-        if (s->has_read_weight)
-            gguf_note(j->env,
-                      "the values of %s are too small for %s, and all became zero; bf16 would hold them",
-                      to->name, gguf_dtype_name(to->dtype));
-        else if (gguf_tensor_is_quantizable(to) && !empty++)
-            first_empty = to->name;
-    }
-    if (empty)
-        gguf_note(
-            j->env,
-            "%s holds only zeros, as do %zu more matrices; check that %s was copied or downloaded whole",
-            first_empty, empty - 1, j->source->path);
-}
-
 bool transcode(const gguf_source *source, const gguf_plan *plan, const transcode_item *items,
                gguf_writer *writer, const char *label, const gguf_env *env, gguf_error *err) {
-    job j = { source, plan, writer, env, gguf_alloc(plan->tensor_count, sizeof(stream), err) };
-    bool ok = j.streams && plan_streams(&j, items, err);
+    job j = { source,
+              plan,
+              writer,
+              { .listener = label ? env->listener : NULL },
+              gguf_alloc(plan->tensor_count, sizeof(stream), err) };
+    bool ok = j.streams && (j.watches = gguf_alloc(plan->tensor_count, sizeof *j.watches, err)) &&
+              plan_streams(&j, items, err);
     if (ok && j.values) {
         size_t workers = gguf_env_fit(env, 0, buffer_bytes(&j), gguf_pool_threads(env->pool), err);
         j.buffers = workers ? gguf_alloc_aligned(workers, (size_t)buffer_bytes(&j), err) : NULL;
-        gguf_progress_begin(env, label, j.values, "weights");
+        gguf_progress_begin(&j.progress, label, j.values, "weights");
         ok =
             j.buffers && gguf_pool_try(env->pool, (unsigned)workers,
                                        j.streams[plan->tensor_count - 1].end_piece, transcode_piece, &j, err);
-        gguf_progress_end(env);
-        if (ok) note_empty_matrices(&j);
+        gguf_progress_end(&j.progress);
+        if (ok) zeros_note(j.watches, plan, source, env);
     }
     free(j.buffers);
+    free(j.watches);
     free(j.streams);
     return ok;
 }

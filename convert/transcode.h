@@ -10,7 +10,8 @@ typedef struct {
 } transcode_item;
 
 /* `items` has an entry for each tensor of the plan. If it is NULL, each comes from the source's tensor of the
- * same name. Refuses NaN, infinity, and values that the planned type cannot hold. `label` names the stage. */
+ * same name. Refuses NaN, infinity, and values that the planned type cannot hold. `label` names the stage of
+ * progress, or is NULL for none. */
 bool transcode(const gguf_source *source, const gguf_plan *plan, const transcode_item *items,
                gguf_writer *writer, const char *label, const gguf_env *env, gguf_error *err);
 

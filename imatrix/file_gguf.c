@@ -72,13 +72,13 @@ bool imatrix_write_gguf(const imatrix *m, const imatrix_entry *sorted, const cha
                         gguf_error *err) {
     gguf_plan plan = { 0 };
     gguf_writer *writer = NULL;
-    gguf_env silent = *env; /* This is over too soon for a stage of progress. */
+    gguf_env silent = *env; /* Its notes are about weights, which these are not. */
     silent.listener = NULL;
     gguf_source *view = imatrix_view(m, sorted, path, err);
     bool ok = view && gguf_plan_init(&plan, view, err);
     plan.part = m->part;
     ok = ok && (writer = gguf_writer_open(&plan, path, env, err)) &&
-         transcode(view, &plan, NULL, writer, "", &silent, err) && gguf_writer_commit(writer, err);
+         transcode(view, &plan, NULL, writer, NULL, &silent, err) && gguf_writer_commit(writer, err);
     gguf_writer_close(writer);
     gguf_plan_free(&plan);
     gguf_source_close(view);

@@ -99,7 +99,9 @@ def test_a_logits_file_whose_end_never_arrived():
     assert "damaged" in refusal("perplexity", *job)
 
 
-@pytest.mark.parametrize("job", [["convert", "-o", "out.gguf"], ["quantize", "out.gguf", "Q4_0"]])
+@pytest.mark.parametrize(
+    "job", [["convert", "-o", "out.gguf"], ["quantize", "out.gguf", "Q4_0"], ["quantize", "out.gguf", "Q4_0", *READING]]
+)
 def test_weights_whose_end_never_arrived_are_told(job):
     weights = shutil.copytree(MODEL, Path("model")) / "model.safetensors"
     size = weights.stat().st_size
@@ -113,6 +115,14 @@ def test_weights_too_small_for_their_type_do_not_vanish_silently(kind):
     checkpoint = tiny.llama()
     checkpoint.tensors[UP] *= np.float32(1e-9)
     assert "blk.1.ffn_up" in notes("quantize", checkpoint.save(), "out.gguf", kind)
+
+
+@pytest.mark.parametrize("name, told", [(UP, "blk.1.ffn_up"), ("model.embed_tokens.weight", "token_embd")])
+def test_nor_do_they_in_calibration(name, told):
+    checkpoint = tiny.llama(**tiny.SMALL)
+    checkpoint.tensors[name] *= np.float32(1e-9)
+    job = [checkpoint.save(), "out.gguf", "Q4_0", *READING, "--no-fold"]
+    assert f"the values of {told}.weight are too small" in notes("quantize", *job)
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_1", "Q4_K_M", "Q2_K", "IQ4_XS"])

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "convert/zeros.h"
 #include "imatrix/coverage.h"
 #include "quant/pipeline/fingerprint.h"
 #include "quant/quant.h"
@@ -16,6 +17,7 @@ typedef struct {
     rounders rounders;
     size_t workers, dead_columns, singular_inputs;
     expert_coverage coverage;
+    zero_watch *watches;
 } pass;
 
 /* Rows of one tensor on their way to the file. */
@@ -42,12 +44,15 @@ static bool write_tile(void *context, size_t tile, unsigned worker, gguf_error *
     const rows_job *job = context;
     const calibration *c = job->p->c;
     rounder r = rounder_of(&job->p->rounders, worker);
+    zero_watch *watch = &job->p->watches[job->index];
+    gguf_dtype type = c->plan->file.tensors[job->index].dtype;
     size_t first = tile * QUANT_FEEDBACK_ROWS,
            rows = GGUF_MIN(QUANT_FEEDBACK_ROWS, job->tensor.matrix.rows - first);
     folded_rows(&job->tensor, first, rows, r.values);
-    return rounder_encode(&r, &job->tensor, c->plan->file.tensors[job->index].dtype, rows)
-               ? put(c, job->index, job->first_row + first, rows, r.encoded, err)
-               : refuse_value(c, job->index, err);
+    zeros_see_read(watch, GGUF_F32, r.values, rows * job->tensor.matrix.columns);
+    if (!rounder_encode(&r, &job->tensor, type, rows)) return refuse_value(c, job->index, err);
+    zeros_see_written(watch, type, r.encoded, rows * job->tensor.matrix.columns);
+    return put(c, job->index, job->first_row + first, rows, r.encoded, err);
 }
 
 static bool write_rows(rows_job *job, gguf_error *err) {
@@ -198,6 +203,7 @@ static bool allocate(pass *p, gguf_error *err) {
     return p->workers && (p->work = run_work_create(model, p->c->chunks->length, QUANT_ROUGH, err)) &&
            hessians_init(&p->hessians, p->work, tokens_of(p->c), err) &&
            (p->states = gguf_alloc_aligned(1, (size_t)calibration_state_bytes(p->c), err)) &&
+           (p->watches = gguf_alloc(p->c->plan->file.tensor_count, sizeof *p->watches, err)) &&
            rounders_init(&p->rounders, &model->hp, p->workers, err);
 }
 
@@ -216,9 +222,7 @@ static bool write_the_rest(const calibration *c, gguf_error *err) {
         if (layer == GGUF_NO_LAYER ? !is_rounded_head(c, i) : layer >= (int)c->model->hp.layers)
             items[i] = c->plan->items[i];
     }
-    gguf_env quiet = *c->model->env;
-    quiet.listener = NULL;
-    bool ok = items && transcode(c->model->source, file, items, c->writer, "", &quiet, err);
+    bool ok = items && transcode(c->model->source, file, items, c->writer, NULL, c->model->env, err);
     free(items);
     return ok;
 }
@@ -272,6 +276,7 @@ static bool sweep(pass *p, const workload *w, gguf_error *err) {
     while (ok && p->entering < w->end_layer) ok = calibrate_next_layer(p, err);
     if (ok && w->has_head) ok = skip_to(p, p->c->model->hp.layers, err) && calibrate_head(p, w->head, err);
     gguf_progress_end(p->env);
+    if (ok) zeros_note(p->watches, &p->c->plan->file, p->c->model->source, p->env);
     return ok;
 }
 
@@ -295,6 +300,7 @@ bool calibrate(const calibration *c, gguf_error *err) {
         write_the_rest(c, err) && (!(w.end_layer || w.has_head) || (allocate(&p, err) && sweep(&p, &w, err)));
     if (ok) note_weak_statistics(&p);
     free(p.rounders.memory);
+    free(p.watches);
     free(p.states);
     hessians_free(&p.hessians);
     run_work_destroy(p.work);
