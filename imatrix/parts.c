@@ -12,7 +12,11 @@ bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, ru
     m->part = (gguf_job_part){ share };
     gguf_fingerprint_bytes(job, settings, sizeof settings);
     gguf_fingerprint_bytes(job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
-    bool ok = gguf_fingerprint_header(job, &source->keys, source->tensors, source->tensor_count, err);
+    gguf_keys steering = { 0 };
+    gguf_keys_borrow_prefixed(&steering, &source->keys,
+                              gguf_keys_text(&source->keys, "general.architecture", ""));
+    bool ok = gguf_fingerprint_header(job, &steering, source->tensors, source->tensor_count, err);
+    gguf_keys_free(&steering);
     for (size_t i = 0; ok && i < source->tensor_count; i++)
         ok = gguf_fingerprint_tensor(job, 1, source, &source->tensors[i], err);
 

@@ -181,6 +181,11 @@ void gguf_keys_borrow(gguf_keys *keys, const gguf_keys *from) {
     for (size_t i = 0; i < from->count; i++) gguf_keys_append(keys, from->items[i]);
 }
 
+void gguf_keys_borrow_prefixed(gguf_keys *keys, const gguf_keys *from, const char *prefix) {
+    for (size_t i = 0; i < from->count; i++)
+        if (gguf_starts_with(from->items[i].name.data, prefix)) gguf_keys_append(keys, from->items[i]);
+}
+
 bool gguf_keys_finish(const gguf_keys *keys, gguf_error *err) {
     return !keys->failed || gguf_fail_memory(err);
 }

@@ -81,6 +81,8 @@ void gguf_keys_set_array(gguf_keys *keys, const char *name, gguf_kind kind, cons
 void gguf_keys_append(gguf_keys *keys, gguf_key key);
 /* Fills empty `keys` with those of `from`, which must outlive them. */
 void gguf_keys_borrow(gguf_keys *keys, const gguf_keys *from);
+/* The same for only those whose names start with `prefix`. */
+void gguf_keys_borrow_prefixed(gguf_keys *keys, const gguf_keys *from, const char *prefix);
 bool gguf_keys_finish(const gguf_keys *keys, gguf_error *err);
 
 /* Removes every key whose name starts with `prefix`. */

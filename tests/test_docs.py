@@ -30,6 +30,7 @@ JOBS_BUT_SCALING = "convert,quantize,prompt,decode,imatrix,kld,batch,draft"
 SUBSTITUTIONS = {
     "/path/to/llama.cpp/bin": "$LLAMA_JUDGE",
     "/path/to/ik_llama.cpp/bin": "$LLAMA_JUDGE",
+    "--sshlogin one,two": "--sshlogin :",  # This machine, without ssh.
     # These two only save time.
     "scripts/bench ": f"scripts/bench --runs 1 --types Q4_0 --jobs {JOBS_BUT_SCALING} ",
     "scripts/quality ": "scripts/quality --models 360M ",
@@ -99,6 +100,9 @@ def promised_files(command):
         for before, word in pairwise(words_of(command))
         if before in OUTPUT_OPTIONS or re.fullmatch(r"[\w.-]+\.gguf", word)
     ]
+    if share := re.search(r"--shard (\d+)/(\d+)", command):
+        suffix = f"-{share[1]:0>5}-of-{share[2]:0>5}.gguf" + ".states" * ("--states" in command)
+        named = [name.removesuffix(".gguf") + suffix for name in named]
     return named + re.findall(r"# writes (\S+)", command)
 
 
@@ -111,7 +115,9 @@ def follow(files, hub_address, tmp_path):
         (home / "work").mkdir(parents=True)
         (home / "variables").touch()
         environment = {name: value for name, value in os.environ.items() if not re.match(NOT_INHERITED, name)} | {
-            "PATH": os.pathsep.join([str(BUILD / "bin"), os.environ["PATH"], str(Path(sys.executable).parent)]),
+            "PATH": os.pathsep.join(
+                [str(BUILD / "bin"), str(ROOT / "tests/programs"), os.environ["PATH"], str(Path(sys.executable).parent)]
+            ),
             "HOME": str(home),
             "HF_ENDPOINT": hub_address,
             "LD_PRELOAD": str(BUILD / "tests/linger.so"),

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from kept.write import JOBS, LAYERS, MODEL, READING, layers_done
+from kept.write import JOBS, LAYERS, MODEL, READING, SHARED_JOBS, layers_done
 from support.container import File
 from support.programs import ROOT, refusal, report, run
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/kept/*/score.json"))
-pytestmark = pytest.mark.parametrize("kept", RELEASES, ids=lambda folder: folder.name)
+each_release = pytest.mark.parametrize("kept", RELEASES, ids=lambda folder: folder.name)
 
 
+@each_release
 def test_models(kept):
     whole = File.read(kept / "mix.gguf")
     score = json.loads((kept / "score.json").read_text())
@@ -28,6 +29,7 @@ def test_models(kept):
 
 
 @pytest.mark.parametrize("name", ["imatrix.gguf", "imatrix.dat"])
+@each_release
 def test_importance_matrices(kept, name):
     run("imatrix", MODEL, *READING, "-o", "today.gguf")
     run("imatrix", "--in-file", kept / name, "-o", "read.gguf")
@@ -43,6 +45,7 @@ def test_importance_matrices(kept, name):
     assert File.read("weighted.gguf").keys["quantize.imatrix.entries_count"][1] == len(today) // 2
 
 
+@each_release
 def test_logits(kept):
     job = [kept / "mix.gguf", "--kl-divergence-base", kept / "logits.bin", "--kl-divergence", "--exact"]
     wanted = json.loads((kept / "score.json").read_text())["kld_mean"]
@@ -59,6 +62,7 @@ def with_other_weights():
 
 
 @pytest.mark.parametrize("name", JOBS)
+@each_release
 def test_work_files(kept, name):
     work = shutil.copy(kept / f"{name}.gguf.resume", Path("out.gguf.resume"))
     done, job = layers_done(work), [MODEL, "out.gguf", *JOBS[name], "--resume"]
@@ -79,6 +83,7 @@ def test_work_files(kept, name):
     assert kld < 1.3 * their_kld
 
 
+@each_release
 def test_a_budget_goes_on_with_the_stored_types_unless_it_is_another_budget(kept):
     """A little more room stands in for a version whose allocator chooses otherwise."""
     work = shutil.copy(kept / "budget.gguf.resume", Path("out.gguf.resume"))
@@ -88,3 +93,24 @@ def test_a_budget_goes_on_with_the_stored_types_unless_it_is_another_budget(kept
     done = layers_done(work)
     assert f"going on after layer {done}" in run("quantize", *job, "56.3K").stderr
     assert Path("out.gguf").stat().st_size <= 56_300
+
+
+@pytest.mark.parametrize("kept", RELEASES[2:], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", SHARED_JOBS)
+def test_a_set_of_parts_is_finished(kept, name):
+    for path in kept.glob(f"{name}-*"):
+        shutil.copy(path, ".")
+    first, job = f"{name}-00001-of-00002.gguf", [*SHARED_JOBS[name], "-o", f"{name}.gguf"]
+    assert "is done already" in run(*job, "--shard", "1/2").stderr
+    run(*job, "--shard", "2/2")
+    run(*job)
+    if name == "statistics":
+        run("imatrix", "--in-file", first, "-o", "joined.gguf")
+    else:
+        run("edit", first, "--merge", "-o", "joined.gguf")
+        joined = File.read("joined.gguf").tensors
+        assert all(joined[key] == tensor for key, tensor in File.read(kept / first).tensors.items())
+    # Another version or CPU may round otherwise, and two roundings to Q4_0 differ by about a seventh.
+    differences = report("diff", "joined.gguf", f"{name}.gguf", status=None)
+    assert not differences["only_in_a"] and not differences["only_in_b"]
+    assert max(tensor["relative_rmse"] for tensor in differences["tensors"]) < (0.02 if name == "statistics" else 0.3)

@@ -201,6 +201,14 @@ def test_parts_rounded_by_different_importance_are_not_joined(model):
     assert "different sets" in refusal("edit", part(1, 2), "--merge")
 
 
+def test_only_the_first_part_depends_on_the_keys(model):
+    """So copies of the model may lie in folders of other names, and a later version can finish the set."""
+    run("quantize", model, "out.gguf", "Q4_0", "--shard", "1/2")
+    run("quantize", shutil.copytree(model, "renamed"), "out.gguf", "Q4_0", "--shard", "2/2")
+    assert joined("quantize", 2) == single("quantize", model, "Q4_0")
+    assert "--force" in refusal("quantize", "renamed", "out.gguf", "Q4_0", "--shard", "1/2")
+
+
 def test_a_renamed_part_of_an_imatrix_is_refused(model):
     run("imatrix", model, *TEXT, "-o", "out.gguf", "--shard", "1/2")
     part(1, 2).rename("half.gguf")
@@ -241,8 +249,8 @@ def test_llama_cpp_takes_the_parts_as_they_are(model):
         np.testing.assert_allclose(theirs[name], values, rtol=1e-6)
 
 
-def on_parallel(*arguments, status=0, **env):
-    line = [ROOT / "scripts/cluster/on-parallel", *map(str, arguments)]
+def drive(scheduler, *arguments, status=0, **env):
+    line = [ROOT / f"scripts/cluster/on-{scheduler}", *map(str, arguments)]
     env = os.environ | {"PARALLEL_HOME": str(Path("..").resolve())} | env
     done = subprocess.run(line, capture_output=True, text=True, env=env, timeout=600)
     assert done.returncode == status, done.stderr
@@ -270,7 +278,7 @@ def test_gnu_parallel_retries_a_killed_worker(model, kind):
     program, *options = JOBS[kind]
     options += ["--tensor-type", r"blk\.[0-9]{1}\.attn_v=q8_0", "--set", "general.name=str:{} $x's"] * (kind == "plain")
     output = Path("the model's {1}.gguf")
-    done = on_parallel(3, output, unreliable(program, deaths=1), model, *options, PARALLEL="--jobs 2")
+    done = drive("parallel", 3, output, unreliable(program, deaths=1), model, *options, PARALLEL="--jobs 2")
     assert Path("bin/tries").read_text() == "\n\n"
     assert done.stdout.count(".states") == 3 * (kind == "calibrated")
     assert set(Path().iterdir()) == {model, Path("bin"), output}
@@ -280,8 +288,22 @@ def test_gnu_parallel_retries_a_killed_worker(model, kind):
 @needs_preloading
 def test_gnu_parallel_gives_up_and_goes_on_later(model):
     job = [3, "out.gguf", unreliable("quantize", deaths=3), model, "Q4_0"]
-    assert "run the same command again" in on_parallel(*job, status=2).stderr
+    assert "run the same command again" in drive("parallel", *job, status=2).stderr
     assert part(1, 3).exists() and not Path("out.gguf").exists()
-    assert f"{part(1, 3)} is done already" in on_parallel(*job).stderr
+    assert f"{part(1, 3)} is done already" in drive("parallel", *job).stderr
     assert Path("out.gguf").read_bytes() == single("quantize", model, "Q4_0")
-    assert "add --force" in on_parallel(*job, status=2).stderr
+    assert "add --force" in drive("parallel", *job, status=2).stderr
+
+
+def test_the_slurm_script_chains_two_arrays_and_the_join(model):
+    """On a stand-in for sbatch."""
+    env = {"PATH": f"{ROOT}/tests/programs:{os.environ['PATH']}", "SBATCH_OPTIONS": "--mem 8G"}
+    done = drive("slurm", 3, "out.gguf", *command("quantize", model, "Q4_0", *TEXT), **env)
+    assert done.stdout == "3\n"
+    assert [line.partition("--mem 8G")[2] for line in Path("sbatch.log").read_text().splitlines()] == [
+        " --array 1-3",
+        " --array 1-3 --dependency=afterok:1",
+        " --dependency=afterok:2",
+    ]
+    assert set(Path().iterdir()) == {model, Path("out.gguf"), Path("sbatch.log")}
+    assert Path("out.gguf").read_bytes() == single("quantize", model, "Q4_0", *TEXT)

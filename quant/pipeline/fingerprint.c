@@ -28,9 +28,7 @@ static bool add_current(const calibration *c, journal_fingerprints *out, gguf_er
     const gguf_source *source = c->model->source;
     const char *architecture = gguf_keys_text(&source->keys, "general.architecture", "");
     gguf_plan header = { .tensors = source->tensors, .tensor_count = source->tensor_count };
-    for (size_t i = 0; i < source->keys.count; i++)
-        if (gguf_starts_with(source->keys.items[i].name.data, architecture))
-            gguf_keys_append(&header.keys, source->keys.items[i]);
+    gguf_keys_borrow_prefixed(&header.keys, &source->keys, architecture);
     gguf_keys_set_u32(&header.keys, "chunk_size", (uint32_t)c->chunks->length);
     gguf_keys_set_u32(&header.keys, "bos", (uint32_t)c->chunks->bos);
     bool ok = add_fingerprint(c, &header, "", out, err);

@@ -21,7 +21,8 @@ static unit unit_at(const quant_plan *plan, size_t first, bool by_layers) {
     return u;
 }
 
-/* Each share takes the units that bring it nearest to an even part of what is left, and at least one. */
+/* Each share takes the units that bring it nearest to an even part of what is left, and at least one. Later
+ * versions must deal alike, to finish the sets that this one began. */
 static void deal(quant_plan *plan, uint32_t shares, bool by_layers) {
     gguf_plan *file = &plan->file;
     double left = 0, taken = 0;
@@ -62,6 +63,16 @@ static bool fingerprint_calibrated(const calibration *c, gguf_job_part *part, gg
     return true;
 }
 
+/* Only the first part holds them, and the version does not make it another job. */
+static bool fingerprint_keys(const gguf_plan *file, gguf_job_part *part, gguf_error *err) {
+    gguf_keys keys = { 0 };
+    gguf_keys_borrow(&keys, &file->keys);
+    gguf_keys_remove(&keys, "ggufkit.version");
+    bool ok = gguf_fingerprint_header(&part->inputs, &keys, file->tensors, 0, err);
+    gguf_keys_free(&keys);
+    return ok;
+}
+
 bool shares_divide(quant_plan *plan, gguf_share share, const gguf_source *source, const calibration *c,
                    gguf_error *err) {
     gguf_plan *file = &plan->file;
@@ -69,8 +80,9 @@ bool shares_divide(quant_plan *plan, gguf_share share, const gguf_source *source
     *part = (gguf_job_part){ share };
     file->keep_shards = true;
     deal(plan, share.count, c != NULL);
-    for (size_t i = 0; i < file->tensor_count; i++) /* Another version may deal otherwise. */
+    for (size_t i = 0; i < file->tensor_count; i++)
         gguf_fingerprint_bytes(&part->job, &file->tensors[i].shard, sizeof file->tensors[i].shard);
-    return gguf_fingerprint_header(&part->job, &file->keys, file->tensors, file->tensor_count, err) &&
+    return gguf_fingerprint_header(&part->job, &(gguf_keys){ 0 }, file->tensors, file->tensor_count, err) &&
+           (share.number || fingerprint_keys(file, part, err)) &&
            (c ? fingerprint_calibrated(c, part, err) : fingerprint_plain(plan, source, part, err));
 }

@@ -13,6 +13,12 @@ READING = ["-f", TEXT, "-c", 16, "--chunks", 2]
 # The jobs whose work files are kept.
 JOBS = {"mix": ["Q4_0", *READING], "budget": ["--size", "56K", *READING]}
 LAYERS = 3
+# The jobs of which the first of two shares is kept.
+SHARED_JOBS = {
+    "plain": ["quantize", MODEL, "Q4_0"],
+    "calibrated": ["quantize", MODEL, "Q4_0", *READING],
+    "statistics": ["imatrix", MODEL, *READING],
+}
 
 
 def layers_done(path: Path) -> int:
@@ -43,6 +49,10 @@ def main(programs: Path) -> None:
         stop_midway(line("quantize", MODEL, output, *job, "--resume"), output)
         report("quantize", MODEL, output, *job)
     report("quantize", "mix.gguf", "split.gguf", "COPY", "--split-max-size", "32K")
+    for share in ("1/2", "2/2"):
+        report(*SHARED_JOBS["calibrated"], "-o", "calibrated.gguf", "--shard", share, "--states")
+    for name, job in SHARED_JOBS.items():
+        report(*job, "-o", f"{name}.gguf", "--shard", "1/2")
     # An imatrix records the text's path.
     text = ["-f", os.path.relpath(TEXT), *READING[2:]]
     report("imatrix", MODEL, *text, "-o", "imatrix.gguf")
