@@ -2,7 +2,7 @@
 
 #include <stdarg.h>
 
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 
 enum { KEPT_OF_A_KIND = 20 };
 
@@ -59,7 +59,7 @@ void inspect_findings_free(inspect_findings *findings) {
 static void print_part(FILE *stream, const char *before, const char *text) {
     if (!text) return;
     fputs(before, stream);
-    console_write_escaped(stream, gguf_str_of(text));
+    show_escaped(stream, gguf_str_of(text));
 }
 
 void inspect_print_findings(FILE *stream, const inspect_findings *findings) {

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "convert/lines.h"
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 #include "libgguf/support/text.h"
 
 static bool append(inspect_manifest *m, inspect_manifest_line line, gguf_error *err) {
@@ -117,7 +117,7 @@ void inspect_print_manifest(FILE *stream, const inspect_manifest *m) {
     for (const inspect_manifest_line *line = m->lines; line < m->lines + m->count; line++) {
         if (!line->problem) continue;
         fprintf(stream, "%-8s  %-6s  ", line->problem, inspect_hash_name(line->kind));
-        console_write_escaped(stream, gguf_str_of(line->tensor ? line->tensor : "(all tensors, in order)"));
+        show_escaped(stream, gguf_str_of(line->tensor ? line->tensor : "(all tensors, in order)"));
         fputc('\n', stream);
     }
     if (m->failures)

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "libgguf/layers/rules.h"
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 
 bool inspect_memory_estimate(const gguf_source *source, gguf_cache_settings settings, inspect_memory *out,
                              gguf_error *err) {
@@ -18,8 +18,7 @@ bool inspect_memory_estimate(const gguf_source *source, gguf_cache_settings sett
 }
 
 static void print_amount(FILE *stream, const char *label, uint64_t bytes, const char *end) {
-    fprintf(stream, "%-15s%9s  %10.1f MiB%s", label, console_bytes(bytes).text, (double)bytes / GGUF_MIB,
-            end);
+    fprintf(stream, "%-15s%9s  %10.1f MiB%s", label, show_bytes(bytes).text, (double)bytes / GGUF_MIB, end);
 }
 
 void inspect_print_memory(FILE *stream, const inspect_memory *m) {

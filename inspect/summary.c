@@ -8,7 +8,7 @@
 #include "libgguf/arch/vocabulary.h"
 #include "libgguf/file_type.h"
 #include "libgguf/reader.h"
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 
 enum { LABEL_WIDTH = 15, TOKEN_BYTES_SHOWN = 32 };
 
@@ -42,12 +42,12 @@ static void print_file(FILE *stream, const gguf_source *source, const inspect_su
     const gguf_shard *shards = gguf_source_shards(source, &count);
     begin_line(stream, "size");
     if (!shards) {
-        fprintf(stream, "%s of tensors, in %s\n", console_bytes(survey->all.bytes).text,
+        fprintf(stream, "%s of tensors, in %s\n", show_bytes(survey->all.bytes).text,
                 inspect_content_of(&source->keys) == INSPECT_IMATRIX ? "the older .dat format"
                                                                      : "a Hugging Face checkpoint");
         return;
     }
-    fprintf(stream, "%s (%" PRIu64 " bytes), GGUF version %" PRIu32, console_bytes(survey->file_bytes).text,
+    fprintf(stream, "%s (%" PRIu64 " bytes), GGUF version %" PRIu32, show_bytes(survey->file_bytes).text,
             survey->file_bytes, shards[0].version);
     if (count > 1) fprintf(stream, ", in %zu files", count);
     fputc('\n', stream);
@@ -72,7 +72,7 @@ static void print_weights(FILE *stream, const gguf_keys *keys, const inspect_tal
         fputs("none: the file has no tensors\n", stream);
         return;
     }
-    fprintf(stream, "%s in %zu tensor%s\n", console_count(all->values).text, all->tensors,
+    fprintf(stream, "%s in %zu tensor%s\n", show_count(all->values).text, all->tensors,
             inspect_plural(all->tensors));
     begin_line(stream, "precision");
     fprintf(stream, "%.2f bits per weight", inspect_bits_per_weight(all));
@@ -151,7 +151,7 @@ static bool print_tokenizer(FILE *stream, const gguf_keys *keys, gguf_error *err
 static void print_tally(FILE *stream, int width, const char *name, const inspect_tally *tally,
                         const inspect_tally *all) {
     if (!tally->tensors) return;
-    fprintf(stream, "%-*s%9s  %5.1f%%  %5.2f", width, name, console_bytes(tally->bytes).text,
+    fprintf(stream, "%-*s%9s  %5.1f%%  %5.2f", width, name, show_bytes(tally->bytes).text,
             100 * (double)tally->bytes / (double)GGUF_MAX(all->bytes, 1), inspect_bits_per_weight(tally));
     const char *separator = "  ";
     for (gguf_dtype dtype = 0; dtype < GGUF_DTYPE_COUNT; dtype++) {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 
 enum { BRIEF_TEXT_BYTES = 60, BRIEF_ITEM_BYTES = 16, BRIEF_ITEMS = 4, WIDEST_COLUMN = 48 };
 
@@ -15,22 +15,22 @@ void inspect_write_raw(FILE *stream, gguf_str text) {
     size_t start = 0;
     for (size_t at = 0; at < text.size; at++) {
         if (text.data[at] != '\n' && text.data[at] != '\t') continue;
-        console_write_escaped(stream, (gguf_str){ text.data + start, at - start });
+        show_escaped(stream, (gguf_str){ text.data + start, at - start });
         fputc(text.data[at], stream);
         start = at + 1;
     }
-    console_write_escaped(stream, (gguf_str){ text.data + start, text.size - start });
+    show_escaped(stream, (gguf_str){ text.data + start, text.size - start });
 }
 
 void inspect_write_brief(FILE *stream, gguf_str text, size_t limit) {
     size_t size = GGUF_MIN(text.size, limit);
     while (size && size < text.size && (text.data[size] & 0xC0) == 0x80) size--; /* Not inside a character. */
-    console_write_escaped(stream, (gguf_str){ text.data, size });
+    show_escaped(stream, (gguf_str){ text.data, size });
     if (size < text.size) fputs("...", stream);
 }
 
 void inspect_write_padded(FILE *stream, gguf_str text, size_t width) {
-    console_write_escaped(stream, text);
+    show_escaped(stream, text);
     fprintf(stream, "%*s", (int)(width - GGUF_MIN(text.size, width)), "");
 }
 

@@ -49,6 +49,12 @@ def test_no_include_runs_against_the_order_of_the_archives():
     assert [pair for pair in includes() if is_wrong(*pair)] == []
 
 
+def test_no_library_includes_what_is_for_programs():
+    assert [
+        pair for pair in includes() if pair[1].startswith(FOR_PROGRAMS) and not pair[0].startswith(FOR_PROGRAMS)
+    ] == []
+
+
 def test_support_knows_nothing_of_models():
     inside = ("libgguf/support/", *LEAVES)
     assert [pair for pair in includes() if pair[0].startswith(inside) and not pair[1].startswith(inside)] == []

@@ -8,6 +8,7 @@
 #include "libgguf/file_type.h"
 #include "libgguf/support/cli.h"
 #include "libgguf/support/json_writer.h"
+#include "libgguf/support/show.h"
 
 typedef struct {
     const char *output, *outtype, *like;
@@ -100,13 +101,12 @@ static gguf_writer *open_output(const gguf_plan *plan, const cli *app, const con
 }
 
 static void print_summary(const gguf_plan *plan, const gguf_plan_size *size, const char *path) {
-    console_write_escaped(stdout, gguf_str_of(path));
+    show_escaped(stdout, gguf_str_of(path));
     if (size->files > 1) printf(" (first of %zu files)", size->files);
     printf(": ");
-    console_write_escaped(
-        stdout, gguf_str_of(gguf_keys_text(&plan->keys, "general.architecture", "no architecture")));
-    printf(", %s parameters in %zu tensors, %s, %s\n", console_count(size->values).text, plan->tensor_count,
-           type_label(plan), console_bytes(size->bytes).text);
+    show_escaped(stdout, gguf_str_of(gguf_keys_text(&plan->keys, "general.architecture", "no architecture")));
+    printf(", %s parameters in %zu tensors, %s, %s\n", show_count(size->values).text, plan->tensor_count,
+           type_label(plan), show_bytes(size->bytes).text);
 }
 
 static void print_json(const gguf_plan *plan, const gguf_plan_size *size, const char *path) {
@@ -156,10 +156,10 @@ static bool write_adapter(const gguf_source *base, cli *app, const convert_optio
 
 static void print_export(const export_result *result, const char *path, bool in_json) {
     if (!in_json) {
-        console_write_escaped(stdout, gguf_str_of(path));
+        show_escaped(stdout, gguf_str_of(path));
         printf(": %s, %s parameters in %zu tensors, %s, %s\n", result->model_type,
-               console_count(result->parameters).text, result->tensors, result->type,
-               console_bytes(result->bytes).text);
+               show_count(result->parameters).text, result->tensors, result->type,
+               show_bytes(result->bytes).text);
         return;
     }
     json_writer json = { .stream = stdout };

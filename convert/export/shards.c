@@ -2,8 +2,8 @@
 
 #include "convert/capture.h"
 #include "convert/folder.h"
-#include "libgguf/support/console.h"
 #include "libgguf/support/json_writer.h"
+#include "libgguf/support/show.h"
 
 #define SINGLE "model.safetensors"
 
@@ -45,7 +45,7 @@ static bool place_tensors(job *j, uint64_t max_bytes, gguf_error *err) {
         uint64_t bytes = bytes_of(tensor) + ENTRY_BYTES + strlen(tensor->name);
         if (max_bytes && HEADER_BYTES + bytes > max_bytes) {
             gguf_error_set(err, GGUF_ERR_ARGUMENT, "it needs a file of %s; raise --split-max-size",
-                           console_bytes(HEADER_BYTES + bytes).text);
+                           show_bytes(HEADER_BYTES + bytes).text);
             return gguf_fail_in_tensor(err, tensor->name);
         }
         if (max_bytes && used + bytes > max_bytes) {

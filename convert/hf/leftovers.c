@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 
 static bool is_buffer(const hf_family *family, const char *name) {
     const char *const *ending = family->buffers;
@@ -25,7 +25,7 @@ static bool note_parts(const hf_config *config, const uint64_t *values, const gg
     for (size_t i = 0; config->family->other_parts[i]; i++)
         if (values[i])
             gguf_buffer_printf(&list, "%s%s (%s parameters)", list.size ? ", " : "",
-                               config->family->other_parts[i], console_count(values[i]).text);
+                               config->family->other_parts[i], show_count(values[i]).text);
     bool ok = gguf_buffer_finish(&list, err);
     if (ok && list.size)
         gguf_note(env, "only the %s is converted; left out: %s",

@@ -3,6 +3,7 @@
 #include "inspect/edit/edit.h"
 #include "inspect/value.h"
 #include "libgguf/support/cli.h"
+#include "libgguf/support/show.h"
 
 #define FIELD(name) .offset = offsetof(edit_request, name)
 
@@ -43,10 +44,10 @@ static void print_json(const edit_result *result) {
 
 static void print_text(const edit_result *result) {
     diff_print_keys(stdout, &result->changes);
-    console_write_escaped(stdout, gguf_str_of(result->path));
+    show_escaped(stdout, gguf_str_of(result->path));
     if (result->size.files > 1) printf(" (first of %zu files)", result->size.files);
     printf(": %zu tensor%s, %s%s\n", result->plan.tensor_count, inspect_plural(result->plan.tensor_count),
-           console_bytes(result->size.bytes).text,
+           show_bytes(result->size.bytes).text,
            !result->in_place   ? ""
            : result->is_copied ? ", replaced by an edited copy"
                                : ", only its header written");

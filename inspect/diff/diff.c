@@ -5,7 +5,7 @@
 
 #include "inspect/listing.h"
 #include "inspect/value.h"
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 
 void diff_free(diff_result *d) {
     diff_stream_free(&d->stream);
@@ -30,7 +30,7 @@ static void print_alone(FILE *stream, const diff_weights *w, int side, size_t mo
     for (size_t i = 0; i < w->alone_count[side] && i < most; i++) {
         const gguf_tensor *tensor = w->alone[side][i];
         fputs("  ", stream);
-        console_write_escaped(stream, gguf_str_of(tensor->name));
+        show_escaped(stream, gguf_str_of(tensor->name));
         fprintf(stream, "  %s %s\n", gguf_dtype_name(tensor->dtype), gguf_tensor_shape(tensor).text);
     }
     print_rest(stream, w->alone_count[side], most);
@@ -89,10 +89,10 @@ static void print_faults(FILE *stream, const diff_weights *w, size_t most) {
         size_t alike = most != SIZE_MAX && i < end ? count_alike(w->tensors, end, i) : 1;
         if (!alike || lines++ >= most) continue;
         fputs(lines == 1 ? "findings\n  " : "  ", stream);
-        console_write_escaped(stream, gguf_str_of(t->a->name));
+        show_escaped(stream, gguf_str_of(t->a->name));
         if (alike > 1) fprintf(stream, " and %zu more", alike - 1);
         fputs(": ", stream);
-        console_write_escaped(stream, gguf_str_of(t->explanation));
+        show_escaped(stream, gguf_str_of(t->explanation));
         fputc('\n', stream);
     }
     if (lines) print_rest(stream, lines, most);

@@ -1,7 +1,7 @@
 #include "inspect/diff/keys.h"
 
 #include "inspect/value.h"
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 
 enum { ITEMS_SHOWN = 5, TEXT_SHOWN = 60, TEXT_BEFORE = 20 };
 
@@ -118,7 +118,7 @@ static bool print_if_long_texts(FILE *stream, const diff_key *key) {
 
 static void print_key(FILE *stream, const diff_key *key) {
     fputs("  ", stream);
-    console_write_escaped(stream, key->name);
+    show_escaped(stream, key->name);
     fputs(": ", stream);
     if (are_lists_of_one_kind(key)) {
         print_lists(stream, key);

@@ -7,57 +7,9 @@
 
 #include "libgguf/support/memory.h"
 #include "libgguf/support/platform.h"
+#include "libgguf/support/show.h"
 
 static const double REDRAW_SECONDS = 0.1, FIRST_LINE_SECONDS = 1, LOG_LINE_SECONDS = 10;
-
-void console_write_escaped(FILE *stream, gguf_str text) {
-    for (size_t at = 0, length; at < text.size; at += length) {
-        uint32_t code = 0;
-        length = gguf_utf8_decode(text.data + at, text.size - at, &code);
-        bool reorders = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-        if (code >= 0x20 && (code < 0x7F || code >= 0xA0) && !reorders) {
-            fwrite(text.data + at, 1, length, stream);
-            continue;
-        }
-        length = 1;
-        if (code == '\n' || code == '\t' || code == '\r')
-            fputs(code == '\n' ? "\\n" : code == '\t' ? "\\t" : "\\r", stream);
-        else
-            fprintf(stream, "\\x%02x", (unsigned char)text.data[at]);
-    }
-}
-
-static console_amount scaled(double value, const char *const units[5]) {
-    console_amount amount;
-    int step = 0;
-    for (; step < 4 && value >= 999.95; step++) value /= 1000;
-    snprintf(amount.text, sizeof amount.text, "%.*f%s",
-             !step           ? 0
-             : value < 9.995 ? 2
-                             : 1,
-             value, units[step]);
-    return amount;
-}
-
-console_amount console_bytes(uint64_t bytes) {
-    return scaled((double)bytes, (const char *const[]){ " B", " kB", " MB", " GB", " TB" });
-}
-
-console_amount console_count(uint64_t count) {
-    return scaled((double)count, (const char *const[]){ "", " k", " M", " G", " T" });
-}
-
-static console_amount duration(double seconds) {
-    console_amount amount;
-    unsigned whole = (unsigned)GGUF_MIN(seconds + 0.5, 1e8);
-    if (seconds < 59.5)
-        snprintf(amount.text, sizeof amount.text, "%.*f s", seconds < 9.95, seconds);
-    else if (whole < 3600)
-        snprintf(amount.text, sizeof amount.text, "%u min %02u s", whole / 60, whole % 60);
-    else
-        snprintf(amount.text, sizeof amount.text, "%u h %02u min", whole / 3600, whole / 60 % 60);
-    return amount;
-}
 
 static void erase_bar(console *out) {
     if (out->bar_visible) fputs("\r\033[K", stderr);
@@ -74,21 +26,21 @@ static void show_progress(console *out, double now, bool finished) {
     double share = out->total ? GGUF_MIN((double)out->done / (double)out->total, 1.0) : 0;
     char speed[64], bar[24] = "", line[384];
     if (strcmp(out->unit, "B") == 0)
-        snprintf(speed, sizeof speed, "%s/s", console_bytes((uint64_t)rate).text);
+        snprintf(speed, sizeof speed, "%s/s", show_bytes((uint64_t)rate).text);
     else
-        snprintf(speed, sizeof speed, "%s %s/s", console_count((uint64_t)rate).text, out->unit);
+        snprintf(speed, sizeof speed, "%s %s/s", show_count((uint64_t)rate).text, out->unit);
     if (out->on_terminal) snprintf(bar, sizeof bar, "[%-16.*s] ", (int)(share * 16), "################");
     if (finished)
-        snprintf(line, sizeof line, "%s: done in %s, %s", out->label, duration(elapsed).text, speed);
+        snprintf(line, sizeof line, "%s: done in %s, %s", out->label, show_duration(elapsed).text, speed);
     else
         snprintf(line, sizeof line, "%s: %s%.0f%%, %s, %s left%s%s", out->label, bar, 100 * share, speed,
-                 share > 0 ? duration(elapsed / share - elapsed).text : "?", out->detail[0] ? ", " : "",
+                 share > 0 ? show_duration(elapsed / share - elapsed).text : "?", out->detail[0] ? ", " : "",
                  out->detail);
 
     erase_bar(out);
     out->bar_visible = out->on_terminal && !finished;
     size_t length = out->bar_visible ? GGUF_MIN(strlen(line), terminal_width() - 1) : strlen(line);
-    console_write_escaped(stderr, (gguf_str){ line, gguf_utf8_valid_prefix(line, length) });
+    show_escaped(stderr, (gguf_str){ line, gguf_utf8_valid_prefix(line, length) });
     if (!out->bar_visible) fputc('\n', stderr);
     fflush(stderr);
     out->next_shown = now + (out->on_terminal ? REDRAW_SECONDS : LOG_LINE_SECONDS);
@@ -129,7 +81,7 @@ static void end_stage(gguf_listener *self) {
 static void write_place(const char *kind, const char *name) {
     if (!name[0]) return;
     fputs(kind, stderr);
-    console_write_escaped(stderr, gguf_str_of(name));
+    show_escaped(stderr, gguf_str_of(name));
     fputs(": ", stderr);
 }
 
@@ -140,7 +92,7 @@ static void write_message(console *out, const char *severity, const gguf_error *
     write_place("", place->file);
     write_place("key ", place->key);
     write_place("tensor ", place->tensor);
-    console_write_escaped(stderr, gguf_str_of(text));
+    show_escaped(stderr, gguf_str_of(text));
     fputc('\n', stderr);
     fflush(stderr);
     pthread_mutex_unlock(&out->lock);

@@ -1,4 +1,4 @@
-/* Choosing each tensor's type for the least predicted KLD under a ceiling on the file's size. */
+/* From --size, --bpw or --fit to a ceiling in bytes, and the types that each tensor may choose from. */
 #ifndef QUANT_PIPELINE_BUDGET_H
 #define QUANT_PIPELINE_BUDGET_H
 
@@ -25,8 +25,5 @@ bool budget_parse_types(const char *list, type_set *types, gguf_error *err);
  * types. */
 bool budget_prepare(const budget *b, const run_model *model, quant_plan *plan, forecast *forecasts,
                     uint64_t *ceiling, gguf_error *err);
-/* Sets the open types, by the forecasts. */
-bool budget_allocate(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, const gguf_env *env,
-                     gguf_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include "imatrix/texts.h"
 #include "libgguf/support/sha.h"
 #include "libgguf/version.h"
+#include "quant/pipeline/allocator.h"
 #include "quant/pipeline/calibrate.h"
 #include "quant/pipeline/grids.h"
 #include "quant/pipeline/shares.h"
@@ -171,7 +172,7 @@ static bool find_earlier_work(job *j, gguf_error *err) {
 static bool allocate(job *j, uint64_t ceiling, gguf_error *err) {
     quantize_result *result = j->result;
     calibration c = calibration_of(j);
-    return budget_allocate(ceiling, &result->plan, result->forecasts, j->env, err) &&
+    return allocate_types(ceiling, &result->plan, result->forecasts, j->env, err) &&
            (!j->journal_path ||
             takeover_plan(&c, j->journal_path, result->forecasts, ceiling, &result->plan, err));
 }

@@ -1,7 +1,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 #include "quant/pipeline/quantize.h"
 
 static double bits_a_weight(const gguf_plan_size *size) {
@@ -38,10 +38,10 @@ static void print_tensors(const quantize_result *result, FILE *stream) {
     for (size_t i = 0; i < plan->file.tensor_count; i++) {
         const gguf_tensor *tensor = &plan->file.tensors[i];
         if (!gguf_plan_writes(&plan->file, i)) continue;
-        console_write_escaped(stream, gguf_str_of(tensor->name));
+        show_escaped(stream, gguf_str_of(tensor->name));
         fprintf(stream, "%*s %-18s %6s -> %-6s %9s", (int)(32 - GGUF_MIN(strlen(tensor->name), 32)), "",
                 gguf_tensor_shape(tensor).text, gguf_dtype_name(plan->items[i].from->dtype),
-                gguf_dtype_name(tensor->dtype), console_bytes(gguf_tensor_bytes(tensor)).text);
+                gguf_dtype_name(tensor->dtype), show_bytes(gguf_tensor_bytes(tensor)).text);
         if (result->forecasts && result->forecasts[i].types)
             fprintf(stream, "  KLD %.6f", predicted_kld(result, i));
         fputc('\n', stream);
@@ -57,7 +57,7 @@ static void print_types(const gguf_plan *file, FILE *stream) {
                 count++, bytes += gguf_tensor_bytes(&file->tensors[i]);
         if (!count) continue;
         fprintf(stream, "%s%" PRIu64 " %s (%s)", separator, count, gguf_dtype_name(type),
-                console_bytes(bytes).text);
+                show_bytes(bytes).text);
         separator = ", ";
     }
     fputc('\n', stream);
@@ -67,7 +67,7 @@ void quantize_print(const quantize_result *result, bool each_tensor, FILE *strea
     const gguf_plan_size *size = &result->size;
     if (each_tensor) print_tensors(result, stream);
     if (result->path) fprintf(stream, "output       %s\n", result->path);
-    fprintf(stream, "size         %s (%" PRIu64 " bytes", console_bytes(size->bytes).text, size->bytes);
+    fprintf(stream, "size         %s (%" PRIu64 " bytes", show_bytes(size->bytes).text, size->bytes);
     if (size->files > 1) fprintf(stream, " in %zu files", size->files);
     if (result->is_states || !size->values) {
         fputs(")\n", stream);

@@ -1,7 +1,7 @@
 #include "run/cli/gguf-perplexity/report.h"
 
 #include "inspect/survey.h"
-#include "libgguf/support/console.h"
+#include "libgguf/support/show.h"
 
 typedef struct {
     uint64_t bytes; /* Of its GGUF files, or of a checkpoint's tensors. */
@@ -38,7 +38,7 @@ static void print_name(gguf_str name) {
     putchar('`');
     for (size_t start = 0, end = 0; end <= name.size; end++) {
         if (end < name.size && name.data[end] != '|') continue;
-        console_write_escaped(stdout, (gguf_str){ name.data + start, end - start });
+        show_escaped(stdout, (gguf_str){ name.data + start, end - start });
         fputs(end < name.size ? "\\|" : "`", stdout);
         start = end + 1;
     }
@@ -48,7 +48,7 @@ static void begin_row(const score_report *r, const run_model *model) {
     model_size size = size_of(model);
     fputs("| ", stdout);
     print_name(name_of(r, model));
-    printf("%s | %s | %.2f |", model == r->reference ? " (reference)" : "", console_bytes(size.bytes).text,
+    printf("%s | %s | %.2f |", model == r->reference ? " (reference)" : "", show_bytes(size.bytes).text,
            size.bits_a_weight);
 }
 
