@@ -26,6 +26,15 @@ COMMANDS = [
     ["edit", MIX, "-o", "edited.gguf", "--set", "general.name=edited"],
     ["run", MIX, "-p", "Hello", "-n", 2],
     ["perplexity", MIX, *READING, "--reference", MODEL],
+    ["perplexity", MIX, "plain.gguf", *READING, "--reference", MODEL, "--worst", 1],
+    ["perplexity", MIX, *READING, "--reference", MODEL, "--worst", 1],
+    ["convert", MIX, "--to-hf", "-o", "restored"],
+    ["imatrix", MODEL, *READING, "--rank-layers"],
+    ["inspect", MIX, "--sha256", "--sha1"],
+    ["run", MIX, "-p", "Hello", "-n", 2, "--top-probs", 1, "--profile"],
+    ["run", MIX, "-p", "Hello", "-n", 4, "--draft", MIX],
+    ["run", MIX, "-p", "Hello", "-p", "Bye", "-n", 2],
+    ["run", MIX, "-p", "Hello", "--embed"],
 ]
 NOT_REPORTS = ("convert/export/", "inspect/html/")  # These write other JSON than that of --json.
 
@@ -64,13 +73,13 @@ def flags() -> Iterator[str]:
 
 
 def paths_in(value: object, path: str = "") -> Iterator[str]:
-    """A name with a dot is that of a key or a tensor of the model."""
+    """A name with a dot is a key or a tensor of the model. Which operations a profile has depends on the run."""
     if isinstance(value, list):
         for item in value:
             yield from paths_in(item, f"{path}[]")
     elif isinstance(value, dict):
         for name, member in value.items():
-            if "." not in name:
+            if "." not in name and not path.endswith(".operations"):
                 yield f"{path}.{name}"
                 yield from paths_in(member, f"{path}.{name}")
 

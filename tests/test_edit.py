@@ -78,7 +78,6 @@ def test_what_get_prints_can_be_set_again():
         ("--merge", "it is not split"),
         ("--split-max-size 1K", "must be at least"),
         ("--set llama.attention.layer_norm_rms_epsilon=1e-50", "not a value of type f32"),
-        ("--prune-layers ,", "names no layer"),
         ("--prune-layers 0", "would leave no layer"),
         ("--prune-layers 1", "layers from 0 to 0"),
         ("--set llama.block_count=2", "would break the model: tensor blk.1"),

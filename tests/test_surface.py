@@ -91,3 +91,9 @@ def test_zsh_completion():
             cases[f"gguf-{program} {typed}"] = f"gguf-{program} {typed}{rest} "
     subprocess.run([tool("zsh"), "-fc", ZSH_SESSION, "zsh", *cases], timeout=300)
     assert Path("completed").read_text().splitlines() == list(cases.values())
+
+
+def test_an_empty_list_of_layers_drops_none():
+    """Scripts pass a variable that may be empty."""
+    run("edit", surface.MIX, "--prune-layers", "", "-o", "same.gguf")
+    assert Path("same.gguf").read_bytes() == surface.MIX.read_bytes()

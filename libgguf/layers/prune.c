@@ -27,9 +27,7 @@ static bool parse_list(pruning *p, const char *list, gguf_error *err) {
     }
     for (int layer = 0; layer < p->before; layer++)
         if (p->numbers[layer] != GGUF_NO_LAYER) p->numbers[layer] = p->after++;
-    return p->after < p->before ||
-           gguf_fail(err, GGUF_ERR_ARGUMENT,
-                     "--prune-layers names no layer; give some, such as 1,2,3, or leave it out");
+    return true;
 }
 
 static int setting(const pruning *p, const char *suffix) {
