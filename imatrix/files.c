@@ -14,7 +14,8 @@ typedef struct {
 
 static bool read_gguf(reading *r, const gguf_source *file, gguf_error *err) {
     gguf_job_part part = gguf_part_of(&file->keys);
-    if (!part.share.count) return imatrix_read_gguf(r->m, file, err);
+    if (!part.share.count || strcmp(gguf_keys_text(&file->keys, "general.type", ""), "imatrix") != 0)
+        return imatrix_read_gguf(r->m, file, err);
     for (size_t i = 0; i < r->set_count; i++)
         if (r->sets[i] == part.job) return true;
     r->sets[r->set_count++] = part.job;
@@ -38,17 +39,26 @@ static bool read_if(imatrix_format format, reading *r, const char *path, gguf_er
     return ok || gguf_fail_in_file(err, path);
 }
 
-bool imatrix_read_all(imatrix *m, const char *const *paths, size_t count, gguf_env *env, gguf_error *err) {
-    reading r = { m, env, gguf_alloc(count, sizeof *r.sets, err) };
-    bool ok = r.sets != NULL;
+static bool read_files(reading *r, const char *const *paths, size_t count, gguf_error *err) {
+    bool ok = (r->sets = gguf_alloc(count, sizeof *r->sets, err)) != NULL;
     for (imatrix_format format = IMATRIX_GGUF; format <= IMATRIX_DAT; format++)
-        for (size_t i = 0; ok && i < count; i++) ok = read_if(format, &r, paths[i], err);
-    free(r.sets);
+        for (size_t i = 0; ok && i < count; i++) ok = read_if(format, r, paths[i], err);
+    free(r->sets);
     return ok;
 }
 
+bool imatrix_read_all(imatrix *m, const char *const *paths, size_t count, gguf_env *env, gguf_error *err) {
+    return read_files(&(reading){ m, env }, paths, count, err);
+}
+
 bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
-    return imatrix_read_all(m, &path, 1, env, err);
+    reading r = { m, env };
+    if (!read_files(&r, &path, 1, err)) return false;
+    /* A set must weigh a model exactly as the file does that it would be joined into. */
+    for (size_t e = 0; r.set_count && e < m->count; e++)
+        for (size_t i = 0; i < m->entries[e].columns * m->entries[e].experts; i++)
+            m->entries[e].sums[i] = (float)GGUF_MIN(m->entries[e].sums[i], FLT_MAX);
+    return true;
 }
 
 static int by_name(const void *a, const void *b) {

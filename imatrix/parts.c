@@ -8,7 +8,7 @@
 bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, run_chunks *chunks, bool head,
                         gguf_error *err) {
     const gguf_source *source = model->source;
-    uint64_t *job = &m->part.job, settings[] = { share.count, chunks->length, head };
+    uint64_t *job = &m->part.job, settings[] = { share.count, chunks->length, (uint64_t)chunks->bos, head };
     m->part = (gguf_job_part){ share };
     gguf_fingerprint_bytes(job, settings, sizeof settings);
     gguf_fingerprint_bytes(job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
@@ -29,22 +29,18 @@ bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, ru
 
 static bool add_part(imatrix *set, const char *path, const gguf_job_part *wanted, gguf_env *env,
                      gguf_error *err) {
-    unsigned number = wanted->share.number + 1, count = wanted->share.count;
     gguf_source *file = gguf_open_alone(path, env, err);
     gguf_job_part found = file ? gguf_part_of(&file->keys) : (gguf_job_part){ 0 };
-    if (!file)
-        gguf_error_set(err, err->status, "%s; the set needs it, so run gguf-imatrix --shard %u/%u", err->what,
-                       number, count);
-    bool ok =
-        file &&
-        (gguf_part_equal(wanted, &found) ||
-         gguf_fail(err, GGUF_ERR_FORMAT,
-                   "it is not part %u of the same job as the part that was named; run every --shard with the "
-                   "same model, text and options",
-                   number)) &&
-        imatrix_read_gguf(set, file, err);
+    bool ok = file &&
+              (gguf_part_equal(wanted, &found) ||
+               gguf_fail(err, GGUF_ERR_FORMAT, "it is not part %u of the job of the part that was named",
+                         (unsigned)wanted->share.number + 1)) &&
+              imatrix_read_gguf(set, file, err) && gguf_part_check_rows(file, err);
     gguf_source_close(file);
-    return ok || gguf_fail_in_file(err, path);
+    if (ok) return true;
+    gguf_error_set_file(err, path);
+    gguf_part_advise(err, wanted->share, "");
+    return false;
 }
 
 bool imatrix_read_part(imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
@@ -63,18 +59,13 @@ bool imatrix_read_set(imatrix *m, const char *path, const gguf_job_part *named, 
             err, GGUF_ERR_FORMAT,
             "it is one of %u parts, which are found by name; rename it to end in -%05u-of-%05u.gguf",
             (unsigned)part.share.count, (unsigned)part.share.number + 1, (unsigned)part.share.count);
-    imatrix set = { 0 };
+    size_t datasets = m->dataset_count + 1; /* The parts all name the one text. */
     bool ok = true;
     for (part.share.number = 0; ok && part.share.number < part.share.count; part.share.number++) {
         char *name = gguf_shard_path(stem, part.share.number, part.share.count, err);
-        ok = name && add_part(&set, name, &part, env, err);
+        ok = name && add_part(m, name, &part, env, err);
         free(name);
     }
-    set.dataset_count = GGUF_MIN(set.dataset_count, 1); /* They all name the one text. */
-    /* Through the view, the sums are rounded as in the file of a single run. */
-    gguf_source *whole = ok ? imatrix_view(&set, set.entries, path, err) : NULL;
-    ok = whole && imatrix_read_gguf(m, whole, err);
-    gguf_source_close(whole);
-    imatrix_free(&set);
+    m->dataset_count = GGUF_MIN(m->dataset_count, datasets);
     return ok;
 }

@@ -4,8 +4,19 @@
 #include "imatrix/imatrix.h"
 #include "libgguf/reader.h"
 
+/* The parts of a model are opened together, but not these. */
+static void note_if_part(const gguf_source *source, const gguf_env *env) {
+    gguf_share share = gguf_part_of(&source->keys).share;
+    if (share.count && !gguf_keys_find(&source->keys, "split.count"))
+        gguf_note(env, "%s holds the %s of only share %u of %u of a job", source->path,
+                  strcmp(gguf_keys_text(&source->keys, "general.type", ""), "states") == 0 ? "saved states"
+                                                                                           : "statistics",
+                  (unsigned)share.number + 1, (unsigned)share.count);
+}
+
 gguf_source *inspect_open(const char *model, bool with_values, gguf_env *env, gguf_error *err) {
     gguf_source *source = model_open(model, &(model_options){ .header_only = !with_values }, env, err);
+    if (source) note_if_part(source, env);
     if (source || err->status != GGUF_ERR_FORMAT) return source;
     /* That format has no magic, so only the name can say which of the two errors is the apt one. */
     gguf_error ignored;

@@ -49,3 +49,12 @@ bool gguf_fingerprint_sample(uint64_t *hash, const gguf_source *source, const gg
     free(row);
     return ok;
 }
+
+uint64_t gguf_fingerprint_rows(const gguf_tensor *tensor, uint64_t first_row, uint64_t rows,
+                               const void *data) {
+    size_t size = (size_t)gguf_tensor_row_bytes(tensor);
+    uint64_t seed = XXH64(tensor->name, strlen(tensor->name), tensor->dtype), sum = 0;
+    for (uint64_t i = 0; i < rows; i++)
+        sum += XXH64((const char *)data + i * size, size, seed + first_row + i);
+    return sum;
+}

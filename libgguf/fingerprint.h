@@ -15,4 +15,8 @@ bool gguf_fingerprint_tensor(uint64_t *hashes, size_t count, const gguf_source *
 bool gguf_fingerprint_sample(uint64_t *hash, const gguf_source *source, const gguf_tensor *tensor,
                              gguf_error *err);
 
+/* For a sum over all the rows of a file, so that the order in which they come does not matter. */
+uint64_t gguf_fingerprint_rows(const gguf_tensor *tensor, uint64_t first_row, uint64_t rows,
+                               const void *data);
+
 #endif

@@ -1,18 +1,20 @@
 #include "libgguf/part.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
+#include "libgguf/fingerprint.h"
 #include "libgguf/reader.h"
 #include "libgguf/split.h"
+#include "libgguf/support/outfile.h"
 
-char *gguf_part_path(const char *output, gguf_share share, gguf_error *err) {
-    char *suffix = gguf_shard_path((gguf_str){ "", 0 }, share.number, share.count, err);
-    char *path = !suffix ? NULL
-                 : gguf_ends_with(output, suffix)
-                     ? gguf_format(err, "%s", output)
-                     : gguf_shard_path(gguf_split_stem(output), share.number, share.count, err);
-    free(suffix);
-    return path;
+char *gguf_part_path(const char *output, gguf_share share, const gguf_env *env, gguf_error *err) {
+    gguf_env replacing = *env;
+    replacing.force = true;
+    if (!gguf_outfile_check(output, &replacing, err)) return NULL;
+    gguf_str stem;
+    if (gguf_shard_path_count(output, &stem) != share.count) stem = gguf_split_stem(output);
+    return gguf_shard_path(stem, share.number, share.count, err);
 }
 
 void gguf_part_set_keys(gguf_keys *keys, const gguf_job_part *part) {
@@ -20,6 +22,11 @@ void gguf_part_set_keys(gguf_keys *keys, const gguf_job_part *part) {
     gguf_keys_set_u32(keys, GGUF_PART_KEYS "count", part->share.count);
     gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "job", part->job);
     gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "inputs", part->inputs);
+    gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "rows", 0);
+}
+
+static uint64_t fingerprint_in(const gguf_keys *keys, const char *name) {
+    return (uint64_t)gguf_keys_int(keys, name, 0) << GGUF_SPLIT_DROPPED_BITS;
 }
 
 gguf_job_part gguf_part_of(const gguf_keys *keys) {
@@ -27,8 +34,8 @@ gguf_job_part gguf_part_of(const gguf_keys *keys) {
             count = gguf_keys_int(keys, GGUF_PART_KEYS "count", 0);
     if (number < 0 || number >= count || count > GGUF_MAX_SHARES) return (gguf_job_part){ 0 };
     return (gguf_job_part){ { (uint32_t)number, (uint32_t)count },
-                            (uint64_t)gguf_keys_int(keys, GGUF_PART_KEYS "job", 0),
-                            (uint64_t)gguf_keys_int(keys, GGUF_PART_KEYS "inputs", 0) };
+                            fingerprint_in(keys, GGUF_PART_KEYS "job"),
+                            fingerprint_in(keys, GGUF_PART_KEYS "inputs") };
 }
 
 bool gguf_part_equal(const gguf_job_part *a, const gguf_job_part *b) {
@@ -37,13 +44,46 @@ bool gguf_part_equal(const gguf_job_part *a, const gguf_job_part *b) {
            gguf_split_stored(a->inputs) == gguf_split_stored(b->inputs);
 }
 
-/* Fails only if the file cannot be read: one that is cut short or is no GGUF is just not the part. */
+typedef struct {
+    const gguf_source *file;
+    const gguf_tensor *tensor;
+    uint64_t sum;
+} summing;
+
+static bool add_rows(void *context, uint64_t first_row, uint64_t rows, void *buffer, gguf_error *err) {
+    summing *s = context;
+    if (!gguf_source_read(s->file, s->tensor, first_row, rows, buffer, err)) return false;
+    s->sum += gguf_fingerprint_rows(s->tensor, first_row, rows, buffer);
+    return true;
+}
+
+bool gguf_part_check_rows(const gguf_source *file, gguf_error *err) {
+    summing s = { file };
+    for (size_t i = 0; i < file->tensor_count; i++)
+        if (!gguf_tensor_walk(s.tensor = &file->tensors[i], add_rows, &s, err)) return false;
+    if (gguf_split_stored(s.sum) == gguf_split_stored(fingerprint_in(&file->keys, GGUF_PART_KEYS "rows")))
+        return true;
+    gguf_error_set(err, GGUF_ERR_FORMAT, "its tensors have changed since they were written");
+    return gguf_fail_in_file(err, file->path);
+}
+
+void gguf_part_advise(gguf_error *err, gguf_share share, const char *option) {
+    if (err->status != GGUF_ERR_FORMAT && (err->status != GGUF_ERR_IO || access(err->file, F_OK) == 0))
+        return;
+    size_t cause = strcspn(err->what, ";");
+    snprintf(err->what + cause, sizeof err->what - cause, "; run the job's --shard %u/%u%s%s",
+             (unsigned)share.number + 1, (unsigned)share.count, option,
+             err->status == GGUF_ERR_FORMAT ? " --force" : "");
+}
+
+/* Fails only if the file cannot be read: one that is damaged or is no GGUF is just not the part. */
 static bool look_for(const gguf_job_part *part, const char *path, bool *is_there, gguf_error *err) {
     gguf_env apart = { 0 }; /* It is not an input of the job. */
     gguf_source *file = gguf_open_alone(path, &apart, err);
     gguf_job_part found = file ? gguf_part_of(&file->keys) : (gguf_job_part){ 0 };
-    bool ok = file || err->status == GGUF_ERR_FORMAT;
-    *is_there = gguf_part_equal(part, &found);
+    bool is_alike = file && gguf_part_equal(part, &found);
+    *is_there = is_alike && gguf_part_check_rows(file, err);
+    bool ok = *is_there || (file && !is_alike) || err->status == GGUF_ERR_FORMAT;
     gguf_source_close(file);
     gguf_env_release(&apart);
     return ok;
@@ -51,22 +91,18 @@ static bool look_for(const gguf_job_part *part, const char *path, bool *is_there
 
 bool gguf_part_make(const gguf_job_part *part, const char *path, gguf_part_writer *write, void *context,
                     const gguf_env *env, gguf_error *err) {
-    bool is_there = false;
-    if (env->force) return write(context, path, err);
-    if (access(path, F_OK) != 0) {
-        if (write(context, path, err)) return true;
-        /* A scheduler may retry a worker that it has only lost sight of. */
-        if (!look_for(part, path, &is_there, &(gguf_error){ 0 }) || !is_there) return false;
-    } else if (!look_for(part, path, &is_there, err)) {
-        return false;
+    bool exists = access(path, F_OK) == 0, is_there = false;
+    if (exists && !look_for(part, path, &is_there, err)) return false;
+    if (exists && !is_there && !env->force) {
+        gguf_error_set(
+            err, GGUF_ERR_ARGUMENT,
+            "the file exists already, and is damaged or was made from another model, text or options; "
+            "add --force to replace it");
+        return gguf_fail_in_file(err, path);
     }
-    if (is_there) {
-        gguf_note(env, "%s is done already; --force makes it again", path);
-        return true;
-    }
-    gguf_error_set(
-        err, GGUF_ERR_ARGUMENT,
-        "the file exists already, and is damaged or was made from another model, text or options; add "
-        "--force to replace it");
-    return gguf_fail_in_file(err, path);
+    if (!is_there && write(context, path, err)) return true;
+    /* A scheduler may retry a worker that it has only lost sight of. */
+    if (!is_there && !(look_for(part, path, &is_there, &(gguf_error){ 0 }) && is_there)) return false;
+    gguf_note(env, "%s is done already", path);
+    return true;
 }

@@ -3,7 +3,7 @@
 #ifndef LIBGGUF_PART_H
 #define LIBGGUF_PART_H
 
-#include "libgguf/keys.h"
+#include "libgguf/source.h"
 #include "libgguf/support/env.h"
 #include "libgguf/support/share.h"
 
@@ -15,16 +15,23 @@ typedef struct {
     uint64_t inputs; /* One of what only this share reads, or 0. */
 } gguf_job_part;
 
-/* X.gguf becomes X-00002-of-00005.gguf, unless it ends so already. Release with free(). */
-char *gguf_part_path(const char *output, gguf_share share, gguf_error *err);
+/* X.gguf, or the name of any of its parts, becomes X-00002-of-00005.gguf. Call it once all inputs are open:
+ * it refuses an `output` that the parts could not be joined into. Release with free(). */
+char *gguf_part_path(const char *output, gguf_share share, const gguf_env *env, gguf_error *err);
 
+/* The last of them is a hash of the file's own rows, as 0, for the writer to fill in. */
 void gguf_part_set_keys(gguf_keys *keys, const gguf_job_part *part);
 /* The share's count is 0 if the keys are not those of a part. */
 gguf_job_part gguf_part_of(const gguf_keys *keys);
 bool gguf_part_equal(const gguf_job_part *a, const gguf_job_part *b);
 
+/* Reads all of a file that was opened alone, and compares it with its hash. */
+bool gguf_part_check_rows(const gguf_source *file, gguf_error *err);
+/* Gives an error in reading a part the remedy of making it again. `option` is "" or " --states". */
+void gguf_part_advise(gguf_error *err, gguf_share share, const char *option);
+
 /* Calls `write` unless `path` holds that very part, whole, or comes to hold it meanwhile through another
- * process. Any other file there is refused. With env->force it always writes. */
+ * process. Any other file there is refused without env->force. */
 typedef bool gguf_part_writer(void *context, const char *path, gguf_error *err);
 bool gguf_part_make(const gguf_job_part *part, const char *path, gguf_part_writer *write, void *context,
                     const gguf_env *env, gguf_error *err);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "libgguf/part.h"
 #include "libgguf/split.h"
 #include "libgguf/support/mapping.h"
 
@@ -116,6 +117,8 @@ static bool add_later_shards(file_source *self, gguf_opener *open, void *context
             gguf_error_set_file(err, path);
         }
         ok = ok && add_shard(self, &file, err);
+        if (!ok && gguf_part_of(&self->source.keys).share.count == count)
+            gguf_part_advise(err, (gguf_share){ (uint32_t)number, (uint32_t)count }, "");
         free(path);
     }
     return ok;

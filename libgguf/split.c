@@ -3,8 +3,6 @@
 #include <ctype.h>
 #include <dirent.h>
 
-#include "libgguf/part.h"
-
 void gguf_split_set_fingerprint(gguf_keys *keys, const char *name, uint64_t fingerprint) {
     gguf_keys_set(keys, name,
                   (gguf_value){ GGUF_KIND_U64, false, 1, &(uint64_t){ gguf_split_stored(fingerprint) } });
@@ -69,10 +67,8 @@ bool gguf_split_check_part(const gguf_keys *keys, size_t number, const gguf_keys
             number + 1);
     return fingerprints_agree(keys, first) ||
            gguf_fail(err, GGUF_ERR_FORMAT,
-                     "its fingerprint is not that of the first part, so they belong to different sets; %s",
-                     gguf_keys_find(keys, GGUF_PART_KEYS "job")
-                         ? "run every --shard with the same model, text and options"
-                         : "download the whole set again");
+                     "its fingerprint is not that of the first part, so they belong to different sets; "
+                     "download the whole set again");
 }
 
 void gguf_split_note_other_sets(const char *first_path, const gguf_env *env) {

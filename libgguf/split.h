@@ -10,8 +10,9 @@
 #define GGUF_SPLIT_FINGERPRINT "split.fingerprint"
 
 /* What a key keeps of a fingerprint: few enough bits for any reader of JSON. */
+enum { GGUF_SPLIT_DROPPED_BITS = 11 };
 static inline uint64_t gguf_split_stored(uint64_t fingerprint) {
-    return fingerprint & ((UINT64_C(1) << 53) - 1);
+    return fingerprint >> GGUF_SPLIT_DROPPED_BITS;
 }
 void gguf_split_set_fingerprint(gguf_keys *keys, const char *name, uint64_t fingerprint);
 

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 #include <stdatomic.h>
-#include <xxhash.h>
 
+#include "libgguf/fingerprint.h"
 #include "libgguf/placement.h"
 #include "libgguf/reader.h"
 #include "libgguf/split.h"
@@ -30,8 +30,8 @@ struct gguf_writer {
     const gguf_env *env;
     char *first_path;
     gguf_outfile **files;
-    _Atomic uint64_t *bytes_put;  /* For each tensor. */
-    _Atomic uint64_t fingerprint; /* Of a split: a sum over rows, so that their order does not matter. */
+    _Atomic uint64_t *bytes_put; /* For each tensor. */
+    _Atomic uint64_t fingerprint;
 };
 
 static bool open_file(gguf_writer *writer, size_t number, const char *path, const gguf_env *env,
@@ -69,12 +69,8 @@ fail:
 
 const char *gguf_writer_path(const gguf_writer *writer) { return writer->first_path; }
 
-static uint64_t hash_rows(const gguf_tensor *tensor, uint64_t first_row, uint64_t rows, const char *data) {
-    size_t size = (size_t)gguf_tensor_row_bytes(tensor);
-    uint64_t seed = XXH64(tensor->name, strlen(tensor->name), tensor->dtype), sum = 0;
-    for (uint64_t i = 0; i < rows; i++) sum += XXH64(data + i * size, size, seed + first_row + i);
-    return sum;
-}
+/* Then the last key of each file is a hash of all the rows. */
+static bool hashes_rows(const gguf_plan *plan) { return gguf_plan_is_split(plan) || plan->part.share.count; }
 
 bool gguf_writer_put(gguf_writer *writer, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
                      gguf_error *err) {
@@ -89,8 +85,8 @@ bool gguf_writer_put(gguf_writer *writer, size_t tensor, uint64_t first_row, uin
     if (!gguf_outfile_write(writer->files[at.file], at.offset + first_row * row_bytes, data,
                             (size_t)(rows * row_bytes), err))
         return false;
-    if (gguf_plan_is_split(writer->layout.plan))
-        writer->fingerprint += hash_rows(planned, first_row, rows, data);
+    if (hashes_rows(writer->layout.plan))
+        writer->fingerprint += gguf_fingerprint_rows(planned, first_row, rows, data);
     writer->bytes_put[tensor] += rows * row_bytes;
     return true;
 }
@@ -107,7 +103,7 @@ gguf_source *gguf_writer_read_back(const gguf_writer *writer, gguf_error *err) {
 }
 
 static bool store_fingerprint(const gguf_writer *writer, gguf_error *err) {
-    uint64_t value = writer->fingerprint >> 11; /* As many bits as gguf_split_stored() keeps. */
+    uint64_t value = gguf_split_stored(writer->fingerprint);
     for (size_t i = 0; i < writer->layout.file_count; i++)
         if (!gguf_outfile_write(writer->files[i], writer->layout.files[i].keys_end - sizeof value, &value,
                                 sizeof value, err))
@@ -123,11 +119,10 @@ bool gguf_writer_commit(gguf_writer *writer, gguf_error *err) {
         gguf_error_set(err, GGUF_ERR_ARGUMENT, "its rows were not each written once");
         return gguf_fail_in_tensor(err, plan->tensors[i].name);
     }
-    bool is_split = gguf_plan_is_split(plan);
-    if ((is_split && !store_fingerprint(writer, err)) ||
+    if ((hashes_rows(plan) && !store_fingerprint(writer, err)) ||
         !gguf_outfile_commit(writer->files, writer->layout.file_count, err))
         return false;
-    if (is_split) gguf_split_note_other_sets(writer->first_path, writer->env);
+    if (hashes_rows(plan)) gguf_split_note_other_sets(writer->first_path, writer->env);
     return true;
 }
 

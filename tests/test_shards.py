@@ -1,6 +1,7 @@
 """--shard: the parts of a job join into the file that one run writes."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -72,7 +73,9 @@ def test_calibration_with_and_without_saved_states(name):
     run_shares("quantize", *job, count=3)
     assert joined("quantize", 3) == wanted
     run_shares("quantize", *job, "--states", count=3)
-    run_shares("quantize", *job, "--force", count=3)
+    for number in (1, 2, 3):
+        part(number, 3).unlink()
+    run_shares("quantize", *job, count=3)
     assert joined("quantize", 3) == wanted
 
 
@@ -86,26 +89,31 @@ def test_a_budget_is_shared_through_its_saved_plan(model):
 
 def test_saved_states_are_used_only_when_all_are_there_and_of_this_job(model):
     job = [model, "Q4_0", *TEXT]
-    last = [*job, "-o", "out.gguf", "--shard", "3/3", "--force"]
+    last = [*job, "-o", "out.gguf", "--shard", "3/3"]
+
+    def last_part():
+        notes, written = run("quantize", *last).stderr, part(3, 3).read_bytes()
+        part(3, 3).unlink()
+        return written, "--states --shard 2/3 has not finished" in notes
+
     run_shares("quantize", *job, "--states", count=3, skipped=[2])
-    assert "--states --shard 2/3 has not finished" in run("quantize", *last).stderr
-    wanted = part(3, 3).read_bytes()
+    wanted, is_noted = last_part()
+    assert is_noted
     told = report("quantize", *job, "-o", "out.gguf", "--shard", "2/3", "--states")
     states = Path(told["output"])
     assert (states.name, states.stat().st_size) == (f"{part(2, 3)}.states", told["bytes"])
-    assert "has not finished" not in run("quantize", *last).stderr
-    assert part(3, 3).read_bytes() == wanted
+    assert last_part() == (wanted, False)
     assert f"{part(3, 3)}.states: it was made from another" in refusal("quantize", *last, "--chunks", 4)
+    assert "not an imatrix" in refusal("imatrix", "--in-file", states)
 
     altered = File.read(states)
     for tensor in altered.tensors.values():
         tensor.data = np.frombuffer(tensor.data, "f4")[::-1].tobytes()
     altered.write(states)
-    run("quantize", *last)
-    assert part(3, 3).read_bytes() != wanted
+    assert last_part()[0] != wanted
     altered.tensors.clear()
     altered.write(states)
-    assert "lacks the states of layer" in refusal("quantize", *last)
+    assert refusal("quantize", *last).endswith("run the job's --shard 2/3 --states --force")
 
 
 @pytest.mark.parametrize("name", ["qwen3-moe", "phi3"])
@@ -141,6 +149,10 @@ JOBS = {
 }
 
 
+def with_hole(content):
+    return content[:-200] + bytes(200)
+
+
 def change_weights(model, name, rows):
     tensors = load_file(model / "model.safetensors")
     tensors[name][rows] *= 2
@@ -154,13 +166,14 @@ def test_a_share_is_safe_to_run_again(model, kind):
     path = Path(first["output"])
     whole, inode = path.read_bytes(), path.stat().st_ino
     assert "is done already" in run(*job).stderr
-    assert report(*job) == first
+    assert report(*job, "--force") == first
     assert path.stat().st_ino == inode
 
-    path.write_bytes(whole[: len(whole) // 2])
-    assert "is damaged or was made from another" in refusal(*job)
-    run(*job, "--force")
-    assert path.read_bytes() == whole
+    for damaged in (whole[: len(whole) // 2], with_hole(whole)):
+        path.write_bytes(damaged)
+        assert "is damaged or was made from another" in refusal(*job)
+        run(*job, "--force")
+        assert path.read_bytes() == whole
     assert "--force" in refusal(*job, *(["--pure"] if kind == "plain" else ["--chunks", 4]))
     change_weights(model, "model.layers.4.mlp.up_proj.weight", 5)
     assert "--force" in refusal(*job)
@@ -186,12 +199,25 @@ def test_parts_that_are_missing_or_of_another_job_are_not_joined(model, kind):
     program, *options = JOBS[kind]
     joining = ["edit", part(1, 3), "--merge"] if program == "quantize" else ["imatrix", "--in-file", part(1, 3)]
     run_shares(program, model, *options, count=3, skipped=[2])
-    assert str(part(2, 3)) in refusal(*joining, "-o", "joined.gguf")
+    joining += ["-o", "joined.gguf"]
+    assert re.search(rf"{part(2, 3)}: .*; run the job's --shard 2/3$", refusal(*joining))
     shutil.copy(part(3, 3), part(2, 3))
-    assert "not part 2" in refusal(*joining, "-o", "joined.gguf")
+    assert re.search("not part 2 .*--shard 2/3 --force$", refusal(*joining))
+    run_shares(program, model, *options, "--force", count=3, skipped=[1, 3])
+    part(2, 3).write_bytes(with_hole(part(2, 3).read_bytes()))
+    assert re.search("tensors have changed .*--shard 2/3 --force$", refusal(*joining))
     change_weights(model, "model.layers.0.mlp.up_proj.weight", slice(None))
     run_shares(program, model, *options, "--force", count=3, skipped=[1, 3])
-    assert "with the same model, text and options" in refusal(*joining, "-o", "joined.gguf")
+    assert re.search("(different sets|not part 2 of the job).*--shard 2/3 --force$", refusal(*joining))
+
+
+def test_another_start_token_makes_another_job(model):
+    for token in (0, 1):
+        keys = ["tokenizer.ggml.add_bos_token=true", f"tokenizer.ggml.bos_token_id={token}"]
+        run("convert", model, "-o", f"{token}.gguf", "--set", keys[0], "--set", keys[1])
+    job = [*TEXT, "--chunk", 1, "-o", "out.gguf", "--shard", "1/2"]
+    run("imatrix", "0.gguf", *job)
+    assert "made from another" in refusal("imatrix", "1.gguf", *job)
 
 
 def test_parts_rounded_by_different_importance_are_not_joined(model):
@@ -209,13 +235,17 @@ def test_only_the_first_part_depends_on_the_keys(model):
     assert "--force" in refusal("quantize", "renamed", "out.gguf", "Q4_0", "--shard", "1/2")
 
 
-def test_a_renamed_part_of_an_imatrix_is_refused(model):
+def test_a_part_of_an_imatrix_is_not_taken_for_the_whole(model):
     run("imatrix", model, *TEXT, "-o", "out.gguf", "--shard", "1/2")
+    assert "only share 1 of 2" in run("inspect", part(1, 2)).stderr
+    assert "--in-file" in refusal("edit", part(1, 2), "--merge", "-o", "joined.gguf")
     part(1, 2).rename("half.gguf")
     assert "-00001-of-00002.gguf" in refusal("quantize", model, "q.gguf", "Q4_0", "--imatrix", "half.gguf")
 
 
 def test_refusals(model):
+    for output in ("", "model/"):
+        assert "needs a file name" in refusal("quantize", model, "Q4_0", "-o", output, "--shard", "1/2")
     for share in ("0/2", "3/2", "2", "1/", "1/2/3", "1/5000", "-1/2", "a/b"):
         assert "takes K/N" in refusal("quantize", model, "Q4_0", f"--shard={share}")
     for words, remedy in {
@@ -293,6 +323,27 @@ def test_gnu_parallel_gives_up_and_goes_on_later(model):
     assert f"{part(1, 3)} is done already" in drive("parallel", *job).stderr
     assert Path("out.gguf").read_bytes() == single("quantize", model, "Q4_0")
     assert "add --force" in drive("parallel", *job, status=2).stderr
+
+
+@pytest.mark.parametrize("kind", ["plain", "imatrix"])
+def test_the_scripts_replace_no_input(model, kind):
+    weights = model / "model.safetensors"
+    before, job = weights.read_bytes(), command(JOBS[kind][0], model, *JOBS[kind][1:], "--force")
+    assert "never replaced" in drive("parallel", 2, weights, *job, status=2, PARALLEL="--retries 1").stderr
+    assert weights.read_bytes() == before
+
+
+def test_the_scripts_join_no_older_parts(model):
+    run_shares("quantize", model, "Q8_0", count=2)
+    for words in (["--dry-run"], ["-o", "other.gguf"], ["--shard=1/2"]):
+        job = command("quantize", model, "Q4_0", *words)
+        assert "leave it out" in drive("parallel", 2, "out.gguf", *job, status=2).stderr
+
+
+def test_the_scripts_give_the_format_to_the_join(model):
+    job = [model, "--output-format", "dat", *TEXT]
+    drive("parallel", 2, "-out.dat", *command("imatrix", *job))
+    assert Path("-out.dat").read_bytes() == single("imatrix", *job)
 
 
 def test_the_slurm_script_chains_two_arrays_and_the_join(model):

@@ -134,19 +134,21 @@ static bool write_share(job *j, const char *path, gguf_error *err) {
 /* `source` is NULL if no model is named. */
 static bool make_imatrix(cli *app, const options *o, gguf_source *source, gguf_error *err) {
     job j = { app, o, .m.chunk_size = (uint32_t)o->context };
-    char *path =
-        o->share.count ? gguf_part_path(o->output, o->share, err) : gguf_format(err, "%s", o->output);
-    bool ok = path && imatrix_read_all(&j.m, o->merged.items, o->merged.count, &app->env, err);
+    char *part = NULL;
+    bool ok = imatrix_read_all(&j.m, o->merged.items, o->merged.count, &app->env, err);
     if (ok && (o->file || !o->merged.count))
         ok = (j.model = run_model_open(source, &app->env, err)) && cut_text(app, o, j.model, &j.chunks, err);
     else if (ok && source)
         gguf_note(&app->env, "with --in-file and no -f, the files are only merged, and the model is not run");
-    ok = ok && (o->share.count ? write_share(&j, path, err) : write_imatrix(&j, path, err));
-    if (ok) print_result(app, path, &j.m);
+    if (ok && o->share.count)
+        ok = (part = gguf_part_path(o->output, o->share, &app->env, err)) && write_share(&j, part, err);
+    else if (ok)
+        ok = write_imatrix(&j, o->output, err);
+    if (ok) print_result(app, part ? part : o->output, &j.m);
     imatrix_free(&j.m);
     free(j.chunks.tokens);
     run_model_close(j.model);
-    free(path);
+    free(part);
     return ok;
 }
 

@@ -91,6 +91,18 @@ static bool check_one_set(const job *j, gguf_error *err) {
     return ok;
 }
 
+static bool check_parts_of_job(const job *j, gguf_error *err) {
+    gguf_share share = { 0, gguf_part_of(&j->source->keys).share.count };
+    if (j->result->in_place || j->request->no_check || share.count != j->shard_count) return true;
+    bool ok = true;
+    for (; ok && share.number < share.count; share.number++) {
+        gguf_source *part = gguf_open_alone(j->shards[share.number].file.path, j->env, err);
+        if (!(ok = part && gguf_part_check_rows(part, err))) gguf_part_advise(err, share, "");
+        gguf_source_close(part);
+    }
+    return ok;
+}
+
 static bool copy_piece(void *context, const inspect_piece *piece, void *result, gguf_error *err) {
     const job *j = context;
     uint64_t columns = j->origins[piece->item]->shape[0];
@@ -160,6 +172,9 @@ static bool write_beside(job *j, gguf_error *err) {
 /* What is wrong with the request, or NULL. */
 static const char *obstacle(const job *j) {
     const edit_request *r = j->request;
+    if (r->merge && gguf_part_of(&j->source->keys).share.count &&
+        !gguf_keys_find(&j->source->keys, "split.count"))
+        return "it is no part of a model; those of an imatrix are joined by gguf-imatrix --in-file";
     if (r->output) return NULL;
     if (!j->shards) return "only a GGUF file can be edited in place; name an output with -o";
     if (r->merge && !gguf_keys_int(&j->source->keys, "split.count", 0))
@@ -178,7 +193,7 @@ bool edit_model(const gguf_source *source, const edit_request *request, edit_res
     j.shards = gguf_source_shards(source, &j.shard_count);
     *result = (edit_result){ .in_place = !request->output && !request->merge && !request->split_max_size };
     bool ok = (!obstacle(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", obstacle(&j))) &&
-              check_one_set(&j, err) && make_plan(&j, err) &&
+              check_one_set(&j, err) && check_parts_of_job(&j, err) && make_plan(&j, err) &&
               diff_compare_keys(&source->keys, &result->plan.keys, &result->changes, err) &&
               (result->in_place ? write_in_place : write_beside)(&j, err);
     free(j.origins);

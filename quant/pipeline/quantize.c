@@ -266,7 +266,7 @@ static bool write_model(void *context, const char *path, gguf_error *err) {
 
 static bool write_share(job *j, gguf_error *err) {
     quantize_result *result = j->result;
-    char *path = gguf_part_path(j->request->output, j->request->share, err);
+    char *path = gguf_part_path(j->request->output, j->request->share, j->env, err);
     if (path && (result->is_states = j->request->saves_states)) {
         states_job states = { j->model, &j->chunks, &result->plan, path };
         bool ok = states_save(&states, &result->path, &result->size.bytes, err);

@@ -105,14 +105,13 @@ static gguf_source *open_share(const states_job *job, uint32_t number, const cha
     gguf_env apart = { 0 };
     gguf_source *file = gguf_open_alone(path, &apart, err);
     gguf_env_release(&apart);
-    if (!file) return NULL;
-    gguf_job_part wanted = part_for(job, number), found = gguf_part_of(&file->keys);
+    gguf_job_part wanted = part_for(job, number),
+                  found = file ? gguf_part_of(&file->keys) : (gguf_job_part){ 0 };
     if (gguf_part_equal(&wanted, &found)) return file;
+    if (file) gguf_error_set(err, GGUF_ERR_FORMAT, "it was made from another model, text or options");
     gguf_source_close(file);
-    gguf_error_set(
-        err, GGUF_ERR_ARGUMENT,
-        "it was made from another model, text or options; delete it, or save it again with --states --force");
     gguf_error_set_file(err, path);
+    gguf_part_advise(err, wanted.share, " --states");
     return NULL;
 }
 
@@ -145,8 +144,7 @@ static bool read_share(const states_job *job, const gguf_source *file, size_t la
     if (tensor && tensor->dtype == GGUF_F32 && tensor->shape[0] == floats &&
         gguf_tensor_rows(tensor) == chunks.count)
         return transcode_read(file, tensor, 0, chunks.count, states + chunks.first * floats, err);
-    gguf_error_set(err, GGUF_ERR_FORMAT,
-                   "it lacks the states of layer %zu; save it again with --states --force", layer);
+    gguf_error_set(err, GGUF_ERR_FORMAT, "it lacks the states of layer %zu", layer);
     return gguf_fail_in_file(err, file->path);
 }
 
@@ -159,6 +157,7 @@ bool states_load(const states_job *job, size_t layer, float *states, gguf_error 
         char *path = path_for(job, share.number, err);
         gguf_source *file = path ? open_share(job, share.number, path, err) : NULL;
         ok = file && read_share(job, file, layer, chunks, states, err);
+        if (file && !ok) gguf_part_advise(err, share, " --states");
         gguf_source_close(file);
         free(path);
     }

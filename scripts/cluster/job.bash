@@ -26,6 +26,21 @@ has_option() {
     return 1
 }
 
+# With one of these the shares would not write the parts, and older ones might be joined in their place.
+for option in -o --output --output-file --shard --states --dry-run -h --help --help-as --version; do
+    ! has_option "$option" || fail "$option cannot be given to the shares; leave it out"
+done
+[[ $output != *-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf ]] ||
+    fail "$output is the name of a part; give that of the joined file"
+
+# Parts are always GGUF, so the format of an imatrix is for the join.
+format=()
+for ((i = 0; i < ${#arguments[@]}; i++)); do
+    [[ ${arguments[i]%%=*} == --output-format ]] || continue
+    if [[ ${arguments[i]} == *=* ]]; then format=("${arguments[i]}"); else format=("${arguments[@]:i:2}"); fi
+    arguments=("${arguments[@]:0:i}" "${arguments[@]:i+${#format[@]}}")
+done
+
 part() { printf '%s-%05d-of-%05d.gguf' "${output%.gguf}" "$1" "$shares"; }
 
 # Every share runs once in each round, with the round's option.
@@ -33,9 +48,11 @@ rounds=("")
 case ${program##*/} in
 gguf-quantize)
     if has_option --calibrate -f --file; then rounds=(--states "${rounds[@]}"); fi
-    join=("${program%/*}/gguf-edit" "$(part 1)" --merge -o "$output")
+    join=("${program%/*}/gguf-edit" -m "$(part 1)" --merge -o "$output")
+    [[ -x ${join[0]} ]] || fail "${join[0]} is not found, and joins the parts; install it beside $program"
+    ((${#format[@]} == 0)) || fail "--output-format belongs to gguf-imatrix; leave it out"
     ;;
-gguf-imatrix) join=("$program" --in-file "$(part 1)" -o "$output") ;;
+gguf-imatrix) join=("$program" --in-file "$(part 1)" -o "$output" "${format[@]}") ;;
 *) fail "$usage" ;;
 esac
 if has_option --force; then

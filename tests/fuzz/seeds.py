@@ -20,7 +20,7 @@ from gguf import GGML_QUANT_SIZES
 
 import test_jinja
 from support import chat, container, families, stored, torch_file, vocabularies
-from support.programs import ROOT, run
+from support.programs import ROOT, report, run
 
 Seeds = dict[str, bytes]
 MARK = b"\n@@"
@@ -67,10 +67,8 @@ def imatrix() -> Seeds:
     tensors = {name: container.Tensor.of(np.ones(shape, np.float32)) for name, shape in shapes.items()}
     new = container.File(keys, tensors).encode()
     old = struct.pack("<ii1sii4fi1sii6f", 2, 1, b"a", 2, 4, *range(4), 1, b"b", 2, 6, *range(6))
-    for name in ("a.in_sum2", "b.in_sum2"):
-        tensors[f"{name}.f64"] = container.Tensor(shapes[name][::-1], np.ones(shapes[name]).tobytes(), container.F64)
-    keys |= {"split.part.count": ("u32", 2), "split.part.job": ("u64", 7)}
-    parts = MARK.join(container.File(keys | {"split.part.no": ("u32", no)}, tensors).encode() for no in (0, 1))
+    job = [ROOT / "tests/kept/model", "-f", ROOT / "tests/kept/text.txt", "-c", 16, "--chunks", 2]
+    parts = MARK.join(Path(report("imatrix", *job, "--shard", f"{k}/2")["output"]).read_bytes() for k in (1, 2))
     dat = old + struct.pack("<ii5s", 2, 5, b"a.txt")
     return {"gguf": new, "oldest": old, "dat": dat, "both": new + MARK + old, "parts": parts}
 

@@ -9,7 +9,7 @@ from gguf import GGUFReader
 
 KINDS = ["u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "str", "array", "u64", "i64", "f64"]
 FORMATS = dict(zip(KINDS, "BbHhIifB--Qqd", strict=True))
-F32, F16, Q8_0, IQ2_XXS, F64 = 0, 1, 8, 16, 28
+F32, F16, Q8_0, IQ2_XXS = 0, 1, 8, 16
 
 
 def _text(text):
