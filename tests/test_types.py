@@ -82,6 +82,44 @@ def test_awkward_rows_give_the_same_finite_blocks_everywhere(name):
     assert (errors < 0.75 * energies).all()
 
 
+# Weighted squared error, in percent of the weights' own weighted squares.
+ERRORS = {
+    "Q1_0": 40.98,
+    "TQ1_0": 24.32,
+    "TQ2_0": 24.32,
+    "IQ1_S": 21.51,
+    "IQ1_M": 15.96,
+    "IQ2_XXS": 8.946,
+    "IQ2_XS": 6.543,
+    "Q2_K": 5.994,
+    "IQ2_S": 5.364,
+    "IQ3_XXS": 2.451,
+    "Q3_K": 2.218,
+    "IQ3_S": 1.506,
+    "MXFP4": 1.372,
+    "Q4_0": 0.7834,
+    "IQ4_XS": 0.5749,
+    "IQ4_NL": 0.562,
+    "Q4_K": 0.4997,
+    "Q4_1": 0.4864,
+    "Q5_0": 0.1945,
+    "Q5_K": 0.1265,
+    "Q5_1": 0.1147,
+    "Q6_K": 0.02848,
+    "Q8_0": 0.002825,
+}
+
+
+@pytest.mark.parametrize("name", ENCODED)
+def test_the_error_on_fixed_weights_stays_as_recorded(name):
+    """A search that loses 1% still beats llama.cpp's, and no KLD of a short text would show it."""
+    random = np.random.default_rng(0)
+    values, importance = np.float32(random.standard_t(8, (64, 1024)) * 0.02), random.lognormal(0, 1, 1024)
+    decoded = ggml.decode(name, encoded_by_us(name, {NAME: values}, {NAME: importance})[NAME])
+    error, energy = ((np.float64(x) ** 2 @ importance).sum() for x in (decoded - values, values))
+    assert 100 * error / energy == pytest.approx(ERRORS[name], rel=0.004)
+
+
 @pytest.fixture(scope="module")
 def real_weights(smollm, tmp_path_factory):
     """Some rows of down matrices, and their importance. In layers 2, 11 and 28 a few columns have nearly all."""
