@@ -3,6 +3,9 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("support")
+# Tests run side by side, so a judge's idle thread must not spin on the core that another test needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 
 # They take longest, so they start first, and no core idles at the end.

@@ -47,7 +47,7 @@ def losses(log_p, chunks):
 
 
 def _llama_report(*arguments):
-    done = llama("perplexity", *arguments, *LLAMA_EXACT)
+    done = llama("perplexity", *arguments, *LLAMA_EXACT, "--no-warmup")
     return done.stdout + done.stderr
 
 
