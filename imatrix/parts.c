@@ -1,8 +1,9 @@
 #include "imatrix/parts.h"
 
+#include <stdio.h>
+
 #include "imatrix/files.h"
 #include "libgguf/fingerprint.h"
-#include "libgguf/reader.h"
 #include "libgguf/split.h"
 
 bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, run_chunks *chunks, bool head,
@@ -29,13 +30,11 @@ bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, ru
 
 static bool add_part(imatrix *set, const char *path, const gguf_job_part *wanted, gguf_env *env,
                      gguf_error *err) {
-    gguf_source *file = gguf_open_alone(path, env, err);
-    gguf_job_part found = file ? gguf_part_of(&file->keys) : (gguf_job_part){ 0 };
-    bool ok = file &&
-              (gguf_part_equal(wanted, &found) ||
-               gguf_fail(err, GGUF_ERR_FORMAT, "it is not part %u of the job of the part that was named",
-                         (unsigned)wanted->share.number + 1)) &&
-              imatrix_read_gguf(set, file, err) && gguf_part_check_rows(file, err);
+    char mismatch[80];
+    snprintf(mismatch, sizeof mismatch, "it is not part %u of the job of the part that was named",
+             (unsigned)wanted->share.number + 1);
+    gguf_source *file = gguf_part_open(wanted, path, mismatch, env, err);
+    bool ok = file && imatrix_read_gguf(set, file, err) && gguf_part_check_rows(file, err);
     gguf_source_close(file);
     if (ok) return true;
     gguf_error_set_file(err, path);

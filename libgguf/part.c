@@ -38,10 +38,23 @@ gguf_job_part gguf_part_of(const gguf_keys *keys) {
                             fingerprint_in(keys, GGUF_PART_KEYS "inputs") };
 }
 
-bool gguf_part_equal(const gguf_job_part *a, const gguf_job_part *b) {
+static bool are_equal(const gguf_job_part *a, const gguf_job_part *b) {
     return a->share.number == b->share.number && a->share.count == b->share.count &&
            gguf_split_stored(a->job) == gguf_split_stored(b->job) &&
            gguf_split_stored(a->inputs) == gguf_split_stored(b->inputs);
+}
+
+gguf_source *gguf_part_open(const gguf_job_part *part, const char *path, const char *mismatch, gguf_env *env,
+                            gguf_error *err) {
+    gguf_source *file = gguf_open_alone(path, env, err);
+    if (file) {
+        gguf_job_part found = gguf_part_of(&file->keys);
+        if (are_equal(part, &found)) return file;
+        gguf_source_close(file);
+        gguf_error_set(err, GGUF_ERR_FORMAT, "%s", mismatch);
+    }
+    gguf_error_set_file(err, path);
+    return NULL;
 }
 
 typedef struct {
@@ -76,33 +89,34 @@ void gguf_part_advise(gguf_error *err, gguf_share share, const char *option) {
              err->status == GGUF_ERR_FORMAT ? " --force" : "");
 }
 
-/* Fails only if the file cannot be read: one that is damaged or is no GGUF is just not the part. */
-static bool look_for(const gguf_job_part *part, const char *path, bool *is_there, gguf_error *err) {
+/* A file that can be read, but is damaged or is something else, gives GGUF_ERR_FORMAT. */
+static bool holds_part(const gguf_job_part *part, const char *path, gguf_error *err) {
     gguf_env apart = { 0 }; /* It is not an input of the job. */
-    gguf_source *file = gguf_open_alone(path, &apart, err);
-    gguf_job_part found = file ? gguf_part_of(&file->keys) : (gguf_job_part){ 0 };
-    bool is_alike = file && gguf_part_equal(part, &found);
-    *is_there = is_alike && gguf_part_check_rows(file, err);
-    bool ok = *is_there || (file && !is_alike) || err->status == GGUF_ERR_FORMAT;
+    gguf_source *file = gguf_part_open(part, path, "it is another file", &apart, err);
+    bool ok = file && gguf_part_check_rows(file, err);
     gguf_source_close(file);
     gguf_env_release(&apart);
     return ok;
 }
 
-bool gguf_part_make(const gguf_job_part *part, const char *path, gguf_part_writer *write, void *context,
-                    const gguf_env *env, gguf_error *err) {
-    bool exists = access(path, F_OK) == 0, is_there = false;
-    if (exists && !look_for(part, path, &is_there, err)) return false;
-    if (exists && !is_there && !env->force) {
-        gguf_error_set(
-            err, GGUF_ERR_ARGUMENT,
-            "the file exists already, and is damaged or was made from another model, text or options; "
-            "add --force to replace it");
-        return gguf_fail_in_file(err, path);
-    }
-    if (!is_there && write(context, path, err)) return true;
-    /* A scheduler may retry a worker that it has only lost sight of. */
-    if (!is_there && !(look_for(part, path, &is_there, &(gguf_error){ 0 }) && is_there)) return false;
+static bool note_done(const char *path, const gguf_env *env) {
     gguf_note(env, "%s is done already", path);
     return true;
+}
+
+bool gguf_part_make(const gguf_job_part *part, const char *path, gguf_part_writer *write, void *context,
+                    const gguf_env *env, gguf_error *err) {
+    if (access(path, F_OK) == 0) {
+        if (holds_part(part, path, err)) return note_done(path, env);
+        if (err->status != GGUF_ERR_FORMAT) return false;
+        if (!env->force) {
+            gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                           "the file exists already, and is damaged or was made from another model, text or "
+                           "options; add --force to replace it");
+            return gguf_fail_in_file(err, path);
+        }
+    }
+    if (write(context, path, err)) return true;
+    /* A scheduler may retry a worker that it has only lost sight of. */
+    return holds_part(part, path, &(gguf_error){ 0 }) && note_done(path, env);
 }

@@ -23,7 +23,10 @@ char *gguf_part_path(const char *output, gguf_share share, const gguf_env *env, 
 void gguf_part_set_keys(gguf_keys *keys, const gguf_job_part *part);
 /* The share's count is 0 if the keys are not those of a part. */
 gguf_job_part gguf_part_of(const gguf_keys *keys);
-bool gguf_part_equal(const gguf_job_part *a, const gguf_job_part *b);
+/* Opens the file by itself. If it is not that part, the error is GGUF_ERR_FORMAT, with `mismatch` as its
+ * cause. */
+gguf_source *gguf_part_open(const gguf_job_part *part, const char *path, const char *mismatch, gguf_env *env,
+                            gguf_error *err);
 
 /* Reads all of a file that was opened alone, and compares it with its hash. */
 bool gguf_part_check_rows(const gguf_source *file, gguf_error *err);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "libgguf/reader.h"
 #include "libgguf/split.h"
 
 typedef struct {
@@ -103,16 +102,12 @@ bool states_save(const states_job *job, char **path, uint64_t *bytes, gguf_error
 
 static gguf_source *open_share(const states_job *job, uint32_t number, const char *path, gguf_error *err) {
     gguf_env apart = { 0 };
-    gguf_source *file = gguf_open_alone(path, &apart, err);
+    gguf_job_part wanted = part_for(job, number);
+    gguf_source *file =
+        gguf_part_open(&wanted, path, "it was made from another model, text or options", &apart, err);
     gguf_env_release(&apart);
-    gguf_job_part wanted = part_for(job, number),
-                  found = file ? gguf_part_of(&file->keys) : (gguf_job_part){ 0 };
-    if (gguf_part_equal(&wanted, &found)) return file;
-    if (file) gguf_error_set(err, GGUF_ERR_FORMAT, "it was made from another model, text or options");
-    gguf_source_close(file);
-    gguf_error_set_file(err, path);
-    gguf_part_advise(err, wanted.share, " --states");
-    return NULL;
+    if (!file) gguf_part_advise(err, wanted.share, " --states");
+    return file;
 }
 
 bool states_find(const states_job *job, bool *found, gguf_error *err) {
