@@ -56,6 +56,7 @@ static const char *conflict(const cli *app, const convert_options *o) {
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
     convert_options *o = values;
+    if (o->to_hf) app->env.refused &= GGUF_EVERYWHERE;
     if (!o->as_adapter) o->model.adapters = app->adapters;
     o->model.unrounded = gguf_dtype_named(o->outtype, &o->dtype);
     if (!o->model.unrounded) o->dtype = GGUF_DTYPE_COUNT;

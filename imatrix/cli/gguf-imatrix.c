@@ -173,7 +173,7 @@ int main(int argc, char **argv) {
                     "  gguf-imatrix --in-file prose.gguf --in-file code.dat -o both.gguf",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES,
+        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
         .prepare = prepare,
         .run = run,
         .model_is_optional = true,

@@ -29,6 +29,10 @@ static const cli_option model_writing_options[] = {
     { "--split-max-size", "SIZE", "write OUT-00001-of-0000N.gguf and so on, each at most SIZE",
       FIELD(split_max_size), CLI_SIZE },
 };
+static const cli_option exactness_options[] = {
+    { "--allow-inexact", NULL, "go on although the result will differ from the source, as a refusal has said",
+      FIELD(allow_inexact) },
+};
 static const cli_option text_options[] = {
     { "--parse-special", NULL, "read chat markers in the text as their tokens", FIELD(parse_special) },
 };
@@ -43,6 +47,10 @@ static const cli_option universal_options[] = {
       "the same as MODEL: a GGUF file, the first file of a split one, a Hugging Face folder, or "
       "hf://ORG/NAME[@REVISION]",
       FIELD(model), CLI_TEXT },
+    { "--encoding", "NAME",
+      "the encoding of the text files that you name, such as windows-1251 (default: what a byte order mark "
+      "says, else UTF-8)",
+      FIELD(env.encoding), CLI_TEXT },
     { "--json", NULL, "print the result as one JSON object", FIELD(json) },
     { "-q, --quiet", NULL, "hide progress", FIELD(quiet) },
     { "-h, --help", NULL, "print this help", FIELD(help) },
@@ -51,7 +59,7 @@ static const cli_option universal_options[] = {
     { "--version", NULL, "print the version", FIELD(version) },
 };
 
-enum { MOST_TABLES = 7 };
+enum { MOST_TABLES = 8 };
 
 static size_t gather_tables(const cli_program *program, cli *app, void *options,
                             cli_table tables[MOST_TABLES]) {
@@ -61,6 +69,7 @@ static size_t gather_tables(const cli_program *program, cli *app, void *options,
     if (program->common & CLI_MERGES) tables[count++] = COMMON(merging_options);
     if (program->common & CLI_READS_TEXT) tables[count++] = COMMON(text_options);
     if (program->common & CLI_WRITES_MODEL) tables[count++] = COMMON(model_writing_options);
+    if (program->common & (CLI_USES_MODEL | CLI_WRITES_MODEL)) tables[count++] = COMMON(exactness_options);
     if (program->common & (CLI_WRITES | CLI_WRITES_MODEL)) tables[count++] = COMMON(writing_options);
     if (program->common & CLI_COMPUTES) tables[count++] = COMMON(computing_options);
     tables[count++] = COMMON(universal_options);
@@ -147,7 +156,14 @@ bool cli_set_threads(cli *app, const char *text, gguf_error *err) {
     return cli_store(&computing_options[0], text, app, err);
 }
 
+static unsigned refused_differences(const cli_program *program) {
+    return program->common & CLI_WRITES_MODEL ? GGUF_IN_LLAMA_CPP | GGUF_EVERYWHERE
+           : program->common & CLI_USES_MODEL ? GGUF_EVERYWHERE
+                                              : 0;
+}
+
 static bool run(const cli_program *program, cli *app, void *options, gguf_error *err) {
+    if (!app->allow_inexact) app->env.refused = refused_differences(program);
     if (!take_model(program, app, err) || (program->prepare && !program->prepare(app, options, err)))
         return false;
     app->console.quiet = app->quiet;

@@ -5,19 +5,21 @@
 #include "libgguf/support/console.h"
 #include "libgguf/support/options.h"
 
-/* The common options that a program takes, beside -m, --json, --quiet, --help and --version. */
+/* The common options that a program takes, beside -m, --encoding, --json, --quiet, --help and --version. */
 enum {
     CLI_COMPUTES = 1,     /* -t, --max-memory */
     CLI_WRITES = 2,       /* --force */
     CLI_WRITES_MODEL = 4, /* --set, --split-max-size */
     CLI_READS_TEXT = 8,   /* --parse-special */
     CLI_MERGES = 16,      /* --lora */
+    CLI_USES_MODEL =
+        32, /* --allow-inexact: the result is wrong if the model is. CLI_WRITES_MODEL implies it. */
 };
 
 typedef struct {
     const char *model;  /* From -m, or the first positional argument. */
     cli_list arguments; /* The other positional arguments. */
-    bool json, quiet, parse_special, help, version;
+    bool json, quiet, parse_special, allow_inexact, help, version;
     const char *help_format;
     int64_t threads;
     cli_list set, adapters;

@@ -23,6 +23,18 @@ void gguf_note(const gguf_env *env, const char *format, ...) {
     env->listener->note(env->listener, text);
 }
 
+bool gguf_inexact(const gguf_env *env, gguf_inexactness kind, gguf_error *err, const char *format, ...) {
+    char text[sizeof err->what - 64]; /* So that the remedy is never cut off. */
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (env->refused & kind)
+        return gguf_fail(err, GGUF_ERR_UNSUPPORTED, "%s; --allow-inexact goes on all the same", text);
+    gguf_note(env, "%s", text);
+    return true;
+}
+
 void gguf_progress_begin(const gguf_env *env, const char *label, uint64_t total, const char *unit) {
     if (env->listener) env->listener->begin(env->listener, label, total, unit);
 }

@@ -20,13 +20,21 @@ typedef struct {
     ino_t inode;
 } gguf_file_id;
 
+/* Whom a difference from the source misleads. */
+typedef enum {
+    GGUF_IN_LLAMA_CPP = 1, /* ggufkit follows the source, but llama.cpp would not follow the GGUF file. */
+    GGUF_EVERYWHERE = 2,   /* ggufkit does not follow it either. */
+} gguf_inexactness;
+
 /* { 0 } is one silent thread with no limit. */
 typedef struct {
     gguf_pool *pool;
     gguf_listener *listener;
-    uint64_t max_memory; /* Peak resident bytes, or 0. */
-    bool force;          /* An output may replace a file that exists. */
-    bool in_place;       /* It replaces an input, and takes over its owner and permissions. */
+    uint64_t max_memory;  /* Peak resident bytes, or 0. */
+    bool force;           /* An output may replace a file that exists. */
+    bool in_place;        /* It replaces an input, and takes over its owner and permissions. */
+    unsigned refused;     /* The kinds of gguf_inexactness that stop the job. */
+    const char *encoding; /* Of the user's text files, by iconv's name, or NULL. */
     /* Every file that was opened as an input, so that no output replaces one. */
     gguf_file_id *inputs;
     size_t input_count, input_capacity;
@@ -36,6 +44,11 @@ void gguf_env_release(gguf_env *env); /* Frees the pool and the list of inputs. 
 
 /* Something that the user should know, though the job goes on. */
 void gguf_note(const gguf_env *env, const char *format, ...) GGUF_PRINTF(2);
+
+/* The result will differ from its source as the message says. If the job refuses that kind of difference,
+ * this fails, and names --allow-inexact. Otherwise it gives a note. */
+bool gguf_inexact(const gguf_env *env, gguf_inexactness kind, gguf_error *err, const char *format, ...)
+    GGUF_PRINTF(4);
 
 /* One stage of work at a time. The unit "B" is shown as bytes. Any thread may advance; `detail` says where
  * the work is, and NULL keeps the last one. */

@@ -10,7 +10,8 @@
 typedef struct {
     quantize_request request;
     const char *type, *embedding_type, *output_type, *allowed_types;
-    cli_list patterns, pattern_files;
+    const char *field;
+    cli_list patterns, pattern_files, files, verify_files;
     int64_t context, chunks, verify_chunks;
     double max_kld;
 } options;
@@ -21,7 +22,9 @@ static const cli_option option_table[] = {
     { "--calibrate", NULL,
       "run the model on built-in text, and round each matrix by its inputs' full statistics",
       FIELD(request.calibrate) },
-    { "-f, --file", "TEXT", "calibrate on this text", FIELD(request.calibration_file), CLI_TEXT },
+    { "-f, --file", "TEXT", "calibrate on this text, data set or folder; may be repeated", FIELD(files),
+      CLI_LIST },
+    { "--field", "NAME", "the member of a data set's records that holds the text", FIELD(field), CLI_TEXT },
     { "--chunks", "N", "calibrate on only the first N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
     { "-c, --ctx-size", "N",
       "with --fit, the context to leave room for (default: 4096); otherwise the tokens in a chunk of "
@@ -51,7 +54,8 @@ static const cli_option option_table[] = {
     { "--dry-run", NULL, "print each tensor's type and the exact size, and write nothing",
       FIELD(request.dry_run) },
     { "--verify", NULL, "score the output against its source, on built-in text", FIELD(request.verify) },
-    { "--verify-file", "TEXT", "verify on this text", FIELD(request.verify_file), CLI_TEXT },
+    { "--verify-file", "TEXT", "verify on this text, data set or folder; may be repeated",
+      FIELD(verify_files), CLI_LIST },
     { "--verify-chunks", "N", "verify on only N chunks of 512 tokens", FIELD(verify_chunks), CLI_INTEGER, 1,
       INT32_MAX },
     { "--max-kld", "X", "verify, and end with status 1 if the mean KLD is above X", FIELD(max_kld), CLI_REAL,
@@ -167,18 +171,25 @@ static bool note_faults(const gguf_plan *plan, const gguf_source *source, const 
     return inspect_vet(plan, source, INSPECT_NOTE, env, err);
 }
 
+static text_request text_of(const cli *app, const options *o, cli_list files, int64_t chunks) {
+    return (text_request){ .files = files.items,
+                           .file_count = files.count,
+                           .field = o->field,
+                           .most = (size_t)GGUF_MAX(chunks, 0),
+                           .parse_special = app->parse_special };
+}
+
 static bool prepare(cli *app, void *values, gguf_error *err) {
     options *o = values;
     quantize_request *r = &o->request;
     r->review = note_faults;
     r->assignments = app->set;
     r->split_max_size = app->split_max_size;
-    r->parse_special = app->parse_special;
-    r->verify_chunks = (size_t)o->verify_chunks;
-    r->verify |= r->verify_file || r->verify_chunks || !isinf(o->max_kld);
-    r->calibrate |= r->calibration_file || r->predict || budget_is_set(&r->budget);
-    r->chunks = (size_t)GGUF_MAX(o->chunks, 0);
-    *(r->budget.device_bytes ? &r->budget.device_context : &r->context) = (size_t)o->context;
+    r->verify |= o->verify_files.count || o->verify_chunks || !isinf(o->max_kld);
+    r->calibrate |= o->files.count || r->predict || budget_is_set(&r->budget);
+    r->calibration_text = text_of(app, o, o->files, o->chunks);
+    r->verification_text = text_of(app, o, o->verify_files, o->verify_chunks);
+    *(r->budget.device_bytes ? &r->budget.device_context : &r->calibration_text.length) = (size_t)o->context;
     if (!read_arguments(app, o, err)) return false;
     if (conflict(o)) return gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", conflict(o));
     return (!o->allowed_types || budget_parse_types(o->allowed_types, &r->budget.types, err)) &&
@@ -227,7 +238,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
         quantize(source, &o->request, &result, &app->env, err);
     if (ok && app->json) quantize_print_json(&result, stdout);
     if (ok && !app->json) quantize_print(&result, o->request.dry_run, stdout);
-    app->found_something = ok && run_score_exceeds(&result.score, o->max_kld, &app->env);
+    app->found_something = ok && verify_has_failed(&result.verification, o->max_kld, &app->env);
     quantize_result_free(&result);
     gguf_source_close(source);
     overrides_free(&o->request.recipe.overrides);

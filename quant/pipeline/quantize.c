@@ -1,7 +1,5 @@
 #include "quant/pipeline/quantize.h"
 
-#include "imatrix/texts.h"
-#include "libgguf/support/sha.h"
 #include "libgguf/version.h"
 #include "quant/pipeline/allocator.h"
 #include "quant/pipeline/calibrate.h"
@@ -19,7 +17,7 @@ typedef struct {
     gguf_env *env;
     run_model *model; /* Of the source, if anything has to run it. */
     run_chunks chunks, verification;
-    gguf_sha text_hash; /* Of the calibration text. */
+    text_identity text; /* Of the calibration. */
     rounding_settings settings;
     char *journal_path; /* With --resume. */
     journal journal;
@@ -36,17 +34,6 @@ static void note_if_partial(const gguf_source *source, const gguf_env *env) {
              !gguf_hparams_check_tensors(&hp, source, NULL, NULL, &fault))
         gguf_note(env, "%s is not a whole model, so the output will not load either: tensor %s: %s",
                   source->path, fault.tensor, fault.what);
-}
-
-static bool cut_text(job *j, const char *path, builtin_text fallback, run_text *text, run_chunks *chunks,
-                     gguf_error *err) {
-    gguf_buffer storage = { 0 };
-    text->parse_special = j->request->parse_special;
-    bool ok =
-        text_load(path, fallback, text, &storage, j->env, err) && run_chunks_cut(chunks, text, j->model, err);
-    if (ok && fallback == TEXT_CALIBRATION) gguf_sha_add(&j->text_hash, text->text.data, text->text.size);
-    gguf_buffer_free(&storage);
-    return ok;
 }
 
 static bool surveys(const quantize_request *r) { return r->predict || budget_is_set(&r->budget); }
@@ -83,12 +70,12 @@ static bool check_source(job *j, gguf_error *err) {
         return true;
     }
     if (!(j->model = run_model_open(j->source, j->env, err))) return false;
-    if (r->verify && !cut_text(j, r->verify_file, TEXT_VERIFICATION, &(run_text){ .most = r->verify_chunks },
-                               &j->verification, err))
+    if (r->verify &&
+        !text_chunks(&r->verification_text, TEXT_VERIFICATION, j->model, &j->verification, NULL, j->env, err))
         return false;
-    if (r->calibrate && !(cut_text(j, r->calibration_file, TEXT_CALIBRATION,
-                                   &(run_text){ .length = r->context, .most = r->chunks }, &j->chunks, err) &&
-                          rounding_settings_for(&j->settings, j->model, &j->chunks, !r->no_fold, err)))
+    if (r->calibrate &&
+        !(text_chunks(&r->calibration_text, TEXT_CALIBRATION, j->model, &j->chunks, &j->text, j->env, err) &&
+          rounding_settings_for(&j->settings, j->model, &j->chunks, !r->no_fold, err)))
         return false;
     return check_memory(j, err);
 }
@@ -108,8 +95,8 @@ static void record_method(const job *j, gguf_keys *keys) {
     if (!r->calibrate) return;
     gguf_keys_set_text(keys, "ggufkit.version", GGUFKIT_VERSION);
     gguf_keys_set_bool(keys, FOLDED_KEY, was_folded); /* Until the types are known. */
-    gguf_keys_set_text(keys, "ggufkit.calibration.text_sha256", gguf_sha_digest(j->text_hash).text);
-    gguf_keys_set_u32(keys, "ggufkit.calibration.text_bytes", (uint32_t)j->text_hash.size);
+    gguf_keys_set_text(keys, "ggufkit.calibration.text_sha256", j->text.sha256.text);
+    gguf_keys_set_u32(keys, "ggufkit.calibration.text_bytes", (uint32_t)j->text.bytes);
     gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_count", (uint32_t)j->chunks.count);
     gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_size", (uint32_t)j->chunks.length);
 }
@@ -230,16 +217,6 @@ static bool write_plan(const job *j, gguf_error *err) {
     return ok;
 }
 
-static bool verify(const job *j, gguf_error *err) {
-    gguf_source *written = gguf_writer_read_back(j->writer, err);
-    run_model *model = written ? run_model_open(written, j->env, err) : NULL;
-    run_score_request request = { model, j->model, NULL, &j->verification, QUANT_AS_USED, "verifying" };
-    bool ok = model && run_measure(&request, &j->result->score, err);
-    run_model_close(model);
-    gguf_source_close(written);
-    return ok;
-}
-
 static bool encode(job *j, const char *path, gguf_error *err) {
     const quant_plan *plan = &j->result->plan;
     if (!j->request->calibrate)
@@ -260,7 +237,9 @@ static bool write_model(void *context, const char *path, gguf_error *err) {
     quantize_result *result = j->result;
     return (j->writer = gguf_writer_open(&result->plan.file, path, j->env, err)) &&
            (result->path || (result->path = gguf_format(err, "%s", gguf_writer_path(j->writer)))) &&
-           encode(j, path, err) && (!j->request->verify || verify(j, err)) &&
+           encode(j, path, err) &&
+           (!j->request->verify ||
+            verify_output(j->writer, j->model, &j->verification, &result->verification, j->env, err)) &&
            gguf_writer_commit(j->writer, err);
 }
 
@@ -286,7 +265,7 @@ static bool write_output(job *j, gguf_error *err) {
 
 bool quantize(gguf_source *source, quantize_request *request, quantize_result *result, gguf_env *env,
               gguf_error *err) {
-    job j = { source, request, result, env, .text_hash = gguf_sha_start(GGUF_SHA256) };
+    job j = { source, request, result, env };
     *result = (quantize_result){ 0 };
     bool ok = (check_source(&j, err) || gguf_fail_in_file(err, source->path)) && make_plan(&j, err) &&
               request->review(&result->plan.file, source, env, err) &&

@@ -2,9 +2,10 @@
 #ifndef QUANT_PIPELINE_QUANTIZE_H
 #define QUANT_PIPELINE_QUANTIZE_H
 
+#include "imatrix/texts.h"
 #include "quant/pipeline/budget.h"
 #include "quant/pipeline/importance.h"
-#include "run/score.h"
+#include "quant/pipeline/verify.h"
 
 typedef struct {
     const char *output;
@@ -13,14 +14,13 @@ typedef struct {
     const char *pruned_layers;
     cli_list assignments; /* KEY=[TYPE:]VALUE */
     uint64_t split_max_size;
-    bool keep_shards, dry_run, parse_special;
+    bool keep_shards, dry_run;
 
     gguf_share share;  /* If it has a count, only that part of the output is made, */
     bool saves_states; /* or instead the states that the parts start from. */
 
     bool calibrate, no_fold, resume;
-    const char *calibration_file; /* NULL is the built-in text. */
-    size_t context, chunks;       /* As in run_text. */
+    text_request calibration_text;
 
     budget budget;         /* If it is set, it takes the place of the recipe's mix. */
     bool predict;          /* Survey the model even without one. */
@@ -29,8 +29,7 @@ typedef struct {
     bool (*review)(const gguf_plan *plan, const gguf_source *source, const gguf_env *env, gguf_error *err);
 
     bool verify;
-    const char *verify_file; /* NULL is the built-in text. */
-    size_t verify_chunks;    /* 0 is all. */
+    text_request verification_text;
 } quantize_request;
 
 typedef struct {
@@ -39,7 +38,7 @@ typedef struct {
     forecast *forecasts; /* For each tensor, if the model was surveyed. */
     char *path;          /* Of the first file; NULL after a dry run. */
     bool is_states;      /* Then only `path` and `size.bytes` describe that file. */
-    run_score score;     /* If verified. */
+    verification verification;
 } quantize_result;
 
 /* Release the result, also after a failure, before the source. */

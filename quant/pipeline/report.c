@@ -76,7 +76,7 @@ void quantize_print(const quantize_result *result, bool each_tensor, FILE *strea
     fprintf(stream, "), %.2f bits per weight\n", bits_a_weight(size));
     print_types(&result->plan.file, stream);
     if (result->forecasts) fprintf(stream, "predicted    KLD %.6f\n", total_predicted_kld(result));
-    if (result->score.chunks) run_score_print(&result->score, stream);
+    verify_print(&result->verification, stream);
 }
 
 void quantize_print_json(const quantize_result *result, FILE *stream) {
@@ -90,7 +90,7 @@ void quantize_print_json(const quantize_result *result, FILE *stream) {
     }
     json_put_real(&json, "bpw", bits_a_weight(&result->size));
     if (result->forecasts) json_put_real(&json, "predicted_kld", total_predicted_kld(result));
-    if (result->score.chunks) run_score_json(&result->score, &json);
+    verify_json(&result->verification, &json);
     json_begin_array(&json, "tensors");
     for (size_t i = 0; i < result->plan.file.tensor_count; i++) {
         if (!gguf_plan_writes(&result->plan.file, i)) continue;

@@ -153,7 +153,7 @@ int main(int argc, char **argv) {
             "  gguf-perplexity q8.gguf q4.gguf q2.gguf -f wiki.test.raw --reference f16.gguf --worst 3",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES,
+        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
         .most_arguments = MOST_MODELS - 1,
         .prepare = prepare,
         .run = run,
