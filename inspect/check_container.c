@@ -4,6 +4,7 @@
 #include "inspect/check.h"
 #include "libgguf/arch/role.h"
 #include "libgguf/reader.h"
+#include "libgguf/support/show.h"
 
 #define COPY_IT "; `gguf-convert FILE -o OUT` writes a sound copy"
 
@@ -17,7 +18,7 @@ static void check_keys(const gguf_keys *keys, inspect_findings *findings) {
             inspect_report(
                 findings, INSPECT_FAULT, INSPECT_IN_KEY(key->name.data),
                 "it is an array of arrays, which llama.cpp refuses; run gguf-edit FILE --remove %s",
-                key->name.data);
+                show_in_command(key->name.data, "KEY"));
     }
 }
 

@@ -4,6 +4,7 @@
 #include "inspect/check.h"
 #include "inspect/value.h"
 #include "libgguf/arch/arch.h"
+#include "libgguf/support/show.h"
 
 typedef enum { ONE, LIST, ONE_OR_PER_LAYER } multiplicity;
 
@@ -111,11 +112,11 @@ static void check_type(const gguf_keys *keys, const char *name, const gguf_value
     if (wanted->count == LIST || (wanted->count != ONE && value->is_array))
         inspect_report(findings, severity, INSPECT_IN_KEY(name),
                        "it is %s, and llama.cpp needs an array of %s" INSPECT_SET_IT "'%s=%s[]:LIST'",
-                       inspect_type_of(value).text, kind, name, kind);
+                       inspect_type_of(value).text, kind, show_in_command(name, "KEY"), kind);
     else
         inspect_report(findings, severity, INSPECT_IN_KEY(name),
                        "it is %s, and llama.cpp needs %s" INSPECT_SET_IT "%s=%s:VALUE",
-                       inspect_type_of(value).text, kind, name, kind);
+                       inspect_type_of(value).text, kind, show_in_command(name, "KEY"), kind);
 }
 
 static void check_length(const char *name, const gguf_value *value, int64_t length,
@@ -155,7 +156,7 @@ static void check_experts(const gguf_keys *keys, inspect_findings *findings) {
     if (used > experts && !is_arch_among(keys, "hunyuan-dense hunyuan_vl"))
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(key.text),
                        "it is %" PRId64 ", but there are %" PRId64 " experts" INSPECT_SET_IT "%s=COUNT", used,
-                       experts, key.text);
+                       experts, show_in_command(key.text, "KEY"));
 }
 
 static void check_rope_scaling(const gguf_keys *keys, inspect_findings *findings) {

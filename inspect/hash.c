@@ -7,7 +7,7 @@
 #include <xxhash.h>
 
 #include "inspect/scan.h"
-#include "inspect/value.h"
+#include "libgguf/support/show.h"
 
 enum { WINDOW_PIECES = 64, WINDOW_BYTES = 4 << 20 };
 
@@ -140,10 +140,10 @@ void inspect_print_hashes(FILE *stream, const gguf_source *source, const inspect
         for (inspect_hash_kind kind = 0; kind < INSPECT_HASH_COUNT; kind++) {
             if (!hashes->digests[kind]) continue;
             fprintf(stream, "%-8s  %s  ", inspect_hash_name(kind), hashes->digests[kind][i].text);
-            inspect_write_raw(stream, gguf_str_of(source->path));
+            show_name(stream, source->path);
             if (i < source->tensor_count) {
                 fputc(':', stream);
-                inspect_write_raw(stream, gguf_str_of(source->tensors[i].name));
+                show_name(stream, source->tensors[i].name);
             }
             fputc('\n', stream);
         }

@@ -7,21 +7,6 @@
 
 enum { BRIEF_TEXT_BYTES = 60, BRIEF_ITEM_BYTES = 16, BRIEF_ITEMS = 4, WIDEST_COLUMN = 48 };
 
-void inspect_write_raw(FILE *stream, gguf_str text) {
-    if (!isatty(fileno(stream))) {
-        fwrite(text.data, 1, text.size, stream);
-        return;
-    }
-    size_t start = 0;
-    for (size_t at = 0; at < text.size; at++) {
-        if (text.data[at] != '\n' && text.data[at] != '\t') continue;
-        show_escaped(stream, (gguf_str){ text.data + start, at - start });
-        fputc(text.data[at], stream);
-        start = at + 1;
-    }
-    show_escaped(stream, (gguf_str){ text.data + start, text.size - start });
-}
-
 void inspect_write_brief(FILE *stream, gguf_str text, size_t limit) {
     size_t size = GGUF_MIN(text.size, limit);
     while (size && size < text.size && (text.data[size] & 0xC0) == 0x80) size--; /* Not inside a character. */
@@ -79,7 +64,7 @@ void inspect_print_value(FILE *stream, const gguf_value *value) {
     if (value->is_array) {
         inspect_json_value(&(json_writer){ .stream = stream }, value);
     } else if (value->kind == GGUF_KIND_STRING) {
-        inspect_write_raw(stream, *(const gguf_str *)value->items);
+        show_data(stream, *(const gguf_str *)value->items);
         if (isatty(fileno(stream))) fputc('\n', stream);
     } else {
         print_number(stream, value, 0);

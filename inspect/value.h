@@ -5,10 +5,7 @@
 #include "libgguf/source.h"
 #include "libgguf/support/json_writer.h"
 
-/* Exactly these bytes, except that a terminal gets control characters other than line breaks and tabs
- * escaped. */
-void inspect_write_raw(FILE *stream, gguf_str text);
-/* Always escaped, and cut to about `limit` bytes. */
+/* Escaped, and cut to about `limit` bytes. */
 void inspect_write_brief(FILE *stream, gguf_str text, size_t limit);
 /* Escaped and whole, then spaces up to `width`. */
 void inspect_write_padded(FILE *stream, gguf_str text, size_t width);

@@ -10,6 +10,7 @@
 #include "libgguf/support/mapping.h"
 #include "libgguf/support/outfile.h"
 #include "libgguf/support/platform.h"
+#include "libgguf/support/show.h"
 #include "libgguf/version.h"
 
 #define FIELD(name) .offset = offsetof(cli, name)
@@ -92,10 +93,12 @@ static void print_help(const cli_program *program, const cli_table *tables, size
 
 static char error_start[64]; /* It is made beforehand: a handler cannot format. */
 
-static void say(const char *text) {
-    ssize_t ignored = write(STDERR_FILENO, text, strlen(text));
+static void say_piece(gguf_str text) {
+    ssize_t ignored = write(STDERR_FILENO, text.data, text.size);
     (void)ignored;
 }
+
+static void say(const char *text) { say_piece(gguf_str_of(text)); }
 
 static void die_cleanly(int signal_number) {
     gguf_outfile_abandon_all();
@@ -113,7 +116,8 @@ static void report_lost_page(int signal_number, siginfo_t *fault, void *context)
     gguf_outfile_abandon_all();
     if (path) {
         say(error_start);
-        say(path);
+        char escape[4];
+        for (gguf_str rest = gguf_str_of(path); rest.size;) say_piece(show_next(&rest, escape));
         say(": the file was cut short, or its disk failed, while it was in use; leave it alone during a "
             "run\n");
         _exit(2);

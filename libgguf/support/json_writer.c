@@ -4,14 +4,15 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "libgguf/support/show.h"
+
 static void write_quoted(FILE *stream, gguf_str text) {
     size_t plain = 0; /* Where the run of bytes that need no escape began. */
     fputc('"', stream);
     for (size_t at = 0, length; at < text.size; at += length) {
         uint32_t code = GGUF_REPLACEMENT_CHARACTER;
         length = gguf_utf8_decode(text.data + at, text.size - at, &code);
-        bool control = code < 0x20 || (code >= 0x7F && code < 0xA0);
-        if (length && !control && code != '"' && code != '\\') continue;
+        if (length && !show_is_control(code) && code != '"' && code != '\\') continue;
         fwrite(text.data + plain, 1, at - plain, stream);
         if (code == '"' || code == '\\' || code == '\n')
             fprintf(stream, "\\%c", code == '\n' ? 'n' : (int)code);
