@@ -42,7 +42,7 @@ static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, 
     gguf_keys *keys = &self->source.keys;
     gguf_keys_set_text(keys, "general.architecture", config->arch->name);
     gguf_keys_set_text(keys, "general.type", "model");
-    config->draft_layers = hf_count_draft_layers(config, self->store);
+    config->draft_layers = hf_count_draft_layers(&self->map, config);
     hf_general_import_sampling(generation, keys, env);
     gguf_keys_set_text(keys, "general.name", ""); /* It has its place here, but depends on the tokenizer. */
     if (!hf_general_import_card(request->folder, keys, env, err) || !hf_config_import(config, keys, err) ||
@@ -58,7 +58,7 @@ static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, 
                                        vocabulary,
                                        request->pre_tokenizer,
                                        &suits_phi3_rule };
-    return hf_check_embedding(config, self->store, vocabulary, err) &&
+    return hf_check_embedding(&self->map, config, vocabulary, err) &&
            hf_tokenizer_import(&tokenizer, keys, env, err) &&
            hf_general_set_name(request->name, suits_phi3_rule, keys, env, err) && gguf_keys_finish(keys, err);
 }
@@ -67,7 +67,7 @@ static bool import_tensors(checkpoint *self, const hf_config *config, const gguf
     gguf_source *source = &self->source;
     gguf_hparams hp;
     if (!hf_config_hparams(config, source, &hp, err) ||
-        !hf_map_tensors(&self->map, config, &hp, self->store, source, env, err))
+        !hf_map_tensors(&self->map, config, &hp, source, env, err))
         return false;
 
     size_t widest = 0;
@@ -93,9 +93,10 @@ static bool import(checkpoint *self, const hf_checkpoint_request *request, gguf_
     bool known = hf_weight_files_check(request->folder, env, err) &&
                  hf_config_open(&config, request->folder, env, err);
     self->store = known ? hf_weights_open(request, &config, env, err) : NULL;
-    bool ok =
-        self->store && json_read_optional(request->folder, "generation_config.json", &generation, env, err) &&
-        import_keys(self, request, &config, generation, env, err) && import_tensors(self, &config, env, err);
+    bool ok = self->store && hf_map_open(&self->map, config.arch, self->store, err) &&
+              json_read_optional(request->folder, "generation_config.json", &generation, env, err) &&
+              import_keys(self, request, &config, generation, env, err) &&
+              import_tensors(self, &config, env, err);
     cJSON_Delete(generation);
     hf_config_close(&config);
     if (ok) outtype_label(&source->keys, source->tensors, source->tensor_count);

@@ -21,6 +21,21 @@ static hf_store *open_files(const char *folder, const hf_config *config, gguf_en
     return NULL;
 }
 
+/* save_pretrained() on the model inside a PeftModel keeps the layers that PEFT put there. */
+static bool check_no_adapter_layers(const hf_store *store, gguf_error *err) {
+    static const char *const signs[] = { ".base_layer.", ".lora_", ".modules_to_save.", ".original_module." };
+    for (const hf_tensor *tensor = store->tensors; tensor < store->tensors + store->count; tensor++)
+        for (size_t i = 0; i < GGUF_COUNT_OF(signs); i++) {
+            if (!strstr(tensor->name, signs[i])) continue;
+            gguf_error_set(
+                err, GGUF_ERR_UNSUPPORTED,
+                "the model was saved with the layers of a PEFT adapter (LoRA) still in it; save the "
+                "result of merge_and_unload(), or save the adapter alone and give it to --lora");
+            return hf_fail_in_tensor(err, tensor);
+        }
+    return true;
+}
+
 static uint64_t count_tokens(const hf_store *store, const gguf_arch *arch) {
     hf_new_name embedding = hf_outer_name(arch, GGUF_ROLE_TOKEN_EMBD);
     for (size_t i = 0; i < store->count; i++)
@@ -53,6 +68,10 @@ hf_store *hf_weights_open(const hf_checkpoint_request *request, hf_config *confi
     hf_store *store = NULL;
     if (hf_quantization_open(&quantization, request->folder, config->json, config->path, env, err))
         store = open_files(request->folder, config, env, err);
+    if (store && !check_no_adapter_layers(store, err)) {
+        hf_store_close(store);
+        store = NULL;
+    }
     if (store) store = hf_dequantize(store, &quantization, request->unrounded, env, err);
     hf_quantization_close(&quantization);
     lora_base base = { config->arch, config->tied, request->unrounded };

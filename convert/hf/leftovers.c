@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "convert/hf/names.h"
 #include "libgguf/support/show.h"
 
 static bool is_buffer(const hf_family *family, const char *name) {
@@ -11,9 +12,8 @@ static bool is_buffer(const hf_family *family, const char *name) {
 }
 
 /* The index in family->other_parts, or that of its end. */
-static size_t other_part_of(const hf_config *config, const char *name) {
-    const char *const *parts = config->family->other_parts;
-    if (gguf_starts_with(name, config->arch->hf_body_prefix)) name += strlen(config->arch->hf_body_prefix);
+static size_t other_part_of(const hf_family *family, const char *name) {
+    const char *const *parts = family->other_parts;
     size_t i = 0;
     while (parts[i] && !(gguf_starts_with(name, parts[i]) && name[strlen(parts[i])] == '.')) i++;
     return i;
@@ -40,8 +40,9 @@ bool hf_check_leftovers(const hf_config *config, const gguf_hparams *hp, const h
     uint64_t values[GGUF_COUNT_OF(family->other_parts)] = { 0 };
     for (size_t i = 0; i < store->count; i++) {
         const hf_tensor *tensor = &store->tensors[i];
-        if (used[i] || tensor->may_go_unused || is_buffer(family, tensor->name)) continue;
-        size_t part = other_part_of(config, tensor->name);
+        if (used[i] || tensor->may_go_unused || is_buffer(family, hf_unwrapped_name(tensor->name).text))
+            continue;
+        size_t part = other_part_of(family, hf_bare_name(config->arch, tensor->name).text);
         values[part] += hf_tensor_values(tensor);
         if (family->other_parts[part]) continue;
         gguf_error_set(

@@ -5,16 +5,42 @@
 
 #include "convert/hf/family.h"
 
-const char *hf_body_prefix(const gguf_arch *arch, size_t index) {
-    const char *const prefixes[HF_BODY_PREFIXES] = { "model.language_model.", "language_model.model.",
-                                                     "language_model.", arch->hf_body_prefix, "" };
-    return prefixes[index];
+/* The length of the first of `prefixes` that starts `name`, or 0. */
+static size_t prefix_length(const char *name, const char *const *prefixes) {
+    while (*prefixes && !gguf_starts_with(name, *prefixes)) prefixes++;
+    return *prefixes ? strlen(*prefixes) : 0;
 }
 
-hf_new_name hf_bare_name(const gguf_arch *arch, const char *name) {
-    size_t i = 0;
-    while (!gguf_starts_with(name, hf_body_prefix(arch, i))) i++;
-    name += strlen(hf_body_prefix(arch, i));
+hf_new_name hf_unwrapped_name(const char *name) {
+    static const char *const wrappers[] = {
+        "_orig_mod.",                  /* torch.compile */
+        "module.",                     /* DistributedDataParallel and DeepSpeed */
+        "_fsdp_wrapped_module.",       /* FSDP, */
+        "_fpw_module.",                /* and its early versions */
+        "_checkpoint_wrapped_module.", /* Activation checkpointing */
+        "_forward_module.",            /* Lightning */
+        NULL,
+    };
+    static const char peft[] = "base_model.model.";
+    hf_new_name plain = { "" };
+    for (size_t size = 0, part; *name; name += part) {
+        if ((part = prefix_length(name, wrappers))) continue;
+        part = strcspn(name, ".");
+        part += name[part] == '.';
+        size_t copied = GGUF_MIN(part, sizeof plain.text - 1 - size);
+        memcpy(plain.text + size, name, copied);
+        size += copied;
+    }
+    const char *start = plain.text;
+    while (gguf_starts_with(start, peft)) start += strlen(peft);
+    return hf_renamed(start, "", "");
+}
+
+hf_new_name hf_bare_name(const gguf_arch *arch, const char *saved) {
+    const char *const bodies[] = { arch->hf_body_prefix, "model.", "language_model.", NULL };
+    hf_new_name plain = hf_unwrapped_name(saved);
+    const char *name = plain.text;
+    for (size_t length; (length = prefix_length(name, bodies));) name += length;
     if (gguf_ends_with(name, "LayerNorm.gamma")) return hf_renamed(name, "gamma", "weight");
     if (gguf_ends_with(name, "LayerNorm.beta")) return hf_renamed(name, "beta", "bias");
     return hf_renamed(name, "", "");

@@ -5,14 +5,15 @@
 #include "convert/store/store.h"
 #include "libgguf/arch/arch.h"
 
-/* The body may have been saved alone, or be part of a multimodal model. Longer prefixes come first. */
-enum { HF_BODY_PREFIXES = 5 };
-const char *hf_body_prefix(const gguf_arch *arch, size_t index);
+/* Without the parts that the wrappers of a training run add, anywhere in a name: "_orig_mod.", "module." and
+ * the like. PEFT's "base_model.model." at the start goes too. */
+hf_new_name hf_unwrapped_name(const char *name);
 
-/* Without the body's prefix, as hf_layout_name() gives it for an empty one. */
-hf_new_name hf_bare_name(const gguf_arch *arch, const char *name);
+/* Without those and the body's prefix, as hf_layout_name() gives it for an empty one. The body may have been
+ * saved alone, or inside any number of other models. */
+hf_new_name hf_bare_name(const gguf_arch *arch, const char *saved);
 
-/* The reverse, for that prefix. */
+/* The reverse, for the prefix `body`. */
 hf_new_name hf_full_name(const gguf_arch *arch, const char *body, const char *bare);
 
 /* If `bare` is spelled as in `entry`, the same tensor's name in the usual spelling, or that of one expert's

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "convert/hf/leftovers.h"
-#include "convert/hf/names.h"
 
 typedef struct {
     hf_map *map;
@@ -16,21 +15,13 @@ typedef struct {
     bool *used; /* For each tensor of the store. */
 } mapper;
 
-/* Early BERT checkpoints call a norm's weight gamma, and its bias beta. */
-static const hf_tensor *find_named(const hf_store *store, hf_name name) {
-    const hf_tensor *tensor = hf_store_find(store, name.text);
-    char *norm = tensor ? NULL : strstr(name.text, "LayerNorm.");
-    if (!norm) return tensor;
-    snprintf(norm, sizeof name.text - (size_t)(norm - name.text), "LayerNorm.%s",
-             gguf_ends_with(norm, "bias") ? "beta" : "gamma");
-    return hf_store_find(store, name.text);
+static const hf_tensor *find_part(const hf_map *map, const hf_layout *l, size_t expert) {
+    return hf_bare_index_find(&map->names, map->store, hf_layout_name(l, "", expert).text);
 }
 
-static const hf_tensor *find_part(const hf_store *store, const hf_layout *l, size_t expert) {
-    const hf_tensor *tensor = NULL;
-    for (size_t i = 0; !tensor && i < HF_BODY_PREFIXES; i++)
-        tensor = find_named(store, hf_layout_name(l, hf_body_prefix(l->arch, i), expert));
-    return tensor;
+bool hf_map_open(hf_map *map, const gguf_arch *arch, const hf_store *store, gguf_error *err) {
+    map->store = store;
+    return hf_bare_index_fill(&map->names, arch, store, err);
 }
 
 /* Enough of a layout to name a tensor outside the layers. */
@@ -39,11 +30,11 @@ static hf_layout outer(const gguf_arch *arch, gguf_role role) {
 }
 
 /* Of two tied tensors, some savers keep only the head. */
-static const hf_tensor *find_embedding(const hf_config *config, const hf_store *store) {
+static const hf_tensor *find_embedding(const hf_map *map, const hf_config *config) {
     hf_layout embedding = outer(config->arch, GGUF_ROLE_TOKEN_EMBD),
               head = outer(config->arch, GGUF_ROLE_OUTPUT);
-    const hf_tensor *tensor = find_part(store, &embedding, 0);
-    return tensor || !config->tied || !head.entry ? tensor : find_part(store, &head, 0);
+    const hf_tensor *tensor = find_part(map, &embedding, 0);
+    return tensor || !config->tied || !head.entry ? tensor : find_part(map, &head, 0);
 }
 
 static bool refuse_missing(const hf_config *config, const hf_layout *l, size_t expert, gguf_error *err) {
@@ -57,17 +48,16 @@ static bool refuse_missing(const hf_config *config, const hf_layout *l, size_t e
     return gguf_fail_in_tensor(err, hf_layout_name(l, l->arch->hf_body_prefix, expert).text);
 }
 
-uint32_t hf_count_draft_layers(const hf_config *config, const hf_store *store) {
+uint32_t hf_count_draft_layers(const hf_map *map, const hf_config *config) {
     hf_layout l = { config->arch,
                     gguf_arch_tensor_for(config->arch, GGUF_ROLE_ATTN_NORM),
                     { GGUF_ROLE_ATTN_NORM } };
-    while (gguf_arch_has(config->arch, GGUF_ROLE_DRAFT_PROJ) && find_part(store, &l, 0)) l.draft_layer++;
+    while (gguf_arch_has(config->arch, GGUF_ROLE_DRAFT_PROJ) && find_part(map, &l, 0)) l.draft_layer++;
     return (uint32_t)l.draft_layer;
 }
 
-bool hf_check_embedding(const hf_config *config, const hf_store *store, uint32_t vocabulary,
-                        gguf_error *err) {
-    const hf_tensor *embedding = find_embedding(config, store);
+bool hf_check_embedding(const hf_map *map, const hf_config *config, uint32_t vocabulary, gguf_error *err) {
+    const hf_tensor *embedding = find_embedding(map, config);
     hf_layout l = outer(config->arch, GGUF_ROLE_TOKEN_EMBD);
     if (!embedding) return refuse_missing(config, &l, 0, err);
     uint64_t rows = embedding->rank == 2 && embedding->shape[1] ? embedding->shape[0] : 0;
@@ -97,7 +87,7 @@ static bool check_fit(const hf_tensor *tensor, const hf_layout *l, gguf_error *e
 static bool is_needless_head(const mapper *m, const hf_tensor *head, gguf_presence presence, bool *needless,
                              gguf_error *err) {
     if (presence == GGUF_REQUIRED || (presence == GGUF_OPTIONAL && !m->config->tied)) return true;
-    if (!hf_store_compare(m->store, find_embedding(m->config, m->store), head, needless, err)) return false;
+    if (!hf_store_compare(m->store, find_embedding(m->map, m->config), head, needless, err)) return false;
     if (*needless) return true;
     if (presence == GGUF_NEVER) {
         gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
@@ -117,7 +107,7 @@ static const hf_tensor *find(const mapper *m, gguf_slot slot, hf_layout *l) {
     const gguf_arch_tensor *usual = gguf_arch_tensor_for(m->hp->arch, slot.role);
     for (const gguf_arch_tensor *entry = usual; entry->role == slot.role; entry++) {
         *l = hf_layout_of(m->hp, entry, slot, false);
-        const hf_tensor *tensor = find_part(m->store, l, 0);
+        const hf_tensor *tensor = find_part(m->map, l, 0);
         if (!tensor) continue;
         *l = hf_layout_of(m->hp, entry, slot, gguf_dtype_is_quantized(tensor->dtype));
         return tensor;
@@ -125,7 +115,7 @@ static const hf_tensor *find(const mapper *m, gguf_slot slot, hf_layout *l) {
     *l = hf_layout_of(m->hp, usual, slot, false);
     bool wants_table =
         slot.role == GGUF_ROLE_TOKEN_EMBD || (slot.role == GGUF_ROLE_OUTPUT && m->config->tied);
-    return wants_table ? find_embedding(m->config, m->store) : NULL;
+    return wants_table ? find_embedding(m->map, m->config) : NULL;
 }
 
 static bool add_view(mapper *m, const hf_layout *l, const hf_tensor *first, gguf_error *err) {
@@ -142,7 +132,7 @@ static bool add_view(mapper *m, const hf_layout *l, const hf_tensor *first, gguf
     map->views = views;
     views[map->count++] = (hf_view){ *l, parts };
     for (size_t i = 0; i < count; i++) {
-        if (!(parts[i] = i ? find_part(m->store, l, i) : first)) return refuse_missing(m->config, l, i, err);
+        if (!(parts[i] = i ? find_part(m->map, l, i) : first)) return refuse_missing(m->config, l, i, err);
         if (!check_fit(parts[i], l, err)) return false;
         m->used[parts[i] - m->store->tensors] = true;
         if (parts[i]->dtype != target.dtype) target.dtype = GGUF_F32;
@@ -192,8 +182,9 @@ static bool map_all(mapper *m, gguf_error *err) {
     return true;
 }
 
-bool hf_map_tensors(hf_map *map, const hf_config *config, const gguf_hparams *hp, const hf_store *store,
-                    gguf_source *source, const gguf_env *env, gguf_error *err) {
+bool hf_map_tensors(hf_map *map, const hf_config *config, const gguf_hparams *hp, gguf_source *source,
+                    const gguf_env *env, gguf_error *err) {
+    const hf_store *store = map->store;
     mapper m = { map, config, hp, store, source, env, gguf_alloc(store->count, sizeof(bool), err) };
     bool ok = m.used && map_all(&m, err) && hf_check_leftovers(config, hp, store, m.used, env, err);
     free(m.used);
@@ -202,6 +193,7 @@ bool hf_map_tensors(hf_map *map, const hf_config *config, const gguf_hparams *hp
 
 void hf_map_free(hf_map *map) {
     free(map->views);
+    hf_bare_index_free(&map->names);
     gguf_arena_free(&map->memory);
     *map = (hf_map){ 0 };
 }
