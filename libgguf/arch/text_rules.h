@@ -22,12 +22,14 @@ void gguf_unmark_spaces(gguf_str token, gguf_buffer *out);
 #define GGUF_KEY_SPACE_PREFIX "tokenizer.ggml.add_space_prefix"
 #define GGUF_KEY_LOWERCASE "tokenizer.ggml.normalizer.lowercase"
 #define GGUF_KEY_STRIP_ACCENTS "tokenizer.ggml.normalizer.strip_accents"
+#define GGUF_KEY_SUPPRESS_TOKENS "tokenizer.ggml.suppress_tokens" /* llama.cpp takes only an array of I32. */
 
 #define GGUF_KEY_NORMALIZER "tokenizer.ggufkit.normalizer"       /* The names of steps, with spaces. */
 #define GGUF_KEY_METASPACE "tokenizer.ggufkit.metaspace"         /* "first" or "always". */
 #define GGUF_KEY_IGNORE_MERGES "tokenizer.ggufkit.ignore_merges" /* Overrides the pre-tokenizer's name. */
 #define GGUF_KEY_FUSE_UNKNOWN "tokenizer.ggufkit.fuse_unknown"   /* True if absent. */
 #define GGUF_KEY_LONGEST_WORD "tokenizer.ggufkit.longest_word"   /* In characters, for WordPiece. */
+#define GGUF_KEY_MORE_STOPS "tokenizer.ggufkit.stop_tokens"      /* The ids for which no key was left. */
 enum { GGUF_USUAL_LONGEST_WORD = 100 };
 
 /* A normalizer sees each stretch of text between added tokens. */
