@@ -13,6 +13,14 @@ typedef struct {
     bool unrounded;
     bool header_only;  /* Of a GGUF file on the Hub, whose tensors then cannot be read. */
     cli_list adapters; /* PEFT folders, GGUF files or addresses, to merge in this order. */
+
+    /* The rest is for weights on the Hub that the cache lacks. Before they are downloaded, the model is
+     * opened as a preview, whose headers and rows come by range requests, so that it is refused early. */
+    bool preview;       /* Return the preview, and download nothing. The caller reads a few rows at most. */
+    const char *output; /* Optional: a file that the job must be able to write. */
+    /* Optional: the caller's own refusals. Notes are off meanwhile, and the preview is closed afterwards. */
+    bool (*check)(gguf_source *preview, void *context, gguf_error *err);
+    void *context;
 } model_options;
 
 /* `model` is a GGUF file, the first file of a split one, a Hugging Face folder, hf://ORG/NAME[@REVISION], or

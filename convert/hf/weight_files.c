@@ -23,6 +23,11 @@ const hf_weight_format hf_adapter_formats[] = {
 
 static bool has(const char *folder, const char *name) { return name && hf_folder_has(folder, name); }
 
+bool hf_weight_file_exists(const char *folder, const char *name, const gguf_env *env) {
+    (void)env;
+    return has(folder, name);
+}
+
 const hf_weight_format *hf_weight_format_in(const char *folder, const hf_weight_format *formats) {
     for (const hf_weight_format *format = formats; format->pattern; format++)
         if (has(folder, format->single) || has(folder, format->index)) return format;

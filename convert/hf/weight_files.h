@@ -19,6 +19,9 @@ typedef struct {
 /* In the order in which transformers and PEFT try them. Each list ends with an entry of zeros. */
 extern const hf_weight_format hf_model_formats[], hf_adapter_formats[];
 
+/* Whether the folder has that file of weights, or will have it from the Hub. */
+bool hf_weight_file_exists(const char *folder, const char *name, const gguf_env *env);
+
 /* The first of `formats` that the folder has, or NULL. */
 const hf_weight_format *hf_weight_format_in(const char *folder, const hf_weight_format *formats);
 

@@ -78,6 +78,11 @@ bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_
     return gguf_infile_check_unchanged(file, err);
 }
 
+bool gguf_inputs_are_remote(const gguf_env *env) {
+    (void)env;
+    return false;
+}
+
 bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {
     struct stat status;
     int fd = open_input(path, 0, &status, env, err);

@@ -29,6 +29,9 @@ bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_
  * Each read ends with this. */
 bool gguf_infile_check_unchanged(const gguf_infile *file, gguf_error *err);
 
+/* Whether some input is being read over the network, where each row costs a request. */
+bool gguf_inputs_are_remote(const gguf_env *env);
+
 /* Appends a whole file or pipe of at most `limit` bytes to `out`, and records it as an input. */
 bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err);
 

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #elif defined(__APPLE__)
+#include <mach/mach.h>
 #include <sys/sysctl.h>
 #endif
 
@@ -35,19 +37,32 @@ static void read_numbers(const char *path, uint64_t numbers[2]) {
     }
 }
 
-/* The least limit in the file `name` of our cgroup (version 2) and of those above it. A file with two
- * numbers holds a quota and its period. */
-static uint64_t cgroup_limit(const char *name) {
-    char group[512] = "", line[512], path[640];
+/* Our cgroup, from the line ID:CONTROLLERS:GROUP that lists `controller`. That of version 2 lists "". */
+static void find_cgroup(const char *controller, char *group, size_t size) {
+    char line[512], wanted[32], listed[sizeof line + 2];
+    snprintf(wanted, sizeof wanted, ",%s,", controller);
     FILE *file = fopen("/proc/self/cgroup", "r");
-    while (file && fgets(line, sizeof line, file))
-        if (strncmp(line, "0::", 3) == 0)
-            snprintf(group, sizeof group, "%.*s", (int)strcspn(line + 3, "\n"), line + 3);
+    while (file && fgets(line, sizeof line, file)) {
+        const char *first = strchr(line, ':'), *second = first ? strchr(first + 1, ':') : NULL;
+        if (!second) continue;
+        snprintf(listed, sizeof listed, ",%.*s,", (int)(second - first - 1), first + 1);
+        if (strstr(listed, wanted)) snprintf(group, size, "%.*s", (int)strcspn(second + 1, "\n"), second + 1);
+    }
     if (file) fclose(file);
+}
 
-    for (uint64_t least = UINT64_MAX, numbers[2];;) {
-        snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, name);
+/* The least limit in the file `name` of our cgroup and of those above it. A quota is divided by its period,
+ * which follows it in the file, or else is in the file `period`. */
+static uint64_t cgroup_limit(const char *controller, const char *name, const char *period) {
+    char group[512] = "", path[640];
+    find_cgroup(controller, group, sizeof group);
+    for (uint64_t least = UINT64_MAX, numbers[3];;) {
+        snprintf(path, sizeof path, "/sys/fs/cgroup/%s%s/%s", controller, group, name);
         read_numbers(path, numbers);
+        if (period) {
+            snprintf(path, sizeof path, "/sys/fs/cgroup/%s%s/%s", controller, group, period);
+            read_numbers(path, numbers + 1);
+        }
         if (numbers[0]) least = GGUF_MIN(least, gguf_div_up(numbers[0], GGUF_MAX(numbers[1], 1)));
         char *last = strrchr(group, '/');
         if (!last) return least;
@@ -61,17 +76,16 @@ unsigned gguf_platform_cores(void) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) online = CPU_COUNT(&allowed);
 #endif
-    uint64_t cores = cgroup_limit("cpu.max"), quota[2], period[2];
-    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", quota); /* Version 1. */
-    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", period);
-    if (quota[0] && period[0]) cores = GGUF_MIN(cores, gguf_div_up(quota[0], period[0]));
+    uint64_t version_2 = cgroup_limit("", "cpu.max", NULL),
+             version_1 = cgroup_limit("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+             cores = GGUF_MIN(version_1, version_2);
     return online < 1 ? 1 : (unsigned)GGUF_MIN(cores, (uint64_t)online);
 }
 
 uint64_t gguf_platform_memory(void) {
-    uint64_t memory = cgroup_limit("memory.max"), old_limit[2];
-    read_numbers("/sys/fs/cgroup/memory/memory.limit_in_bytes", old_limit); /* Version 1. */
-    if (old_limit[0]) memory = GGUF_MIN(memory, old_limit[0]);
+    uint64_t version_2 = cgroup_limit("", "memory.max", NULL),
+             version_1 = cgroup_limit("memory", "memory.limit_in_bytes", NULL),
+             memory = GGUF_MIN(version_1, version_2);
     long pages = sysconf(_SC_PHYS_PAGES);
     return pages > 0 ? GGUF_MIN(memory, (uint64_t)pages * (uint64_t)sysconf(_SC_PAGESIZE)) : memory;
 }
@@ -80,9 +94,16 @@ uint64_t gguf_platform_resident(void) {
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
+#ifdef __APPLE__
+    mach_task_basic_info_data_t info;
+    mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+    kern_return_t result = task_info(mach_task_self(), MACH_TASK_BASIC_INFO, (task_info_t)&info, &count);
+    return result == KERN_SUCCESS ? info.resident_size : 0;
+#else
     uint64_t pages[2]; /* Mapped, resident. */
     read_numbers("/proc/self/statm", pages);
     return pages[1] * (uint64_t)sysconf(_SC_PAGESIZE);
+#endif
 }
 
 bool gguf_platform_has_dotprod(void) {
@@ -124,6 +145,10 @@ int gguf_platform_name_file(int fd, const char *path) {
     char handle[32];
     snprintf(handle, sizeof handle, "/proc/self/fd/%d", fd);
     return linkat(AT_FDCWD, handle, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 ? 0 : errno;
+}
+
+int gguf_platform_lock(int fd, bool wait) {
+    return flock(fd, wait ? LOCK_EX : LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
 }
 
 int gguf_platform_reserve(int fd, uint64_t size) {

@@ -25,6 +25,9 @@ uint64_t gguf_platform_write_time(const struct stat *status);
 int gguf_platform_open_unnamed(const char *folder);
 /* These return 0 or an errno value. */
 int gguf_platform_name_file(int fd, const char *path);
+/* An exclusive lock, until the file is closed. Without `wait`, EWOULDBLOCK says that another process has it.
+ * Some network file systems have no locks, and some grant them to everyone. */
+int gguf_platform_lock(int fd, bool wait);
 /* Sets the size, and claims the disk space now where the file system can. */
 int gguf_platform_reserve(int fd, uint64_t size);
 
