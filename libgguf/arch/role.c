@@ -48,17 +48,20 @@ const gguf_tensor *gguf_slot_tensor(const gguf_source *source, gguf_slot slot) {
 }
 
 bool gguf_tensor_is_quantizable(const gguf_tensor *tensor) {
-    /* Parts of the names of tensors that llama.cpp uses element by element, in any architecture. */
-    static const char *const elementwise[] = {
-        "_norm.weight",   "ffn_gate_inp",   "position_embd", "token_types",          "ssm_conv1d",
-        "shortconv.conv", "time_mix_first", "time_mix_w0",   "time_mix_w1",          "time_mix_w2",
-        "time_mix_v0",    "time_mix_v1",    "time_mix_v2",   "time_mix_a0",          "time_mix_a1",
-        "time_mix_a2",    "time_mix_g1",    "time_mix_g2",   "time_mix_decay_w",     "time_mix_lerp_fused",
-        "attn_rel_b",     "altup",          "laurel",        "per_layer_model_proj", "patch_embd",
-        "rel_pos",
+    /* Parts of the names of tensors that llama.cpp uses element by element or convolves, or that are too
+     * small to be worth it, in any architecture. */
+    static const char *const floats[] = {
+        "_norm.weight",   "ffn_gate_inp",   "position_embd",  "token_types",          "ssm_conv1d",
+        "shortconv.conv", "time_mix_first", "time_mix_w0",    "time_mix_w1",          "time_mix_w2",
+        "time_mix_v0",    "time_mix_v1",    "time_mix_v2",    "time_mix_a0",          "time_mix_a1",
+        "time_mix_a2",    "time_mix_g1",    "time_mix_g2",    "time_mix_decay_w",     "time_mix_lerp_fused",
+        "attn_rel_b",     "altup",          "laurel",         "per_layer_model_proj", "patch_embd",
+        "rel_pos",        "indexer.k_proj", "indexer.q_proj", "sam.pos_embd",         "sam.neck.",
+        "sam.net_",       ".patch_merger",  "a.rvq.codebook", "mm.a.code_embd",
     };
-    if (gguf_tensor_rows(tensor) < 2 || !gguf_ends_with(tensor->name, "weight")) return false;
-    for (size_t i = 0; i < GGUF_COUNT_OF(elementwise); i++)
-        if (strstr(tensor->name, elementwise[i])) return false;
+    bool is_integer = tensor->dtype >= GGUF_I8 && tensor->dtype <= GGUF_I64;
+    if (is_integer || gguf_tensor_rows(tensor) < 2 || !gguf_ends_with(tensor->name, "weight")) return false;
+    for (size_t i = 0; i < GGUF_COUNT_OF(floats); i++)
+        if (strstr(tensor->name, floats[i])) return false;
     return true;
 }

@@ -148,7 +148,7 @@ gguf_slot_text gguf_slot_name(gguf_slot slot);
 const gguf_tensor *gguf_slot_tensor(const gguf_source *source, gguf_slot slot);
 
 /* Whether llama.cpp can take the tensor in a type other than F32: the weight matrices, but not routers,
- * position tables and the like. */
+ * position tables, tables of integers and the like. */
 bool gguf_tensor_is_quantizable(const gguf_tensor *tensor);
 
 #endif

@@ -50,6 +50,30 @@ gguf_file_type mix_label_for(gguf_dtype base) {
     return m->label;
 }
 
+mix_kind mix_kind_of(const gguf_tensor *tensor) {
+    static const struct {
+        const char *part;
+        mix_kind kind;
+    } parts[] = {
+        { "attn_qkv.weight", MIX_VALUES },
+        { "attn_kv_b.weight", MIX_VALUES },
+        { "attn_v.weight", MIX_VALUES },
+        { "attn_k.weight", MIX_KEYS },
+        { "attn_q.weight", MIX_QUERIES },
+        { "attn_output.weight", MIX_ATTENTION_OUTPUT },
+        { "ffn_up", MIX_UP },
+        { "ffn_gate", MIX_GATE },
+        { "ffn_down", MIX_DOWN },
+    };
+    gguf_slot slot = gguf_slot_of(tensor->name);
+    if (slot.is_bias) return MIX_OTHER;
+    if (slot.role == GGUF_ROLE_OUTPUT) return MIX_OUTPUT;
+    if (slot.role == GGUF_ROLE_TOKEN_EMBD || slot.role == GGUF_ROLE_LAYER_INPUTS_EMBD) return MIX_EMBEDDING;
+    for (size_t i = 0; i < GGUF_COUNT_OF(parts); i++)
+        if (strstr(tensor->name, parts[i].part)) return parts[i].kind;
+    return MIX_OTHER;
+}
+
 /* A count, or the first layer's where each layer has its own. */
 static int count_of(const gguf_keys *keys, const char *suffix) {
     const gguf_value *value = gguf_keys_find(keys, gguf_arch_key(keys, suffix).text);
@@ -57,19 +81,28 @@ static int count_of(const gguf_keys *keys, const char *suffix) {
     return value && gguf_value_int(value, 0, &count) && count > 0 && count < 1 << 24 ? (int)count : 0;
 }
 
+/* llama.cpp tells a model's size by its layers. */
+static bool is_70b(const char *arch, const mix_model *model) {
+    if (strcmp(arch, "jais2") == 0) return model->layers == 68;
+    return model->layers == 80 &&
+           (strcmp(arch, "qwen2") == 0 || strcmp(arch, "deci") == 0 || strcmp(arch, "olmo") == 0 ||
+            (strcmp(arch, "llama") == 0 && model->queries_a_key > 1));
+}
+
 mix_model mix_survey(const gguf_keys *keys, const gguf_tensor *tensors, size_t count, bool has_imatrix) {
     int heads = count_of(keys, "attention.head_count"), kv_heads = count_of(keys, "attention.head_count_kv");
     mix_model model = { count_of(keys, "block_count"), kv_heads ? heads / kv_heads : 1,
                         count_of(keys, "expert_count"), .is_tied = true, .has_imatrix = has_imatrix };
     for (size_t i = 0; i < count; i++) {
-        gguf_slot slot = gguf_slot_of(tensors[i].name);
-        model.layers = GGUF_MAX(model.layers, slot.layer + 1);
-        model.value_matrices += mix_is_value_matrix(slot.role) && !slot.is_bias;
-        model.is_tied &= slot.role != GGUF_ROLE_OUTPUT;
+        mix_kind kind = mix_kind_of(&tensors[i]);
+        model.layers = GGUF_MAX(model.layers, gguf_slot_of(tensors[i].name).layer + 1);
+        model.value_matrices += kind == MIX_VALUES;
+        model.is_tied &= kind != MIX_OUTPUT;
     }
     const char *arch = gguf_keys_text(keys, "general.architecture", "");
-    model.is_70b = model.layers == 80 &&
-                   ((strcmp(arch, "llama") == 0 && model.queries_a_key > 1) || strcmp(arch, "qwen2") == 0);
+    model.is_70b = is_70b(arch, &model);
+    model.is_falcon = strcmp(arch, "falcon") == 0;
+    model.stacks_attention = strcmp(arch, "bailingmoe3") == 0;
     return model;
 }
 
@@ -117,7 +150,19 @@ static gguf_dtype for_down(mix m, const mix_model *model, int i) {
     }
 }
 
+static gguf_dtype for_falcon_down(mix m, const mix_model *model, int i) {
+    bool is_first = i < model->layers / 16, gets_more = gets_more_bits(i, model->layers);
+    switch (m.label) {
+    case GGUF_FILE_Q3_K_M: return is_first ? GGUF_Q5_K : gets_more ? GGUF_Q4_K : m.base;
+    case GGUF_FILE_Q3_K_L:
+    case GGUF_FILE_Q4_K_S: return GGUF_Q4_K;
+    case GGUF_FILE_Q4_K_M: return is_first ? GGUF_Q6_K : gets_more ? GGUF_Q5_K : m.base;
+    default: return for_down(m, model, i);
+    }
+}
+
 static gguf_dtype for_attention_output(mix m, const mix_model *model) {
+    if (model->is_falcon) return m.label == GGUF_FILE_Q3_K_L ? GGUF_Q4_K : m.base;
     if (model->experts == 8) {
         bool is_small = m.label == GGUF_FILE_Q2_K || m.base == GGUF_IQ3_XXS || m.base == GGUF_IQ3_S ||
                         m.base == GGUF_Q3_K || m.base == GGUF_Q4_K || m.base == GGUF_IQ4_NL ||
@@ -145,8 +190,9 @@ static gguf_dtype step_up(mix m) {
     return m.label == GGUF_FILE_IQ2_S || m.label == GGUF_FILE_IQ2_M ? GGUF_IQ3_S : GGUF_Q2_K;
 }
 
-static gguf_dtype for_head(mix m, const gguf_tensor *tensor) {
-    if (m.base == GGUF_Q8_0 || !gguf_dtype_fits(m.base, tensor->shape[0])) return GGUF_Q8_0;
+static gguf_dtype for_head(mix m, const mix_model *model, const gguf_tensor *tensor) {
+    if (m.base == GGUF_Q8_0 || model->is_falcon || !gguf_dtype_fits(m.base, tensor->shape[0]))
+        return GGUF_Q8_0;
     return is_iq1_or_iq2(m) || m.base == GGUF_IQ3_XXS ? GGUF_Q5_K : GGUF_Q6_K;
 }
 
@@ -155,54 +201,44 @@ static gguf_dtype for_embedding(mix m) {
     return is_iq1_or_iq2(m) ? step_up(m) : m.base == GGUF_IQ3_XXS ? GGUF_IQ3_S : m.base;
 }
 
-/* Dense, stacked or shared, whether or not a role names it. */
-static bool is_part(const gguf_tensor *tensor, const char *part) {
-    return strstr(tensor->name, part) != NULL;
-}
-
 /* These mixes have rules of their own for the layers. */
-static gguf_dtype for_iq1_or_iq2(mix m, const mix_model *model, const gguf_tensor *tensor,
-                                 mix_counts before) {
-    gguf_role role = gguf_slot_of(tensor->name).role;
-    if (mix_is_value_matrix(role))
-        return model->queries_a_key >= 4 || model->experts >= 4 ? GGUF_Q4_K : step_up(m);
-    if (is_part(tensor, "ffn_down")) return before.downs < model->layers / 8 ? step_up(m) : m.base;
-    if (model->experts == 8 && role == GGUF_ROLE_ATTN_K) return GGUF_Q4_K;
-    if (role != GGUF_ROLE_ATTN_OUTPUT) return m.base;
+static gguf_dtype for_iq1_or_iq2(mix m, const mix_model *model, mix_kind kind, int before) {
+    if (kind == MIX_VALUES) return model->queries_a_key >= 4 || model->experts >= 4 ? GGUF_Q4_K : step_up(m);
+    if (kind == MIX_DOWN) return before < model->layers / 8 ? step_up(m) : m.base;
+    if (model->experts == 8 && kind == MIX_KEYS) return GGUF_Q4_K;
+    if (kind != MIX_ATTENTION_OUTPUT) return m.base;
     if (model->experts == 8) return GGUF_Q5_K;
     return is_iq1(m) ? GGUF_IQ2_XXS : step_up(m) == GGUF_IQ3_S ? GGUF_IQ3_S : m.base;
 }
 
-gguf_dtype mix_choose(mix m, const mix_model *model, const gguf_tensor *tensor, mix_counts before) {
-    gguf_slot slot = gguf_slot_of(tensor->name);
+/* `i` is the layer in a model with experts, and otherwise counts the tensors of the kind. */
+static gguf_dtype for_feed_forward(mix m, const mix_model *model, mix_kind kind, int i) {
+    if (kind == MIX_DOWN) return (model->is_falcon ? for_falcon_down : for_down)(m, model, i);
+    bool is_middle = i >= model->layers / 8 && i < 7 * model->layers / 8;
+    return m.label == GGUF_FILE_IQ3_XS && is_middle ? GGUF_IQ3_XXS : m.base;
+}
+
+gguf_dtype mix_choose(mix m, const mix_model *model, const gguf_tensor *tensor, int before) {
+    mix_kind kind = mix_kind_of(tensor);
+    bool is_feed_forward = kind == MIX_UP || kind == MIX_GATE || kind == MIX_DOWN;
     if (!gguf_dtype_is_quantized(m.base)) return m.base;
-    if (m.label == GGUF_FILE_MXFP4_MOE) return tensor->shape[2] > 1 ? m.base : GGUF_Q8_0;
-    bool is_embedding = gguf_ends_with(tensor->name, "token_embd.weight"); /* Or one for each layer. */
-    if (mix_is_head(model, is_embedding ? GGUF_ROLE_TOKEN_EMBD : slot.role)) return for_head(m, tensor);
-    if (is_embedding) return for_embedding(m);
-    if (is_iq1_or_iq2(m)) return for_iq1_or_iq2(m, model, tensor, before);
-    if (model->experts == 8 && (mix_is_value_matrix(slot.role) || slot.role == GGUF_ROLE_ATTN_K))
-        return GGUF_Q8_0;
-    if (mix_is_value_matrix(slot.role)) {
-        gguf_dtype type = for_values(m, model, before.values);
+    if (m.label == GGUF_FILE_MXFP4_MOE)
+        return tensor->shape[2] > 1 && (is_feed_forward || !model->stacks_attention) ? m.base : GGUF_Q8_0;
+    if (mix_is_head(model, kind)) return for_head(m, model, tensor);
+    if (kind == MIX_EMBEDDING) return for_embedding(m);
+    if (is_iq1_or_iq2(m)) return for_iq1_or_iq2(m, model, kind, before);
+    if (model->experts == 8 && (kind == MIX_VALUES || kind == MIX_KEYS)) return GGUF_Q8_0;
+    if (kind == MIX_VALUES) {
+        gguf_dtype type = for_values(m, model, before);
         return model->is_70b && (type == GGUF_Q3_K || type == GGUF_Q4_K) ? GGUF_Q5_K : type;
     }
-    if (slot.role == GGUF_ROLE_ATTN_Q || slot.role == GGUF_ROLE_ATTN_K)
+    if (kind == MIX_QUERIES || kind == MIX_KEYS)
         return m.label == GGUF_FILE_IQ3_XS    ? GGUF_IQ3_XXS
                : m.label == GGUF_FILE_IQ3_XXS ? GGUF_IQ2_S
                                               : m.base;
-    if (slot.role == GGUF_ROLE_ATTN_OUTPUT) return for_attention_output(m, model);
-    if (is_part(tensor, "ffn_down")) return for_down(m, model, slot.layer);
-    bool is_middle = slot.layer >= model->layers / 8 && slot.layer < 7 * model->layers / 8;
-    bool is_thinned =
-        m.label == GGUF_FILE_IQ3_XS && (is_part(tensor, "ffn_gate") || is_part(tensor, "ffn_up"));
-    return is_thinned && is_middle ? GGUF_IQ3_XXS : m.base;
-}
-
-void mix_count(mix_counts *counts, const gguf_tensor *tensor) {
-    if (!gguf_tensor_is_quantizable(tensor)) return;
-    counts->values += mix_is_value_matrix(gguf_slot_of(tensor->name).role);
-    counts->downs += is_part(tensor, "ffn_down");
+    if (kind == MIX_ATTENTION_OUTPUT) return for_attention_output(m, model);
+    if (!is_feed_forward) return m.base;
+    return for_feed_forward(m, model, kind, model->experts > 1 ? gguf_slot_of(tensor->name).layer : before);
 }
 
 gguf_dtype mix_fall_back(gguf_dtype wanted, uint64_t columns) {
@@ -218,9 +254,7 @@ gguf_dtype mix_fall_back(gguf_dtype wanted, uint64_t columns) {
 
 bool mix_needs_importance(mix m, const gguf_tensor *planned) {
     gguf_dtype type = planned->dtype;
-    if (gguf_ends_with(planned->name, "token_embd.weight") ||
-        gguf_slot_of(planned->name).role == GGUF_ROLE_OUTPUT)
-        return false;
+    if (mix_kind_of(planned) == MIX_EMBEDDING || mix_kind_of(planned) == MIX_OUTPUT) return false;
     return is_iq1_or_iq2((mix){ .base = type }) || type == GGUF_IQ3_XXS ||
            (type == GGUF_Q2_K && m.label == GGUF_FILE_Q2_K_S);
 }

@@ -18,30 +18,39 @@ void mix_list(gguf_buffer *out);
 /* The plain mix of a type, to label a file that is mostly made of it. */
 gguf_file_type mix_label_for(gguf_dtype base);
 
+/* The rules go by parts of a tensor's name, so that they reach architectures whose roles we do not know. */
+typedef enum {
+    MIX_OTHER,
+    MIX_OUTPUT,
+    MIX_EMBEDDING, /* Also the one for each layer. */
+    MIX_VALUES,    /* Also fused with queries and keys. */
+    MIX_QUERIES,
+    MIX_KEYS,
+    MIX_ATTENTION_OUTPUT,
+    MIX_UP, /* These three are dense, stacked or shared. */
+    MIX_GATE,
+    MIX_DOWN,
+    MIX_KIND_COUNT
+} mix_kind;
+
+mix_kind mix_kind_of(const gguf_tensor *tensor);
+
 /* What the rules ask about a model. */
 typedef struct {
     int layers, queries_a_key, experts;
     int value_matrices; /* Fewer than `layers` where some layers have no attention. */
-    bool is_70b, is_tied, has_imatrix;
+    bool is_70b, is_falcon, stacks_attention, is_tied, has_imatrix;
 } mix_model;
 
 mix_model mix_survey(const gguf_keys *keys, const gguf_tensor *tensors, size_t count, bool has_imatrix);
 
-static inline bool mix_is_value_matrix(gguf_role role) {
-    return role == GGUF_ROLE_ATTN_V || role == GGUF_ROLE_ATTN_QKV;
-}
-static inline bool mix_is_head(const mix_model *model, gguf_role role) {
-    return role == (model->is_tied ? GGUF_ROLE_TOKEN_EMBD : GGUF_ROLE_OUTPUT);
+static inline bool mix_is_head(const mix_model *model, mix_kind kind) {
+    return kind == (model->is_tied ? MIX_EMBEDDING : MIX_OUTPUT);
 }
 
-/* Some rules go by the tensors that came before, not by the layer. */
-typedef struct {
-    int values, downs;
-} mix_counts;
-
-void mix_count(mix_counts *counts, const gguf_tensor *tensor);
-/* The type for a quantizable tensor. Its rows may not fit that type. */
-gguf_dtype mix_choose(mix m, const mix_model *model, const gguf_tensor *tensor, mix_counts before);
+/* The type for a quantizable tensor that comes after `before` others of its kind. Its rows may not fit that
+ * type. */
+gguf_dtype mix_choose(mix m, const mix_model *model, const gguf_tensor *tensor, int before);
 /* `wanted` if rows of that length fit it, or else the type that stands in for it. */
 gguf_dtype mix_fall_back(gguf_dtype wanted, uint64_t columns);
 /* Whether the type has too few bits to be of use without an imatrix or calibration. */

@@ -11,13 +11,13 @@ typedef struct {
 } substitution;
 
 static gguf_dtype chosen_by_user(recipe *r, const mix_model *model, const gguf_tensor *tensor) {
-    gguf_role role = gguf_slot_of(tensor->name).role;
-    gguf_dtype chosen = !gguf_tensor_is_quantizable(tensor)                              ? tensor->dtype
-                        : role == GGUF_ROLE_TOKEN_EMBD && r->embedding_type != NO_CHOICE ? r->embedding_type
-                        : mix_is_head(model, role)                                       ? r->output_type
-                                                                                         : NO_CHOICE;
+    mix_kind kind = mix_kind_of(tensor);
+    gguf_dtype chosen = !gguf_tensor_is_quantizable(tensor)                       ? tensor->dtype
+                        : kind == MIX_EMBEDDING && r->embedding_type != NO_CHOICE ? r->embedding_type
+                        : mix_is_head(model, kind)                                ? r->output_type
+                                                                                  : NO_CHOICE;
     chosen = overrides_match(&r->overrides, tensor, chosen);
-    return chosen == NO_CHOICE && role == GGUF_ROLE_OUTPUT && r->leave_output ? tensor->dtype : chosen;
+    return chosen == NO_CHOICE && kind == MIX_OUTPUT && r->leave_output ? tensor->dtype : chosen;
 }
 
 /* gpt-oss is released with experts that were trained in MXFP4. No other type holds them better at that size.
@@ -71,10 +71,11 @@ bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *
     gguf_plan *file = &plan->file;
     mix_model model = mix_survey(&file->keys, file->tensors, file->tensor_count, r->has_imatrix);
     substitution substitutions[GGUF_DTYPE_COUNT][GGUF_DTYPE_COUNT] = { 0 };
-    mix_counts before = { 0 };
+    int counts[MIX_KIND_COUNT] = { 0 };
     size_t kept = 0;
     for (size_t i = 0; i < file->tensor_count; i++) {
         gguf_tensor *tensor = &file->tensors[i];
+        int before = gguf_tensor_is_quantizable(tensor) ? counts[mix_kind_of(tensor)]++ : 0;
         gguf_dtype type = chosen_by_user(r, &model, tensor);
         if (type == NO_CHOICE && r->mode != RECIPE_LISTED && is_trained_blocks(r, tensor))
             type = tensor->dtype, kept++;
@@ -92,7 +93,6 @@ bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *
             if (!substitutions[wanted][type].count++) substitutions[wanted][type].first = tensor;
         }
         if (!check_type(r, tensor, type, err)) return gguf_fail_in_tensor(err, tensor->name);
-        mix_count(&before, tensor);
         tensor->dtype = type;
     }
     if (!overrides_check_used(&r->overrides, env, err)) return false;
