@@ -44,10 +44,12 @@ static bool read_entry(imatrix *m, const gguf_source *file, const gguf_tensor *s
     return ok;
 }
 
+/* Other tensors are passed over, as in llama.cpp. */
 bool imatrix_read_gguf(imatrix *m, const gguf_source *file, gguf_error *err) {
-    size_t entries = 0;
+    size_t entries = 0, counts = 0;
     bool is_part = gguf_part_of(&file->keys).share.count > 0;
     for (size_t i = 0; i < file->tensor_count; i++) {
+        counts += gguf_ends_with(file->tensors[i].name, IMATRIX_COUNTS);
         if (!gguf_ends_with(file->tensors[i].name, is_part ? IMATRIX_EXACT_SUMS : IMATRIX_SUMS)) continue;
         if (!read_entry(m, file, &file->tensors[i], is_part, err)) return false;
         entries++;
@@ -56,9 +58,8 @@ bool imatrix_read_gguf(imatrix *m, const gguf_source *file, gguf_error *err) {
         return gguf_fail(
             err, GGUF_ERR_FORMAT,
             "it is a GGUF file with no statistics in it, not an imatrix; make one with gguf-imatrix");
-    if ((is_part ? 3 : 2) * entries != file->tensor_count)
-        return gguf_fail(err, GGUF_ERR_FORMAT,
-                         "it has tensors that are not pairs of sums and counts; compute the imatrix again");
+    if (counts != entries)
+        return gguf_fail(err, GGUF_ERR_FORMAT, "it has counts without their sums; compute the imatrix again");
 
     const gguf_value *datasets = gguf_keys_array(&file->keys, "imatrix.datasets", GGUF_KIND_STRING);
     for (size_t i = 0; datasets && i < datasets->count; i++)

@@ -12,10 +12,22 @@ typedef struct {
     size_t set_count;
 } reading;
 
+static void note_other_tensors(const gguf_source *file, const gguf_env *env) {
+    size_t others = 0;
+    for (const gguf_tensor *t = file->tensors; t < file->tensors + file->tensor_count; t++)
+        others += !gguf_ends_with(t->name, IMATRIX_SUMS) && !gguf_ends_with(t->name, IMATRIX_COUNTS);
+    if (others)
+        gguf_note(env, "%zu tensors of %s are neither sums nor counts, and are passed over", others,
+                  file->path);
+}
+
 static bool read_gguf(reading *r, const gguf_source *file, gguf_error *err) {
     gguf_job_part part = gguf_part_of(&file->keys);
-    if (!part.share.count || strcmp(gguf_keys_text(&file->keys, "general.type", ""), "imatrix") != 0)
-        return imatrix_read_gguf(r->m, file, err);
+    if (!part.share.count || strcmp(gguf_keys_text(&file->keys, "general.type", ""), "imatrix") != 0) {
+        bool ok = imatrix_read_gguf(r->m, file, err);
+        if (ok) note_other_tensors(file, r->env);
+        return ok;
+    }
     for (size_t i = 0; i < r->set_count; i++)
         if (r->sets[i] == part.job) return true;
     r->sets[r->set_count++] = part.job;

@@ -189,6 +189,31 @@ def test_the_imatrix_reaches_the_chosen_tensors(model):
     assert "and 12 more" in notes and "unused" in notes
 
 
+def test_what_llama_cpp_passes_over_in_an_imatrix(model):
+    importance = uneven_importance(model)
+    wanted = bytes_of(quantized(model, "Q4_0", "--imatrix", write_imatrix(importance)))
+    file = container.File.read(write_imatrix(importance | {"token_embd.weight": np.ones(7)}))
+    file.tensors[f"{UP}.in_sum"] = container.Tensor.of(np.ones(7, np.float32))
+    notes = run("quantize", model, "more.gguf", "Q4_0", "--imatrix", file.write("imatrix.gguf")).stderr
+    assert "1 entries" in notes and "neither sums nor counts" in notes
+    assert bytes_of("more.gguf") == wanted
+    del file.tensors[f"{UP}.in_sum2"]
+    assert "counts without" in refusal("quantize", model, "q.gguf", "Q4_0", "--imatrix", file.write("imatrix.gguf"))
+
+
+def test_tensors_that_llama_cpp_never_quantizes_are_copied():
+    names = ["v.sam.pos_embd", "v.sam.neck.0", "v.sam.net_2", "mm.patch_merger", "a.rvq.codebook.0", "mm.a.code_embd"]
+    names += ["blk.0.indexer.k_proj", "blk.0.indexer.q_proj"]
+    kept = {f"{name}.weight": container.Tensor.of(np.float32(heavy_tailed(4, 256))) for name in names}
+    for kind, width in ((24, 1), (25, 2), (26, 4), (27, 8)):  # I8 to I64.
+        kept[f"blk.0.ffn_gate_table{width}.weight"] = container.Tensor((32, 8), bytes(range(256)) * width, kind)
+    file = container.llama()
+    file.tensors = kept | {UP: container.Tensor.of(np.float32(heavy_tailed(4, 256)))}
+    for mix in ("Q8_0", "F16"):
+        written = container.File.read(quantized(file.write(), mix)).tensors
+        assert types_of("out.gguf")[UP] == mix and {name: written[name] for name in kept} == kept
+
+
 def test_each_expert_has_its_own_importance():
     name, values = "blk.0.ffn_up_exps.weight", heavy_tailed(60, 256).astype(np.float32).reshape(3, 20, 256)
     means = np.random.default_rng(0).lognormal(0, 2, (3, 256))

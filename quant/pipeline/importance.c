@@ -47,9 +47,12 @@ static bool attach(quant_plan *plan, size_t index, const imatrix *m, const impor
             covered->first_missing = from->name;
         return true;
     }
-    covered->known++;
     uint64_t count = from->shape[0] * from->shape[2] * from->shape[3];
-    if (entry->columns * entry->experts != count) {
+    bool fits = entry->columns * entry->experts == count;
+    /* As in llama.cpp: the embedding has no inputs, so its entry says little about the rest. */
+    if (!fits && mix_kind_of(from) == MIX_EMBEDDING) return true;
+    covered->known++;
+    if (!fits) {
         gguf_error_set(err, GGUF_ERR_FORMAT,
                        "its entry has %zu values, and the tensor's columns need %" PRIu64
                        "; use an imatrix made for this model",
@@ -104,7 +107,7 @@ bool importance_attach(quant_plan *plan, const importance_request *request, gguf
     if (ok && !covered.used)
         gguf_note(env, "%s has no effect, as it is applied to no tensor of a block type", request->path);
     if (ok && covered.known < m.count)
-        gguf_note(env, "%zu entries of the imatrix %s name no tensor of the output, and are unused",
+        gguf_note(env, "%zu entries of the imatrix %s fit no tensor of the output, and are unused",
                   m.count - covered.known, request->path);
     expert_coverage experts = coverage_of(&m);
     if (ok && (experts.unreached || experts.scarce))
