@@ -1,6 +1,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "convert/hub/repository.h"
 #include "convert/model.h"
 #include "inspect/vet.h"
 #include "libgguf/reader.h"
@@ -208,7 +209,7 @@ static bool read_overrides(cli *app, options *o, gguf_error *err) {
     return true;
 }
 
-/* For a GGUF, the name that llama-quantize picks, since scripts rely on it. */
+/* For a local GGUF, the name that llama-quantize picks, since scripts rely on it. */
 static char *default_output(const cli *app, const options *o, const gguf_source *source, gguf_error *err) {
     const recipe *r = &o->request.recipe;
     const char *label = r->mode == RECIPE_MIX ? gguf_file_type_name(r->mix.label)
@@ -217,7 +218,7 @@ static char *default_output(const cli *app, const options *o, const gguf_source 
     size_t shards;
     int length =
         (int)(o->type && strncasecmp(o->type, label, strlen(o->type)) == 0 ? strlen(o->type) : strlen(label));
-    if (gguf_source_shards(source, &shards))
+    if (gguf_source_shards(source, &shards) && !gguf_starts_with(app->model, HUB_SCHEME))
         return gguf_format(err, "%.*sggml-model-%.*s.gguf", (int)(gguf_base_name(app->model) - app->model),
                            app->model, length, label);
     char *stem = model_stem(app->model, err),

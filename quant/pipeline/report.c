@@ -66,7 +66,11 @@ static void print_types(const gguf_plan *file, FILE *stream) {
 void quantize_print(const quantize_result *result, bool each_tensor, FILE *stream) {
     const gguf_plan_size *size = &result->size;
     if (each_tensor) print_tensors(result, stream);
-    if (result->path) fprintf(stream, "output       %s\n", result->path);
+    if (result->path) {
+        fputs("output       ", stream);
+        show_name(stream, result->path);
+        fputc('\n', stream);
+    }
     fprintf(stream, "size         %s (%" PRIu64 " bytes", show_bytes(size->bytes).text, size->bytes);
     if (size->files > 1) fprintf(stream, " in %zu files", size->files);
     if (result->is_states || !size->values) {
