@@ -153,6 +153,21 @@ static bool take_key(cursor *c, gguf_keys *keys, gguf_strmap *seen) {
     return gguf_fail_in_key(c->err, key.name.data);
 }
 
+/* Files for image and video models have convolutions of five dimensions. Sizes that the file could hold tell
+ * those from damage. */
+static bool refuse_rank(cursor *c, uint32_t rank) {
+    enum { LARGEST_LIKELY_RANK = 8 };
+    uint64_t room = c->file->size * 8, size = 0;
+    for (uint32_t i = 0; room && i < rank; i++)
+        room = rank <= LARGEST_LIKELY_RANK && take(c, &size, sizeof size) && size ? room / size : 0;
+    if (!room) return gguf_fail(c->err, GGUF_ERR_FORMAT, "it claims %" PRIu32 " dimensions" DAMAGED, rank);
+    return gguf_fail(c->err, GGUF_ERR_UNSUPPORTED,
+                     "it has %" PRIu32
+                     " dimensions, and ggufkit and llama.cpp take at most %d; use the program "
+                     "that the file was made for",
+                     rank, GGUF_MAX_RANK);
+}
+
 static bool take_tensor(cursor *c, uint32_t shard_number, gguf_source *source, uint64_t *offset) {
     char name[1024];
     uint64_t length;
@@ -164,8 +179,7 @@ static bool take_tensor(cursor *c, uint32_t shard_number, gguf_source *source, u
     name[length] = '\0';
     bool ok = strlen(name) == length || gguf_fail(c->err, GGUF_ERR_FORMAT, "its name holds a NUL" DAMAGED);
     ok = ok && take(c, &tensor.rank, sizeof tensor.rank);
-    if (ok && tensor.rank > GGUF_MAX_RANK)
-        ok = gguf_fail(c->err, GGUF_ERR_FORMAT, "it claims %" PRIu32 " dimensions" DAMAGED, tensor.rank);
+    if (ok && tensor.rank > GGUF_MAX_RANK) ok = refuse_rank(c, tensor.rank);
     ok = ok && take(c, tensor.shape, tensor.rank * sizeof *tensor.shape) && take(c, &dtype, sizeof dtype) &&
          take(c, offset, sizeof *offset);
     tensor.dtype = (gguf_dtype)dtype;

@@ -38,8 +38,7 @@ static bool encode_header(const gguf_placement *l, size_t file, size_t first, si
     else if (l->alignment != GGUF_USUAL_ALIGNMENT)
         gguf_keys_set_u32(&keys, "general.alignment", l->alignment);
     if (!l->plan->edited_version) gguf_keys_remove_prefixed(&keys, "split.");
-    if (gguf_plan_is_split(l->plan))
-        gguf_split_set_keys(&keys, file, l->file_count, l->plan->tensor_count, 0);
+    if (l->is_split) gguf_split_set_keys(&keys, file, l->file_count, l->plan->tensor_count, 0);
     if (is_part_of_split)
         gguf_split_set_keys(&keys, part->share.number, part->share.count, l->plan->tensor_count, part->job);
     if (part->share.count) gguf_part_set_keys(&keys, part);
@@ -85,10 +84,25 @@ static bool divide_by_size(gguf_placement *l, gguf_error *err) {
                least);
 }
 
+static bool measure_as_one_file(const gguf_placement *l, uint64_t *bytes, gguf_error *err) {
+    uint64_t header, data = 0;
+    if (!measure_keys(l, 0, &header, err)) return false;
+    for (size_t i = 0; i < l->plan->tensor_count; i++) {
+        header += gguf_header_entry_bytes(&l->plan->tensors[i]);
+        data += gguf_round_up(gguf_tensor_bytes(&l->plan->tensors[i]), l->alignment);
+    }
+    *bytes = gguf_round_up(header, l->alignment) + data;
+    return true;
+}
+
 static bool divide(gguf_placement *l, gguf_error *err) {
     const gguf_plan *plan = l->plan;
     l->file_count = 1;
-    if (!gguf_plan_is_split(plan)) return true;
+    if (plan->part.share.count) return true;
+    uint64_t whole = 0;
+    if (plan->split_max_size && !measure_as_one_file(l, &whole, err)) return false;
+    l->is_split = plan->split_max_size ? whole > plan->split_max_size : plan->keep_shards;
+    if (!l->is_split) return true;
     if (plan->split_max_size && !divide_by_size(l, err)) return false;
     for (size_t i = 0; !plan->split_max_size && i < plan->tensor_count; i++) {
         l->file_count += plan->tensors[i].shard != (i ? plan->tensors[i - 1].shard : 0);

@@ -20,12 +20,8 @@ typedef struct {
     gguf_place *places; /* For each tensor. */
     gguf_placed_file *files;
     size_t file_count;
+    bool is_split; /* These are all the files of a split. */
 } gguf_placement;
-
-/* Whether it writes all the files of a split. */
-static inline bool gguf_plan_is_split(const gguf_plan *plan) {
-    return !plan->part.share.count && (plan->split_max_size || plan->keep_shards);
-}
 
 /* Free the result even after a failure. */
 bool gguf_placement_init(gguf_placement *placement, const gguf_plan *plan, gguf_error *err);

@@ -38,9 +38,8 @@ static bool open_file(gguf_writer *writer, size_t number, const char *path, cons
                       gguf_error *err) {
     const gguf_placement *l = &writer->layout;
     gguf_placed_file *placed = &l->files[number];
-    char *name = gguf_plan_is_split(l->plan)
-                     ? gguf_shard_path(gguf_split_stem(path), number, l->file_count, err)
-                     : gguf_format(err, "%s", path);
+    char *name = l->is_split ? gguf_shard_path(gguf_split_stem(path), number, l->file_count, err)
+                             : gguf_format(err, "%s", path);
     gguf_outfile *file = writer->files[number] = name ? gguf_outfile_open(name, env, err) : NULL;
     if (number == 0)
         writer->first_path = name;
@@ -70,7 +69,7 @@ fail:
 const char *gguf_writer_path(const gguf_writer *writer) { return writer->first_path; }
 
 /* Then the last key of each file is a hash of all the rows. */
-static bool hashes_rows(const gguf_plan *plan) { return gguf_plan_is_split(plan) || plan->part.share.count; }
+static bool hashes_rows(const gguf_placement *l) { return l->is_split || l->plan->part.share.count; }
 
 bool gguf_writer_put(gguf_writer *writer, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
                      gguf_error *err) {
@@ -85,7 +84,7 @@ bool gguf_writer_put(gguf_writer *writer, size_t tensor, uint64_t first_row, uin
     if (!gguf_outfile_write(writer->files[at.file], at.offset + first_row * row_bytes, data,
                             (size_t)(rows * row_bytes), err))
         return false;
-    if (hashes_rows(writer->layout.plan))
+    if (hashes_rows(&writer->layout))
         writer->fingerprint += gguf_fingerprint_rows(planned, first_row, rows, data);
     writer->bytes_put[tensor] += rows * row_bytes;
     return true;
@@ -119,10 +118,13 @@ bool gguf_writer_commit(gguf_writer *writer, gguf_error *err) {
         gguf_error_set(err, GGUF_ERR_ARGUMENT, "its rows were not each written once");
         return gguf_fail_in_tensor(err, plan->tensors[i].name);
     }
-    if ((hashes_rows(plan) && !store_fingerprint(writer, err)) ||
+    if ((hashes_rows(&writer->layout) && !store_fingerprint(writer, err)) ||
         !gguf_outfile_commit(writer->files, writer->layout.file_count, err))
         return false;
-    if (hashes_rows(plan)) gguf_split_note_other_sets(writer->first_path, writer->env);
+    /* A share is one of many jobs, and the others may still need what lies there. */
+    if (plan->split_max_size || plan->keep_shards || plan->part.share.count)
+        gguf_split_settle_older(writer->first_path, hashes_rows(&writer->layout),
+                                writer->env->force && !plan->part.share.count, writer->env);
     return true;
 }
 

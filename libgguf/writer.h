@@ -9,7 +9,7 @@ typedef struct {
     gguf_keys keys;       /* The writer replaces the split.* ones. */
     gguf_tensor *tensors; /* In file order, with the types to write. */
     size_t tensor_count;
-    uint64_t split_max_size; /* If not 0, split into files of at most this size, header included. */
+    uint64_t split_max_size; /* If not 0, the most that a file may have, header included. */
     bool keep_shards;        /* Split where the tensors' shard numbers change instead. */
     /* If not 0, the plan is an edit of a file of this GGUF version. The output has that version and the
      * split.* keys as given, and may hold what llama.cpp refuses. */
@@ -39,8 +39,8 @@ bool gguf_plan_measure(const gguf_plan *plan, gguf_plan_size *size, gguf_error *
 
 typedef struct gguf_writer gguf_writer;
 
-/* Claims the disk space. The plan's tensors must outlive the writer. If the plan splits, X.gguf stands for
- * X-00001-of-0000N.gguf and so on. A part takes `path` as it is. */
+/* Claims the disk space. The plan's tensors must outlive the writer. If the plan needs a split, X.gguf stands
+ * for X-00001-of-0000N.gguf and so on. A part takes `path` as it is. */
 gguf_writer *gguf_writer_open(const gguf_plan *plan, const char *path, const gguf_env *env, gguf_error *err);
 /* The first file's name. */
 const char *gguf_writer_path(const gguf_writer *writer);

@@ -131,7 +131,10 @@ def test_what_must_not_be_edited_in_place():
 
 def test_bytes_after_the_tensors_are_not_dropped_silently():
     Path("model.gguf").write_bytes(container.llama().encode() + b"signature")
-    assert "9 bytes that belong to no tensor" in run("edit", "model.gguf", *LONG_NAME).stderr
+    assert "9 bytes that belong to no tensor" in refusal("edit", "model.gguf", *LONG_NAME)
+    assert content("model.gguf").endswith(b"signature")
+    for options in (["-o", "out.gguf"], ["--force"]):
+        assert "9 bytes that belong to no tensor" in run("edit", "model.gguf", *LONG_NAME, *options).stderr
 
 
 def test_in_place_survives_a_full_disk():

@@ -12,8 +12,8 @@ static const cli_option options[] = {
     { "--set-file", "KEY=PATH", "set a key to a file's text; an array, to the JSON list in it", FIELD(files),
       CLI_LIST },
     { "--remove", "KEY", "remove a key", FIELD(removals), CLI_LIST },
-    { "--prune-layers", "1,2,5-7", "drop these layers, and renumber the rest", FIELD(pruned_layers),
-      CLI_TEXT },
+    { "--prune-layers", "1,2,5-7", "drop these layers, and renumber the rest; needs -o or --force",
+      FIELD(pruned_layers), CLI_TEXT },
     { "--merge", NULL, "join the parts of a split model into one file", FIELD(merge) },
     { "--no-check", NULL, "write the model even if the changes would stop or mislead llama.cpp",
       FIELD(no_check) },
@@ -55,11 +55,13 @@ static void print_text(const edit_result *result) {
 
 static bool run(cli *app, void *request, gguf_error *err) {
     edit_result result = { 0 };
+    if (!edit_lock(app->model, request, &app->env, err)) return false;
     gguf_source *source = model_open(app->model, NULL, &app->env, err);
     bool ok = source && edit_model(source, request, &result, &app->env, err);
     if (ok) (app->json ? print_json : print_text)(&result);
     edit_result_free(&result);
     gguf_source_close(source);
+    edit_unlock(request);
     return ok;
 }
 

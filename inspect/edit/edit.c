@@ -112,21 +112,29 @@ static bool copy_piece(void *context, const inspect_piece *piece, void *result, 
 }
 
 /* Some tools append data, such as a signature, to which no header refers. */
-static void note_trailing_bytes(const gguf_source *source, const gguf_shard *shard, const gguf_env *env) {
+static bool may_drop_trailing_bytes(const job *j, const gguf_shard *shard, gguf_error *err) {
+    const gguf_tensor *tensors = j->source->tensors + shard->first_tensor;
     uint64_t end = 0;
     for (size_t i = 0; i < shard->tensor_count; i++)
-        end = GGUF_MAX(end, shard->offsets[i] + gguf_tensor_bytes(&source->tensors[shard->first_tensor + i]));
+        end = GGUF_MAX(end, shard->offsets[i] + gguf_tensor_bytes(&tensors[i]));
     end = shard->data_offset + gguf_round_up(end, shard->alignment);
-    if (shard->file.size > end)
-        gguf_note(env, "%s ends with %" PRIu64 " bytes that belong to no tensor; the output leaves them out",
-                  shard->file.path, shard->file.size - end);
+    if (shard->file.size <= end) return true;
+    if (j->result->in_place && !j->env->force)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "it ends with %" PRIu64
+                         " bytes that belong to no tensor, which this edit would lose; "
+                         "name an output with -o, or add --force",
+                         shard->file.size - end);
+    gguf_note(j->env, "%s ends with %" PRIu64 " bytes that belong to no tensor; the output leaves them out",
+              shard->file.path, shard->file.size - end);
+    return true;
 }
 
 /* Not transcode(), which refuses NaN: a damaged model can be edited too. */
 static bool write_copy(job *j, const char *path, const gguf_env *env, gguf_error *err) {
     const gguf_plan *plan = &j->result->plan;
     for (size_t i = 0; i < (j->result->in_place ? 1 : j->shard_count); i++)
-        note_trailing_bytes(j->source, &j->shards[i], env);
+        if (!may_drop_trailing_bytes(j, &j->shards[i], err)) return false;
     inspect_item *items = gguf_alloc(plan->tensor_count, sizeof *items, err);
     for (size_t i = 0; items && i < plan->tensor_count; i++) items[i].of[0] = j->origins[i];
     inspect_scan scan = { "copying",    { j->source },      items, plan->tensor_count, .whole_rows = true,
@@ -142,30 +150,49 @@ static bool write_copy(job *j, const char *path, const gguf_env *env, gguf_error
 /* The keys are all in the first file, so the others stay as they are. */
 static bool write_in_place(job *j, gguf_error *err) {
     gguf_plan *plan = &j->result->plan;
+    if (plan->tensor_count < j->source->tensor_count && !j->env->force)
+        return gguf_fail(
+            err, GGUF_ERR_ARGUMENT,
+            "the dropped tensors would be lost for good; name an output with -o, or add --force");
     if (j->shard_count > 1) plan->tensor_count = j->shards[0].tensor_count;
     gguf_env replacing = *j->env;
     replacing.in_place = true;
     bool is_patched = false;
-    char *target = edit_target(j->source->path, j->env, err);
-    bool ok = target && (j->result->path = gguf_format(err, "%s", j->source->path)) &&
-              gguf_plan_measure(plan, &j->result->size, err) &&
-              edit_patch_header(j->source, plan, target, &is_patched, err) &&
-              (is_patched || write_copy(j, target, &replacing, err));
-    free(target);
-    return ok;
+    return (j->result->path = gguf_format(err, "%s", j->source->path)) &&
+           gguf_plan_measure(plan, &j->result->size, err) &&
+           edit_patch_header(j->source, plan, j->request->locked, &is_patched, j->env, err) &&
+           (is_patched || write_copy(j, j->source->path, &replacing, err));
+}
+
+static bool asks_for_change(const edit_request *r) {
+    return r->pruned_layers || r->removals.count || r->assignments.count || r->files.count;
+}
+
+/* A split is named after the model, but one that comes to a single file would be the model itself. */
+static bool leave_whole(job *j, gguf_error *err) {
+    if (asks_for_change(j->request))
+        return gguf_fail(
+            err, GGUF_ERR_ARGUMENT,
+            "it fits in one file of that size, so the result needs a name of its own; give one with -o");
+    gguf_note(j->env, "%s fits in one file of that size, so nothing was written", j->source->path);
+    return (j->result->path = gguf_format(err, "%s", j->source->path)) != NULL;
 }
 
 static bool write_beside(job *j, gguf_error *err) {
+    gguf_plan *plan = &j->result->plan;
+    gguf_plan_size *size = &j->result->size;
+    if (!gguf_plan_measure(plan, size, err)) return false;
+    if (plan->split_max_size && size->files == 1 &&
+        !(rename_prefixed(&plan->keys, FORMER, "split.", err) && gguf_plan_measure(plan, size, err)))
+        return false;
+    if (j->request->output) return write_copy(j, j->request->output, j->env, err);
     gguf_str stem;
-    const char *path = j->request->output;
-    char *named = NULL;
-    if (!path && gguf_shard_path_count(j->source->path, &stem))
-        path = named = gguf_format(err, "%.*s.gguf", (int)stem.size, stem.data);
-    else if (!path)
-        path = j->source->path;
-    bool ok = path && gguf_plan_measure(&j->result->plan, &j->result->size, err) &&
-              write_copy(j, path, j->env, err);
-    free(named);
+    if (!gguf_shard_path_count(j->source->path, &stem))
+        return plan->split_max_size && size->files == 1 ? leave_whole(j, err)
+                                                        : write_copy(j, j->source->path, j->env, err);
+    char *path = gguf_format(err, "%.*s.gguf", (int)stem.size, stem.data);
+    bool ok = path && write_copy(j, path, j->env, err);
+    free(path);
     return ok;
 }
 
@@ -182,16 +209,14 @@ static const char *obstacle(const job *j) {
     if (!j->result->in_place) return NULL;
     if (r->pruned_layers && j->shard_count > 1)
         return "several files cannot be replaced in one safe step; name an output with -o";
-    return r->pruned_layers || r->removals.count || r->assignments.count || r->files.count
-               ? NULL
-               : "no change was asked for; see --help";
+    return asks_for_change(r) ? NULL : "no change was asked for; see --help";
 }
 
 bool edit_model(const gguf_source *source, const edit_request *request, edit_result *result, gguf_env *env,
                 gguf_error *err) {
     job j = { source, .request = request, .result = result, .env = env };
     j.shards = gguf_source_shards(source, &j.shard_count);
-    *result = (edit_result){ .in_place = !request->output && !request->merge && !request->split_max_size };
+    *result = (edit_result){ .in_place = edit_is_in_place(request) };
     bool ok = (!obstacle(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", obstacle(&j))) &&
               check_one_set(&j, err) && check_parts_of_job(&j, err) && make_plan(&j, err) &&
               diff_compare_keys(&source->keys, &result->plan.keys, &result->changes, err) &&

@@ -12,7 +12,17 @@ typedef struct {
     const char *pruned_layers;
     uint64_t split_max_size;
     bool merge, no_check;
+    int locked; /* The file to edit in place, open for writing, or -1. */
 } edit_request;
+
+static inline bool edit_is_in_place(const edit_request *request) {
+    return !request->output && !request->merge && !request->split_max_size;
+}
+
+/* Edits in place take turns, so that each starts from the result of the last. Lock before the model is
+ * opened. Closing the model ends the lock too. */
+bool edit_lock(const char *path, edit_request *request, const gguf_env *env, gguf_error *err);
+void edit_unlock(edit_request *request);
 
 typedef struct {
     gguf_plan plan;
@@ -20,7 +30,7 @@ typedef struct {
     diff_keys changes;
     char *path; /* Of the first file written. */
     bool in_place;
-    bool is_copied; /* Otherwise only the header was written. */
+    bool is_copied; /* Otherwise at most the header was written. */
 } edit_result;
 
 /* The source must outlive the result, which is to be freed even after a failure. */
@@ -32,10 +42,8 @@ void edit_result_free(edit_result *result);
 
 bool edit_keys(gguf_keys *keys, const edit_request *request, gguf_env *env, gguf_error *err);
 
-/* The file that an edit in place of `path` changes, with links followed. Release with free(). */
-char *edit_target(const char *path, const gguf_env *env, gguf_error *err);
 /* Overwrites the first file's header with the plan's, if one atomic write will do. `*done` says whether. */
-bool edit_patch_header(const gguf_source *source, const gguf_plan *plan, const char *target, bool *done,
-                       gguf_error *err);
+bool edit_patch_header(const gguf_source *source, const gguf_plan *plan, int fd, bool *done,
+                       const gguf_env *env, gguf_error *err);
 
 #endif

@@ -22,13 +22,15 @@ static const cli_option computing_options[] = {
       FIELD(env.max_memory), CLI_SIZE },
 };
 static const cli_option writing_options[] = {
-    { "--force", NULL, "replace an output that exists", FIELD(env.force) },
+    { "--force", NULL, "replace an output that exists, and keep its permissions", FIELD(env.force) },
 };
 static const cli_option model_writing_options[] = {
     { "--set, --override-kv", "KEY=[TYPE:]VALUE",
       "set a key in the output; TYPE is str, bool, int, float, u32, f32, ...", FIELD(set), CLI_LIST },
-    { "--split-max-size", "SIZE", "write OUT-00001-of-0000N.gguf and so on, each at most SIZE",
-      FIELD(split_max_size), CLI_SIZE },
+    { "--split-max-size", "SIZE",
+      "write OUT-00001-of-0000N.gguf and so on, each at most SIZE, if one file would be larger; 0 is no "
+      "limit",
+      FIELD(split_max_size), CLI_LIMIT },
 };
 static const cli_option exactness_options[] = {
     { "--allow-inexact", NULL, "go on although the result will differ from the source, as a refusal has said",

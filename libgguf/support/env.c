@@ -8,9 +8,16 @@
 #include "libgguf/support/platform.h"
 
 void gguf_env_release(gguf_env *env) {
+    if (env->provider) env->release_provider(env->provider);
     gguf_pool_destroy(env->pool);
     free(env->inputs);
     *env = (gguf_env){ 0 };
+}
+
+bool gguf_env_is_input(const gguf_env *env, const struct stat *file) {
+    for (size_t i = 0; i < env->input_count; i++)
+        if (env->inputs[i].device == file->st_dev && env->inputs[i].inode == file->st_ino) return true;
+    return false;
 }
 
 void gguf_note(const gguf_env *env, const char *format, ...) {

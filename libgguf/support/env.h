@@ -3,7 +3,7 @@
 #define LIBGGUF_SUPPORT_ENV_H
 
 #include <stdint.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include "libgguf/support/pool.h"
 
@@ -26,21 +26,28 @@ typedef enum {
     GGUF_EVERYWHERE = 2,   /* ggufkit does not follow it either. */
 } gguf_inexactness;
 
+/* Stands between the job and some of its input files: see infile.h. */
+typedef struct gguf_provider gguf_provider;
+
 /* { 0 } is one silent thread with no limit. */
 typedef struct {
     gguf_pool *pool;
     gguf_listener *listener;
     uint64_t max_memory;  /* Peak resident bytes, or 0. */
     bool force;           /* An output may replace a file that exists. */
-    bool in_place;        /* It replaces an input, and takes over its owner and permissions. */
+    bool in_place;        /* It must replace an input. */
     unsigned refused;     /* The kinds of gguf_inexactness that stop the job. */
     const char *encoding; /* Of the user's text files, by iconv's name, or NULL. */
     /* Every file that was opened as an input, so that no output replaces one. */
     gguf_file_id *inputs;
     size_t input_count, input_capacity;
+    gguf_provider *provider; /* Owned; or NULL. */
+    void (*release_provider)(gguf_provider *provider);
 } gguf_env;
 
-void gguf_env_release(gguf_env *env); /* Frees the pool and the list of inputs. */
+void gguf_env_release(gguf_env *env); /* Frees the pool, the provider and the list of inputs. */
+
+bool gguf_env_is_input(const gguf_env *env, const struct stat *file);
 
 /* Something that the user should know, though the job goes on. */
 void gguf_note(const gguf_env *env, const char *format, ...) GGUF_PRINTF(2);
@@ -50,8 +57,8 @@ void gguf_note(const gguf_env *env, const char *format, ...) GGUF_PRINTF(2);
 bool gguf_inexact(const gguf_env *env, gguf_inexactness kind, gguf_error *err, const char *format, ...)
     GGUF_PRINTF(4);
 
-/* One stage of work at a time. The unit "B" is shown as bytes. Any thread may advance; `detail` says where
- * the work is, and NULL keeps the last one. */
+/* One stage of work at a time. The unit "B" is shown as bytes, and NULL shows no speed. Any thread may
+ * advance; `detail` says where the work is, and NULL keeps the last one. */
 void gguf_progress_begin(const gguf_env *env, const char *label, uint64_t total, const char *unit);
 void gguf_progress_advance(const gguf_env *env, uint64_t amount, const char *detail);
 void gguf_progress_end(const gguf_env *env);

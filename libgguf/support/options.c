@@ -24,7 +24,7 @@ static bool is_listed(const char *list, const char *separators, const char *word
     return false;
 }
 
-static bool parse_size(const char *text, uint64_t *bytes) {
+static bool parse_size(const char *text, bool may_be_zero, uint64_t *bytes) {
     static const struct {
         const char *suffixes;
         double factor;
@@ -37,8 +37,9 @@ static bool parse_size(const char *text, uint64_t *bytes) {
     for (size_t i = 0; end[i] && i < sizeof suffix - 1; i++) suffix[i] = (char)(end[i] | 0x20);
     for (size_t i = 0; i < GGUF_COUNT_OF(units); i++)
         if (is_listed(units[i].suffixes, " ", suffix, strlen(suffix))) factor = units[i].factor;
+    double least = may_be_zero && number == 0 && factor > 0 ? 0 : 1;
     number = round(number * factor);
-    if (end == text || !(number >= 1 && number < 0x1p62)) return false;
+    if (end == text || !(number >= least && number < 0x1p62)) return false;
     *bytes = (uint64_t)number;
     return true;
 }
@@ -82,7 +83,8 @@ bool cli_store(const cli_option *option, const char *text, void *values, gguf_er
                          option->value, text);
     case CLI_LIST: return list_append(field, text, err);
     case CLI_SIZE:
-        return parse_size(text, field) ||
+    case CLI_LIMIT:
+        return parse_size(text, option->kind == CLI_LIMIT, field) ||
                gguf_fail(err, GGUF_ERR_ARGUMENT, "%s takes a size such as 500M, 2G or 4GiB, not \"%s\"",
                          option->names, text);
     case CLI_SHARE:

@@ -21,6 +21,7 @@ typedef enum {
     CLI_INTEGER, /* int64_t, from `min` to `max` */
     CLI_REAL,    /* double, from `min` to `max` */
     CLI_SIZE,    /* uint64_t bytes: "90M", "4GiB" */
+    CLI_LIMIT,   /* The same, or 0 for none */
     CLI_SHARE,   /* gguf_share: "2/8" */
 } cli_kind;
 

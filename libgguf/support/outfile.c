@@ -12,15 +12,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "libgguf/support/destination.h"
 #include "libgguf/support/platform.h"
 #include "libgguf/support/str.h"
 
 struct gguf_outfile {
     gguf_outfile *older; /* The list that a signal handler walks. */
     const gguf_env *env;
-    char *path, *folder, *temporary;
+    char *path;                        /* As it was given. */
+    char *target, *folder, *temporary; /* With links followed. */
     int fd;
     _Atomic uint64_t written;
+    mode_t most_access;
+    bool is_folder, replaces_link;
     bool is_old_folder; /* It has its name already. */
     volatile sig_atomic_t has_temporary_name;
 };
@@ -41,70 +45,83 @@ void gguf_outfile_abandon_all(void) {
         if (file->has_temporary_name && unlink(file->temporary) != 0) rmdir(file->temporary);
 }
 
-static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
-    struct stat status;
-    if (file->is_old_folder) return true;
-    if (stat(file->path, &status) != 0)
-        return errno == ENOENT || gguf_fail_errno(err, errno, file->path, "create it");
-    if (file->env->in_place && S_ISREG(status.st_mode)) return true;
-    const char *problem = NULL;
-    if (!file->env->force) problem = "the file exists already; add --force to replace it";
-    if (!S_ISREG(status.st_mode)) problem = "it exists and is not a regular file; name a file to write";
-    for (size_t i = 0; i < file->env->input_count; i++)
-        if (file->env->inputs[i].device == status.st_dev && file->env->inputs[i].inode == status.st_ino)
-            problem = "the output is the same file as an input, which is never replaced; choose another name";
-    if (!problem) return true;
+static bool refuse(const gguf_outfile *file, const char *problem, gguf_error *err) {
     gguf_error_set(err, GGUF_ERR_ARGUMENT, "%s", problem);
     return gguf_fail_in_file(err, file->path);
+}
+
+#define EXISTS "the file exists already; add --force to replace it"
+
+static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
+    const gguf_env *env = file->env;
+    struct stat status;
+    if (file->is_old_folder) return true;
+    bool exists = stat(file->path, &status) == 0;
+    if (!exists && errno != ENOENT) return gguf_fail_errno(err, errno, file->path, "create it");
+    bool is_input = exists && gguf_env_is_input(env, &status);
+    if (env->in_place)
+        return is_input ||
+               refuse(file, "the file was replaced while it was in use; leave it alone during a run", err);
+    if (!exists)
+        return env->force || lstat(file->path, &status) != 0 ||
+               refuse(file, "it is a link to a file that does not exist; add --force to write that file",
+                      err);
+    if (is_input)
+        return refuse(file,
+                      "the output is the same file as an input, which is never replaced; choose another name",
+                      err);
+    if (!S_ISREG(status.st_mode))
+        return refuse(file, "it exists and is not a regular file; name a file to write", err);
+    return env->force || refuse(file, EXISTS, err);
 }
 
 /* A process that was killed may have had our number: in containers, or on another machine with the same disk.
  */
 static bool choose_temporary(gguf_outfile *file, gguf_error *err) {
     enum { LONGEST_STEM = 200 }; /* Leaves room for the suffix within the usual 255 bytes of a name. */
-    const char *name = gguf_base_name(file->path);
+    const char *name = gguf_base_name(file->target);
     size_t skipped = strlen(name) > LONGEST_STEM ? strlen(name) - LONGEST_STEM : 0;
     struct stat status;
     long number = (long)getpid();
     do {
         free(file->temporary);
-        file->temporary = gguf_format(err, "%.*s%s.%ld.tmp", (int)(name - file->path), file->path,
+        file->temporary = gguf_format(err, "%.*s%s.%ld.tmp", (int)(name - file->target), file->target,
                                       name + skipped, number++);
     } while (file->temporary && lstat(file->temporary, &status) == 0);
     return file->temporary != NULL;
 }
 
 static bool choose_names(gguf_outfile *file, const char *path, gguf_error *err) {
-    const char *name = gguf_base_name(path);
-    if (!*name) {
-        gguf_error_set(err, GGUF_ERR_ARGUMENT, "the output needs a file name");
-        return gguf_fail_in_file(err, path);
-    }
-    file->path = gguf_format(err, "%s", path);
-    file->folder = gguf_format(err, "%.*s.", (int)(name - path), path);
-    return file->path && file->folder && choose_temporary(file, err);
+    if (!(file->path = gguf_format(err, "%s", path))) return false;
+    if (!*gguf_base_name(path)) return refuse(file, "the output needs a file name", err);
+    file->target = file->replaces_link ? gguf_format(err, "%s", path) : gguf_destination(path, err);
+    if (!file->target) return false;
+    file->folder =
+        gguf_format(err, "%.*s.", (int)(gguf_base_name(file->target) - file->target), file->target);
+    return file->folder && choose_temporary(file, err);
 }
 
 static bool is_only_writer(const gguf_outfile *file, gguf_error *err) {
     struct stat ours, theirs;
     for (const gguf_outfile *other = file->older; other; other = other->older) {
-        if (strcmp(gguf_base_name(other->path), gguf_base_name(file->path)) != 0 ||
+        if (strcmp(gguf_base_name(other->target), gguf_base_name(file->target)) != 0 ||
             stat(file->folder, &ours) != 0 || stat(other->folder, &theirs) != 0 ||
             ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino)
             continue;
-        gguf_error_set(err, GGUF_ERR_ARGUMENT, "two outputs have this name; choose another for one of them");
-        return gguf_fail_in_file(err, file->path);
+        return refuse(file, "two outputs have this name; choose another for one of them", err);
     }
     return true;
 }
 
 static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
     if (file->has_temporary_name || file->is_old_folder) return true;
+    mode_t mode = access(file->path, F_OK) == 0 ? 0600 : 0666; /* Private until inherit_access(). */
     sigset_t before = block_signals();
     int failure = 0;
     if (file->fd >= 0)
         failure = gguf_platform_name_file(file->fd, file->temporary);
-    else if ((file->fd = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0)
+    else if ((file->fd =
+                  open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode & file->most_access)) < 0)
         failure = errno;
     file->has_temporary_name = !failure;
     restore_signals(&before);
@@ -112,37 +129,53 @@ static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
            gguf_fail_errno(err, failure, failure == EEXIST ? file->temporary : file->path, "create it");
 }
 
-/* Only root may give a file away, and some file systems have no permissions, so this cannot fail. */
+/* From the file that is to be replaced. Only root may give a file away, and some file systems have no
+ * permissions, so this cannot fail. */
 static void inherit_access(const gguf_outfile *file) {
     struct stat old;
-    if (stat(file->path, &old) != 0) return;
-    bool has_group =
-        fchown(file->fd, old.st_uid, old.st_gid) == 0 || fchown(file->fd, (uid_t)-1, old.st_gid) == 0;
-    fchmod(file->fd, old.st_mode & (has_group ? 0777 : 0707));
+    if (file->is_folder) return;
+    if (stat(file->path, &old) == 0) {
+        if (fchown(file->fd, old.st_uid, old.st_gid) != 0 && fchown(file->fd, (uid_t)-1, old.st_gid) != 0)
+            old.st_mode &= 0707;
+        fchmod(file->fd, old.st_mode & file->most_access);
+    } else if (fstat(file->fd, &old) == 0 && (old.st_mode & 0777 & ~file->most_access)) {
+        fchmod(file->fd, old.st_mode & file->most_access);
+    }
 }
 
 static gguf_outfile *enlist(const gguf_env *env, gguf_error *err) {
     gguf_outfile *file = gguf_alloc(1, sizeof *file, err);
     if (!file) return NULL;
     sigset_t before = block_signals();
-    *file = (gguf_outfile){ .older = open_files, .env = env, .fd = -1 };
+    *file = (gguf_outfile){ .older = open_files, .env = env, .fd = -1, .most_access = 0777 };
     open_files = file;
     restore_signals(&before);
     return file;
 }
 
-gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err) {
+static gguf_outfile *open_file(const char *path, bool replaces_link, mode_t most, const gguf_env *env,
+                               gguf_error *err) {
     gguf_outfile *file = enlist(env, err);
     if (!file) return NULL;
+    file->replaces_link = replaces_link;
+    file->most_access &= most;
     if (choose_names(file, path, err) && is_only_writer(file, err) && may_take_name(file, err)) {
         file->fd = gguf_platform_open_unnamed(file->folder);
         if (file->fd >= 0 || take_temporary_name(file, err)) {
-            if (env->in_place) inherit_access(file);
+            inherit_access(file);
             return file;
         }
     }
     gguf_outfile_close(file);
     return NULL;
+}
+
+gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err) {
+    return open_file(path, false, 0777, env, err);
+}
+
+gguf_outfile *gguf_outfile_open_entry(const char *path, mode_t most, const gguf_env *env, gguf_error *err) {
+    return open_file(path, true, most, env, err);
 }
 
 static bool may_write_into(const gguf_outfile *folder, gguf_error *err) {
@@ -154,15 +187,16 @@ static bool may_write_into(const gguf_outfile *folder, gguf_error *err) {
         continue;
     bool is_free = !entry || folder->env->force;
     closedir(listing);
-    if (is_free) return true;
-    gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                   "the folder exists already, and is not empty; add --force to write into it");
-    return gguf_fail_in_file(err, folder->path);
+    return is_free ||
+           refuse(folder, "the folder exists already, and is not empty; add --force to write into it", err);
 }
 
 static bool make_folder(gguf_outfile *folder, gguf_error *err) {
+    folder->is_folder = true;
     folder->is_old_folder = access(folder->path, F_OK) == 0;
-    if (folder->is_old_folder) return may_write_into(folder, err);
+    if (folder->is_old_folder)
+        return gguf_check_not_snapshot(folder->path, err) && may_write_into(folder, err);
+    if (!may_take_name(folder, err)) return false;
     sigset_t before = block_signals();
     int failure = mkdir(folder->temporary, 0777) == 0 ? 0 : errno;
     folder->has_temporary_name = !failure;
@@ -234,22 +268,46 @@ bool gguf_outfile_reopen(const gguf_outfile *file, gguf_infile *out, gguf_error 
     return out->path != NULL;
 }
 
+/* Unlike rename(), fails if another job has just taken the name. Returns 0 or an errno value. */
+static int rename_exclusively(const char *from, const char *to) {
+    if (linkat(AT_FDCWD, from, AT_FDCWD, to, 0) == 0) {
+        unlink(from);
+        return 0;
+    }
+    int claim = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); /* Not every disk has hard links. */
+    if (claim < 0) return errno;
+    close(claim);
+    int failure = rename(from, to) == 0 ? 0 : errno;
+    if (failure) unlink(to);
+    return failure;
+}
+
+static bool take_final_name(gguf_outfile *file, gguf_error *err) {
+    if (file->is_old_folder) return true;
+    int failure = 0;
+    if (!file->env->force && !file->env->in_place && !file->is_folder)
+        failure = rename_exclusively(file->temporary, file->target);
+    else if (rename(file->temporary, file->target) != 0)
+        failure = errno;
+    if (failure == EEXIST || failure == ENOTEMPTY) return refuse(file, EXISTS, err);
+    file->has_temporary_name = failure != 0;
+    return !failure || gguf_fail_errno(err, failure, file->path, "create it");
+}
+
 static bool take_final_names(gguf_outfile *const *files, size_t count, gguf_error *err) {
     for (size_t i = 0; i < count; i++) /* Again: the job may have run for hours. */
         if (!may_take_name(files[i], err)) return false;
     for (size_t i = 0; i < count; i++) {
-        if (!files[i]->is_old_folder && rename(files[i]->temporary, files[i]->path) != 0) {
-            gguf_error_set_errno(err, errno, files[i]->path, "create it");
-            while (i-- > 0) unlink(files[i]->path); /* Part of a set is of no use. */
-            return false;
-        }
-        files[i]->has_temporary_name = false;
+        if (take_final_name(files[i], err)) continue;
+        while (i-- > 0) unlink(files[i]->target); /* Part of a set is of no use. */
+        return false;
     }
     return true;
 }
 
 bool gguf_outfile_commit(gguf_outfile *const *files, size_t count, gguf_error *err) {
     for (size_t i = 0; i < count; i++) {
+        inherit_access(files[i]);
         if (!take_temporary_name(files[i], err)) return false;
         if (fsync(files[i]->fd) != 0 && errno != EINVAL)
             return gguf_fail_errno(err, errno, files[i]->path, "write it");
@@ -270,6 +328,7 @@ void gguf_outfile_close(gguf_outfile *file) {
     restore_signals(&before);
     if (file->fd >= 0) close(file->fd);
     free(file->path);
+    free(file->target);
     free(file->folder);
     free(file->temporary);
     free(file);
