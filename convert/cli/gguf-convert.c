@@ -1,5 +1,6 @@
 #include "convert/export/export.h"
 #include "convert/lora/gguf_adapter.h"
+#include "convert/lora/rounding.h"
 #include "convert/model.h"
 #include "convert/outtype.h"
 #include "convert/supported.h"
@@ -23,7 +24,8 @@ static const cli_option option_table[] = {
     { "-o, --output, --outfile", "OUT",
       "the file to write (default: NAME-TYPE.gguf in this folder, or with --to-hf the folder NAME-hf)",
       FIELD(output), CLI_TEXT },
-    { "--outtype", "auto|f32|f16|bf16|q8_0", "the type of the matrices (default: auto, as they are stored)",
+    { "--outtype", "auto|f32|f16|bf16|q8_0",
+      "the type of the matrices (default: auto, as they are stored, or wider if an adapter needs that)",
       FIELD(outtype), CLI_TEXT },
     { "--pre-tokenizer", "NAME", "write this tokenizer.ggml.pre instead of the one recognised",
       FIELD(model.pre_tokenizer), CLI_TEXT },
@@ -77,11 +79,17 @@ static char *default_output(const cli *app, const char *kind, const char *label,
     return path;
 }
 
+static bool choose_types(gguf_plan *plan, const gguf_source *source, const convert_options *o,
+                         const gguf_env *env, gguf_error *err) {
+    if (o->dtype == GGUF_DTYPE_COUNT) return lora_choose_types(plan, source, &o->model, env, err);
+    outtype_apply(plan, o->dtype, env);
+    return lora_check_types(plan, source, &o->model, env, err);
+}
+
 static bool make_plan(gguf_plan *plan, const gguf_source *source, const cli *app, const convert_options *o,
                       gguf_error *err) {
-    if (!gguf_plan_init(plan, source, err)) return false;
+    if (!gguf_plan_init(plan, source, err) || !choose_types(plan, source, o, &app->env, err)) return false;
     plan->split_max_size = app->split_max_size;
-    if (o->dtype != GGUF_DTYPE_COUNT) outtype_apply(plan, o->dtype, &app->env);
     for (size_t i = 0; i < app->set.count; i++)
         if (!gguf_keys_assign(&plan->keys, app->set.items[i], err)) return false;
     return gguf_keys_finish(&plan->keys, err) && inspect_vet(plan, source, INSPECT_NOTE, &app->env, err);
@@ -174,10 +182,23 @@ static void print_export(const export_result *result, const char *path, bool in_
     json_end_object(&json);
 }
 
+/* Without --outtype an export rounds nothing. */
+static bool check_export_type(const gguf_source *source, const convert_options *o, const gguf_env *env,
+                              gguf_error *err) {
+    if (o->dtype == GGUF_DTYPE_COUNT) return true;
+    gguf_plan plan = { 0 };
+    bool ok = gguf_plan_init(&plan, source, err);
+    for (size_t i = 0; ok && i < plan.tensor_count; i++) plan.tensors[i].dtype = o->dtype;
+    ok = ok && lora_check_types(&plan, source, &o->model, env, err);
+    gguf_plan_free(&plan);
+    return ok;
+}
+
 static bool write_folder(const gguf_source *source, cli *app, const convert_options *o, gguf_error *err) {
     export_result result;
     char *like = NULL, *named = NULL;
-    bool ok = (!o->like || (like = model_folder(o->like, false, &app->env, err))) &&
+    bool ok = check_export_type(source, o, &app->env, err) &&
+              (!o->like || (like = model_folder(o->like, false, &app->env, err))) &&
               (o->output || (named = default_output(app, "", "hf", "", err)));
     export_request request = { named ? named : o->output, like, o->dtype, app->split_max_size };
     ok = ok && export_model(source, &request, &result, &app->env, err);

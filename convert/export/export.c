@@ -114,7 +114,7 @@ static const char *body_of(const hf_config *config) {
 
 static bool write_config(job *j, bool keeps_quantization, gguf_error *err) {
     export_storage storage = {
-        j->weights->tensors[0].element->torch_dtype,
+        export_weights_type(j->weights)->torch_dtype,
         !gguf_slot_tensor(j->model.source, (gguf_slot){ GGUF_ROLE_OUTPUT, GGUF_NO_LAYER }), keeps_quantization
     };
     if (j->hp.arch->is_encoder)
@@ -142,7 +142,7 @@ static bool write_folder(job *j, gguf_error *err) {
 static void tell(const job *j, export_result *result) {
     const gguf_source *source = j->model.source;
     size_t quantized = 0;
-    *result = (export_result){ j->config.family->model_type, j->weights->tensors[0].type_name,
+    *result = (export_result){ j->config.family->model_type, export_weights_type(j->weights)->name,
                                j->folder.files, j->weights->count, j->folder.bytes };
     for (const gguf_tensor *tensor = source->tensors; tensor < source->tensors + source->tensor_count;
          tensor++) {

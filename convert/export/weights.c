@@ -23,6 +23,7 @@ typedef struct {
     hf_store *model;
     origin *origins;
     const hf_tensor *embedding; /* Of the model. */
+    bool is_mixed;              /* Some matrix needs another type than the embedding has. */
 } weights;
 
 /* Several floats give the same sum with 1, or the same exponential. The twin's is taken if it is one of them.
@@ -141,6 +142,18 @@ static bool add_mxfp4(weights *self, hf_tensor tensor, gguf_error *err) {
     return hf_store_add(&self->store, tensor, err);
 }
 
+static bool has_twins_type(const weights *self, const hf_tensor *from, gguf_dtype dtype) {
+    const hf_tensor *twin = self->origins[from - self->model->tensors].twin;
+    return twin && twin->dtype == dtype;
+}
+
+/* Whether a matrix's type differs from the embedding's, other than it did in the checkpoint. */
+static bool is_out_of_step(const weights *self, const hf_tensor *from, gguf_dtype dtype) {
+    gguf_dtype usual = self->store.tensors[0].dtype;
+    return from->rank >= 2 && dtype != usual &&
+           !(has_twins_type(self, from, dtype) && has_twins_type(self, self->embedding, usual));
+}
+
 static bool add_from_model(weights *self, const hf_tensor *from, const char *name, gguf_error *err) {
     hf_tensor tensor = *from;
     gguf_dtype dtype;
@@ -150,6 +163,7 @@ static bool add_from_model(weights *self, const hf_tensor *from, const char *nam
     if (from->dtype == GGUF_MXFP4) return add_mxfp4(self, tensor, err);
     if (!choose_dtype(self, from, &dtype, err)) return false;
     hf_tensor_set_dtype(&tensor, dtype);
+    self->is_mixed |= self->store.count && is_out_of_step(self, from, dtype);
     return hf_store_add(&self->store, tensor, err);
 }
 
@@ -235,4 +249,8 @@ hf_store *export_weights_open(const export_weights_request *request, const gguf_
     if (build(self, env, err)) return &self->store;
     hf_store_close(&self->store);
     return NULL;
+}
+
+const hf_element *export_weights_type(const hf_store *store) {
+    return ((const weights *)store)->is_mixed ? hf_element_named("F32") : store->tensors[0].element;
 }

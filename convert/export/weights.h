@@ -16,7 +16,10 @@ typedef struct {
     bool keeps_mxfp4; /* The experts are all MXFP4, and stay so. */
 } export_weights_request;
 
-/* What the request points to must outlive the store. Its first tensor is the embedding. */
+/* What the request points to must outlive the store. */
 hf_store *export_weights_open(const export_weights_request *request, const gguf_env *env, gguf_error *err);
+/* For the config, since transformers rounds every tensor to that type: the matrices' own, or F32 if they
+ * differ. */
+const hf_element *export_weights_type(const hf_store *store);
 
 #endif

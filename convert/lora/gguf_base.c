@@ -7,13 +7,10 @@
 #include "convert/hf/view.h"
 #include "convert/lora/gguf_factors.h"
 #include "convert/lora/merge.h"
-#include "quant/quant.h"
 
 typedef struct {
     gguf_source source;
     gguf_source *base;
-    bool unrounded;
-    size_t widened;       /* Tensors that had a block type. */
     gguf_source *factors; /* An adapter in GGUF. The rest is for PEFT's. */
     hf_layout *layouts;
     hf_store *store;
@@ -26,32 +23,17 @@ static bool differs(const merged_model *self, size_t index) {
                          : self->views[index].parts != NULL;
 }
 
-static bool compute_rows(const merged_model *self, size_t index, uint64_t first_row, size_t rows, float *out,
-                         gguf_error *err) {
-    if (self->factors)
-        return lora_factors_merge(self->factors, self->base, &self->base->tensors[index], first_row, rows,
-                                  out, err);
-    gguf_tensor wide = self->source.tensors[index];
-    wide.dtype = GGUF_F32;
-    return hf_view_read(&self->views[index], &wide, self->store, self->transposer, first_row, rows, out, err);
-}
-
 static bool read_rows(const gguf_source *source, size_t index, uint64_t first_row, uint64_t rows, void *out,
                       gguf_error *err) {
     const merged_model *self = (const merged_model *)source;
     const gguf_tensor *tensor = &source->tensors[index];
     if (!differs(self, index))
         return gguf_source_read(self->base, &self->base->tensors[index], first_row, rows, out, err);
-    size_t count = (size_t)(rows * tensor->shape[0]);
-    float *values = gguf_alloc_aligned(count, sizeof *values, err);
-    bool ok = values && compute_rows(self, index, first_row, (size_t)rows, values, err);
-    if (ok && !quant_encode(tensor->dtype, values, 1, count, NULL, out)) {
-        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                       "with the adapter it is too large for its type; convert it with --outtype f32");
-        ok = gguf_fail_in_tensor(err, tensor->name);
-    }
-    free(values);
-    return ok;
+    if (self->factors)
+        return lora_factors_merge(self->factors, self->base, &self->base->tensors[index], first_row,
+                                  (size_t)rows, out, err);
+    return hf_view_read(&self->views[index], tensor, self->store, self->transposer, first_row, (size_t)rows,
+                        out, err);
 }
 
 static const void *borrow(gguf_source *source, size_t index) {
@@ -70,12 +52,7 @@ static void release(gguf_source *source) {
 }
 
 static bool add_tensor(merged_model *self, gguf_tensor tensor, gguf_error *err) {
-    if (differs(self, self->source.tensor_count)) {
-        bool is_wide = self->unrounded || !gguf_tensor_is_quantizable(&tensor);
-        self->widened += gguf_dtype_is_quantized(tensor.dtype);
-        if (is_wide || (tensor.dtype != GGUF_F32 && tensor.dtype != GGUF_BF16))
-            tensor.dtype = is_wide ? GGUF_F32 : GGUF_F16;
-    }
+    if (differs(self, self->source.tensor_count)) tensor.dtype = GGUF_F32;
     return gguf_source_add_tensor(&self->source, tensor, err);
 }
 
@@ -138,7 +115,7 @@ static bool check_not_folded(const gguf_source *base, gguf_error *err) {
     gguf_error_set(
         err, GGUF_ERR_UNSUPPORTED,
         "it has folded scales, so no adapter fits it; start from the model that it was made from, or "
-        "calibrate with --no-fold");
+        "calibrate without --fold");
     return gguf_fail_in_file(err, base->path);
 }
 
@@ -161,7 +138,7 @@ static bool merge_folder(merged_model *self, const char *folder, gguf_env *env, 
         return false;
     }
     bool is_tied = !gguf_slot_tensor(base, (gguf_slot){ .role = GGUF_ROLE_OUTPUT });
-    self->store = lora_merge(stored, adapter, &(lora_base){ hp.arch, is_tied, .unrounded = true }, err);
+    self->store = lora_merge(stored, adapter, &(lora_base){ hp.arch, is_tied }, err);
     if (!self->store || !add_tensors(self, adapter, err) || (is_tied && !add_parted_head(self, &hp, err)))
         return false;
     if (hf_folder_has_tokenizer(folder))
@@ -188,7 +165,7 @@ gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_so
     }
     self->base = base;
     self->factors = file;
-    self->unrounded = unrounded;
+    (void)unrounded;
     gguf_keys_borrow(&self->source.keys, &base->keys);
     if (!(file ? merge_file(self, err) : merge_folder(self, folder, env, err)) ||
         !gguf_keys_finish(&self->source.keys, err)) {
@@ -196,8 +173,5 @@ gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_so
         gguf_source_close(&self->source);
         return NULL;
     }
-    if (self->widened && !unrounded)
-        gguf_note(env, "%s: %zu quantized matrices become F16 as the adapter is merged into them", base->path,
-                  self->widened);
     return &self->source;
 }

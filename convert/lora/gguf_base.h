@@ -9,7 +9,7 @@
 bool lora_read_base(const gguf_source *base, gguf_hparams *hp, gguf_error *err);
 
 /* The adapter is a PEFT folder, or else a GGUF file. Takes over `base` and `file`, even if it fails. Merged
- * matrices are F32 if `unrounded`; otherwise they keep their type, or are F16 in place of a block type. */
+ * tensors are F32. */
 gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_source *file, bool unrounded,
                                   gguf_env *env, gguf_error *err);
 

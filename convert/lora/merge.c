@@ -65,10 +65,8 @@ static bool add_formula(merger *self, lora_formula formula, const hf_tensor *tar
     kept->start_store = formula.start == target ? self->layer.below : self->adapter->store;
     hf_tensor result = *formula.start;
     result.name = name;
-    gguf_dtype rounded = gguf_dtype_is_quantized(target->dtype) ? GGUF_BF16 : target->dtype;
     return lora_formula_finish(kept, arena, err) &&
-           hf_layer_add(&self->layer, result, self->base.unrounded || target->rank < 2 ? GGUF_F32 : rounded,
-                        &kept->formula, err);
+           hf_layer_add(&self->layer, result, GGUF_F32, &kept->formula, err);
 }
 
 static bool add_merged(merger *self, const lora_change *change, const hf_tensor *target, const char *name,

@@ -1,4 +1,4 @@
-/* A checkpoint's tensors with an adapter merged in, row by row as they are read. */
+/* A checkpoint's tensors with an adapter merged in, row by row as they are read. Merged tensors are F32. */
 #ifndef CONVERT_LORA_MERGE_H
 #define CONVERT_LORA_MERGE_H
 
