@@ -1,10 +1,6 @@
 """gguf-quantize --calibrate."""
 
 import hashlib
-import signal
-import struct
-import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +9,7 @@ import pytest
 from support import tiny
 from support.logits import llama_perplexity
 from support.models import bytes_of, converted, keys_of, quantized, types_of, values_of
-from support.programs import command, peak_memory, refusal, report, run, skip_under_sanitizers
+from support.programs import peak_memory, refusal, report, run, skip_under_sanitizers
 
 SHORT = ["--calibrate", "-c", 128, "--chunks", 16]
 
@@ -75,8 +71,9 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_folding_changes_the_weights_and_not_the_function(family):
     source = converted(tiny.lifelike(FAMILIES[family]()))
-    done = run("quantize", source, "out.gguf", "Q8_0", *SHORT)
-    assert "--no-fold" in done.stderr and keys_of("out.gguf")["ggufkit.folded"] is True
+    done = run("quantize", source, "out.gguf", "Q8_0", *SHORT, "--fold")
+    assert "LoRA adapters" in done.stderr and keys_of("out.gguf")["ggufkit.folded"] is True
+    assert "calibrated, with folded scales" in run("inspect", "out.gguf").stdout
     before, after = values_of(source), values_of("out.gguf")
     for name in ("blk.1.attn_norm.weight", "blk.1.ffn_norm.weight", "blk.1.attn_output.weight"):
         assert np.linalg.norm(after[name] - before[name]) > 0.05 * np.linalg.norm(before[name])
@@ -89,13 +86,14 @@ def test_folding_changes_the_weights_and_not_the_function(family):
 def test_llama_cpp_runs_a_folded_file(family):
     source = converted(tiny.lifelike(FAMILIES[family]()))
     folded, original = (
-        llama_perplexity(path, tiny.TEXT, 128, 4)[0] for path in (quantized(source, "Q8_0", *SHORT), source)
+        llama_perplexity(path, tiny.TEXT, 128, 4)[0] for path in (quantized(source, "Q8_0", *SHORT, "--fold"), source)
     )
     assert folded == pytest.approx(original, rel=0.003)
 
 
-def test_no_fold_keeps_the_basis(model):
-    assert "fold" not in run("quantize", model, "out.gguf", "Q8_0", *SHORT, "--no-fold").stderr
+@pytest.mark.parametrize("options", [["Q8_0"], ["Q8_0", "--no-fold"], ["--bpw", 9, "--types", "q8_0"]])
+def test_the_basis_is_kept_by_default(model, options):
+    assert "fold" not in run("quantize", model, "out.gguf", *options, *SHORT).stderr
     assert keys_of("out.gguf")["ggufkit.folded"] is False
     before = values_of(model)
     for name, values in values_of("out.gguf").items():
@@ -103,13 +101,13 @@ def test_no_fold_keeps_the_basis(model):
 
 
 def test_a_float_file_is_not_folded(model):
-    assert keys_of(quantized(model, "F32", *SHORT))["ggufkit.folded"] is False
+    assert keys_of(quantized(model, "F32", *SHORT, "--fold"))["ggufkit.folded"] is False
     assert bytes_of("out.gguf") == bytes_of(model)
 
 
 def test_a_matrix_kept_in_floats_is_folded_with_its_neighbours(model):
     floats = ["--tensor-type", "attn_[qv]|ffn_(up|gate)=f32", "--token-embedding-type", "f32", "--leave-output-tensor"]
-    quantized(model, "Q8_0", *SHORT, *floats)
+    quantized(model, "Q8_0", *SHORT, "--fold", *floats)
     assert bytes_of("out.gguf")["output.weight"] == bytes_of(model)["output.weight"]
     assert kld("out.gguf", model, "--exact") < 2e-5
 
@@ -153,7 +151,7 @@ def test_the_file_says_how_it_was_made_and_not_where(model):
     assert keys["ggufkit.calibration.text_sha256"] == hashlib.sha256(tiny.TEXT.read_bytes()).hexdigest()
     assert keys["ggufkit.calibration.text_bytes"] == tiny.TEXT.stat().st_size
     assert (keys["ggufkit.calibration.chunk_count"], keys["ggufkit.calibration.chunk_size"]) == (3, 64)
-    assert "calibrated, with folded scales" in run("inspect", "out.gguf").stdout
+    assert "calibrated" in run("inspect", "out.gguf").stdout
     for place in (tiny.TEXT.parent, Path(model).parent, Path.cwd()):
         assert str(place).encode() not in Path("out.gguf").read_bytes()
 
@@ -206,6 +204,8 @@ def test_nan_weights_are_refused_by_name(tensor, name):
     [
         (["Q4_0", "--chunks", 4], "add --calibrate"),
         (["Q4_0", "--resume"], "add --calibrate"),
+        (["Q4_0", "--fold"], "add --calibrate"),
+        (["Q4_0", "--calibrate", "--fold", "--no-fold"], "either"),
         (["Q4_0", "--calibrate", "--imatrix", "any"], "leave out --imatrix"),
         (["Q4_0", "--calibrate", "--prune-layers", 1], "prune the layers first"),
         (["COPY", "--calibrate"], "nothing to calibrate"),
@@ -219,36 +219,3 @@ def test_options_that_make_no_sense(model, options, cause):
 
 def test_a_quantized_source_needs_permission(model):
     assert "--allow-requantize" in refusal("quantize", quantized(model, "Q8_0"), "again.gguf", "Q8_0", *SHORT)
-
-
-def layers_done(path):
-    header = b""
-    if path.exists():
-        with path.open("rb") as file:
-            header = file.read(24)
-    return struct.unpack("<8sQQ", header)[2] if len(header) == 24 else 0
-
-
-def test_a_killed_run_goes_on_to_the_same_bytes():
-    checkpoint = tiny.llama(num_hidden_layers=8)
-    job, work = [converted(checkpoint), "out.gguf", "Q4_K_M", *SHORT, "--resume"], Path("out.gguf.resume")
-    with subprocess.Popen(command("quantize", *job, "-t", 1), stderr=subprocess.DEVNULL) as process:
-        while layers_done(work) < 2 and process.poll() is None:
-            time.sleep(0.001)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL and not Path("out.gguf").exists()
-
-    checkpoint.tensors["model.layers.0.mlp.up_proj.weight"][7, 7] += 1
-    changed = converted(checkpoint, "--set", "general.name=model", name="changed")
-    for other in ([changed, *job[1:]], [*job, "--no-fold"], [*job, "--chunks", 15], [*job, "--pure"]):
-        assert "another job" in refusal("quantize", *other)
-
-    assert f"going on after layer {layers_done(work)} of 8" in run("quantize", *job).stderr
-    assert not work.exists()
-    assert Path("out.gguf").read_bytes() == Path(quantized(job[0], "Q4_K_M", *SHORT, name="whole.gguf")).read_bytes()
-
-
-def test_resume_leaves_somebody_elses_file_alone(model):
-    Path("out.gguf.resume").write_text("notes of some value, and long enough for a header")
-    assert "not a work file" in refusal("quantize", model, "out.gguf", "Q4_0", *SHORT, "--resume", "--force")
-    assert Path("out.gguf.resume").read_text().startswith("notes")

@@ -73,6 +73,7 @@ def test_work_files(kept, name):
 
     assert f"going on after layer {done} of {LAYERS}" in run("quantize", *job).stderr
     assert not work.exists()
+    assert File.read("out.gguf").keys["ggufkit.folded"] == File.read(kept / f"{name}.gguf").keys["ggufkit.folded"]
     ours, theirs = File.read("out.gguf").tensors, File.read(kept / f"{name}.gguf").tensors
     finished = [tensor for tensor in theirs if tensor.startswith("blk.") and int(tensor.split(".")[1]) < done]
     assert finished and all(ours[tensor] == theirs[tensor] for tensor in finished)
@@ -88,22 +89,21 @@ def test_a_budget_goes_on_with_the_stored_types_unless_it_is_another_budget(kept
     """A little more room stands in for a version whose allocator chooses otherwise."""
     work = shutil.copy(kept / "budget.gguf.resume", Path("out.gguf.resume"))
     job = [MODEL, "out.gguf", *READING, "--resume", "--size"]
-    if kept != RELEASES[0]:  # Its files list no types, so any budget that their layers fit takes them.
-        assert all("another job" in refusal("quantize", *job, size) for size in ("55K", "58K"))
+    assert all("another job" in refusal("quantize", *job, size) for size in ("55K", "58K"))
     done = layers_done(work)
     assert f"going on after layer {done}" in run("quantize", *job, "56.3K").stderr
     assert Path("out.gguf").stat().st_size <= 56_300
 
 
-@pytest.mark.parametrize("kept", RELEASES[2:], ids=lambda folder: folder.name)
 @pytest.mark.parametrize("name", SHARED_JOBS)
+@each_release
 def test_a_set_of_parts_is_finished(kept, name):
     for path in kept.glob(f"{name}-*"):
         shutil.copy(path, ".")
     first, job = f"{name}-00001-of-00002.gguf", [*SHARED_JOBS[name], "-o", f"{name}.gguf"]
     assert "is done already" in run(*job, "--shard", "1/2").stderr
     run(*job, "--shard", "2/2")
-    run(*job)
+    run(*job, *["--fold"] * (name == "calibrated" and File.read(first).keys["ggufkit.folded"][1]))
     if name == "statistics":
         run("imatrix", "--in-file", first, "-o", "joined.gguf")
     else:
@@ -114,3 +114,32 @@ def test_a_set_of_parts_is_finished(kept, name):
     differences = report("diff", "joined.gguf", f"{name}.gguf", status=None)
     assert not differences["only_in_a"] and not differences["only_in_b"]
     assert max(tensor["relative_rmse"] for tensor in differences["tensors"]) < (0.02 if name == "statistics" else 0.3)
+
+
+@pytest.fixture
+def folded_states():
+    """The first round of a job of version 0.1.0, which folded by default."""
+    for path in ROOT.glob("tests/kept/3/*.states"):
+        shutil.copy(path, ".")
+    return [*SHARED_JOBS["calibrated"], "-o", "calibrated.gguf", "--shard", "1/2"]
+
+
+def test_states_alone_make_a_job_go_on_with_folding(folded_states):
+    assert "made from another" in refusal(*folded_states, "--no-fold")
+    assert "began this job with folding" in run(*folded_states).stderr
+    assert File.read("calibrated-00001-of-00002.gguf").keys["ggufkit.folded"] == ("bool", True)
+
+
+def test_damage_to_states_without_checksums_of_their_own_is_found(folded_states):
+    path = Path("calibrated-00001-of-00002.gguf.states")
+    path.write_bytes(path.read_bytes()[:-64] + bytes(64))
+    assert "tensors have changed" in refusal(*folded_states[:-1], "2/2")
+
+
+def test_the_files_of_another_job_bring_no_folding():
+    shutil.copy(ROOT / "tests/kept/3/mix.gguf.resume", "out.gguf.resume")
+    run("quantize", MODEL, "out.gguf", *JOBS["mix"], "--chunks", 1, "--resume", "--force")
+    shutil.copy(ROOT / "tests/kept/3/calibrated-00001-of-00002.gguf", ".")
+    run(*SHARED_JOBS["calibrated"], "--chunks", 1, "-o", "calibrated.gguf", "--shard", "1/2", "--force")
+    for name in ("out.gguf", "calibrated-00001-of-00002.gguf"):
+        assert File.read(name).keys["ggufkit.folded"] == ("bool", False)

@@ -107,10 +107,16 @@ def test_saved_states_are_used_only_when_all_are_there_and_of_this_job(model):
     assert "not an imatrix" in refusal("imatrix", "--in-file", states)
 
     altered = File.read(states)
-    for tensor in altered.tensors.values():
-        tensor.data = np.frombuffer(tensor.data, "f4")[::-1].tobytes()
-    altered.write(states)
-    assert last_part()[0] != wanted
+    for name in altered.tensors:
+        damaged = File.read(states)
+        damaged.tensors[name].data = damaged.tensors[name].data[:-1] + b"\x01"
+        damaged.write("damaged")
+        states.rename("intact"), Path("damaged").rename(states)
+        told = [run("quantize", *job, "-o", "out.gguf", "--shard", f"{k}/3", status=None) for k in (1, 2, 3)]
+        assert any(re.search("is damaged.*--shard 2/3 --states --force$", done.stderr) for done in told), name
+        Path("intact").rename(states)
+        for number in (1, 2, 3):
+            part(number, 3).unlink(missing_ok=True)
     altered.tensors.clear()
     altered.write(states)
     assert refusal("quantize", *last).endswith("run the job's --shard 2/3 --states --force")
@@ -209,6 +215,24 @@ def test_parts_that_are_missing_or_of_another_job_are_not_joined(model, kind):
     change_weights(model, "model.layers.0.mlp.up_proj.weight", slice(None))
     run_shares(program, model, *options, "--force", count=3, skipped=[1, 3])
     assert re.search("(different sets|not part 2 of the job).*--shard 2/3 --force$", refusal(*joining))
+
+
+@pytest.mark.parametrize("layer", [0, 4])
+def test_parts_from_two_versions_of_a_model_are_not_joined(model, layer):
+    """They differ in one row, of the first share or of the second."""
+    run("quantize", model, "out.gguf", "Q4_0", "--shard", "1/2")
+    change_weights(model, f"model.layers.{layer}.mlp.up_proj.weight", 5)
+    run("quantize", model, "out.gguf", "Q4_0", "--shard", "2/2")
+    assert "different sets" in refusal("edit", part(1, 2), "--merge")
+
+
+def test_folding_is_part_of_the_job(model):
+    job = [model, "Q4_0", *TEXT]
+    run_shares("quantize", *job, "--fold", count=2)
+    assert joined("quantize", 2) == single("quantize", *job, "--fold")
+    assert "--force" in refusal("quantize", *job, "-o", "out.gguf", "--shard", "1/2")
+    run_shares("quantize", *job, "--force", count=2)
+    assert joined("quantize", 2) == single("quantize", *job)
 
 
 def test_another_start_token_makes_another_job(model):

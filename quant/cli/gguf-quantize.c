@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "convert/hub/repository.h"
+#include "convert/lora/rounding.h"
 #include "convert/model.h"
 #include "inspect/vet.h"
 #include "libgguf/reader.h"
@@ -15,6 +16,8 @@ typedef struct {
     cli_list patterns, pattern_files, files, verify_files;
     int64_t context, chunks, verify_chunks;
     double max_kld;
+    bool fold, no_fold;
+    char *default_output;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
@@ -31,8 +34,11 @@ static const cli_option option_table[] = {
       "with --fit, the context to leave room for (default: 4096); otherwise the tokens in a chunk of "
       "calibration text (default: 512)",
       FIELD(context), CLI_INTEGER, 1, 1 << 24 },
-    { "--no-fold", NULL, "calibrate without rescaling columns, so that LoRA adapters still fit",
-      FIELD(request.no_fold) },
+    { "--fold", NULL,
+      "in calibration, also rescale columns: a better file, but LoRA adapters made for the source no longer "
+      "fit",
+      FIELD(fold) },
+    { "--no-fold", NULL, "do not (the default)", FIELD(no_fold) },
     { "--resume", NULL, "keep finished layers in OUT.resume, and go on from there if it exists",
       FIELD(request.resume) },
     { "--size", "SIZE",
@@ -151,8 +157,9 @@ static const char *conflict(const options *o) {
         return "--types limits the choice of --size, --bpw or --fit; add one of them";
     if (r->recipe.pure && budget_is_set(b))
         return "--pure needs a TYPE; to limit the choice under a budget, use --types";
-    if (!r->calibrate && (o->context || o->chunks || r->no_fold || r->resume))
-        return "-c, --chunks, --no-fold and --resume belong to calibration; add --calibrate";
+    if (!r->calibrate && (o->context || o->chunks || o->fold || r->resume))
+        return "-c, --chunks, --fold and --resume belong to calibration; add --calibrate";
+    if (o->fold && o->no_fold) return "use either --fold or --no-fold";
     if (r->dry_run && r->verify)
         return "--dry-run writes nothing that could be verified; leave out one of the two";
     if (r->calibrate && r->importance.path)
@@ -167,11 +174,6 @@ static const char *conflict(const options *o) {
     return conflict_with_shard(r);
 }
 
-static bool note_faults(const gguf_plan *plan, const gguf_source *source, const gguf_env *env,
-                        gguf_error *err) {
-    return inspect_vet(plan, source, INSPECT_NOTE, env, err);
-}
-
 static text_request text_of(const cli *app, const options *o, cli_list files, int64_t chunks) {
     return (text_request){ .files = files.items,
                            .file_count = files.count,
@@ -183,7 +185,7 @@ static text_request text_of(const cli *app, const options *o, cli_list files, in
 static bool prepare(cli *app, void *values, gguf_error *err) {
     options *o = values;
     quantize_request *r = &o->request;
-    r->review = note_faults;
+    r->folding = o->fold ? FOLD_YES : o->no_fold ? FOLD_NO : FOLD_UNSAID;
     r->assignments = app->set;
     r->split_max_size = app->split_max_size;
     r->verify |= o->verify_files.count || o->verify_chunks || !isinf(o->max_kld);
@@ -227,23 +229,50 @@ static char *default_output(const cli *app, const options *o, const gguf_source 
     return path;
 }
 
+static bool name_output(const cli *app, options *o, const gguf_source *source, gguf_error *err) {
+    if (!o->request.output) o->request.output = o->default_output = default_output(app, o, source, err);
+    return o->request.output != NULL;
+}
+
+typedef struct {
+    cli *app;
+    options *o;
+    model_options opening;
+} job;
+
+static bool review(void *context, const gguf_plan *plan, const gguf_source *source, gguf_error *err) {
+    job *j = context;
+    return lora_check_types(plan, source, &j->opening, &j->app->env, err) &&
+           inspect_vet(plan, source, INSPECT_NOTE, &j->app->env, err);
+}
+
+static bool check_before_download(gguf_source *preview, void *context, gguf_error *err) {
+    job *j = context;
+    return name_output(j->app, j->o, preview, err) &&
+           quantize_check(preview, &j->o->request, &j->app->env, err);
+}
+
 static bool run(cli *app, void *values, gguf_error *err) {
     options *o = values;
     quantize_result result = { 0 };
     gguf_source *source = NULL;
-    char *named = NULL;
-    bool ok =
-        read_overrides(app, o, err) &&
-        (source = model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err)) &&
-        (o->request.output || (o->request.output = named = default_output(app, o, source, err))) &&
-        quantize(source, &o->request, &result, &app->env, err);
+    job j = { app,
+              o,
+              { .adapters = app->adapters,
+                .preview = !quantize_needs_weights(&o->request),
+                .check = check_before_download,
+                .context = &j } };
+    o->request.review = review;
+    o->request.reviewer = &j;
+    bool ok = read_overrides(app, o, err) && (source = model_open(app->model, &j.opening, &app->env, err)) &&
+              name_output(app, o, source, err) && quantize(source, &o->request, &result, &app->env, err);
     if (ok && app->json) quantize_print_json(&result, stdout);
     if (ok && !app->json) quantize_print(&result, o->request.dry_run, stdout);
     app->found_something = ok && verify_has_failed(&result.verification, o->max_kld, &app->env);
     quantize_result_free(&result);
     gguf_source_close(source);
     overrides_free(&o->request.recipe.overrides);
-    free(named);
+    free(o->default_output);
     return ok;
 }
 

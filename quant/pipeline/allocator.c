@@ -135,3 +135,32 @@ bool allocate_types(uint64_t ceiling, quant_plan *plan, const forecast *forecast
                   show_bytes(size.bytes).text, show_bytes(ceiling).text);
     return true;
 }
+
+static bool are_choices(const uint32_t *types, const gguf_plan *file, const forecast *forecasts) {
+    for (size_t i = 0; i < file->tensor_count; i++)
+        if (types[i] != file->tensors[i].dtype &&
+            (types[i] >= GGUF_DTYPE_COUNT || !(forecasts[i].types & type_bit((gguf_dtype)types[i]))))
+            return false;
+    return true;
+}
+
+static void swap_types(gguf_plan *file, uint32_t *types) {
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        gguf_dtype other = (gguf_dtype)types[i];
+        types[i] = file->tensors[i].dtype;
+        file->tensors[i].dtype = other;
+    }
+}
+
+bool allocate_as_before(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, uint32_t *types,
+                        gguf_error *err) {
+    gguf_plan *file = &plan->file;
+    gguf_plan_size ours, theirs;
+    if (!are_choices(types, file, forecasts)) return true;
+    if (!gguf_plan_measure(file, &ours, err)) return false;
+    swap_types(file, types);
+    if (!gguf_plan_measure(file, &theirs, err)) return false;
+    /* A plan that is clearly smaller was made for another budget. */
+    if (theirs.bytes > ceiling || theirs.bytes < ours.bytes - ours.bytes / 100) swap_types(file, types);
+    return true;
+}

@@ -15,5 +15,9 @@ gguf_dtype smallest_of(type_set choices, const gguf_tensor *tensor);
 /* Sets the open types, by the forecasts. The smallest choices must fit the ceiling. */
 bool allocate_types(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, const gguf_env *env,
                     gguf_error *err);
+/* Another version or CPU may have chosen otherwise for the same job. If `types`, one for each tensor, are
+ * such a choice, they replace those that were allocated. They are changed. */
+bool allocate_as_before(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, uint32_t *types,
+                        gguf_error *err);
 
 #endif

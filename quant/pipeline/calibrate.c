@@ -1,10 +1,8 @@
 #include "quant/pipeline/calibrate.h"
 
-#include <unistd.h>
-
 #include "convert/zeros.h"
 #include "imatrix/coverage.h"
-#include "quant/pipeline/fingerprint.h"
+#include "quant/pipeline/costs.h"
 #include "quant/quant.h"
 
 typedef struct {
@@ -32,7 +30,7 @@ static bool put(const calibration *c, size_t index, size_t first_row, size_t row
                 gguf_error *err) {
     bool in_layer = c->plan->layers[index] != GGUF_NO_LAYER;
     return gguf_writer_put(c->writer, index, first_row, rows, data, err) &&
-           (!in_layer || journal_put(c->journal, index, first_row, rows, data, err));
+           (!in_layer || resume_put(c->resume, index, first_row, rows, data, err));
 }
 
 static bool refuse_value(const calibration *c, size_t index, gguf_error *err) {
@@ -52,6 +50,7 @@ static bool write_tile(void *context, size_t tile, unsigned worker, gguf_error *
     zeros_see_read(watch, GGUF_F32, r.values, rows * job->tensor.matrix.columns);
     if (!rounder_encode(&r, &job->tensor, type, rows)) return refuse_value(c, job->index, err);
     zeros_see_written(watch, type, r.encoded, rows * job->tensor.matrix.columns);
+    progress_add(c->progress, WORK_ROUNDING, cost_of_rounding(type, rows, job->tensor.matrix.columns));
     return put(c, job->index, job->first_row + first, rows, r.encoded, err);
 }
 
@@ -108,6 +107,8 @@ static bool write_expert(pass *p, const layer_plan *plan, const rounding *layer,
     rounding r;
     coverage_add(&p->coverage, layer->layer, expert, hessians_expert_tokens(&p->hessians, expert));
     bool ok = rounding_init_expert(&r, layer, expert, plan->types, &p->hessians, &p->c->settings, err);
+    progress_add(p->c->progress, WORK_FACTORING,
+                 cost_of_factoring(&p->c->model->hp, (size_t)layer->layer, true));
     for (size_t i = 0; ok && i < plan->count; i++)
         ok = !plan->is_stacked[i] || write_tensor(p, plan->indices[i], &r, expert, err);
     rounding_free(&r);
@@ -118,6 +119,7 @@ static bool write_layer(pass *p, int layer, const run_weights *weights, gguf_err
     layer_plan plan = plan_of_layer(p->c, layer);
     rounding r;
     bool ok = rounding_init_layer(&r, layer, weights, plan.types, &p->hessians, &p->c->settings, err);
+    progress_add(p->c->progress, WORK_FACTORING, cost_of_factoring(&p->c->model->hp, (size_t)layer, false));
     for (size_t i = 0; ok && i < plan.count; i++)
         ok = plan.is_stacked[i] || write_tensor(p, plan.indices[i], &r, 0, err);
     for (size_t expert = 0; ok && expert < p->c->model->hp.experts; expert++)
@@ -144,7 +146,7 @@ static bool calibrate_next_layer(pass *p, gguf_error *err) {
     hessians_clear(&p->hessians);
     const run_weights *weights = run_next_layer(p, hessians_observer(&p->hessians), err);
     return weights && write_layer(p, layer, weights, err) &&
-           journal_finish_layer(p->c->journal, p->states, err);
+           resume_finish_layer(p->c->resume, p->states, err);
 }
 
 /* Takes the states past the layers of other shares. */
@@ -214,15 +216,18 @@ static bool is_rounded_head(const calibration *c, size_t index) {
 }
 
 /* What has no statistics: an embedding of its own, other tables, the final norm, and a draft head. */
+static bool has_no_statistics(const calibration *c, size_t index) {
+    int layer = c->plan->layers[index];
+    return layer == GGUF_NO_LAYER ? !is_rounded_head(c, index) : layer >= (int)c->model->hp.layers;
+}
+
 static bool write_the_rest(const calibration *c, gguf_error *err) {
     const gguf_plan *file = &c->plan->file;
     transcode_item *items = gguf_alloc(file->tensor_count, sizeof *items, err);
-    for (size_t i = 0; items && i < file->tensor_count; i++) {
-        int layer = c->plan->layers[i];
-        if (layer == GGUF_NO_LAYER ? !is_rounded_head(c, i) : layer >= (int)c->model->hp.layers)
-            items[i] = c->plan->items[i];
-    }
-    bool ok = items && transcode(c->model->source, file, items, c->writer, NULL, c->model->env, err);
+    for (size_t i = 0; items && i < file->tensor_count; i++)
+        if (has_no_statistics(c, i)) items[i] = c->plan->items[i];
+    c->progress->stage = WORK_ENCODING;
+    bool ok = items && transcode(c->model->source, file, items, c->writer, "calibrating", c->model->env, err);
     free(items);
     return ok;
 }
@@ -249,11 +254,11 @@ static workload workload_of(const calibration *c) {
 
 static bool start(pass *p, gguf_error *err) {
     const calibration *c = p->c;
-    const char *work_file = c->journal->file.path;
-    if ((p->entering = (size_t)c->journal->layers_done)) {
+    const char *work_file = c->resume->file.path;
+    if ((p->entering = (size_t)c->resume->header.layers_done)) {
         gguf_note(p->env, "going on after layer %zu of %zu, from %s", p->entering,
                   (size_t)c->model->hp.layers, work_file);
-        return journal_replay(c->journal, c->writer, p->states, err);
+        return resume_replay(c->resume, c->writer, p->states, err);
     }
     if (work_file)
         gguf_note(p->env, "finished layers are kept in %s; if the job stops, run the same command again",
@@ -261,17 +266,46 @@ static bool start(pass *p, gguf_error *err) {
     return run_chunks_embed(p->work, c->chunks, 0, c->chunks->count, p->states, err);
 }
 
-/* In the units of run_chunks_layer(). */
-static uint64_t work_ahead(const pass *p, const workload *w) {
-    size_t layers = p->c->model->hp.layers, length = p->c->chunks->length;
-    size_t first = p->c->saved ? w->first_layer : p->entering;
-    size_t end = w->has_head && !p->c->saved ? layers : w->end_layer;
-    return p->c->chunks->count * (length * end / layers - length * first / layers);
+/* Those that the text has still to pass. */
+static gguf_range layers_ahead(const calibration *c, const workload *w) {
+    size_t end = w->has_head && !c->saved ? c->model->hp.layers : w->end_layer;
+    size_t first = GGUF_MIN(c->saved ? w->first_layer : (size_t)c->resume->header.layers_done, end);
+    return (gguf_range){ first, end - first };
+}
+
+void calibration_estimate(const calibration *c, gguf_dtype guess) {
+    const gguf_hparams *hp = &c->model->hp;
+    double *cost = c->progress->cost;
+    workload w = workload_of(c);
+    gguf_range ahead = layers_ahead(c, &w);
+    cost[WORK_ENCODING] = cost[WORK_RUNNING] = cost[WORK_FACTORING] = cost[WORK_ROUNDING] = 0;
+    for (size_t layer = ahead.first; layer < ahead.first + ahead.count; layer++) {
+        bool is_rounded = layer >= w.first_layer && layer < w.end_layer;
+        cost[WORK_RUNNING] += (double)tokens_of(c) * cost_of_running(c->model, layer, is_rounded);
+        if (is_rounded)
+            cost[WORK_FACTORING] +=
+                cost_of_factoring(hp, layer, false) + hp->experts * cost_of_factoring(hp, layer, true);
+    }
+    for (size_t i = 0; i < c->plan->file.tensor_count; i++) {
+        gguf_tensor t = c->plan->file.tensors[i];
+        if (guess != GGUF_DTYPE_COUNT && c->plan->is_open[i]) t.dtype = guess;
+        if (!gguf_plan_writes(&c->plan->file, i)) continue;
+        if (has_no_statistics(c, i))
+            cost[WORK_ENCODING] += cost_of_encoding(&t);
+        else if (gguf_tensor_rows(&t) > 1 && !is_copied(c, i) &&
+                 (c->plan->layers[i] == GGUF_NO_LAYER || c->plan->layers[i] >= (int)ahead.first))
+            cost[WORK_ROUNDING] += cost_of_rounding(t.dtype, gguf_tensor_rows(&t), t.shape[0]);
+    }
 }
 
 static bool sweep(pass *p, const workload *w, gguf_error *err) {
     if (!start(p, err)) return false;
-    gguf_progress_begin(p->env, "calibrating", work_ahead(p, w), "tokens");
+    size_t layers = p->c->model->hp.layers, length = p->c->chunks->length;
+    gguf_range ahead = layers_ahead(p->c, w);
+    /* In the units of run_chunks_layer(). */
+    uint64_t units = length * (ahead.first + ahead.count) / layers - length * ahead.first / layers;
+    p->c->progress->stage = WORK_RUNNING;
+    gguf_progress_begin(p->env, "calibrating", p->c->chunks->count * units, "tokens");
     bool ok = skip_to(p, w->first_layer, err);
     while (ok && p->entering < w->end_layer) ok = calibrate_next_layer(p, err);
     if (ok && w->has_head) ok = skip_to(p, p->c->model->hp.layers, err) && calibrate_head(p, w->head, err);
@@ -296,6 +330,7 @@ static void note_weak_statistics(const pass *p) {
 bool calibrate(const calibration *c, gguf_error *err) {
     pass p = { c, c->model->env };
     workload w = workload_of(c);
+    calibration_estimate(c, GGUF_DTYPE_COUNT);
     bool ok =
         write_the_rest(c, err) && (!(w.end_layer || w.has_head) || (allocate(&p, err) && sweep(&p, &w, err)));
     if (ok) note_weak_statistics(&p);
@@ -305,11 +340,4 @@ bool calibrate(const calibration *c, gguf_error *err) {
     hessians_free(&p.hessians);
     run_work_destroy(p.work);
     return ok;
-}
-
-bool calibration_open_journal(const calibration *c, const char *path, gguf_error *err) {
-    journal_fingerprints job;
-    return fingerprints_of(c, access(path, F_OK) == 0, &job, err) &&
-           journal_open(c->journal, path, &job, &c->plan->file, calibration_state_bytes(c), c->model->env,
-                        err);
 }

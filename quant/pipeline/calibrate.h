@@ -3,8 +3,9 @@
 #ifndef QUANT_PIPELINE_CALIBRATE_H
 #define QUANT_PIPELINE_CALIBRATE_H
 
-#include "quant/pipeline/journal.h"
+#include "quant/pipeline/progress.h"
 #include "quant/pipeline/recipe.h"
+#include "quant/pipeline/resume.h"
 #include "quant/pipeline/rounding.h"
 #include "quant/pipeline/states.h"
 
@@ -14,15 +15,17 @@ typedef struct {
     rounding_settings settings;
     const quant_plan *plan;
     gguf_writer *writer;
-    journal *journal;
+    resume_file *resume;
+    job_progress *progress;
     const states_job *saved; /* NULL unless a share may start from saved states. */
 } calibration;
 
 /* These need only c->model and c->chunks. */
 uint64_t calibration_state_bytes(const calibration *c);
 uint64_t calibration_least_bytes(const calibration *c);
-/* Opens c->journal at `path`, and ties it to all that decides the result. */
-bool calibration_open_journal(const calibration *c, const char *path, gguf_error *err);
+/* Sets the costs of the work that calibrate() has ahead, in c->progress. It needs no writer. `guess`
+ * stands in for the open types, unless it is GGUF_DTYPE_COUNT. */
+void calibration_estimate(const calibration *c, gguf_dtype guess);
 /* Writes every tensor of the plan, or of its share. */
 bool calibrate(const calibration *c, gguf_error *err);
 

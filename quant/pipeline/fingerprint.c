@@ -5,55 +5,36 @@
 #include "libgguf/fingerprint.h"
 #include "libgguf/header.h"
 
-static const char *const FIRST_RELEASE_CPUS[] = { "scalar", "avx2", "avx512", "avx512+vnni", "avx512+bf16" };
-
-_Static_assert(GGUF_COUNT_OF(FIRST_RELEASE_CPUS) < JOURNAL_MOST_FINGERPRINTS, "each has a fingerprint");
-
-/* Starts one more fingerprint, from a header, the tokens and the settings. */
-static bool add_fingerprint(const calibration *c, const gguf_plan *header, const char *cpu,
-                            journal_fingerprints *out, gguf_error *err) {
-    gguf_buffer job = { 0 };
-    gguf_header_encode(&header->keys, header->tensors, header->tensor_count, GGUF_USUAL_ALIGNMENT, &job);
-    gguf_buffer_append(&job, c->chunks->tokens,
-                       c->chunks->count * c->chunks->length * sizeof *c->chunks->tokens);
-    gguf_buffer_printf(&job, "%s %d", cpu, c->settings.folds);
-    bool ok = gguf_keys_finish(&header->keys, err) && gguf_buffer_finish(&job, err);
-    if (ok) out->items[out->count++] = XXH3_64bits(job.data, job.size);
-    gguf_buffer_free(&job);
-    return ok;
-}
-
 /* Of the keys, only the architecture's steer the model. */
-static bool add_current(const calibration *c, journal_fingerprints *out, gguf_error *err) {
-    const gguf_source *source = c->model->source;
-    const char *architecture = gguf_keys_text(&source->keys, "general.architecture", "");
-    gguf_plan header = { .tensors = source->tensors, .tensor_count = source->tensor_count };
-    gguf_keys_borrow_prefixed(&header.keys, &source->keys, architecture);
-    gguf_keys_set_u32(&header.keys, "chunk_size", (uint32_t)c->chunks->length);
-    gguf_keys_set_u32(&header.keys, "bos", (uint32_t)c->chunks->bos);
-    bool ok = add_fingerprint(c, &header, "", out, err);
-    gguf_keys_free(&header.keys);
+static bool start(const gguf_source *source, const run_chunks *chunks, uint64_t by_folding[2],
+                  gguf_error *err) {
+    gguf_keys keys = { 0 };
+    gguf_buffer job = { 0 };
+    gguf_keys_borrow_prefixed(&keys, &source->keys,
+                              gguf_keys_text(&source->keys, "general.architecture", ""));
+    gguf_keys_set_u32(&keys, "chunk_size", (uint32_t)chunks->length);
+    gguf_keys_set_u32(&keys, "bos", (uint32_t)chunks->bos);
+    gguf_header_encode(&keys, source->tensors, source->tensor_count, GGUF_USUAL_ALIGNMENT, &job);
+    gguf_buffer_append(&job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
+    gguf_buffer_printf(&job, " 0"); /* Whether it folds. */
+    bool ok = gguf_keys_finish(&keys, err) && gguf_buffer_finish(&job, err);
+    for (int folds = 0; ok && folds < 2; folds++) {
+        job.data[job.size - 1] = (char)('0' + folds);
+        by_folding[folds] = XXH3_64bits(job.data, job.size);
+    }
+    gguf_buffer_free(&job);
+    gguf_keys_free(&keys);
     return ok;
 }
 
-/* It covered the output's whole header, and it wrote no tokenizer keys of our own. */
-static bool add_first_release(const calibration *c, journal_fingerprints *out, gguf_error *err) {
-    const gguf_plan *file = &c->plan->file;
-    gguf_plan header = { .tensors = file->tensors, .tensor_count = file->tensor_count };
-    gguf_keys_borrow(&header.keys, &file->keys);
-    gguf_keys_remove_prefixed(&header.keys, "tokenizer.ggufkit.");
-    gguf_keys_set_text(&header.keys, "ggufkit.version", "0.1.0");
-    bool ok = true;
-    for (size_t i = 0; ok && i < GGUF_COUNT_OF(FIRST_RELEASE_CPUS); i++)
-        ok = add_fingerprint(c, &header, FIRST_RELEASE_CPUS[i], out, err);
-    gguf_keys_free(&header.keys);
-    return ok;
-}
-
-bool fingerprints_of(const calibration *c, bool earlier_too, journal_fingerprints *out, gguf_error *err) {
-    out->count = 0;
-    bool ok = add_current(c, out, err) && (!earlier_too || add_first_release(c, out, err));
-    for (size_t i = 0; ok && i < c->plan->file.tensor_count; i++)
-        ok = gguf_fingerprint_tensor(out->items, out->count, c->model->source, c->plan->items[i].from, err);
+bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const quant_plan *plan,
+                             uint64_t by_folding[2], gguf_error *err) {
+    bool ok = start(model->source, chunks, by_folding, err);
+    gguf_progress_begin(model->env, "hashing", quant_plan_values(plan), "weights");
+    for (size_t i = 0; ok && i < plan->file.tensor_count; i++) {
+        ok = gguf_fingerprint_tensor(by_folding, 2, model->source, plan->items[i].from, err);
+        gguf_progress_advance(model->env, gguf_tensor_values(plan->items[i].from), NULL);
+    }
+    gguf_progress_end(model->env);
     return ok;
 }

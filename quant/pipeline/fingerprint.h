@@ -1,12 +1,14 @@
-/* What ties a work file of --resume to its job. */
+/* What ties the work files and parts of a calibration to their job. */
 #ifndef QUANT_PIPELINE_FINGERPRINT_H
 #define QUANT_PIPELINE_FINGERPRINT_H
 
-#include "quant/pipeline/calibrate.h"
+#include "quant/pipeline/recipe.h"
+#include "run/chunks.h"
 
-/* Covers the model, the tokens and folding. It leaves out the version and the instruction set, since finished
- * tensors are sound whatever rounded them. Files keep it, so it must not change.
- * With `earlier_too`, also gives what the first release would have stored for this job. */
-bool fingerprints_of(const calibration *c, bool earlier_too, journal_fingerprints *out, gguf_error *err);
+/* Covers the model and the tokens, without folding and then with it. It leaves out the version and the
+ * instruction set, since finished tensors are sound whatever rounded them. Files keep it, so it must not
+ * change. */
+bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const quant_plan *plan,
+                             uint64_t by_folding[2], gguf_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "quant/pipeline/grids.h"
 
+#include "libgguf/support/infile.h"
 #include "libgguf/support/memory.h"
 #include "quant/on_grid.h"
 #include "quant/quant.h"
@@ -54,9 +55,10 @@ static void note_lost(const gguf_tensor *first, gguf_dtype fitting, size_t count
 
 bool grids_check(const gguf_source *source, const quant_plan *plan, bool may_change, const gguf_tensor **kept,
                  const gguf_env *env, gguf_error *err) {
+    enum { MOST_REMOTE = 4 }; /* There each row takes a request. */
     const gguf_tensor *first_lost = NULL;
     gguf_dtype fitting = GGUF_F32;
-    size_t lost = 0;
+    size_t lost = 0, examined = 0;
     *kept = NULL;
     for (size_t i = 0; i < plan->file.tensor_count; i++) {
         const gguf_tensor *from = plan->items[i].from;
@@ -66,6 +68,7 @@ bool grids_check(const gguf_source *source, const quant_plan *plan, bool may_cha
         if (!gguf_tensor_is_quantizable(from) || !quant_can_decode(from->dtype) ||
             !(is_open || gguf_dtype_is_quantized(planned)))
             continue;
+        if (gguf_inputs_are_remote(env) && examined++ == MOST_REMOTE) break;
         if (!examine(source, from, planned, &found, err)) return false;
         if (found.smallest == GGUF_F32) continue;
         if (is_open || found.is_kept) {

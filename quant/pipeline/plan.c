@@ -38,3 +38,9 @@ void quant_plan_free(quant_plan *plan) {
     free(plan->layers);
     free(plan->is_open);
 }
+
+uint64_t quant_plan_values(const quant_plan *plan) {
+    uint64_t values = 0;
+    for (size_t i = 0; i < plan->file.tensor_count; i++) values += gguf_tensor_values(&plan->file.tensors[i]);
+    return values;
+}

@@ -1,14 +1,14 @@
 #include "quant/pipeline/quantize.h"
 
-#include "libgguf/version.h"
+#include <sys/stat.h>
+
 #include "quant/pipeline/allocator.h"
 #include "quant/pipeline/calibrate.h"
+#include "quant/pipeline/costs.h"
+#include "quant/pipeline/fingerprint.h"
 #include "quant/pipeline/grids.h"
+#include "quant/pipeline/method.h"
 #include "quant/pipeline/shares.h"
-#include "quant/pipeline/takeover.h"
-
-#define FOLDED_KEY "ggufkit.folded"
-#define UNLABELLED UINT32_MAX /* general.file_type, until the types are known. */
 
 typedef struct {
     gguf_source *source;
@@ -19,8 +19,12 @@ typedef struct {
     run_chunks chunks, verification;
     text_identity text; /* Of the calibration. */
     rounding_settings settings;
-    char *journal_path; /* With --resume. */
-    journal journal;
+    uint64_t fingerprints[2]; /* Of the calibration, by settings.folds, if it has work files or parts. */
+    char *resume_path, *part_path;
+    resume_file resume;
+    job_progress progress;
+    bool is_unlabelled;
+    uint64_t ceiling; /* In bytes, of a budget. */
     gguf_outfile *plan_file;
     gguf_writer *writer;
 } job;
@@ -57,60 +61,37 @@ static bool check_memory(const job *j, gguf_error *err) {
     return false;
 }
 
-/* All that could stop the calibration or the verification is tried before any work is done. */
 static bool check_source(job *j, gguf_error *err) {
-    const quantize_request *r = j->request;
     if (!j->source->tensor_count)
         return gguf_fail(err, GGUF_ERR_FORMAT, "it has no tensors, so there is nothing to quantize");
     if (strcmp(gguf_keys_text(&j->source->keys, "general.type", ""), "imatrix") == 0)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "it is an importance matrix, not a model; give it with --imatrix");
-    if (!r->verify && !r->calibrate) {
-        note_if_partial(j->source, j->env);
-        return true;
-    }
-    if (!(j->model = run_model_open(j->source, j->env, err))) return false;
+    if (j->request->verify || j->request->calibrate)
+        return (j->model = run_model_open(j->source, j->env, err)) != NULL;
+    note_if_partial(j->source, j->env);
+    return true;
+}
+
+static bool read_texts(job *j, gguf_error *err) {
+    const quantize_request *r = j->request;
     if (r->verify &&
         !text_chunks(&r->verification_text, TEXT_VERIFICATION, j->model, &j->verification, NULL, j->env, err))
         return false;
     if (r->calibrate &&
         !(text_chunks(&r->calibration_text, TEXT_CALIBRATION, j->model, &j->chunks, &j->text, j->env, err) &&
-          rounding_settings_for(&j->settings, j->model, &j->chunks, !r->no_fold, err)))
+          rounding_settings_for(&j->settings, j->model, &j->chunks, r->folding == FOLD_YES, err)))
         return false;
-    return check_memory(j, err);
+    return !j->model || check_memory(j, err);
 }
 
-/* How the file was made. A mark of folding stays from the source, since so does its changed basis. */
 static void record_method(const job *j, gguf_keys *keys) {
     const quantize_request *r = j->request;
-    gguf_keys_remove_prefixed(keys, "quantize.imatrix.");
-    gguf_keys_remove_prefixed(keys, "ggufkit.calibration.");
-    gguf_keys_set_u32(keys, "general.quantization_version", 2);
-    gguf_keys_set_u32(keys, "general.file_type",
-                      r->recipe.mode == RECIPE_MIX ? r->recipe.mix.label : UNLABELLED);
-    bool was_folded = gguf_keys_bool(keys, FOLDED_KEY, false);
-    if (was_folded && r->importance.path)
+    method_record(keys, r->recipe.mode == RECIPE_MIX ? r->recipe.mix.label : METHOD_UNLABELLED);
+    if (r->calibrate) method_record_calibration(keys, &j->text, &j->chunks);
+    if (r->importance.path && gguf_keys_bool(keys, METHOD_FOLDED_KEY, false))
         gguf_note(j->env, "%s has folded scales, so only an imatrix computed from that very file fits it",
                   j->source->path);
-    if (!r->calibrate) return;
-    gguf_keys_set_text(keys, "ggufkit.version", GGUFKIT_VERSION);
-    gguf_keys_set_bool(keys, FOLDED_KEY, was_folded); /* Until the types are known. */
-    gguf_keys_set_text(keys, "ggufkit.calibration.text_sha256", j->text.sha256.text);
-    gguf_keys_set_u32(keys, "ggufkit.calibration.text_bytes", (uint32_t)j->text.bytes);
-    gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_count", (uint32_t)j->chunks.count);
-    gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_size", (uint32_t)j->chunks.length);
-}
-
-/* A label must name one of llama.cpp's mixes, so it is that of the type that most weights have. */
-static void label_by_types(gguf_plan *file) {
-    uint64_t values[GGUF_DTYPE_COUNT] = { 0 };
-    gguf_dtype commonest = GGUF_F32;
-    for (size_t i = 0; i < file->tensor_count; i++) {
-        gguf_dtype type = file->tensors[i].dtype;
-        values[type] += gguf_tensor_values(&file->tensors[i]);
-        if (values[type] > values[commonest]) commonest = type;
-    }
-    gguf_keys_set_u32(&file->keys, "general.file_type", mix_label_for(commonest));
 }
 
 /* Folding would move trained weights off their grid. */
@@ -134,49 +115,6 @@ static bool check_importance(const job *j, gguf_error *err) {
     return true;
 }
 
-/* Only the inputs of block types are folded. */
-static void settle_folding(job *j, gguf_plan *file) {
-    bool has_blocks = false;
-    for (size_t i = 0; i < file->tensor_count; i++)
-        has_blocks |= gguf_dtype_is_quantized(file->tensors[i].dtype) &&
-                      gguf_slot_of(file->tensors[i].name).layer != GGUF_NO_LAYER;
-    j->settings.folds &= has_blocks;
-    if (j->settings.folds) gguf_keys_set_bool(&file->keys, FOLDED_KEY, true);
-}
-
-static calibration calibration_of(job *j) {
-    return (calibration){ j->model, &j->chunks, j->settings, &j->result->plan, j->writer, &j->journal };
-}
-
-static bool find_earlier_work(job *j, gguf_error *err) {
-    const quantize_request *r = j->request;
-    if (!r->resume || r->dry_run) return true;
-    calibration c = calibration_of(j);
-    return (j->journal_path = gguf_format(err, "%s.resume", r->output)) &&
-           (!budget_is_set(&r->budget) || takeover_recognize(&c, j->journal_path, &j->result->plan, err));
-}
-
-static bool allocate(job *j, uint64_t ceiling, gguf_error *err) {
-    quantize_result *result = j->result;
-    calibration c = calibration_of(j);
-    return allocate_types(ceiling, &result->plan, result->forecasts, j->env, err) &&
-           (!j->journal_path ||
-            takeover_plan(&c, j->journal_path, result->forecasts, ceiling, &result->plan, err));
-}
-
-/* A survey takes a while, so an output that cannot be written is refused first. */
-static bool survey(job *j, gguf_error *err) {
-    const quantize_request *r = j->request;
-    quant_plan *plan = &j->result->plan;
-    uint64_t ceiling = 0;
-    forecast *forecasts = j->result->forecasts = gguf_alloc(plan->file.tensor_count, sizeof *forecasts, err);
-    return forecasts && budget_prepare(&r->budget, j->model, plan, forecasts, &ceiling, err) &&
-           (r->dry_run || r->split_max_size || r->keep_shards ||
-            gguf_outfile_check(r->output, j->env, err)) &&
-           survey_model(j->model, &j->chunks, j->settings.folds, plan, forecasts, err) &&
-           (!budget_is_set(&r->budget) || allocate(j, ceiling, err));
-}
-
 static bool assign_keys(const job *j, gguf_error *err) {
     for (size_t i = 0; i < j->request->assignments.count; i++)
         if (!gguf_keys_assign(&j->result->plan.file.keys, j->request->assignments.items[i], err))
@@ -184,7 +122,8 @@ static bool assign_keys(const job *j, gguf_error *err) {
     return true;
 }
 
-static bool make_plan(job *j, gguf_error *err) {
+/* All but the types that a budget decides. */
+static bool draft_plan(job *j, gguf_error *err) {
     quantize_request *r = j->request;
     quant_plan *plan = &j->result->plan;
     r->recipe.calibrates = r->calibrate;
@@ -196,15 +135,123 @@ static bool make_plan(job *j, gguf_error *err) {
     for (size_t i = 0; i < plan->file.tensor_count; i++)
         only_copies &= plan->file.tensors[i].dtype == plan->items[i].from->dtype;
     if (!only_copies) record_method(j, &plan->file.keys);
-    if (r->importance.path && !importance_attach(plan, &r->importance, j->env, err)) return false;
-    if (!check_importance(j, err) || !spare_grids(j, err) || !assign_keys(j, err) ||
-        (r->plan_file && !(j->plan_file = gguf_outfile_open(r->plan_file, j->env, err))))
+    if ((r->importance.path && !importance_attach(plan, &r->importance, j->env, err)) ||
+        !check_importance(j, err) || !spare_grids(j, err) || !assign_keys(j, err))
         return false;
-    if (!find_earlier_work(j, err) || (surveys(r) && !survey(j, err))) return false;
-    settle_folding(j, &plan->file);
-    if (gguf_keys_int(&plan->file.keys, "general.file_type", 0) == UNLABELLED) label_by_types(&plan->file);
+    j->is_unlabelled = gguf_keys_int(&plan->file.keys, "general.file_type", 0) == METHOD_UNLABELLED;
+    if (j->is_unlabelled) method_label_by_types(&plan->file);
+    if (!r->review(r->reviewer, &plan->file, j->source, err)) return false;
+    if (r->share.count) shares_divide(plan, r->share, r->calibrate);
+    return true;
+}
+
+static bool check_budget(job *j, gguf_error *err) {
+    quantize_result *result = j->result;
+    return !surveys(j->request) ||
+           ((result->forecasts = gguf_alloc(result->plan.file.tensor_count, sizeof(forecast), err)) &&
+            budget_prepare(&j->request->budget, j->model, &result->plan, result->forecasts, &j->ceiling,
+                           err));
+}
+
+static bool name_outputs(job *j, gguf_error *err) {
+    const quantize_request *r = j->request;
+    if (r->plan_file && !(j->plan_file = gguf_outfile_open(r->plan_file, j->env, err))) return false;
+    if (r->dry_run) return true;
+    if (r->resume && !(j->resume_path = gguf_format(err, "%s.resume", r->output))) return false;
+    return r->share.count ? (j->part_path = gguf_part_path(r->output, r->share, j->env, err)) != NULL
+                          : r->split_max_size || r->keep_shards || gguf_outfile_check(r->output, j->env, err);
+}
+
+/* All that could stop the job is tried before any work is done. */
+static bool prepare(job *j, bool with_texts, gguf_error *err) {
+    return ((check_source(j, err) && (!with_texts || read_texts(j, err))) ||
+            gguf_fail_in_file(err, j->source->path)) &&
+           draft_plan(j, err) && check_budget(j, err) && name_outputs(j, err);
+}
+
+static calibration calibration_of(job *j) {
+    return (calibration){ j->model,  &j->chunks, j->settings, &j->result->plan,
+                          j->writer, &j->resume, &j->progress };
+}
+
+static shares_job shares_of(const job *j, bool folds) {
+    return (shares_job){ j->part_path, j->source, j->request->calibrate, j->fingerprints[folds], j->env };
+}
+
+/* Of a budget, before the survey. Below 3.5 bits a weight, codebook types prevail. */
+static gguf_dtype typical_type(const job *j) {
+    if (!budget_is_set(&j->request->budget)) return GGUF_DTYPE_COUNT;
+    return 8 * (double)j->ceiling < 3.5 * (double)quant_plan_values(&j->result->plan) ? GGUF_IQ2_S
+                                                                                      : GGUF_Q4_K;
+}
+
+static void estimate(job *j) {
+    const quantize_request *r = j->request;
+    const gguf_plan *file = &j->result->plan.file;
+    double *cost = j->progress.cost;
     calibration c = calibration_of(j);
-    return (!r->share.count || shares_divide(plan, r->share, j->source, r->calibrate ? &c : NULL, err)) &&
+    if (j->resume_path || j->part_path) cost[WORK_HASHING] = cost_of_hashing(quant_plan_values(c.plan));
+    if (surveys(r)) cost[WORK_SURVEYING] = cost_of_surveying(j->model, survey_tokens(&j->chunks));
+    if (r->verify) cost[WORK_VERIFYING] = cost_of_verifying(j->model, &j->verification);
+    if (r->saves_states)
+        cost[WORK_RUNNING] = cost_of_layers(j->model) *
+                             (double)(gguf_share_range(r->share, j->chunks.count).count * j->chunks.length);
+    else if (r->calibrate && !r->dry_run)
+        calibration_estimate(&c, typical_type(j));
+    for (size_t i = 0; !r->calibrate && i < file->tensor_count; i++)
+        if (gguf_plan_writes(file, i)) cost[WORK_ENCODING] += cost_of_encoding(&file->tensors[i]);
+}
+
+static bool find_earlier_work(job *j, gguf_error *err) {
+    if (!j->request->calibrate || !(j->resume_path || j->part_path)) return true;
+    if (!fingerprint_calibration(j->model, &j->chunks, &j->result->plan, j->fingerprints, err)) return false;
+    if (j->request->folding != FOLD_UNSAID) return true;
+    shares_job folding = shares_of(j, true);
+    if (j->resume_path)
+        j->settings.folds = resume_is_of_0_1(j->resume_path, j->fingerprints[true]);
+    else if (!shares_are_of_0_1(&j->result->plan, &folding, &j->settings.folds, err))
+        return false;
+    if (j->settings.folds)
+        gguf_note(j->env,
+                  "version 0.1.0 began this job with folding, so it goes on with that; --no-fold --force "
+                  "starts again without");
+    return true;
+}
+
+/* Finished layers must keep the types that they have. */
+static bool allocate(job *j, gguf_error *err) {
+    quant_plan *plan = &j->result->plan;
+    uint32_t *types = gguf_alloc(plan->file.tensor_count, sizeof *types, err);
+    bool ok = types && allocate_types(j->ceiling, plan, j->result->forecasts, j->env, err);
+    if (ok && j->resume_path &&
+        resume_read_types(j->resume_path, j->fingerprints[j->settings.folds], types, plan->file.tensor_count))
+        ok = allocate_as_before(j->ceiling, plan, j->result->forecasts, types, err);
+    free(types);
+    return ok;
+}
+
+/* Only the inputs of block types are folded. */
+static void settle_folding(job *j, gguf_plan *file) {
+    bool has_blocks = false;
+    for (size_t i = 0; i < file->tensor_count; i++)
+        has_blocks |= gguf_dtype_is_quantized(file->tensors[i].dtype) &&
+                      gguf_slot_of(file->tensors[i].name).layer != GGUF_NO_LAYER;
+    j->settings.folds &= has_blocks;
+    if (j->settings.folds) gguf_keys_set_bool(&file->keys, METHOD_FOLDED_KEY, true);
+}
+
+static bool finish_plan(job *j, gguf_error *err) {
+    const quantize_request *r = j->request;
+    quant_plan *plan = &j->result->plan;
+    j->progress.stage = WORK_SURVEYING;
+    if (surveys(r) && !survey_model(j->model, &j->chunks, j->settings.folds, plan, j->result->forecasts, err))
+        return false;
+    if (budget_is_set(&r->budget) && !allocate(j, err)) return false;
+    settle_folding(j, &plan->file);
+    if (j->is_unlabelled) method_label_by_types(&plan->file);
+    j->progress.stage = WORK_HASHING;
+    shares_job shares = shares_of(j, j->settings.folds);
+    return (!j->part_path || shares_identify(plan, &shares, err)) &&
            gguf_plan_measure(&plan->file, &j->result->size, err);
 }
 
@@ -217,19 +264,27 @@ static bool write_plan(const job *j, gguf_error *err) {
     return ok;
 }
 
-static bool encode(job *j, const char *path, gguf_error *err) {
+static bool encode(job *j, gguf_error *err) {
     const quant_plan *plan = &j->result->plan;
+    j->progress.stage = WORK_ENCODING;
     if (!j->request->calibrate)
         return transcode(j->source, &plan->file, plan->items, j->writer, "quantizing", j->env, err);
     if (j->settings.folds)
         gguf_note(j->env, "column scales are folded into the weights, so LoRA adapters and imatrix files "
-                          "made for the source will not fit the output; --no-fold keeps them usable");
+                          "made for the source will not fit the output");
     calibration c = calibration_of(j);
-    states_job saved = { j->model, &j->chunks, plan, path };
+    states_job saved = { j->model, &j->chunks, plan, j->part_path };
     bool is_saved = false;
-    if (j->request->share.count && !states_find(&saved, &is_saved, err)) return false;
+    if (j->part_path && !states_find(&saved, &is_saved, err)) return false;
     if (is_saved) c.saved = &saved;
-    return (!j->journal_path || calibration_open_journal(&c, j->journal_path, err)) && calibrate(&c, err);
+    return (!j->resume_path || resume_open(&j->resume, j->resume_path, j->fingerprints[j->settings.folds],
+                                           &plan->file, calibration_state_bytes(&c), j->env, err)) &&
+           calibrate(&c, err);
+}
+
+static bool verify(job *j, gguf_error *err) {
+    j->progress.stage = WORK_VERIFYING;
+    return verify_output(j->writer, j->model, &j->verification, &j->result->verification, j->env, err);
 }
 
 static bool write_model(void *context, const char *path, gguf_error *err) {
@@ -237,47 +292,78 @@ static bool write_model(void *context, const char *path, gguf_error *err) {
     quantize_result *result = j->result;
     return (j->writer = gguf_writer_open(&result->plan.file, path, j->env, err)) &&
            (result->path || (result->path = gguf_format(err, "%s", gguf_writer_path(j->writer)))) &&
-           encode(j, path, err) &&
-           (!j->request->verify ||
-            verify_output(j->writer, j->model, &j->verification, &result->verification, j->env, err)) &&
-           gguf_writer_commit(j->writer, err);
+           encode(j, err) && (!j->request->verify || verify(j, err)) && gguf_writer_commit(j->writer, err);
 }
 
-static bool write_share(job *j, gguf_error *err) {
+static bool write_states(job *j, gguf_error *err) {
     quantize_result *result = j->result;
-    char *path = gguf_part_path(j->request->output, j->request->share, j->env, err);
-    if (path && (result->is_states = j->request->saves_states)) {
-        states_job states = { j->model, &j->chunks, &result->plan, path };
-        bool ok = states_save(&states, &result->path, &result->size.bytes, err);
-        free(path);
-        return ok;
-    }
-    if (path && !result->size.values)
-        gguf_note(j->env, "there are more shares than %s, so this part is empty; the set still needs it",
-                  j->request->calibrate ? "layers" : "tensors");
-    return (result->path = path) &&
-           gguf_part_make(&result->plan.file.part, path, write_model, j, j->env, err);
+    states_job states = { j->model, &j->chunks, &result->plan, j->part_path };
+    result->is_states = true;
+    j->progress.stage = WORK_RUNNING;
+    return states_save(&states, &result->path, &result->size.bytes, err);
 }
 
 static bool write_output(job *j, gguf_error *err) {
-    return j->request->share.count ? write_share(j, err) : write_model(j, j->request->output, err);
+    quantize_result *result = j->result;
+    if (!j->part_path) return write_model(j, j->request->output, err);
+    if (j->request->saves_states) return write_states(j, err);
+    if (!result->size.values)
+        gguf_note(j->env, "there are more shares than %s, so this part is empty; the set still needs it",
+                  j->request->calibrate ? "layers" : "tensors");
+    return (result->path = gguf_format(err, "%s", j->part_path)) &&
+           gguf_part_make(&result->plan.file.part, j->part_path, write_model, j, j->env, err);
+}
+
+static bool work(job *j, gguf_error *err) {
+    const quantize_request *r = j->request;
+    estimate(j);
+    /* A job of one stage shows that stage's own progress. */
+    if (quantize_needs_weights(r) && (j->model || j->part_path))
+        progress_open(&j->progress, r->calibrate ? "calibrating" : "quantizing", j->env);
+    bool ok = find_earlier_work(j, err) && finish_plan(j, err) && (!j->plan_file || write_plan(j, err)) &&
+              (r->dry_run || write_output(j, err));
+    progress_close(&j->progress, ok, j->env);
+    return ok && (!j->plan_file || gguf_outfile_commit(&j->plan_file, 1, err));
+}
+
+static void release(job *j, bool is_done) {
+    gguf_outfile_close(j->plan_file);
+    gguf_writer_close(j->writer);
+    resume_close(&j->resume, is_done);
+    free(j->resume_path);
+    free(j->part_path);
+    free(j->chunks.tokens);
+    free(j->verification.tokens);
+    run_model_close(j->model);
+}
+
+bool quantize_needs_weights(const quantize_request *request) { return !request->dry_run || surveys(request); }
+
+static bool names_pipe(const text_request *text) {
+    struct stat status;
+    for (size_t i = 0; i < text->file_count; i++)
+        if (stat(text->files[i], &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+            return true;
+    return false;
+}
+
+bool quantize_check(gguf_source *source, quantize_request *request, gguf_env *env, gguf_error *err) {
+    quantize_result result = { 0 };
+    job j = { source, request, &result, env };
+    /* A pipe can be read only once. */
+    bool ok =
+        prepare(&j, !names_pipe(&request->calibration_text) && !names_pipe(&request->verification_text), err);
+    release(&j, false);
+    quantize_result_free(&result);
+    return ok;
 }
 
 bool quantize(gguf_source *source, quantize_request *request, quantize_result *result, gguf_env *env,
               gguf_error *err) {
     job j = { source, request, result, env };
     *result = (quantize_result){ 0 };
-    bool ok = (check_source(&j, err) || gguf_fail_in_file(err, source->path)) && make_plan(&j, err) &&
-              request->review(&result->plan.file, source, env, err) &&
-              (!j.plan_file || write_plan(&j, err)) && (request->dry_run || write_output(&j, err)) &&
-              (!j.plan_file || gguf_outfile_commit(&j.plan_file, 1, err));
-    gguf_outfile_close(j.plan_file);
-    gguf_writer_close(j.writer);
-    journal_close(&j.journal, ok);
-    free(j.journal_path);
-    free(j.chunks.tokens);
-    free(j.verification.tokens);
-    run_model_close(j.model);
+    bool ok = prepare(&j, true, err) && work(&j, err);
+    release(&j, ok);
     return ok;
 }
 

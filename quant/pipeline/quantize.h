@@ -7,6 +7,12 @@
 #include "quant/pipeline/importance.h"
 #include "quant/pipeline/verify.h"
 
+typedef enum {
+    FOLD_UNSAID, /* No, unless version 0.1.0, which folded by default, began the job. */
+    FOLD_NO,
+    FOLD_YES,
+} fold_choice;
+
 typedef struct {
     const char *output;
     recipe recipe;
@@ -19,14 +25,16 @@ typedef struct {
     gguf_share share;  /* If it has a count, only that part of the output is made, */
     bool saves_states; /* or instead the states that the parts start from. */
 
-    bool calibrate, no_fold, resume;
+    bool calibrate, resume;
+    fold_choice folding;
     text_request calibration_text;
 
     budget budget;         /* If it is set, it takes the place of the recipe's mix. */
     bool predict;          /* Survey the model even without one. */
     const char *plan_file; /* Optional: gets the plan. */
-    /* Sees the plan before anything is written. */
-    bool (*review)(const gguf_plan *plan, const gguf_source *source, const gguf_env *env, gguf_error *err);
+    /* May refuse the plan, before any work is done. The types that a budget is to choose are still F32. */
+    bool (*review)(void *reviewer, const gguf_plan *plan, const gguf_source *source, gguf_error *err);
+    void *reviewer;
 
     bool verify;
     text_request verification_text;
@@ -40,6 +48,11 @@ typedef struct {
     bool is_states;      /* Then only `path` and `size.bytes` describe that file. */
     verification verification;
 } quantize_result;
+
+/* Whether the job reads more than a few rows of the source. */
+bool quantize_needs_weights(const quantize_request *request);
+/* Makes the refusals that need no more than those. The request may then be used again. */
+bool quantize_check(gguf_source *source, quantize_request *request, gguf_env *env, gguf_error *err);
 
 /* Release the result, also after a failure, before the source. */
 bool quantize(gguf_source *source, quantize_request *request, quantize_result *result, gguf_env *env,

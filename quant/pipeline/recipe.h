@@ -35,6 +35,7 @@ typedef struct {
 bool quant_plan_init(quant_plan *plan, const gguf_source *source, const char *pruned, bool keep_shards,
                      gguf_error *err);
 void quant_plan_free(quant_plan *plan);
+uint64_t quant_plan_values(const quant_plan *plan); /* Of all shares. */
 
 /* Sets every type: the user's choices first, then the mix's. Notes the types that had to be substituted. */
 bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *err);

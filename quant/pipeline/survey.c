@@ -199,6 +199,11 @@ static run_chunks shape_of_sample(const run_chunks *all) {
     return (run_chunks){ NULL, length, GGUF_MIN(available, wanted), all->bos };
 }
 
+size_t survey_tokens(const run_chunks *chunks) {
+    run_chunks sample = shape_of_sample(chunks);
+    return sample.count * sample.length;
+}
+
 /* Pieces from all over the text. */
 static bool pick_chunks(survey *s, const run_chunks *all, gguf_error *err) {
     s->chunks = shape_of_sample(all);
