@@ -1,6 +1,5 @@
 """gguf-perplexity against numpy on dumped logits, and against llama-perplexity."""
 
-import codecs
 import json
 import re
 import struct
@@ -140,39 +139,12 @@ def test_max_kld_sets_the_status():
     assert (itself["kld_max"], itself["top1_agreement"]) == (0, 1)
 
 
-@pytest.mark.parametrize(
-    ("content", "meaning", "note"),
-    [
-        (codecs.BOM_UTF8 + "é😀".encode(), "é😀", None),
-        (codecs.BOM_UTF16_LE + "é😀".encode("utf-16-le"), "é😀", None),
-        (codecs.BOM_UTF16_BE + "é😀".encode("utf-16-be"), "é😀", None),
-        (b"a\r\nb\n\n", "a\r\nb\n", None),
-        (b"caf\xe9 \xf0\x9f\x98 \xff", "caf\ufffd \ufffd \ufffd", "3 places, first at byte offset 3"),
-        (b"\xff\xfea\x00\x00\xd8b\x00", "a\ufffdb", "first at byte offset 4"),
-    ],
-)
-def test_text_encodings(content, meaning, note):
-    """The logits file shows which tokens were read, if the text is one chunk."""
-    checkpoint = small()
-    tokens = checkpoint.encode(meaning)
-    Path("text").write_bytes(content)
-    done = run("perplexity", checkpoint.save(), "-f", "text", "-c", len(tokens), "--kl-divergence-base", "base", "-q")
-    assert np.fromfile("base", "<i4", len(tokens), offset=20).tolist() == tokens
-    assert note in done.stderr if note else done.stderr == ""
-
-
 def test_one_final_newline_is_dropped():
     checkpoint = small()
     count = len(checkpoint.encode("one two\n"))
     Path("text").write_text("one two\n")
     error = refusal("perplexity", checkpoint.save(), "-f", "text", "-c", count)
     assert f"has {count - 1} tokens, and at least {count}" in error
-
-
-@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le"])
-def test_encodings_that_cannot_be_read(encoding):
-    Path("text").write_bytes(TEXT.encode(encoding))
-    assert encoding[:6].upper() in refusal("perplexity", small().save(), "-f", "text")
 
 
 def test_markers_are_text_unless_parsed():

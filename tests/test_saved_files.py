@@ -70,7 +70,7 @@ def test_a_tokenizer_that_was_saved_in_a_code_page_is_named(name):
     path = checkpoint() / name
     content = json.loads(path.read_text()) | {"chat_template": "« é »"}
     path.write_bytes(json.dumps(content, ensure_ascii=False).encode("cp1252", "replace"))
-    assert f"{name}: invalid UTF-8" in run("convert", "model", "-o", "out.gguf", status=None).stderr
+    assert f"{name}: invalid UTF-8" in refusal("convert", "model", "-o", "out.gguf", "--encoding", "cp1252")
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_text_that_is_still_packed(pack, cause):
 
 def test_a_text_may_start_like_a_packed_file():
     Path("text").write_bytes(b"PAR1 is a receptor, caf\xe9. " + TEXT.read_bytes())
-    assert "offset 23" in run("perplexity", MODEL, *READING, "-f", "text").stderr
+    assert "offset 23" in refusal("perplexity", MODEL, "-f", "text")
 
 
 @pytest.mark.parametrize("content", ["", "\n", "\ufeff", "word"])

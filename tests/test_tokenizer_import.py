@@ -245,7 +245,7 @@ def test_files_as_windows_and_old_macs_save_them_give_the_same_model(kind):
         ("tokenizer.json", "<!DOCTYPE html>\n<html>", "web page"),
         ("tokenizer.json", '{"model": {"vocab": {"a": 0, "b', "cut short"),
         ("tokenizer.json", '{"model": {"type": "BPE"}}'.encode("utf-16-le"), "UTF-16"),
-        ("tokenizer_config.json", "{}".encode("utf-32"), "UTF-32"),
+        ("tokenizer_config.json", b'{"a": "\xe9"}', "invalid UTF-8 at byte offset 7"),
         ("special_tokens_map.json", "", "empty"),
         ("chat_template.jinja", "", "empty"),
         ("chat_template.jinja", "version https://git-lfs.github.com/spec/v1\n", "LFS"),

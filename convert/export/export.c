@@ -88,7 +88,7 @@ static bool open_like(job *j, gguf_error *err) {
                        "it describes a vision tower, which GGUF does not hold; download the weights beside "
                        "it, or leave out --like");
     else
-        return gguf_text_read(j->config.path, &j->config_text, j->env, err);
+        return gguf_settings_read(j->config.path, &j->config_text, j->env, err);
     return gguf_fail_in_file(err, j->config.path);
 }
 

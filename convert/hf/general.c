@@ -12,7 +12,8 @@
 bool hf_general_set_name(const char *name, bool mentions_phi3, gguf_keys *keys, const gguf_env *env,
                          gguf_error *err) {
     gguf_buffer valid = { 0 }, safe = { 0 };
-    if (!gguf_text_decode("the folder's name", name, strlen(name), &valid, env, err)) return false;
+    gguf_text_append_lossy(&valid, gguf_str_of(name));
+    if (!gguf_buffer_finish(&valid, err)) return false;
     for (const char *at = valid.data; *at;) {
         size_t trap = mentions_phi3 ? 0 : gguf_phi3_mention(at);
         gguf_buffer_printf(&safe, "%.*s%s", trap ? 3 : 1, at, trap ? "_3" : "");

@@ -40,7 +40,7 @@ static void trim(char *text) {
 bool hub_read_word(const char *path, gguf_buffer *out, gguf_env *env, gguf_error *err) {
     gguf_buffer raw = { 0 };
     bool ok = gguf_read_whole(path, GGUF_MIB, &raw, env, err) &&
-              gguf_text_decode(path, raw.data, raw.size, out, env, err);
+              gguf_text_decode(path, raw.data, raw.size, out, err);
     if (ok) trim(out->data);
     gguf_buffer_free(&raw);
     return ok;

@@ -1,140 +1,116 @@
 #include "libgguf/support/text.h"
 
+#include <errno.h>
+#include <inttypes.h>
+
 #include "libgguf/support/infile.h"
 
-typedef struct {
-    size_t count, first_offset;
-} invalid_bytes;
+enum { PIECE_BYTES = 1 << 14 };
 
-static void append_character(gguf_buffer *out, uint32_t code_point) {
-    char bytes[4];
-    gguf_buffer_append(out, bytes, gguf_utf8_encode(code_point, bytes));
+static bool begins(gguf_str bytes, gguf_str start) {
+    return bytes.size >= start.size && memcmp(bytes.data, start.data, start.size) == 0;
 }
 
-static void replace(gguf_buffer *out, invalid_bytes *invalid, size_t offset) {
-    if (!invalid->count++) invalid->first_offset = offset;
-    append_character(out, GGUF_REPLACEMENT_CHARACTER);
+static const char *marked_encoding(gguf_str head) {
+    if (begins(head, (gguf_str){ "\xff\xfe\0\0", 4 })) return "UTF-32LE";
+    if (begins(head, (gguf_str){ "\0\0\xfe\xff", 4 })) return "UTF-32BE";
+    if (begins(head, gguf_str_of("\xff\xfe"))) return "UTF-16LE";
+    return begins(head, gguf_str_of("\xfe\xff")) ? "UTF-16BE" : "UTF-8";
 }
 
-/* A character that breaks off counts as one fault, as Unicode recommends. */
-static size_t fault_length(const char *bytes, size_t size) {
-    uint32_t code;
-    for (size_t length = GGUF_MIN(size, 3); length > 1; length--) {
-        char completed[4] = { 0, (char)0x80, (char)0x80, (char)0x80 };
-        memcpy(completed, bytes, length);
-        if (gguf_utf8_decode(completed, 4, &code) > length) return length;
+static bool open_decoder(gguf_decoder *decoder, gguf_str head, gguf_error *err) {
+    const char *packing = gguf_identify_packing(head.data, head.size);
+    if (packing) return gguf_fail(err, GGUF_ERR_FORMAT, "not text: it is %s", packing);
+    if (!decoder->encoding) decoder->encoding = marked_encoding(head);
+    decoder->converter = iconv_open("UTF-8", decoder->encoding);
+    decoder->is_open = (intptr_t)decoder->converter != -1;
+    if (decoder->is_open) return true;
+    if (errno == ENOMEM) return gguf_fail_memory(err);
+    return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                     "this system has no encoding \"%s\"; iconv -l lists those it has", decoder->encoding);
+}
+
+void gguf_decoder_close(gguf_decoder *decoder) {
+    if (decoder->is_open) iconv_close(decoder->converter);
+    decoder->is_open = false;
+}
+
+static bool refuse_bytes(const gguf_decoder *decoder, uint64_t offset, gguf_error *err) {
+    return gguf_fail(err, GGUF_ERR_FORMAT, "invalid %s at byte offset %" PRIu64 "; %s", decoder->encoding,
+                     offset,
+                     decoder->is_users ? "name its encoding with --encoding, such as windows-1252, or save "
+                                         "it as UTF-8"
+                                       : "it must be UTF-8");
+}
+
+/* UTF-16 with no mark, and much that is no text at all, is valid UTF-8 but for its many NULs. */
+static bool check_is_text(const gguf_decoder *decoder, gguf_str head, gguf_error *err) {
+    size_t size = GGUF_MIN(head.size, 4096), nuls = 0;
+    for (size_t i = 0; i < size; i++) nuls += !head.data[i];
+    return nuls < 8 || nuls <= size / 32 ||
+           gguf_fail(err, GGUF_ERR_FORMAT,
+                     "it is full of NULs, so it is binary, or UTF-16 without a byte order mark; %s",
+                     decoder->is_users ? "for that, give --encoding UTF-16LE" : "it must be UTF-8");
+}
+
+/* Converts until `piece` is full. With `bytes` NULL, the converter gives up a letter that it held back for an
+ * accent. Returns iconv()'s errno, or 0. */
+static int convert(gguf_decoder *decoder, gguf_str *bytes, char *piece, size_t *size) {
+    char *from = bytes ? (char *)bytes->data : NULL, *to = piece;
+    size_t given = bytes ? GGUF_MIN(bytes->size, PIECE_BYTES) : 0, left = given, room = PIECE_BYTES;
+    int fault = iconv(decoder->converter, bytes ? &from : NULL, &left, &to, &room) == (size_t)-1 ? errno : 0;
+    *size = PIECE_BYTES - room;
+    decoder->offset += given - left;
+    if (bytes) *bytes = (gguf_str){ from, bytes->size - (given - left) };
+    return fault == E2BIG || (fault == EINVAL && left < given) ? 0 : fault;
+}
+
+bool gguf_decode(gguf_decoder *decoder, gguf_str *bytes, bool is_last, gguf_buffer *out, gguf_error *err) {
+    const gguf_str mark = gguf_str_of("\xef\xbb\xbf");
+    if (!decoder->is_open && !open_decoder(decoder, *bytes, err)) return false;
+    for (bool is_done = false; !is_done;) {
+        if (!bytes->size && !is_last) break;
+        char piece[PIECE_BYTES];
+        gguf_str text = { piece, 0 };
+        uint64_t start = decoder->offset;
+        is_done = !bytes->size;
+        int fault = convert(decoder, is_done ? NULL : bytes, piece, &text.size);
+        size_t valid = gguf_utf8_valid_prefix(piece, text.size); /* glibc lets codes past U+10FFFF through. */
+        if (!start && !check_is_text(decoder, text, err)) return false;
+        if (valid < text.size) return refuse_bytes(decoder, start + valid, err);
+        if (fault && (fault != EINVAL || is_last)) return refuse_bytes(decoder, decoder->offset, err);
+        size_t skipped = !start && begins(text, mark) ? mark.size : 0;
+        gguf_buffer_append(out, piece + skipped, text.size - skipped);
+        is_done |= fault == EINVAL;
     }
-    return 1;
+    return gguf_buffer_finish(out, err);
 }
 
-static void copy_utf8(const char *bytes, size_t at, size_t size, gguf_buffer *out, invalid_bytes *invalid) {
-    while (at < size) {
-        size_t valid = gguf_utf8_valid_prefix(bytes + at, size - at);
-        gguf_buffer_append(out, bytes + at, valid);
-        at += valid;
-        if (at == size) break;
-        replace(out, invalid, at);
-        at += fault_length(bytes + at, size - at);
-    }
+static bool decode_whole(gguf_decoder decoder, const char *name, gguf_str bytes, gguf_buffer *out,
+                         gguf_error *err) {
+    bool ok = gguf_decode(&decoder, &bytes, true, out, err);
+    gguf_decoder_close(&decoder);
+    if (!ok) gguf_buffer_free(out);
+    return ok || gguf_fail_in_file(err, name);
 }
 
-static bool is_start_of_character(const char *bytes, size_t size) {
-    uint8_t lead = (uint8_t)bytes[0];
-    return lead >= 0xC2 && lead <= 0xF4 && !gguf_utf8_valid_prefix(bytes, size) &&
-           fault_length(bytes, size) == size;
+bool gguf_text_decode(const char *name, const char *bytes, size_t size, gguf_buffer *out, gguf_error *err) {
+    return decode_whole((gguf_decoder){ 0 }, name, (gguf_str){ bytes, size }, out, err);
 }
 
-size_t gguf_text_append_whole(gguf_buffer *out, gguf_str piece) {
-    size_t end = piece.size;
-    for (size_t back = 1; back <= GGUF_MIN(piece.size, 3); back++)
-        if (is_start_of_character(piece.data + piece.size - back, back)) end = piece.size - back;
-    copy_utf8(piece.data, 0, end, out, &(invalid_bytes){ 0 });
-    return end;
-}
-
-static void decode_utf16(const uint8_t *bytes, size_t size, gguf_buffer *out, invalid_bytes *invalid) {
-    size_t high = bytes[0] == 0xFF, low = !high; /* Where the halves of a unit lie, by the mark. */
-    for (size_t at = 2; at + 1 < size; at += 2) {
-        uint32_t unit = (uint32_t)bytes[at + high] << 8 | bytes[at + low];
-        uint32_t next = at + 3 < size ? (uint32_t)bytes[at + 2 + high] << 8 | bytes[at + 2 + low] : 0;
-        if (unit >> 10 == 0x36 && next >> 10 == 0x37) {
-            append_character(out, 0x10000 + ((unit & 0x3FF) << 10 | (next & 0x3FF)));
-            at += 2;
-        } else if (unit >> 11 == 0x1B) {
-            replace(out, invalid, at);
-        } else {
-            append_character(out, unit);
-        }
-    }
-    if (size % 2) replace(out, invalid, size - 1);
-}
-
-static bool begins(const char *bytes, size_t size, const char *mark, size_t length) {
-    return size >= length && memcmp(bytes, mark, length) == 0;
-}
-
-static bool is_full_of_nuls(const char *bytes, size_t size) {
-    size_t sample = GGUF_MIN(size, 4096), nuls = 0;
-    for (size_t i = 0; i < sample; i++) nuls += !bytes[i];
-    return nuls >= 8 && nuls > sample / 4;
-}
-
-bool gguf_text_decode(const char *name, const char *bytes, size_t size, gguf_buffer *out, const gguf_env *env,
+static bool read_text(gguf_decoder decoder, const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env,
                       gguf_error *err) {
-    bool utf32 = begins(bytes, size, "\xff\xfe\0\0", 4) || begins(bytes, size, "\0\0\xfe\xff", 4);
-    bool utf16 = begins(bytes, size, "\xff\xfe", 2) || begins(bytes, size, "\xfe\xff", 2);
-    if (utf32 || (!utf16 && is_full_of_nuls(bytes, size))) {
-        gguf_error_set(err, GGUF_ERR_FORMAT, "its encoding is %s; save it as UTF-8 text",
-                       utf32 ? "UTF-32" : "binary, or UTF-16 without a byte order mark");
-        return gguf_fail_in_file(err, name);
-    }
-    invalid_bytes invalid = { 0 };
-    if (utf16)
-        decode_utf16((const uint8_t *)bytes, size, out, &invalid);
-    else
-        copy_utf8(bytes, begins(bytes, size, "\xef\xbb\xbf", 3) ? 3 : 0, size, out, &invalid);
-    if (!gguf_buffer_finish(out, err)) {
-        gguf_buffer_free(out);
-        return gguf_fail_in_file(err, name);
-    }
-    if (invalid.count)
-        gguf_note(env,
-                  "%s: invalid %s in %zu place%s, first at byte offset %zu, was read as U+FFFD; if the text "
-                  "has another encoding, save it as UTF-8",
-                  name, utf16 ? "UTF-16" : "UTF-8", invalid.count, invalid.count == 1 ? "" : "s",
-                  invalid.first_offset);
-    return true;
-}
-
-static bool needs_no_decoding(const char *bytes, size_t size) {
-    return !begins(bytes, size, "\xef\xbb\xbf", 3) && !is_full_of_nuls(bytes, size) &&
-           gguf_utf8_valid_prefix(bytes, size) == size;
-}
-
-/* Texts are often published packed, and would pass for text with many invalid bytes. */
-static bool check_is_text(const char *path, const gguf_buffer *raw, gguf_error *err) {
-    const char *meaning = gguf_identify_packing(raw->data, raw->size);
-    if (meaning) gguf_error_set(err, GGUF_ERR_FORMAT, "not text: it is %s", meaning);
-    return !meaning || gguf_fail_in_file(err, path);
-}
-
-static bool read_text(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {
     gguf_buffer raw = { 0 };
-    bool ok = gguf_read_whole(path, limit, &raw, env, err);
-    if (ok && needs_no_decoding(raw.data, raw.size)) {
-        gguf_buffer_free(out);
-        *out = raw;
-        return true;
-    }
-    ok = ok && check_is_text(path, &raw, err) && gguf_text_decode(path, raw.data, raw.size, out, env, err);
+    bool ok = gguf_read_whole(path, limit, &raw, env, err) &&
+              decode_whole(decoder, path, (gguf_str){ raw.data, raw.size }, out, err);
     gguf_buffer_free(&raw);
     return ok;
 }
 
 bool gguf_text_read(const char *path, gguf_buffer *out, gguf_env *env, gguf_error *err) {
-    return read_text(path, GGUF_MAX_TEXT_BYTES, out, env, err);
+    return read_text((gguf_decoder){ true, env->encoding }, path, GGUF_MAX_TEXT_BYTES, out, env, err);
 }
 
 bool gguf_settings_read(const char *path, gguf_buffer *out, gguf_env *env, gguf_error *err) {
-    return read_text(path, GGUF_MAX_SETTINGS_BYTES, out, env, err);
+    return read_text((gguf_decoder){ 0 }, path, GGUF_MAX_SETTINGS_BYTES, out, env, err);
 }

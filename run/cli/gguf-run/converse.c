@@ -21,7 +21,7 @@ typedef struct {
 static gguf_str contents(const gguf_buffer *buffer) { return (gguf_str){ buffer->data, buffer->size }; }
 
 static bool read_option(talk *t, const char *name, const char *value, gguf_buffer *out) {
-    return gguf_text_decode(name, value, strlen(value), out, &t->job->app->env, t->err);
+    return gguf_text_decode(name, value, strlen(value), out, t->err);
 }
 
 static bool has_role(talk *t, size_t index, const char *role) {
@@ -165,7 +165,7 @@ static bool read_message(talk *t, gguf_buffer *message, bool *ended) {
     }
     bool ok = (!ferror(stdin) || gguf_fail_errno(t->err, errno, "standard input", "read it")) &&
               gguf_buffer_finish(&raw, t->err) &&
-              gguf_text_decode("the message", raw.data, raw.size, message, &t->job->app->env, t->err);
+              gguf_text_decode("the message", raw.data, raw.size, message, t->err);
     free(line);
     gguf_buffer_free(&raw);
     return ok;

@@ -37,7 +37,7 @@ bool read_prompt_texts(const job *self, text_handler *handler, void *context, gg
         gguf_buffer buffer = { 0 };
         ok = o->file ? gguf_text_read(o->file, &buffer, env, err)
                      : gguf_text_decode("the prompt", o->prompts.items[i], strlen(o->prompts.items[i]),
-                                        &buffer, env, err);
+                                        &buffer, err);
         gguf_str text = { buffer.data, buffer.size };
         ok = ok &&
              (o->lines ? hand_over_lines(o->file, text, handler, context, err) : handler(context, text, err));

@@ -29,10 +29,11 @@ static bool encode(const tokenizer *tok, gguf_str text, size_t vocabulary, gguf_
     return ok;
 }
 
-static bool tokenize(const gguf_source *source, gguf_str bytes, const gguf_env *env, gguf_error *err) {
+static bool tokenize(const gguf_source *source, gguf_str bytes, gguf_error *err) {
     gguf_buffer text = { 0 };
     tokenizer *tok = tokenizer_open(source, err);
-    bool ok = tok && gguf_text_decode("text", bytes.data, bytes.size, &text, env, err) &&
+    gguf_text_append_lossy(&text, bytes);
+    bool ok = tok && gguf_buffer_finish(&text, err) &&
               encode(tok, (gguf_str){ text.data, text.size },
                      gguf_keys_find(&source->keys, "tokenizer.ggml.tokens")->count, err);
     tokenizer_close(tok);
@@ -52,7 +53,7 @@ static bool import_and_tokenize(gguf_str text, gguf_env *env, gguf_error *err) {
         source.path, config, generation, (uint32_t)rows, json_text(config, "--pre-tokenizer", NULL),
         &(bool){ 0 }
     };
-    ok = ok && hf_tokenizer_import(&request, &source.keys, env, err) && tokenize(&source, text, env, err);
+    ok = ok && hf_tokenizer_import(&request, &source.keys, env, err) && tokenize(&source, text, err);
     gguf_keys_free(&source.keys);
     cJSON_Delete(config);
     cJSON_Delete(generation);
@@ -67,7 +68,7 @@ bool fuzz_tokenizer(gguf_str input, gguf_env *env, gguf_error *err) {
         return import_and_tokenize(text, env, err);
     }
     gguf_source *source = gguf_open(fuzz_file("input", input), env, err);
-    bool ok = source && tokenize(source, text, env, err);
+    bool ok = source && tokenize(source, text, err);
     gguf_source_close(source);
     return ok;
 }
