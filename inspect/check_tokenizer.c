@@ -3,16 +3,9 @@
 #include "inspect/check.h"
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/arch/vocabulary.h"
+#include "libgguf/support/show.h"
 
 #define KEY(name) "tokenizer.ggml." name
-
-/* The values of tokenizer.ggml.pre that llama.cpp takes, beside those that ggufkit can run. */
-static const char other_pre_tokenizers[] =
-    "a.x-4.0 afmoe bailingmoe bailingmoe2 chameleon chatglm-bpe codeshell deepseek-llm exaone-moe exaone4 "
-    "f2llmv2 falcon-h1 gemma4 gigachat grok-2 jais jais-2 jina-de jina-es jina-v1-en jina-v2-code "
-    "jina-v2-de jina-v2-es jina-v5-nano joyai-llm kanana2 kimi-k2 kormo llada-moe megrez mellum midm-2.0 "
-    "minerva-7b modern-bert roberta-bpe sarvam-moe seed-coder solar-open superbpe tiny_aya trillion "
-    "viking youtu";
 
 static void check_byte_level(const gguf_keys *keys, inspect_findings *findings) {
     const char *pre = gguf_keys_text(keys, KEY("pre"), "");
@@ -28,7 +21,7 @@ static void check_byte_level(const gguf_keys *keys, inspect_findings *findings) 
             findings, *pre ? INSPECT_WARNING : INSPECT_FAULT, INSPECT_IN_KEY(KEY("pre")),
             "it is %s, so llama.cpp splits text in a way that suits few models" INSPECT_CONVERT_AGAIN,
             *pre ? "\"default\"" : "missing");
-    else if (!gguf_pre_tokenizer_named(pre) && !inspect_is_word_of(other_pre_tokenizers, pre))
+    else if (!gguf_pre_tokenizer_named(pre))
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(KEY("pre")),
                        "the pre-tokenizer \"%s\"" INSPECT_UNKNOWN_NAME, pre);
 }
@@ -47,7 +40,7 @@ static void check_ids(const gguf_keys *keys, size_t token_count, inspect_finding
                        "it is %" PRId64
                        ", but there are %zu tokens, so llama.cpp uses a default instead" INSPECT_SET_IT
                        "%s=ID",
-                       id, token_count, name);
+                       id, token_count, show_in_command(name, "KEY"));
     }
 }
 
@@ -96,7 +89,7 @@ bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, 
                        "without it there is no tokenizer; convert the model again, with its tokenizer files");
         return true;
     }
-    if (strcmp(model, "gpt2") == 0)
+    if (inspect_is_word_of("gpt2 hybriddna whitespace", model))
         check_byte_level(keys, findings);
     else if (!inspect_is_word_of("llama bert t5 rwkv plamo2 gemma4", model))
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(KEY("model")),
@@ -104,6 +97,10 @@ bool inspect_check_tokenizer(const gguf_keys *keys, inspect_findings *findings, 
     check_ids(keys, tokens->count, findings);
     check_one_per_token(keys, KEY("token_type"), false, tokens->count, findings);
     check_one_per_token(keys, KEY("scores"), inspect_is_word_of("llama t5", model), tokens->count, findings);
+    if (gguf_keys_find(keys, GGUF_KEY_SUPPRESS_TOKENS) &&
+        !gguf_keys_array(keys, GGUF_KEY_SUPPRESS_TOKENS, GGUF_KIND_I32))
+        inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(GGUF_KEY_SUPPRESS_TOKENS),
+                       "llama.cpp loads only an array of i32 here" INSPECT_CONVERT_AGAIN);
 
     gguf_strmap ids = { 0 };
     bool ok = index_tokens(tokens, &ids, findings, err);

@@ -264,7 +264,7 @@ def test_a_run_past_the_default_limits_of_pcre2_loses_no_text(pre, filler):
         ({"ggufkit.normalizer": "nfc nfx"}, ["normalizer", "nfx"]),
         ({"ggufkit.added.rstrip": [3]}, ["rstrip", "token ids"]),
         ({"pre": None}, ["--set tokenizer.ggml.pre=", "qwen2"]),
-        ({"pre": "default"}, ['"default"', "--set tokenizer.ggml.pre="]),
+        ({"pre": "gpt-9"}, ['"gpt-9"', "--set tokenizer.ggml.pre="]),
         ({"tokens": [1, 2]}, ["tokenizer.ggml.tokens", "array of strings"]),
         ({"tokens": ["a", "b", "a"]}, ["0 and 2", "duplicates"]),
         ({"token_type": [1, 1]}, ["token_type", "each token"]),

@@ -31,27 +31,34 @@ typedef enum {
 /* One step cuts every piece so far into its matches and the text between them. */
 typedef struct {
     gguf_split_kind kind;
-    const char *pattern; /* As tokenizer.json has it, for Oniguruma. */
-    const char *pcre;    /* The same for PCRE2, where that reads differently. */
-    bool leaves_no_gaps; /* Every character lies in some match. */
-    bool on_bytes;       /* It comes after the ByteLevel step, so it sees one character for each byte. */
+    const char *pattern;      /* As tokenizer.json has it, for Oniguruma. */
+    const char *pcre;         /* The same for PCRE2, where that reads differently. */
+    const char *in_llama_cpp; /* For PCRE2: what llama.cpp does in this step's place, where that differs. */
+    bool leaves_no_gaps;      /* Every character lies in some match. */
+    bool on_bytes;            /* It comes after the ByteLevel step, so it sees one character for each byte. */
 } gguf_split;
 
-enum { GGUF_MAX_SPLITS = 5, GGUF_MAX_PRE_TOKENIZER_NAMES = 8 };
+enum { GGUF_MAX_SPLITS = 6, GGUF_MAX_PRE_TOKENIZER_NAMES = 20 };
+
+/* What BPE starts from. A character that has no token falls back on tokens such as <0x0A>. */
+typedef enum { GGUF_ALPHABET_BYTES, GGUF_ALPHABET_CHARACTERS, GGUF_ALPHABET_MARKED_SPACES } gguf_alphabet;
 
 /* What a value of tokenizer.ggml.pre stands for: the name alone fixes all of this. */
 typedef struct {
     const char *names[GGUF_MAX_PRE_TOKENIZER_NAMES]; /* The one that we write, then aliases, then NULL. */
     gguf_split splits[GGUF_MAX_SPLITS + 1];
-    bool ignore_merges;       /* A piece that is a token is taken whole. */
-    bool adds_bos;            /* Where tokenizer.ggml.add_bos_token is absent. */
+    gguf_alphabet alphabet;
+    bool ignore_merges; /* A piece that is a token is taken whole. */
+    bool adds_bos;      /* Where tokenizer.ggml.add_bos_token is absent. */
+    bool is_gemma4;     /* llama.cpp adds BOS whatever that key says, and takes a run of newlines whole. */
     const char *llama_caveat; /* Where llama.cpp splits otherwise than the tokenizers library, or NULL. */
 } gguf_pre_tokenizer;
 
-extern const gguf_pre_tokenizer gguf_pre_tokenizers[]; /* Ends with one that has no name. */
-extern const char gguf_gpt2_pattern[];                 /* The one that is built into ByteLevel. */
+/* Those that a tokenizer.json can be recognised as. Ends with one that has no name. */
+extern const gguf_pre_tokenizer gguf_pre_tokenizers[];
+extern const char gguf_gpt2_pattern[]; /* The one that is built into ByteLevel. */
 
-/* By name or alias. NULL if unknown. */
+/* By any name that llama.cpp knows, which are more than that list has. NULL for others. */
 const gguf_pre_tokenizer *gguf_pre_tokenizer_named(const char *name);
 
 typedef struct {
@@ -84,5 +91,7 @@ enum { GGUF_MAX_SPELLED_STOPS = 32 };
 /* The tokens at which llama.cpp stops whatever the keys say, the likeliest EOS first. `ids` maps a token's
  * text to its id. Returns how many there are. */
 size_t gguf_spelled_stops(const gguf_strmap *ids, uint32_t out[GGUF_MAX_SPELLED_STOPS]);
+/* Whether llama.cpp goes on past this token in such a vocabulary, even if a key names it. */
+bool gguf_never_stops(const gguf_strmap *ids, const char *token);
 
 #endif

@@ -10,6 +10,19 @@ typedef struct added_token {
     bool is_control, is_marker;
 } added_token;
 
+/* In the files of other converters, the name of the pre-tokenizer or of the model alone says so. */
+static void imply_flags(const gguf_keys *keys, const token_table *table, uint8_t *flags) {
+    if (gguf_starts_with(gguf_keys_text(keys, "tokenizer.ggml.pre", ""), "jina-v2-")) {
+        uint32_t mask = gguf_strmap_find(&table->ids, gguf_str_of("<mask>"));
+        if (mask != GGUF_STRMAP_NONE) flags[mask] = GGUF_MATCH_LSTRIP;
+    } else if (gguf_mentions_phi3(gguf_keys_text(keys, "general.name", "")) &&
+               !gguf_phi3_missing_token(&table->ids, table->count)) {
+        for (uint32_t id = 0; id < table->count; id++)
+            if (token_is_added(table, id) && gguf_phi3_strips_after(table->texts[id].data))
+                flags[id] = GGUF_MATCH_RSTRIP;
+    }
+}
+
 static bool read_flags(const gguf_keys *keys, const token_table *table, uint8_t *flags, gguf_error *err) {
     bool any = false;
     for (unsigned bit = 0; bit < GGUF_MATCH_FLAG_COUNT; bit++) {
@@ -22,13 +35,7 @@ static bool read_flags(const gguf_keys *keys, const token_table *table, uint8_t 
             any = true;
         }
     }
-    /* In the files of other converters, the name alone says so. */
-    if (any || !gguf_mentions_phi3(gguf_keys_text(keys, "general.name", "")) ||
-        gguf_phi3_missing_token(&table->ids, table->count))
-        return true;
-    for (uint32_t id = 0; id < table->count; id++)
-        if (token_is_added(table, id) && gguf_phi3_strips_after(table->texts[id].data))
-            flags[id] = GGUF_MATCH_RSTRIP;
+    if (!any) imply_flags(keys, table, flags);
     return true;
 }
 

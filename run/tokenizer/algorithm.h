@@ -12,18 +12,24 @@ typedef struct {
     bool adds_bos, adds_eos;
 } tokenizer_ends;
 
+/* What an algorithm is opened with. The keys and the table outlive its state. */
 typedef struct {
-    const char *model;
-    /* Returns the state that the others take, and sets in `ends` what holds where no key decides. The keys
-     * and the table outlive the state. */
-    void *(*open)(const gguf_keys *keys, const token_table *table, tokenizer_ends *ends, gguf_error *err);
+    const gguf_keys *keys;
+    const token_table *table;
+    const gguf_pre_tokenizer *pre; /* Only for BPE by merges. NULL there takes the text whole. */
+    bool as_llama_cpp;
+} tokenizer_setup;
+
+typedef struct {
+    /* Returns the state that the others take, and sets in `ends` what holds where no key decides. */
+    void *(*open)(const tokenizer_setup *setup, tokenizer_ends *ends, gguf_error *err);
     void (*close)(void *state); /* Accepts NULL. */
     /* `text` is valid UTF-8, not empty, and shorter than 2 GiB. `is_first` if nothing comes before it. */
     bool (*encode)(const void *state, gguf_str text, bool is_first, token_list *out, gguf_error *err);
     void (*decode)(gguf_str token, gguf_buffer *out);
 } tokenizer_algorithm;
 
-extern const tokenizer_algorithm tokenizer_byte_level_bpe, tokenizer_sentencepiece, tokenizer_gemma4,
+extern const tokenizer_algorithm tokenizer_byte_level_bpe, tokenizer_sentencepiece, tokenizer_character_bpe,
     tokenizer_wordpiece;
 
 #endif

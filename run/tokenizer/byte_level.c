@@ -12,21 +12,6 @@ typedef struct {
     uint32_t byte_ids[256]; /* GGUF_STRMAP_NONE for a byte that the vocabulary lacks. */
 } byte_level;
 
-static const gguf_pre_tokenizer *read_pre_tokenizer(const gguf_keys *keys, gguf_error *err) {
-    static const char key[] = "tokenizer.ggml.pre";
-    const char *name = gguf_keys_text(keys, key, NULL);
-    const gguf_pre_tokenizer *pre = name ? gguf_pre_tokenizer_named(name) : NULL;
-    if (pre) return pre;
-    gguf_error_set(
-        err, GGUF_ERR_UNSUPPORTED,
-        "%s%.60s%s, and a guess would give wrong tokens; convert the checkpoint again, or name the "
-        "right one with gguf-edit --set %s=NAME (%s)",
-        name ? "the pre-tokenizer \"" : "no pre-tokenizer is named", name ? name : "",
-        name ? "\" is not known here" : "", key, gguf_pre_tokenizer_names().text);
-    gguf_error_set_key(err, key);
-    return NULL;
-}
-
 static void close_bpe(void *state) {
     byte_level *bpe = state;
     if (!bpe) return;
@@ -35,15 +20,15 @@ static void close_bpe(void *state) {
     free(bpe);
 }
 
-static void *open_bpe(const gguf_keys *keys, const token_table *table, tokenizer_ends *ends,
-                      gguf_error *err) {
+static void *open_bpe(const tokenizer_setup *setup, tokenizer_ends *ends, gguf_error *err) {
+    const token_table *table = setup->table;
     byte_level *bpe = gguf_alloc(1, sizeof *bpe, err);
     if (!bpe) return NULL;
     bpe->table = table;
-    const gguf_pre_tokenizer *pre = read_pre_tokenizer(keys, err);
-    bpe->ignores_merges = pre && pre->ignore_merges;
-    if (!pre || !tokenizer_key_flag(keys, GGUF_KEY_IGNORE_MERGES, &bpe->ignores_merges, err) ||
-        !(bpe->split = splitter_create(pre, err)) || !merge_table_read(&bpe->merges, keys, table, err)) {
+    bpe->ignores_merges = setup->pre->ignore_merges;
+    if (!tokenizer_key_flag(setup->keys, GGUF_KEY_IGNORE_MERGES, &bpe->ignores_merges, err) ||
+        !(bpe->split = splitter_create(setup->pre, setup->as_llama_cpp, err)) ||
+        !merge_table_read(&bpe->merges, setup->keys, table, err)) {
         close_bpe(bpe);
         return NULL;
     }
@@ -52,7 +37,7 @@ static void *open_bpe(const gguf_keys *keys, const token_table *table, tokenizer
         size_t size = gguf_byte_level_spell((uint8_t)byte, spelling);
         bpe->byte_ids[byte] = gguf_strmap_find(&table->ids, (gguf_str){ spelling, size });
     }
-    ends->adds_bos = pre->adds_bos;
+    ends->adds_bos = setup->pre->adds_bos;
     return bpe;
 }
 
@@ -115,4 +100,4 @@ static void decode(gguf_str token, gguf_buffer *out) {
     }
 }
 
-const tokenizer_algorithm tokenizer_byte_level_bpe = { "gpt2", open_bpe, close_bpe, encode, decode };
+const tokenizer_algorithm tokenizer_byte_level_bpe = { open_bpe, close_bpe, encode, decode };

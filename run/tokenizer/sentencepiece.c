@@ -1,14 +1,18 @@
 /* BPE over characters, with U+2581 for a space and a token for each byte of a character that has none.
- * "llama" merges whatever makes the token of highest score; "gemma4" has a list of merges. */
+ * "llama" merges whatever makes the token of highest score; "gemma4" and a few pre-tokenizers have a list of
+ * merges. */
 #include "libgguf/arch/text_rules.h"
 #include "run/tokenizer/algorithm.h"
 #include "run/tokenizer/characters.h"
 #include "run/tokenizer/merge_table.h"
+#include "run/tokenizer/splitter.h"
 
 typedef struct {
     const token_table *table;
     uint32_t *ranks; /* By id; NULL if there are merges instead. */
     merge_table merges;
+    const gguf_pre_tokenizer *pre; /* Or NULL, and then there is no splitter. */
+    splitter *split;
     uint32_t byte_ids[256]; /* GGUF_STRMAP_NONE for a byte that the vocabulary lacks. */
     int32_t unknown;        /* Or -1. */
     bool fuses_unknown;
@@ -20,12 +24,12 @@ typedef struct {
 static uint32_t rank_of(float score) {
     uint32_t bits = 0;
     if (score != 0) memcpy(&bits, &score, sizeof bits);
-    if (!(score > GGUF_SCORE_NEVER)) return 0;
     return score < 0 ? bits : INT32_MAX - bits;
 }
 
-static bool read_scores(sentencepiece *spm, const gguf_keys *keys, gguf_error *err) {
+static bool read_scores(sentencepiece *spm, const tokenizer_setup *setup, gguf_error *err) {
     static const char key[] = "tokenizer.ggml.scores";
+    const gguf_keys *keys = setup->keys;
     const gguf_value *scores = gguf_keys_find(keys, key);
     if (!(spm->ranks = gguf_alloc(spm->table->count, sizeof *spm->ranks, err))) return false;
     for (uint32_t id = 0; id < spm->table->count; id++) {
@@ -36,7 +40,8 @@ static bool read_scores(sentencepiece *spm, const gguf_keys *keys, gguf_error *e
         uint8_t type = spm->table->types[id];
         bool is_reserved =
             type == GGUF_TOKEN_CONTROL || type == GGUF_TOKEN_UNKNOWN || type == GGUF_TOKEN_BYTE;
-        spm->ranks[id] = is_reserved ? 0 : rank_of((float)score);
+        bool is_made = (float)score > GGUF_SCORE_NEVER || (setup->as_llama_cpp && score < 0);
+        spm->ranks[id] = is_reserved || !is_made ? 0 : rank_of((float)score);
     }
     return true;
 }
@@ -59,17 +64,21 @@ static void close_spm(void *state) {
     sentencepiece *spm = state;
     if (!spm) return;
     free(spm->ranks);
+    splitter_free(spm->split);
     merge_table_free(&spm->merges);
     free(spm);
 }
 
-static void *open_spm(const gguf_keys *keys, const token_table *table, bool scored, gguf_error *err) {
+static void *open_spm(const tokenizer_setup *setup, bool scored, gguf_error *err) {
+    const token_table *table = setup->table;
     sentencepiece *spm = gguf_alloc(1, sizeof *spm, err);
     if (!spm) return NULL;
     spm->table = table;
     spm->unknown = scored ? 0 : -1;
-    if (!read_settings(spm, keys, err) ||
-        !(scored ? read_scores(spm, keys, err) : merge_table_read(&spm->merges, keys, table, err))) {
+    spm->pre = setup->pre;
+    if (!read_settings(spm, setup->keys, err) ||
+        (spm->pre && !(spm->split = splitter_create(spm->pre, setup->as_llama_cpp, err))) ||
+        !(scored ? read_scores(spm, setup, err) : merge_table_read(&spm->merges, setup->keys, table, err))) {
         close_spm(spm);
         return NULL;
     }
@@ -82,16 +91,14 @@ static void *open_spm(const gguf_keys *keys, const token_table *table, bool scor
     return spm;
 }
 
-static void *open_scored(const gguf_keys *keys, const token_table *table, tokenizer_ends *ends,
-                         gguf_error *err) {
+static void *open_scored(const tokenizer_setup *setup, tokenizer_ends *ends, gguf_error *err) {
     *ends = (tokenizer_ends){ .bos = 1, .eos = 2, .adds_bos = true };
-    return open_spm(keys, table, true, err);
+    return open_spm(setup, true, err);
 }
 
-static void *open_gemma4(const gguf_keys *keys, const token_table *table, tokenizer_ends *ends,
-                         gguf_error *err) {
-    ends->adds_bos = true;
-    return open_spm(keys, table, false, err);
+static void *open_merged(const tokenizer_setup *setup, tokenizer_ends *ends, gguf_error *err) {
+    ends->adds_bos = !setup->pre || setup->pre->adds_bos;
+    return open_spm(setup, false, err);
 }
 
 typedef struct {
@@ -176,6 +183,17 @@ static bool encode_words(encoding *job, gguf_str text, gguf_error *err) {
     return encode_word(job, err);
 }
 
+static bool encode_piece(void *context, gguf_str piece, gguf_error *err) {
+    encoding *job = context;
+    const sentencepiece *spm = job->spm;
+    bool is_whole = spm->pre->is_gemma4 && piece.data[0] == '\n';
+    uint32_t id = is_whole ? gguf_strmap_find(&spm->table->ids, piece) : GGUF_STRMAP_NONE;
+    if (id != GGUF_STRMAP_NONE) return token_list_append(job->out, (int32_t)id, err);
+    if (spm->pre->alphabet == GGUF_ALPHABET_MARKED_SPACES) return encode_words(job, piece, err);
+    gguf_buffer_append(&job->word, piece.data, piece.size);
+    return encode_word(job, err);
+}
+
 static bool encode(const void *state, gguf_str text, bool is_first, token_list *out, gguf_error *err) {
     const sentencepiece *spm = state;
     encoding job = { spm, out };
@@ -183,7 +201,8 @@ static bool encode(const void *state, gguf_str text, bool is_first, token_list *
     if ((is_first ? spm->prefixes_first : spm->prefixes_later) && text.data[0] != ' ' &&
         !gguf_is_space_mark_at(text, 0))
         gguf_buffer_append(&job.word, GGUF_SPACE_MARK, GGUF_SPACE_MARK_SIZE);
-    bool ok = encode_words(&job, text, err);
+    bool ok =
+        spm->split ? splitter_run(spm->split, text, encode_piece, &job, err) : encode_words(&job, text, err);
     merger_free(&job.merge);
     gguf_buffer_free(&job.word);
     free(job.symbols.ids);
@@ -199,5 +218,5 @@ static void decode(gguf_str token, gguf_buffer *out) {
         gguf_unmark_spaces(token, out);
 }
 
-const tokenizer_algorithm tokenizer_sentencepiece = { "llama", open_scored, close_spm, encode, decode };
-const tokenizer_algorithm tokenizer_gemma4 = { "gemma4", open_gemma4, close_spm, encode, decode };
+const tokenizer_algorithm tokenizer_sentencepiece = { open_scored, close_spm, encode, decode };
+const tokenizer_algorithm tokenizer_character_bpe = { open_merged, close_spm, encode, decode };

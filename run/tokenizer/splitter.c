@@ -22,7 +22,8 @@ struct splitter {
     "\\x{2E43}-\\x{2E5D}\\x{10EAD}-\\x{10F89}\\x{1144B}-\\x{1145D}\\x{11660}-\\x{116B9}"                     \
     "\\x{1183B}-\\x{11FFF}\\x{12FF1}\\x{12FF2}\\x{16E97}-\\x{16FE2}\\x{1E95E}\\x{1E95F}])"
 
-static const char *pattern_of(const gguf_split *step) {
+static const char *pattern_of(const gguf_split *step, bool as_llama_cpp) {
+    if (as_llama_cpp && step->in_llama_cpp) return step->in_llama_cpp;
     switch (step->kind) {
     case GGUF_SPLIT_EACH_DIGIT: return step->on_bytes ? DIGIT_BYTE : DIGIT;
     case GGUF_SPLIT_DIGIT_RUNS: return step->on_bytes ? DIGIT_BYTE "+" : DIGIT "+";
@@ -39,7 +40,7 @@ static bool fail_pcre(int code, const char *action, const char *remedy, gguf_err
     return gguf_fail(err, GGUF_ERR_UNSUPPORTED, "cannot %s: %s; %s", action, (const char *)reason, remedy);
 }
 
-static bool compile(splitter *split, gguf_error *err) {
+static bool compile(splitter *split, bool as_llama_cpp, gguf_error *err) {
     if (!(split->limits = pcre2_match_context_create(NULL))) return gguf_fail_memory(err);
     /* The patterns are ours and take linear time, but a run of ten million spaces passes the default. */
     pcre2_set_match_limit(split->limits, UINT32_MAX);
@@ -47,8 +48,8 @@ static bool compile(splitter *split, gguf_error *err) {
         int code;
         PCRE2_SIZE offset;
         uint32_t options = split->steps[i].on_bytes ? 0 : PCRE2_UTF | PCRE2_UCP;
-        split->codes[i] = pcre2_compile((PCRE2_SPTR)pattern_of(&split->steps[i]), PCRE2_ZERO_TERMINATED,
-                                        options, &code, &offset, NULL);
+        split->codes[i] = pcre2_compile((PCRE2_SPTR)pattern_of(&split->steps[i], as_llama_cpp),
+                                        PCRE2_ZERO_TERMINATED, options, &code, &offset, NULL);
         if (!split->codes[i])
             return fail_pcre(code, "compile the pre-tokenizer", "install a PCRE2 with Unicode support", err);
         /* Where the system forbids generated code, the interpreter gives the same matches. */
@@ -57,11 +58,11 @@ static bool compile(splitter *split, gguf_error *err) {
     return true;
 }
 
-splitter *splitter_create(const gguf_pre_tokenizer *pre, gguf_error *err) {
+splitter *splitter_create(const gguf_pre_tokenizer *pre, bool as_llama_cpp, gguf_error *err) {
     splitter *split = gguf_alloc(1, sizeof *split, err);
     if (!split) return NULL;
     split->steps = pre->splits;
-    if (compile(split, err)) return split;
+    if (compile(split, as_llama_cpp, err)) return split;
     splitter_free(split);
     return NULL;
 }

@@ -6,7 +6,7 @@
 
 typedef struct splitter splitter; /* Immutable, so threads may share it. */
 
-splitter *splitter_create(const gguf_pre_tokenizer *pre, gguf_error *err);
+splitter *splitter_create(const gguf_pre_tokenizer *pre, bool as_llama_cpp, gguf_error *err);
 void splitter_free(splitter *split); /* Accepts NULL. */
 
 typedef bool splitter_visit(void *context, gguf_str piece, gguf_error *err);

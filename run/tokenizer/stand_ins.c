@@ -6,17 +6,17 @@
  * ones in the rest of the first plane, and the others beyond it. Those for punctuation are newer than
  * Unicode 8, like the characters that they replace, because the Punctuation step tells the difference. */
 enum {
-    LOW_UPPER = 0x1E00,
-    LOW_LOWER = 0x1E01,
+    LOW_UPPER = 0x10C7,
+    LOW_LOWER = 0x2D00,
     LOW_MARK = 0x0901,
     LOW_PUNCT = 0x2E52,
     LOW_SYMBOL = 0x2190,
     LOW_FORMAT = 0x200B,
-    MID_UPPER = 0xFF21,
-    MID_LOWER = 0xFF41,
+    MID_UPPER = 0xA790,
+    MID_LOWER = 0xA791,
     LETTER = 0x10000,
-    UPPER = 0x10400,
-    LOWER = 0x10428,
+    UPPER = 0x1D400,
+    LOWER = 0x1D41A,
     MODIFIER = 0x16B40,
     MARK = 0x101FD,
     NUMBER = 0x10107,

@@ -3,9 +3,6 @@
 #include "run/tokenizer/added.h"
 #include "run/tokenizer/algorithm.h"
 
-static const tokenizer_algorithm *const algorithms[] = { &tokenizer_byte_level_bpe, &tokenizer_sentencepiece,
-                                                         &tokenizer_gemma4, &tokenizer_wordpiece };
-
 static const char *const stop_keys[] = { "tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
                                          "tokenizer.ggml.eom_token_id" };
 
@@ -18,6 +15,7 @@ struct tokenizer {
     tokenizer_ends ends;
     uint32_t stops[GGUF_MAX_SPELLED_STOPS + GGUF_COUNT_OF(stop_keys)];
     size_t stop_count;
+    const gguf_value *more_stops; /* Or NULL. */
 };
 
 bool token_list_append(token_list *list, int32_t id, gguf_error *err) {
@@ -30,12 +28,32 @@ bool token_list_append(token_list *list, int32_t id, gguf_error *err) {
     return true;
 }
 
-static bool choose_algorithm(tokenizer *tok, const gguf_keys *keys, gguf_error *err) {
+static bool choose_bpe(tokenizer *tok, tokenizer_setup *setup, gguf_error *err) {
+    static const char key[] = "tokenizer.ggml.pre";
+    const char *name = gguf_keys_text(setup->keys, key, NULL);
+    if (name && (setup->pre = gguf_pre_tokenizer_named(name))) {
+        tok->algorithm = setup->pre->alphabet == GGUF_ALPHABET_BYTES ? &tokenizer_byte_level_bpe
+                                                                     : &tokenizer_character_bpe;
+        return true;
+    }
+    gguf_error_set(
+        err, GGUF_ERR_UNSUPPORTED,
+        "%s%.60s%s, and a guess would give wrong tokens; convert the checkpoint again, or name the "
+        "right one with gguf-edit --set %s=NAME (%s)",
+        name ? "the pre-tokenizer \"" : "no pre-tokenizer is named", name ? name : "",
+        name ? "\" is not known" : "", key, gguf_pre_tokenizer_names().text);
+    return gguf_fail_in_key(err, key);
+}
+
+static bool choose_algorithm(tokenizer *tok, tokenizer_setup *setup, gguf_error *err) {
     static const char key[] = "tokenizer.ggml.model";
-    const char *model = gguf_keys_text(keys, key, NULL);
-    if (!model) return tokenizer_key_fail(keys, key, "the name of an algorithm, such as \"gpt2\"", err);
-    for (size_t i = 0; i < GGUF_COUNT_OF(algorithms); i++)
-        if (strcmp(model, algorithms[i]->model) == 0) tok->algorithm = algorithms[i];
+    const char *model = gguf_keys_text(setup->keys, key, NULL);
+    if (!model)
+        return tokenizer_key_fail(setup->keys, key, "the name of an algorithm, such as \"gpt2\"", err);
+    if (strcmp(model, "gpt2") == 0) return choose_bpe(tok, setup, err);
+    if (strcmp(model, "llama") == 0) tok->algorithm = &tokenizer_sentencepiece;
+    if (strcmp(model, "gemma4") == 0) tok->algorithm = &tokenizer_character_bpe;
+    if (strcmp(model, "bert") == 0) tok->algorithm = &tokenizer_wordpiece;
     if (tok->algorithm) return true;
     gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
                    "the tokenizer \"%.60s\"%s is not supported, only gpt2, llama, gemma4 and bert; use "
@@ -71,15 +89,19 @@ static bool read_special_tokens(tokenizer *tok, const gguf_keys *keys, gguf_erro
         if (!tokenizer_key_id(keys, stop_keys[i], &tok->table, false, &id, err)) return false;
         if (id >= 0) tok->stops[tok->stop_count++] = (uint32_t)id;
     }
-    return true;
+    tok->more_stops = gguf_keys_array(keys, GGUF_KEY_MORE_STOPS, GGUF_KIND_U32);
+    return tok->more_stops || !gguf_keys_find(keys, GGUF_KEY_MORE_STOPS) ||
+           tokenizer_key_fail(keys, GGUF_KEY_MORE_STOPS, "an array of u32", err);
 }
 
 tokenizer *tokenizer_open(const gguf_source *source, gguf_error *err) {
     const gguf_keys *keys = &source->keys;
     tokenizer *tok = gguf_alloc(1, sizeof *tok, err);
-    if (!tok || !choose_algorithm(tok, keys, err) || !token_table_read(&tok->table, keys, err)) goto fail;
+    if (!tok) return NULL;
+    tokenizer_setup setup = { keys, &tok->table };
+    if (!choose_algorithm(tok, &setup, err) || !token_table_read(&tok->table, keys, err)) goto fail;
     tok->ends = (tokenizer_ends){ .bos = -1, .eos = -1 };
-    if (!(tok->state = tok->algorithm->open(keys, &tok->table, &tok->ends, err))) goto fail;
+    if (!(tok->state = tok->algorithm->open(&setup, &tok->ends, err))) goto fail;
     if (gguf_normalizer_read(keys, &tok->normalizer, err) &&
         added_tokens_read(&tok->added, keys, &tok->table, &tok->normalizer, err) &&
         read_special_tokens(tok, keys, err))
@@ -186,6 +208,8 @@ int32_t tokenizer_added_eos(const tokenizer *tok) { return tok->ends.adds_eos ? 
 bool tokenizer_is_stop(const tokenizer *tok, int32_t id) {
     for (size_t i = 0; i < tok->stop_count; i++)
         if (tok->stops[i] == (uint32_t)id) return true;
+    for (size_t i = 0; tok->more_stops && i < tok->more_stops->count; i++)
+        if (((const uint32_t *)tok->more_stops->items)[i] == (uint32_t)id) return true;
     return false;
 }
 

@@ -38,14 +38,15 @@ static bool read_keys(wordpiece *pieces, const gguf_keys *keys, tokenizer_ends *
            tokenizer_key_id(keys, "tokenizer.ggml.cls_token_id", pieces->table, false, &ends->bos, err);
 }
 
-static void *open_wordpiece(const gguf_keys *keys, const token_table *table, tokenizer_ends *ends,
-                            gguf_error *err) {
+static void *open_wordpiece(const tokenizer_setup *setup, tokenizer_ends *ends, gguf_error *err) {
+    const token_table *table = setup->table;
     wordpiece *pieces = gguf_alloc(1, sizeof *pieces, err);
     if (!pieces) return NULL;
     pieces->table = table;
     for (uint32_t id = 0; id < table->count; id++)
         pieces->longest_token = GGUF_MAX(pieces->longest_token, table->texts[id].size);
-    if (read_keys(pieces, keys, ends, err) && (pieces->split = splitter_create(&each_punctuation, err)))
+    if (read_keys(pieces, setup->keys, ends, err) &&
+        (pieces->split = splitter_create(&each_punctuation, false, err)))
         return pieces;
     close_wordpiece(pieces);
     return NULL;
@@ -112,5 +113,5 @@ static bool encode(const void *state, gguf_str text, bool is_first, token_list *
     return ok;
 }
 
-const tokenizer_algorithm tokenizer_wordpiece = { "bert", open_wordpiece, close_wordpiece, encode,
+const tokenizer_algorithm tokenizer_wordpiece = { open_wordpiece, close_wordpiece, encode,
                                                   gguf_unmark_spaces };

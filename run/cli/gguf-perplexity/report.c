@@ -34,20 +34,10 @@ static gguf_str name_of(const score_report *r, const run_model *model) {
     return name;
 }
 
-static void print_name(gguf_str name) {
-    putchar('`');
-    for (size_t start = 0, end = 0; end <= name.size; end++) {
-        if (end < name.size && name.data[end] != '|') continue;
-        show_escaped(stdout, (gguf_str){ name.data + start, end - start });
-        fputs(end < name.size ? "\\|" : "`", stdout);
-        start = end + 1;
-    }
-}
-
 static void begin_row(const score_report *r, const run_model *model) {
     model_size size = size_of(model);
     fputs("| ", stdout);
-    print_name(name_of(r, model));
+    show_markdown(stdout, name_of(r, model), true);
     printf("%s | %s | %.2f |", model == r->reference ? " (reference)" : "", show_bytes(size.bytes).text,
            size.bits_a_weight);
 }
@@ -82,7 +72,7 @@ static void print_table(const score_report *r) {
         print_figures(&r->scores[i]);
     }
     printf("\nMeasured on %zu tokens of ", first->positions);
-    print_name(last_part(r->text_path));
+    show_markdown(stdout, last_part(r->text_path), false);
     printf(", in %zu chunk%s of %zu.%s\n", first->chunks, first->chunks == 1 ? "" : "s", r->chunks->length,
            first->is_of_embeddings ? "" : " ± is one standard error.");
 }
@@ -95,7 +85,7 @@ static bool print_for_people(const score_report *r, report_style style, const to
         run_score_print(r->scores, stdout);
     for (size_t i = 0; tok && i < r->count; i++) {
         fputs("\nWhere ", stdout);
-        print_name(name_of(r, r->models[i]));
+        show_markdown(stdout, name_of(r, r->models[i]), false);
         puts(" strays most:\n");
         if (!print_passages(&r->scores[i], r->chunks, tok, err)) return false;
     }
