@@ -4,31 +4,8 @@
 
 #include "convert/folder.h"
 #include "convert/hf/weight_files.h"
-
-#define PREFIX "base_model.model."
-
-typedef struct {
-    const char *ending, *target_ending; /* After the module's name. */
-    lora_part part;
-    bool is_embedding, is_copy;
-} spelling;
-
-/* The first that fits counts. Any other tensor replaces the one of its own name. */
-static const spelling spellings[] = {
-    { ".lora_A.weight", ".weight", LORA_A },
-    { ".lora_B.weight", ".weight", LORA_B },
-    { ".lora_B.bias", ".bias", LORA_BIAS },
-    { ".lora_embedding_A", ".weight", LORA_A, .is_embedding = true },
-    { ".lora_embedding_B", ".weight", LORA_B, .is_embedding = true },
-    { ".lora_magnitude_vector", ".weight", LORA_MAGNITUDE },
-    { ".lora_magnitude_vector.weight", ".weight", LORA_MAGNITUDE },
-    { ".token_adapter.trainable_tokens_delta", ".weight", LORA_TOKEN_ROWS },
-    { ".token_adapter.base_layer.weight", ".weight", LORA_REPLACEMENT, .is_copy = true },
-    { ".base_layer.weight", ".weight", LORA_REPLACEMENT, .is_copy = true },
-    { ".base_layer.bias", ".bias", LORA_REPLACEMENT },
-    { ".modules_to_save.weight", ".weight", LORA_REPLACEMENT },
-    { "", "", LORA_REPLACEMENT },
-};
+#include "convert/lora/mlx.h"
+#include "convert/lora/names.h"
 
 const lora_change *lora_find(const lora_adapter *adapter, const char *bare) {
     uint32_t number = gguf_strmap_find(&adapter->targets.numbers, gguf_str_of(bare));
@@ -56,44 +33,74 @@ static lora_change *change_for(lora_adapter *self, const char *target, const cha
     return &changes[self->count++];
 }
 
+typedef struct {
+    lora_adapter *self;
+    const gguf_arch *arch;
+    hf_bare_index plain_names; /* Of all the tensors. */
+    hf_new_name adapter_name;
+} reader;
+
 /* Each stack of experts is adapted by a wrapper around their module. With two, that of gate_up_proj is the
  * inner. */
-static hf_new_name stack_of(const lora_adapter *self, const hf_tensor *tensor, const char *module,
-                            const char *ending) {
+static hf_new_name stack_of(const reader *r, const char *module) {
     if (gguf_ends_with(module, ".experts.base_layer"))
         return hf_renamed(module, "base_layer", "gate_up_proj");
     if (!gguf_ends_with(module, ".experts")) return (hf_new_name){ "" };
-    hf_new_name down = hf_renamed(module, "", ".down_proj");
-    bool is_outer = hf_store_find(self->store,
-                                  hf_renamed(tensor->name, ending, ".base_layer.lora_A.weight").text) != NULL;
-    return is_outer || lora_targets_parameter(self, down.text) ? down
-                                                               : hf_renamed(module, "", ".gate_up_proj");
+    hf_new_name down = hf_renamed(module, "", ".down_proj"),
+                inner = hf_renamed(module, "", ".base_layer.lora_A.weight");
+    bool is_outer = hf_bare_index_find(&r->plain_names, r->self->store, inner.text) != NULL;
+    return is_outer || lora_targets_parameter(r->self, down.text) ? down
+                                                                  : hf_renamed(module, "", ".gate_up_proj");
 }
 
-static bool add_tensor(lora_adapter *self, const gguf_arch *arch, const hf_tensor *tensor, size_t *left_out,
-                       gguf_error *err) {
-    const char *name = tensor->name + (gguf_starts_with(tensor->name, PREFIX) ? strlen(PREFIX) : 0);
-    if (strstr(name, ".original_module.")) return true; /* The base's own, beside the trained copy. */
-    const spelling *s = spellings;
-    while (!gguf_ends_with(name, s->ending)) s++;
-    hf_new_name module = hf_renamed(name, s->ending, ""),
-                whole = hf_renamed(name, s->ending, s->target_ending);
-    hf_new_name stack =
-        stack_of(self, tensor, s->part == LORA_A || s->part == LORA_B ? module.text : "", s->ending);
-    if (stack.text[0]) whole = stack;
-    if (stack.text[0] || lora_targets_parameter(self, whole.text)) module = whole;
-    hf_new_name target = hf_bare_name(arch, whole.text);
-    if (hf_is_other_part(arch, target.text)) {
-        ++*left_out;
-        return true;
+/* Training on text alone leaves a vision tower's B at zero, which changes nothing. */
+static bool leave_out(lora_adapter *self, const hf_tensor *tensor, lora_part part, gguf_error *err) {
+    enum { STEP_VALUES = 1 << 12 };
+    if (self->left_out || part == LORA_A) return true;
+    bool is_zero = part == LORA_B && tensor->is_readable;
+    for (uint64_t first = 0; is_zero && first < hf_tensor_values(tensor); first += STEP_VALUES) {
+        float values[STEP_VALUES];
+        size_t count = (size_t)GGUF_MIN(hf_tensor_values(tensor) - first, STEP_VALUES);
+        if (!hf_store_read_floats(self->store, tensor, first, count, values, err)) return false;
+        for (size_t i = 0; i < count; i++) is_zero &= values[i] == 0;
     }
-    if (!*s->ending && strstr(name, ".lora_"))
+    if (!is_zero) self->left_out = tensor;
+    return true;
+}
+
+static bool check_tensor(reader *r, const hf_tensor *tensor, const lora_name *name, gguf_error *err) {
+    if (!*name->spelling->ending && strstr(name->plain.text, ".lora_"))
         return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
                          "plain LoRA and DoRA have no such tensor; " LORA_MERGE_ELSEWHERE);
     if (!tensor->is_readable)
         return gguf_fail(err, GGUF_ERR_UNSUPPORTED, "its type is %s; save the adapter in F32, F16 or BF16",
                          tensor->type_name);
-    lora_change *change = change_for(self, target.text, module.text, err);
+    if (!hf_tensor_values(tensor))
+        return gguf_fail(
+            err, GGUF_ERR_FORMAT,
+            "it is empty, as when DeepSpeed or FSDP saves without gathering the weights; gather them, "
+            "and save the adapter again");
+    if (!r->adapter_name.text[0]) r->adapter_name = name->adapter;
+    return !name->adapter.text[0] || strcmp(name->adapter.text, r->adapter_name.text) == 0 ||
+           gguf_fail(err, GGUF_ERR_FORMAT,
+                     "the file holds two adapters, %.60s and %.60s; save one with PEFT's save_pretrained()",
+                     r->adapter_name.text, name->adapter.text);
+}
+
+static bool add_tensor(reader *r, const hf_tensor *tensor, gguf_error *err) {
+    lora_adapter *self = r->self;
+    lora_name name = lora_name_of(tensor->name);
+    if (lora_is_leftover(name.plain.text)) return true;
+    const lora_spelling *s = name.spelling;
+    hf_new_name module = hf_renamed(name.plain.text, s->ending, ""),
+                whole = hf_renamed(name.plain.text, s->ending, s->target_ending);
+    hf_new_name stack = stack_of(r, s->part == LORA_A || s->part == LORA_B ? module.text : "");
+    if (stack.text[0]) whole = stack;
+    if (stack.text[0] || lora_targets_parameter(self, whole.text)) module = whole;
+    hf_new_name target = hf_bare_name(r->arch, whole.text);
+    if (hf_is_other_part(r->arch, target.text)) return leave_out(self, tensor, s->part, err);
+    lora_change *change =
+        check_tensor(r, tensor, &name, err) ? change_for(self, target.text, module.text, err) : NULL;
     if (!change) return false;
     /* A module that was trained whole may be saved under both of its names. */
     if (change->parts[s->part] && s->part != LORA_REPLACEMENT)
@@ -102,7 +109,10 @@ static bool add_tensor(lora_adapter *self, const gguf_arch *arch, const hf_tenso
     if (s->part == LORA_REPLACEMENT) change->is_copy = s->is_copy;
     change->parts[s->part] = tensor;
     change->is_stacked |= stack.text[0] != '\0';
-    change->is_transposed |= s->is_embedding || hf_is_stored_transposed(arch, target.text);
+    bool is_table =
+        s->is_embedding || (gguf_ends_with(s->ending, ".lora_a") &&
+                            strcmp(target.text, hf_outer_name(r->arch, GGUF_ROLE_TOKEN_EMBD).text) == 0);
+    change->is_transposed |= is_table || hf_is_stored_transposed(r->arch, target.text);
     return true;
 }
 
@@ -123,15 +133,19 @@ static bool check_complete(const lora_adapter *self, const lora_change *change, 
 }
 
 static bool read_changes(lora_adapter *self, const gguf_arch *arch, const gguf_env *env, gguf_error *err) {
-    size_t left_out = 0;
-    for (size_t i = 0; i < self->store->count; i++)
-        if (!add_tensor(self, arch, &self->store->tensors[i], &left_out, err))
-            return hf_fail_in_tensor(err, &self->store->tensors[i]);
-    for (size_t i = 0; i < self->count; i++)
-        if (!check_complete(self, &self->changes[i], err)) return false;
-    if (left_out)
-        gguf_note(env, "%s: %zu tensors are left out, since they adapt parts that are not converted",
-                  self->folder, left_out);
+    const hf_store *store = self->store;
+    reader r = { self, arch };
+    bool ok = true;
+    for (size_t i = 0; ok && i < store->count; i++)
+        ok = hf_bare_index_add(&r.plain_names, lora_name_of(store->tensors[i].name).plain.text, i, err);
+    for (size_t i = 0; ok && i < store->count; i++)
+        ok = add_tensor(&r, &store->tensors[i], err) || hf_fail_in_tensor(err, &store->tensors[i]);
+    hf_bare_index_free(&r.plain_names);
+    for (size_t i = 0; ok && i < self->count; i++) ok = check_complete(self, &self->changes[i], err);
+    if (!ok) return false;
+    if (self->left_out)
+        gguf_note(env, "%s: its changes to parts that are not converted are left out, such as %s",
+                  self->folder, self->left_out->name);
     return self->count ||
            gguf_fail(err, GGUF_ERR_FORMAT, "it changes no tensor of the model; save the adapter again");
 }
@@ -139,17 +153,41 @@ static bool read_changes(lora_adapter *self, const gguf_arch *arch, const gguf_e
 static bool check_folder(const char *folder, gguf_error *err) {
     struct stat status;
     bool is_file = stat(folder, &status) == 0 && !S_ISDIR(status.st_mode);
-    return (!is_file && hf_folder_has(folder, LORA_CONFIG)) ||
-           gguf_fail(err, GGUF_ERR_ARGUMENT, "%s; give --lora the folder that PEFT saved",
-                     is_file ? "it is a file" : "there is no " LORA_CONFIG " there");
+    if (!is_file && hf_folder_has(folder, LORA_CONFIG)) return true;
+    gguf_buffer steps = { 0 };
+    hf_folder_list(folder, "checkpoint-*", NULL, &steps);
+    gguf_error_set(err, GGUF_ERR_ARGUMENT, "%s; give --lora the folder that PEFT saved%s%s",
+                   is_file ? "it is a file" : "there is no " LORA_CONFIG " there",
+                   steps.size ? ", which may be one inside: " : "", steps.size ? steps.data : "");
+    gguf_buffer_free(&steps);
+    return false;
+}
+
+/* LLaVA and LongLoRA save the tensors that they train whole in files of their own. */
+static bool check_nothing_beside(const char *folder, const gguf_env *env, gguf_error *err) {
+    static const char *const files[] = { "non_lora_trainables.bin", "trainable_params.bin" };
+    for (size_t i = 0; i < GGUF_COUNT_OF(files); i++)
+        if (hf_folder_has(folder, files[i]) &&
+            !gguf_inexact(
+                env, GGUF_EVERYWHERE, err,
+                "the trained weights in %s are not merged; for those, merge the adapter with the script "
+                "of the project that trained it",
+                files[i]))
+            return false;
+    return true;
+}
+
+static bool open_store(lora_adapter *self, const gguf_arch *arch, gguf_env *env, gguf_error *err) {
+    if (lora_is_mlx(self->config)) return lora_open_mlx(self, arch, env, err);
+    return lora_check_settings(self, err) && check_nothing_beside(self->folder, env, err) &&
+           (self->store = hf_weight_files_open(self->folder, hf_adapter_formats, env, err));
 }
 
 lora_adapter *lora_open(const char *folder, const gguf_arch *arch, gguf_env *env, gguf_error *err) {
     lora_adapter *self = check_folder(folder, err) ? gguf_alloc(1, sizeof *self, err) : NULL;
     if (self && (self->folder = gguf_format(err, "%s", folder)) &&
         (self->config_path = gguf_format(err, "%s/" LORA_CONFIG, folder)) &&
-        (self->config = json_read(self->config_path, env, err)) && lora_check_settings(self, err) &&
-        (self->store = hf_weight_files_open(folder, hf_adapter_formats, env, err)) &&
+        (self->config = json_read(self->config_path, env, err)) && open_store(self, arch, env, err) &&
         read_changes(self, arch, env, err) && lora_apply_settings(self, err))
         return self;
     gguf_error_set_file(err, folder);

@@ -1,4 +1,4 @@
-/* A LoRA adapter as PEFT saves it: what it does to each tensor of its base model. */
+/* A LoRA adapter as PEFT or mlx-lm saves it: what it does to each tensor of its base model. */
 #ifndef CONVERT_LORA_ADAPTER_H
 #define CONVERT_LORA_ADAPTER_H
 
@@ -38,9 +38,10 @@ typedef struct {
     hf_store *store;
     lora_change *changes;
     size_t count, capacity;
-    hf_bare_index targets; /* To the numbers of the changes. */
-    double alpha;          /* Where no pattern gives another. */
-    bool ties_head;        /* A tied head changes with the embedding. */
+    hf_bare_index targets;     /* To the numbers of the changes. */
+    double alpha;              /* Where no pattern gives another. */
+    bool ties_head;            /* A tied head changes with the embedding. */
+    const hf_tensor *left_out; /* One that changes a part that is never converted, or NULL. */
 } lora_adapter;
 
 /* Refuses what cannot be merged. Modules that are never converted are left out, with a note. */

@@ -6,7 +6,9 @@
 #include "convert/hf/unconvert.h"
 #include "convert/lora/adapter.h"
 #include "convert/lora/gguf_base.h"
+#include "convert/lora/tokenizer.h"
 #include "convert/outtype.h"
+#include "convert/transcode.h"
 
 #define MERGE_INSTEAD "merge it instead, by leaving out --as-adapter"
 
@@ -85,8 +87,53 @@ typedef struct {
     gguf_hparams hp; /* Of the base. */
     bool is_tied;
     bool *placed; /* For each change. */
-    size_t copies;
+    const gguf_source *base;
+    const gguf_env *env;
+    bool has_other_base;
 } builder;
+
+/* Whether they are further apart than the base's type explains. */
+static bool rows_differ(const float *copy, const float *base, size_t columns, gguf_dtype dtype) {
+    double length = 0, distance = 0, share = gguf_dtype_is_quantized(dtype) ? 0.75 : 0.01;
+    for (size_t i = 0; i < columns; i++) {
+        length += (double)copy[i] * copy[i];
+        distance += ((double)copy[i] - base[i]) * ((double)copy[i] - base[i]);
+    }
+    return distance > share * share * length + 1e-12 * (double)columns; /* F16 has no smaller values. */
+}
+
+/* PEFT saves the base's embedding and head in case they were changed before training, as for new tokens. */
+static bool check_copy(builder *b, const hf_tensor *copy, const hf_layout *l, gguf_error *err) {
+    enum { STEP_VALUES = 1 << 19 };
+    const gguf_tensor *tensor = gguf_slot_tensor(b->base, l->slot);
+    if (!tensor && l->slot.role == GGUF_ROLE_OUTPUT)
+        tensor = gguf_slot_tensor(b->base, (gguf_slot){ GGUF_ROLE_TOKEN_EMBD, GGUF_NO_LAYER });
+    if (b->has_other_base || !tensor || tensor->rank != 2 || l->entry->layout != GGUF_LAYOUT_AS_IS)
+        return true;
+    size_t columns = l->columns, step = (size_t)gguf_div_up(STEP_VALUES, columns), row = 0;
+    float *theirs = gguf_alloc_aligned(2 * step, columns * sizeof *theirs, err);
+    if (!theirs) return false;
+    float *ours = theirs + step * columns;
+    bool ok = true;
+    for (size_t first = 0; ok && row == first && first < l->rows; first += step) {
+        size_t rows = GGUF_MIN(step, l->rows - first);
+        ok = hf_store_read_floats(b->self->adapter->store, copy, first * columns, rows * columns, theirs,
+                                  err) &&
+             transcode_read_floats(b->base, tensor, first, rows, ours, err);
+        for (size_t at = 0;
+             ok && at < rows * columns && !rows_differ(theirs + at, ours + at, columns, tensor->dtype);
+             at += columns)
+            row++;
+    }
+    free(theirs);
+    if (!ok || row == l->rows) return ok;
+    b->has_other_base = true;
+    return gguf_inexact(b->env, GGUF_EVERYWHERE, err,
+                        "it was trained with other values in row %zu of %s, which llama.cpp's adapters "
+                        "cannot hold; " MERGE_INSTEAD,
+                        row, tensor->name) ||
+           hf_fail_in_tensor(err, copy);
+}
 
 /* NULL if llama.cpp can apply it. */
 static const char *obstacle(const builder *b, const lora_change *change, const hf_layout *l) {
@@ -148,7 +195,7 @@ static bool add_slot(builder *b, gguf_slot slot, gguf_error *err) {
             return hf_fail_in_tensor(err, lora_any_part(change));
         }
         b->placed[change - adapter->changes] = true;
-        b->copies += change->is_copy;
+        if (change->is_copy && !check_copy(b, change->parts[LORA_REPLACEMENT], &p.layout, err)) return false;
         if (!change->parts[LORA_A]) continue;
         p.changes[i] = change;
         p.rank = GGUF_MAX(p.rank, (size_t)change->rank);
@@ -180,13 +227,12 @@ static bool add_slots(builder *b, gguf_error *err) {
 static bool build(adapter_source *self, const gguf_source *base, const char *name, gguf_env *env,
                   gguf_error *err) {
     const char *folder = self->source.path;
-    builder b = { self, .is_tied = !gguf_slot_tensor(base, (gguf_slot){ GGUF_ROLE_OUTPUT, GGUF_NO_LAYER }) };
+    builder b = { self, .is_tied = !gguf_slot_tensor(base, (gguf_slot){ GGUF_ROLE_OUTPUT, GGUF_NO_LAYER }),
+                  .base = base, .env = env };
     bool ok = lora_read_base(base, &b.hp, err) && (self->adapter = lora_open(folder, b.hp.arch, env, err)) &&
               (b.placed = gguf_alloc(self->adapter->count, sizeof(bool), err)) && add_slots(&b, err);
     free(b.placed);
-    if (!ok) return false;
-    if (b.copies)
-        gguf_note(env, "%s: its %zu copies of the base model's own tensors are left out", folder, b.copies);
+    if (!ok || !lora_check_tokenizer(folder, base, b.hp.vocabulary, env, err)) return false;
     self->alpha = (float)self->adapter->alpha != 0 ? (float)self->adapter->alpha : 1;
     gguf_keys *keys = &self->source.keys;
     gguf_keys_set_text(keys, "general.architecture", b.hp.arch->name);

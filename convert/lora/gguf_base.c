@@ -2,11 +2,11 @@
  * converted again. */
 #include "convert/lora/gguf_base.h"
 
-#include "convert/folder.h"
 #include "convert/hf/unconvert.h"
 #include "convert/hf/view.h"
 #include "convert/lora/gguf_factors.h"
 #include "convert/lora/merge.h"
+#include "convert/lora/tokenizer.h"
 
 typedef struct {
     gguf_source source;
@@ -139,12 +139,8 @@ static bool merge_folder(merged_model *self, const char *folder, gguf_env *env, 
     }
     bool is_tied = !gguf_slot_tensor(base, (gguf_slot){ .role = GGUF_ROLE_OUTPUT });
     self->store = lora_merge(stored, adapter, &(lora_base){ hp.arch, is_tied }, err);
-    if (!self->store || !add_tensors(self, adapter, err) || (is_tied && !add_parted_head(self, &hp, err)))
-        return false;
-    if (hf_folder_has_tokenizer(folder))
-        gguf_note(env, "%s: its tokenizer and chat template are not used, since the model is a GGUF file",
-                  folder);
-    return true;
+    return self->store && add_tensors(self, adapter, err) && (!is_tied || add_parted_head(self, &hp, err)) &&
+           lora_adopt_tokenizer(folder, base, hp.vocabulary, &self->source.keys, env, err);
 }
 
 static bool merge_file(merged_model *self, gguf_error *err) {

@@ -6,7 +6,7 @@
 #include <pcre2.h>
 #include <strings.h>
 
-#include "convert/lora/adapter.h"
+#include "convert/lora/names.h"
 
 enum { USUAL_RANK = 8, USUAL_ALPHA = 8 };
 
@@ -99,8 +99,11 @@ static double *number_of(lora_change *change, bool is_rank) {
 static bool apply_pattern(lora_adapter *self, const char *name, const cJSON *item, bool is_rank,
                           gguf_error *err) {
     double value;
+    /* Some initializations list every module, by the name that it had in training. */
+    hf_new_name plain = lora_unwrapped(item->string);
+    const char *text = strlen(item->string) < sizeof plain.text ? plain.text : item->string;
     char *pattern = read_number(self, name, item, is_rank, &value, err)
-                        ? gguf_format(err, "^(?:.*\\.)?(?:%s)$", item->string)
+                        ? gguf_format(err, "^(?:.*\\.)?(?:%s)$", text)
                         : NULL;
     if (!pattern) return false;
     int status;
