@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "inspect/check.h"
+#include "inspect/survey.h"
 #include "inspect/value.h"
 #include "libgguf/arch/arch.h"
 #include "libgguf/support/show.h"
@@ -132,7 +133,7 @@ static void check_key(const gguf_keys *keys, const key_type *wanted, inspect_fin
     gguf_key_text in_arch = gguf_arch_key(keys, wanted->name + 1);
     const char *name = wanted->name[0] == '.' ? in_arch.text : wanted->name;
     const gguf_value *value = gguf_keys_find(keys, name);
-    if (is_arch_among(keys, wanted->needed_by))
+    if (is_arch_among(keys, wanted->needed_by) && inspect_content_of(keys) == INSPECT_MODEL)
         inspect_require_key(keys, name, INSPECT_CONVERT_AGAIN, findings);
     if (!value) return;
     check_type(keys, name, value, wanted, findings);

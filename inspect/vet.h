@@ -4,11 +4,8 @@
 
 #include "libgguf/writer.h"
 
-/* What to do about a fault in a part of the model (the keys' types, the architecture, the tokenizer) that is
- * sound in the source. Any other fault gets a note. */
-typedef enum { INSPECT_NOTE, INSPECT_REFUSE } inspect_policy;
-
-bool inspect_vet(const gguf_plan *plan, const gguf_source *source, inspect_policy policy, const gguf_env *env,
-                 gguf_error *err);
+/* A fault that the job itself brings in, by its changes or by converting, is refused as gguf_inexact() does.
+ * One that the source had gets a note, so that an odd file can be mended or requantized. */
+bool inspect_vet(const gguf_plan *plan, const gguf_source *source, const gguf_env *env, gguf_error *err);
 
 #endif

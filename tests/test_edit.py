@@ -1,5 +1,6 @@
 """gguf-edit: keys, safety in place, splits and pruning."""
 
+import json
 import os
 import random
 import resource
@@ -93,9 +94,13 @@ def test_a_refusal_leaves_the_file(options, cause):
 
 def test_everything_that_is_written_is_checked():
     model, change = container.llama().write(), ["--set", "tokenizer.ggml.eos_token_id=100"]
-    for program, options in {"edit": ["--no-check"], "convert": [], "quantize": ["Q8_0"]}.items():
-        done = run(program, model, "-o", f"{program}.gguf", *change, *options)
-        assert "note: the output has a fault: key tokenizer.ggml.eos_token_id" in done.stderr
+    for program, options in {"edit": [], "convert": [], "quantize": ["Q8_0"]}.items():
+        line = [program, model, "-o", f"{program}.gguf", *change, *options]
+        assert "key tokenizer.ggml.eos_token_id" in (error := refusal(*line)) and "--allow-inexact" in error
+        assert "note: the output has a fault: key tokenizer.ggml.eos_token_id" in run(*line, "--allow-inexact").stderr
+    run("edit", model, *change, "--no-check", "-o", "unchecked.gguf")
+    assert content("unchecked.gguf") == content("edit.gguf")
+    assert "like its source" in run("quantize", "edit.gguf", "again.gguf", "Q8_0").stderr
     assert "like its source" in run("edit", "edit.gguf", *LONG_NAME).stderr
     assert "note" not in run("edit", "edit.gguf", "--set", "tokenizer.ggml.eos_token_id=98").stderr
 
@@ -243,7 +248,7 @@ def test_pruning_gives_the_model_without_those_layers():
     for name in shallow.tensors:
         origin = name.replace("layers.2.", "layers.11.").replace("layers.1.", "layers.2.")
         shallow.tensors[name] = deep.tensors[origin]
-    run("edit", converted(deep), "--prune-layers", "1,3-10")
+    run("edit", converted(deep), "--prune-layers", "1,3-10", "--force")
     assert bytes_of("model.gguf") == bytes_of(converted(shallow, name="shallow"))
     assert bytes_of(quantized("model", "COPY", "--prune-layers", "1,3-10")) == bytes_of("shallow.gguf")
     assert run("inspect", "model.gguf", "--check").stdout == "no faults\n"
@@ -257,7 +262,7 @@ def layered(architecture, layers, **settings):
 
 def test_pruning_cuts_the_keys_that_describe_layers():
     model = layered("deci", 4, feed_forward_length=("i32", [10, 11, 12, 13]), leading_dense_block_count=("u32", 2))
-    changes = {key["key"]: key["b"] for key in report("edit", model, "--prune-layers", "0,2")["keys"]}
+    changes = {key["key"]: key["b"] for key in report("edit", model, "--prune-layers", "0,2", "--force")["keys"]}
     assert changes == {"deci.block_count": 2, "deci.feed_forward_length": [11, 13], "deci.leading_dense_block_count": 1}
 
 
@@ -266,7 +271,7 @@ def test_pruning_cuts_the_keys_that_describe_layers():
 )
 def test_pruning_must_not_change_what_a_layer_does(architecture, wrong, right):
     assert "would run wrongly" in refusal("edit", layered(architecture, 8), "--prune-layers", wrong)
-    run("edit", "model.gguf", "--prune-layers", right)
+    run("edit", "model.gguf", "--prune-layers", right, "--force")
 
 
 def test_layers_are_ranked_by_how_little_they_turn_the_stream():
@@ -292,7 +297,30 @@ def test_layers_are_ranked_by_how_little_they_turn_the_stream():
 
 def test_a_fault_does_not_hide_one_that_an_edit_adds():
     bad_id, model = ["--set", "tokenizer.ggml.eos_token_id=999"], container.llama()
-    done = run("edit", model.write(), "--set", "tokenizer.ggml.pre=novel", *bad_id, status=2)
-    assert "would break the model: key tokenizer.ggml.eos_token_id" in done.stderr
     del model.keys["tokenizer.ggml.pre"]
-    assert "the output has a fault: key tokenizer.ggml.eos_token_id" in run("edit", model.write(), *bad_id).stderr
+    for mending in ([], ["--set", "tokenizer.ggml.pre=gpt-2"]):
+        error = refusal("edit", model.write(), *bad_id, *mending)
+        assert "would break the model: key tokenizer.ggml.eos_token_id" in error
+    assert "tensor blk.1" in refusal("edit", layered("novel", 2), "--set", "novel.block_count=1")
+
+
+def test_a_file_can_be_mended_in_steps():
+    model = container.llama()
+    del model.keys["tokenizer.ggml.pre"], model.keys["tokenizer.ggml.model"]
+    done = run("edit", model.write(), "--set", "tokenizer.ggml.model=gpt2")
+    assert "the output has a fault: key tokenizer.ggml.pre" in done.stderr
+    assert '"gtp-2" is unknown' in refusal("edit", "model.gguf", "--set", "tokenizer.ggml.pre=gtp-2")
+    run("edit", "model.gguf", "--set", "tokenizer.ggml.pre=gpt-2")
+    assert run("inspect", "model.gguf", "--check").stdout == "no faults\n"
+
+
+def test_a_fault_that_converting_brings_in_stops_the_job():
+    """Without the key, llama.cpp would end a reply at token 11."""
+    checkpoint = tiny.llama(**tiny.SMALL, eos_token_id=None)
+    checkpoint.tokenizer = json.loads(json.dumps(checkpoint.tokenizer).replace("<|", "<:"))
+    checkpoint.tokenizer_config = {}
+    assert "tokenizer.ggml.eos_token_id" in refusal("convert", checkpoint.save(), "-o", "out.gguf")
+    assert "tokenizer.ggml.eos_token_id" in refusal("quantize", "model", "out.gguf", "Q8_0")
+    run("convert", "model", "-o", "named.gguf", "--set", "tokenizer.ggml.eos_token_id=u32:2")
+    run("convert", "model", "-o", "out.gguf", "--allow-inexact")
+    assert "like its source" in run("quantize", "out.gguf", "again.gguf", "Q8_0").stderr

@@ -54,7 +54,7 @@ def test_a_checkpoint_of_an_unknown_architecture(program):
 
 @every_program
 def test_a_gguf_of_an_unknown_architecture_can_only_be_quantized(program):
-    model = converted(small(), "--set", "general.architecture=novel")
+    model = converted(small(), "--set", "general.architecture=novel", "--allow-inexact")
     assert "novel" in refusal(program, model, *JOBS[program], *["--verify"] * (program == "quantize"))
     run("quantize", model, *JOBS["quantize"])
 

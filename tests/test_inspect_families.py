@@ -132,5 +132,5 @@ def test_the_cache_is_as_large_as_in_llama_cpp(family):
 @pytest.mark.real
 @pytest.mark.parametrize(("family", "layers"), [("llama3", "0"), ("mixtral", "1"), ("qwen35-mtp-vision", "3")])
 def test_llama_cpp_runs_a_pruned_model(family, layers):
-    run("edit", converted(families.checkpoint(family)), "--prune-layers", layers)
+    run("edit", converted(families.checkpoint(family)), "--prune-layers", layers, "--force")
     assert in_llama_cpp("model.gguf", family).returncode == 0

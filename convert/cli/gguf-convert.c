@@ -92,7 +92,7 @@ static bool make_plan(gguf_plan *plan, const gguf_source *source, const cli *app
     plan->split_max_size = app->split_max_size;
     for (size_t i = 0; i < app->set.count; i++)
         if (!gguf_keys_assign(&plan->keys, app->set.items[i], err)) return false;
-    return gguf_keys_finish(&plan->keys, err) && inspect_vet(plan, source, INSPECT_NOTE, &app->env, err);
+    return gguf_keys_finish(&plan->keys, err) && inspect_vet(plan, source, &app->env, err);
 }
 
 static const char *type_label(const gguf_plan *plan) {

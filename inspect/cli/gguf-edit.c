@@ -21,6 +21,7 @@ static const cli_option options[] = {
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
     edit_request *request = values;
+    if (request->no_check) app->env.refused &= ~(unsigned)GGUF_IN_LLAMA_CPP;
     request->assignments = app->set;
     request->split_max_size = app->split_max_size;
     if (!request->output && gguf_starts_with(app->model, HUB_SCHEME))
@@ -53,10 +54,12 @@ static void print_text(const edit_result *result) {
                                : ", only its header written");
 }
 
-static bool run(cli *app, void *request, gguf_error *err) {
+static bool run(cli *app, void *values, gguf_error *err) {
+    edit_request *request = values;
     edit_result result = { 0 };
     if (!edit_lock(app->model, request, &app->env, err)) return false;
-    gguf_source *source = model_open(app->model, NULL, &app->env, err);
+    model_options opening = { .output = request->split_max_size ? NULL : request->output };
+    gguf_source *source = model_open(app->model, &opening, &app->env, err);
     bool ok = source && edit_model(source, request, &result, &app->env, err);
     if (ok) (app->json ? print_json : print_text)(&result);
     edit_result_free(&result);

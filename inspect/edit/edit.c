@@ -61,8 +61,7 @@ static bool make_plan(job *j, gguf_error *err) {
     plan->split_max_size = r->split_max_size;
     return settle_split_keys(j, &plan->keys, err) &&
            (!r->pruned_layers || gguf_plan_prune(plan, r->pruned_layers, j->origins, err)) &&
-           edit_keys(&plan->keys, r, j->env, err) &&
-           inspect_vet(plan, j->source, r->no_check ? INSPECT_NOTE : INSPECT_REFUSE, j->env, err);
+           edit_keys(&plan->keys, r, j->env, err) && inspect_vet(plan, j->source, j->env, err);
 }
 
 /* Parts without a fingerprint can only be judged by whether they make one model. */

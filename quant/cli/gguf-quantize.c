@@ -243,7 +243,7 @@ typedef struct {
 static bool review(void *context, const gguf_plan *plan, const gguf_source *source, gguf_error *err) {
     job *j = context;
     return lora_check_types(plan, source, &j->opening, &j->app->env, err) &&
-           inspect_vet(plan, source, INSPECT_NOTE, &j->app->env, err);
+           inspect_vet(plan, source, &j->app->env, err);
 }
 
 static bool check_before_download(gguf_source *preview, void *context, gguf_error *err) {
