@@ -56,11 +56,21 @@ typedef struct {
     void (*release)(gguf_source *source);
 } gguf_source_ops;
 
+/* Settings of a checkpoint that llama.cpp's architecture has no keys for. The forward pass follows them, and
+ * a file that is written leaves them behind. 0 is none. */
+typedef struct {
+    uint32_t window;           /* A sliding window, which the keys declare as the context. */
+    const uint8_t *has_window; /* With a window: a flag for each layer, and */
+    uint32_t context;          /* the checkpoint's own context. */
+    float attention_scale;
+} gguf_unwritten;
+
 /* An implementation has this as its first member. */
 struct gguf_source {
     const gguf_source_ops *ops;
     const char *path; /* As the user gave it. */
     gguf_keys keys;   /* Their arena also holds the path and the tensors' names. */
+    gguf_unwritten unwritten;
     gguf_tensor *tensors;
     size_t tensor_count, tensor_capacity;
     gguf_strmap tensor_index;

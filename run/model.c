@@ -177,14 +177,27 @@ static bool survey_tensors(run_model *model, gguf_error *err) {
     return true;
 }
 
+static void follow_checkpoint(gguf_hparams *hp, const gguf_source *source) {
+    const gguf_unwritten *unwritten = &source->unwritten;
+    if (unwritten->attention_scale > 0) hp->attention_scale = unwritten->attention_scale;
+    if (!unwritten->window) return;
+    for (uint32_t i = 0; i < hp->layers; i++)
+        hp->layer[i].window = unwritten->has_window[i] ? unwritten->window : 0;
+    hp->context = unwritten->context;
+    int64_t longest = gguf_keys_int(&source->keys, GGUF_KEY_LONGEST_TEXT, hp->context);
+    hp->longest_text = (uint32_t)GGUF_MIN(longest, hp->context);
+}
+
 run_model *run_model_open(gguf_source *source, const gguf_env *env, gguf_error *err) {
     run_model *model = gguf_alloc(1, sizeof *model, err);
     if (!model) return NULL;
     model->source = source;
     model->env = env;
     if (gguf_hparams_read(source, &model->hp, err) &&
-        gguf_hparams_check_tensors(&model->hp, source, NULL, NULL, err) && survey_tensors(model, err))
+        gguf_hparams_check_tensors(&model->hp, source, NULL, NULL, err) && survey_tensors(model, err)) {
+        follow_checkpoint(&model->hp, source);
         return model;
+    }
     gguf_error_set_file(err, source->path);
     run_model_close(model);
     return NULL;

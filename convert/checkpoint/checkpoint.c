@@ -7,6 +7,7 @@
 #include "convert/hf/rope.h"
 #include "convert/hf/tensor_map.h"
 #include "convert/hf/tokenizer/import.h"
+#include "convert/hf/unwritten.h"
 #include "convert/hf/weight_files.h"
 #include "convert/outtype.h"
 
@@ -48,6 +49,7 @@ static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, 
     if (!hf_general_import_card(request->folder, keys, env, err) || !hf_config_import(config, keys, err) ||
         !hf_layer_kinds_import(config, keys, env, err) ||
         !hf_rope_import(config, keys, &self->rope, env, err) ||
+        !hf_unwritten_import(config, &self->source, env, err) ||
         !hf_pooling_import(config, request->folder, keys, env, err))
         return false;
     uint32_t vocabulary = (uint32_t)gguf_keys_int(keys, gguf_arch_key(keys, "vocab_size").text, 0);

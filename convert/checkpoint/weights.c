@@ -12,7 +12,7 @@ static hf_store *open_files(const char *folder, const hf_config *config, gguf_en
     bool is_index = gguf_ends_with(name, ".index.json");
     named->single = is_index ? NULL : name;
     named->index = is_index ? name : NULL;
-    if (hf_stays_inside(name) && hf_folder_has(folder, name))
+    if (hf_stays_inside(name) && hf_weight_file_exists(folder, name, env))
         return hf_weight_files_open(folder, named, env, err);
     gguf_error_set(err, GGUF_ERR_FORMAT,
                    "it names %s, which is no file inside the folder; download that, or remove the field",

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "convert/hf/classes.h"
+
 static bool refuse_value(const hf_config *config, const char *name, const cJSON *item, const char *wanted,
                          gguf_error *err) {
     gguf_error_set(err, GGUF_ERR_FORMAT, "it is %s, but must be %s; correct it", json_show(item).text,
@@ -70,24 +72,20 @@ static bool has_type(const hf_family *family, const char *type) {
            (family->multimodal_type && strcmp(type, family->multimodal_type) == 0);
 }
 
-/* model_type decides, as in transformers. The class tells a language model from one with another head. */
+/* model_type decides, as in transformers. */
 static bool find_family(hf_config *config, gguf_error *err) {
     const cJSON *classes = json_member(config->json, "architectures");
     const char *type = json_text(config->json, "model_type", NULL);
-    const char *class = cJSON_IsArray(classes) ? cJSON_GetStringValue(cJSON_GetArrayItem(classes, 0)) : NULL;
-    if (classes && !class && (!cJSON_IsArray(classes) || classes->child))
+    const char *class = hf_class_of(config->json);
+    if (classes && (!cJSON_IsArray(classes) || (classes->child && !cJSON_IsString(classes->child))))
         return refuse_value(config, "architectures", classes, "a list of class names", err);
     const hf_family *family = hf_families;
-    while (family->model_type && !(type ? has_type(family, type) : class && is_among(class, family->classes)))
+    while (family->model_type && !(type ? has_type(family, type) : class && hf_is_class_of(family, class)))
         family++;
     if (!family->model_type) return refuse_family(config, type, class, err);
     config->family = family;
     config->arch = gguf_arch_named(family->arch);
-    if (!class || is_among(class, family->classes)) return true;
-    gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                   "%s is not a plain %s model, and GGUF cannot express it; use a %s checkpoint", class,
-                   family->model_type, family->classes[0]);
-    return hf_fail_in_field(err, config, "architectures");
+    return true;
 }
 
 /* What concerns the whole model stays as the top level has it. */
@@ -152,12 +150,8 @@ bool hf_config_open(hf_config *config, const char *folder, gguf_env *env, gguf_e
 }
 
 bool hf_config_interpret(hf_config *config, const gguf_env *env, gguf_error *err) {
-    if (!find_family(config, err) || !lift_text_config(config, err)) return false;
-    if (json_member(json_member(config->json, "auto_map"), "AutoModelForCausalLM"))
-        gguf_note(env,
-                  "%s: auto_map names the model's own code, which is not used; it is converted as a plain %s",
-                  config->path, config->family->classes[0]);
-    return check_rules(config, hf_common_rules, env, err) &&
+    return find_family(config, err) && lift_text_config(config, err) && hf_check_classes(config, env, err) &&
+           check_rules(config, hf_common_rules, env, err) &&
            (config->arch->is_encoder || check_rules(config, hf_decoder_rules, env, err)) &&
            check_rules(config, config->family->rules, env, err) &&
            hf_config_flag(config, "attention_k_eq_v", &config->keys_are_values, err) &&

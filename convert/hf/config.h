@@ -26,6 +26,10 @@ void hf_config_close(hf_config *config);
 
 /* Sets a key for each of the family's fields. general.architecture must be set. */
 bool hf_config_import(const hf_config *config, gguf_keys *keys, gguf_error *err);
+/* One of those keys, by its name without the architecture's; 0 if it is not set. */
+static inline uint32_t hf_imported_count(const gguf_keys *keys, const char *suffix) {
+    return (uint32_t)gguf_keys_int(keys, gguf_arch_key(keys, suffix).text, 0);
+}
 /* gguf_hparams_read() on the imported keys, with its errors in the terms of config.json. */
 bool hf_config_hparams(const hf_config *config, const gguf_source *source, gguf_hparams *out,
                        gguf_error *err);

@@ -11,7 +11,7 @@ typedef struct {
 } importer;
 
 static uint32_t imported(const importer *in, const char *suffix) {
-    return (uint32_t)gguf_keys_int(in->keys, gguf_arch_key(in->keys, suffix).text, 0);
+    return hf_imported_count(in->keys, suffix);
 }
 
 static void set_count(const importer *in, const char *suffix, uint32_t count) {
@@ -77,29 +77,31 @@ static bool import_windows(importer *in, const gguf_env *env, gguf_error *err) {
     return true;
 }
 
-static bool note_ignored_window(importer *in, const gguf_env *env, gguf_error *err) {
+/* Without layer_types, Qwen's windows start at max_window_layers, and SmolLM3's are where RoPE is not. */
+static bool find_ignored_windows(importer *in, gguf_error *err) {
     const hf_config *config = in->config;
+    if (json_member(config->json, "layer_types")) return read_types(in, "sliding_attention", 1, err);
+    const cJSON *given = json_member(config->json, "max_window_layers");
+    double first = hf_config_default(config, "max_window_layers");
+    if (first > 0 && given) first = cJSON_GetNumberValue(given);
+    uint32_t period = GGUF_MAX(in->arch->no_rope_period, 1);
+    for (uint32_t i = 0; i < in->layers; i++) in->is_limited[i] = i >= first && (i + 1) % period == 0;
+    return true;
+}
+
+bool hf_ignored_window(const hf_config *config, const gguf_keys *keys, uint32_t *window,
+                       uint8_t has_window[GGUF_MAX_LAYERS], gguf_error *err) {
+    importer in = { config, config->arch, .layers = hf_imported_count(keys, "block_count") };
     bool is_used = config->family->window == HF_WINDOW_IF_SET;
-    uint32_t window = 0;
+    *window = 0;
     if (config->family->window == HF_WINDOW_IF_USED &&
         !hf_config_flag(config, "use_sliding_window", &is_used, err))
         return false;
-    if (is_used && !hf_config_count(config, config->json, "sliding_window", &window, err)) return false;
-    if (window && config->family->window == HF_WINDOW_IF_USED && json_member(config->json, "layer_types")) {
-        if (!read_types(in, "sliding_attention", 1, err)) return false;
-        if (!memchr(in->is_limited, true, in->layers)) window = 0;
-    } else if (window && hf_config_default(config, "max_window_layers") > 0) {
-        const cJSON *first = json_member(config->json, "max_window_layers");
-        if ((first ? cJSON_GetNumberValue(first) : hf_config_default(config, "max_window_layers")) >=
-            in->layers)
-            window = 0;
-    }
-    if (window && window < imported(in, "context_length"))
-        gguf_note(env,
-                  "%s: sliding_window is %" PRIu32
-                  ", but GGUF's %s attends to the whole context, so results will differ "
-                  "past that many tokens",
-                  config->path, window, in->arch->name);
+    if (is_used && !hf_config_count(config, config->json, "sliding_window", window, err)) return false;
+    if (*window && !find_ignored_windows(&in, err)) return false;
+    if (!memchr(in.is_limited, true, in.layers) || *window >= hf_imported_count(keys, "context_length"))
+        *window = 0;
+    if (has_window) memcpy(has_window, in.is_limited, sizeof in.is_limited);
     return true;
 }
 
@@ -126,21 +128,6 @@ static bool check_no_rope_layers(const importer *in, gguf_error *err) {
                           "leaves out RoPE in just every fourth layer", err);
     }
     return true;
-}
-
-static bool check_attention_scale(const importer *in, gguf_error *err) {
-    static const char name[] = "query_pre_attn_scalar";
-    double scalar = hf_config_default(in->config, name);
-    uint32_t fixed = in->layers == in->arch->wide_scale_layers
-                         ? imported(in, "embedding_length") / imported(in, "attention.head_count")
-                         : imported(in, "attention.key_length");
-    if (!hf_config_real(in->config, in->config->json, name, &scalar, err)) return false;
-    if (scalar == fixed) return true;
-    gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                   "it is %g, but GGUF's %s does not store it and here takes %" PRIu32
-                   ", so the model would run wrong; only a checkpoint with that value can be converted",
-                   scalar, in->arch->name, fixed);
-    return hf_fail_in_field(err, in->config, name);
 }
 
 /* One number if all are alike. */
@@ -228,16 +215,16 @@ static bool import_layer_sizes(const importer *in, gguf_error *err) {
 }
 
 /* llama.cpp goes by place, not by type: all that borrow read one of the last two layers that do not. */
-static void note_misplaced_lenders(const importer *in, const gguf_env *env) {
+static bool check_lenders(const importer *in, const gguf_env *env, gguf_error *err) {
     uint32_t shared = imported(in, "attention.shared_kv_layers"), owners = in->layers - shared;
     if (!shared || shared >= in->layers ||
         (owners >= 2 && in->is_limited[owners - 2] && !in->is_limited[owners - 1]))
-        return;
-    gguf_note(
-        env,
-        "%s: llama.cpp needs the layers before num_kv_shared_layers to end with a sliding and then a full "
-        "one, and will abort or run wrong on this model; ggufkit's programs run it as transformers does",
-        in->config->path);
+        return true;
+    return gguf_inexact(
+        env, GGUF_IN_LLAMA_CPP, err,
+        "llama.cpp needs the layers before num_kv_shared_layers to end with a sliding and then a "
+        "full one, and will abort or run wrong on this model; ggufkit's programs run it as "
+        "transformers does");
 }
 
 bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_env *env, gguf_error *err) {
@@ -249,11 +236,8 @@ bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_
                        in.layers, GGUF_MAX_LAYERS);
         return hf_fail_in_field(err, config, "num_hidden_layers");
     }
-    if (!(arch->window_period ? import_windows(&in, env, err) : note_ignored_window(&in, env, err)))
-        return false;
-    if (arch->lists_layers) note_misplaced_lenders(&in, env);
-    return (!arch->lists_layers || import_layer_sizes(&in, err)) &&
+    return (!arch->window_period || import_windows(&in, env, err)) &&
+           (!arch->lists_layers || (import_layer_sizes(&in, err) && check_lenders(&in, env, err))) &&
            (!gguf_arch_has(arch, GGUF_ROLE_DELTA_OUTPUT) || import_delta_layers(&in, err)) &&
-           (!arch->no_rope_period || check_no_rope_layers(&in, err)) &&
-           (!arch->wide_scale_layers || check_attention_scale(&in, err));
+           (!arch->no_rope_period || check_no_rope_layers(&in, err));
 }

@@ -203,6 +203,20 @@ static bool is_flat(const cJSON *settings) {
     return flat;
 }
 
+/* Model cards still say to add rope_scaling for YaRN, though transformers has come to save the base inside
+ * rope_parameters. It then drops that object, and falls back on a base that the model never saw. */
+static void keep_displaced_settings(importer *in, const cJSON *old) {
+    const cJSON *json = in->config->json, *displaced = json_member(json, "rope_parameters");
+    if (json_member(json, "rope_theta") || json_member(old, "rope_theta") ||
+        !json_member(displaced, "rope_theta"))
+        return;
+    in->fallback = displaced;
+    gguf_note(in->env,
+              "%s: the scaling is that of rope_scaling, and rope_theta that of rope_parameters; transformers "
+              "would lose the latter, so join the two there",
+              in->config->path);
+}
+
 static bool find_settings(importer *in, const cJSON *usual, gguf_error *err) {
     const cJSON *old = json_member(in->config->json, "rope_scaling"),
                 *new = json_member(in->config->json, "rope_parameters");
@@ -212,6 +226,7 @@ static bool find_settings(importer *in, const cJSON *usual, gguf_error *err) {
         in->local = json_member(new, "sliding_attention");
         in->fallback = new = json_member(new, "full_attention");
     }
+    if (old && !in->fallback) keep_displaced_settings(in, old);
     in->settings = old ? old : new; /* The old one wins. */
     in->field = old ? "rope_scaling" : "rope_parameters";
     if (is_flat(in->settings) && is_flat(in->local)) return true;

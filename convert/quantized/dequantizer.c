@@ -1,5 +1,6 @@
 /* The layer that puts weights in place of codes and scales. */
 #include "convert/quantized/method.h"
+#include "libgguf/support/infile.h"
 
 const hf_tensor *quantized_find(const dequantizer *d, const hf_tensor *codes, const char *own_ending,
                                 const char *ending) {
@@ -63,18 +64,11 @@ static gguf_dtype usual_dtype(const hf_store *store) {
     return values[narrow] > values[GGUF_F32] ? narrow : GGUF_F32;
 }
 
-/* Takes the numbers by which activations and the KV cache are quantized, and counts them. */
 static size_t take_activation_scales(hf_layer *layer) {
-    static const char *const endings[] = {
-        ".input_scale",  ".input_scale_ub", ".input_zero_point",  "activation_scale", ".output_scale",
-        ".q_scale",      ".k_scale",        ".v_scale",           ".kv_scale",        ".q_zero_point",
-        ".k_zero_point", ".v_zero_point",   ".output_zero_point",
-    };
     size_t count = 0;
     for (size_t i = 0; i < layer->below->count; i++)
-        for (size_t j = 0; j < GGUF_COUNT_OF(endings); j++)
-            if (gguf_ends_with(layer->below->tensors[i].name, endings[j]))
-                count += hf_layer_take(layer, &layer->below->tensors[i]) != NULL;
+        if (quantized_is_activation_scale(layer->below->tensors[i].name))
+            count += hf_layer_take(layer, &layer->below->tensors[i]) != NULL;
     return count;
 }
 
@@ -114,45 +108,19 @@ static void release(hf_layer *layer) {
         hf_transposer_destroy(((dequantizer *)layer)->transposers[kind]);
 }
 
-/* Settings get lost when a config is copied from the base model, or written by hand. */
-static bool check_plain(const hf_store *store, gguf_error *err) {
-    static const char *const signs[][2] = {
-        { ".qweight", "GPTQ or AWQ" },
-        { ".weight_packed", "compressed-tensors" },
-        { ".weight_scale", "FP8 or compressed-tensors" },
-        { "_scale_inv", "FP8" },
-        { "_proj_blocks", "MXFP4" },
-        { ".absmax", "bitsandbytes" },
-        { ".SCB", "bitsandbytes" },
-        { ".biases", "MLX" },
-        { ".W_q", "HQQ" },
-        { ".q_weight", "EXL2" },
-        { ".trellis", "EXL3" },
-    };
-    for (size_t number = 0; number < store->count; number++)
-        for (size_t i = 0; i < GGUF_COUNT_OF(signs); i++) {
-            const hf_tensor *tensor = &store->tensors[number];
-            if (!gguf_ends_with(tensor->name, signs[i][0])) continue;
-            gguf_error_set(
-                err, GGUF_ERR_UNSUPPORTED,
-                "it belongs to weights quantized by %s, but config.json has no quantization_config; "
-                "restore that, or " HF_USE_THE_ORIGINAL,
-                signs[i][1]);
-            return hf_fail_in_tensor(err, tensor);
-        }
-    return true;
-}
-
-hf_store *hf_dequantize(hf_store *stored, const hf_quantization *quantization, bool unrounded,
-                        const gguf_env *env, gguf_error *err) {
-    if (!quantization->method) {
-        if (check_plain(stored, err)) return stored;
+hf_store *hf_dequantize(hf_store *stored, hf_quantization *quantization, bool unrounded, const gguf_env *env,
+                        gguf_error *err) {
+    bool is_plain = !quantization->settings || !quantized_has_codes(stored);
+    if (is_plain ? !quantized_check_plain(stored, quantization, env, err)
+                 : !quantized_choose_method(quantization, err)) {
         hf_store_close(stored);
         return NULL;
     }
+    if (is_plain) return stored;
     dequantizer *d = hf_layer_create(sizeof *d, stored, release, err);
     if (!d) return NULL;
     d->quantization = quantization;
+    d->is_remote = gguf_inputs_are_remote(env);
     d->dtype = unrounded ? GGUF_F32 : usual_dtype(stored);
     if (build(d, env, err)) return &d->layer.store;
     hf_store_close(&d->layer.store);

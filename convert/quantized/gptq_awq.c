@@ -103,9 +103,9 @@ static bool has_largest_number(const uint8_t *bytes, size_t size, unsigned bits)
 static bool excuse_empty_bias(dequantizer *d, const hf_tensor *codes, gguf_error *err) {
     hf_store *below = d->layer.below;
     const hf_tensor *bias = quantized_find(d, codes, CODES, ".bias");
-    bool matters;
+    bool matters = false;
     if (!bias || !bias->is_readable) return true;
-    if (!any_piece(below, bias, 0, has_set_bit, &matters, err)) return false;
+    if (!d->is_remote && !any_piece(below, bias, 0, has_set_bit, &matters, err)) return false;
     below->tensors[bias - below->tensors].may_go_unused = !matters;
     return true;
 }
@@ -163,7 +163,7 @@ static bool visit_gptq(dequantizer *d, const hf_tensor *codes, gguf_error *err) 
 
     bool is_symmetric = !cJSON_IsFalse(json_member(q->settings, "sym")), wraps = false;
     if (!quantized_add_grid(d, g, is_symmetric && !is_shuffled, err)) return false;
-    if (!is_symmetric && zeros->is_less_one && !zeros->borrows &&
+    if (!is_symmetric && zeros->is_less_one && !zeros->borrows && !d->is_remote &&
         !any_piece(d->layer.below, zeros->tensor, g.bits, has_largest_number, &wraps, err))
         return false;
     d->wrapped_zeros += wraps;

@@ -11,6 +11,7 @@ typedef struct {
     /* The rest is for opening. */
     const hf_quantization *quantization;
     gguf_dtype dtype;
+    bool is_remote; /* Each read is a request, so what can wait for the real opening does. */
     size_t widest_transposed[GRID_TABLES];
     size_t on_grid;       /* Matrices that Q4_0 can hold as they are. */
     size_t wrapped_zeros; /* Matrices with a zero point that readers disagree on. */
@@ -18,7 +19,7 @@ typedef struct {
 
 typedef struct quantized_method {
     const char *name; /* quant_method */
-    /* Optional. Refuses settings that cannot be read, before any weights are opened. */
+    /* Optional. Refuses settings that cannot be read. */
     bool (*check)(const hf_quantization *quantization, gguf_error *err);
     /* If the tensor holds a module's codes, takes it and its companions, and adds the weight. */
     bool (*visit)(dequantizer *d, const hf_tensor *tensor, gguf_error *err);
@@ -26,6 +27,19 @@ typedef struct quantized_method {
 
 extern const quantized_method quantized_fp8, quantized_fbgemm_fp8, quantized_gptq, quantized_awq,
     quantized_compressed_tensors, quantized_mxfp4;
+
+/* quant_method, or what the settings imply. */
+const char *quantized_method_name(const hf_quantization *quantization);
+/* Sets its `method`, and refuses by name one that cannot be read. */
+bool quantized_choose_method(hf_quantization *quantization, gguf_error *err);
+/* Whether it names a number by which activations or the KV cache are quantized. */
+bool quantized_is_activation_scale(const char *name);
+/* Whether any tensor holds codes, or is named as their companions are. */
+bool quantized_has_codes(const hf_store *store);
+/* For weights that are not to be decoded: refuses codes that have no settings, and notes settings that have
+ * no codes. */
+bool quantized_check_plain(const hf_store *store, const hf_quantization *quantization, const gguf_env *env,
+                           gguf_error *err);
 
 /* These refuse a setting: `problem` follows "it is VALUE, but". */
 bool quantized_refuse(const hf_quantization *quantization, const cJSON *object, const char *name,

@@ -52,8 +52,12 @@ static const char *implied_method(const hf_quantization *q) {
     return json_text(json_member(q->settings, "producer"), "name", "a method with no name");
 }
 
-static bool choose_method(hf_quantization *q, gguf_error *err) {
-    const char *name = json_text(q->settings, "quant_method", implied_method(q));
+const char *quantized_method_name(const hf_quantization *q) {
+    return json_text(q->settings, "quant_method", implied_method(q));
+}
+
+bool quantized_choose_method(hf_quantization *q, gguf_error *err) {
+    const char *name = quantized_method_name(q);
     for (size_t i = 0; i < GGUF_COUNT_OF(methods); i++)
         if (strcasecmp(methods[i]->name, name) == 0) q->method = methods[i];
     if (q->method) return !q->method->check || q->method->check(q, err);
@@ -85,8 +89,7 @@ static bool find_in_config(hf_quantization *q, const cJSON *config) {
 bool hf_quantization_open(hf_quantization *out, const char *folder, const cJSON *config,
                           const char *config_path, gguf_env *env, gguf_error *err) {
     *out = (hf_quantization){ .path = config_path };
-    if (find_in_config(out, config) || find_in_config(out, json_member(config, "text_config")))
-        return choose_method(out, err);
+    if (find_in_config(out, config) || find_in_config(out, json_member(config, "text_config"))) return true;
     /* AutoGPTQ, AutoAWQ and ModelOpt once kept their settings apart. */
     static const char *const files[] = { "quantize_config.json", "quant_config.json", "hf_quant_config.json",
                                          NULL };
@@ -95,7 +98,7 @@ bool hf_quantization_open(hf_quantization *out, const char *folder, const cJSON 
     if (!*file) return true;
     out->path = out->own_path = gguf_format(err, "%s/%s", folder, *file);
     out->settings = out->own_json = out->path ? json_read(out->path, env, err) : NULL;
-    return out->settings && choose_method(out, err);
+    return out->settings != NULL;
 }
 
 void hf_quantization_close(hf_quantization *quantization) {

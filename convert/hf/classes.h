@@ -1,0 +1,16 @@
+/* What config.json says about the model's Python class. */
+#ifndef CONVERT_HF_CLASSES_H
+#define CONVERT_HF_CLASSES_H
+
+#include "convert/hf/config.h"
+
+/* The class in "architectures", without what a training run adds to its name. NULL if it tells nothing. */
+const char *hf_class_of(const cJSON *config);
+bool hf_is_class_of(const hf_family *family, const char *class);
+/* Whether it is a body with no head, such as LlamaModel. */
+bool hf_is_bare_class(const char *class);
+
+/* Refuses a class that is not the family's own, in "architectures" or in auto_map. */
+bool hf_check_classes(const hf_config *config, const gguf_env *env, gguf_error *err);
+
+#endif
