@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from support import tiny
-from support.logits import llama_perplexity
+from support.adapters import Adapter
+from support.logits import llama_divergence, llama_perplexity
 from support.models import bytes_of, converted, keys_of, quantized, types_of, values_of
 from support.programs import peak_memory, refusal, report, run, skip_under_sanitizers
 
@@ -98,6 +99,20 @@ def test_the_basis_is_kept_by_default(model, options):
     before = values_of(model)
     for name, values in values_of("out.gguf").items():
         assert np.linalg.norm(values - before[name]) <= (0.02 if values.ndim == 2 else 0) * np.linalg.norm(values)
+
+
+@pytest.mark.real
+def test_an_adapter_made_for_the_source_works_in_llama_cpp():
+    checkpoint = tiny.lifelike(tiny.llama())
+    source, adapter = converted(checkpoint), Adapter(checkpoint, lora_alpha=0.5)
+    run("convert", source, "--lora", adapter.save(), "--as-adapter", "-o", "adapter.gguf")
+    reading = ["-f", tiny.TEXT, "-c", 128, "--chunks", 2]
+    run("perplexity", converted(adapter.merged, name="merged"), *reading, "--kl-divergence-base", "merged.logits")
+    plain, calibrated, folded = (
+        llama_divergence(quantized(source, "Q8_0", *options), "merged.logits", "--lora", "adapter.gguf")["kld_mean"]
+        for options in ([], SHORT, [*SHORT, "--fold"])
+    )
+    assert calibrated < 1.1 * plain < folded / 5
 
 
 def test_a_float_file_is_not_folded(model):

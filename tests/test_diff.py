@@ -178,7 +178,7 @@ def test_another_tokenizer_is_noticed():
 
 def test_folded_scales_are_fitted_out_but_damage_is_not():
     model = converted(tiny.lifelike(small(attention_bias=True)))
-    folded = quantized(model, "Q5_1", *TEXT)
+    folded = quantized(model, "Q5_1", *TEXT, "--fold")
     a, b = values_of(model), values_of(folded)
     assert max(np.linalg.norm(a[name] - b[name]) / np.linalg.norm(a[name]) for name in a) > 0.2
     for found in (differences(model, folded), differences(folded, model)):

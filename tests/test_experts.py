@@ -35,7 +35,7 @@ def test_coverage_is_reported():
         assert sum(layer["tokens"]) == 2 * 4 * 256
 
 
-@pytest.mark.parametrize("method", [["--imatrix", "imatrix.gguf"], ["--calibrate", "--no-fold", *TEXT]])
+@pytest.mark.parametrize("method", [["--imatrix", "imatrix.gguf"], ["--calibrate", *TEXT]])
 def test_an_unreached_expert_is_rounded_better_than_without_statistics(method):
     shunning, favouring = with_bias(-1e4, "shunning"), with_bias(1e4, "favouring")
     run("imatrix", shunning, *TEXT)
@@ -54,7 +54,7 @@ def test_an_unreached_expert_is_rounded_better_than_without_statistics(method):
     assert error_once_used(*method) < 0.9 * error_once_used()
 
 
-@pytest.mark.parametrize("options", [["Q8_0"], ["Q4_0", "--calibrate", *TEXT], ["--bpw", 6, *TEXT]])
+@pytest.mark.parametrize("options", [["Q8_0"], ["Q4_0", "--calibrate", "--fold", *TEXT], ["--bpw", 6, *TEXT]])
 def test_mxfp4_experts_stay_as_they_are(options):
     model = quantized(converted(families.checkpoint("gpt-oss")), "F32", "--tensor-type", "_exps=mxfp4", name="fp4.gguf")
     done = run("quantize", model, "out.gguf", *options, "--verify-chunks", 1, "--max-kld", 0.1)

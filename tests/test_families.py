@@ -46,7 +46,7 @@ def test_llama_cpp_gives_the_same_perplexity_also_after_calibration(name):
     assert llama_perplexity(model, tiny.TEXT, 256, 2, "-t", 1)[0] == pytest.approx(ours, rel=1e-3)
     # A KLD of k moves each token's loss by about sqrt(2 k), and their mean by k.
     kld = verified(model, "Q8_0")["kld_mean"]
-    calibrated = llama_perplexity(quantized(model, "Q8_0", *CALIBRATE), tiny.TEXT, 256, 2, "-t", 1)[0]
+    calibrated = llama_perplexity(quantized(model, "Q8_0", *CALIBRATE, "--fold"), tiny.TEXT, 256, 2, "-t", 1)[0]
     assert calibrated == pytest.approx(ours, rel=kld + 4 * (2 * kld / 254) ** 0.5)
 
 
@@ -67,7 +67,7 @@ def test_folding_leaves_the_model_as_it_was(name):
     """The median ignores the few tokens that any noise sends to another expert."""
     model = converted(tiny.lifelike(families.checkpoint(name)))
     plain = verified(model, "Q8_0")["kld_median"]
-    assert verified(model, "Q8_0", *CALIBRATE)["kld_median"] < 1.1 * plain
+    assert verified(model, "Q8_0", *CALIBRATE, "--fold")["kld_median"] < 1.1 * plain
     before, after = values_of(model), values_of("out.gguf")
     assert np.std(after["blk.0.attn_norm.weight"] / before["blk.0.attn_norm.weight"]) > 0.05
 

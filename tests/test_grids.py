@@ -85,7 +85,7 @@ def trained():
 
 
 def test_calibration_leaves_them_alone(trained):
-    assert "no scales are folded" in run("quantize", trained, "out.gguf", "Q4_0", "--pure", *SHORT).stderr
+    assert "no scales are folded" in run("quantize", trained, "out.gguf", "Q4_0", "--pure", *SHORT, "--fold").stderr
     before, after = values_of(trained), values_of("out.gguf")
     assert all(np.array_equal(after[name], before[name]) for name in before)
 

@@ -40,7 +40,9 @@ def test_a_good_file_has_no_finding_and_a_damaged_layer_is_found(family):
 @pytest.mark.parametrize("family", ["gemma3", "gemma4-moe-vision", "gpt-oss", "mixtral", "phi3", "qwen35-moe-stacked"])
 def test_a_folded_file_compares_as_the_same_model(family):
     folder = tiny.lifelike(families.checkpoint(family)).save()
-    found = report("diff", folder, quantized(folder, "Q5_1", "--calibrate", "-c", 64, "--chunks", 2), status=1)
+    found = report(
+        "diff", folder, quantized(folder, "Q5_1", "--calibrate", "--fold", "-c", 64, "--chunks", 2), status=1
+    )
     assert any("unfolded" in tensor for tensor in found["tensors"])
     assert [t for t in found["tensors"] if t["relative_rmse"] > 0.045 or "fault" in t] == []
 

@@ -7,6 +7,8 @@ fail() {
     exit 2
 }
 
+((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || fail "this needs bash 4.4 or later; put one first on PATH"
+
 usage="usage: ${0##*/} N OUT gguf-quantize|gguf-imatrix MODEL [ARGUMENT]..."
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then
     echo "$usage"
