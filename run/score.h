@@ -5,6 +5,7 @@
 
 #include "libgguf/support/json_writer.h"
 #include "run/logits_file.h"
+#include "run/parity.h"
 
 typedef struct {
     const run_model *model;
@@ -23,6 +24,7 @@ typedef struct {
     const run_model *const *others; /* More models to score in the same pass. */
     size_t other_count;
     size_t worst_count; /* How many of the largest divergences to keep. */
+    bool checks_parity; /* Also compares each model's tokenizer and template with the reference's. */
 } run_score_request;
 
 /* The model, and then the others. */
@@ -53,6 +55,7 @@ typedef struct {
     size_t worst_count;
     bool is_of_embeddings; /* Encoders are compared by these alone. */
     double cosine_mean, cosine_min;
+    run_parity parity;
 } run_score;
 
 /* Fills a score for the model, and one for each of the others. */
@@ -63,7 +66,8 @@ uint64_t run_measure_least_bytes(const run_score_request *request);
 bool run_score_sweep(const run_score_request *request, run_work *const works[2], float *const states[2],
                      size_t first, size_t count, gguf_error *err);
 
-/* Whether the mean KLD, or for embeddings 1 - the mean cosine, is above `limit`, which a note then says. */
+/* Whether the mean KLD, or for embeddings 1 - the mean cosine, is above `limit`. A finite limit also demands
+ * parity. A note says what failed. */
 bool run_score_exceeds(const run_score *score, double limit, const gguf_env *env);
 
 /* As members of the open object, and as lines for people. */

@@ -4,7 +4,9 @@ bool verify_output(gguf_writer *writer, run_model *source, const run_chunks *chu
                    gguf_env *env, gguf_error *err) {
     gguf_source *written = gguf_writer_read_back(writer, err);
     run_model *model = written ? run_model_open(written, env, err) : NULL;
-    run_score_request request = { model, source, NULL, chunks, QUANT_AS_USED, "verifying" };
+    run_score_request request = {
+        model, source, NULL, chunks, QUANT_AS_USED, "verifying", .checks_parity = true
+    };
     bool ok = model && run_measure(&request, &result->score, err);
     run_model_close(model);
     gguf_source_close(written);
@@ -12,7 +14,7 @@ bool verify_output(gguf_writer *writer, run_model *source, const run_chunks *chu
 }
 
 bool verify_has_failed(const verification *result, double max_kld, const gguf_env *env) {
-    return run_score_exceeds(&result->score, max_kld, env);
+    return run_score_exceeds(&result->score, max_kld, env) || run_parity_fails(&result->score.parity, env);
 }
 
 void verify_print(const verification *result, FILE *stream) {

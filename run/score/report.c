@@ -1,6 +1,6 @@
 #include "run/score.h"
 
-void run_score_json(const run_score *score, json_writer *json) {
+static void put_figures(const run_score *score, json_writer *json) {
     if (score->is_of_embeddings) {
         json_put_real(json, "cosine_mean", score->cosine_mean);
         json_put_real(json, "cosine_min", score->cosine_min);
@@ -22,7 +22,7 @@ void run_score_json(const run_score *score, json_writer *json) {
     json_put_real(json, "top1_agreement", score->top1_agreement);
 }
 
-void run_score_print(const run_score *score, FILE *stream) {
+static void print_figures(const run_score *score, FILE *stream) {
     if (score->is_of_embeddings) {
         fprintf(stream,
                 "cosine       %.6f (least %.6f), between the embeddings of %zu text%s of %zu tokens\n",
@@ -42,9 +42,20 @@ void run_score_print(const run_score *score, FILE *stream) {
     fprintf(stream, "same top-1   %.2f%%\n", 100 * score->top1_agreement);
 }
 
+void run_score_json(const run_score *score, json_writer *json) {
+    put_figures(score, json);
+    run_parity_json(&score->parity, json);
+}
+
+void run_score_print(const run_score *score, FILE *stream) {
+    print_figures(score, stream);
+    run_parity_print(&score->parity, "", stream);
+}
+
 bool run_score_exceeds(const run_score *score, double limit, const gguf_env *env) {
+    bool differs = !isinf(limit) && run_parity_fails(&score->parity, env);
     double loss = score->is_of_embeddings ? 1 - score->cosine_mean : score->kld_mean;
-    if (loss <= limit) return false;
+    if (loss <= limit) return differs;
     gguf_note(env, "the mean %s of %.6f is above --max-kld %g",
               score->is_of_embeddings ? "1 - cosine" : "KLD", loss, limit);
     return true;

@@ -5,6 +5,7 @@
 #include "quant/kernels/kernels.h"
 #include "quant/quant.h"
 #include "run/score/cosines.h"
+#include "run/score/models.h"
 #include "run/score/outcomes.h"
 
 enum { TILE_SHARE = 16, SCRATCH_SPARE = 16 };
@@ -26,6 +27,7 @@ typedef struct {
     run_outcome *outcomes; /* For each model, one for each position. */
     run_outcome *found;    /* Those of the model at hand. */
     size_t first_position; /* Of the tile at hand. */
+    double head_cost;      /* Of a position, where a token through one model's layers costs 1. */
 } scoring;
 
 /* Turns logits into log-probabilities, and returns the likeliest token. `weights` gets the probabilities
@@ -131,6 +133,10 @@ static bool sweep(scoring *s, size_t index, size_t first, size_t count, gguf_err
     return true;
 }
 
+static uint64_t head_progress(const scoring *s, size_t positions) {
+    return (uint64_t)(s->head_cost * (double)(s->models * positions));
+}
+
 static bool score_group(scoring *s, size_t index, size_t first, size_t count, gguf_error *err) {
     const gguf_env *env = s->request->model->env;
     size_t scored = run_scored_in_chunk(s->request->chunks);
@@ -143,7 +149,8 @@ static bool score_group(scoring *s, size_t index, size_t first, size_t count, gg
                 return false;
         s->first_position = first * scored + done;
         if (!gguf_pool_try(env->pool, 0, tile, score_position, s, err)) return false;
-        gguf_progress_advance(env, 0, "head");
+        gguf_progress_advance(
+            env, head_progress(s, s->first_position + tile) - head_progress(s, s->first_position), "head");
     }
     return true;
 }
@@ -207,40 +214,6 @@ static bool allocate(scoring *s, gguf_error *err) {
     return s->scratch && s->outcomes;
 }
 
-/* Converters spell added and filler tokens in their own ways, so a few may differ. */
-static bool check_vocabularies(const run_model *model, const run_model *reference, gguf_error *err) {
-    const gguf_value *ours = gguf_keys_array(&model->source->keys, "tokenizer.ggml.tokens", GGUF_KIND_STRING);
-    const gguf_value *theirs =
-        gguf_keys_array(&reference->source->keys, "tokenizer.ggml.tokens", GGUF_KIND_STRING);
-    size_t count = model->hp.vocabulary, different = reference->hp.vocabulary == count ? 0 : count;
-    for (size_t i = 0; different < count && ours && theirs && i < count; i++)
-        different +=
-            !gguf_str_equal(((const gguf_str *)ours->items)[i], ((const gguf_str *)theirs->items)[i]);
-    if (different > count / 20) {
-        gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                       "its vocabulary (%zu tokens) is not the model's (%zu); name the model that this one "
-                       "was made from",
-                       (size_t)reference->hp.vocabulary, count);
-        return gguf_fail_in_file(err, reference->source->path);
-    }
-    if (different)
-        gguf_note(model->env, "%zu tokens are spelled differently in %s; they are compared by id", different,
-                  reference->source->path);
-    return true;
-}
-
-static bool check_models(const run_score_request *request, gguf_error *err) {
-    if (request->reference && !check_vocabularies(request->model, request->reference, err)) return false;
-    for (size_t i = 0; i < request->other_count; i++) {
-        const run_model *other = request->others[i];
-        if (!run_model_check_head(other, err) ||
-            !run_model_check_positions(other, request->chunks->length, err) ||
-            !check_vocabularies(request->model, other, err))
-            return false;
-    }
-    return true;
-}
-
 static void release(scoring *s) {
     for (size_t i = 0; i < 2; i++) {
         run_work_destroy(s->sides[i].work);
@@ -251,15 +224,15 @@ static void release(scoring *s) {
     free(s->outcomes);
 }
 
-bool run_measure(const run_score_request *request, run_score *scores, gguf_error *err) {
-    if (request->model->hp.arch->is_encoder) return run_measure_cosines(request, scores, err);
+static bool measure_logits(const run_score_request *request, run_score *scores, gguf_error *err) {
     const run_chunks *chunks = request->chunks;
     const gguf_env *env = request->model->env;
     scoring s = { request,
                   { { request->model }, { request->reference } },
                   .models = request->reference ? 2 : 1,
                   .vocabulary = request->model->hp.vocabulary,
-                  .positions = chunks->count * run_scored_in_chunk(chunks) };
+                  .positions = chunks->count * run_scored_in_chunk(chunks),
+                  .head_cost = run_head_cost(request->model) };
     s.reads_file = request->file && request->file->in.path;
     s.compares = s.reads_file || request->reference;
     size_t count = 1 + request->other_count;
@@ -268,9 +241,11 @@ bool run_measure(const run_score_request *request, run_score *scores, gguf_error
     if (!s.positions)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "a chunk needs at least 3 tokens to score one");
 
-    bool ok = check_models(request, err) && allocate(&s, err);
+    bool ok = run_score_check_models(request, err) && allocate(&s, err);
     gguf_progress_begin(env, request->label,
-                        (s.models + request->other_count) * chunks->count * chunks->length, "tokens");
+                        (s.models + request->other_count) * chunks->count * chunks->length +
+                            count * head_progress(&s, s.positions),
+                        "tokens");
     for (size_t first = 0; ok && first < chunks->count; first += s.group)
         for (size_t i = 0; ok && i < count; i++)
             ok = score_group(&s, i, first, GGUF_MIN(s.group, chunks->count - first), err);
@@ -278,5 +253,14 @@ bool run_measure(const run_score_request *request, run_score *scores, gguf_error
     for (size_t i = 0; ok && i < count; i++)
         ok = run_summarize(s.outcomes + i * s.positions, request, &scores[i], err);
     release(&s);
+    return ok;
+}
+
+bool run_measure(const run_score_request *request, run_score *scores, gguf_error *err) {
+    bool ok =
+        (request->model->hp.arch->is_encoder ? run_measure_cosines : measure_logits)(request, scores, err);
+    for (size_t i = 0; ok && request->checks_parity && request->reference && i <= request->other_count; i++)
+        ok = run_parity_check(run_scored_model(request, i), request->reference, request->chunks,
+                              &scores[i].parity, err);
     return ok;
 }

@@ -2,18 +2,21 @@
 
 #include "run/tokenizer/added.h"
 #include "run/tokenizer/algorithm.h"
+#include "run/tokenizer/llama_cpp.h"
 
 static const char *const stop_keys[] = { "tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
                                          "tokenizer.ggml.eom_token_id" };
 
 struct tokenizer {
+    const gguf_keys *keys;
+    gguf_keys restated; /* Empty unless it reads them as llama.cpp does. */
     const tokenizer_algorithm *algorithm;
     void *state;
     token_table table;
     gguf_normalizer normalizer;
     added_tokens added;
     tokenizer_ends ends;
-    uint32_t stops[GGUF_MAX_SPELLED_STOPS + GGUF_COUNT_OF(stop_keys)];
+    uint32_t stops[GGUF_MAX_SPELLED_STOPS + GGUF_COUNT_OF(stop_keys) + LLAMA_CPP_INFILL_STOPS];
     size_t stop_count;
     const gguf_value *more_stops; /* Or NULL. */
 };
@@ -73,7 +76,8 @@ static bool read_separator(tokenizer *tok, const gguf_keys *keys, gguf_error *er
 }
 
 /* Byte-level BPE has no default ids here: llama.cpp's 11 is an ordinary token in most vocabularies. */
-static bool read_special_tokens(tokenizer *tok, const gguf_keys *keys, gguf_error *err) {
+static bool read_special_tokens(tokenizer *tok, const tokenizer_setup *setup, gguf_error *err) {
+    const gguf_keys *keys = setup->keys;
     tokenizer_ends *ends = &tok->ends;
     if (!tokenizer_key_flag(keys, "tokenizer.ggml.add_bos_token", &ends->adds_bos, err) ||
         !tokenizer_key_flag(keys, "tokenizer.ggml.add_eos_token", &ends->adds_eos, err) ||
@@ -83,33 +87,48 @@ static bool read_special_tokens(tokenizer *tok, const gguf_keys *keys, gguf_erro
               ? read_separator(tok, keys, err)
               : tokenizer_key_id(keys, stop_keys[0], &tok->table, ends->adds_eos, &ends->eos, err)))
         return false;
-    tok->stop_count = gguf_spelled_stops(&tok->table.ids, tok->stops);
+    tok->stop_count += gguf_spelled_stops(&tok->table.ids, tok->stops + tok->stop_count);
     for (size_t i = 0; i < GGUF_COUNT_OF(stop_keys); i++) {
         int32_t id = i ? -1 : ends->eos;
         if (!tokenizer_key_id(keys, stop_keys[i], &tok->table, false, &id, err)) return false;
-        if (id >= 0) tok->stops[tok->stop_count++] = (uint32_t)id;
+        if (id >= 0 && !(setup->as_llama_cpp && gguf_never_stops(&tok->table.ids, tok->table.texts[id].data)))
+            tok->stops[tok->stop_count++] = (uint32_t)id;
     }
     tok->more_stops = gguf_keys_array(keys, GGUF_KEY_MORE_STOPS, GGUF_KIND_U32);
     return tok->more_stops || !gguf_keys_find(keys, GGUF_KEY_MORE_STOPS) ||
            tokenizer_key_fail(keys, GGUF_KEY_MORE_STOPS, "an array of u32", err);
 }
 
-tokenizer *tokenizer_open(const gguf_source *source, gguf_error *err) {
-    const gguf_keys *keys = &source->keys;
+static bool read_keys(tokenizer *tok, bool as_llama_cpp, gguf_error *err) {
+    const gguf_keys *keys = tok->keys;
+    tokenizer_setup setup = { keys, &tok->table, .as_llama_cpp = as_llama_cpp };
+    tok->ends = (tokenizer_ends){ .bos = -1, .eos = -1 };
+    return choose_algorithm(tok, &setup, err) && token_table_read(&tok->table, keys, err) &&
+           (!as_llama_cpp || llama_cpp_retype_tokens(&tok->table, keys, tok->stops, &tok->stop_count, err)) &&
+           (tok->state = tok->algorithm->open(&setup, &tok->ends, err)) &&
+           gguf_normalizer_read(keys, &tok->normalizer, err) &&
+           added_tokens_read(&tok->added, keys, &tok->table, &tok->normalizer, err) &&
+           read_special_tokens(tok, &setup, err);
+}
+
+static tokenizer *open_tokenizer(const gguf_source *source, bool as_llama_cpp, gguf_error *err) {
     tokenizer *tok = gguf_alloc(1, sizeof *tok, err);
     if (!tok) return NULL;
-    tokenizer_setup setup = { keys, &tok->table };
-    if (!choose_algorithm(tok, &setup, err) || !token_table_read(&tok->table, keys, err)) goto fail;
-    tok->ends = (tokenizer_ends){ .bos = -1, .eos = -1 };
-    if (!(tok->state = tok->algorithm->open(&setup, &tok->ends, err))) goto fail;
-    if (gguf_normalizer_read(keys, &tok->normalizer, err) &&
-        added_tokens_read(&tok->added, keys, &tok->table, &tok->normalizer, err) &&
-        read_special_tokens(tok, keys, err))
+    tok->keys = as_llama_cpp ? &tok->restated : &source->keys;
+    if ((!as_llama_cpp || llama_cpp_restate_keys(&tok->restated, &source->keys, err)) &&
+        read_keys(tok, as_llama_cpp, err))
         return tok;
-fail:
     gguf_error_set_file(err, source->path);
     tokenizer_close(tok);
     return NULL;
+}
+
+tokenizer *tokenizer_open(const gguf_source *source, gguf_error *err) {
+    return open_tokenizer(source, false, err);
+}
+
+tokenizer *tokenizer_open_as_llama_cpp(const gguf_source *source, gguf_error *err) {
+    return open_tokenizer(source, true, err);
 }
 
 void tokenizer_close(tokenizer *tok) {
@@ -117,6 +136,7 @@ void tokenizer_close(tokenizer *tok) {
     if (tok->algorithm) tok->algorithm->close(tok->state);
     added_tokens_free(&tok->added);
     token_table_free(&tok->table);
+    gguf_keys_free(&tok->restated);
     free(tok);
 }
 
@@ -199,6 +219,14 @@ void tokenizer_spell(const tokenizer *tok, int32_t id, gguf_buffer *out) {
     tokenizer_decode(tok, id, out);
     if (out->size == before && (uint32_t)id < tok->table.count)
         gguf_buffer_append(out, tok->table.texts[id].data, tok->table.texts[id].size);
+}
+
+const gguf_keys *tokenizer_keys(const tokenizer *tok) { return tok->keys; }
+
+int32_t tokenizer_size(const tokenizer *tok) { return (int32_t)tok->table.count; }
+
+bool tokenizer_is_added(const tokenizer *tok, int32_t id) {
+    return token_is_added(&tok->table, (uint32_t)id);
 }
 
 int32_t tokenizer_added_bos(const tokenizer *tok) { return tok->ends.adds_bos ? tok->ends.bos : -1; }

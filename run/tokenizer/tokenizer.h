@@ -16,6 +16,9 @@ bool token_list_append(token_list *list, int32_t id, gguf_error *err);
 
 /* The source must outlive the tokenizer. */
 tokenizer *tokenizer_open(const gguf_source *source, gguf_error *err);
+/* Reads the keys as llama.cpp b10572 does: without ggufkit's own, with its defaults, and splitting its way.
+ */
+tokenizer *tokenizer_open_as_llama_cpp(const gguf_source *source, gguf_error *err);
 void tokenizer_close(tokenizer *tok); /* Accepts NULL. */
 
 enum {
@@ -41,6 +44,12 @@ bool tokenizer_encode_spans(const tokenizer *tok, gguf_str text, const tokenizer
 void tokenizer_decode(const tokenizer *tok, int32_t id, gguf_buffer *out);
 /* The same, but a control token adds its spelling. */
 void tokenizer_spell(const tokenizer *tok, int32_t id, gguf_buffer *out);
+
+/* The keys that it follows, with llama.cpp's defaults if it was opened so. */
+const gguf_keys *tokenizer_keys(const tokenizer *tok);
+int32_t tokenizer_size(const tokenizer *tok);
+/* Whether a token, whose id is below that size, is found in a text before that is split. */
+bool tokenizer_is_added(const tokenizer *tok, int32_t id);
 
 /* The tokens that start and end every sequence, or -1 if the model adds none. For BERT, [CLS] and [SEP]. */
 int32_t tokenizer_added_bos(const tokenizer *tok);

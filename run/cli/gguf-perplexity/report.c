@@ -77,12 +77,25 @@ static void print_table(const score_report *r) {
            first->is_of_embeddings ? "" : " ± is one standard error.");
 }
 
+/* Indented, so that Markdown takes the examples for code. */
+static void print_parity(const score_report *r) {
+    for (size_t i = 0; i < r->count; i++) {
+        if (!run_parity_differs(&r->scores[i].parity)) continue;
+        putchar('\n');
+        show_markdown(stdout, name_of(r, r->models[i]), false);
+        puts(" takes text otherwise than the reference:\n");
+        run_parity_print(&r->scores[i].parity, "    ", stdout);
+    }
+}
+
 static bool print_for_people(const score_report *r, report_style style, const tokenizer *tok,
                              gguf_error *err) {
-    if (style == AS_MARKDOWN)
+    if (style == AS_MARKDOWN) {
         print_table(r);
-    else
+        print_parity(r);
+    } else {
         run_score_print(r->scores, stdout);
+    }
     for (size_t i = 0; tok && i < r->count; i++) {
         fputs("\nWhere ", stdout);
         show_markdown(stdout, name_of(r, r->models[i]), false);
