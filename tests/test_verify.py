@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import tiny
+from support import families, tiny
 from support.programs import report, run
 from support.vocabularies import add_token, around, llama_tokenize, save, sentencepiece_json, tokenizer_keys
 
@@ -70,7 +70,7 @@ def test_a_key_that_changes_how_text_is_taken_fails(setting, aspect, reader):
 @pytest.mark.parametrize(
     "setting",
     [
-        "tokenizer.ggml.pre=starcoder",
+        "tokenizer.ggml.pre=phi-2",
         "tokenizer.ggml.eos_token_id=0",  # Both it and the true one stop by their spelling.
         "tokenizer.ggml.padding_token_id=u32:40",
         "general.name=Another",
@@ -85,7 +85,7 @@ def test_a_key_that_changes_nothing_passes(setting):
 @pytest.mark.parametrize(
     "normalizer, settings, kind",
     [
-        (None, ["tokenizer.ggml.pre=gpt-2"], "tokenizer_differences"),
+        (None, ["tokenizer.ggml.pre=smollm"], "tokenizer_differences"),
         (None, ["tokenizer.ggml.pre=falcon"], "tokenizer_differences"),
         ({"type": "NFC"}, [], "llama_cpp_limits"),
     ],
@@ -167,3 +167,8 @@ def test_an_example_is_printed_with_control_characters_escaped():
     done = run("quantize", chat_model().save(), "out.gguf", "Q8_0", "--verify-chunks", 1, "--set", setting, status=1)
     assert r"<|im_end|>\n<|im_start|>assistant\n" in done.stdout and r"<|im_end|>\n\x1b[2J" in done.stdout
     assert "differs from its source in the chat template" in done.stderr
+
+
+@pytest.mark.parametrize("name", families.NAMES)
+def test_every_family_passes(name):
+    assert verify(families.checkpoint(name).save(), status=0)["tokenizer_differences"] == []
