@@ -105,13 +105,11 @@ static bool is_gguf_adapter(const char *name) {
     return hub_file_in(name).data || (gguf_ends_with(name, ".gguf") && !is_folder(name));
 }
 
-static gguf_source *merge(gguf_source *base, const char *adapter, bool unrounded, gguf_env *env,
-                          gguf_error *err) {
+static gguf_source *merge(gguf_source *base, const char *adapter, gguf_env *env, gguf_error *err) {
     bool is_file = is_gguf_adapter(adapter);
     gguf_source *file = is_file ? open_gguf(adapter, &usual_options, env, err) : NULL;
     char *folder = is_file ? NULL : model_folder(adapter, true, env, err);
-    gguf_source *merged =
-        file || folder ? lora_merge_into_gguf(base, folder, file, unrounded, env, err) : NULL;
+    gguf_source *merged = file || folder ? lora_merge_into_gguf(base, folder, file, env, err) : NULL;
     if (!file && !folder) gguf_source_close(base);
     free(folder);
     return merged;
@@ -127,8 +125,7 @@ gguf_source *model_open(const char *model, const model_options *options, gguf_en
     while (is_checkpoint && merged < adapters->count && !is_gguf_adapter(adapters->items[merged])) merged++;
     gguf_source *source = is_checkpoint ? open_checkpoint(model, options, merged, env, err)
                                         : open_gguf(model, options, env, err);
-    while (source && merged < adapters->count)
-        source = merge(source, adapters->items[merged++], options->unrounded, env, err);
+    while (source && merged < adapters->count) source = merge(source, adapters->items[merged++], env, err);
     return source;
 }
 

@@ -8,7 +8,7 @@
 
 typedef struct {
     const char *pre_tokenizer; /* For a checkpoint: this tokenizer.ggml.pre, instead of the one recognised. */
-    /* Matrices that are computed (from codes and scales, or with an adapter) stay F32, since the caller will
+    /* Matrices that are decoded from codes and scales stay F32, since the caller will
      * give them another type. Otherwise they are rounded to the checkpoint's own. */
     bool unrounded;
     bool header_only;  /* Of a GGUF file on the Hub, whose tensors then cannot be read. */

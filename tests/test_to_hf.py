@@ -193,8 +193,8 @@ def test_shards():
     stored.assert_identical(stored.load("back"), checkpoint.tensors)
     run("convert", "back", "-o", "again.gguf")  # By the index.
     assert "raise --split-max-size" in refusal("convert", "model.gguf", "--to-hf", "--split-max-size", "100K")
-    stale = refusal("convert", "model.gguf", "--to-hf", "-o", "model", "--force", "--split-max-size", "160K")
-    assert "in place of the new shards" in stale
+    run("convert", "model.gguf", "--to-hf", "-o", "whole", "--split-max-size", "50G")
+    assert sorted(os.listdir("whole")) == ["config.json", "model.safetensors"]
 
 
 def test_what_exists_is_respected():

@@ -1,4 +1,9 @@
-#include "convert/export/export.h"
+#include <sys/stat.h>
+
+#include "convert/cli/gguf-convert/output.h"
+#include "convert/hf/general.h"
+#include "convert/hub/file.h"
+#include "convert/hub/hub.h"
 #include "convert/lora/gguf_adapter.h"
 #include "convert/lora/rounding.h"
 #include "convert/model.h"
@@ -6,29 +11,36 @@
 #include "convert/supported.h"
 #include "convert/transcode.h"
 #include "inspect/vet.h"
-#include "libgguf/file_type.h"
-#include "libgguf/support/cli.h"
-#include "libgguf/support/json_writer.h"
-#include "libgguf/support/show.h"
+#include "libgguf/arch/text_rules.h"
+#include "libgguf/split.h"
+#include "libgguf/support/outfile.h"
 
 typedef struct {
-    const char *output, *outtype, *like;
-    bool to_hf, as_adapter, list;
+    const char *output, *outtype, *like, *name;
+    bool to_hf, as_adapter, list, dry_run, remote, ignored;
     gguf_dtype dtype; /* GGUF_DTYPE_COUNT for auto. */
     model_options model;
+    cli *app;
 } convert_options;
 
 #define FIELD(name) .offset = offsetof(convert_options, name)
 
 static const cli_option option_table[] = {
     { "-o, --output, --outfile", "OUT",
-      "the file to write (default: NAME-TYPE.gguf in this folder, or with --to-hf the folder NAME-hf)",
+      "the file to write, where {ftype} stands for its type, or a folder for it (default: NAME-TYPE.gguf in "
+      "this folder, or with --to-hf the folder NAME-hf)",
       FIELD(output), CLI_TEXT },
     { "--outtype", "auto|f32|f16|bf16|q8_0",
       "the type of the matrices (default: auto, as they are stored, or wider if an adapter needs that)",
       FIELD(outtype), CLI_TEXT },
     { "--pre-tokenizer", "NAME", "write this tokenizer.ggml.pre instead of the one recognised",
       FIELD(model.pre_tokenizer), CLI_TEXT },
+    { "--model-name", "NAME", "write this general.name instead of the folder's", FIELD(name), CLI_TEXT },
+    { "--dry-run", NULL, "print the name, type and size of the GGUF file, and write nothing",
+      FIELD(dry_run) },
+    { "--remote", NULL, "MODEL is ORG/NAME on the Hugging Face Hub, as with hf://", FIELD(remote) },
+    { "--verbose, --use-temp-file, --no-lazy", NULL,
+      "accepted as in llama.cpp's converter; they change nothing here", FIELD(ignored) },
     { "--as-adapter", NULL, "write the adapter of --lora as a GGUF file of its own, for llama.cpp's --lora",
       FIELD(as_adapter) },
     { "--to-hf", NULL, "write a Hugging Face folder of safetensors", FIELD(to_hf) },
@@ -36,7 +48,8 @@ static const cli_option option_table[] = {
       "with --to-hf, take what GGUF does not hold from this checkpoint: the config, the tokenizer and any "
       "other parts",
       FIELD(like), CLI_TEXT },
-    { "--list", NULL, "print the families and forms of checkpoint that can be converted", FIELD(list) },
+    { "--list, --print-supported-models", NULL,
+      "print the families and forms of checkpoint that can be converted", FIELD(list) },
 };
 
 /* What is wrong with the options together, or NULL. */
@@ -51,32 +64,22 @@ static const char *conflict(const cli *app, const convert_options *o) {
         return "llama.cpp cannot load a split adapter; leave out --split-max-size";
     if ((o->as_adapter || o->to_hf) && strcmp(o->outtype, "q8_0") == 0)
         return "with --as-adapter or --to-hf, --outtype is auto, f32, f16 or bf16";
-    return o->to_hf && (app->set.count || o->model.pre_tokenizer)
-               ? "--set and --pre-tokenizer change GGUF keys, and --to-hf writes none; leave them out"
+    if (o->to_hf && o->dry_run) return "--dry-run plans a GGUF file, and --to-hf writes none; leave it out";
+    return o->to_hf && (app->set.count || o->model.pre_tokenizer || o->name)
+               ? "--set, --model-name and --pre-tokenizer change GGUF keys, and --to-hf writes none; leave "
+                 "them out"
                : NULL;
 }
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
     convert_options *o = values;
     if (o->to_hf) app->env.refused &= GGUF_EVERYWHERE;
+    o->app = app;
+    o->model.preview = o->dry_run || o->as_adapter;
     if (!o->as_adapter) o->model.adapters = app->adapters;
     o->model.unrounded = gguf_dtype_named(o->outtype, &o->dtype);
     if (!o->model.unrounded) o->dtype = GGUF_DTYPE_COUNT;
     return !conflict(app, o) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", conflict(app, o));
-}
-
-/* NAME-LABEL, with the name of the last adapter after the model's. */
-static char *default_output(const cli *app, const char *kind, const char *label, const char *suffix,
-                            gguf_error *err) {
-    size_t count = app->adapters.count;
-    char *stem = model_stem(app->model, err),
-         *adapter = count ? model_stem(app->adapters.items[count - 1], err) : NULL;
-    char *path = stem && (adapter || !count) ? gguf_format(err, "%s%s%s-%s%s%s", stem, adapter ? "-" : "",
-                                                           adapter ? adapter : "", kind, label, suffix)
-                                             : NULL;
-    free(adapter);
-    free(stem);
-    return path;
 }
 
 static bool choose_types(gguf_plan *plan, const gguf_source *source, const convert_options *o,
@@ -90,65 +93,51 @@ static bool make_plan(gguf_plan *plan, const gguf_source *source, const cli *app
                       gguf_error *err) {
     if (!gguf_plan_init(plan, source, err) || !choose_types(plan, source, o, &app->env, err)) return false;
     plan->split_max_size = app->split_max_size;
+    /* llama.cpp chooses a tokenizer's rules by the name, so the new one must make the same choice. */
+    bool mentions_phi3 = gguf_mentions_phi3(gguf_keys_text(&source->keys, "general.name", ""));
+    if (o->name && !hf_general_set_name(o->name, mentions_phi3, &plan->keys, &app->env, err)) return false;
     for (size_t i = 0; i < app->set.count; i++)
         if (!gguf_keys_assign(&plan->keys, app->set.items[i], err)) return false;
     return gguf_keys_finish(&plan->keys, err) && inspect_vet(plan, source, &app->env, err);
 }
 
-static const char *type_label(const gguf_plan *plan) {
-    const char *label = gguf_file_type_name((uint64_t)gguf_keys_int(&plan->keys, "general.file_type", -1));
-    return label ? label : "unlabelled";
+static bool write_plan(const gguf_source *source, const gguf_plan *plan, const char *path,
+                       const gguf_env *env, gguf_error *err) {
+    gguf_writer *writer = gguf_writer_open(plan, path, env, err);
+    bool ok = writer && transcode(source, plan, NULL, writer, "converting", env, err) &&
+              gguf_writer_commit(writer, err);
+    gguf_writer_close(writer);
+    return ok;
 }
 
-static gguf_writer *open_output(const gguf_plan *plan, const cli *app, const convert_options *o,
-                                gguf_error *err) {
-    if (o->output) return gguf_writer_open(plan, o->output, &app->env, err);
-    char *path = default_output(app, o->as_adapter ? "LoRA-" : "", type_label(plan), ".gguf", err);
-    gguf_writer *writer = path ? gguf_writer_open(plan, path, &app->env, err) : NULL;
-    free(path);
-    return writer;
+typedef struct {
+    gguf_plan plan;
+    gguf_plan_size size;
+    char *path, *first_path; /* The second if it is split. */
+} planned_file;
+
+static bool plan_file(planned_file *f, const gguf_source *source, const convert_options *o, gguf_error *err) {
+    return make_plan(&f->plan, source, o->app, o, err) && gguf_plan_measure(&f->plan, &f->size, err) &&
+           (f->path = output_file(o->app, o->output, &f->plan, o->as_adapter, err)) &&
+           (f->size.files == 1 ||
+            (f->first_path = gguf_shard_path(gguf_split_stem(f->path), 0, f->size.files, err)));
 }
 
-static void print_summary(const gguf_plan *plan, const gguf_plan_size *size, const char *path) {
-    show_escaped(stdout, gguf_str_of(path));
-    if (size->files > 1) printf(" (first of %zu files)", size->files);
-    printf(": ");
-    show_escaped(stdout, gguf_str_of(gguf_keys_text(&plan->keys, "general.architecture", "no architecture")));
-    printf(", %s parameters in %zu tensors, %s, %s\n", show_count(size->values).text, plan->tensor_count,
-           type_label(plan), show_bytes(size->bytes).text);
-}
+static const char *first_path(const planned_file *f) { return f->first_path ? f->first_path : f->path; }
 
-static void print_json(const gguf_plan *plan, const gguf_plan_size *size, const char *path) {
-    json_writer json = { .stream = stdout };
-    json_begin_object(&json, NULL);
-    json_put_text(&json, "output", path);
-    json_put_uint(&json, "files", size->files);
-    json_put_uint(&json, "bytes", size->bytes);
-    json_put_text(&json, "architecture", gguf_keys_text(&plan->keys, "general.architecture", ""));
-    json_put_text(&json, "type", type_label(plan));
-    json_put_uint(&json, "parameters", size->values);
-    json_begin_array(&json, "tensors");
-    for (size_t i = 0; i < plan->tensor_count; i++) {
-        json_begin_object(&json, NULL);
-        json_put_text(&json, "name", plan->tensors[i].name);
-        json_put_text(&json, "type", gguf_dtype_name(plan->tensors[i].dtype));
-        json_end_object(&json);
-    }
-    json_end_array(&json);
-    json_end_object(&json);
+static void planned_file_free(planned_file *f) {
+    gguf_plan_free(&f->plan);
+    free(f->path);
+    free(f->first_path);
 }
 
 static bool write_gguf(const gguf_source *source, const cli *app, const convert_options *o, gguf_error *err) {
-    gguf_plan plan = { 0 };
-    gguf_plan_size size;
-    gguf_writer *writer = NULL;
-    if (make_plan(&plan, source, app, o, err) && gguf_plan_measure(&plan, &size, err))
-        writer = open_output(&plan, app, o, err);
-    bool ok = writer && transcode(source, &plan, NULL, writer, "converting", &app->env, err) &&
-              gguf_writer_commit(writer, err);
-    if (ok) (app->json ? print_json : print_summary)(&plan, &size, gguf_writer_path(writer));
-    gguf_writer_close(writer);
-    gguf_plan_free(&plan);
+    planned_file f = { 0 };
+    bool ok =
+        plan_file(&f, source, o, err) && (o->dry_run || write_plan(source, &f.plan, f.path, &app->env, err));
+    if (ok) output_print_file(app, &f.plan, &f.size, first_path(&f));
+    if (ok && o->dry_run) gguf_note(&app->env, "this is a dry run, so nothing is written");
+    planned_file_free(&f);
     return ok;
 }
 
@@ -163,25 +152,6 @@ static bool write_adapter(const gguf_source *base, cli *app, const convert_optio
     return ok;
 }
 
-static void print_export(const export_result *result, const char *path, bool in_json) {
-    if (!in_json) {
-        show_escaped(stdout, gguf_str_of(path));
-        printf(": %s, %s parameters in %zu tensors, %s, %s\n", result->model_type,
-               show_count(result->parameters).text, result->tensors, result->type,
-               show_bytes(result->bytes).text);
-        return;
-    }
-    json_writer json = { .stream = stdout };
-    json_begin_object(&json, NULL);
-    json_put_text(&json, "output", path);
-    json_put_uint(&json, "files", result->files);
-    json_put_uint(&json, "bytes", result->bytes);
-    json_put_text(&json, "model_type", result->model_type);
-    json_put_text(&json, "type", result->type);
-    json_put_uint(&json, "parameters", result->parameters);
-    json_end_object(&json);
-}
-
 /* Without --outtype an export rounds nothing. */
 static bool check_export_type(const gguf_source *source, const convert_options *o, const gguf_env *env,
                               gguf_error *err) {
@@ -194,31 +164,78 @@ static bool check_export_type(const gguf_source *source, const convert_options *
     return ok;
 }
 
+/* A checkpoint or a PEFT adapter, and not a GGUF file. */
+static bool is_folder(const char *name) {
+    struct stat status;
+    if (gguf_starts_with(name, HUB_SCHEME)) return !hub_file_in(name).data;
+    return stat(name, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 static bool write_folder(const gguf_source *source, cli *app, const convert_options *o, gguf_error *err) {
+    const char *original = o->like ? o->like : is_folder(app->model) ? app->model : NULL;
+    char *like = NULL, *path = NULL, **adapters = gguf_alloc(app->adapters.count, sizeof *adapters, err);
+    bool ok = adapters && check_export_type(source, o, &app->env, err) &&
+              (!original || (like = model_folder(original, false, &app->env, err))) &&
+              (path = output_folder(app, o->output, err));
+    export_request request = { path, like, o->dtype, app->split_max_size, adapters };
+    for (size_t i = 0; ok && i < app->adapters.count; i++)
+        if (is_folder(app->adapters.items[i]))
+            ok = (adapters[request.adapter_count++] =
+                      model_folder(app->adapters.items[i], true, &app->env, err)) != NULL;
     export_result result;
-    char *like = NULL, *named = NULL;
-    bool ok = check_export_type(source, o, &app->env, err) &&
-              (!o->like || (like = model_folder(o->like, false, &app->env, err))) &&
-              (o->output || (named = default_output(app, "", "hf", "", err)));
-    export_request request = { named ? named : o->output, like, o->dtype, app->split_max_size };
     ok = ok && export_model(source, &request, &result, &app->env, err);
-    if (ok) print_export(&result, request.folder, app->json);
-    free(named);
+    if (ok) output_print_folder(app, &result, path);
+    while (request.adapter_count) free(adapters[--request.adapter_count]);
+    free((void *)adapters);
+    free(path);
     free(like);
     return ok;
 }
 
-static bool run(cli *app, void *values, gguf_error *err) {
-    const convert_options *o = values;
-    if (o->list) {
-        (app->json ? supported_print_json : supported_print)(stdout);
-        return true;
+/* What can be refused before the weights are fetched. */
+static bool check_preview(gguf_source *preview, void *context, gguf_error *err) {
+    const convert_options *o = context;
+    planned_file f = { 0 };
+    bool ok;
+    if (o->to_hf) {
+        ok = (f.path = output_folder(o->app, o->output, err)) &&
+             export_check_folder(f.path, &o->app->env, err);
+    } else {
+        /* The weights decide the type of a merge, and with it the name. */
+        bool is_named = !o->model.adapters.count || o->dtype != GGUF_DTYPE_COUNT ||
+                        (o->output && gguf_ends_with(o->output, ".gguf") && !strchr(o->output, '{') &&
+                         !o->app->split_max_size);
+        ok = plan_file(&f, preview, o, err) &&
+             (!is_named || gguf_outfile_check(first_path(&f), &o->app->env, err));
     }
+    planned_file_free(&f);
+    return ok;
+}
+
+static bool convert(cli *app, convert_options *o, gguf_error *err) {
+    o->model.check = o->model.preview ? NULL : check_preview;
+    o->model.context = o;
     gguf_source *source = model_open(app->model, &o->model, &app->env, err);
     bool ok = source && (o->to_hf        ? write_folder(source, app, o, err)
                          : o->as_adapter ? write_adapter(source, app, o, err)
                                          : write_gguf(source, app, o, err));
     gguf_source_close(source);
+    return ok;
+}
+
+static bool run(cli *app, void *values, gguf_error *err) {
+    convert_options *o = values;
+    if (o->list) {
+        (app->json ? supported_print_json : supported_print)(stdout);
+        return true;
+    }
+    bool lacks_scheme = o->remote && !gguf_starts_with(app->model, HUB_SCHEME);
+    const char *given = app->model;
+    char *model = gguf_format(err, "%s%s", lacks_scheme ? HUB_SCHEME : "", given);
+    app->model = model;
+    bool ok = model && convert(app, o, err);
+    app->model = given;
+    free(model);
     return ok;
 }
 

@@ -26,10 +26,10 @@ typedef struct {
     const char *dtype; /* As torch spells it. */
     bool is_tied;
     bool keeps_quantization;
+    uint32_t new_vocabulary; /* Or 0. */
 } export_storage;
 
-/* Appends a valid config with what it says about the stored weights corrected. Every other byte stays, since
- * transformers tells 30.0 from 30 and cJSON does not. */
+/* Appends a valid config with what it says about the stored weights corrected. Every other byte stays. */
 void export_config_amend(const char *config, export_storage storage, gguf_buffer *text);
 
 #endif

@@ -2,10 +2,13 @@
 
 #include "convert/checkpoint/weights.h"
 #include "convert/export/config.h"
+#include "convert/export/files.h"
+#include "convert/export/settings.h"
 #include "convert/export/shards.h"
 #include "convert/export/weights.h"
 #include "convert/folder.h"
 #include "convert/hf/weight_files.h"
+#include "convert/lora/adapter.h"
 #include "convert/transcode.h"
 #include "libgguf/support/text.h"
 
@@ -18,6 +21,7 @@ typedef struct {
     export_subject model;
     gguf_buffer config_text;
     hf_config config;
+    uint32_t new_vocabulary; /* Or 0. */
     hf_store *like, *weights;
     export_folder folder;
 } job;
@@ -67,17 +71,49 @@ static bool has_weights(const char *folder, const hf_config *config) {
     return named ? hf_folder_has(folder, named) : hf_weight_format_in(folder, hf_model_formats) != NULL;
 }
 
-static bool open_like(job *j, gguf_error *err) {
-    const char *folder = j->request->like;
-    export_difference difference;
-    gguf_listener *listener = j->env->listener;
+/* An adapter may have added tokens. */
+static void follow_vocabulary(job *j) {
+    cJSON *size = cJSON_GetObjectItemCaseSensitive(j->config.json, "vocab_size");
+    if (!j->request->adapter_count || !cJSON_IsNumber(size) || size->valuedouble == j->hp.vocabulary) return;
+    j->new_vocabulary = j->hp.vocabulary;
+    cJSON_SetNumberHelper(size, j->new_vocabulary);
+}
 
-    j->env->listener = NULL; /* Notes on how it would convert are beside the point. */
-    bool ok = hf_config_open(&j->config, folder, j->env, err) &&
-              export_config_compare(&j->model, &j->config, &difference, err);
-    if (ok && !difference.text[0] && has_weights(folder, &j->config))
-        ok = (j->like = hf_weights_open(&(hf_checkpoint_request){ folder }, &j->config, j->env, err)) != NULL;
+static bool read_like(job *j, export_difference *difference, gguf_error *err) {
+    const char *folder = j->request->like;
+    if (!hf_config_open(&j->config, folder, j->env, err)) return false;
+    follow_vocabulary(j);
+    if (!export_config_compare(&j->model, &j->config, difference, err)) return false;
+    return difference->text[0] || !has_weights(folder, &j->config) ||
+           (j->like = hf_weights_open(&(hf_checkpoint_request){ folder }, &j->config, j->env, err)) != NULL;
+}
+
+/* Gives the name of a tensor by which an adapter changes a part that is copied from the checkpoint. */
+static bool find_unmerged(const job *j, hf_new_name *name, gguf_error *err) {
+    for (size_t i = 0; j->like && i < j->request->adapter_count; i++) {
+        lora_adapter *adapter = lora_open(j->request->adapters[i], j->hp.arch, j->env, err);
+        if (!adapter) return false;
+        if (adapter->left_out) *name = hf_renamed(adapter->left_out->name, "", "");
+        lora_close(adapter);
+    }
+    return true;
+}
+
+static bool open_like(job *j, gguf_error *err) {
+    export_difference difference;
+    hf_new_name unmerged = { "" };
+    gguf_listener *listener = j->env->listener;
+    unsigned refused = j->env->refused;
+
+    j->env->listener = NULL; /* How it would convert is beside the point. */
+    j->env->refused = 0;
+    bool ok = read_like(j, &difference, err) && find_unmerged(j, &unmerged, err);
     j->env->listener = listener;
+    j->env->refused = refused;
+    ok = ok && (!unmerged.text[0] || gguf_inexact(j->env, GGUF_EVERYWHERE, err,
+                                                  "the adapter's %.200s changes a part that is only copied; "
+                                                  "merge it with PEFT's merge_and_unload()",
+                                                  unmerged.text));
     if (!ok) return false;
     if (difference.text[0])
         gguf_error_set(err, GGUF_ERR_ARGUMENT,
@@ -113,18 +149,34 @@ static const char *body_of(const hf_config *config) {
 }
 
 static bool write_config(job *j, bool keeps_quantization, gguf_error *err) {
-    export_storage storage = {
-        export_weights_type(j->weights)->torch_dtype,
-        !gguf_slot_tensor(j->model.source, (gguf_slot){ GGUF_ROLE_OUTPUT, GGUF_NO_LAYER }), keeps_quantization
-    };
+    export_storage storage = { export_weights_type(j->weights)->torch_dtype,
+                               !gguf_slot_tensor(j->model.source,
+                                                 (gguf_slot){ GGUF_ROLE_OUTPUT, GGUF_NO_LAYER }),
+                               keeps_quantization, j->new_vocabulary };
     if (j->hp.arch->is_encoder)
         storage.is_tied = !cJSON_IsFalse(json_member(j->config.json, "tie_word_embeddings"));
     gguf_buffer text = { 0 };
     export_config_amend(j->config_text.data, storage, &text);
-    bool ok = gguf_buffer_finish(&text, err) &&
-              export_folder_put(&j->folder, "config.json", (gguf_str){ text.data, text.size }, err);
+    bool ok =
+        gguf_buffer_finish(&text, err) &&
+        (j->request->like ? export_settings_put(&j->folder, j->request->like, "config.json", text.data, err)
+                          : export_folder_put(&j->folder, "config.json", (gguf_str){ text.data, text.size },
+                                              EXPORT_ANY_ACCESS, err));
     gguf_buffer_free(&text);
     return ok;
+}
+
+/* That of the last adapter that has one, or else the checkpoint's. NULL if there is none. */
+static const char *tokenizer_folder(const export_request *r) {
+    for (size_t i = r->adapter_count; i-- > 0;)
+        if (hf_folder_has_tokenizer(r->adapters[i])) return r->adapters[i];
+    return r->like;
+}
+
+static bool copy_settings(job *j, gguf_error *err) {
+    const char *like = j->request->like, *tokenizer = tokenizer_folder(j->request);
+    return (!tokenizer || export_settings_copy(&j->folder, tokenizer, EXPORT_TOKENIZER, err)) &&
+           (!like || export_settings_copy(&j->folder, like, EXPORT_SETTING, err));
 }
 
 static bool write_folder(job *j, gguf_error *err) {
@@ -133,8 +185,7 @@ static bool write_folder(job *j, gguf_error *err) {
                                        body_of(&j->config), r->dtype, keeps_mxfp4(j) };
     return export_folder_open(&j->folder, r->folder, err) &&
            (j->weights = export_weights_open(&weights, j->env, err)) &&
-           write_config(j, weights.keeps_mxfp4, err) &&
-           (!r->like || export_folder_copy_settings(&j->folder, r->like, err)) &&
+           write_config(j, weights.keeps_mxfp4, err) && copy_settings(j, err) &&
            export_shards(j->weights, r->shard_max_bytes, &j->folder, err) &&
            export_folder_commit(&j->folder, err);
 }
@@ -153,11 +204,12 @@ static void tell(const job *j, export_result *result) {
         gguf_note(j->env,
                   "%zu of the matrices were quantized, and decoding does not bring back what they lost",
                   quantized);
+    const char *tokenizer = tokenizer_folder(j->request);
     if (!j->request->like)
-        gguf_note(j->env, "the folder has no tokenizer, and its config.json says only what the GGUF keys do; "
-                          "for the rest, " ADD_LIKE);
-    else if (!hf_folder_has_tokenizer(j->request->like))
-        gguf_note(j->env, "%s has no tokenizer, so the new folder has none", j->request->like);
+        gguf_note(j->env, "%sconfig.json says only what the GGUF keys do; for the rest, " ADD_LIKE,
+                  tokenizer ? "" : "the folder has no tokenizer, and its ");
+    else if (!hf_folder_has_tokenizer(tokenizer))
+        gguf_note(j->env, "%s has no tokenizer, so the new folder has none", tokenizer);
 }
 
 bool export_model(const gguf_source *source, const export_request *request, export_result *result,
@@ -173,4 +225,11 @@ bool export_model(const gguf_source *source, const export_request *request, expo
     gguf_buffer_free(&j.config_text);
     for (size_t i = 0; i < GGUF_ROLE_COUNT; i++) free(j.model.divisors[i]);
     return ok || gguf_fail_in_file(err, source->path);
+}
+
+bool export_check_folder(const char *path, gguf_env *env, gguf_error *err) {
+    export_folder folder = { env };
+    bool ok = export_folder_open(&folder, path, err);
+    export_folder_close(&folder);
+    return ok;
 }

@@ -10,6 +10,8 @@ typedef struct {
     const char *like;         /* A checkpoint's folder, for all that GGUF does not hold; or NULL. */
     gguf_dtype dtype;         /* F32, F16 or BF16 for all tensors, or GGUF_DTYPE_COUNT to round nothing. */
     uint64_t shard_max_bytes; /* Of a file of weights, or 0. */
+    char *const *adapters;    /* The folders of those that are merged into the model, in order. */
+    size_t adapter_count;
 } export_request;
 
 typedef struct {
@@ -21,5 +23,7 @@ typedef struct {
 /* The folder appears only when it is complete. */
 bool export_model(const gguf_source *source, const export_request *request, export_result *result,
                   gguf_env *env, gguf_error *err);
+/* Whether the folder could be written. */
+bool export_check_folder(const char *path, gguf_env *env, gguf_error *err);
 
 #endif

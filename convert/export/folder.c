@@ -1,107 +1,132 @@
 #include "convert/export/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#define MOST_SETTINGS_BYTES (256 * GGUF_MIB)
+#include "convert/export/files.h"
+#include "convert/folder.h"
+#include "convert/lora/adapter.h"
 
-static gguf_outfile *add_entry(export_folder *folder, const char *path, bool is_folder, gguf_error *err) {
+/* Takes over `entry`, which may be NULL after a failure. */
+static bool keep(export_folder *folder, gguf_outfile *entry, gguf_error *err) {
+    if (!entry) return false;
     gguf_outfile **entries =
         gguf_grow((void *)folder->entries, &folder->capacity, folder->count + 1, sizeof(gguf_outfile *), err);
-    if (!entries) return NULL;
+    if (!entries) {
+        gguf_outfile_close(entry);
+        return false;
+    }
     folder->entries = entries;
-    gguf_outfile *entry = (is_folder ? gguf_outfile_open_folder : gguf_outfile_open)(path, folder->env, err);
-    if (!entry) return NULL;
     memmove((void *)(entries + 1), (void *)entries, folder->count++ * sizeof(gguf_outfile *));
-    return entries[0] = entry;
+    entries[0] = entry;
+    return true;
+}
+
+static bool refuse(const char *path, const char *problem, gguf_error *err) {
+    gguf_error_set(err, GGUF_ERR_ARGUMENT, "%s", problem);
+    return gguf_fail_in_file(err, path);
 }
 
 bool export_folder_open(export_folder *folder, const char *path, gguf_error *err) {
-    gguf_outfile *entry = add_entry(folder, path, true, err);
-    if (entry) folder->path = gguf_outfile_inside(entry);
-    return entry != NULL;
+    folder->is_old = access(path, F_OK) == 0;
+    if (!keep(folder, gguf_outfile_open_folder(path, folder->env, err), err)) return false;
+    folder->path = gguf_outfile_inside(folder->entries[0]);
+    return !hf_folder_has(folder->path, LORA_CONFIG) ||
+           refuse(
+               path,
+               "it holds an adapter, which transformers would apply to the new model; choose another folder",
+               err);
 }
 
-gguf_outfile *export_folder_add(export_folder *folder, const char *name, uint64_t size, gguf_error *err) {
-    char *path = gguf_format(err, "%s/%s", folder->path, name);
-    gguf_outfile *file = path ? add_entry(folder, path, false, err) : NULL;
+bool export_folder_has(const export_folder *folder, const char *name) {
+    return gguf_strmap_find(&folder->names, gguf_str_of(name)) != GGUF_STRMAP_NONE;
+}
+
+/* Gives the newest entry its name. */
+static bool name_entry(export_folder *folder, gguf_str name, gguf_error *err) {
+    name.data = gguf_arena_copy(&folder->memory, name.data, name.size, err);
+    return name.data && gguf_strmap_add(&folder->names, name, (uint32_t)folder->count, NULL, err);
+}
+
+/* Where the files of a subfolder go, which is opened the first time. */
+static const char *inside(export_folder *folder, gguf_str name, gguf_error *err) {
+    uint32_t number = gguf_strmap_find(&folder->names, name);
+    if (number != GGUF_STRMAP_NONE) return gguf_outfile_inside(folder->entries[folder->count - number]);
+    char *path = gguf_format(err, "%s/%.*s", folder->path, (int)name.size, name.data);
+    struct stat status;
+    bool ok = path &&
+              (lstat(path, &status) != 0 || !S_ISLNK(status.st_mode) ||
+               refuse(path, "it is a link to a folder that another model may use; remove the link", err)) &&
+              keep(folder, gguf_outfile_open_folder(path, folder->env, err), err) &&
+              name_entry(folder, name, err);
+    free(path);
+    return ok ? gguf_outfile_inside(folder->entries[0]) : NULL;
+}
+
+gguf_outfile *export_folder_add(export_folder *folder, const char *name, uint64_t size, mode_t access,
+                                gguf_error *err) {
+    const char *base = gguf_base_name(name);
+    const char *parent =
+        base == name ? folder->path : inside(folder, (gguf_str){ name, (size_t)(base - name) - 1 }, err);
+    char *path = parent ? gguf_format(err, "%s/%s", parent, base) : NULL;
+    bool ok = path && keep(folder, gguf_outfile_open_entry(path, access, folder->env, err), err) &&
+              name_entry(folder, gguf_str_of(name), err) &&
+              (!size || gguf_outfile_reserve(folder->entries[0], size, err));
     free(path);
     folder->files++;
     folder->bytes += size;
-    return file && (!size || gguf_outfile_reserve(file, size, err)) ? file : NULL;
+    return ok ? folder->entries[0] : NULL;
 }
 
-bool export_folder_put(export_folder *folder, const char *name, gguf_str content, gguf_error *err) {
-    gguf_outfile *file = export_folder_add(folder, name, content.size, err);
+bool export_folder_put(export_folder *folder, const char *name, gguf_str content, mode_t access,
+                       gguf_error *err) {
+    gguf_outfile *file = export_folder_add(folder, name, content.size, access, err);
     return file && gguf_outfile_write(file, 0, content.data, content.size, err);
 }
 
-/* The subfolders that transformers and sentence-transformers take settings from. */
-static bool is_settings_folder(const char *name) {
-    return strcmp(name, "additional_chat_templates") == 0 || gguf_ends_with(name, "Pooling");
-}
-
-static int is_setting(const struct dirent *entry) {
-    static const char *const endings[] = { ".json", ".jinja", ".txt", ".model", ".py" };
-    for (size_t i = 0; entry->d_name[0] != '.' && i < GGUF_COUNT_OF(endings); i++)
-        if (gguf_ends_with(entry->d_name, endings[i])) return true;
+static bool is_input(const gguf_env *env, const struct stat *status) {
+    for (size_t i = 0; i < env->input_count; i++)
+        if (env->inputs[i].device == status->st_dev && env->inputs[i].inode == status->st_ino) return true;
     return false;
 }
 
-static int is_outer_setting(const struct dirent *entry) {
-    const char *name = entry->d_name;
-    bool is_about_weights = strcmp(name, "config.json") == 0 || strstr(name, ".index.") ||
-                            gguf_starts_with(name, "quant") || gguf_starts_with(name, "hf_quant") ||
-                            gguf_starts_with(name, "adapter_");
-    return is_settings_folder(name) || (is_setting(entry) && !is_about_weights);
-}
+typedef struct {
+    const export_folder *folder;
+    gguf_buffer paths; /* Each ends with a NUL. */
+} leftovers;
 
-static bool copy_file(export_folder *folder, const char *path, gguf_error *err) {
-    gguf_buffer content = { 0 };
-    bool ok = gguf_read_whole(path, MOST_SETTINGS_BYTES, &content, folder->env, err) &&
-              export_folder_put(folder, gguf_base_name(path), (gguf_str){ content.data, content.size }, err);
-    gguf_buffer_free(&content);
-    return ok;
-}
-
-typedef bool copier(export_folder *folder, const char *path, gguf_error *err);
-
-static bool copy_each(export_folder *folder, const char *from, int (*is_wanted)(const struct dirent *),
-                      copier *copy, gguf_error *err) {
-    struct dirent **entries;
-    int count = scandir(from, &entries, is_wanted, alphasort);
-    if (count < 0) return gguf_fail_errno(err, errno, from, "list it");
-    bool ok = true;
-    for (int i = 0; i < count; i++) {
-        char *path = ok ? gguf_format(err, "%s/%s", from, entries[i]->d_name) : NULL;
-        ok = path && copy(folder, path, err);
-        free(path);
-        free(entries[i]);
-    }
-    free((void *)entries);
-    return ok;
-}
-
-static bool copy_file_or_folder(export_folder *folder, const char *path, gguf_error *err) {
-    if (!is_settings_folder(gguf_base_name(path))) return copy_file(folder, path, err);
-    const char *outer = folder->path;
-    char *inner = gguf_format(err, "%s/%s", outer, gguf_base_name(path));
-    bool ok = inner && export_folder_open(folder, inner, err) &&
-              copy_each(folder, path, is_setting, copy_file, err);
-    folder->path = outer;
-    free(inner);
-    return ok;
-}
-
-bool export_folder_copy_settings(export_folder *folder, const char *checkpoint, gguf_error *err) {
-    return copy_each(folder, checkpoint, is_outer_setting, copy_file_or_folder, err);
+static bool add_leftover(void *context, const export_file *file, gguf_error *err) {
+    leftovers *earlier = context;
+    struct stat status;
+    if (lstat(file->path, &status) != 0) return gguf_fail_errno(err, errno, file->path, "open it");
+    if (export_folder_has(earlier->folder, file->name) || S_ISDIR(status.st_mode)) return true;
+    gguf_buffer_append(&earlier->paths, file->path, strlen(file->path) + 1);
+    return !is_input(earlier->folder->env, &status) ||
+           refuse(file->path, "it is an input, which is never removed; choose another folder", err);
 }
 
 bool export_folder_commit(export_folder *folder, gguf_error *err) {
-    return gguf_outfile_commit(folder->entries, folder->count, err);
+    leftovers earlier = { folder };
+    bool ok = (!folder->is_old ||
+               export_files_visit(folder->path, EXPORT_TOKENIZER | EXPORT_SETTING | EXPORT_WEIGHTS, false,
+                                  add_leftover, &earlier, err)) &&
+              gguf_buffer_finish(&earlier.paths, err) &&
+              gguf_outfile_commit(folder->entries, folder->count, err);
+    for (size_t at = 0; ok && at < earlier.paths.size; at += strlen(earlier.paths.data + at) + 1) {
+        const char *path = earlier.paths.data + at;
+        ok = unlink(path) == 0 || gguf_fail_errno(err, errno, path, "remove it");
+        if (ok)
+            gguf_note(folder->env, "%s is removed, since it belongs to the model that was there before",
+                      path);
+    }
+    gguf_buffer_free(&earlier.paths);
+    return ok;
 }
 
 void export_folder_close(export_folder *folder) {
     for (size_t i = 0; i < folder->count; i++) gguf_outfile_close(folder->entries[i]);
     free((void *)folder->entries);
+    gguf_strmap_free(&folder->names);
+    gguf_arena_free(&folder->memory);
 }

@@ -1,7 +1,6 @@
 #include "convert/export/shards.h"
 
 #include "convert/capture.h"
-#include "convert/folder.h"
 #include "libgguf/support/json_writer.h"
 #include "libgguf/support/show.h"
 
@@ -159,7 +158,8 @@ static bool write_shard(const job *j, const placed *first, const placed *end, gg
     uint64_t length = header.size, start = sizeof length + length;
     uint64_t bytes = start + end[-1].offset + bytes_of(end[-1].tensor);
     gguf_outfile *file =
-        ok ? export_folder_add(j->folder, shard_name(j, first->shard).text, bytes, err) : NULL;
+        ok ? export_folder_add(j->folder, shard_name(j, first->shard).text, bytes, EXPORT_ANY_ACCESS, err)
+           : NULL;
     ok = file && gguf_outfile_write(file, 0, &length, sizeof length, err) &&
          gguf_outfile_write(file, sizeof length, header.text, header.size, err);
     free(header.text);
@@ -167,14 +167,10 @@ static bool write_shard(const job *j, const placed *first, const placed *end, gg
 }
 
 static bool write_index(const job *j, gguf_error *err) {
-    if (hf_folder_has(j->folder->path, SINGLE)) {
-        gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                       "its " SINGLE " would be loaded in place of the new shards; remove that first");
-        return gguf_fail_in_file(err, j->folder->path);
-    }
     capture index;
     bool ok = render(describe_index, j, j->places, j->places + j->store->count, &index, err) &&
-              export_folder_put(j->folder, SINGLE ".index.json", (gguf_str){ index.text, index.size }, err);
+              export_folder_put(j->folder, SINGLE ".index.json", (gguf_str){ index.text, index.size },
+                                EXPORT_ANY_ACCESS, err);
     free(index.text);
     return ok;
 }

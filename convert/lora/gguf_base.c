@@ -150,8 +150,8 @@ static bool merge_file(merged_model *self, gguf_error *err) {
     return ok;
 }
 
-gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_source *file, bool unrounded,
-                                  gguf_env *env, gguf_error *err) {
+gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_source *file, gguf_env *env,
+                                  gguf_error *err) {
     static const gguf_source_ops ops = { read_rows, borrow, release };
     merged_model *self = gguf_source_create(sizeof *self, &ops, base->path, err);
     if (!self) {
@@ -161,7 +161,6 @@ gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_so
     }
     self->base = base;
     self->factors = file;
-    (void)unrounded;
     gguf_keys_borrow(&self->source.keys, &base->keys);
     if (!(file ? merge_file(self, err) : merge_folder(self, folder, env, err)) ||
         !gguf_keys_finish(&self->source.keys, err)) {

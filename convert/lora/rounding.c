@@ -5,6 +5,7 @@
 #include "convert/outtype.h"
 #include "convert/transcode.h"
 #include "libgguf/arch/role.h"
+#include "libgguf/support/infile.h"
 #include "quant/quant.h"
 
 enum { PIECE_ROWS = 16, SAMPLED_PIECES = 4 };
@@ -26,12 +27,19 @@ typedef struct {
     bool overflows;
 } tally;
 
+/* Checks that come before a download are made again after it, when rows cost no requests. */
+static bool is_due(const model_options *options, const gguf_env *env) {
+    return options->adapters.count && (options->preview || !gguf_inputs_are_remote(env));
+}
+
 /* A base that cannot be opened alone, as when only the adapter has a tokenizer, gives NULL. */
 static bool open_base(const gguf_source *merged, model_options options, const gguf_env *env,
                       gguf_source **base, gguf_error *err) {
     gguf_env silent = { .pool = env->pool, .max_memory = env->max_memory, .encoding = env->encoding };
     gguf_error failure = { 0 };
     options.adapters.count = 0;
+    options.output = NULL;
+    options.check = NULL;
     *base = model_open(merged->path, &options, &silent, &failure);
     free(silent.inputs);
     if (*base || failure.status == GGUF_ERR_FORMAT || failure.status == GGUF_ERR_UNSUPPORTED) return true;
@@ -119,7 +127,7 @@ static void label(gguf_plan *plan) {
 
 bool lora_choose_types(gguf_plan *plan, const gguf_source *merged, const model_options *options,
                        const gguf_env *env, gguf_error *err) {
-    if (!options->adapters.count) return true;
+    if (!is_due(options, env)) return true;
     gguf_source *base;
     bool ok = open_base(merged, *options, env, &base, err);
     size_t widened = 0, decoded = 0;
@@ -157,7 +165,7 @@ static bool add_undone(const pair *p, gguf_dtype dtype, tally *sum, gguf_error *
 
 bool lora_check_types(const gguf_plan *plan, const gguf_source *merged, const model_options *options,
                       const gguf_env *env, gguf_error *err) {
-    if (!options->adapters.count) return true;
+    if (!is_due(options, env)) return true;
     gguf_source *base;
     bool ok = open_base(merged, *options, env, &base, err);
     tally sum = { 0 };
