@@ -46,7 +46,7 @@ bool inspect_is_token_id_key(const char *name);
 
 #define INSPECT_CONVERT_AGAIN "; convert the model again"
 #define INSPECT_UNKNOWN_NAME                                                                                 \
-    " is unknown to llama.cpp build 9222; use a later build that has it, or convert the model again"
+    " is unknown to llama.cpp build 10572; use a later build that has it, or convert the model again"
 /* Follows a fault that one key's new value mends. */
 #define INSPECT_SET_IT "; run gguf-edit FILE --set "
 

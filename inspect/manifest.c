@@ -22,65 +22,120 @@ static char *take_word(char **at) {
     return word;
 }
 
-/* A path may hold colons too. Returns the tensor's name, cut off from the path, or NULL. */
-static const char *take_tensor(char *label, const gguf_source *source) {
-    char *colon = strchr(label, ':'), *last = strrchr(label, ':');
-    while (colon && !gguf_source_tensor(source, colon + 1)) colon = strchr(colon + 1, ':');
-    if (!colon && last && !strpbrk(last, "/\\") && !gguf_ends_with(last, ".gguf")) colon = last;
-    if (!colon) return NULL;
-    *colon = '\0';
-    return colon + 1;
+static gguf_str without_trailing_space(gguf_str text) {
+    while (text.size && (text.data[text.size - 1] == ' ' || text.data[text.size - 1] == '\t')) text.size--;
+    return text;
 }
 
-static bool parse_line(inspect_manifest *m, char *text, size_t number, const gguf_source *source,
+typedef struct {
+    const gguf_source *source;
+    /* Names as --hash prints them, less the trailing spaces that editors add and remove. */
+    const char *path;
+    gguf_strmap tensors;
+    gguf_arena arena;
+} printed_names;
+
+static const char *keep_printed(printed_names *names, const char *name, gguf_error *err) {
+    gguf_buffer text = { 0 };
+    char escape[4];
+    for (gguf_str rest = gguf_str_of(name); rest.size;) {
+        gguf_str shown = show_next(&rest, escape);
+        gguf_buffer_append(&text, shown.data, shown.size);
+    }
+    const char *kept = NULL;
+    if (gguf_buffer_finish(&text, err))
+        kept = gguf_arena_copy(&names->arena, text.data,
+                               without_trailing_space((gguf_str){ text.data, text.size }).size, err);
+    gguf_buffer_free(&text);
+    return kept;
+}
+
+static bool list_printed_names(printed_names *names, gguf_error *err) {
+    for (uint32_t i = 0; i < names->source->tensor_count; i++) {
+        const char *name = keep_printed(names, names->source->tensors[i].name, err);
+        if (!name || !gguf_strmap_add(&names->tensors, gguf_str_of(name), i, NULL, err)) return false;
+    }
+    return (names->path = keep_printed(names, names->source->path, err)) != NULL;
+}
+
+/* llama-gguf-hash prints a name as it is. */
+static const char *tensor_printed_as(const printed_names *names, const char *text) {
+    const gguf_tensor *exact = gguf_source_tensor(names->source, text);
+    if (exact) return exact->name;
+    uint32_t index = gguf_strmap_find(&names->tensors, without_trailing_space(gguf_str_of(text)));
+    return index == GGUF_STRMAP_NONE ? NULL : names->source->tensors[index].name;
+}
+
+/* A path may hold colons too. Returns the tensor's name, cut off from the path, or NULL. */
+static const char *take_tensor(char *label, const printed_names *names) {
+    const char *tensor = NULL;
+    char *colon = strchr(label, ':'), *last = strrchr(label, ':');
+    while (colon && !(tensor = tensor_printed_as(names, colon + 1))) colon = strchr(colon + 1, ':');
+    label[without_trailing_space(gguf_str_of(label)).size] = '\0';
+    if (!colon && last && !strpbrk(last, "/\\") && !gguf_ends_with(last, ".gguf") &&
+        strcmp(label, names->path) != 0) {
+        colon = last;
+        tensor = last + 1;
+    }
+    if (colon) *colon = '\0';
+    return tensor;
+}
+
+static bool parse_line(inspect_manifest *m, char *text, size_t number, const printed_names *names,
                        gguf_error *err) {
     static const size_t digits[INSPECT_HASH_COUNT] = { 16, GGUF_SHA1_DIGITS, GGUF_SHA256_DIGITS };
     const char *name = take_word(&text), *digest = take_word(&text);
-    if (!*name || *name == '#' || strcmp(name, "uuid") == 0) return true;
+    if (!*name || *name == '#' || strcasecmp(name, "uuid") == 0) return true;
     for (inspect_hash_kind kind = 0; kind < INSPECT_HASH_COUNT; kind++)
-        if (strcmp(name, inspect_hash_name(kind)) == 0 && strlen(digest) == digits[kind] && *text &&
+        if (strcasecmp(name, inspect_hash_name(kind)) == 0 && strlen(digest) == digits[kind] && *text &&
             strspn(digest, "0123456789abcdefABCDEF") == digits[kind])
-            return append(m, (inspect_manifest_line){ kind, digest, text, take_tensor(text, source) }, err);
+            return append(m, (inspect_manifest_line){ kind, digest, text, take_tensor(text, names) }, err);
     return gguf_fail(err, GGUF_ERR_FORMAT, "line %zu is not \"KIND DIGEST PATH[:TENSOR]\"; %s", number,
                      strlen(name) == GGUF_SHA256_DIGITS
                          ? "check hashes of whole files with `sha256sum -c`"
                          : "give the saved output of --hash or llama-gguf-hash");
 }
 
-static int likeness(const char *path, const gguf_source *source) {
-    return !strcmp(path, source->path) + !strcmp(gguf_base_name(path), gguf_base_name(source->path));
+/* The manifest may come from Windows. */
+static int likeness(const char *listed, const char *path) {
+    const char *name = gguf_base_name(listed), *backslash = strrchr(name, '\\');
+    return !strcmp(listed, path) + (!strcmp(name, gguf_base_name(path)) ||
+                                    (backslash && !strcmp(backslash + 1, gguf_base_name(path))));
 }
 
 /* A manifest may cover several models. */
-static bool keep_one_model(inspect_manifest *m, const gguf_source *source, gguf_error *err) {
+static bool keep_one_model(inspect_manifest *m, const char *path, gguf_error *err) {
     if (!m->count) return gguf_fail(err, GGUF_ERR_FORMAT, "it holds no hash; make it with --hash");
     const char *best = m->lines[0].path;
     for (size_t i = 0; i < m->count; i++)
-        if (likeness(m->lines[i].path, source) > likeness(best, source)) best = m->lines[i].path;
+        if (likeness(m->lines[i].path, path) > likeness(best, path)) best = m->lines[i].path;
     size_t kept = 0;
     for (size_t i = 0; i < m->count; i++)
         if (strcmp(m->lines[i].path, best) == 0) m->lines[kept++] = m->lines[i];
-    if (kept < m->count && !likeness(best, source))
+    if (kept < m->count && !likeness(best, path))
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "it lists several models, and none is called %s; keep only the lines of one",
-                         gguf_base_name(source->path));
+                         gguf_base_name(path));
     m->count = kept;
     return true;
 }
 
 bool inspect_manifest_read(inspect_manifest *m, const char *path, const gguf_source *source,
                            bool wanted[INSPECT_HASH_COUNT], gguf_env *env, gguf_error *err) {
-    bool ok = gguf_text_read(path, &m->text, env, err);
+    printed_names names = { source };
+    bool ok = list_printed_names(&names, err) && gguf_text_read(path, &m->text, env, err);
     if (ok) hf_lines_unify_ends(&m->text);
     size_t number = 1;
     for (char *line = m->text.data, *end; ok && line; line = end ? end + 1 : NULL, number++) {
         end = strchr(line, '\n');
         if (end) *end = '\0';
-        ok = parse_line(m, line, number, source, err);
+        ok = parse_line(m, line, number, &names, err);
     }
-    if (!ok || !keep_one_model(m, source, err)) return gguf_fail_in_file(err, path);
-    for (size_t i = 0; i < m->count; i++) wanted[m->lines[i].kind] = true;
-    return true;
+    ok = ok && keep_one_model(m, names.path, err);
+    for (size_t i = 0; ok && i < m->count; i++) wanted[m->lines[i].kind] = true;
+    gguf_strmap_free(&names.tensors);
+    gguf_arena_free(&names.arena);
+    return ok || gguf_fail_in_file(err, path);
 }
 
 bool inspect_manifest_check(inspect_manifest *m, const gguf_source *source, const inspect_hashes *hashes,

@@ -102,13 +102,14 @@ static bool print_stop_tokens(FILE *stream, const gguf_keys *keys, const gguf_va
     const gguf_str *tokens = list->items;
     uint32_t stops[GGUF_COUNT_OF(names) + GGUF_MAX_SPELLED_STOPS];
     size_t count = 0;
-    for (size_t i = 0; i < GGUF_COUNT_OF(names); i++) {
-        int64_t id = gguf_keys_int(keys, names[i], -1);
-        if (id >= 0 && (uint64_t)id < list->count) stops[count++] = (uint32_t)id;
-    }
     gguf_strmap ids = { 0 };
     bool ok = true;
     for (uint32_t id = 0; ok && id < list->count; id++) ok = gguf_strmap_add(&ids, tokens[id], id, NULL, err);
+    for (size_t i = 0; i < GGUF_COUNT_OF(names); i++) {
+        int64_t id = gguf_keys_int(keys, names[i], -1);
+        if (id >= 0 && (uint64_t)id < list->count && !gguf_never_stops(&ids, tokens[id].data))
+            stops[count++] = (uint32_t)id;
+    }
     count += gguf_spelled_stops(&ids, stops + count);
     gguf_strmap_free(&ids);
     if (!ok) return false;

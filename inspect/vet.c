@@ -3,6 +3,7 @@
 #include "convert/hub/file.h"
 #include "convert/hub/repository.h"
 #include "inspect/check.h"
+#include "inspect/footprint.h"
 
 static void release_nothing(gguf_source *source) { (void)source; }
 
@@ -142,6 +143,7 @@ static bool vet_part(vetting *v, const gguf_env *env, gguf_error *err) {
 }
 
 bool inspect_vet(const gguf_plan *plan, const gguf_source *source, const gguf_env *env, gguf_error *err) {
+    if (!inspect_has_room(env, inspect_index_bytes(&plan->keys), err)) return false;
     gguf_source *output = preview(plan, source->path, err);
     bool ok = output != NULL;
     for (inspect_part part = 0; ok && part < INSPECT_PART_COUNT; part++)

@@ -242,6 +242,27 @@ def test_a_manifest_names_what_changed():
         assert cause in refusal("inspect", "model.gguf", "--manifest", "manifest")
 
 
+SAVED_AS = {
+    "trailing spaces": lambda text: text.replace("\n", " \t \n"),
+    "trimmed": lambda text: text.replace(" \n", "\n"),
+    "windows": lambda text: "\ufeff" + text.replace("\n", " \r\n").replace("  model", "  C:\\new\\model"),
+    "blank lines": lambda text: "\n" + text.replace("\n", "\n \n  ").rstrip(),
+    "upper case": lambda text: "".join(line[:26].upper() + line[26:] for line in text.splitlines(True)),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_manifest_as_people_save_it(way):
+    model = container.llama()
+    model.tensors |= {name: Tensor((1,), bytes(4)) for name in ("two\nlines\x1b", "space ", "a:b")}
+    text = run("inspect", model.write(), "--hash").stdout + run("inspect", File().write("other.gguf"), "--hash").stdout
+    Path("manifest").write_bytes(SAVED_AS[way](text).encode())
+    assert "all 15 hashes match" in run("inspect", "model.gguf", "--manifest", "manifest").stdout
+    model.tensors["two\nlines\x1b"] = Tensor((1,), b"four")
+    failures = report("inspect", model.write(), "--manifest", "manifest", status=1)["manifest"]["failures"]
+    assert [failure.get("tensor") for failure in failures] == ["two\nlines\x1b", None]
+
+
 def test_hash_of_nothing():
     path = File({}, {"t": Tensor((0, 3), b"")}).write()
     assert (

@@ -1,3 +1,4 @@
+#include "inspect/footprint.h"
 #include "inspect/html/page.h"
 #include "inspect/listing.h"
 #include "inspect/manifest.h"
@@ -77,6 +78,16 @@ static gguf_dtype cache_type(const char *own, const char *shared) {
     return dtype;
 }
 
+static bool shows_summary(const inspect_options *opt) {
+    return !(opt->keys || opt->tensors || opt->stats || opt->hash || opt->manifest || opt->memory ||
+             opt->check || opt->get);
+}
+
+static uint64_t bytes_for_keys(const gguf_keys *keys, const inspect_options *opt, bool in_json) {
+    if (opt->check || opt->html) return GGUF_MAX(inspect_tokenizer_bytes(keys), inspect_index_bytes(keys));
+    return shows_summary(opt) && !in_json ? inspect_index_bytes(keys) : 0;
+}
+
 static bool work(const gguf_source *source, inspect_options *opt, results *out, gguf_env *env,
                  gguf_error *err) {
     gguf_cache_settings cache = { (uint64_t)opt->context, cache_type(opt->key_type, opt->cache_type),
@@ -119,8 +130,7 @@ static bool print_text(const gguf_source *source, const inspect_options *opt, co
     if (opt->memory) inspect_print_memory(stdout, &found->memory);
     if (opt->check) inspect_print_findings(stdout, &found->findings);
     if (opt->get) inspect_print_value(stdout, found->value);
-    return opt->keys || opt->tensors || opt->stats || opt->hash || opt->manifest || opt->memory ||
-           opt->check || opt->get || inspect_print_summary(stdout, source, err);
+    return !shows_summary(opt) || inspect_print_summary(stdout, source, err);
 }
 
 static void note_if_partial(const gguf_source *source, const gguf_env *env) {
@@ -136,7 +146,8 @@ static bool run(cli *app, void *values, gguf_error *err) {
     if (!source) return false;
     if (!opt->check && !opt->get) note_if_partial(source, &app->env);
     results found = { 0 };
-    bool ok = work(source, opt, &found, &app->env, err);
+    bool ok = inspect_has_room(&app->env, bytes_for_keys(&source->keys, opt, app->json), err) &&
+              work(source, opt, &found, &app->env, err);
     if (ok && app->json)
         print_json(source, opt, &found);
     else if (ok)

@@ -146,7 +146,9 @@ bool diff_compare_weights(const gguf_source *a, const gguf_source *b, diff_weigh
                           gguf_error *err) {
     *out = (diff_weights){ { a, b } };
     selection room = { 0 };
-    bool ok = pair_up(out, err) && (room.tensors = gguf_alloc(out->count, sizeof(diff_tensor *), err)) &&
+    /* Of all the steps, these workers need most. */
+    bool ok = diff_workers(env, err) && pair_up(out, err) &&
+              (room.tensors = gguf_alloc(out->count, sizeof(diff_tensor *), err)) &&
               (room.items = gguf_alloc(out->count, sizeof *room.items, err)) &&
               (room.differs = gguf_alloc(out->count, sizeof *room.differs, err)) &&
               find_identical(out, room, env, err) && diff_measure_folded(out, env, err) &&

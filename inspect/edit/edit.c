@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "inspect/check.h"
+#include "inspect/footprint.h"
 #include "inspect/scan.h"
 #include "inspect/vet.h"
 #include "libgguf/layers/prune.h"
@@ -217,7 +218,8 @@ bool edit_model(const gguf_source *source, const edit_request *request, edit_res
     j.shards = gguf_source_shards(source, &j.shard_count);
     *result = (edit_result){ .in_place = edit_is_in_place(request) };
     bool ok = (!obstacle(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", obstacle(&j))) &&
-              check_one_set(&j, err) && check_parts_of_job(&j, err) && make_plan(&j, err) &&
+              inspect_has_room(env, edit_keys_bytes(&source->keys, request), err) && check_one_set(&j, err) &&
+              check_parts_of_job(&j, err) && make_plan(&j, err) &&
               diff_compare_keys(&source->keys, &result->plan.keys, &result->changes, err) &&
               (result->in_place ? write_in_place : write_beside)(&j, err);
     free(j.origins);

@@ -41,6 +41,8 @@ void edit_result_free(edit_result *result);
 /* Its parts. */
 
 bool edit_keys(gguf_keys *keys, const edit_request *request, gguf_env *env, gguf_error *err);
+/* The most memory that changing, checking and writing the keys takes. */
+uint64_t edit_keys_bytes(const gguf_keys *keys, const edit_request *request);
 
 /* Overwrites the first file's header with the plan's, if one atomic write will do. `*done` says whether. */
 bool edit_patch_header(const gguf_source *source, const gguf_plan *plan, int fd, bool *done,

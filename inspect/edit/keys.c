@@ -1,6 +1,10 @@
 /* --remove, --set and --set-file. Beyond gguf_keys_assign(), a value may be a list in JSON. */
+#include <stdio.h>
+#include <sys/stat.h>
+
 #include "convert/json.h"
 #include "inspect/edit/edit.h"
+#include "inspect/footprint.h"
 #include "libgguf/support/text.h"
 
 /* Consumes "TYPE[]:". */
@@ -125,4 +129,32 @@ bool edit_keys(gguf_keys *keys, const edit_request *r, gguf_env *env, gguf_error
         ok = set_key(keys, r->assignments.items[i], false, env, err);
     for (size_t i = 0; ok && i < r->files.count; i++) ok = set_key(keys, r->files.items[i], true, env, err);
     return ok && gguf_keys_finish(keys, err);
+}
+
+/* The array that "KEY=..." or "KEY[3]=..." sets, or NULL. */
+static const gguf_value *array_set_by(const gguf_keys *keys, const char *assignment) {
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(assignment, "[="), assignment);
+    const gguf_value *value = gguf_keys_find(keys, name);
+    return value && value->is_array ? value : NULL;
+}
+
+uint64_t edit_keys_bytes(const gguf_keys *keys, const edit_request *r) {
+    enum { PARSED_ITEM_BYTES = 128 };
+    uint64_t header = 0, copies = 0, parsing = 0;
+    for (size_t i = 0; i < keys->count; i++) header += inspect_value_bytes(&keys->items[i].value);
+    for (size_t i = 0; i < r->assignments.count; i++) {
+        const gguf_value *array = array_set_by(keys, r->assignments.items[i]);
+        if (array) copies += inspect_value_bytes(array);
+    }
+    for (size_t i = 0; i < r->files.count; i++) {
+        const gguf_value *array = array_set_by(keys, r->files.items[i]);
+        const char *equals = strchr(r->files.items[i], '=');
+        struct stat file;
+        uint64_t size = equals && stat(equals + 1, &file) == 0 ? (uint64_t)file.st_size : 0;
+        copies += size + (array ? inspect_value_bytes(array) : 0);
+        parsing = GGUF_MAX(parsing, 3 * size + (array ? (uint64_t)array->count * PARSED_ITEM_BYTES : 0));
+    }
+    /* In place, the old header is compared with the new one. */
+    return copies + GGUF_MAX(parsing, GGUF_MAX(2 * header, inspect_index_bytes(keys)));
 }

@@ -59,5 +59,7 @@ void gguf_strmap_renumber(gguf_strmap *map, gguf_str name, uint32_t number);
 /* The number of `name`, or GGUF_STRMAP_NONE. */
 uint32_t gguf_strmap_find(const gguf_strmap *map, gguf_str name);
 void gguf_strmap_free(gguf_strmap *map);
+/* The most memory that a map takes while `count` names are added. */
+uint64_t gguf_strmap_peak_bytes(size_t count);
 
 #endif

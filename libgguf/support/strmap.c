@@ -58,3 +58,9 @@ void gguf_strmap_free(gguf_strmap *map) {
     free(map->slots);
     *map = (gguf_strmap){ 0 };
 }
+
+uint64_t gguf_strmap_peak_bytes(size_t count) {
+    uint64_t capacity = 64;
+    while ((uint64_t)count * 3 >= capacity * 2) capacity *= 2;
+    return (capacity + capacity / 2) * sizeof(struct gguf_strmap_slot);
+}

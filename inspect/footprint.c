@@ -1,0 +1,35 @@
+#include "inspect/footprint.h"
+
+uint64_t inspect_index_bytes(const gguf_keys *keys) {
+    size_t longest = 0;
+    for (const gguf_key *key = keys->items; key && key < keys->items + keys->count; key++)
+        if (key->value.kind == GGUF_KIND_STRING) longest = GGUF_MAX(longest, key->value.count);
+    return gguf_strmap_peak_bytes(longest);
+}
+
+static size_t count_of(const gguf_keys *keys, const char *name) {
+    const gguf_value *list = gguf_keys_find(keys, name);
+    return list ? list->count : 0;
+}
+
+uint64_t inspect_tokenizer_bytes(const gguf_keys *keys) {
+    enum { TOKEN_BYTES = 32, MERGE_BYTES = 48 };
+    size_t tokens = count_of(keys, "tokenizer.ggml.tokens");
+    return gguf_strmap_peak_bytes(tokens) + (uint64_t)TOKEN_BYTES * tokens +
+           (uint64_t)MERGE_BYTES * count_of(keys, "tokenizer.ggml.merges");
+}
+
+uint64_t inspect_value_bytes(const gguf_value *value) {
+    uint64_t bytes = (uint64_t)value->count * gguf_kind_size(value->kind);
+    for (size_t i = 0; value->kind == GGUF_KIND_STRING && i < value->count; i++)
+        bytes += gguf_round_up(((const gguf_str *)value->items)[i].size + 1, 8);
+    for (size_t i = 0; value->kind == GGUF_KIND_ARRAY && i < value->count; i++)
+        bytes += inspect_value_bytes((const gguf_value *)value->items + i);
+    return bytes;
+}
+
+/* A small need fits in the slack, and refusing it would hide that of the buffers. */
+bool inspect_has_room(const gguf_env *env, uint64_t bytes, gguf_error *err) {
+    const uint64_t buffers = 10 * GGUF_MIB; /* The least with which any pass over the tensors works. */
+    return bytes <= 2 * GGUF_MIB || gguf_env_has_room(env, GGUF_MAX(bytes, buffers), err);
+}
