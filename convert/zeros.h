@@ -1,5 +1,6 @@
-/* Notices matrices that hold only zeros: from the start, which points to a download with holes, or once they
- * are rounded. A bias may well be zero, and so may a matrix that was never trained, so neither is refused. */
+/* Notices matrices that hold only zeros: from the start, or once they are rounded. A checkpoint with the
+ * first kind is refused as it is read; a GGUF file may be an adapter or of any architecture, and gets a note.
+ */
 #ifndef CONVERT_ZEROS_H
 #define CONVERT_ZEROS_H
 

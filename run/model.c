@@ -128,14 +128,13 @@ bool run_model_hold(run_model *model, gguf_error *err) {
         }
     }
     model->resident_layers = layers;
-    if (model->hp.arch->is_encoder) return true;
+    if (model->hp.only_embeds) return true;
     model->resident_head = hold(model, model->head, err);
     return model->resident_head != NULL;
 }
 
 uint64_t run_model_held_bytes(const run_model *model) {
-    return model->hp.layers * model->layer_bytes +
-           (model->hp.arch->is_encoder ? 0 : loaded_bytes(model->head));
+    return model->hp.layers * model->layer_bytes + (model->hp.only_embeds ? 0 : loaded_bytes(model->head));
 }
 
 static bool is_table(gguf_role role) {
@@ -211,11 +210,10 @@ bool run_model_check_positions(const run_model *model, size_t positions, gguf_er
 }
 
 bool run_model_check_head(const run_model *model, gguf_error *err) {
-    if (!model->hp.arch->is_encoder) return true;
-    gguf_error_set(
-        err, GGUF_ERR_ARGUMENT,
-        "a %s model is an encoder, and predicts no tokens; get its embeddings with gguf-run --embed",
-        model->hp.arch->name);
+    if (!model->hp.only_embeds) return true;
+    gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                   "this %s model %s, and predicts no tokens; get its embeddings with gguf-run --embed",
+                   model->hp.arch->name, model->hp.arch->is_encoder ? "is an encoder" : "has no head");
     return gguf_fail_in_file(err, model->source->path);
 }
 

@@ -47,7 +47,7 @@ void run_model_close(run_model *model); /* Accepts NULL. */
 
 /* Fails if the model has a table of positions, and that is shorter. */
 bool run_model_check_positions(const run_model *model, size_t positions, gguf_error *err);
-/* Fails for an encoder. */
+/* Fails for a model that only embeds. */
 bool run_model_check_head(const run_model *model, gguf_error *err);
 bool run_model_check_tokens(const run_model *model, const int32_t *tokens, size_t count, gguf_error *err);
 

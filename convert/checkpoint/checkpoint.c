@@ -1,10 +1,11 @@
 #include "convert/checkpoint/checkpoint.h"
 
 #include "convert/checkpoint/weights.h"
+#include "convert/hf/embedder.h"
 #include "convert/hf/general.h"
 #include "convert/hf/layer_kinds.h"
-#include "convert/hf/pooling.h"
 #include "convert/hf/rope.h"
+#include "convert/hf/size_label.h"
 #include "convert/hf/tensor_map.h"
 #include "convert/hf/tokenizer/import.h"
 #include "convert/hf/unwritten.h"
@@ -46,13 +47,15 @@ static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, 
     config->draft_layers = hf_count_draft_layers(&self->map, config);
     hf_general_import_sampling(generation, keys, env);
     gguf_keys_set_text(keys, "general.name", ""); /* It has its place here, but depends on the tokenizer. */
-    if (!hf_general_import_card(request->folder, keys, env, err) || !hf_config_import(config, keys, err) ||
-        !hf_layer_kinds_import(config, keys, env, err) ||
+    bool is_reranker =
+        hf_names_reranker(gguf_str_of(request->name)) ||
+        hf_names_reranker(gguf_str_of(gguf_base_name(json_text(config->json, "_name_or_path", ""))));
+    if (!hf_general_import_card(request->folder, keys, &is_reranker, env, err) ||
+        !hf_config_import(config, keys, err) || !hf_layer_kinds_import(config, keys, env, err) ||
         !hf_rope_import(config, keys, &self->rope, env, err) ||
-        !hf_unwritten_import(config, &self->source, env, err) ||
-        !hf_pooling_import(config, request->folder, keys, env, err))
+        !hf_unwritten_import(config, &self->source, env, err))
         return false;
-    uint32_t vocabulary = (uint32_t)gguf_keys_int(keys, gguf_arch_key(keys, "vocab_size").text, 0);
+    uint32_t vocabulary = hf_imported_count(keys, "vocab_size");
     bool suits_phi3_rule = false;
     hf_tokenizer_request tokenizer = { hf_tokenizer_folder(request, env),
                                        config->json,
@@ -62,6 +65,7 @@ static bool import_keys(checkpoint *self, const hf_checkpoint_request *request, 
                                        &suits_phi3_rule };
     return hf_check_embedding(&self->map, config, vocabulary, err) &&
            hf_tokenizer_import(&tokenizer, keys, env, err) &&
+           hf_embedder_import(config, request->folder, is_reranker, keys, env, err) &&
            hf_general_set_name(request->name, suits_phi3_rule, keys, env, err) && gguf_keys_finish(keys, err);
 }
 
@@ -94,13 +98,14 @@ static bool import(checkpoint *self, const hf_checkpoint_request *request, gguf_
     cJSON *generation = NULL;
     bool known = hf_weight_files_check(request->folder, env, err) &&
                  hf_config_open(&config, request->folder, env, err);
-    self->store = known ? hf_weights_open(request, &config, env, err) : NULL;
+    self->store = known ? hf_weights_open_checked(request, &config, &source->keys, env, err) : NULL;
     bool ok = self->store && hf_map_open(&self->map, config.arch, self->store, err) &&
               json_read_optional(request->folder, "generation_config.json", &generation, env, err) &&
               import_keys(self, request, &config, generation, env, err) &&
               import_tensors(self, &config, env, err);
     cJSON_Delete(generation);
     hf_config_close(&config);
+    if (ok) hf_label_size(source);
     if (ok) outtype_label(&source->keys, source->tensors, source->tensor_count);
     return ok && gguf_keys_finish(&source->keys, err);
 }

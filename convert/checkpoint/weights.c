@@ -1,9 +1,12 @@
 #include "convert/checkpoint/weights.h"
 
+#include "convert/checkpoint/holes.h"
+#include "convert/checkpoint/stacks.h"
 #include "convert/folder.h"
 #include "convert/hf/weight_files.h"
 #include "convert/lora/merge.h"
 #include "convert/quantized/quantized.h"
+#include "libgguf/support/infile.h"
 
 static hf_store *open_files(const char *folder, const hf_config *config, gguf_env *env, gguf_error *err) {
     const char *name = json_text(config->json, HF_WEIGHTS_FIELD, NULL);
@@ -62,26 +65,50 @@ static hf_store *merge(hf_store *store, const char *folder, lora_base *base, hf_
     return NULL;
 }
 
-hf_store *hf_weights_open(const hf_checkpoint_request *request, hf_config *config, gguf_env *env,
-                          gguf_error *err) {
+static hf_store *open_stored(const char *folder, const hf_config *config, const gguf_keys *keys,
+                             gguf_env *env, gguf_error *err) {
+    hf_store *store = open_files(folder, config, env, err);
+    if (store && !check_no_adapter_layers(store, err)) {
+        hf_store_close(store);
+        return NULL;
+    }
+    bool watches = store && keys && !gguf_inputs_are_remote(env);
+    return watches ? hf_watch_for_holes(store, config->arch, keys, env, err) : store;
+}
+
+static hf_store *open_weights(const hf_checkpoint_request *request, hf_config *config, const gguf_keys *keys,
+                              gguf_env *env, gguf_error *err) {
     hf_quantization quantization;
     hf_store *store = NULL;
     if (hf_quantization_open(&quantization, request->folder, config->json, config->path, env, err))
-        store = open_files(request->folder, config, env, err);
-    if (store && !check_no_adapter_layers(store, err)) {
-        hf_store_close(store);
-        store = NULL;
-    }
+        store = open_stored(request->folder, config, keys, env, err);
     if (store) store = hf_dequantize(store, &quantization, request->unrounded, env, err);
     hf_quantization_close(&quantization);
-    lora_base base = { config->arch, config->tied, request->unrounded };
+    if (store && config->arch->fuses_experts) store = hf_stack_experts(store, err);
+    lora_base base = { config->arch, config->tied };
     for (size_t i = 0; store && i < request->adapter_count; i++)
         store = merge(store, request->adapters[i], &base, config, env, err);
-    if (store && !request->adapter_count && hf_folder_has(request->folder, LORA_CONFIG))
-        gguf_note(
-            env, "%s: it also holds an adapter, which is not merged; for that, give the folder to --lora too",
-            request->folder);
     return store;
+}
+
+hf_store *hf_weights_open(const hf_checkpoint_request *request, hf_config *config, gguf_env *env,
+                          gguf_error *err) {
+    return open_weights(request, config, NULL, env, err);
+}
+
+/* transformers would put it on top of the weights, but trainers also leave it beside merged ones. */
+static bool check_no_adapter_beside(const hf_checkpoint_request *request, const gguf_env *env,
+                                    gguf_error *err) {
+    if (request->adapter_count || !hf_folder_has(request->folder, LORA_CONFIG)) return true;
+    return gguf_inexact(
+        env, GGUF_EVERYWHERE, err,
+        "the model's folder also holds an adapter, which is not merged, though transformers would "
+        "apply it; give the folder to --lora too, or remove " LORA_CONFIG " if the weights have it merged");
+}
+
+hf_store *hf_weights_open_checked(const hf_checkpoint_request *request, hf_config *config,
+                                  const gguf_keys *keys, gguf_env *env, gguf_error *err) {
+    return check_no_adapter_beside(request, env, err) ? open_weights(request, config, keys, env, err) : NULL;
 }
 
 const char *hf_tokenizer_folder(const hf_checkpoint_request *request, const gguf_env *env) {

@@ -14,6 +14,7 @@ typedef struct {
     bool tied;                      /* The head is the embedding. */
     bool has_bias[GGUF_ROLE_COUNT]; /* For roles in which the architecture leaves it open. */
     bool keys_are_values;           /* Layers without a window have no matrix for values. */
+    bool may_lack_head;             /* The caller sets it for an embedder. */
     uint32_t draft_layers;          /* The caller counts them in the weights. */
 } hf_config;
 

@@ -2,11 +2,13 @@
 
 #include <float.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "convert/folder.h"
 #include "convert/hf/front_matter.h"
 #include "convert/lines.h"
 #include "libgguf/arch/text_rules.h"
+#include "libgguf/support/infile.h"
 #include "libgguf/support/text.h"
 
 bool hf_general_set_name(const char *name, bool mentions_phi3, gguf_keys *keys, const gguf_env *env,
@@ -125,15 +127,45 @@ static bool import_fields(const card *c, gguf_str matter, gguf_error *err) {
     return ok;
 }
 
-bool hf_general_import_card(const char *folder, gguf_keys *keys, gguf_env *env, gguf_error *err) {
+bool hf_names_reranker(gguf_str name) {
+    static const char word[] = "rerank";
+    for (size_t at = 0; at + strlen(word) <= name.size; at++)
+        if (strncasecmp(name.data + at, word, strlen(word)) == 0) return true;
+    return false;
+}
+
+static bool describes_reranker(gguf_str text, const gguf_keys *keys) {
+    const gguf_value *tags = gguf_keys_array(keys, "general.tags", GGUF_KIND_STRING);
+    for (size_t i = 0; tags && i < tags->count; i++)
+        if (gguf_str_equal(((const gguf_str *)tags->items)[i], gguf_str_of("text-ranking"))) return true;
+    for (gguf_str line; gguf_next_line(&text, &line);)
+        if (line.size > 2 && memcmp(line.data, "# ", 2) == 0) return hf_names_reranker(line);
+    return false;
+}
+
+/* The front matter comes first, so it usually lies before any byte that does not decode. */
+static bool read_card(const char *path, gguf_buffer *text, gguf_env *env, gguf_error *err) {
+    gguf_error ignored;
+    if (gguf_settings_read(path, text, env, err)) return true;
+    if (err->status != GGUF_ERR_FORMAT || !gguf_read_whole(path, GGUF_MIB, text, env, &ignored) ||
+        !gguf_buffer_finish(text, &ignored))
+        return false;
+    text->size = gguf_utf8_valid_prefix(text->data, text->size);
+    text->data[text->size] = '\0';
+    return front_matter_of(text->data).size > 0;
+}
+
+bool hf_general_import_card(const char *folder, gguf_keys *keys, bool *is_reranker, gguf_env *env,
+                            gguf_error *err) {
     if (!hf_folder_has(folder, "README.md")) return true;
     char *path = gguf_format(err, "%s/README.md", folder);
     if (!path) return false;
     gguf_buffer text = { 0 };
-    bool ok = gguf_settings_read(path, &text, env, err);
+    bool ok = read_card(path, &text, env, err);
     if (ok) {
         hf_lines_unify_ends(&text);
         ok = import_fields(&(card){ path, keys, env }, front_matter_of(text.data), err);
+        *is_reranker |= describes_reranker((gguf_str){ text.data, text.size }, keys);
     } else if (err->status != GGUF_ERR_MEMORY) {
         gguf_note(env, "%s: the licence and the rest of the model card are left out: %s", path, err->what);
         ok = true;
@@ -141,6 +173,23 @@ bool hf_general_import_card(const char *folder, gguf_keys *keys, gguf_env *env, 
     gguf_buffer_free(&text);
     free(path);
     return ok;
+}
+
+/* Like temperature, these are defaults for whoever generates, and no part of the model. */
+static void note_sampling_without_keys(const cJSON *generation, const gguf_env *env) {
+    static const char *const fields[][2] = {
+        /* With the value that does nothing. */
+        { "typical_p", "1" },      { "epsilon_cutoff", "0" },         { "eta_cutoff", "0" },
+        { "num_beams", "1" },      { "no_repeat_ngram_size", "0" },   { "min_new_tokens", "0" },
+        { "bad_words_ids", "[]" }, { "begin_suppress_tokens", "[]" }, { "sequence_bias", "[]" },
+        { "stop_strings", "[]" },  { "forced_bos_token_id", "null" }, { "forced_eos_token_id", "null" },
+    };
+    for (size_t i = 0; i < GGUF_COUNT_OF(fields); i++) {
+        const cJSON *item = json_member(generation, fields[i][0]);
+        if (item && strcmp(json_show(item).text, fields[i][1]) != 0)
+            gguf_note(env, "generation_config.json: GGUF has no key for %s, so ask for it when you generate",
+                      fields[i][0]);
+    }
 }
 
 void hf_general_import_sampling(const cJSON *generation, gguf_keys *keys, const gguf_env *env) {
@@ -168,4 +217,5 @@ void hf_general_import_sampling(const cJSON *generation, gguf_keys *keys, const 
             gguf_note(env, "generation_config.json: %s is not a usable number, so %s is left out",
                       settings[i].field, settings[i].key);
     }
+    note_sampling_without_keys(generation, env);
 }

@@ -1,10 +1,15 @@
-/* What makes a checkpoint an embedder: an encoder's keys, and the modules of sentence-transformers. */
+/* modules.json: the steps by which sentence-transformers turns a model's states into an embedding. */
 #ifndef CONVERT_HF_POOLING_H
 #define CONVERT_HF_POOLING_H
 
 #include "convert/hf/config.h"
 
-bool hf_pooling_import(const hf_config *config, const char *folder, gguf_keys *keys, gguf_env *env,
-                       gguf_error *err);
+typedef struct {
+    bool pools_prompt; /* A prompt's tokens count in the embedding as the text's do. */
+    bool ranks;        /* The result is a score, taken from the logits. */
+} hf_modules;
+
+/* Sets the keys for pooling and normalizing, and refuses any other step as inexact. */
+bool hf_modules_import(const char *folder, hf_modules *out, gguf_keys *keys, gguf_env *env, gguf_error *err);
 
 #endif

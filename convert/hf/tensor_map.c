@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "convert/hf/leftovers.h"
+#include "libgguf/support/infile.h"
 
 typedef struct {
     hf_map *map;
@@ -83,11 +84,26 @@ static bool check_fit(const hf_tensor *tensor, const hf_layout *l, gguf_error *e
     return hf_fail_in_tensor(err, tensor);
 }
 
+/* Over the network the first row must do. */
+static bool compare_with_embedding(const mapper *m, const hf_tensor *head, bool *same, gguf_error *err) {
+    const hf_tensor *embedding = find_embedding(m->map, m->config);
+    if (embedding == head || !gguf_inputs_are_remote(m->env))
+        return hf_store_compare(m->store, embedding, head, same, err);
+    size_t width = m->hp->width;
+    float *rows = gguf_alloc_aligned(2 * width, sizeof *rows, err);
+    bool ok = rows && hf_store_read_floats(m->store, embedding, 0, width, rows, err) &&
+              hf_store_read_floats(m->store, head, 0, width, rows + width, err);
+    *same = true;
+    for (size_t i = 0; ok && i < width; i++) *same &= rows[i] == rows[width + i];
+    free(rows);
+    return ok;
+}
+
 /* A file with no output.weight is tied, so a copy of the embedding would only take room. */
 static bool is_needless_head(const mapper *m, const hf_tensor *head, gguf_presence presence, bool *needless,
                              gguf_error *err) {
     if (presence == GGUF_REQUIRED || (presence == GGUF_OPTIONAL && !m->config->tied)) return true;
-    if (!hf_store_compare(m->store, find_embedding(m->map, m->config), head, needless, err)) return false;
+    if (!compare_with_embedding(m, head, needless, err)) return false;
     if (*needless) return true;
     if (presence == GGUF_NEVER) {
         gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
@@ -148,6 +164,12 @@ static bool is_called_for(const mapper *m, gguf_slot slot, gguf_presence presenc
     return slot.role != GGUF_ROLE_ATTN_V || !m->config->keys_are_values || m->hp->layer[slot.layer].window;
 }
 
+static bool go_without_head(const mapper *m, gguf_error *err) {
+    gguf_note(m->env, "%s: the model has no head, so it only gives embeddings", m->source->path);
+    gguf_keys_set_bool(&m->source->keys, GGUF_KEY_ONLY_EMBEDS, true);
+    return gguf_keys_finish(&m->source->keys, err);
+}
+
 static bool map_slot(mapper *m, gguf_slot slot, gguf_error *err) {
     gguf_presence presence = gguf_hparams_presence(m->hp, slot);
     if (!is_called_for(m, slot, presence)) return true;
@@ -158,6 +180,8 @@ static bool map_slot(mapper *m, gguf_slot slot, gguf_error *err) {
     bool needless = presence == GGUF_OPTIONAL && gguf_role_in_layer(slot.role) &&
                     m->hp->layer[slot.layer].cache_layer != slot.layer &&
                     gguf_roles[slot.role].part == GGUF_PART_ATTENTION;
+    if (!tensor && slot.role == GGUF_ROLE_OUTPUT && presence != GGUF_REQUIRED && m->config->may_lack_head)
+        return go_without_head(m, err);
     if (!tensor) return needless || refuse_missing(m->config, &l, 0, err);
     m->used[tensor - m->store->tensors] = true;
     if (slot.role == GGUF_ROLE_OUTPUT &&

@@ -111,6 +111,27 @@ static bool read_true_shape(dequantizer *d, const hf_tensor *codes, hf_tensor *w
     return true;
 }
 
+/* The same matrix of another layer or expert. */
+static bool are_packed_alike(const hf_tensor *a, const hf_tensor *b) {
+    hf_new_name module = hf_renamed(a->name, PACKED, "");
+    const char *kind = strrchr(module.text, '.');
+    return kind && gguf_ends_with(hf_renamed(b->name, PACKED, "").text, kind) && hf_tensor_same_shape(a, b);
+}
+
+static bool find_true_shape(dequantizer *d, const hf_tensor *codes, hf_tensor *weight, gguf_error *err) {
+    size_t i = 0, end = d->is_remote ? GGUF_COUNT_OF(d->unpacked) : 0;
+    while (i < end && d->unpacked[i].codes && !are_packed_alike(d->unpacked[i].codes, codes)) i++;
+    if (i < end && d->unpacked[i].codes) {
+        memcpy(weight->shape, d->unpacked[i].shape, sizeof d->unpacked[i].shape);
+        return true;
+    }
+    if (!read_true_shape(d, codes, weight, err)) return false;
+    if (i == end) return true;
+    d->unpacked[i].codes = codes;
+    memcpy(d->unpacked[i].shape, weight->shape, sizeof d->unpacked[i].shape);
+    return true;
+}
+
 static bool add_module(dequantizer *d, const hf_tensor *codes, const char *ending, grid g, gguf_error *err) {
     const hf_quantization *q = d->quantization;
     grid_table *zeros = &g.tables[GRID_ZEROS];
@@ -151,7 +172,7 @@ static bool visit(dequantizer *d, const hf_tensor *codes, gguf_error *err) {
         g.weight.shape[1] *= 2;
         return quantized_add_mxfp4(d, g.weight, codes, scales, err);
     }
-    return (!is_packed || read_true_shape(d, codes, &g.weight, err)) && add_module(d, codes, ending, g, err);
+    return (!is_packed || find_true_shape(d, codes, &g.weight, err)) && add_module(d, codes, ending, g, err);
 }
 
 const quantized_method quantized_compressed_tensors = { "compressed-tensors", check, visit };

@@ -12,6 +12,10 @@ typedef struct {
     const hf_quantization *quantization;
     gguf_dtype dtype;
     bool is_remote; /* Each read is a request, so what can wait for the real opening does. */
+    struct {
+        const hf_tensor *codes;
+        uint64_t shape[2];
+    } unpacked[16]; /* For that case: the true shapes of some packed codes, which stand for all alike. */
     size_t widest_transposed[GRID_TABLES];
     size_t on_grid;       /* Matrices that Q4_0 can hold as they are. */
     size_t wrapped_zeros; /* Matrices with a zero point that readers disagree on. */

@@ -61,6 +61,7 @@ typedef struct {
     bool heads_span_width; /* Their size is the width over their number. */
     bool turns_part;       /* RoPE may leave the end of each head alone. */
     bool fuses_gate;       /* ffn_up holds the gate's rows, and then its own. */
+    bool fuses_experts; /* Usually ffn_gate_up_exps holds both. A table with both forms lets a file choose. */
     bool gates_attention;  /* Each head's rows in attn_q are followed by as many for a gate on its output. */
     bool scales_embedding; /* By the root of the width. */
     bool has_multipliers;  /* Keys scale the embedding, attention, each update and the logits. */

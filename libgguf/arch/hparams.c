@@ -109,6 +109,19 @@ static void read_use(settings *s, gguf_hparams *hp) {
     uint32_t longest = setting_count_of_key(s, GGUF_KEY_LONGEST_TEXT);
     hp->longest_text = longest > 0 && longest < hp->context ? longest : hp->context;
     hp->normalizes = setting_flag_of_key(s, GGUF_KEY_NORMALIZES, true);
+    uint32_t size = setting_count_of_key(s, GGUF_KEY_EMBEDDING_SIZE);
+    hp->embedding_size = size > 0 && size < hp->width ? size : hp->width;
+    hp->only_embeds = arch->is_encoder || setting_flag_of_key(s, GGUF_KEY_ONLY_EMBEDS, false);
+}
+
+/* No key tells. As in llama.cpp, a layer has the form that its tensors show. */
+static void read_expert_forms(const gguf_source *source, gguf_hparams *hp) {
+    if (!hp->experts || !gguf_arch_has(hp->arch, GGUF_ROLE_FFN_GATE_UP_EXPERTS)) return;
+    for (int i = 0; i < (int)(hp->layers + hp->draft_layers); i++)
+        hp->layer[i].fuses_experts =
+            gguf_slot_tensor(source, (gguf_slot){ GGUF_ROLE_FFN_GATE_UP_EXPERTS, i }) ||
+            (hp->arch->fuses_experts &&
+             !gguf_slot_tensor(source, (gguf_slot){ GGUF_ROLE_FFN_GATE_EXPERTS, i }));
 }
 
 static bool read_vocabulary(const gguf_source *source, gguf_hparams *hp, gguf_error *err) {
@@ -130,6 +143,7 @@ bool gguf_hparams_read(const gguf_source *source, gguf_hparams *hp, gguf_error *
     if (gguf_arch_has(hp->arch, GGUF_ROLE_DELTA_OUTPUT)) read_delta(&s, hp);
     if (!s.failed) settings_read_layers(&s, hp);
     if (!s.failed) read_scales(&s, hp);
+    if (!s.failed) read_expert_forms(source, hp);
     read_use(&s, hp);
     return (!s.failed && read_vocabulary(source, hp, err)) || gguf_fail_in_file(err, source->path);
 }

@@ -9,6 +9,10 @@ enum { GGUF_MAX_LAYERS = 512, GGUF_MAX_EXPERTS = 512 };
 /* What sentence-transformers' files say, and llama.cpp has no keys for. */
 #define GGUF_KEY_LONGEST_TEXT "ggufkit.embedding.max_tokens"
 #define GGUF_KEY_NORMALIZES "ggufkit.embedding.normalize"
+#define GGUF_KEY_EMBEDDING_PROMPT "ggufkit.embedding.prompt"   /* It comes before each text. */
+#define GGUF_KEY_EMBEDDING_SIZE "ggufkit.embedding.dimensions" /* Only the first so many are given. */
+/* The model has no head, where a file without output.weight would otherwise be tied. */
+#define GGUF_KEY_ONLY_EMBEDS "ggufkit.embedding.only"
 
 typedef enum { GGUF_POOL_NONE, GGUF_POOL_MEAN, GGUF_POOL_FIRST, GGUF_POOL_LAST } gguf_pooling; /* By key. */
 
@@ -31,6 +35,7 @@ typedef struct {
     uint16_t cache_layer; /* The layer that makes its keys and values: itself, or an earlier one. */
     uint16_t borrowers;   /* The later layers that read its keys and values. */
     bool is_delta;        /* Gated DeltaNet takes the place of attention. */
+    bool fuses_experts;   /* Their gate and up matrices are one tensor. */
 } gguf_layer;
 
 typedef struct {
@@ -49,9 +54,11 @@ typedef struct {
     float embedding_scale, attention_scale, update_scale, logit_scale; /* All are multiplied in. */
     float attention_cap, logit_cap; /* x becomes cap tanh(x / cap), unless 0. */
     bool is_causal;
+    bool only_embeds; /* It is an encoder, or a decoder that was saved without its head. */
     gguf_pooling pooling;
-    uint32_t longest_text; /* The tokens that an embedding is made of: at most the context. */
-    bool normalizes;       /* An embedding has a length of 1. */
+    uint32_t longest_text;   /* The tokens that an embedding is made of: at most the context. */
+    uint32_t embedding_size; /* The values of an embedding that are given: at most the width. */
+    bool normalizes;         /* An embedding has a length of 1. */
     gguf_rope rope[GGUF_ROPE_KINDS];
     gguf_layer layer[GGUF_MAX_LAYERS];
 } gguf_hparams;

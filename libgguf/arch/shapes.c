@@ -80,6 +80,9 @@ gguf_presence gguf_hparams_presence(const gguf_hparams *hp, gguf_slot slot) {
     if (!entry || layer >= (int)(hp->layers + hp->draft_layers) ||
         !has_part(hp, layer, gguf_roles[slot.role].part))
         return GGUF_NEVER;
+    bool is_apart = slot.role == GGUF_ROLE_FFN_GATE_EXPERTS || slot.role == GGUF_ROLE_FFN_UP_EXPERTS;
+    if (hp->layer[layer].fuses_experts ? is_apart : slot.role == GGUF_ROLE_FFN_GATE_UP_EXPERTS)
+        return GGUF_NEVER;
     gguf_presence presence = slot.is_bias ? entry->bias : entry->weight;
     bool makes_keys = slot.role == GGUF_ROLE_ATTN_K || slot.role == GGUF_ROLE_ATTN_K_NORM;
     return presence && makes_keys && hp->layer[layer].cache_layer != layer ? GGUF_OPTIONAL : presence;

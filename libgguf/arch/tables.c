@@ -95,6 +95,7 @@ static const gguf_arch_tensor qwen35[] = {
 
 static const gguf_arch_tensor qwen35moe[] = {
     EMBEDDING, ATTENTION(NEVER, NEVER, AS_IS), HEAD_NORMS, DELTA_NET, SECOND_NORM(ATTN_POST_NORM), QWEN_EXPERTS,
+    { GGUF_ROLE_FFN_GATE_UP_EXPERTS, "mlp.experts.gate_up_proj",       REQUIRED },
     { GGUF_ROLE_FFN_ROUTER_SHARED,  "mlp.shared_expert_gate.",         REQUIRED },
     { GGUF_ROLE_FFN_GATE_SHARED,    "mlp.shared_expert.gate_proj.",    REQUIRED },
     { GGUF_ROLE_FFN_UP_SHARED,      "mlp.shared_expert.up_proj.",      REQUIRED },
@@ -126,6 +127,8 @@ static const gguf_arch_tensor gemma4[] = {
     { GGUF_ROLE_FFN_ROUTER_SCALE,   "router.scale",                    REQUIRED },
     { GGUF_ROLE_FFN_EXPERT_SCALE,   "router.per_expert_scale",         REQUIRED },
     { GGUF_ROLE_FFN_GATE_UP_EXPERTS, "experts.gate_up_proj",           REQUIRED },
+    { GGUF_ROLE_FFN_GATE_EXPERTS,   "experts.gate_up_proj",            REQUIRED, NEVER,    GGUF_LAYOUT_FIRST_HALF },
+    { GGUF_ROLE_FFN_UP_EXPERTS,     "experts.gate_up_proj",            REQUIRED, NEVER,    GGUF_LAYOUT_SECOND_HALF },
     { GGUF_ROLE_FFN_DOWN_EXPERTS,   "experts.down_proj",               REQUIRED },
     { GGUF_ROLE_EXPERTS_NORM,       "pre_feedforward_layernorm_2.",    REQUIRED },
     { GGUF_ROLE_EXPERTS_POST_NORM,  "post_feedforward_layernorm_2.",   REQUIRED },
@@ -210,7 +213,7 @@ const gguf_arch *const gguf_archs[] = {
     &(const gguf_arch){ "gemma3", gemma3, GEMMA, .hf_norms_less_one = true, .window_period = 6,
                         .wide_scale_layers = 62, .has_local_rope = true },
     &(const gguf_arch){ "gemma4", gemma4, GEMMA, .window_period = 6, .has_local_rope = true, .lists_layers = true,
-                        .norms_values = true },
+                        .norms_values = true, .fuses_experts = true },
     &(const gguf_arch){ "phi3", phi3, DECODER(HALVES), .heads_span_width = true, .turns_part = true, .fuses_gate = true },
     &(const gguf_arch){ "gpt-oss", gpt_oss, DECODER(HALVES), .ffn = GGUF_FFN_CLAMPED_SWIGLU, .window_period = 2 },
     &(const gguf_arch){ "bert", bert, CLASSIC, .is_encoder = true, .heads_span_width = true, .hf_body_prefix = "bert.",

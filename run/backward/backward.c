@@ -34,7 +34,7 @@ static uint64_t lay_out(run_backward *b, const run_model *model, size_t tokens, 
         *arrays[i].array = gguf_carve(&carver, tokens * arrays[i].row, sizeof(float));
     b->expert_rows = gguf_carve(&carver, tokens, sizeof(uint32_t));
     b->logits =
-        gguf_carve(&carver, hp->arch->is_encoder ? 0 : (uint64_t)LOGIT_TILE * hp->vocabulary, sizeof(float));
+        gguf_carve(&carver, hp->only_embeds ? 0 : (uint64_t)LOGIT_TILE * hp->vocabulary, sizeof(float));
     b->decoded = gguf_carve(&carver, PASS_DECODED_ROWS * run_widest_input(hp), sizeof(float));
     b->scratch_floats = GGUF_MAX(pull_attention_scratch(tokens), pull_delta_net_scratch(hp, tokens));
     b->scratch = gguf_carve(&carver, gguf_pool_threads(model->env->pool) * b->scratch_floats, sizeof(float));
@@ -208,7 +208,7 @@ bool run_backward_head(run_backward *b, float *states, uint64_t seed, double *do
     copy_rows(b, b->states, states);
     memset(b->d_normed, 0, pass_floats(b) * sizeof(float));
     run_final_norm(b->work, states, b->span.tokens);
-    if (b->batch.hp->arch->is_encoder)
+    if (b->batch.hp->only_embeds)
         seed_directions(b, seed * RUN_BATCH);
     else if (!seed_predictions(b, states, seed * RUN_BATCH, doubt, err))
         return false;

@@ -12,7 +12,8 @@ void run_pool(const gguf_hparams *hp, float *states, size_t count);
 
 /* Tokenized texts, one after another. Start from { .longest }, and release with run_texts_free(). */
 typedef struct {
-    size_t longest; /* Longer ones are cut to this. */
+    size_t longest;     /* Longer ones are cut to this. */
+    const char *prompt; /* What run_texts_add() puts before each, or NULL. */
     token_list tokens;
     run_span *spans;
     size_t count, capacity;

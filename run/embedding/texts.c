@@ -19,16 +19,28 @@ bool run_texts_end(run_texts *texts, size_t first_token, int32_t end, gguf_error
     return true;
 }
 
+static bool add_text(run_texts *texts, const tokenizer *tok, gguf_str text, unsigned flags, gguf_error *err) {
+    size_t first = texts->tokens.count;
+    gguf_buffer joined = { 0 };
+    if (texts->prompt) {
+        gguf_buffer_printf(&joined, "%s", texts->prompt);
+        gguf_buffer_append(&joined, text.data, text.size);
+        text = (gguf_str){ joined.data, joined.size };
+    }
+    bool ok = (!joined.failed || gguf_fail_memory(err)) &&
+              tokenizer_encode(tok, text, flags, &texts->tokens, err) &&
+              run_texts_end(texts, first, tokenizer_added_eos(tok), err);
+    gguf_buffer_free(&joined);
+    return ok;
+}
+
 /* An empty line is a text too, so that the results stay in step with the lines. */
 bool run_texts_add(run_texts *texts, const tokenizer *tok, gguf_str text, bool by_lines, unsigned flags,
                    gguf_error *err) {
     do {
         gguf_str line = text;
-        size_t first = texts->tokens.count;
         if (by_lines) gguf_next_line(&text, &line);
-        if (!tokenizer_encode(tok, line, flags, &texts->tokens, err) ||
-            !run_texts_end(texts, first, tokenizer_added_eos(tok), err))
-            return false;
+        if (!add_text(texts, tok, line, flags, err)) return false;
     } while (by_lines && text.size);
     return true;
 }
