@@ -36,6 +36,8 @@ typedef struct {
 /* Compares on built-in probes and on the text of `chunks`. */
 bool run_parity_check(const run_model *model, const run_model *source, const run_chunks *chunks,
                       run_parity *out, gguf_error *err);
+/* The most memory that this takes. */
+uint64_t run_parity_bytes(const run_model *source);
 
 /* Whether there is any difference beyond the limits. The second names each in a note. */
 bool run_parity_differs(const run_parity *parity);

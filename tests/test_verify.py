@@ -1,5 +1,6 @@
 """--verify and --reference compare tokenizers, start and stop tokens and templates, as llama.cpp reads them."""
 
+import itertools
 import json
 import re
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import families, tiny
-from support.programs import report, run
+from support.programs import peak_memory, report, run
 from support.vocabularies import add_token, around, llama_tokenize, save, sentencepiece_json, tokenizer_keys
 
 CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -99,6 +100,18 @@ def test_an_example_has_the_tokens_of_the_library_and_of_llama_cpp(normalizer, s
     assert (ids_in(example["source"]), ids_in(example["file"])) == (theirs[first : first + 6], ours[first : first + 6])
 
 
+@pytest.mark.real
+def test_where_llama_cpp_splits_otherwise_than_the_library_is_a_limit():
+    content = tiny.llama().tokenizer
+    content["model"]["vocab"]["eÌ"] = len(content["model"]["vocab"])  # "e", and the first byte of a combining accent.
+    content["model"]["merges"].insert(0, ["e", "Ì"])
+    run("convert", save(around(content, eos_token="<|im_end|>")), "-o", "model.gguf")
+    run("edit", "model.gguf", "--set", "tokenizer.ggml.pre=gpt-4o")
+    [limit] = verify("model.gguf", status=0)["llama_cpp_limits"]
+    assert limit["probe"] == "cafe\u0301" and "eÌ" in limit["source"]
+    assert ids_in(limit["file"]) == llama_tokenize("out.gguf", limit["probe"])[-4:]
+
+
 def test_a_limit_hides_no_difference():
     source = chat_model()
     source.tokenizer["normalizer"] = {"type": "NFC"}
@@ -172,3 +185,19 @@ def test_an_example_is_printed_with_control_characters_escaped():
 @pytest.mark.parametrize("name", families.NAMES)
 def test_every_family_passes(name):
     assert verify(families.checkpoint(name).save(), status=0)["tokenizer_differences"] == []
+
+
+def test_a_large_vocabulary_is_compared_within_the_memory_that_is_asked_for():
+    content = tiny.llama().tokenizer
+    vocab, merges = content["model"]["vocab"], content["model"]["merges"]
+    for letters in itertools.chain(*(itertools.product("bcdfghjklmnpqrstvwxyz", repeat=n) for n in (2, 3, 4))):
+        word = "".join(letters)
+        if word not in vocab:
+            vocab[word] = len(vocab)
+            merges.append([word[:-1], word[-1]])
+    run("convert", save(around(content, eos_token="<|im_end|>")), "-o", "model.gguf")
+    job = ["model.gguf", "out.gguf", "Q8_0", "--verify-chunks", 1, "--set", "tokenizer.ggml.pre=phi-2", "-t", 1]
+    limit = 1
+    while (done := run("quantize", *job, "--max-memory", f"{limit}MiB", "--force", status=None)).returncode:
+        limit = int(re.search(r"at least (\d+)MiB", done.stderr)[1])
+    assert peak_memory("quantize", *job, "--max-memory", f"{limit}MiB", "--force")[1] <= limit << 20

@@ -126,3 +126,10 @@ bool run_parity_check(const run_model *model, const run_model *source, const run
     string_list_free(&c.texts);
     return ok;
 }
+
+/* One tokenizer, and the probes with four readings of them: one for each token, and some thousands more. */
+uint64_t run_parity_bytes(const run_model *source) {
+    enum { TOKEN_BYTES = 128 };
+    return tokenizer_bytes(&source->source->keys) + (uint64_t)TOKEN_BYTES * source->hp.vocabulary +
+           5 * GGUF_MIB;
+}

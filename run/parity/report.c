@@ -25,9 +25,8 @@ bool run_parity_differs(const run_parity *parity) { return has_any(parity->diffe
 bool run_parity_fails(const run_parity *parity, const gguf_env *env) {
     for (parity_aspect aspect = 0; aspect < PARITY_ASPECT_COUNT; aspect++)
         if (parity->differences[aspect].reader)
-            gguf_note(env,
-                      "in %s the file differs from its source in %s; gguf-diff shows the keys behind that",
-                      parity->differences[aspect].reader, aspects[aspect].words);
+            gguf_note(env, "in %s the file differs from its source in %s", parity->differences[aspect].reader,
+                      aspects[aspect].words);
     return has_any(parity->differences);
 }
 
@@ -78,5 +77,5 @@ void run_parity_print(const run_parity *parity, const char *indent, FILE *stream
         fprintf(stream, "%stokenizer    as in the source%s\n", indent,
                 has_any(parity->limits) ? ", within the limits of llama.cpp" : "");
     print_examples(stream, indent, "differs", parity->differences, "");
-    print_examples(stream, indent, "limit", parity->limits, "; no file avoids it");
+    print_examples(stream, indent, "limit", parity->limits, ", also with the source's own keys");
 }

@@ -190,7 +190,9 @@ static uint64_t bytes_for(const run_score_request *request, size_t portions) {
     return bytes + floats * sizeof(float);
 }
 
-uint64_t run_measure_least_bytes(const run_score_request *request) { return bytes_for(request, 1); }
+uint64_t run_measure_least_bytes(const run_score_request *request) {
+    return GGUF_MAX(bytes_for(request, 1), request->reference ? run_parity_bytes(request->reference) : 0);
+}
 
 static bool allocate(scoring *s, gguf_error *err) {
     const run_chunks *chunks = s->request->chunks;
@@ -257,9 +259,12 @@ static bool measure_logits(const run_score_request *request, run_score *scores, 
 }
 
 bool run_measure(const run_score_request *request, run_score *scores, gguf_error *err) {
+    bool checks_parity = request->checks_parity && request->reference;
     bool ok =
+        (!checks_parity ||
+         gguf_env_has_room(request->model->env, run_parity_bytes(request->reference), err)) &&
         (request->model->hp.arch->is_encoder ? run_measure_cosines : measure_logits)(request, scores, err);
-    for (size_t i = 0; ok && request->checks_parity && request->reference && i <= request->other_count; i++)
+    for (size_t i = 0; ok && checks_parity && i <= request->other_count; i++)
         ok = run_parity_check(run_scored_model(request, i), request->reference, request->chunks,
                               &scores[i].parity, err);
     return ok;

@@ -131,6 +131,14 @@ tokenizer *tokenizer_open_as_llama_cpp(const gguf_source *source, gguf_error *er
     return open_tokenizer(source, true, err);
 }
 
+uint64_t tokenizer_bytes(const gguf_keys *keys) {
+    enum { TOKEN_BYTES = 32, MERGE_BYTES = 52 };
+    const gguf_value *tokens = gguf_keys_find(keys, "tokenizer.ggml.tokens");
+    const gguf_value *merges = gguf_keys_find(keys, "tokenizer.ggml.merges");
+    return (tokens ? gguf_strmap_peak_bytes(tokens->count) + (uint64_t)TOKEN_BYTES * tokens->count : 0) +
+           (merges ? (uint64_t)MERGE_BYTES * merges->count : 0);
+}
+
 void tokenizer_close(tokenizer *tok) {
     if (!tok) return;
     if (tok->algorithm) tok->algorithm->close(tok->state);

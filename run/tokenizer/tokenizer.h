@@ -20,6 +20,8 @@ tokenizer *tokenizer_open(const gguf_source *source, gguf_error *err);
  */
 tokenizer *tokenizer_open_as_llama_cpp(const gguf_source *source, gguf_error *err);
 void tokenizer_close(tokenizer *tok); /* Accepts NULL. */
+/* The most memory that opening one takes. */
+uint64_t tokenizer_bytes(const gguf_keys *keys);
 
 enum {
     TOKENIZER_ADD_BOS = 1,       /* If the model asks for it. */
