@@ -1,5 +1,6 @@
 /* Chat templates are tried on small conversations, by the code that gguf-run uses. */
 #include "inspect/check.h"
+#include "libgguf/support/show.h"
 #include "run/chat/template.h"
 
 #define QUESTION "Which is the first?"
@@ -98,7 +99,7 @@ static void report_failure(const gguf_error *failure, bool parses, const char *k
     else
         inspect_report(findings, INSPECT_FAULT, place,
                        "the template is broken: %s; mend it, and run gguf-edit FILE --set-file %s=PATH",
-                       failure->what, key);
+                       failure->what, show_in_command(key, "KEY"));
 }
 
 static void check_one(const gguf_keys *keys, const char *key, gguf_str template, inspect_findings *findings) {

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 
 from support import chat, families, tiny
 from support.chat import CHATML, message, tool_call
+from support.container import File
 from support.logits import listed
 from support.models import converted, keys_of
 from support.programs import command, refusal, report, run
@@ -111,9 +112,11 @@ def test_a_request_reaches_the_template_as_in_transformers():
     [
         ("call.arguments", '{"a": 1}', None),
         ("call.arguments | items | list", "[('a', 1)]", "arguments as objects"),
-        ("call.arguments | tojson", r'"{\"a\": 1}"', "puts quotes around"),
+        ("call.arguments | tojson", '{"a": 1}', "arguments as objects"),
         ("'' + messages[0].content + messages[1].content", "b\nc", "contents as strings"),
-        ("messages[0].content", "[{'type': 'text', 'text': 'b'}, {'type': 'text', 'text': 'c'}]", "list of parts"),
+        ("messages[0].content", "b\nc", "contents as strings"),
+        ("messages[0].content if messages[0].content is string", "b\nc", "contents as strings"),
+        ("'' + messages[0].content + call.arguments", 'b\nc{"a": 1}', "contents as strings"),
     ],
 )
 def test_forms_of_openai_that_a_template_was_not_written_for(expression, text, note):
@@ -122,6 +125,27 @@ def test_forms_of_openai_that_a_template_was_not_written_for(expression, text, n
     messages = [message("user", parts), message("assistant", None, tool_calls=[tool_call("f", '{"a": 1}')])]
     done = run("run", model, *saved(messages), "--show-prompt")
     assert done.stdout == text and (note in done.stderr if note else not done.stderr)
+
+
+def test_a_picture_is_never_printed_as_text():
+    model = chatting("{{ messages[0].content }}").save()
+    parts = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {"url": "data:"}}]
+    assert "takes only text" in refusal("run", model, *saved([message("user", parts)]), "--show-prompt")
+
+
+@pytest.mark.parametrize("name", ["chatml", "llama3", "mistral-v7-tekken", "chatml\n"])
+def test_the_name_of_a_format_is_never_the_prompt(name):
+    run("convert", chatting(CHATML).save(), "-o", "model.gguf")
+    file = File.read("model.gguf")
+    file.keys["tokenizer.chat_template"] = ("str", name)
+    file.write("named.gguf")
+    checked = run("inspect", "named.gguf", "--check", status=int(name != "chatml")).stdout
+    if name == "chatml":
+        assert shown("named.gguf", "-p", "Hi") == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+        assert "template" not in checked
+    else:
+        assert "no Jinja template" in refusal("run", "named.gguf", "--chat", "-p", "Hi")
+        assert "no Jinja template" in checked
 
 
 FORGETFUL = CHATML.replace("m.content | trim", "(m.content if m.role == 'user' else '...')")

@@ -169,6 +169,8 @@ def test_whole_templates(model, path, name):
         ("{% for x in none %}{% endfor %}", "a value is none, where a list is needed"),
         ("{% set d.x = 1 %}", "a value is a dictionary, where a namespace is needed"),
         ("{% set a, b = n %}", "7 values cannot be unpacked into 2 names"),
+        ("{{ dict(a=1, **{'a': 2}) }}", 'the argument "a" is given twice'),
+        ("{{ dict(**n) }}", "a value is a list, where a dictionary is needed"),
         ("{{ s | trim(1, 2) }}", '"trim" is given too many arguments'),
         ("{{ raise_exception('No ' ~ 1) }}", "the template objects: No 1"),
         ("{{ n.append(1) }}", 'the method "append" is not supported'),
@@ -209,6 +211,18 @@ def test_what_jinja2_refuses_is_refused_at_its_line(model, template, cause):
 def test_the_subset_has_limits(model, template, cause):
     error = refusal("run", model, *arguments("\n" + template, with_values(VALUES)))
     assert "template.jinja: line 2: " in error and cause in error
+
+
+def test_arguments_are_unpacked(model):
+    calls = ["f(*[1, 2])", "f(0, *'ab')", "f(**{'b': 1, 'a': 2})", "f(c=3, *(1,), **{'b': 2})", "f(*[], **{})"]
+    calls += [
+        "range(*[1, 7, 2]) | list",
+        "'a-b' | replace(*['-', '+'])",
+        "dict(x=1, **{'y': 2})",
+        "6 is divisibleby(*[3])",
+    ]
+    template = "{% macro f(a, b=8, c=9) %}{{ a }} {{ b }} {{ c }}{% endmacro %}"
+    assert_same(model, template + "\n".join("{{ " + call + " }}" for call in calls), with_values(VALUES))
 
 
 def test_a_damaged_template_never_crashes(model):

@@ -18,11 +18,15 @@ static jinja_text copy_of(jinja *j, gguf_str bytes) {
     return copy;
 }
 
+void chat_set_variable(chat_conversation *chat, const char *name, jinja_value value) {
+    set(&chat->memory, &chat->variables, name, value);
+}
+
 void chat_begin(chat_conversation *chat, bool parses_markers, gguf_error *err) {
     *chat = (chat_conversation){ { err }, .parses_markers = parses_markers };
-    set(&chat->memory, &chat->variables, "tools", jinja_none());
-    set(&chat->memory, &chat->variables, "documents", jinja_none());
-    set(&chat->memory, &chat->variables, "add_generation_prompt", jinja_bool(true));
+    chat_set_variable(chat, "tools", jinja_none());
+    chat_set_variable(chat, "documents", jinja_none());
+    chat_set_variable(chat, "add_generation_prompt", jinja_bool(true));
 }
 
 void chat_branch(chat_conversation *branch, const chat_conversation *chat) {
@@ -54,7 +58,7 @@ static void alias_reasoning(jinja *j, jinja_list *message) {
     set(j, message, "reasoning_content", reasoning);
 }
 
-static void add_message(chat_conversation *chat, jinja_value given) {
+void chat_add_message(chat_conversation *chat, jinja_value given) {
     jinja *j = &chat->memory;
     jinja_value role = chat_member(j, given, "role");
     if (role.kind != JINJA_STRING) {
@@ -78,11 +82,11 @@ bool chat_add(chat_conversation *chat, const char *role, gguf_str content) {
     jinja_list message = { 0 };
     set(j, &message, "role", jinja_string(copy_of(j, gguf_str_of(role))));
     set(j, &message, "content", jinja_string(copy_of(j, content)));
-    add_message(chat, jinja_collection(JINJA_DICT, message));
+    chat_add_message(chat, jinja_collection(JINJA_DICT, message));
     return !j->failed;
 }
 
-static void set_variables(chat_conversation *chat, jinja_value object) {
+void chat_set_variables(chat_conversation *chat, jinja_value object) {
     if (object.kind != JINJA_DICT) {
         jinja_fault(&chat->memory,
                     "a template's variables must be an object, such as {\"enable_thinking\": false}");
@@ -98,7 +102,7 @@ static void take_request(chat_conversation *chat, jinja_list request, const gguf
         if (jinja_word_index("tools documents add_generation_prompt", jinja_bytes(name.text)) >= 0)
             jinja_set(&chat->memory, &chat->variables, name, value);
         else if (jinja_text_is(name.text, "chat_template_kwargs"))
-            set_variables(chat, value);
+            chat_set_variables(chat, value);
         else if (!jinja_text_is(name.text, "messages"))
             gguf_note(env, "\"%.*s\" beside the messages is not used", JINJA_SHOW(name.text));
     }
@@ -112,12 +116,12 @@ bool chat_add_json(chat_conversation *chat, gguf_str json, const gguf_env *env) 
         jinja_fault(j, "it must hold a list of messages, or an object that has one under \"messages\"");
         return false;
     }
-    for (size_t i = 0; i < messages.list.count; i++) add_message(chat, messages.list.items[i]);
+    for (size_t i = 0; i < messages.list.count; i++) chat_add_message(chat, messages.list.items[i]);
     if (whole.kind == JINJA_DICT) take_request(chat, whole.list, env);
     return !j->failed;
 }
 
 bool chat_set_json(chat_conversation *chat, gguf_str json) {
-    set_variables(chat, jinja_json_read(&chat->memory, jinja_borrow(json)));
+    chat_set_variables(chat, jinja_json_read(&chat->memory, jinja_borrow(json)));
     return !chat->memory.failed;
 }

@@ -24,14 +24,29 @@ bool chat_add(chat_conversation *chat, const char *role, gguf_str content);
 /* Adds a list of messages, or a request: an object with "messages", and optionally "tools", "documents",
  * "add_generation_prompt" and "chat_template_kwargs". A note names its other members. */
 bool chat_add_json(chat_conversation *chat, gguf_str json, const gguf_env *env);
+/* These take values in the conversation's own memory. */
+void chat_add_message(chat_conversation *chat, jinja_value message);
+void chat_set_variables(chat_conversation *chat, jinja_value object);
+void chat_set_variable(chat_conversation *chat, const char *name, jinja_value value);
 /* Sets the variables that an object has. */
 bool chat_set_json(chat_conversation *chat, gguf_str json);
 
 /* A member of a dictionary; undefined if it has none of that name, or is no dictionary. */
 jinja_value chat_member(jinja *j, jinja_value object, const char *name);
 
-/* The messages in the form that some templates insist on: the arguments of tool calls as objects rather than
- * strings of JSON, and as strings any contents that are lists of texts, or missing. */
-jinja_list chat_plain_messages(jinja *j, jinja_list messages);
+/* Forms that some templates insist on. */
+enum {
+    CHAT_PLAIN_CONTENTS = 1, /* Contents that are lists of texts, or missing, become strings. */
+    CHAT_PLAIN_ARGUMENTS =
+        2, /* The arguments of tool calls become objects, where they are strings of JSON. */
+};
+jinja_list chat_plain_messages(jinja *j, jinja_list messages, unsigned forms);
+
+/* The signs in a rendered text that the template was not written for the form of these messages. */
+typedef struct {
+    bool prints_parts, drops_parts, quotes_arguments;
+} chat_misreading;
+
+chat_misreading chat_find_misreading(jinja_list messages, jinja_text text);
 
 #endif

@@ -1,5 +1,6 @@
 #include "run/chat/conversation.h"
 #include "run/jinja/json.h"
+#include "run/jinja/print.h"
 
 /* A copy of a dictionary in which that member has gone through `change`, which may define it. */
 static jinja_value with_changed(jinja *j, jinja_value object, const char *name,
@@ -43,11 +44,56 @@ static jinja_value plain_content(jinja *j, jinja_value content) {
     return jinja_string(joined);
 }
 
-jinja_list chat_plain_messages(jinja *j, jinja_list messages) {
+jinja_list chat_plain_messages(jinja *j, jinja_list messages, unsigned forms) {
     jinja_list plain = { 0 };
     for (size_t i = 0; i < messages.count; i++) {
-        jinja_value message = with_changed(j, messages.items[i], "content", plain_content);
-        jinja_push(j, &plain, with_changed(j, message, "tool_calls", plain_calls));
+        jinja_value message = messages.items[i];
+        if (forms & CHAT_PLAIN_CONTENTS) message = with_changed(j, message, "content", plain_content);
+        if (forms & CHAT_PLAIN_ARGUMENTS) message = with_changed(j, message, "tool_calls", plain_calls);
+        jinja_push(j, &plain, message);
     }
     return plain;
+}
+
+static bool holds(jinja *j, jinja_text text, jinja_text part) {
+    return jinja_find(j, text, part, 0) != JINJA_NOWHERE;
+}
+
+static bool drops_a_part(jinja *j, jinja_list parts, jinja_text text) {
+    for (size_t i = 0; i < parts.count; i++) {
+        jinja_value part = chat_member(j, parts.items[i], "text");
+        if (part.kind == JINJA_STRING &&
+            !holds(j, text, jinja_strip(j, part.text, NULL, JINJA_LEFT | JINJA_RIGHT)))
+            return true;
+    }
+    return false;
+}
+
+static bool quotes_arguments(jinja *j, jinja_list calls, jinja_text text) {
+    jinja_json_style style = jinja_json_plain();
+    for (size_t i = 0; i < calls.count; i++) {
+        jinja_value arguments = chat_member(j, chat_member(j, calls.items[i], "function"), "arguments");
+        if (arguments.kind == JINJA_STRING && arguments.text.size &&
+            holds(j, text, jinja_json_write(j, arguments, &style)))
+            return true;
+    }
+    return false;
+}
+
+chat_misreading chat_find_misreading(jinja_list messages, jinja_text text) {
+    gguf_error unused;
+    jinja j = { &unused };
+    chat_misreading found = { 0 };
+    for (size_t i = 0; i < messages.count; i++) {
+        jinja_value content = chat_member(&j, messages.items[i], "content");
+        jinja_value calls = chat_member(&j, messages.items[i], "tool_calls");
+        if (content.kind == JINJA_LIST && content.list.count &&
+            chat_member(&j, content.list.items[0], "type").kind == JINJA_STRING) {
+            found.prints_parts |= holds(&j, text, jinja_str(&j, content));
+            found.drops_parts |= drops_a_part(&j, content.list, text);
+        }
+        found.quotes_arguments |= calls.kind == JINJA_LIST && quotes_arguments(&j, calls.list, text);
+    }
+    jinja_release(&j);
+    return found;
 }

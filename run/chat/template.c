@@ -1,9 +1,6 @@
 #include "run/chat/template.h"
 
 #include "run/jinja/jinja.h"
-#include "run/jinja/json.h"
-#include "run/jinja/print.h"
-#include "run/jinja/syntax.h"
 
 const char *chat_template_key(const gguf_keys *keys, const chat_conversation *chat) {
     static const char for_tools[] = CHAT_TEMPLATE_KEY ".tool_use";
@@ -12,11 +9,41 @@ const char *chat_template_key(const gguf_keys *keys, const chat_conversation *ch
     return has_tools && gguf_keys_find(keys, for_tools) ? for_tools : CHAT_TEMPLATE_KEY;
 }
 
-bool chat_check_syntax(gguf_str template, gguf_error *err) {
-    jinja j = { err };
-    jinja_parse(&j, template);
-    jinja_release(&j);
-    return !j.failed;
+gguf_str chat_template_source(const gguf_keys *keys, const char *key) {
+    /* With its size, since it may hold a NUL. */
+    return gguf_keys_text(keys, key, NULL) ? *(const gguf_str *)gguf_keys_find(keys, key)->items
+                                           : gguf_str_of("");
+}
+
+/* A file may name a format where its template should be. As Jinja, that name would be the whole prompt.
+ * llama.cpp takes "chatml" for ChatML, and any other name only with --no-jinja. */
+static gguf_str resolve_name(jinja *j, gguf_str source) {
+    static const char chatml[] =
+        "{% for turn in messages %}{{ '<|im_start|>' + turn.role + '\\n' + turn.content + '<|im_end|>\\n' }}"
+        "{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
+    if (!source.size || memchr(source.data, '{', source.size)) return source;
+    jinja_text name = jinja_strip(j, jinja_borrow(source), NULL, JINJA_LEFT | JINJA_RIGHT);
+    if (gguf_str_equal(source, gguf_str_of("chatml"))) return gguf_str_of(chatml);
+    jinja_fault(
+        j, "\"%.*s\" is only a name or a text, and no Jinja template, so no message would reach the model",
+        JINJA_SHOW(name));
+    return source;
+}
+
+bool chat_template_open(chat_template *template, gguf_str source, const gguf_keys *keys, gguf_error *err) {
+    *template = (chat_template){ { err }, .keys = keys };
+    source = resolve_name(&template->memory, source);
+    if (!template->memory.failed) template->first = jinja_parse(&template->memory, source);
+    return !template->memory.failed;
+}
+
+void chat_template_close(chat_template *template) { jinja_release(&template->memory); }
+
+bool chat_check_syntax(gguf_str source, gguf_error *err) {
+    chat_template template;
+    bool ok = chat_template_open(&template, source, NULL, err);
+    chat_template_close(&template);
+    return ok;
 }
 
 static void set_special_tokens(jinja *j, jinja_list *variables, const gguf_keys *keys) {
@@ -37,90 +64,93 @@ static void set_special_tokens(jinja *j, jinja_list *variables, const gguf_keys 
     }
 }
 
-static bool add_typed_span(chat_prompt *prompt, tokenizer_span span, gguf_error *err) {
+bool chat_prompt_mark_typed(chat_prompt *prompt, size_t start, size_t end, gguf_error *err) {
+    if (prompt->typed_count && prompt->typed[prompt->typed_count - 1].end == start) {
+        prompt->typed[prompt->typed_count - 1].end = end;
+        return true;
+    }
     tokenizer_span *spans =
-        gguf_grow(prompt->typed, &prompt->typed_capacity, prompt->typed_count + 1, sizeof span, err);
+        gguf_grow(prompt->typed, &prompt->typed_capacity, prompt->typed_count + 1, sizeof *spans, err);
     if (!spans) return false;
     prompt->typed = spans;
-    spans[prompt->typed_count++] = span;
+    spans[prompt->typed_count++] = (tokenizer_span){ start, end };
     return true;
 }
 
 static bool keep(chat_prompt *prompt, jinja_text text, gguf_error *err) {
     const char *mask = jinja_foreign_mask(text);
-    for (size_t start = 0, end = 0; mask && start < text.size; start = end) {
-        while (end < text.size && mask[end] == mask[start]) end++;
-        if (mask[start] && !add_typed_span(prompt, (tokenizer_span){ start, end }, err)) return false;
+    for (size_t start = 0, end, base = prompt->text.size; mask && start < text.size; start = end) {
+        const char *change = memchr(mask + start, !mask[start], text.size - start);
+        end = change ? (size_t)(change - mask) : text.size;
+        if (mask[start] && !chat_prompt_mark_typed(prompt, base + start, base + end, err)) return false;
     }
     gguf_buffer_append(&prompt->text, text.data, text.size);
     return gguf_buffer_finish(&prompt->text, err);
 }
 
-static jinja_text render(jinja *j, const chat_conversation *chat, jinja_list messages, gguf_str template,
-                         const gguf_keys *keys) {
-    jinja_list variables = { 0 };
-    set_special_tokens(j, &variables, keys);
+typedef struct {
+    jinja memory;
+    unsigned forms;
+    jinja_text text;
+    chat_misreading misreading;
+    int faults;
+} rendering;
+
+enum { FAILED = 4 }; /* More faults than a text can have. */
+
+static rendering render(const chat_template *template, const chat_conversation *chat, unsigned forms,
+                        gguf_error *err) {
+    rendering r = { { err, template->date }, forms, .faults = FAILED };
+    jinja *j = &r.memory;
+    jinja_list variables = { 0 },
+               messages = forms ? chat_plain_messages(j, chat->messages, forms) : chat->messages;
+    set_special_tokens(j, &variables, template->keys);
     for (size_t i = 0; i < chat->variables.count; i += 2)
         jinja_set(j, &variables, chat->variables.items[i], chat->variables.items[i + 1]);
     jinja_set(j, &variables, jinja_string_of("messages"), jinja_collection(JINJA_LIST, messages));
-    return jinja_render(j, template, variables);
+    r.text = jinja_render(j, template->first, variables);
+    if (j->failed) return r;
+    r.misreading = chat_find_misreading(chat->messages, r.text);
+    r.faults = r.misreading.prints_parts + r.misreading.drops_parts + r.misreading.quotes_arguments;
+    return r;
 }
 
-static bool holds(jinja *j, jinja_text text, jinja_text part) {
-    return jinja_find(j, text, part, 0) != JINJA_NOWHERE;
-}
-
-/* Some templates do not fail on a form that they were not written for, but write it as no model has seen it.
- */
-static void note_misreadings(jinja_list messages, jinja_text text, const gguf_env *env) {
-    jinja j = { &(gguf_error){ 0 } };
-    jinja_json_style style = jinja_json_plain();
-    bool prints_parts = false, quotes_arguments = false;
-    for (size_t i = 0; i < messages.count; i++) {
-        jinja_value content = chat_member(&j, messages.items[i], "content");
-        prints_parts |=
-            content.kind == JINJA_LIST && content.list.count && holds(&j, text, jinja_str(&j, content));
-        jinja_value calls = chat_member(&j, messages.items[i], "tool_calls");
-        for (size_t k = 0; calls.kind == JINJA_LIST && k < calls.list.count; k++) {
-            jinja_value arguments =
-                chat_member(&j, chat_member(&j, calls.list.items[k], "function"), "arguments");
-            quotes_arguments |= arguments.kind == JINJA_STRING && arguments.text.size &&
-                                holds(&j, text, jinja_json_write(&j, arguments, &style));
-        }
+/* If every form fails, the error is that of the messages as they are. */
+static rendering render_best(const chat_template *template, const chat_conversation *chat, gguf_error *err) {
+    rendering best = render(template, chat, 0, err);
+    if (best.memory.failed && err->status == GGUF_ERR_MEMORY) return best;
+    for (unsigned forms = 1; best.faults && forms <= (CHAT_PLAIN_CONTENTS | CHAT_PLAIN_ARGUMENTS); forms++) {
+        gguf_error unused;
+        rendering other = render(template, chat, forms, &unused);
+        other.memory.err = NULL;
+        jinja_release(other.faults < best.faults ? &best.memory : &other.memory);
+        if (other.faults < best.faults) best = other;
     }
-    if (prints_parts)
-        gguf_note(env, "the template prints a content's list of parts as it is; give a string instead");
-    if (quotes_arguments)
-        gguf_note(env,
-                  "the template puts quotes around a tool call's arguments, as they are a string; give an "
-                  "object instead");
-    jinja_release(&j);
+    return best;
 }
 
-/* Its own failure would say less than the first did, so that error is kept. */
-static bool render_plain(const chat_conversation *chat, gguf_str template, const gguf_keys *keys,
-                         chat_prompt *prompt, gguf_error *err) {
-    jinja j = { &(gguf_error){ 0 } };
-    jinja_text text = render(&j, chat, chat_plain_messages(&j, chat->messages), template, keys);
-    bool ok = !j.failed && keep(prompt, text, err);
-    jinja_release(&j);
+bool chat_template_render(const chat_template *template, const chat_conversation *chat, chat_prompt *prompt,
+                          const gguf_env *env, gguf_error *err) {
+    static const char *const changes[] = { NULL, "contents as strings", "arguments as objects",
+                                           "contents as strings and arguments as objects" };
+    rendering best = render_best(template, chat, err);
+    if (best.misreading.prints_parts)
+        gguf_error_set(err, GGUF_ERR_ARGUMENT, "the template takes only text, and a message has other parts");
+    bool ok = !best.memory.failed && !best.misreading.prints_parts && keep(prompt, best.text, err);
+    if (ok && best.forms)
+        gguf_note(env, "the template does not take the messages as they are, so it was given %s",
+                  changes[best.forms]);
+    jinja_release(&best.memory);
     return ok;
 }
 
-bool chat_render(const chat_conversation *chat, gguf_str template, const gguf_keys *keys, chat_prompt *prompt,
+bool chat_render(const chat_conversation *chat, gguf_str source, const gguf_keys *keys, chat_prompt *prompt,
                  const gguf_env *env, gguf_error *err) {
-    jinja j = { err };
-    jinja_text text = render(&j, chat, chat->messages, template, keys);
-    bool ok = !j.failed && keep(prompt, text, err);
-    if (ok) note_misreadings(chat->messages, text, env);
-    jinja_release(&j);
-    if (!j.failed || err->status == GGUF_ERR_MEMORY || !render_plain(chat, template, keys, prompt, err))
-        return ok;
-    gguf_note(env,
-              "the template fails on the messages as they are (%s), so it was given contents as strings and "
-              "arguments as objects",
-              err->what);
-    return true;
+    chat_template template;
+    bool ok = chat_template_open(&template, source, keys, err) &&
+              chat_template_render(&template, chat, prompt, env, err);
+    chat_template_close(&template);
+    return ok;
 }
 
 void chat_prompt_free(chat_prompt *prompt) {

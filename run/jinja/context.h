@@ -3,6 +3,8 @@
 #ifndef RUN_JINJA_CONTEXT_H
 #define RUN_JINJA_CONTEXT_H
 
+#include <time.h>
+
 #include "libgguf/support/memory.h"
 #include "libgguf/support/str.h"
 
@@ -17,6 +19,7 @@ enum {
 /* Start from { .err = err }. Every text and value lasts until jinja_release(). */
 typedef struct {
     gguf_error *err;
+    const struct tm *date; /* What strftime_now() prints; NULL is now. */
     bool failed;
     unsigned line; /* Where the work is, for messages. 0 is outside any text. */
     unsigned depth;

@@ -25,11 +25,28 @@ static jinja_value evaluate_collection(jinja *j, const jinja_node *node, jinja_s
     return jinja_collection(node->value.kind, list);
 }
 
+static void add_named(jinja *j, jinja_arguments *arguments, jinja_text name, jinja_value value) {
+    if (jinja_lookup(j, arguments->named, jinja_string(name)))
+        jinja_fault(j, "the argument \"%.*s\" is given twice", JINJA_SHOW(name));
+    jinja_set(j, &arguments->named, jinja_string(name), value);
+}
+
+static void add_unpacked(jinja *j, jinja_arguments *arguments, jinja_kind kind, jinja_value value) {
+    jinja_list items = kind == JINJA_DICT ? jinja_as_dict(j, value) : jinja_items(j, value);
+    for (size_t i = 0; i < items.count && jinja_step(j, 1); i++)
+        if (kind != JINJA_DICT)
+            jinja_push(j, &arguments->positional, items.items[i]);
+        else if (i % 2)
+            add_named(j, arguments, jinja_as_text(j, items.items[i - 1]), items.items[i]);
+}
+
 static jinja_arguments evaluate_arguments(jinja *j, const jinja_node *first, jinja_scope *scope) {
     jinja_arguments arguments = { 0 };
     for (const jinja_node *item = first; item; item = item->next)
         if (item->kind == JINJA_NODE_KEYWORD)
-            jinja_set(j, &arguments.named, jinja_string(item->name), jinja_evaluate(j, item->right, scope));
+            add_named(j, &arguments, item->name, jinja_evaluate(j, item->right, scope));
+        else if (item->kind == JINJA_NODE_UNPACK)
+            add_unpacked(j, &arguments, item->value.kind, jinja_evaluate(j, item->right, scope));
         else
             jinja_push(j, &arguments.positional, jinja_evaluate(j, item, scope));
     return arguments;

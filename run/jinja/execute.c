@@ -73,9 +73,8 @@ jinja_flow jinja_execute(jinja *j, const jinja_node *first, jinja_scope *scope, 
     return flow;
 }
 
-jinja_text jinja_render(jinja *j, gguf_str source, jinja_list variables) {
+jinja_text jinja_render(jinja *j, const jinja_node *first, jinja_list variables) {
     jinja_text out = jinja_text_of("");
-    const jinja_node *first = jinja_parse(j, source);
     jinja_scope *given = jinja_open_scope(j, NULL);
     if (given) given->variables = variables;
     jinja_execute(j, first, jinja_open_scope(j, given), &out);

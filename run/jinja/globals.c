@@ -58,9 +58,10 @@ static jinja_value strftime_now(jinja *j, const jinja_request *r) {
     memcpy(format, given.data, GGUF_MIN(given.size, sizeof format - 1));
     time_t now = time(NULL);
     struct tm local;
-    tzset();
-    if (!jinja_step(j, 256) || !localtime_r(&now, &local)) return jinja_fail(j, "the date is unknown");
-    jinja_append(j, &out, (jinja_text){ date, strftime(date, sizeof date, format, &local) });
+    if (!j->date) tzset();
+    const struct tm *when = j->date ? j->date : localtime_r(&now, &local);
+    if (!jinja_step(j, 256) || !when) return jinja_fail(j, "the date is unknown");
+    jinja_append(j, &out, (jinja_text){ date, strftime(date, sizeof date, format, when) });
     return jinja_string(out);
 }
 

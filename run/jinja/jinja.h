@@ -3,13 +3,13 @@
 #ifndef RUN_JINJA_JINJA_H
 #define RUN_JINJA_JINJA_H
 
-#include "run/jinja/value.h"
+#include "run/jinja/syntax.h"
 
-/* `variables` is a dictionary. If j->failed afterwards, the error has the line, and its status says why:
- *   GGUF_ERR_FORMAT       the template is broken, or broke on these variables
- *   GGUF_ERR_ARGUMENT     it called raise_exception()
+/* `first` comes from jinja_parse(), in `j` or in a context that outlives it. `variables` is a dictionary. If
+ * j->failed afterwards, the error has the line, and its status says why: GGUF_ERR_FORMAT       the template
+ * is broken, or broke on these variables GGUF_ERR_ARGUMENT     it called raise_exception()
  *   GGUF_ERR_UNSUPPORTED  it needs something outside the subset
  *   GGUF_ERR_MEMORY       it passed a limit */
-jinja_text jinja_render(jinja *j, gguf_str source, jinja_list variables);
+jinja_text jinja_render(jinja *j, const jinja_node *first, jinja_list variables);
 
 #endif

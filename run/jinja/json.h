@@ -7,6 +7,9 @@
 
 /* The value holds copies. Errors give the line in `text`. */
 jinja_value jinja_json_read(jinja *j, jinja_text text);
+/* For a record of a data set, which may carry hashes: integers of more than 64 bits are rounded. `text`
+ * starts in that line of its file. */
+jinja_value jinja_json_read_record(jinja *j, jinja_text text, unsigned line);
 
 typedef struct {
     bool ascii_only, sorts_keys, breaks_lines;

@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "run/jinja/json.h"
 #include "run/jinja/scan.h"
 
@@ -43,16 +45,24 @@ static jinja_value read_value(jinja_scanner *s) {
     if (jinja_take(s, "true")) return jinja_bool(true);
     if (jinja_take(s, "false")) return jinja_bool(false);
     if (jinja_peek(s, 0) == '"') return jinja_scan_string(s, true);
+    if (jinja_take(s, "NaN")) return jinja_float(NAN);
+    if (jinja_take(s, "Infinity")) return jinja_float(INFINITY);
+    if (jinja_take(s, "-Infinity")) return jinja_float(-INFINITY);
     jinja_value number = jinja_scan_number(s, false);
     return jinja_is_number(number) ? number : fail_for_lack_of(s, "a value");
 }
 
-jinja_value jinja_json_read(jinja *j, jinja_text text) {
-    jinja_scanner s = { j, text };
-    j->line = 1;
+static jinja_value read_whole(jinja_scanner s, unsigned line) {
+    s.j->line = line;
     jinja_value value = read_value(&s);
     jinja_skip_spaces(&s);
-    if (s.at < text.size) fail_for_lack_of(&s, "the end");
-    j->line = 0;
-    return j->failed ? JINJA_NOTHING : value;
+    if (s.at < s.text.size) fail_for_lack_of(&s, "the end");
+    s.j->line = 0;
+    return s.j->failed ? JINJA_NOTHING : value;
+}
+
+jinja_value jinja_json_read(jinja *j, jinja_text text) { return read_whole((jinja_scanner){ j, text }, 1); }
+
+jinja_value jinja_json_read_record(jinja *j, jinja_text text, unsigned line) {
+    return read_whole((jinja_scanner){ j, text, .rounds_integers = true }, line);
 }

@@ -34,8 +34,13 @@ static jinja_node *parse_pair(jinja_parser *p) {
 }
 
 static jinja_node *parse_argument(jinja_parser *p) {
-    if (jinja_accept(p, "*") || jinja_accept(p, "**"))
-        jinja_refuse(p->j, "unpacking of arguments by", gguf_str_of("*"));
+    bool unpacks_names = jinja_accept(p, "**");
+    if (unpacks_names || jinja_accept(p, "*")) {
+        jinja_node *node = jinja_new_node(p, JINJA_NODE_UNPACK);
+        node->value.kind = unpacks_names ? JINJA_DICT : JINJA_LIST;
+        node->right = jinja_parse_expression(p);
+        return node;
+    }
     if (p->token->kind != JINJA_TOKEN_NAME || !jinja_text_is(p->token->next->spelling, "="))
         return jinja_parse_expression(p);
     jinja_node *node = jinja_new_node(p, JINJA_NODE_KEYWORD);

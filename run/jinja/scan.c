@@ -46,6 +46,7 @@ jinja_value jinja_scan_number(jinja_scanner *s, bool whole_only) {
     if (spelled.size > whole) return jinja_float(strtod(digits, NULL));
     errno = 0;
     int64_t integer = strtoll(digits, NULL, 10);
+    if (errno && s->rounds_integers) return jinja_float(strtod(digits, NULL));
     if (errno) jinja_refuse(s->j, "integer of more than 64 bits", jinja_bytes(spelled));
     return jinja_int(integer);
 }

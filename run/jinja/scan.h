@@ -9,6 +9,7 @@ typedef struct {
     jinja *j;
     jinja_text text;
     size_t at;
+    bool rounds_integers; /* Those of more than 64 bits become floats, and are not refused. */
 } jinja_scanner;
 
 /* The byte that many places ahead, or 0 past the end. */

@@ -16,6 +16,7 @@ typedef enum {
     JINJA_NODE_FILTER,     /* left | name(list) */
     JINJA_NODE_TEST,       /* left is name(list) */
     JINJA_NODE_KEYWORD,    /* name=right, among arguments or parameters */
+    JINJA_NODE_UNPACK,     /* *right, or with value.kind a dictionary **right, among arguments */
     JINJA_NODE_NOT,        /* not left */
     JINJA_NODE_SIGN,       /* op left */
     JINJA_NODE_BINARY,     /* left op right */

@@ -78,8 +78,7 @@ static bool load_template(talk *t) {
         return true;
     }
     t->template_key = chat_template_key(keys, &t->chat);
-    if (gguf_keys_text(keys, t->template_key, NULL)) /* With its size, since it may hold a NUL. */
-        t->template = *(const gguf_str *)gguf_keys_find(keys, t->template_key)->items;
+    t->template = chat_template_source(keys, t->template_key);
     if (t->template.size) return true;
     gguf_error_set(t->err, GGUF_ERR_UNSUPPORTED,
                    "the model has no chat template, so it may not be made for chat; give one with "

@@ -1,6 +1,7 @@
 /* Prompts and replies, for people and as JSON. */
 #include <math.h>
 
+#include "libgguf/support/show.h"
 #include "run/cli/gguf-run/job.h"
 
 void json_put_ids(json_writer *json, const char *name, token_list list) {
@@ -12,7 +13,7 @@ void json_put_ids(json_writer *json, const char *name, token_list list) {
 static void print_ids(token_list list) { json_put_ids(&(json_writer){ .stream = stdout }, NULL, list); }
 
 void print_piece(gguf_str piece) {
-    fwrite(piece.data, 1, piece.size, stdout);
+    show_data(stdout, piece);
     fflush(stdout);
 }
 
