@@ -1,40 +1,55 @@
 #include "imatrix/texts.h"
 
 #include "libgguf/support/embed.h"
-#include "libgguf/support/text.h"
 
 GGUF_EMBED_TEXT(ggufkit_calibration_text, "imatrix/texts/calibration.txt");
 GGUF_EMBED_TEXT(ggufkit_verification_text, "imatrix/texts/verification.txt");
 
-bool text_load(const char *path, builtin_text fallback, run_text *text, gguf_buffer *storage, gguf_env *env,
-               gguf_error *err) {
-    if (!path) {
-        text->name =
-            fallback == TEXT_CALIBRATION ? "the built-in calibration text" : "the built-in verification text";
-        text->text =
-            gguf_str_of(fallback == TEXT_CALIBRATION ? ggufkit_calibration_text : ggufkit_verification_text);
+static void take_builtin(builtin_text purpose, run_text *text, gguf_sha *sha) {
+    bool calibrates = purpose == TEXT_CALIBRATION;
+    text->name = calibrates ? "the built-in calibration text" : "the built-in verification text";
+    text->text = gguf_str_of(calibrates ? ggufkit_calibration_text : ggufkit_verification_text);
+    if (sha) gguf_sha_add(sha, text->text.data, text->text.size);
+}
+
+bool text_load(const text_request *request, builtin_text purpose, const gguf_source *source, run_text *text,
+               data_set *storage, gguf_sha *sha, gguf_env *env, gguf_error *err) {
+    *text = (run_text){ .length = request->length,
+                        .skip = request->skip,
+                        .most = request->most,
+                        .parse_special = request->parse_special };
+    if (!request->file_count) {
+        take_builtin(purpose, text, sha);
         return true;
     }
-    if (!gguf_text_read(path, storage, env, err)) return false;
-    text->name = path;
-    text->text = (gguf_str){ storage->data, storage->size };
+    uint64_t chunks = request->most ? (uint64_t)request->skip + request->most : 0;
+    data_request data = { request->files,
+                          request->file_count,
+                          request->field,
+                          chunks * (request->length ? request->length : RUN_USUAL_LENGTH),
+                          request->parse_special,
+                          .samples = purpose == TEXT_CALIBRATION && (request->most || request->skip),
+                          .fixes_date = purpose == TEXT_CALIBRATION,
+                          .sha = sha };
+    if (!data_set_read(&data, source, storage, env, err)) return false;
+    text->name = request->file_count == 1 ? request->files[0] : "the data set";
+    text->text = (gguf_str){ storage->text.text.data, storage->text.text.size };
+    if (storage->has_chats) {
+        text->parse_special = true;
+        text->plain = storage->text.typed;
+        text->plain_count = storage->text.typed_count;
+    }
     return true;
 }
 
 bool text_chunks(const text_request *request, builtin_text purpose, const run_model *model,
                  run_chunks *chunks, text_identity *identity, gguf_env *env, gguf_error *err) {
-    gguf_buffer storage = { 0 };
-    run_text text = { .length = request->length,
-                      .most = request->most,
-                      .parse_special = request->parse_special };
-    bool ok = text_load(request->file_count ? request->files[request->file_count - 1] : NULL, purpose, &text,
-                        &storage, env, err) &&
+    data_set storage = { 0 };
+    run_text text;
+    gguf_sha sha = gguf_sha_start(GGUF_SHA256);
+    bool ok = text_load(request, purpose, model->source, &text, &storage, identity ? &sha : NULL, env, err) &&
               run_chunks_cut(chunks, &text, model, err);
-    if (ok && identity) {
-        gguf_sha sha = gguf_sha_start(GGUF_SHA256);
-        gguf_sha_add(&sha, text.text.data, text.text.size);
-        *identity = (text_identity){ gguf_sha_digest(sha), text.text.size };
-    }
-    gguf_buffer_free(&storage);
+    if (ok && identity) *identity = (text_identity){ gguf_sha_digest(sha), sha.size };
+    chat_prompt_free(&storage.text);
     return ok;
 }

@@ -1,33 +1,35 @@
-/* The built-in texts, both model-written: see texts/README.md. */
+/* The text of a job: the user's data set, or a built-in text. Those are model-written: see texts/README.md.
+ */
 #ifndef IMATRIX_TEXTS_H
 #define IMATRIX_TEXTS_H
 
 #include "libgguf/support/sha.h"
 #include "run/chunks.h"
+#include "run/data/data_set.h"
 
 typedef enum { TEXT_CALIBRATION, TEXT_VERIFICATION } builtin_text;
 
 typedef struct {
     const char *const *files; /* With none, the built-in text is taken. */
     size_t file_count;
-    const char *field;   /* The member of a record that holds its text, or NULL. */
-    size_t length, most; /* As in run_text. */
+    const char *field;         /* The member of a record that holds its text, or NULL. */
+    size_t length, skip, most; /* As in run_text. */
     bool parse_special;
 } text_request;
 
-/* Of the text as it was decoded and rendered. */
+/* Of the whole text as it was decoded and rendered, in the order of its files. */
 typedef struct {
     gguf_sha_text sha256;
     uint64_t bytes;
 } text_identity;
 
-/* Reads the text and cuts it. `identity` may be NULL. */
+/* Reads the text and cuts it. For calibration, a part of a data set is a sample, and the result is the same
+ * on every machine and day. `identity` may be NULL. */
 bool text_chunks(const text_request *request, builtin_text purpose, const run_model *model,
                  run_chunks *chunks, text_identity *identity, gguf_env *env, gguf_error *err);
 
-/* Sets text->text and text->name from the file at `path`, which `storage` then holds, or from a built-in text
- * if `path` is NULL. */
-bool text_load(const char *path, builtin_text fallback, run_text *text, gguf_buffer *storage, gguf_env *env,
-               gguf_error *err);
+/* Its first half, for a caller that cuts the text itself. Release `storage->text` with chat_prompt_free(). */
+bool text_load(const text_request *request, builtin_text purpose, const gguf_source *source, run_text *text,
+               data_set *storage, gguf_sha *sha, gguf_env *env, gguf_error *err);
 
 #endif

@@ -4,42 +4,43 @@
 #include <stdio.h>
 
 #include "quant/quant.h"
-#include "run/tokenizer/tokenizer.h"
 
-enum { USUAL_LENGTH = 512 };
+/* Of the text's first `size` bytes. */
+static bool encode_start(const tokenizer *tok, const run_text *text, size_t size, token_list *tokens,
+                         gguf_error *err) {
+    tokens->count = 0;
+    return tokenizer_encode_spans(tok, (gguf_str){ text->text.data, size }, text->plain, text->plain_count,
+                                  TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0),
+                                  tokens, err);
+}
 
 /* A text may be far longer than the chunks that are wanted. A cut changes only the tokens just before it, so
  * a start that gives many more than `needed` will do. */
-static bool encode_enough(const tokenizer *tok, gguf_str text, unsigned flags, size_t needed,
-                          token_list *tokens, gguf_error *err) {
+static bool encode_enough(const tokenizer *tok, const run_text *text, size_t needed, token_list *tokens,
+                          gguf_error *err) {
     enum { SPARE_TOKENS = 4096, USUAL_TOKEN_BYTES = 8 };
-    for (size_t size = USUAL_TOKEN_BYTES * (needed + SPARE_TOKENS); needed && size < text.size; size *= 2) {
-        if (!tokenizer_encode(tok, (gguf_str){ text.data, gguf_utf8_valid_prefix(text.data, size) }, flags,
-                              tokens, err))
-            return false;
+    gguf_str whole = text->text;
+    if (whole.size && whole.data[whole.size - 1] == '\n') whole.size--;
+    for (size_t size = USUAL_TOKEN_BYTES * (needed + SPARE_TOKENS); needed && size < whole.size; size *= 2) {
+        if (!encode_start(tok, text, gguf_utf8_valid_prefix(whole.data, size), tokens, err)) return false;
         if (tokens->count >= needed + SPARE_TOKENS) return true;
-        tokens->count = 0;
     }
-    return tokenizer_encode(tok, text, flags, tokens, err);
+    return encode_start(tok, text, whole.size, tokens, err);
 }
 
 static bool tokenize(const run_text *text, size_t length, const run_model *model, token_list *tokens,
                      int32_t *bos, int32_t *eos, gguf_error *err) {
     tokenizer *tok = tokenizer_open(model->source, err);
     if (!tok) return false;
-    gguf_str content = text->text,
-             marker = text->parse_special ? (gguf_str){ 0 } : tokenizer_find_marker(tok, content);
+    gguf_str marker = text->parse_special ? (gguf_str){ 0 } : tokenizer_find_marker(tok, text->text);
     if (marker.data)
         gguf_note(model->env,
                   "%s holds special tokens such as %.*s, which are read as plain text; add --parse-special "
                   "to read them as tokens",
                   text->name, (int)marker.size, marker.data);
-    if (content.size && content.data[content.size - 1] == '\n') content.size--;
     *bos = tokenizer_added_bos(tok);
     *eos = model->hp.arch->is_encoder ? tokenizer_added_eos(tok) : -1;
-    bool ok =
-        encode_enough(tok, content, TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0),
-                      text->most ? (text->skip + text->most) * length : 0, tokens, err);
+    bool ok = encode_enough(tok, text, text->most ? (text->skip + text->most) * length : 0, tokens, err);
     tokenizer_close(tok);
     return ok;
 }
@@ -47,7 +48,7 @@ static bool tokenize(const run_text *text, size_t length, const run_model *model
 bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *model, gguf_error *err) {
     token_list tokens = { 0 };
     int32_t eos = -1;
-    size_t length = text->length ? text->length : GGUF_MIN(USUAL_LENGTH, model->hp.longest_text);
+    size_t length = text->length ? text->length : GGUF_MIN(RUN_USUAL_LENGTH, model->hp.longest_text);
     *chunks = (run_chunks){ .length = length };
     bool ok = run_model_check_positions(model, length, err) &&
               tokenize(text, length, model, &tokens, &chunks->bos, &eos, err);

@@ -100,7 +100,7 @@ def zipped(data):
     ("pack", "cause"),
     [
         (zipped, "zip archive"),
-        (gzip.compress, "gzip"),
+        (lambda data: gzip.compress(gzip.compress(data)), "gzip"),
         (lzma.compress, "xz"),
         (bz2.compress, "bzip2"),
         (lambda data: b"PAR1\x15\x04" + gzip.compress(data), "Parquet"),
@@ -128,7 +128,7 @@ def test_a_text_with_next_to_nothing(content):
 
 
 def test_a_text_from_a_pipe():
-    piped = report("perplexity", MODEL, *READING, "-f", "/dev/stdin", input=TEXT.read_text())
+    piped = report("perplexity", MODEL, *READING[2:], "-f", "/dev/stdin", input=TEXT.read_text())
     assert piped["perplexity"] == report("perplexity", MODEL, *READING)["perplexity"]
 
 
@@ -140,7 +140,7 @@ def test_odd_paths(name):
     """The names reach keys, which other readers take as UTF-8, and the JSON."""
     folder, text = checkpoint(name), shutil.copy(TEXT, f"{name}.txt")
     locale = {"LC_ALL": "de_DE.ISO-8859-1", "LANG": "tr_TR.UTF-8"}
-    report("imatrix", folder, *READING, "-f", text, "-o", f"{name}.imatrix", env=locale)
+    report("imatrix", folder, *READING[2:], "-f", text, "-o", f"{name}.imatrix", env=locale)
     job = ["IQ4_NL", "--imatrix", f"{name}.imatrix"]
     report("quantize", f"{folder}/.", f"{name}.gguf", *job, "--split-max-size", "32K", env=locale)
     report("edit", f"{name}-00001-of-00003.gguf", "--merge", "-o", f"{name}.gguf", env=locale)

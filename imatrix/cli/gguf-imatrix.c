@@ -6,19 +6,25 @@
 #include "libgguf/support/cli.h"
 #include "libgguf/support/json_writer.h"
 #include "libgguf/support/outfile.h"
+#include "libgguf/support/show.h"
+#include "run/speed_options.h"
 
 typedef struct {
-    const char *file, *output, *format;
-    cli_list merged;
-    int64_t context, chunks, skip;
+    const char *field, *output, *format;
+    cli_list files, merged;
+    int64_t context, chunks, skip, save_frequency;
     gguf_share share;
-    bool head, rank, ignored;
+    bool head, rank;
+    run_speed_options ignored;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
 static const cli_option option_table[] = {
-    { "-f, --file", "TEXT", "the text to run (default: the built-in one, unless there is an --in-file)",
-      FIELD(file), CLI_TEXT },
+    { "-f, --file", "TEXT",
+      "a text, a data set or a folder to run; may be repeated (default: the built-in text, unless there is "
+      "an --in-file)",
+      FIELD(files), CLI_LIST },
+    { "--field", "NAME", "the member of a data set's records that holds the text", FIELD(field), CLI_TEXT },
     { "-o, --output, --output-file", "OUT", "the file to write (default: imatrix.gguf, or imatrix.dat)",
       FIELD(output), CLI_TEXT },
     { "--output-format", "gguf|dat", "llama.cpp's present format, or its older one (default: gguf)",
@@ -27,7 +33,8 @@ static const cli_option option_table[] = {
       "add the statistics of this file, or of the whole set that it is a part of; may be repeated",
       FIELD(merged), CLI_LIST },
     { "-c, --ctx-size", "N", "tokens in a chunk (default: 512)", FIELD(context), CLI_INTEGER, 1, 1 << 24 },
-    { "--chunks", "N", "run only N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
+    { "--chunks", "N", "run only N chunks: a text's first, or a sample of a data set", FIELD(chunks),
+      CLI_INTEGER, -1, INT32_MAX },
     { "--chunk, --from-chunk", "K", "pass over the first K chunks", FIELD(skip), CLI_INTEGER, 0, INT32_MAX },
     { "--shard", "K/N",
       "run share K of N of the chunks, and write OUT-0000K-of-0000N.gguf unless it is done; --in-file joins "
@@ -36,7 +43,13 @@ static const cli_option option_table[] = {
     { "--process-output", NULL, "also collect for output.weight", FIELD(head) },
     { "--rank-layers", NULL, "write nothing, and list the layers by how little they change the stream",
       FIELD(rank) },
-    { "--no-ppl", NULL, "accepted as in llama-imatrix; perplexity is never computed here", FIELD(ignored) },
+    { "--no-ppl", NULL, "accepted as in llama-imatrix; perplexity is never computed here",
+      FIELD(ignored.flag) },
+    { "-ofreq, --output-frequency", "N", RUN_IGNORED_HELP ": the file is written once, at the end",
+      FIELD(ignored.value), CLI_TEXT },
+    { "--save-frequency", "N", "the same; to keep the work on a long text in parts, use --shard",
+      FIELD(save_frequency), CLI_INTEGER, 0, INT32_MAX },
+    RUN_SPEED_OPTIONS(offsetof(options, ignored)),
 };
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
@@ -50,22 +63,17 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
             "--shard only writes a part in GGUF; leave out --rank-layers, and keep --in-file and "
             "--output-format for joining the parts");
     if (!o->output) o->output = strcmp(o->format, "dat") == 0 ? "imatrix.dat" : "imatrix.gguf";
-    return app->model || (o->merged.count && !o->file) ||
+    return app->model || (o->merged.count && !o->files.count) ||
            gguf_fail(err, GGUF_ERR_ARGUMENT,
                      "no model given; name one, or only merge files with --in-file (see --help)");
 }
 
 static bool cut_text(cli *app, const options *o, const run_model *model, run_chunks *chunks,
                      gguf_error *err) {
-    gguf_buffer storage = { 0 };
-    run_text text = { .length = (size_t)o->context,
-                      .skip = (size_t)o->skip,
-                      .most = (size_t)GGUF_MAX(o->chunks, 0),
-                      .parse_special = app->parse_special };
-    bool ok = text_load(o->file, TEXT_CALIBRATION, &text, &storage, &app->env, err) &&
-              run_chunks_cut(chunks, &text, model, err);
-    gguf_buffer_free(&storage);
-    return ok;
+    text_request text = { o->files.items,     o->files.count,  o->field,
+                          (size_t)o->context, (size_t)o->skip, (size_t)GGUF_MAX(o->chunks, 0),
+                          app->parse_special };
+    return text_chunks(&text, TEXT_CALIBRATION, model, chunks, NULL, &app->env, err);
 }
 
 static bool rank_layers(cli *app, const options *o, gguf_source *source, gguf_error *err) {
@@ -84,8 +92,9 @@ static void print_result(const cli *app, const char *path, const imatrix *m) {
     expert_coverage coverage = coverage_of(m);
     if (!m->part.share.count) coverage_note(&coverage, "gguf-quantize fills in what those lack", &app->env);
     if (!app->json) {
-        printf("%s: %zu entries, from %llu chunks of %u tokens\n", path, m->count,
-               (unsigned long long)m->chunk_count, (unsigned)m->chunk_size);
+        show_name(stdout, path);
+        printf(": %zu entries, from %llu chunks of %u tokens\n", m->count, (unsigned long long)m->chunk_count,
+               (unsigned)m->chunk_size);
         return;
     }
     json_writer json = { .stream = stdout };
@@ -107,11 +116,24 @@ typedef struct {
     bool is_written;
 } job;
 
+/* Without its folder, which may be private. */
+static gguf_str dataset_name(const char *path) {
+    size_t end = strlen(path);
+    while (end > 1 && path[end - 1] == '/') end--;
+    size_t start = end - (end > 0);
+    while (start && path[start - 1] != '/') start--;
+    return (gguf_str){ path + start, end - start };
+}
+
+static bool name_datasets(imatrix *m, cli_list files, gguf_error *err) {
+    for (size_t i = 0; i < files.count; i++)
+        if (!imatrix_add_dataset(m, dataset_name(files.items[i]), err)) return false;
+    return files.count || imatrix_add_dataset(m, gguf_str_of("ggufkit built-in text"), err);
+}
+
 static bool collect(job *j, const char *path, gguf_error *err) {
-    const char *dataset = j->o->file ? gguf_base_name(j->o->file) : "ggufkit built-in text";
     j->m.chunk_size = (uint32_t)j->chunks.length;
-    return gguf_outfile_check(path, &j->app->env, err) &&
-           imatrix_add_dataset(&j->m, gguf_str_of(dataset), err) &&
+    return gguf_outfile_check(path, &j->app->env, err) && name_datasets(&j->m, j->o->files, err) &&
            imatrix_collect(&j->m, j->model, &j->chunks, j->o->head, err);
 }
 
@@ -136,7 +158,7 @@ static bool make_imatrix(cli *app, const options *o, gguf_source *source, gguf_e
     job j = { app, o, .m.chunk_size = (uint32_t)o->context };
     char *part = NULL;
     bool ok = imatrix_read_all(&j.m, o->merged.items, o->merged.count, &app->env, err);
-    if (ok && (o->file || !o->merged.count))
+    if (ok && (o->files.count || !o->merged.count))
         ok = (j.model = run_model_open(source, &app->env, err)) && cut_text(app, o, j.model, &j.chunks, err);
     else if (ok && source)
         gguf_note(&app->env, "with --in-file and no -f, the files are only merged, and the model is not run");
@@ -155,8 +177,12 @@ static bool make_imatrix(cli *app, const options *o, gguf_source *source, gguf_e
 static bool run(cli *app, void *values, gguf_error *err) {
     const options *o = values;
     gguf_source *source = NULL;
-    if (app->model &&
-        !(source = model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err)))
+    model_options settings = { .adapters = app->adapters,
+                               .output = o->rank || o->share.count ? NULL : o->output };
+    if (o->save_frequency)
+        gguf_note(&app->env, "--save-frequency saves no copies here; --shard keeps the work in parts");
+    if (!data_set_check_paths(o->files.items, o->files.count, err) ||
+        (app->model && !(source = model_open(app->model, &settings, &app->env, err))))
         return false;
     bool ok = (o->rank ? rank_layers : make_imatrix)(app, o, source, err);
     gguf_source_close(source);

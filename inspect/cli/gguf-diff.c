@@ -6,7 +6,8 @@
 enum { TENSORS_SHOWN = 12 };
 
 typedef struct {
-    const char *file, *html;
+    cli_list files;
+    const char *field, *html;
     int64_t context, chunks;
     double threshold;
     bool run, exact, tensors;
@@ -16,8 +17,11 @@ typedef struct {
 
 static const cli_option options[] = {
     { "--tensors", NULL, "list every tensor that differs, not only the worst", FIELD(tensors) },
-    { "-f, --file", "TEXT", "also run both models on this text, and compare them after each layer",
-      FIELD(file), CLI_TEXT },
+    { "-f, --file", "TEXT",
+      "also run both models on this text, data set or folder, and compare them after each layer; may be "
+      "repeated",
+      FIELD(files), CLI_LIST },
+    { "--field", "NAME", "the member of a data set's records that holds the text", FIELD(field), CLI_TEXT },
     { "--run", NULL, "the same, on built-in text", FIELD(run) },
     { "--chunks", "N", "run only N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
     { "-c, --ctx-size", "N", "tokens in a chunk (default: 512, or all of a shorter text)", FIELD(context),
@@ -30,17 +34,17 @@ static const cli_option options[] = {
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
     diff_options *opt = values;
-    opt->run |= opt->file != NULL;
+    opt->run |= opt->files.count > 0;
     if (!app->arguments.count)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "no second model given; usage: gguf-diff A B");
-    return opt->run || !(opt->chunks || opt->context || opt->exact) ||
+    return opt->run || !(opt->chunks || opt->context || opt->exact || opt->field) ||
            gguf_fail(err, GGUF_ERR_ARGUMENT,
-                     "--chunks, -c and --exact belong to a text; add -f TEXT or --run");
+                     "--chunks, -c, --exact and --field belong to a text; add -f TEXT or --run");
 }
 
 typedef struct {
     gguf_source *sources[2];
-    gguf_buffer text;
+    data_set text;
     diff_stream_request request;
     gguf_outfile *page;
     inspect_stats *stats[2];
@@ -49,17 +53,20 @@ typedef struct {
 
 /* Whatever can be refused is, before the work. */
 static bool open_all(job *j, cli *app, const diff_options *opt, gguf_error *err) {
-    j->request = (diff_stream_request){
-        { .length = (size_t)opt->context,
-          .most = (size_t)GGUF_MAX(opt->chunks, 0),
-          .parse_special = app->parse_special },
-        opt->exact ? QUANT_EXACT : QUANT_AS_USED,
-        opt->threshold,
-    };
-    return (!opt->run ||
-            text_load(opt->file, TEXT_VERIFICATION, &j->request.text, &j->text, &app->env, err)) &&
+    text_request text = { opt->files.items,
+                          opt->files.count,
+                          opt->field,
+                          (size_t)opt->context,
+                          0,
+                          (size_t)GGUF_MAX(opt->chunks, 0),
+                          app->parse_special };
+    j->request = (diff_stream_request){ .precision = opt->exact ? QUANT_EXACT : QUANT_AS_USED,
+                                        .threshold = opt->threshold };
+    return data_set_check_paths(opt->files.items, opt->files.count, err) &&
            (j->sources[0] = inspect_open(app->model, true, &app->env, err)) &&
            (j->sources[1] = inspect_open(app->arguments.items[0], true, &app->env, err)) &&
+           (!opt->run || text_load(&text, TEXT_VERIFICATION, j->sources[0], &j->request.text, &j->text, NULL,
+                                   &app->env, err)) &&
            (!opt->html || (j->page = gguf_outfile_open(opt->html, &app->env, err)));
 }
 
@@ -103,7 +110,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
     app->found_something = ok && !diff_is_identical(&j.diff);
     diff_free(&j.diff);
     gguf_outfile_close(j.page);
-    gguf_buffer_free(&j.text);
+    chat_prompt_free(&j.text.text);
     for (int side = 0; side < 2; side++) {
         free(j.stats[side]);
         gguf_source_close(j.sources[side]);

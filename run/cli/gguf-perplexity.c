@@ -1,22 +1,27 @@
 #include <math.h>
 
 #include "convert/model.h"
+#include "imatrix/texts.h"
 #include "libgguf/support/cli.h"
-#include "libgguf/support/text.h"
 #include "run/cli/gguf-perplexity/report.h"
+#include "run/speed_options.h"
 
 enum { MOST_MODELS = 256 };
 
 typedef struct {
-    const char *file, *reference, *logits_file;
+    cli_list files;
+    const char *field, *reference, *logits_file;
     int64_t context, chunks, worst;
     double max_kld;
     bool reads_logits, exact, markdown;
+    run_speed_options ignored;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
 static const cli_option option_table[] = {
-    { "-f, --file", "TEXT", "the text to score", FIELD(file), CLI_TEXT },
+    { "-f, --file", "TEXT", "a text, a data set or a folder to score; may be repeated", FIELD(files),
+      CLI_LIST },
+    { "--field", "NAME", "the member of a data set's records that holds the text", FIELD(field), CLI_TEXT },
     { "-c, --ctx-size", "N", "tokens in a chunk, whose second half is scored (default: 512)", FIELD(context),
       CLI_INTEGER, 3, 1 << 24 },
     { "--chunks", "N", "score only the first N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
@@ -25,10 +30,11 @@ static const cli_option option_table[] = {
     { "--markdown", NULL, "print a table for a model card, as for several models", FIELD(markdown) },
     { "--worst", "N", "list the N passages where each model strays most from the reference", FIELD(worst),
       CLI_INTEGER, 0, 1000 },
-    { "--kl-divergence-base", "FILE", "write the model's logits in llama-perplexity's format",
-      FIELD(logits_file), CLI_TEXT },
+    { "--kl-divergence-base, --save-all-logits", "FILE",
+      "write the model's logits in llama-perplexity's format", FIELD(logits_file), CLI_TEXT },
     { "--kl-divergence", NULL, "read that file instead, as the text and the reference", FIELD(reads_logits) },
     { "--exact", NULL, "compute in F32, where llama.cpp rounds inputs to 8 bits", FIELD(exact) },
+    RUN_SPEED_OPTIONS(offsetof(options, ignored)),
 };
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
@@ -41,7 +47,7 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
         return gguf_fail(
             err, GGUF_ERR_ARGUMENT,
             "--kl-divergence needs --kl-divergence-base FILE, and takes the place of --reference");
-    if (!o->file && !o->reads_logits)
+    if (!o->files.count && !o->reads_logits)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "no text given; name one with -f TEXT");
     return (isinf(o->max_kld) && !o->worst) || o->reference || o->reads_logits ||
            gguf_fail(err, GGUF_ERR_ARGUMENT, "%s needs --reference or --kl-divergence",
@@ -53,7 +59,7 @@ static bool take_chunks_from_logits(cli *app, const options *o, const run_model 
     if (!gguf_infile_open(&file->in, o->logits_file, &app->env, err) ||
         !logits_file_start_reading(file, model, chunks, err))
         return false;
-    if (o->file || (o->context && (size_t)o->context != chunks->length))
+    if (o->files.count || (o->context && (size_t)o->context != chunks->length))
         gguf_note(&app->env, "the tokens and the chunk length (%zu) come from %s, not from -f or -c",
                   chunks->length, o->logits_file);
     if (o->chunks > 0) chunks->count = GGUF_MIN(chunks->count, (size_t)o->chunks);
@@ -62,15 +68,21 @@ static bool take_chunks_from_logits(cli *app, const options *o, const run_model 
 
 static bool take_chunks_from_text(cli *app, const options *o, const run_model *model, logits_file *file,
                                   run_chunks *chunks, gguf_error *err) {
-    gguf_buffer content = { 0 };
-    if (!gguf_text_read(o->file, &content, &app->env, err)) return false;
-    run_text text = { { content.data, content.size }, o->file,           (size_t)o->context, 0,
-                      (size_t)GGUF_MAX(o->chunks, 0), app->parse_special };
-    bool ok = run_chunks_cut(chunks, &text, model, err);
-    gguf_buffer_free(&content);
+    text_request text = {
+        o->files.items,    o->files.count, o->field, (size_t)o->context, 0, (size_t)GGUF_MAX(o->chunks, 0),
+        app->parse_special
+    };
+    bool ok = text_chunks(&text, TEXT_VERIFICATION, model, chunks, NULL, &app->env, err);
     if (!ok || !o->logits_file) return ok;
     file->out = gguf_outfile_open(o->logits_file, &app->env, err);
     return file->out && logits_file_start_writing(file, model, chunks, err);
+}
+
+/* For the report. Release with free(). */
+static char *name_text(const options *o, gguf_error *err) {
+    if (o->reads_logits || o->files.count == 1)
+        return gguf_format(err, "%s", o->reads_logits ? o->logits_file : o->files.items[0]);
+    return gguf_format(err, "%s and %zu more", o->files.items[0], o->files.count - 1);
 }
 
 static report_style style_of(const cli *app, const options *o, size_t models) {
@@ -92,10 +104,11 @@ static bool measure(cli *app, const options *o, run_model *const *models, size_t
                                   .other_count = count - 1,
                                   .worst_count = (size_t)o->worst };
     run_score *scores = gguf_alloc(count, sizeof *scores, err);
-    score_report report = { models,    scores,  count,
-                            reference, &chunks, o->reads_logits ? o->logits_file : o->file };
-    bool ok = scores && (o->reads_logits ? take_chunks_from_logits(app, o, models[0], &file, &chunks, err)
-                                         : take_chunks_from_text(app, o, models[0], &file, &chunks, err));
+    char *text_name = name_text(o, err);
+    score_report report = { models, scores, count, reference, &chunks, text_name };
+    bool ok = scores && text_name &&
+              (o->reads_logits ? take_chunks_from_logits(app, o, models[0], &file, &chunks, err)
+                               : take_chunks_from_text(app, o, models[0], &file, &chunks, err));
     ok = ok && run_measure(&request, scores, err) && (!file.out || gguf_outfile_commit(&file.out, 1, err)) &&
          print_report(&report, style_of(app, o, count), err);
     for (size_t i = 0; scores && i < count; i++) {
@@ -106,6 +119,7 @@ static bool measure(cli *app, const options *o, run_model *const *models, size_t
         free(scores[i].worst);
     }
     free(scores);
+    free(text_name);
     logits_file_close(&file);
     free(chunks.tokens);
     return ok;
@@ -128,8 +142,10 @@ static bool run(cli *app, void *values, gguf_error *err) {
     const options *o = values;
     size_t count = 1 + app->arguments.count;
     run_model *models[MOST_MODELS] = { NULL }, *reference = NULL;
-    const model_options settings = { .adapters = app->adapters };
-    bool ok = (models[0] = open_model(app, app->model, &settings, err)) != NULL;
+    const model_options settings = { .adapters = app->adapters,
+                                     .output = o->reads_logits ? NULL : o->logits_file };
+    bool ok = (o->reads_logits || data_set_check_paths(o->files.items, o->files.count, err)) &&
+              (models[0] = open_model(app, app->model, &settings, err));
     for (size_t i = 1; ok && i < count; i++)
         ok = (models[i] = open_model(app, app->arguments.items[i - 1], &settings, err)) != NULL;
     if (ok && o->worst && models[0]->hp.arch->is_encoder)
