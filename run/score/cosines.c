@@ -11,12 +11,13 @@ static double cosine(const float *a, const float *b, size_t count) {
 
 static bool check_reference(const run_score_request *r, gguf_error *err) {
     if (!r->reference || r->file) return run_model_check_head(r->model, err);
-    if (r->reference->hp.arch->is_encoder && r->reference->hp.width == r->model->hp.width &&
+    if (r->reference->hp.only_embeds && r->reference->hp.width == r->model->hp.width &&
         r->reference->hp.vocabulary == r->model->hp.vocabulary)
         return true;
-    gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                   "it is not an encoder of the model's width and vocabulary; name the model that this one "
-                   "was made from");
+    gguf_error_set(
+        err, GGUF_ERR_ARGUMENT,
+        "it is not an embedding model of the model's width and vocabulary; name the model that this one "
+        "was made from");
     return gguf_fail_in_file(err, r->reference->source->path);
 }
 
@@ -62,9 +63,9 @@ bool run_measure_cosines(const run_score_request *request, run_score *scores, gg
     for (size_t i = 0; i <= request->other_count; i++) {
         run_score_request one = *request;
         one.model = run_scored_model(request, i);
-        if (!one.model->hp.arch->is_encoder) {
+        if (!one.model->hp.only_embeds) {
             gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                           "it is no encoder, unlike the first model; score it apart");
+                           "it is no embedding model, unlike the first model; score it apart");
             return gguf_fail_in_file(err, one.model->source->path);
         }
         if (!measure_one(&one, &scores[i], err)) return false;

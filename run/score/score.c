@@ -260,10 +260,9 @@ static bool measure_logits(const run_score_request *request, run_score *scores, 
 
 bool run_measure(const run_score_request *request, run_score *scores, gguf_error *err) {
     bool checks_parity = request->checks_parity && request->reference;
-    bool ok =
-        (!checks_parity ||
-         gguf_env_has_room(request->model->env, run_parity_bytes(request->reference), err)) &&
-        (request->model->hp.arch->is_encoder ? run_measure_cosines : measure_logits)(request, scores, err);
+    bool ok = (!checks_parity ||
+               gguf_env_has_room(request->model->env, run_parity_bytes(request->reference), err)) &&
+              (request->model->hp.only_embeds ? run_measure_cosines : measure_logits)(request, scores, err);
     for (size_t i = 0; ok && checks_parity && i <= request->other_count; i++)
         ok = run_parity_check(run_scored_model(request, i), request->reference, request->chunks,
                               &scores[i].parity, err);
