@@ -202,7 +202,8 @@ def test_an_adapter_beside_the_weights_is_not_passed_over_in_silence():
     base.save()
     for name in os.listdir(Adapter(base).save()):
         os.rename(f"adapter/{name}", f"model/{name}")
-    assert "also holds an adapter, which is not merged" in run("convert", "model").stderr
+    assert "also holds an adapter, which is not merged" in refusal("convert", "model")
+    run("convert", "model", "--lora", "model")
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,14 @@ def test_a_named_type_that_undoes_the_change_is_refused(options):
     assert "of the adapter's change away" in run("convert", *line, "--allow-inexact").stderr
 
 
+def test_quantizing_refuses_a_type_that_undoes_the_change():
+    prepare(FAINT)
+    assert "BF16 rounds about" in refusal("quantize", "model", *LORA, "out.gguf", "BF16")
+    blocks = quantized("model.gguf", "Q4_0", name="q4.gguf")
+    assert "before quantization" in refusal("quantize", blocks, *LORA, "out.gguf", "Q4_0", "--allow-requantize")
+    assert np.array_equal(change_in(quantized("model", "COPY", *LORA)), change_in("exact.gguf"))
+
+
 def test_the_share_that_is_undone_is_measured():
     prepare(FAINT)
     done = run("convert", "model", *LORA, "--outtype", "bf16", "--allow-inexact", "-o", "out.gguf")

@@ -11,7 +11,7 @@ from gguf import GGUFReader
 
 from support import families, stored, tiny
 from support.faults import Rehearsal, needs_preloading
-from support.models import bytes_of, converted, quantized, values_of
+from support.models import bytes_of, converted, keys_of, quantized, values_of
 from support.programs import peak_memory, refusal, report, run, skip_under_sanitizers
 
 NAMES = [*families.NAMES, "gpt2"]
@@ -260,3 +260,21 @@ def test_a_long_header_is_whole_or_not_written_when_memory_runs_out():
     normal = Rehearsal("convert deep.gguf --to-hf -o out", "allocation")
     for moment, done, files in normal.strikes():
         assert files == (normal.before if done.returncode else normal.after), moment
+
+
+def test_a_window_that_was_declared_as_the_context_comes_back():
+    settings = {"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": 16}
+    checkpoint = tiny.llama(**tiny.SMALL, **settings)
+    there_and_back(checkpoint, "--like", "model")
+    assert keys_of("model.gguf")["llama.context_length"] == 16
+    assert config_of("back").items() >= checkpoint.config.items()
+
+
+@pytest.mark.parametrize("options", [[], ["--like", "model"]])
+def test_a_decoder_without_its_head_gains_none(options):
+    checkpoint = tiny.llama(**tiny.SMALL, architectures=["LlamaModel"])
+    del checkpoint.tensors["lm_head.weight"]
+    checkpoint.tensors = {name.removeprefix("model."): values for name, values in checkpoint.tensors.items()}
+    there_and_back(checkpoint, *options)
+    stored.assert_identical(stored.load("back"), checkpoint.tensors)
+    assert (config_of("back")["architectures"], config_of("back")["tie_word_embeddings"]) == (["LlamaModel"], False)

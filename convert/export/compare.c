@@ -90,10 +90,13 @@ bool export_config_compare(const export_subject *model, hf_config *config, expor
     *keys = (gguf_keys){ 0 };
     gguf_keys_set_text(keys, "general.architecture", ours->arch->name);
     gguf_keys_set_u32(keys, "tokenizer.ggml.token_type_count", ours->token_types);
+    uint32_t window;
     bool ok = hf_config_import(config, keys, err) && hf_layer_kinds_import(config, keys, &silent, err) &&
               hf_rope_import(config, keys, &rope, &silent, err) && gguf_keys_finish(keys, err) &&
-              hf_config_hparams(config, &described, theirs, err);
+              hf_config_hparams(config, &described, theirs, err) &&
+              hf_ignored_window(config, keys, &window, NULL, err);
     if (ok) {
+        if (window && window == ours->context) theirs->context = window; /* As conversion declares it. */
         compare(difference, "the size of the vocabulary",
                 gguf_keys_real(keys, gguf_arch_key(keys, "vocab_size").text, 0), ours->vocabulary);
         compare_sizes(difference, theirs, ours);

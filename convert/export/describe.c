@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "convert/export/config.h"
+#include "convert/hf/classes.h"
 
 typedef struct {
     const export_subject *model;
@@ -206,11 +207,18 @@ static void describe_tokens(const describer *d) {
     if (d->hp->token_types) put_count(d, "type_vocab_size", d->hp->token_types);
 }
 
+static const char *class_of(const hf_family *family, const gguf_hparams *hp) {
+    for (size_t i = 0; hp->only_embeds && i < GGUF_COUNT_OF(family->classes); i++)
+        if (hf_is_bare_class(family->classes[i])) return family->classes[i];
+    return family->classes[0];
+}
+
 void export_config_describe(const export_subject *model, gguf_buffer *text) {
     const hf_family *family = family_of(model->hp);
     describer d = { model, model->hp, &model->source->keys, { .family = family }, text };
     gguf_buffer_printf(text, "{\n  \"architectures\": [\"%s\"],\n  \"model_type\": \"%s\"",
-                       family->classes[0], family->model_type);
+                       class_of(family, model->hp), family->model_type);
+    if (model->hp->only_embeds && !model->hp->arch->is_encoder) put_flag(&d, "tie_word_embeddings", false);
     describe_layers(&d);
     for (const hf_field *field = family->fields; field->name; field++) describe_field(&d, field);
     if (family->window == HF_WINDOW_IF_SET) put(&d, "sliding_window", "null");

@@ -7,6 +7,7 @@
 #include "convert/export/shards.h"
 #include "convert/export/weights.h"
 #include "convert/folder.h"
+#include "convert/hf/classes.h"
 #include "convert/hf/weight_files.h"
 #include "convert/lora/adapter.h"
 #include "convert/transcode.h"
@@ -142,10 +143,7 @@ static bool keeps_mxfp4(const job *j) {
 
 /* A class with no head has no prefix before its body. */
 static const char *body_of(const hf_config *config) {
-    const cJSON *classes = json_member(config->json, "architectures");
-    const char *class = cJSON_GetStringValue(cJSON_GetArrayItem(classes, 0));
-    return class && gguf_ends_with(class, "Model") && !strstr(class, "Head") ? ""
-                                                                             : config->arch->hf_body_prefix;
+    return hf_is_bare_class(hf_class_of(config->json)) ? "" : config->arch->hf_body_prefix;
 }
 
 static bool write_config(job *j, bool keeps_quantization, gguf_error *err) {
@@ -155,6 +153,8 @@ static bool write_config(job *j, bool keeps_quantization, gguf_error *err) {
                                keeps_quantization, j->new_vocabulary };
     if (j->hp.arch->is_encoder)
         storage.is_tied = !cJSON_IsFalse(json_member(j->config.json, "tie_word_embeddings"));
+    else if (j->hp.only_embeds)
+        storage.is_tied = j->config.tied;
     gguf_buffer text = { 0 };
     export_config_amend(j->config_text.data, storage, &text);
     bool ok =

@@ -183,7 +183,7 @@ static bool add_named(weights *self, const hf_tensor *from, gguf_error *err) {
         err);
 }
 
-/* A head that `like` has and the model lacks is the embedding. */
+/* A head that `like` has and a language model lacks is the embedding. */
 static bool add_borrowed(weights *self, const gguf_env *env, gguf_error *err) {
     const hf_store *like = self->request.like;
     const gguf_arch *arch = self->request.hp->arch;
@@ -193,7 +193,8 @@ static bool add_borrowed(weights *self, const gguf_env *env, gguf_error *err) {
         hf_tensor tensor = like->tensors[i];
         hf_new_name bare = hf_bare_name(arch, tensor.name);
         if (tensor.may_go_unused || hf_store_find(self->model, bare.text)) continue;
-        if (strcmp(bare.text, hf_outer_name(arch, GGUF_ROLE_OUTPUT).text) == 0) {
+        if (!self->request.hp->only_embeds &&
+            strcmp(bare.text, hf_outer_name(arch, GGUF_ROLE_OUTPUT).text) == 0) {
             if (!add_from_model(self, self->embedding, tensor.name, err)) return false;
             continue;
         }

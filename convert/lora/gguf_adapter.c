@@ -147,7 +147,7 @@ static const char *obstacle(const builder *b, const lora_change *change, const h
     if (!change->parts[LORA_A]) return NULL;
     if (change->is_stacked && change->is_transposed != l->is_transposed)
         return "experts' factors the way that PEFT had them before 0.19.1";
-    if (b->is_tied && !b->hp.arch->is_encoder && (role == GGUF_ROLE_TOKEN_EMBD || role == GGUF_ROLE_OUTPUT))
+    if (b->is_tied && !b->hp.only_embeds && (role == GGUF_ROLE_TOKEN_EMBD || role == GGUF_ROLE_OUTPUT))
         return "factors for an embedding or a head that are tied";
     bool is_table = role == GGUF_ROLE_POSITION_EMBD || role == GGUF_ROLE_TOKEN_TYPES ||
                     role == GGUF_ROLE_LAYER_INPUTS_EMBD;

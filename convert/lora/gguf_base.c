@@ -137,7 +137,7 @@ static bool merge_folder(merged_model *self, const char *folder, gguf_env *env, 
         lora_close(adapter);
         return false;
     }
-    bool is_tied = !gguf_slot_tensor(base, (gguf_slot){ .role = GGUF_ROLE_OUTPUT });
+    bool is_tied = !hp.only_embeds && !gguf_slot_tensor(base, (gguf_slot){ .role = GGUF_ROLE_OUTPUT });
     self->store = lora_merge(stored, adapter, &(lora_base){ hp.arch, is_tied }, err);
     return self->store && add_tensors(self, adapter, err) && (!is_tied || add_parted_head(self, &hp, err)) &&
            lora_adopt_tokenizer(folder, base, hp.vocabulary, &self->source.keys, env, err);
@@ -161,6 +161,7 @@ gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_so
     }
     self->base = base;
     self->factors = file;
+    self->source.unwritten = base->unwritten;
     gguf_keys_borrow(&self->source.keys, &base->keys);
     if (!(file ? merge_file(self, err) : merge_folder(self, folder, env, err)) ||
         !gguf_keys_finish(&self->source.keys, err)) {

@@ -6,8 +6,7 @@
 
 typedef struct {
     const gguf_arch *arch;
-    bool is_tied;   /* The head is the embedding. Cleared if the adapter parts them. */
-    bool unrounded; /* Merged matrices are F32, not of the type that they had. */
+    bool is_tied; /* The head is the embedding. Cleared if the adapter parts them. */
 } lora_base;
 
 /* Takes over `store` and `adapter`, even if it fails. */
