@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, get_tensor_name_map, quants
+from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, GGUFWriter, get_tensor_name_map, quants, size_label
 from gguf.constants import MODEL_ARCH
 
-from support import tiny
+from support import families, tiny
 from support.programs import refusal, report, run
 
 
@@ -165,7 +165,7 @@ MISTRAL = {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
         (tiny.llama, MISTRAL | {"sliding_window": 512}, "sliding_window is 512"),
         (tiny.llama, MISTRAL | {"max_position_embeddings": 8192}, "sliding_window is 4096"),
         (tiny.llama, MISTRAL | {"max_position_embeddings": 8192, "sliding_window": None}, None),
-        (tiny.llama, {"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "auto_map"),
+        (tiny.llama, {"auto_map": {"AutoModelForCausalLM": "own.LlamaForCausalLM"}}, "auto_map"),
         (tiny.llama, {"loss": float("nan"), "range": [-float("inf")], "odd": "\ud800 \0 NaN"}, None),
     ],
 )
@@ -226,11 +226,48 @@ def test_model_card_and_sampling_defaults(newline):
         "base_model.1.name": "gpt2",
         "sampling.temp": 0.5,
         "sampling.top_k": 20,
+        "size_label": "1.4M",
         "file_type": 0,
         "quantization_version": 2,
     }
     assert model.reader.fields["general.sampling.top_k"].types == [GGUFValueType.INT32]
     assert all(left_out in model.notes for left_out in ("run-7", "general.tags", "top_p"))
+
+
+@pytest.mark.parametrize(("matter", "license"), [(b"license: mit", "mit"), (b"tags: caf\xe9\nlicense: mit", None)])
+def test_a_card_that_does_not_decode_stops_nothing(matter, license):
+    (tiny.llama(**tiny.SMALL).save() / "README.md").write_bytes(b"---\n" + matter + b"\n---\nCaf\xe9 cr\xe8me\n")
+    model = Converted("model")
+    assert (model.keys.get("general.license"), "README.md" in model.notes) == (license, not license)
+
+
+def test_a_setting_for_generation_that_has_no_key_is_told():
+    settings = {"no_repeat_ngram_size": 3, "num_beams": 1, "typical_p": 1.0}
+    (tiny.llama(**tiny.SMALL).save() / "generation_config.json").write_text(json.dumps(settings))
+    notes = Converted("model").notes
+    assert [name for name in settings if name in notes] == ["no_repeat_ngram_size"]
+
+
+@pytest.mark.parametrize("family", ["llama3", "mixtral", "qwen35-moe-stacked"])
+def test_the_size_label_is_that_of_the_gguf_package(family):
+    model, counter = Converted(families.checkpoint(family).save()), GGUFWriter(None, "llama")
+    for tensor in model.reader.tensors:
+        counter.add_tensor(tensor.name, tensor.data)
+    assert model.keys["general.size_label"] == size_label(*counter.get_total_parameter_count())
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("Tiny-2-1.5m-Chat-v1", ["Tiny-2", "1.5M", "Chat-v1"]),
+        ("Tiny-2M-A0.5M", ["Tiny", "2M-A0.5M", None]),
+        ("2x700K-Tiny", [None, "2x700K", "Tiny"]),
+        ("Tiny-128k-Chat", [None, "1.4M", None]),
+    ],
+)
+def test_a_size_in_the_name_wins_if_it_is_near_the_count(name, parts):
+    keys = Converted(tiny.llama().save(name)).keys
+    assert [keys.get(f"general.{part}") for part in ("basename", "size_label", "finetune")] == parts
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from support.programs import llama, refusal, report, run
 from support.vocabularies import ids_of, wordpiece_json
 
 LINES = [line for line in tiny.TEXT.read_text().splitlines() if line.isascii() and 20 < len(line) < 300][:24]
+MODEL_SETTINGS = "config_sentence_transformers.json"
 
 
 def sentence_model(checkpoint, mode="mean_tokens", normalize=True, longest=None, name="model"):
@@ -115,6 +116,120 @@ def test_calibration_makes_a_better_encoder():
     plain = loss("Q4_0")
     assert loss("--size", Path("out.gguf").stat().st_size, *text) < 0.7 * plain
     assert loss("Q4_0", "--calibrate", *text) < 0.7 * plain
+
+
+def with_module(kind):
+    folder = sentence_model(bert())
+    modules = json.loads((folder / "modules.json").read_text())
+    (folder / "modules.json").write_text(json.dumps([*modules[:2], {"path": "Other", "type": kind}, *modules[2:]]))
+    return folder
+
+
+def assert_needs_the_flag(folder, words):
+    assert all(part in refusal("convert", folder) for part in (words, "--allow-inexact"))
+    assert words in run("convert", folder, "-o", "out.gguf", "--allow-inexact").stderr
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [f"sentence_transformers.models.{name}" for name in ("Dense", "LayerNorm", "WeightedLayerPooling")]
+    + ["own.Transformer"],
+)
+def test_a_module_that_would_be_left_out(kind):
+    assert_needs_the_flag(with_module(kind), kind)
+    assert kind in refusal("run", "model", "--embed", "-p", "a")
+
+
+def test_a_module_that_does_nothing():
+    run("convert", with_module("sentence_transformers.sentence_transformer.modules.dropout.Dropout"))
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "words"),
+    [
+        ("Pooling/config.json", {"pooling_mode": ["mean", "cls"]}, "can pool only"),
+        ("sentence_bert_config.json", {"do_lower_case": True}, "do_lower_case"),
+        ("sentence_bert_config.json", {"config_kwargs": {"is_causal": False}}, "is_causal"),
+        ("sentence_bert_config.json", {"module_output_name": "sentence_embedding"}, "module_output_name"),
+        ("sentence_bert_config.json", {"modality_config": {"text": {}, "message": {}}}, "chat template"),
+    ],
+)
+def test_a_setting_that_would_be_left_out(file, settings, words):
+    folder = sentence_model(tiny.llama(**tiny.SMALL))
+    (folder / file).write_text(json.dumps(settings))
+    assert_needs_the_flag(folder, words)
+
+
+def test_settings_that_change_nothing():
+    folder = sentence_model(bert())
+    wanted = embedded(folder, "-p", "A River")
+    files = {
+        "Pooling/config.json": {"pooling_mode": ["mean"], "include_prompt": False},
+        "sentence_bert_config.json": {"do_lower_case": True, "max_seq_length": "128"},
+        MODEL_SETTINGS: {
+            "prompts": {"query": "query: ", "text": ""},
+            "default_prompt_name": "text",
+            "truncate_dim": 96,
+        },
+    }
+    for path, content in files.items():
+        (folder / path).write_text(json.dumps(content))
+    assert "max_seq_length" in run("convert", folder, "-o", "out.gguf").stderr
+    np.testing.assert_array_equal(embedded("out.gguf", "-p", "A River"), wanted)
+
+
+def test_a_default_prompt_is_applied_here_and_refused_for_llama_cpp():
+    folder = sentence_model(bert())
+    wanted = embedded(folder, "-p", "query: a river")
+    (folder / MODEL_SETTINGS).write_text(json.dumps({"prompts": {"q": "query: "}, "default_prompt_name": "q"}))
+    assert_needs_the_flag(folder, '"query: "')
+    for model in (folder, "out.gguf"):
+        np.testing.assert_array_equal(embedded(model, "-p", "a river"), wanted)
+    (folder / "Pooling/config.json").write_text(json.dumps({"pooling_mode": "mean", "include_prompt": False}))
+    assert "include_prompt" in refusal("run", folder, "--embed", "-p", "a river")
+
+
+def test_so_is_a_truncation_which_follows_the_normalizing():
+    folder = sentence_model(bert())
+    wanted = embedded(folder, "-p", "a river")[:40]
+    (folder / MODEL_SETTINGS).write_text('{"truncate_dim": 40}')
+    assert_needs_the_flag(folder, "truncate_dim")
+    for model in (folder, "out.gguf"):
+        np.testing.assert_array_equal(embedded(model, "-p", "a river"), wanted)
+
+
+def headless(**settings):
+    checkpoint = families.checkpoint("qwen3", **settings)
+    del checkpoint.tensors["lm_head.weight"]
+    return checkpoint
+
+
+@pytest.mark.parametrize(
+    "save", [lambda: sentence_model(headless(), "lasttoken"), lambda: headless(architectures=["Qwen3Model"]).save()]
+)
+def test_a_decoder_without_its_head_only_embeds(save):
+    assert "only gives embeddings" in run("convert", save(), "-o", "model.gguf").stderr
+    whole = sentence_model(families.checkpoint("qwen3"), "lasttoken", name="whole")
+    np.testing.assert_array_equal(embedded("model.gguf", "-p", "a river"), embedded(whole, "-p", "a river"))
+    assert "has no head" in refusal("run", "model.gguf", "-p", "a")
+    assert "has no head" in refusal("perplexity", "model.gguf", "-f", tiny.TEXT)
+    score = report("quantize", "model.gguf", "out.gguf", "--bpw", 8, "--chunks", 1, "--verify-chunks", 1)
+    assert score["cosine_mean"] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "content"),
+    [
+        ("Qwen3-Reranker-0.6B", "notes.txt", ""),
+        ("model", "README.md", "---\nlicense: mit\n---\n# Qwen3-Reranker-0.6B\n"),
+        ("model", "README.md", "---\npipeline_tag: text-ranking\n---\n"),
+        ("model", "modules.json", '[{"type": "sentence_transformers.cross_encoder.modules.logit_score.LogitScore"}]'),
+    ],
+)
+def test_a_reranker_does_not_become_a_plain_model_in_silence(name, file, content):
+    folder = families.checkpoint("qwen3").save(name)
+    (folder / file).write_text(content)
+    assert "cannot rerank" in run("convert", folder).stderr
 
 
 def by_llama(model):

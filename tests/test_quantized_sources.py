@@ -215,6 +215,12 @@ def test_settings_in_a_file_of_their_own_and_scales_for_activations():
     assert "1 scales for activations" in assert_converts_like(folder, plain)
 
 
+def with_codes(**settings):
+    checkpoint = tiny.llama(**tiny.SMALL, **settings)
+    checkpoint.tensors[f"{QUERIES}.weight"] = np.ones((2048, 1), np.uint8)
+    return checkpoint
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -230,14 +236,64 @@ def test_settings_in_a_file_of_their_own_and_scales_for_activations():
     ],
 )
 def test_other_methods_are_refused_by_name(settings, words):
-    assert words in refusal("convert", tiny.llama(**tiny.SMALL, quantization_config=settings).save())
+    assert words in refusal("convert", with_codes(quantization_config=settings).save())
 
 
 def test_methods_that_keep_their_settings_elsewhere():
-    assert "MLX" in refusal("convert", tiny.llama(**tiny.SMALL, quantization={"bits": 4}).save("mlx"))
-    folder = tiny.llama(**tiny.SMALL).save()
+    assert "MLX" in refusal("convert", with_codes(quantization={"bits": 4}).save("mlx"))
+    folder = with_codes().save()
     (folder / "hf_quant_config.json").write_text('{"producer": {"name": "modelopt"}}')
     assert "quantized by modelopt" in refusal("convert", folder)
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        {"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": True}},
+        {"quantization_config": {"quant_method": "hqq"}},
+        {"quantization_config": {"quant_method": "gptq", "bits": 4}},
+        {"quantization_config": {"quant_method": "awq", "version": "gemv"}},
+        {"quantization": {"bits": 4, "group_size": 64}},
+    ],
+)
+def test_a_label_that_stayed_behind_on_plain_weights(label):
+    notes = assert_converts_like(tiny.llama(**tiny.SMALL, **label).save(), tiny.llama(**tiny.SMALL))
+    assert "no tensor is quantized" in notes
+
+
+@pytest.mark.parametrize("settings", [{"quant_method": "bitnet"}, {"transform_config": {"config_groups": {}}}])
+def test_a_label_that_acts_on_plain_weights_is_no_leftover(settings):
+    assert "as the model runs" in refusal("convert", tiny.llama(**tiny.SMALL, quantization_config=settings).save())
+
+
+def experts_apart(checkpoint):
+    tensors = {}
+    for name, stack in checkpoint.tensors.items():
+        module, _, kind = name.rpartition(".")
+        if not module.endswith(".experts"):
+            tensors[name] = stack
+            continue
+        parts = kind.split("_")[:-1]
+        for expert, rows in enumerate(stack):
+            for part, matrix in zip(parts, np.split(rows, len(parts)), strict=True):
+                tensors[f"{module}.{expert}.{part}_proj.weight"] = matrix
+    return replace(checkpoint, tensors=tensors)
+
+
+def test_gemma_4_with_its_experts_apart():
+    stacked = families.checkpoint("gemma4-moe-vision")
+    assert_converts_like(experts_apart(stacked).save(), stacked)
+    damaged = experts_apart(stacked)
+    del damaged.tensors[name := "model.language_model.layers.1.experts.3.up_proj.weight"]
+    assert name in refusal("convert", damaged.save("damaged"))
+
+
+@pytest.mark.parametrize("method", ["float by tensor", "packed", "packed mxfp4"])
+def test_gemma_4_with_its_experts_apart_and_quantized(method):
+    checkpoint = experts_apart(families.checkpoint("gemma4-moe-vision"))
+    checkpoint.tensors = {name: values for name, values in checkpoint.tensors.items() if "vision" not in name}
+    coded, plain = both_forms(METHODS[method], checkpoint)
+    assert_converts_like(stored.save(coded), plain)
 
 
 @pytest.mark.parametrize(

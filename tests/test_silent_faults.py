@@ -1,7 +1,6 @@
 """Inputs and requests that could give a wrong file or figure, and a status of 0 with it."""
 
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -99,17 +98,6 @@ def test_a_logits_file_whose_end_never_arrived():
     assert "damaged" in refusal("perplexity", *job)
 
 
-@pytest.mark.parametrize(
-    "job", [["convert", "-o", "out.gguf"], ["quantize", "out.gguf", "Q4_0"], ["quantize", "out.gguf", "Q4_0", *READING]]
-)
-def test_weights_whose_end_never_arrived_are_told(job):
-    weights = shutil.copytree(MODEL, Path("model")) / "model.safetensors"
-    size = weights.stat().st_size
-    os.truncate(weights, size - 10_000)
-    os.truncate(weights, size)
-    assert "only zeros" in notes(job[0], "model", *job[1:])
-
-
 @pytest.mark.parametrize("kind", ["F16", "Q8_0", "Q4_0", "Q4_K_M"])
 def test_weights_too_small_for_their_type_do_not_vanish_silently(kind):
     checkpoint = tiny.llama()
@@ -162,11 +150,3 @@ def test_a_key_that_would_make_the_weights_mean_something_else(change):
     for job in (["edit", "model.gguf"], ["convert", MODEL], ["quantize", MODEL, "Q8_0"]):
         done = run(*job, "-o", "out.gguf", "--force", "--set", change, status=None)
         assert ": note: " in done.stderr or ": error: " in done.stderr
-
-
-@pytest.mark.parametrize(("name", "value"), [("do_lower_case", "true"), ("max_seq_length", '"128"')])
-def test_a_setting_of_an_embedder_that_is_left_out_is_told(name, value):
-    folder = shutil.copytree(MODEL, Path("model"))
-    (folder / "modules.json").write_text("[]")
-    (folder / "sentence_bert_config.json").write_text(f'{{"{name}": {value}}}')
-    assert name in notes("inspect", folder)

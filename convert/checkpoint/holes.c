@@ -3,6 +3,7 @@
 #include "convert/checkpoint/holes.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "convert/hf/names.h"
@@ -11,9 +12,23 @@
 enum {
     PROBE_BYTES = 32, /* Zeros of this length are worth measuring; fewer come about by chance. */
     PROBE_STEP = 512,
-    LEAST_HOLE = 4096, /* A page. */
+    LEAST_HOLE = 4096,   /* A page. */
+    LEAST_MATRIX = 1024, /* One that is all zeros lies within a larger hole. */
     FEW_ROWS = 32,
 };
+
+/* Bytes of a tensor. */
+typedef struct {
+    uint64_t start, end;
+} span;
+
+/* What reads change. */
+typedef struct {
+    atomic_bool is_told; /* One note is enough. */
+    pthread_mutex_t lock;
+    span
+        harmless[]; /* For each tensor, its last such run: long padding is measured once, not at each read. */
+} findings;
 
 typedef struct {
     hf_store store;
@@ -21,13 +36,8 @@ typedef struct {
     const gguf_arch *arch;
     const gguf_keys *keys;
     const gguf_env *env;
-    atomic_bool *is_told; /* One note is enough. */
+    findings *found;
 } watcher;
-
-/* Bytes of a tensor. */
-typedef struct {
-    uint64_t start, end;
-} span;
 
 static size_t leading_zeros(const uint8_t *bytes, size_t size) {
     size_t count = 0;
@@ -81,7 +91,7 @@ static bool is_hole(const watcher *w, const hf_tensor *tensor, span run) {
     uint64_t row =
         hf_tensor_bytes(tensor, hf_tensor_columns(tensor) * (tensor->rank == 4 ? tensor->shape[2] : 1));
     uint64_t total = hf_tensor_bytes(tensor, hf_tensor_values(tensor)), size = run.end - run.start;
-    if (size == total) return total >= LEAST_HOLE / 4;
+    if (size == total) return true;
     if (size < LEAST_HOLE || size < 2 * row) return false;
     uint64_t first = gguf_div_up(run.start, row), end = run.end / row;
     if (first * row - run.start >= PROBE_BYTES || run.end - end * row >= PROBE_BYTES) return true;
@@ -90,13 +100,13 @@ static bool is_hole(const watcher *w, const hf_tensor *tensor, span run) {
                         has_role(w, bare.text, GGUF_ROLE_OUTPUT) ||
                         has_role(w, bare.text, GGUF_ROLE_LAYER_INPUTS_EMBD);
     uint64_t rows = is_of_tokens ? count_ordinary_tokens(w->keys, first, end) : end - first;
-    uint64_t share = is_of_tokens && run.end == total ? 8 : 64; /* Of all rows, that may be padding. */
+    /* One in so many of all rows may be padding. */
+    uint64_t share = !is_of_tokens ? 64 : run.end == total ? 8 : 16;
     return rows > GGUF_MAX(FEW_ROWS, total / row / share) || 2 * rows > total / row;
 }
 
-static bool judge(const watcher *w, const hf_tensor *tensor, span run, gguf_error *err) {
-    if (!is_hole(w, tensor, run)) return true;
-    if (!(w->env->refused & GGUF_EVERYWHERE) && atomic_exchange(w->is_told, true)) return true;
+static bool report(const watcher *w, const hf_tensor *tensor, span run, gguf_error *err) {
+    if (!(w->env->refused & GGUF_EVERYWHERE) && atomic_exchange(&w->found->is_told, true)) return true;
     return gguf_inexact(w->env, GGUF_EVERYWHERE, err,
                         "%s in %s holds only zeros for %" PRIu64 " of its %" PRIu64
                         " bytes, as an unfinished download leaves; download or copy that file again",
@@ -105,17 +115,31 @@ static bool judge(const watcher *w, const hf_tensor *tensor, span run, gguf_erro
 }
 
 /* A run may go on beyond what was read, so no verdict depends on how the reads are cut. */
-static bool check(const watcher *w, const hf_tensor *tensor, uint64_t offset, const uint8_t *bytes,
-                  size_t size, gguf_error *err) {
+static bool judge(const watcher *w, const hf_tensor *tensor, span run, span read, gguf_error *err) {
+    span *harmless = &w->found->harmless[tensor - w->below->tensors];
+    pthread_mutex_lock(&w->found->lock);
+    bool is_known = harmless->start <= run.start && run.end <= harmless->end;
+    pthread_mutex_unlock(&w->found->lock);
+    if (is_known) return true;
+    if ((run.start == read.start && !extend(w, tensor, &run.start, false, err)) ||
+        (run.end == read.end && !extend(w, tensor, &run.end, true, err)))
+        return false;
+    if (run.end - run.start < LEAST_MATRIX) return true;
+    if (is_hole(w, tensor, run)) return report(w, tensor, run, err);
+    pthread_mutex_lock(&w->found->lock);
+    *harmless = run;
+    pthread_mutex_unlock(&w->found->lock);
+    return true;
+}
+
+static bool check(const watcher *w, const hf_tensor *tensor, span read, const uint8_t *bytes,
+                  gguf_error *err) {
+    size_t size = (size_t)(read.end - read.start);
     for (size_t at = 0; at < size; at += PROBE_STEP) {
         size_t end = at + leading_zeros(bytes + at, size - at);
         if (end - at < GGUF_MIN(PROBE_BYTES, size)) continue;
-        size_t start = at - trailing_zeros(bytes, at);
-        span run = { offset + start, offset + end };
-        if ((!start && !extend(w, tensor, &run.start, false, err)) ||
-            (end == size && !extend(w, tensor, &run.end, true, err)) ||
-            (run.end - run.start >= LEAST_HOLE / 4 && !judge(w, tensor, run, err)))
-            return false;
+        span run = { read.start + at - trailing_zeros(bytes, at), read.start + end };
+        if (!judge(w, tensor, run, read, err)) return false;
         at = end;
     }
     return true;
@@ -126,11 +150,17 @@ static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t
     const watcher *w = (const watcher *)store;
     const hf_tensor *stored = &w->below->tensors[tensor->offset];
     if (!w->below->ops->read(w->below, stored, first, count, out, err)) return false;
-    return stored->rank < 2 || !stored->element || stored->element->bits % 8 || *w->is_told ||
-           check(w, stored, hf_tensor_bytes(stored, first), out, (size_t)hf_tensor_bytes(stored, count), err);
+    if (stored->rank < 2 || !stored->element || stored->element->bits % 8 || w->found->is_told) return true;
+    return check(w, stored, (span){ hf_tensor_bytes(stored, first), hf_tensor_bytes(stored, first + count) },
+                 out, err);
 }
 
-static void release(hf_store *store) { hf_store_close(((watcher *)store)->below); }
+static void release(hf_store *store) {
+    watcher *w = (watcher *)store;
+    if (w->found) pthread_mutex_destroy(&w->found->lock);
+    free(w->found);
+    hf_store_close(w->below);
+}
 
 hf_store *hf_watch_for_holes(hf_store *stored, const gguf_arch *arch, const gguf_keys *keys,
                              const gguf_env *env, gguf_error *err) {
@@ -141,8 +171,8 @@ hf_store *hf_watch_for_holes(hf_store *stored, const gguf_arch *arch, const gguf
         return NULL;
     }
     *w = (watcher){ { &ops }, stored, arch, keys, env };
-    bool ok = (w->is_told = gguf_arena_alloc(&w->store.arena, 1, sizeof *w->is_told, err)) != NULL;
-    if (ok) atomic_init(w->is_told, false);
+    bool ok = (w->found = gguf_alloc(1, sizeof(findings) + stored->count * sizeof(span), err)) != NULL;
+    if (ok) *w->found = (findings){ .lock = PTHREAD_MUTEX_INITIALIZER };
     for (size_t i = 0; ok && i < stored->count; i++) {
         hf_tensor tensor = stored->tensors[i];
         tensor.offset = i;

@@ -5,10 +5,15 @@
 #include "convert/hf/names.h"
 #include "libgguf/support/show.h"
 
+static bool has_ending(const char *name, const char *const *endings) {
+    while (*endings && !gguf_ends_with(name, *endings)) endings++;
+    return *endings != NULL;
+}
+
 static bool is_buffer(const hf_family *family, const char *name) {
-    const char *const *ending = family->buffers;
-    while (*ending && !gguf_ends_with(name, *ending)) ending++;
-    return *ending || gguf_ends_with(name, "rotary_emb.inv_freq");
+    static const char *const of_any_family[] = { "rotary_emb.inv_freq", "rotary_emb.original_inv_freq",
+                                                 "rotary_emb.cos_cached", "rotary_emb.sin_cached", NULL };
+    return has_ending(name, family->buffers) || has_ending(name, of_any_family);
 }
 
 /* The index in family->other_parts, or that of its end. */
