@@ -39,7 +39,7 @@ static bool tokenize(const run_text *text, size_t length, const run_model *model
                   "to read them as tokens",
                   text->name, (int)marker.size, marker.data);
     *bos = tokenizer_added_bos(tok);
-    *eos = model->hp.arch->is_encoder ? tokenizer_added_eos(tok) : -1;
+    *eos = model->hp.only_embeds ? tokenizer_added_eos(tok) : -1;
     bool ok = encode_enough(tok, text, text->most ? (text->skip + text->most) * length : 0, tokens, err);
     tokenizer_close(tok);
     return ok;

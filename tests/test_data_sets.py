@@ -237,6 +237,10 @@ def test_a_file_that_is_damaged_or_something_else(model, name, content, cause):
     assert f"{name}: " in error and cause in error
 
 
+def test_a_field_needs_records(model):
+    assert ".jsonl" in refusal("imatrix", model, *write({"a.csv": "id,body\n1,a"}), "--field", "body")
+
+
 def test_a_folder_with_no_data(model):
     assert "no file with text" in refusal("imatrix", model, *write({"set/README.md": "A card"}))
 

@@ -49,8 +49,9 @@ def test_the_mark_of_a_named_encoding_is_dropped():
         (b"\xff\xfea\x00\x00\xd8b\x00", "UTF-16LE at byte offset 4;"),
         (b"\xfe\xff\x00a\x00", "UTF-16BE at byte offset 4;"),
         (RUSSIAN.encode("utf-16-le"), "UTF-16 without a byte order mark"),
+        ("é is no UTF-8 at all".encode("utf-16-le"), "UTF-16 without a byte order mark"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bytes_that_do_not_decode_are_refused(content, cause):
     Path("text").write_bytes(content)

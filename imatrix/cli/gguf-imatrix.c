@@ -181,7 +181,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
                                .output = o->rank || o->share.count ? NULL : o->output };
     if (o->save_frequency)
         gguf_note(&app->env, "--save-frequency saves no copies here; --shard keeps the work in parts");
-    if (!data_set_check_paths(o->files.items, o->files.count, err) ||
+    if (!data_set_check(o->files.items, o->files.count, o->field, err) ||
         (app->model && !(source = model_open(app->model, &settings, &app->env, err))))
         return false;
     bool ok = (o->rank ? rank_layers : make_imatrix)(app, o, source, err);

@@ -18,10 +18,21 @@ static const char *marked_encoding(gguf_str head) {
     return begins(head, gguf_str_of("\xfe\xff")) ? "UTF-16BE" : "UTF-8";
 }
 
+/* UTF-16 with no mark, and much that is no text at all, may well be valid UTF-8. */
+static bool check_is_text(const gguf_decoder *decoder, gguf_str head, gguf_error *err) {
+    size_t size = GGUF_MIN(head.size, 4096), nuls = 0;
+    for (size_t i = 0; i < size; i++) nuls += !head.data[i];
+    return nuls < 8 || nuls <= size / 32 ||
+           gguf_fail(err, GGUF_ERR_FORMAT,
+                     "it is full of NULs, so it is binary, or UTF-16 without a byte order mark; %s",
+                     decoder->is_users ? "for that, give --encoding UTF-16LE" : "it must be UTF-8");
+}
+
 static bool open_decoder(gguf_decoder *decoder, gguf_str head, gguf_error *err) {
     const char *packing = gguf_identify_packing(head.data, head.size);
     if (packing) return gguf_fail(err, GGUF_ERR_FORMAT, "not text: it is %s", packing);
     if (!decoder->encoding) decoder->encoding = marked_encoding(head);
+    if (strcmp(decoder->encoding, "UTF-8") == 0 && !check_is_text(decoder, head, err)) return false;
     decoder->converter = iconv_open("UTF-8", decoder->encoding);
     decoder->is_open = (intptr_t)decoder->converter != -1;
     if (decoder->is_open) return true;
@@ -41,16 +52,6 @@ static bool refuse_bytes(const gguf_decoder *decoder, uint64_t offset, gguf_erro
                      decoder->is_users ? "name its encoding with --encoding, such as windows-1252, or save "
                                          "it as UTF-8"
                                        : "it must be UTF-8");
-}
-
-/* UTF-16 with no mark, and much that is no text at all, is valid UTF-8 but for its many NULs. */
-static bool check_is_text(const gguf_decoder *decoder, gguf_str head, gguf_error *err) {
-    size_t size = GGUF_MIN(head.size, 4096), nuls = 0;
-    for (size_t i = 0; i < size; i++) nuls += !head.data[i];
-    return nuls < 8 || nuls <= size / 32 ||
-           gguf_fail(err, GGUF_ERR_FORMAT,
-                     "it is full of NULs, so it is binary, or UTF-16 without a byte order mark; %s",
-                     decoder->is_users ? "for that, give --encoding UTF-16LE" : "it must be UTF-8");
 }
 
 /* Converts until `piece` is full. With `bytes` NULL, the converter gives up a letter that it held back for an

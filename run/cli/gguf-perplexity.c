@@ -102,7 +102,8 @@ static bool measure(cli *app, const options *o, run_model *const *models, size_t
                                   "scoring",
                                   .others = (const run_model *const *)models + 1,
                                   .other_count = count - 1,
-                                  .worst_count = (size_t)o->worst };
+                                  .worst_count = (size_t)o->worst,
+                                  .checks_parity = true };
     run_score *scores = gguf_alloc(count, sizeof *scores, err);
     char *text_name = name_text(o, err);
     score_report report = { models, scores, count, reference, &chunks, text_name };
@@ -114,7 +115,7 @@ static bool measure(cli *app, const options *o, run_model *const *models, size_t
     for (size_t i = 0; scores && i < count; i++) {
         if (ok && run_score_exceeds(&scores[i], o->max_kld, &app->env)) {
             app->found_something = true;
-            if (count > 1) gguf_note(&app->env, "that is the KLD of %s", models[i]->source->path);
+            if (count > 1) gguf_note(&app->env, "that concerns %s", models[i]->source->path);
         }
         free(scores[i].worst);
     }
@@ -144,12 +145,13 @@ static bool run(cli *app, void *values, gguf_error *err) {
     run_model *models[MOST_MODELS] = { NULL }, *reference = NULL;
     const model_options settings = { .adapters = app->adapters,
                                      .output = o->reads_logits ? NULL : o->logits_file };
-    bool ok = (o->reads_logits || data_set_check_paths(o->files.items, o->files.count, err)) &&
+    bool ok = (o->reads_logits || data_set_check(o->files.items, o->files.count, o->field, err)) &&
               (models[0] = open_model(app, app->model, &settings, err));
     for (size_t i = 1; ok && i < count; i++)
         ok = (models[i] = open_model(app, app->arguments.items[i - 1], &settings, err)) != NULL;
-    if (ok && o->worst && models[0]->hp.arch->is_encoder)
-        ok = gguf_fail(err, GGUF_ERR_ARGUMENT, "an encoder predicts no tokens; leave --worst out");
+    if (ok && o->worst && models[0]->hp.only_embeds)
+        ok =
+            gguf_fail(err, GGUF_ERR_ARGUMENT, "a model for embeddings predicts no tokens; leave --worst out");
     ok = ok && (!o->reference || (reference = open_model(app, o->reference, NULL, err))) &&
          measure(app, o, models, count, reference, err);
     for (size_t i = 0; i < count; i++) close_model(models[i]);

@@ -194,11 +194,16 @@ static bool list_files(const char *const *paths, size_t count, data_files *files
     return true;
 }
 
-bool data_set_check_paths(const char *const *paths, size_t count, gguf_error *err) {
+bool data_set_check(const char *const *paths, size_t count, const char *field, gguf_error *err) {
     data_files files = { 0 };
-    bool ok = list_files(paths, count, &files, err);
+    bool ok = list_files(paths, count, &files, err), has_records = false;
+    for (size_t i = 0; ok && i < files.count; i++) has_records |= holds_records(files.paths[i]);
     data_files_free(&files);
-    return ok;
+    return ok &&
+           (!field || has_records ||
+            gguf_fail(
+                err, GGUF_ERR_ARGUMENT,
+                "--field names a member of JSON records; give -f a file whose name ends in .jsonl or .json"));
 }
 
 bool data_set_read(const data_request *request, const gguf_source *source, data_set *out, gguf_env *env,

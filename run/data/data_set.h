@@ -25,7 +25,8 @@ typedef struct {
 bool data_set_read(const data_request *request, const gguf_source *source, data_set *out, gguf_env *env,
                    gguf_error *err);
 
-/* What can be refused without a model: a path that is missing, or a folder that is empty. */
-bool data_set_check_paths(const char *const *paths, size_t count, gguf_error *err);
+/* What can be refused without a model: a path that is missing, a folder that is empty, or a `field` where no
+ * file has records. */
+bool data_set_check(const char *const *paths, size_t count, const char *field, gguf_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 """Tiny models and short texts, under the names that the manual and --help use."""
 
 import shutil
+import json
 from pathlib import Path
 
 from support import families, stored, tiny
@@ -51,6 +52,8 @@ def _write_texts():
     Path("lines.txt").write_text("What is a river?\nName three colours.\n")
     Path("template.jinja").write_text(CHATML)
     Path("request.json").write_text(dict(FENCE.findall((ROOT / "docs/run.md").read_text()))["json"])
+    chats = [{"prompt": "Go on.", "completion": text[at : at + 700]} for at in range(0, 2800, 700)]
+    Path("chats.jsonl").write_text("".join(json.dumps(record) + "\n" for record in chats))
     for name in ("sample.txt", "text.txt"):
         Path(name).write_text(text[:1400])
 

@@ -150,7 +150,6 @@ static void on_interrupt(int signal_number) {
 
 /* A line, and those that a backslash at the end joins to it. `*ended` is set if there was none. */
 static bool read_message(talk *t, gguf_buffer *message, bool *ended) {
-    gguf_buffer raw = { 0 };
     char *line = NULL;
     size_t capacity = 0;
     *ended = true;
@@ -159,25 +158,27 @@ static bool read_message(talk *t, gguf_buffer *message, bool *ended) {
         while (size && (line[size - 1] == '\n' || line[size - 1] == '\r')) size--;
         bool goes_on = size && line[size - 1] == '\\';
         if (goes_on) line[size - 1] = '\n';
-        gguf_buffer_append(&raw, line, (size_t)size);
+        gguf_buffer_append(message, line, (size_t)size);
         if (!goes_on) break;
     }
     bool ok = (!ferror(stdin) || gguf_fail_errno(t->err, errno, "standard input", "read it")) &&
-              gguf_buffer_finish(&raw, t->err) &&
-              gguf_text_decode("the message", raw.data, raw.size, message, t->err);
+              gguf_buffer_finish(message, t->err);
     free(line);
-    gguf_buffer_free(&raw);
     return ok;
 }
 
-/* On a terminal, a message that does not fit or that the template objects to costs only itself. */
-static bool reply_to(talk *t, gguf_str message, bool on_terminal) {
+/* On a terminal, a message that is not UTF-8, does not fit or that the template objects to costs only itself.
+ */
+static bool reply_to(talk *t, gguf_str typed, bool on_terminal) {
+    gguf_buffer message = { 0 };
+    size_t count = t->chat.messages.count;
     interrupted = false;
-    if (!chat_add(&t->chat, "user", message)) return false;
-    if (take_turn(t)) return true;
-    if (!on_terminal || t->err->status != GGUF_ERR_ARGUMENT) return false;
+    bool decodes = gguf_text_decode("the message", typed.data, typed.size, &message, t->err);
+    bool ok = decodes && chat_add(&t->chat, "user", contents(&message)) && take_turn(t);
+    gguf_buffer_free(&message);
+    if (ok || !on_terminal || t->err->status != (decodes ? GGUF_ERR_ARGUMENT : GGUF_ERR_FORMAT)) return ok;
     gguf_note(&t->job->app->env, "%s. That message is dropped; /clear starts again", t->err->what);
-    t->chat.messages.count--;
+    t->chat.messages.count = count;
     return true;
 }
 

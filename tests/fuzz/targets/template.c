@@ -12,7 +12,7 @@ static bool is_modest(const chat_conversation *chat, gguf_str template, gguf_err
     jinja_list variables = { 0 };
     for (size_t i = 0; i < chat->variables.count; i++) jinja_push(&j, &variables, chat->variables.items[i]);
     jinja_set(&j, &variables, jinja_string_of("messages"), jinja_collection(JINJA_LIST, chat->messages));
-    jinja_render(&j, template, variables);
+    jinja_render(&j, jinja_parse(&j, template), variables);
     jinja_release(&j);
     return !j.failed || err->status != GGUF_ERR_MEMORY;
 }
