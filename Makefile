@@ -36,6 +36,8 @@ ISA_avx512_bf16 := $(ISA_avx512) -mavx512bf16
 else ifneq ($(filter aarch64% arm64%,$(MACHINE)),)
 ISA_neon_dotprod := -march=armv8.2-a+dotprod
 endif
+# Elsewhere iconv() is a part of the C library.
+PACKAGE_LIBS += $(if $(findstring darwin,$(MACHINE)),-liconv)
 flags_for = $(LANGUAGE) $(ISA_$(basename $(notdir $(1)))) $(CPPFLAGS)
 
 MAINS := $(wildcard */cli/*.c)

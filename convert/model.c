@@ -6,11 +6,11 @@
 
 #include "convert/checkpoint/checkpoint.h"
 #include "convert/folder.h"
-#include "convert/hub/file.h"
 #include "convert/hub/hub.h"
 #include "convert/lora/gguf_base.h"
 #include "libgguf/file_type.h"
 #include "libgguf/reader.h"
+#include "libgguf/support/outfile.h"
 #include "quant/quant.h"
 
 static const model_options usual_options = { 0 };
@@ -60,11 +60,29 @@ static bool check_not_remote(const char *model, gguf_error *err) {
     return gguf_fail_in_file(err, model);
 }
 
-char *model_folder(const char *name, bool is_adapter, gguf_env *env, gguf_error *err) {
-    if (gguf_starts_with(name, HUB_SCHEME)) return hub_fetch(name, is_adapter, env, err);
+static bool is_address(const char *name) { return gguf_starts_with(name, HUB_SCHEME); }
+static bool is_file_address(const char *name) { return hub_address_of(name).file.data != NULL; }
+
+/* Weights on the Hub may not be there yet. */
+static char *find_folder(const char *name, hub_kind kind, gguf_env *env, gguf_error *err) {
+    if (is_file_address(name)) {
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "it names a file, but a repository is needed here; write " HUB_SCHEME "ORG/NAME");
+        gguf_error_set_file(err, name);
+        return NULL;
+    }
+    if (is_address(name)) return hub_locate(name, kind, env, err);
     size_t length = strlen(name);
     while (length > 1 && name[length - 1] == '/') length--;
     return check_not_remote(name, err) ? gguf_format(err, "%.*s", (int)length, name) : NULL;
+}
+
+char *model_folder(const char *name, bool is_adapter, gguf_env *env, gguf_error *err) {
+    char *folder =
+        hub_attach(env, err) ? find_folder(name, is_adapter ? HUB_ADAPTER : HUB_CHECKPOINT, env, err) : NULL;
+    if (!folder || hub_complete(name, env, err)) return folder;
+    free(folder);
+    return NULL;
 }
 
 /* With the first `merged` adapters, which are folders. */
@@ -75,7 +93,7 @@ static gguf_source *open_checkpoint(const char *model, const model_options *opti
     while (adapters && found < merged &&
            (adapters[found] = model_folder(options->adapters.items[found], true, env, err)))
         found++;
-    char *folder = adapters && found == merged ? model_folder(model, false, env, err) : NULL;
+    char *folder = adapters && found == merged ? find_folder(model, HUB_CHECKPOINT, env, err) : NULL;
     char *name = folder ? model_stem(model, err) : NULL;
     hf_checkpoint_request request = { folder,   model, name, options->pre_tokenizer, options->unrounded,
                                       adapters, merged };
@@ -87,9 +105,19 @@ static gguf_source *open_checkpoint(const char *model, const model_options *opti
     return source;
 }
 
+static gguf_source *open_on_hub(const char *address, gguf_env *env, gguf_error *err) {
+    char *path = hub_locate(address, HUB_GGUF, env, err);
+    gguf_source *source = path ? gguf_open(path, env, err) : NULL;
+    free(path);
+    if (!source || (source->path = gguf_arena_copy(&source->keys.arena, address, strlen(address), err)))
+        return source;
+    gguf_source_close(source);
+    return NULL;
+}
+
 static gguf_source *open_gguf(const char *model, const model_options *options, gguf_env *env,
                               gguf_error *err) {
-    gguf_source *source = hub_file_in(model).data ? hub_open_file(model, options->header_only, env, err)
+    gguf_source *source = is_address(model)              ? open_on_hub(model, env, err)
                           : check_not_remote(model, err) ? gguf_open(model, env, err)
                                                          : NULL;
     if (!source || !options->pre_tokenizer) return source;
@@ -102,7 +130,7 @@ static gguf_source *open_gguf(const char *model, const model_options *options, g
 }
 
 static bool is_gguf_adapter(const char *name) {
-    return hub_file_in(name).data || (gguf_ends_with(name, ".gguf") && !is_folder(name));
+    return is_file_address(name) || (gguf_ends_with(name, ".gguf") && !is_folder(name));
 }
 
 static gguf_source *merge(gguf_source *base, const char *adapter, gguf_env *env, gguf_error *err) {
@@ -115,18 +143,67 @@ static gguf_source *merge(gguf_source *base, const char *adapter, gguf_env *env,
     return merged;
 }
 
-gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
-    if (!options) options = &usual_options;
-    if (!quant_check_environment(err)) return NULL;
+static gguf_source *open_merged(const char *model, const model_options *options, gguf_env *env,
+                                gguf_error *err) {
     const cli_list *adapters = &options->adapters;
-    bool is_checkpoint =
-        !hub_file_in(model).data && (gguf_starts_with(model, HUB_SCHEME) || is_folder(model));
+    bool is_checkpoint = is_address(model) ? !is_file_address(model) : is_folder(model);
     size_t merged = 0;
     while (is_checkpoint && merged < adapters->count && !is_gguf_adapter(adapters->items[merged])) merged++;
     gguf_source *source = is_checkpoint ? open_checkpoint(model, options, merged, env, err)
                                         : open_gguf(model, options, env, err);
     while (source && merged < adapters->count) source = merge(source, adapters->items[merged++], env, err);
     return source;
+}
+
+static bool locate(const char *name, hub_kind kind, gguf_env *env, gguf_error *err) {
+    if (!is_address(name)) return true;
+    char *path = hub_locate(name, is_file_address(name) ? HUB_GGUF : kind, env, err);
+    bool found = path != NULL;
+    free(path);
+    return found;
+}
+
+/* Adapters are small, and merging reads all of them. */
+static bool fetch_all_but_weights(const char *model, const cli_list *adapters, gguf_env *env,
+                                  gguf_error *err) {
+    bool ok = locate(model, HUB_CHECKPOINT, env, err);
+    for (size_t i = 0; ok && i < adapters->count; i++)
+        ok = locate(adapters->items[i], HUB_ADAPTER, env, err) && hub_complete(adapters->items[i], env, err);
+    return ok;
+}
+
+/* Opening the model for real repeats all of this, so a preview that takes too many requests is just given up.
+ */
+static bool check_preview(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
+    if (options->output && !gguf_outfile_check(options->output, env, err)) return false;
+    gguf_listener *listener = env->listener;
+    env->listener = NULL;
+    hub_begin_preview(env, true);
+    gguf_source *preview = open_merged(model, options, env, err);
+    bool ok = preview && (!options->check || options->check(preview, options->context, err));
+    gguf_source_close(preview);
+    bool gave_up = hub_end_preview(env);
+    env->listener = listener;
+    return ok || gave_up;
+}
+
+static gguf_source *open_preview(const char *model, const model_options *options, gguf_env *env,
+                                 gguf_error *err) {
+    hub_begin_preview(env, false);
+    gguf_source *source = open_merged(model, options, env, err);
+    hub_end_preview(env);
+    return source;
+}
+
+gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
+    if (!options) options = &usual_options;
+    if (!quant_check_environment(err) || !hub_attach(env, err) ||
+        !fetch_all_but_weights(model, &options->adapters, env, err))
+        return NULL;
+    if (options->preview || (options->header_only && is_file_address(model)))
+        return open_preview(model, options, env, err);
+    if (hub_lacks_weights(model, env) && !check_preview(model, options, env, err)) return NULL;
+    return hub_complete(model, env, err) ? open_merged(model, options, env, err) : NULL;
 }
 
 /* Cuts off `ending` unless that is all there is. Case does not count, and a # stands for any digit. */
@@ -155,16 +232,14 @@ static gguf_str file_stem(gguf_str name) {
 }
 
 char *model_stem(const char *model, gguf_error *err) {
-    bool on_hub = gguf_starts_with(model, HUB_SCHEME);
-    if (!on_hub && is_folder(model)) return hf_folder_name(model, err);
-    gguf_str file = hub_file_in(model);
-    size_t end = file.data ? (size_t)(file.data - model) + file.size
-                 : on_hub  ? strcspn(model, "@")
-                           : strlen(model);
-    while (end && model[end - 1] == '/') end--;
+    hub_address address = hub_address_of(model);
+    if (!is_address(model) && is_folder(model)) return hf_folder_name(model, err);
+    gguf_str path = address.file.data ? address.file : address.name.data ? address.name : gguf_str_of(model);
+    size_t end = path.size;
+    while (end && path.data[end - 1] == '/') end--;
     size_t start = end;
-    while (start && model[start - 1] != '/') start--;
-    gguf_str name = { model + start, end - start };
-    if (!on_hub || file.data) name = file_stem(name);
+    while (start && path.data[start - 1] != '/') start--;
+    gguf_str name = { path.data + start, end - start };
+    if (address.file.data || !address.name.data) name = file_stem(name);
     return gguf_format(err, "%.*s", (int)name.size, name.data);
 }

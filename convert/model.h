@@ -11,7 +11,7 @@ typedef struct {
     /* Matrices that are decoded from codes and scales stay F32, since the caller will
      * give them another type. Otherwise they are rounded to the checkpoint's own. */
     bool unrounded;
-    bool header_only;  /* Of a GGUF file on the Hub, whose tensors then cannot be read. */
+    bool header_only;  /* `preview`, but only for a GGUF file. */
     cli_list adapters; /* PEFT folders, GGUF files or addresses, to merge in this order. */
 
     /* The rest is for weights on the Hub that the cache lacks. Before they are downloaded, the model is

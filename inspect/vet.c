@@ -1,7 +1,6 @@
 #include "inspect/vet.h"
 
-#include "convert/hub/file.h"
-#include "convert/hub/repository.h"
+#include "convert/hub/address.h"
 #include "inspect/check.h"
 #include "inspect/footprint.h"
 
@@ -56,7 +55,7 @@ static bool sets_or_removes(const vetting *v, const char *key) {
 
 static bool is_checkpoint(const char *path) {
     struct stat status;
-    return gguf_starts_with(path, HUB_SCHEME) ? !hub_file_in(path).data
+    return gguf_starts_with(path, HUB_SCHEME) ? !hub_address_of(path).file.data
                                               : stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 

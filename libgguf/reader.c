@@ -72,7 +72,6 @@ static bool parse_shard(file_source *self, gguf_infile *file, gguf_keys *keys, g
     *file = (gguf_infile){ 0 };
     bool ok = gguf_header_parse(&shards[number], (uint32_t)number, keys, &self->source, err);
     shards[number].has_fingerprint = gguf_keys_find(keys, GGUF_SPLIT_FINGERPRINT) != NULL;
-    shards[number].file.fetcher = NULL;
     return ok || gguf_fail_in_file(err, shards[number].file.path);
 }
 
@@ -95,7 +94,7 @@ static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
     return ok;
 }
 
-static bool add_later_shards(file_source *self, gguf_opener *open, void *context, gguf_error *err) {
+static bool add_later_shards(file_source *self, gguf_env *env, gguf_error *err) {
     size_t count = gguf_split_count(&self->source.keys);
     if (count == 1) return true;
     gguf_str stem = gguf_str_of(self->source.path);
@@ -110,7 +109,7 @@ static bool add_later_shards(file_source *self, gguf_opener *open, void *context
     for (size_t number = 1; ok && number < count; number++) {
         gguf_infile file;
         char *path = gguf_shard_path(stem, number, count, err);
-        ok = path && open(context, &file, path, err);
+        ok = path && gguf_infile_open(&file, path, env, err);
         if (path && !ok) {
             gguf_error_set(err, err->status, "part %zu of %zu of a split model is needed: %s", number + 1,
                            count, err->what);
@@ -138,20 +137,12 @@ static gguf_source *finish(file_source *self, bool ok, gguf_error *err) {
     return NULL;
 }
 
-gguf_source *gguf_open_with(const char *path, gguf_opener *open, void *context, gguf_error *err) {
+gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err) {
     gguf_infile file;
     file_source *self = gguf_source_create(sizeof *self, &file_ops, path, err);
-    bool ok = self && open(context, &file, path, err) && add_shard(self, &file, err) &&
-              add_later_shards(self, open, context, err);
+    bool ok = self && gguf_infile_open(&file, path, env, err) && add_shard(self, &file, err) &&
+              add_later_shards(self, env, err);
     return finish(self, ok, err);
-}
-
-static bool open_local(void *env, gguf_infile *file, const char *path, gguf_error *err) {
-    return gguf_infile_open(file, path, env, err);
-}
-
-gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err) {
-    return gguf_open_with(path, open_local, env, err);
 }
 
 gguf_source *gguf_open_alone(const char *path, gguf_env *env, gguf_error *err) {

@@ -6,10 +6,6 @@
 
 /* Validates every key and tensor extent. For a split model, `path` is the first file. */
 gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err);
-/* The same for files that are not on this machine: `open` gets the path of each part. A file's fetcher
- * is used only for its header, and before the next file is opened. */
-typedef bool gguf_opener(void *context, gguf_infile *file, const char *path, gguf_error *err);
-gguf_source *gguf_open_with(const char *path, gguf_opener *open, void *context, gguf_error *err);
 /* The same for `count` > 0 files that are open already, in order. It takes them over, also on failure. */
 gguf_source *gguf_open_files(gguf_infile *files, size_t count, gguf_error *err);
 /* One file by itself, even if it is a part of a split model. */

@@ -71,7 +71,11 @@ def serve(checkpoint):
 @pytest.fixture
 def hub(serve, monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith("HF_") or name.lower().endswith("_proxy") or name == "XDG_CACHE_HOME":
+        if (
+            name.startswith(("HF_", "HUGGING", "TRANSFORMERS_"))
+            or name.lower().endswith("_proxy")
+            or name == "XDG_CACHE_HOME"
+        ):
             monkeypatch.delenv(name)
     server = serve()
     monkeypatch.setenv("HF_ENDPOINT", server.url)

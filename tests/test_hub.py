@@ -4,6 +4,7 @@ import json
 import os
 import re
 import resource
+import shutil
 import signal
 import ssl
 import subprocess
@@ -18,14 +19,11 @@ import pytest
 from safetensors.numpy import load, save
 
 from support import tiny, torch_file
-from support.hub_server import REPOSITORY, Answer, redirect, refused
+from support.hub_server import ADDRESS, FOLDER, REPOSITORY, WEIGHTS, Answer, is_sample, redirect, refused
 from support.models import bytes_of
 from support.programs import command, report, run
 
-ADDRESS = f"hf://{REPOSITORY}"
-WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-FOLDER = Path("cache/models--org--tiny")
 TOKEN = "hf_NotARealToken"
 
 
@@ -53,6 +51,10 @@ def incomplete(hub):
     return FOLDER / "blobs" / f"{hub.hash_of(WEIGHTS)}.incomplete"
 
 
+def parts(hub):
+    return list(FOLDER.glob(f"blobs/{hub.hash_of(WEIGHTS)}*.incomplete"))
+
+
 def on(hub, part, change):
     """Passes the answers to requests whose path holds `part` through `change`."""
     hub.tamper = lambda request, answer: change(answer) if part in request.path else None
@@ -72,7 +74,7 @@ def start_held(hub):
     on(hub, WEIGHTS, lambda answer: replace(answer, cut_at=1000, hold=release) if answer.status == 200 else None)
     process = subprocess.Popen(command("inspect", ADDRESS), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     deadline = time.monotonic() + 30
-    while not incomplete(hub).exists() or incomplete(hub).stat().st_size < 1000:
+    while [part.stat().st_size for part in parts(hub)] != [1000]:
         assert time.monotonic() < deadline and process.poll() is None
         time.sleep(0.01)
     return process, release
@@ -101,7 +103,8 @@ def test_hashes_of_every_padding_length(hub, env):
         index["weight_map"][f"t{size}"] = f"{size}.safetensors"
         hub.files[f"{size}.safetensors"] = bytes(range(size))
     hub.files[INDEX] = json.dumps(index).encode()
-    error(**env)  # They are no safetensors files, which shows only after the download.
+    hub.tamper = lambda request, _: Answer(416) if is_sample(request) else None
+    error(**env)  # They are no safetensors files, which without ranges shows only after the download.
     assert snapshot(hub) == hub.files
 
 
@@ -156,7 +159,9 @@ def test_a_new_commit_brings_only_what_changed(hub):
         ({}, "home/.cache/huggingface/hub"),
         ({"XDG_CACHE_HOME": "xdg"}, "xdg/huggingface/hub"),
         ({"XDG_CACHE_HOME": "xdg", "HF_HOME": "~/hf"}, "home/hf/hub"),
-        ({"HF_HOME": "hf", "HF_HUB_CACHE": "own"}, "own"),
+        ({"HF_HOME": "${DISK}/$PART/$UNSET", "DISK": "disk", "PART": "hf"}, "disk/hf/$UNSET/hub"),
+        ({"HF_HOME": "hf", "HUGGINGFACE_HUB_CACHE": "older"}, "older"),
+        ({"HUGGINGFACE_HUB_CACHE": "older", "HF_HUB_CACHE": "own"}, "own"),
     ],
 )
 def test_place_of_the_cache(hub, env, cache):
@@ -171,6 +176,7 @@ def test_the_cache_is_shared_with_huggingface_hub(hub):
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 assert scan_cache_dir().warnings == []
 print(hf_hub_download("{REPOSITORY}", "{WEIGHTS}", local_files_only=True))
+snapshot_download("{REPOSITORY}", local_files_only=True)
 snapshot_download("{REPOSITORY}", cache_dir="theirs")
 """
     found = subprocess.check_output([sys.executable, "-c", script], text=True).strip()
@@ -183,6 +189,7 @@ snapshot_download("{REPOSITORY}", cache_dir="theirs")
 
 def test_offline(hub):
     assert re.search("HF_HUB_OFFLINE.*no complete copy", error(HF_HUB_OFFLINE="true"))
+    assert "TRANSFORMERS_OFFLINE is set" in error(TRANSFORMERS_OFFLINE="1")
     assert hub.requests == []
     online = fetch().stdout
     hub.requests.clear()
@@ -190,19 +197,86 @@ def test_offline(hub):
     assert hub.requests == []
 
 
-@pytest.mark.parametrize("failure", [Answer(503), Answer(body=b"{}", cut_at=0)], ids=["down", "hangs up"])
-def test_the_cache_stands_in_for_an_unreachable_hub(hub, failure):
+@pytest.mark.parametrize(
+    ("where", "failure"),
+    [
+        ("/", Answer(503)),
+        ("/", Answer(body=b"{}", cut_at=0)),
+        ("/", Answer(body=b"<html>Sign in to this network</html>")),
+        ("/tree/", refused(403, "GatedRepo")),
+        ("/", Answer(401)),
+    ],
+    ids=["down", "hangs up", "portal", "gated", "token expired"],
+)
+def test_the_cache_stands_in_for_a_hub_that_fails_or_refuses(hub, where, failure):
     online = fetch().stdout
-    on(hub, "/", lambda _: failure)
+    on(hub, where, lambda _: failure)
     done = fetch()
     assert done.stdout == online
     assert "note: using the cached copy" in done.stderr
 
 
+def test_a_revision_that_is_gone_is_not_taken_from_the_cache(hub):
+    fetch()
+    hub.revisions = []
+    assert 'no revision "main"' in error()
+
+
+def test_a_cached_commit_costs_no_request(hub):
+    fetch()
+    hub.forget()
+    assert fetch(f"{ADDRESS}@{hub.commit}").stderr == "" and hub.requests == []
+
+
+def test_a_cached_copy_that_lacks_a_setting(hub):
+    hub.files |= {"chat_template.jinja": b"{{ messages }}", "README.md": b"# Tiny"}
+    fetch()
+    offline = {"HF_HUB_OFFLINE": "1"}
+    (FOLDER / "snapshots" / hub.commit / "README.md").unlink()
+    run("convert", ADDRESS, "-o", "a.gguf", env=offline)
+    (FOLDER / "snapshots" / hub.commit / "chat_template.jinja").unlink()
+    assert "lacks chat_template.jinja" in run("convert", ADDRESS, "-o", "b.gguf", env=offline, status=2).stderr
+    run("convert", ADDRESS, "-o", "b.gguf", "--allow-inexact", env=offline)
+    fetch(f"{ADDRESS}@{hub.commit}")
+    assert snapshot(hub) == hub.files
+
+
 def test_retries_are_bounded(hub):
-    on(hub, "/", lambda _: Answer(429))
-    assert re.search("no complete copy.*429", error())
-    assert len(hub.requests) == 5
+    on(hub, "/", lambda _: Answer(429, headers={"Retry-After": "0"}))
+    assert re.search("no complete copy.*429.*set HF_TOKEN", error())
+    assert len(hub.requests) == 6
+    hub.forget()
+    on(hub, "/", lambda _: Answer(429, headers={"Retry-After": "86400"}))
+    assert error(HF_TOKEN=TOKEN).endswith("try again in 86400 s") and len(hub.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [(503, {"Retry-After": "2"}), (429, {"ratelimit": '"api";r=0;t=1', "ratelimit-policy": '"api";q=5;w=300'})],
+)
+def test_the_server_says_how_long_to_wait(hub, status, headers):
+    times = []
+
+    def limit(answer):
+        times.append(time.monotonic())
+        return Answer(status, headers=headers) if times[-1] < times[0] + 2 else answer
+
+    on(hub, "/revision/", limit)
+    assert "waiting 2 s" in fetch().stderr and len(times) == 2
+
+
+def test_a_huge_file_is_asked_for_in_ranges(hub):
+    size = str(len(hub.files[WEIGHTS])).encode()
+
+    def tamper(request, answer):
+        if "/tree/" in request.path:
+            return replace(answer, body=answer.body.replace(size, b"60000000000"))
+        return Answer(400) if WEIGHTS in request.path and not (answer.status == 206 and answer.body) else None
+
+    hub.tamper = tamper
+    error()
+    asked = [request.headers["Range"] for request in hub.requests if WEIGHTS in request.path]
+    assert asked[-2:] == [f"bytes={start}-{start + 2**30 - 1}" for start in (0, int(size))]
 
 
 def test_a_download_resumes_for_as_long_as_it_advances(hub):
@@ -214,7 +288,7 @@ def test_a_download_resumes_for_as_long_as_it_advances(hub):
 
 
 def test_a_server_that_never_gets_further(hub):
-    on(hub, WEIGHTS, lambda _: Answer(body=hub.files[WEIGHTS], cut_at=1000))
+    on(hub, WEIGHTS, lambda answer: Answer(body=hub.files[WEIGHTS], cut_at=1000) if len(answer.body) > 1e5 else None)
     assert re.search(f"{WEIGHTS}: the connection .* failed", error())
     assert "no complete copy" in error(HF_HUB_OFFLINE="1")
 
@@ -227,7 +301,7 @@ def test_an_interrupted_download_resumes(hub):
     fetch()
     assert hub.ranges(WEIGHTS) == [None, "bytes=1000-"]
     assert snapshot(hub) == hub.files
-    assert not incomplete(hub).exists()
+    assert parts(hub) == []
 
 
 def test_a_stalled_download_resumes(hub):
@@ -263,10 +337,21 @@ def test_a_second_process_waits_for_the_first(hub):
     assert hub.ranges(WEIGHTS) == [None, "bytes=1000-"]
 
 
+def test_two_downloads_where_the_lock_does_not_hold(hub):
+    first, release = start_held(hub)
+    shutil.rmtree("cache/.locks")
+    Path("cache/.locks").touch()  # No lock can be had.
+    hub.tamper = lambda *_: None
+    fetch()
+    release.set()
+    assert first.wait() == 0
+    assert snapshot(hub) == hub.files and parts(hub) == []
+
+
 @pytest.mark.parametrize("name", [WEIGHTS, "tokenizer.json"])
 @pytest.mark.parametrize(("ending", "cause"), [(b"\xff", "hash"), (b"\xff\xff", "size")])
 def test_wrong_bytes_never_enter_the_cache(hub, name, ending, cause):
-    on(hub, name, lambda answer: replace(answer, body=answer.body[:-1] + ending))
+    on(hub, name, lambda answer: replace(answer, body=answer.body[:-1] + ending) if answer.status == 200 else None)
     assert re.search(f"{name}: .*{cause}", error())
     assert not list(FOLDER.glob(f"blobs/{hub.hash_of(name)}*"))
 
@@ -306,7 +391,30 @@ def test_no_shard_is_downloaded_if_one_is_missing(hub):
     assert "model-1.safetensors" not in hub.downloads()
 
 
-@pytest.mark.parametrize("rest", ["", "org/", "a/b/c", "../x", "a--b/c", "org/tiny@", "org/tiny@../x", "org/t?y"])
+@pytest.mark.parametrize("rest", ["models/org/tiny", "org/tiny/", "org/tiny@a%2Fb", "models/org/tiny@a/b"])
+def test_other_spellings_of_an_address(hub, rest):
+    hub.revisions = ["a/b" if "@" in rest else "main"]
+    assert report("convert", f"hf://{rest}")["output"] == "tiny-F32.gguf"
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_the_config_names_the_weights(hub, checkpoint, sharded):
+    named = "tuned.safetensors.index.json" if sharded else "tuned.safetensors"
+    if sharded:
+        shard(hub)
+    hub.files[named] = hub.files.pop(INDEX if sharded else WEIGHTS)
+    config = json.loads(hub.files["config.json"]) | {"transformers_weights": named}
+    hub.files |= {"config.json": json.dumps(config).encode(), WEIGHTS: b"older weights"}
+    for offline in "01":
+        found = report("inspect", ADDRESS, "--hash", env={"HF_HUB_OFFLINE": offline})
+        assert found["xxh64"] == report("inspect", checkpoint, "--hash")["xxh64"]
+    assert WEIGHTS not in hub.downloads()
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["", "org/", "datasets/a/b", "org/tiny@..%2Fx", "a/b/c", "../x", "a--b/c", "org/tiny@", "org/tiny@../x", "org/t?y"],
+)
 def test_malformed_addresses(hub, rest):
     assert "hf://ORG/NAME" in error(f"hf://{rest}")
     assert hub.requests == []
@@ -341,10 +449,15 @@ def test_sources_of_the_token(hub):
         ({"HF_TOKEN_PATH": "hf/token"}, f"Bearer {TOKEN}"),
         ({"HF_TOKEN_PATH": "from-powershell"}, f"Bearer {TOKEN}"),
         ({"HF_HOME": "hf", "HF_TOKEN": "other"}, "Bearer other"),
+        ({"HF_HOME": "hf", "HUGGING_FACE_HUB_TOKEN": "older"}, "Bearer older"),
+        ({"HF_TOKEN": "other", "HUGGING_FACE_HUB_TOKEN": "older"}, "Bearer other"),
+        ({"HF_HOME": "hf", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, None),
+        ({"HF_TOKEN": TOKEN, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, None),
     ]:
         hub.requests.clear()
         fetch(**env)
         assert authorizations(hub) == {sent}
+    assert "has not expired" in error("hf://org/other", HF_HOME="hf")
     assert "control character" in error(HF_TOKEN=f"{TOKEN}\r\nX-Other: 1")
 
 
@@ -385,7 +498,7 @@ def test_certificates_are_checked(hub, serve):
     assert secure.requests == []
     fetch(**env | {"SSL_CERT_FILE": "own.pem"})
     secure.tamper = lambda request, _: redirect(hub.url + request.path)
-    assert "drops HTTPS" in error(**env | {"CURL_CA_BUNDLE": "own.pem"})
+    assert "drops HTTPS" in error(**env | {"CURL_CA_BUNDLE": "own.pem", "HF_HUB_CACHE": "empty"})
     assert hub.requests == []
 
 

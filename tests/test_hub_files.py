@@ -25,16 +25,19 @@ def checkpoint(tmp_path):
     return tmp_path / "repository"
 
 
-def bytes_asked_for(hub):
-    ranges = [request.headers["Range"].removeprefix("bytes=").split("-") for request in hub.requests]
-    return sum(int(last) - int(first) + 1 for first, last in ranges)
-
-
-@pytest.mark.parametrize("address", [ADDRESS, f"{ADDRESS}@refs/pr/1", f"hf://{REPOSITORY}@refs/pr/1/{NAME}"])
+@pytest.mark.parametrize(
+    "address",
+    [
+        ADDRESS,
+        f"{ADDRESS}@refs/pr/1",
+        f"hf://models/{REPOSITORY}@refs%2Fpr%2F1/{NAME}",
+        f"hf://{REPOSITORY}@refs/pr/1/{NAME}",
+    ],
+)
 def test_only_the_header_is_fetched(hub, address):
     hub.revisions = ["refs/pr/1" if "@" in address else "main"]
     assert report("inspect", address, "--memory") == report("inspect", f"repository/{NAME}", "--memory")
-    assert len(hub.requests) == 3 and bytes_asked_for(hub) < 2 << 20 and not Path("cache").exists()
+    assert len(hub.requests) <= 6 and hub.sent.total() < 3 << 20 and not Path("cache").exists()
 
 
 def test_the_check_says_what_it_could_not_see(hub):
@@ -44,7 +47,7 @@ def test_the_check_says_what_it_could_not_see(hub):
 
 def test_redirects_and_servers_that_ignore_ranges(hub, serve):
     store = serve()
-    hub.tamper = lambda request, _: redirect(store.url + request.path)
+    hub.tamper = lambda request, _: redirect(store.url + request.path) if "/resolve/" in request.path else None
     store.tamper = lambda *_: Answer(200, hub.files[NAME])
     assert report("inspect", ADDRESS) == report("inspect", f"repository/{NAME}")
 
@@ -67,6 +70,11 @@ def test_the_cached_copy_serves_when_the_hub_fails(hub):
     hub.tamper = lambda *_: Answer(503)
     assert hashes["xxh64"] == report("inspect", f"repository/{NAME}", "--hash")["xxh64"]
     assert "using the cached copy" in run("inspect", ADDRESS).stderr
+
+
+def test_the_default_output_is_in_the_working_folder(hub):
+    assert report("quantize", ADDRESS, "F16")["output"] == "a model-F16.gguf"
+    assert Path("a model-F16.gguf").is_file()
 
 
 def test_refusals(hub):

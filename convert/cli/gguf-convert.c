@@ -2,7 +2,7 @@
 
 #include "convert/cli/gguf-convert/output.h"
 #include "convert/hf/general.h"
-#include "convert/hub/file.h"
+#include "convert/hub/address.h"
 #include "convert/hub/hub.h"
 #include "convert/lora/gguf_adapter.h"
 #include "convert/lora/rounding.h"
@@ -167,7 +167,7 @@ static bool check_export_type(const gguf_source *source, const convert_options *
 /* A checkpoint or a PEFT adapter, and not a GGUF file. */
 static bool is_folder(const char *name) {
     struct stat status;
-    if (gguf_starts_with(name, HUB_SCHEME)) return !hub_file_in(name).data;
+    if (gguf_starts_with(name, HUB_SCHEME)) return !hub_address_of(name).file.data;
     return stat(name, &status) == 0 && S_ISDIR(status.st_mode);
 }
 

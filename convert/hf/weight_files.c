@@ -4,6 +4,7 @@
 #include "convert/json.h"
 #include "convert/store/safetensors.h"
 #include "convert/torch/torch.h"
+#include "libgguf/support/infile.h"
 
 const hf_weight_format hf_model_formats[] = {
     { "model.safetensors", "model.safetensors.index.json", "*.safetensors", safetensors_create,
@@ -16,6 +17,8 @@ const hf_weight_format hf_model_formats[] = {
 const hf_weight_format hf_adapter_formats[] = {
     { "adapter_model.safetensors", NULL, "*.safetensors", safetensors_create, safetensors_add_file },
     { "adapter_model.bin", NULL, "adapter_model*.bin", torch_create, torch_add_file },
+    { "adapters.safetensors", NULL, "adapters.safetensors", safetensors_create,
+      safetensors_add_file }, /* MLX */
     { 0 },
 };
 
@@ -24,14 +27,23 @@ const hf_weight_format hf_adapter_formats[] = {
 static bool has(const char *folder, const char *name) { return name && hf_folder_has(folder, name); }
 
 bool hf_weight_file_exists(const char *folder, const char *name, const gguf_env *env) {
-    (void)env;
-    return has(folder, name);
+    if (!name || has(folder, name)) return name != NULL;
+    gguf_error ignored;
+    char *path = gguf_format(&ignored, "%s/%s", folder, name);
+    bool is_promised = path && gguf_input_is_provided(path, env);
+    free(path);
+    return is_promised;
+}
+
+static const hf_weight_format *find_format(const char *folder, const hf_weight_format *formats,
+                                           const gguf_env *env) {
+    for (const hf_weight_format *format = formats; format->pattern; format++)
+        if (hf_weight_file_exists(folder, format->single, env) || has(folder, format->index)) return format;
+    return NULL;
 }
 
 const hf_weight_format *hf_weight_format_in(const char *folder, const hf_weight_format *formats) {
-    for (const hf_weight_format *format = formats; format->pattern; format++)
-        if (has(folder, format->single) || has(folder, format->index)) return format;
-    return NULL;
+    return find_format(folder, formats, &(gguf_env){ 0 });
 }
 
 /* Says what a folder without weights holds instead. */
@@ -77,7 +89,7 @@ static bool names_weights(const char *folder, gguf_env *env) {
 }
 
 bool hf_weight_files_check(const char *folder, gguf_env *env, gguf_error *err) {
-    if (!hf_weight_format_in(folder, hf_model_formats) && !names_weights(folder, env))
+    if (!find_format(folder, hf_model_formats, env) && !names_weights(folder, env))
         explain(folder, err);
     else if (!has(folder, "config.json"))
         gguf_error_set(err, GGUF_ERR_FORMAT, "it has no config.json; copy that from the model's repository");
@@ -99,7 +111,7 @@ static bool open_once(opener *o, const char *name, uint32_t *number, gguf_error 
     if (!gguf_strmap_add(&o->opened, gguf_str_of(name), next, number, err)) return false;
     if (*number != GGUF_STRMAP_NONE) return true;
     *number = next;
-    if (!hf_folder_has(o->folder, name))
+    if (!hf_weight_file_exists(o->folder, name, o->env))
         return gguf_fail(err, GGUF_ERR_IO, "it lists %s, which is missing; download that file", name);
     char *path = gguf_format(err, "%s/%s", o->folder, name);
     bool ok = path && o->format->add_file(o->store, path, o->env, err);
@@ -164,7 +176,7 @@ static void note_passed_over(const opener *o, const hf_weight_format *formats, b
 
 hf_store *hf_weight_files_open(const char *folder, const hf_weight_format *formats, gguf_env *env,
                                gguf_error *err) {
-    opener o = { .folder = folder, .format = hf_weight_format_in(folder, formats), .env = env };
+    opener o = { .folder = folder, .format = find_format(folder, formats, env), .env = env };
     if (!o.format) {
         gguf_error_set(err, GGUF_ERR_FORMAT, "it has no %s; download the weights", formats->single);
         gguf_error_set_file(err, folder);
@@ -174,7 +186,7 @@ hf_store *hf_weight_files_open(const char *folder, const hf_weight_format *forma
     cJSON *index = NULL;
     uint32_t number;
     bool ok = (o.store = o.format->create(err)) != NULL;
-    if (ok && has(folder, o.format->single)) {
+    if (ok && hf_weight_file_exists(folder, o.format->single, env)) {
         ok = open_once(&o, o.format->single, &number, err);
     } else if (ok) {
         index_path = gguf_format(err, "%s/%s", folder, o.format->index);

@@ -9,9 +9,12 @@ enum { MOST_PAGE_BYTES = 32 << 20, MOST_PAGES = 200, MOST_FILES = 1 << 20 };
 
 void hub_explain_refusal(const hub_repository *repo, const http_response *response, gguf_error *err) {
     const char *code = response->error_code;
-    const char *log_in = repo->token
-                             ? "check that HF_TOKEN or the token file holds a valid token that may read it"
-                             : "set HF_TOKEN to an access token that may read it";
+    const char *log_in =
+        !repo->token ? repo->withholds_token ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, so that HF_TOKEN is sent"
+                                             : "set HF_TOKEN to an access token that may read it"
+        : repo->token_is_stored ? "check that the stored token may read it and has not expired: run "
+                                  "hf auth login, or set HF_TOKEN"
+                                : "check that HF_TOKEN holds a valid token that may read it";
     if (strcmp(code, "GatedRepo") == 0)
         gguf_error_set(err, GGUF_ERR_IO,
                        "the repository is gated; accept its terms on its page on the Hub, and %s", log_in);
@@ -31,6 +34,9 @@ void hub_explain_refusal(const hub_repository *repo, const http_response *respon
             "access was denied (HTTP status %ld), so the repository is private, gated or missing; check "
             "the spelling, and %s",
             response->status, log_in);
+    else if (response->status == 429 && !repo->token)
+        gguf_error_set(err, err->status, "%s, or set HF_TOKEN, since the Hub allows more to those who log in",
+                       err->what);
 }
 
 static bool collect(void *context, uint64_t position, const char *bytes, size_t size, gguf_error *err) {
@@ -48,7 +54,7 @@ static cJSON *get_json(http_client *client, const hub_repository *repo, const ch
     do {
         text.size = 0;
         ok = http_get(client, url, &(http_request){ .receive = collect, .context = &text }, response, err);
-    } while (!ok && retry && response->transient && http_wait_to_retry(++failures));
+    } while (!ok && retry && http_wait_to_retry(client, response, ++failures));
     if (!ok) hub_explain_refusal(repo, response, err);
     ok = ok && gguf_buffer_finish(&text, err);
     cJSON *json = ok ? json_parse_any((gguf_str){ text.data, text.size }, repo->name, err) : NULL;
@@ -57,15 +63,13 @@ static cJSON *get_json(http_client *client, const hub_repository *repo, const ch
     return json;
 }
 
-bool hub_ask_commit(http_client *client, hub_repository *repo, bool retry, bool *unreachable,
-                    gguf_error *err) {
+bool hub_ask_commit(http_client *client, hub_repository *repo, bool retry, gguf_error *err) {
     gguf_buffer url = { 0 };
     http_response response = { 0 };
     gguf_buffer_printf(&url, "%s/api/models/%s/revision/", repo->endpoint, repo->name);
     http_append_encoded(&url, repo->revision, "");
     cJSON *json =
         gguf_buffer_finish(&url, err) ? get_json(client, repo, url.data, retry, &response, err) : NULL;
-    *unreachable = response.transient;
     bool ok =
         json && (hub_repository_set_commit(repo, json_text(json, "sha", "")) ||
                  gguf_fail(err, GGUF_ERR_FORMAT, "the server's answer names no valid commit" NOT_THE_HUB));
@@ -81,17 +85,7 @@ static bool add_file(hub_listing *listing, const cJSON *entry, gguf_error *err) 
     if (!path || !json_integer(json_member(content, "size"), &size) || size < 0 || size > MOST_FILE_BYTES)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "the server lists a file with no name or no valid size" NOT_THE_HUB);
-    hub_file *files = gguf_grow(listing->files, &listing->capacity, listing->count + 1, sizeof *files, err);
-    if (!files) return false;
-    listing->files = files;
-    hub_file file = { gguf_arena_copy(&listing->arena, path, strlen(path), err),
-                      gguf_arena_copy(&listing->arena, hash, strlen(hash), err), (uint64_t)size,
-                      lfs != NULL };
-    if (!file.path || !file.hash ||
-        !gguf_strmap_add(&listing->index, gguf_str_of(file.path), (uint32_t)listing->count, NULL, err))
-        return false;
-    files[listing->count++] = file;
-    return true;
+    return hub_listing_add(listing, (hub_file){ path, hash, (uint64_t)size, lfs != NULL }, err);
 }
 
 static bool add_page(hub_listing *listing, const cJSON *page, gguf_error *err) {
@@ -102,12 +96,13 @@ static bool add_page(hub_listing *listing, const cJSON *page, gguf_error *err) {
     return true;
 }
 
-bool hub_ask_listing(http_client *client, const hub_repository *repo, hub_listing *out, gguf_error *err) {
+bool hub_ask_listing(http_client *client, const hub_repository *repo, bool retry, hub_listing *out,
+                     gguf_error *err) {
     char *url =
         gguf_format(err, "%s/api/models/%s/tree/%s?recursive=true", repo->endpoint, repo->name, repo->commit);
     for (int pages = 1; url; pages++) {
         http_response response;
-        cJSON *json = get_json(client, repo, url, true, &response, err);
+        cJSON *json = get_json(client, repo, url, retry, &response, err);
         bool ok = json && add_page(out, json, err);
         cJSON_Delete(json);
         free(url);
@@ -119,17 +114,6 @@ bool hub_ask_listing(http_client *client, const hub_repository *repo, hub_listin
         url = gguf_format(err, "%s", response.next_page);
     }
     return false;
-}
-
-const hub_file *hub_listing_find(const hub_listing *listing, const char *path) {
-    uint32_t number = gguf_strmap_find(&listing->index, gguf_str_of(path));
-    return number == GGUF_STRMAP_NONE ? NULL : &listing->files[number];
-}
-
-void hub_listing_free(hub_listing *listing) {
-    free(listing->files);
-    gguf_strmap_free(&listing->index);
-    gguf_arena_free(&listing->arena);
 }
 
 char *hub_file_url(const hub_repository *repo, const hub_file *file, gguf_error *err) {

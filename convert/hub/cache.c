@@ -2,24 +2,25 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "libgguf/support/outfile.h"
+#include "convert/folder.h"
+#include "libgguf/support/platform.h"
 
-static int64_t size_of(const char *path) {
+int64_t hub_cache_size(const char *path) {
     struct stat status;
     return path && stat(path, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : -1;
 }
 
-int64_t hub_cache_size(const char *folder, const char *name) {
+bool hub_cache_has(const char *snapshot, const hub_file *file) {
     gguf_error ignored;
-    char *path = gguf_format(&ignored, "%s/%s", folder, name);
-    int64_t size = size_of(path);
+    char *path = gguf_format(&ignored, "%s/%s", snapshot, file->path);
+    int64_t size = hub_cache_size(path);
     free(path);
-    return size;
+    return size == (int64_t)file->size;
 }
 
 /* `path` is as it was on return. */
@@ -34,6 +35,19 @@ static bool make_parents(char *path, gguf_error *err) {
     return ok;
 }
 
+gguf_outfile *hub_cache_create(char *path, gguf_error *err) {
+    static const gguf_env replacing = { .force = true };
+    return make_parents(path, err) ? gguf_outfile_open(path, &replacing, err) : NULL;
+}
+
+bool hub_cache_put(char *path, const char *text, gguf_error *err) {
+    gguf_outfile *file = hub_cache_create(path, err);
+    bool ok =
+        file && gguf_outfile_write(file, 0, text, strlen(text), err) && gguf_outfile_commit(&file, 1, err);
+    gguf_outfile_close(file);
+    return ok;
+}
+
 char *hub_cache_snapshot(const hub_repository *repo, gguf_error *err) {
     return gguf_format(err, "%s/%s/snapshots/%s", repo->cache, repo->folder, repo->commit);
 }
@@ -42,39 +56,31 @@ static char *reference_path(const hub_repository *repo, gguf_error *err) {
     return gguf_format(err, "%s/%s/refs/%s", repo->cache, repo->folder, repo->revision);
 }
 
-bool hub_cache_recall_commit(hub_repository *repo, gguf_env *env) {
+bool hub_cache_recall_commit(hub_repository *repo) {
     if (hub_repository_set_commit(repo, repo->revision)) return true;
     gguf_error ignored;
     gguf_buffer word = { 0 };
-    size_t inputs = env->input_count;
+    gguf_env env = { 0 };
     char *path = reference_path(repo, &ignored);
     bool known =
-        path && hub_read_word(path, &word, env, &ignored) && hub_repository_set_commit(repo, word.data);
-    env->input_count = inputs; /* A reference gets replaced, and an output may then reuse its inode. */
+        path && hub_read_word(path, &word, &env, &ignored) && hub_repository_set_commit(repo, word.data);
+    gguf_env_release(&env);
     gguf_buffer_free(&word);
     free(path);
     return known;
 }
 
-bool hub_cache_record_commit(const hub_repository *repo, gguf_env *env, gguf_error *err) {
+bool hub_cache_record_commit(const hub_repository *repo, gguf_error *err) {
     hub_repository before = *repo;
-    if (hub_cache_recall_commit(&before, env) && strcmp(before.commit, repo->commit) == 0) return true;
+    if (hub_cache_recall_commit(&before) && strcmp(before.commit, repo->commit) == 0) return true;
     char *path = reference_path(repo, err);
-    gguf_outfile *file =
-        path && make_parents(path, err) ? gguf_outfile_open(path, &(gguf_env){ .force = true }, err) : NULL;
-    bool ok = file && gguf_outfile_write(file, 0, repo->commit, GGUF_SHA1_DIGITS, err) &&
-              gguf_outfile_commit(&file, 1, err);
-    gguf_outfile_close(file);
+    bool ok = path && hub_cache_put(path, repo->commit, err);
     free(path);
     return ok;
 }
 
 bool hub_places_init(hub_places *places, const hub_repository *repo, const hub_file *file, gguf_error *err) {
     *places = (hub_places){ 0 };
-    if (file->hash[0] == '*') { /* The Hub masks hashes from those who may not read the files. */
-        hub_explain_refusal(repo, &(http_response){ .error_code = "GatedRepo" }, err);
-        return false;
-    }
     if (!hub_is_inner_path(file->path) ||
         !hub_is_hash(file->hash, file->in_lfs ? GGUF_SHA256_DIGITS : GGUF_SHA1_DIGITS))
         return gguf_fail(err, GGUF_ERR_FORMAT,
@@ -84,65 +90,61 @@ bool hub_places_init(hub_places *places, const hub_repository *repo, const hub_f
     return (places->entry =
                 gguf_format(err, "%s/%s/snapshots/%s/%s", cache, folder, repo->commit, file->path)) &&
            (places->blob = gguf_format(err, "%s/%s/blobs/%s", cache, folder, file->hash)) &&
-           (places->incomplete = gguf_format(err, "%s.incomplete", places->blob)) &&
+           (places->repository = gguf_format(err, "%s/%s", cache, folder)) &&
            (places->lock = gguf_format(err, "%s/.locks/%s/%s.lock", cache, folder, file->hash));
 }
 
 void hub_places_release(hub_places *places) {
     free(places->entry);
     free(places->blob);
-    free(places->incomplete);
+    free(places->repository);
     free(places->lock);
 }
 
-static bool is_whole(const char *path, const hub_file *file) { return size_of(path) == (int64_t)file->size; }
-
-uint64_t hub_cache_held(const hub_places *places, const hub_file *file) {
-    if (is_whole(places->entry, file) || is_whole(places->blob, file)) return file->size;
-    int64_t size = size_of(places->incomplete);
-    return size < 0 || (uint64_t)size > file->size ? 0 : (uint64_t)size;
+static bool is_whole(const char *path, const hub_file *file, const gguf_infile *damaged) {
+    struct stat found, bad;
+    if (stat(path, &found) != 0 || !S_ISREG(found.st_mode) || (uint64_t)found.st_size != file->size)
+        return false;
+    return !damaged || fstat(damaged->fd, &bad) != 0 || bad.st_dev != found.st_dev ||
+           bad.st_ino != found.st_ino;
 }
 
-/* Returns a descriptor that holds the lock until it is closed, or -1. */
-static int take_lock(char *path, const hub_file *file, const gguf_env *env, gguf_error *err) {
-    if (!make_parents(path, err)) return -1;
-    for (;;) {
-        int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-        int result = fd < 0 ? -1 : flock(fd, LOCK_EX | LOCK_NB);
-        if (result != 0 && errno == EWOULDBLOCK) {
+/* Returns a descriptor that holds the lock until it is closed, or -1. The lock only saves a second download
+ * of the same bytes, so a file system that has none will do. */
+static int take_lock(char *path, const hub_file *file, const gguf_env *env) {
+    gguf_error ignored;
+    for (int fd;
+         make_parents(path, &ignored) && (fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666)) >= 0;) {
+        int failure = gguf_platform_lock(fd, false);
+        if (failure == EWOULDBLOCK) {
             gguf_note(env, "waiting for another process that is downloading %s", file->path);
-            result = flock(fd, LOCK_EX);
+            failure = gguf_platform_lock(fd, true);
         }
         struct stat status;
-        if (result == 0) result = fstat(fd, &status);
-        if (result == 0 && status.st_nlink) return fd; /* Some holders remove the file as they leave. */
-        if (result != 0) gguf_error_set_errno(err, errno, path, "lock it");
-        if (fd >= 0) close(fd);
-        if (result != 0) return -1;
+        /* Some holders remove the file as they leave. */
+        if (failure || fstat(fd, &status) != 0 || status.st_nlink) return fd;
+        close(fd);
     }
+    return -1;
 }
 
-static bool make_blob(const hub_places *places, hub_filler *fill, void *context, gguf_error *err) {
-    if (!make_parents(places->blob, err)) return false;
-    int fd = open(places->incomplete, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (fd < 0) return gguf_fail_errno(err, errno, places->incomplete, "create it");
-    bool ok = fill(context, fd, err) && ((fsync(fd) == 0 && rename(places->incomplete, places->blob) == 0) ||
-                                         gguf_fail_errno(err, errno, places->blob, "store it"));
-    if (!ok && size_of(places->incomplete) == 0) unlink(places->incomplete);
-    close(fd);
-    return ok;
+static bool links_to(const char *path, const char *target) {
+    char found[PATH_MAX];
+    ssize_t length = readlink(path, found, sizeof found);
+    return length > 0 && gguf_str_equal((gguf_str){ found, (size_t)length }, gguf_str_of(target));
 }
 
+/* A link that is right stays, since other processes may be opening it. */
 static bool link_entry(const hub_places *places, const hub_file *file, gguf_error *err) {
     gguf_buffer target = { 0 };
     for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++)
         gguf_buffer_printf(&target, "../");
     gguf_buffer_printf(&target, "../../blobs/%s", file->hash);
     bool ok = gguf_buffer_finish(&target, err) && make_parents(places->entry, err);
-    if (ok) {
+    if (ok && !links_to(places->entry, target.data)) {
         unlink(places->entry);
         /* On a file system without links, the snapshot holds the file itself. */
-        ok = symlink(target.data, places->entry) == 0 ||
+        ok = symlink(target.data, places->entry) == 0 || errno == EEXIST ||
              ((errno == EPERM || errno == ENOTSUP || errno == ENOSYS) &&
               rename(places->blob, places->entry) == 0) ||
              gguf_fail_errno(err, errno, places->entry, "create it");
@@ -151,14 +153,42 @@ static bool link_entry(const hub_places *places, const hub_file *file, gguf_erro
     return ok;
 }
 
-bool hub_cache_provide(const hub_places *places, const hub_file *file, hub_filler *fill, void *context,
-                       const gguf_env *env, gguf_error *err) {
-    if (is_whole(places->entry, file)) return true; /* So a full cache may be read-only. */
-    int lock = take_lock(places->lock, file, env, err);
-    if (lock < 0) return false;
-    bool ok = is_whole(places->entry, file) ||
-              ((is_whole(places->blob, file) || make_blob(places, fill, context, err)) &&
+bool hub_cache_provide(const hub_places *places, const hub_file *file, const gguf_infile *damaged,
+                       hub_maker *make_blob, void *context, const gguf_env *env, gguf_error *err) {
+    if (is_whole(places->entry, file, damaged)) return true; /* So a full cache may be read-only. */
+    int lock = take_lock(places->lock, file, env);
+    /* Without a working lock, another process may have made the blob while we failed to. */
+    bool ok = is_whole(places->entry, file, damaged) ||
+              ((is_whole(places->blob, file, damaged) ||
+                (make_parents(places->blob, err) && make_blob(context, err)) ||
+                is_whole(places->blob, file, damaged)) &&
                link_entry(places, file, err));
-    close(lock);
+    if (lock >= 0) close(lock);
     return ok;
+}
+
+static bool is_blob(char *path) {
+    const char *name = gguf_base_name(path);
+    if (!hub_is_hash(name, GGUF_SHA256_DIGITS) && !hub_is_hash(name, GGUF_SHA1_DIGITS)) return false;
+    size_t length = (size_t)(name - path), tail = strlen("/blobs/");
+    if (length < tail || strncmp(name - tail, "/blobs/", tail) != 0) return false;
+    path[length - tail] = '\0';
+    bool is_in_cache = hf_folder_has(path, "snapshots");
+    path[length - tail] = '/';
+    return is_in_cache;
+}
+
+/* A blob may itself be a link, into a store whose names are other hashes, so each step is looked at. */
+char *hub_cache_blob_behind(const char *path) {
+    enum { MOST_LINKS = 40 };
+    gguf_error ignored;
+    char *step = gguf_format(&ignored, "%s%s", path[0] == '/' ? "" : "./", path), target[PATH_MAX];
+    for (int links = 0; step && !is_blob(step); links++) {
+        ssize_t length = links < MOST_LINKS ? readlink(step, target, sizeof target) : 0;
+        int kept = length > 0 && target[0] != '/' ? (int)(gguf_base_name(step) - step) : 0;
+        char *next = length > 0 ? gguf_format(&ignored, "%.*s%.*s", kept, step, (int)length, target) : NULL;
+        free(step);
+        step = next;
+    }
+    return step;
 }

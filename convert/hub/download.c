@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "convert/hub/cache.h"
-#include "libgguf/support/outfile.h"
+#include "convert/hub/part.h"
+#include "convert/hub/sums.h"
+
+/* The Hub refuses a request for tens of gigabytes at once. */
+#define MOST_AT_ONCE ((uint64_t)1 << 30)
 
 typedef struct {
     http_client *client;
@@ -14,10 +17,9 @@ typedef struct {
     const gguf_env *env;
     const hub_file *file;
     hub_places places;
-    int fd;
-    gguf_sha sha;   /* Of the bytes in the incomplete blob. */
-    uint64_t size;  /* Their number. */
-    uint64_t shown; /* The most that it has been, so that progress counts no byte twice. */
+    uint64_t shown; /* The most bytes that the part has had, so that progress counts none twice. */
+    hub_part part;
+    hub_hasher *hasher; /* Has seen the bytes in the part. */
 } transfer;
 
 static void show_progress(transfer *t, uint64_t size) {
@@ -27,90 +29,98 @@ static void show_progress(transfer *t, uint64_t size) {
 }
 
 static void start_hash(transfer *t) {
-    t->size = 0;
-    t->sha = gguf_sha_start(t->file->in_lfs ? GGUF_SHA256 : GGUF_SHA1);
-    if (t->file->in_lfs) return;
-    char header[32]; /* Git hashes this before the bytes, NUL included. */
-    gguf_sha_add(&t->sha, header,
-                 (size_t)snprintf(header, sizeof header, "blob %" PRIu64, t->file->size) + 1);
+    hub_hasher_start(t->hasher, &(hub_blob){ t->places.repository, t->file->hash, t->file->size });
 }
 
 static bool start_over(transfer *t, gguf_error *err) {
     start_hash(t);
-    return ftruncate(t->fd, 0) == 0 || gguf_fail_errno(err, errno, t->places.incomplete, "empty it");
+    return ftruncate(t->part.fd, 0) == 0 || gguf_fail_errno(err, errno, t->part.path, "empty it");
 }
 
 static bool hash_earlier_part(transfer *t, gguf_error *err) {
-    char piece[1 << 16];
+    gguf_infile earlier = { t->part.path, t->part.fd, (uint64_t)hub_cache_size(t->part.path) };
+    if (earlier.size > t->file->size) return start_over(t, err);
     start_hash(t);
-    for (ssize_t got; (got = pread(t->fd, piece, sizeof piece, (off_t)t->size)) != 0;
-         t->size += (uint64_t)got) {
-        if (got < 0) return gguf_fail_errno(err, errno, t->places.incomplete, "read it");
-        gguf_sha_add(&t->sha, piece, (size_t)got);
-    }
-    return t->size <= t->file->size || start_over(t, err);
+    return hub_hasher_read(t->hasher, &earlier, &(gguf_env){ 0 }, err);
 }
 
 static bool receive(void *context, uint64_t position, const char *bytes, size_t size, gguf_error *err) {
     transfer *t = context;
-    if (position == 0 && t->size && !start_over(t, err)) return false; /* The server ignored the range. */
-    if (position != t->size || size > t->file->size - t->size)
+    const uint64_t *held = &t->hasher->size;
+    if (position == 0 && *held && !start_over(t, err)) return false; /* The server ignored the range. */
+    if (position != *held || size > t->file->size - *held)
         return start_over(t, err) &&
                gguf_fail(err, GGUF_ERR_FORMAT,
                          "the server sends bytes that do not fit its listed size of %" PRIu64
                          "; try again, and check any proxy on the way",
                          t->file->size);
-    if (!gguf_write_fully(t->fd, t->places.incomplete, t->size, bytes, size, err)) return false;
-    gguf_sha_add(&t->sha, bytes, size);
-    t->size += size;
-    show_progress(t, t->size);
+    if (!gguf_write_fully(t->part.fd, t->places.blob, position, bytes, size, err)) return false;
+    hub_hasher_add(t->hasher, bytes, size);
+    show_progress(t, *held);
     return true;
 }
 
 /* Goes on for as long as tries get further than any before them. */
 static bool get_the_rest(transfer *t, const char *url, gguf_error *err) {
-    uint64_t furthest = t->size;
-    for (unsigned failures = 0; t->size < t->file->size;) {
+    const uint64_t *held = &t->hasher->size, size = t->file->size;
+    uint64_t furthest = *held;
+    for (unsigned failures = 0; *held < size;) {
         http_response response;
-        if (http_get(t->client, url, &(http_request){ t->size, receive, t }, &response, err)) {
+        http_request request = { *held, receive, t,
+                                 size > MOST_AT_ONCE ? GGUF_MIN(size - *held, MOST_AT_ONCE) : 0 };
+        bool ok = http_get(t->client, url, &request, &response, err);
+        failures = *held > furthest ? 0 : failures + 1;
+        furthest = GGUF_MAX(furthest, *held);
+        if (*held == size || (ok && !failures)) continue;
+        if (ok) {
             response.transient = true;
             gguf_error_set(err, GGUF_ERR_IO,
-                           "the server sent %" PRIu64 " of its %" PRIu64 " bytes; try again later", t->size,
-                           t->file->size);
+                           "the server sent %" PRIu64 " of its %" PRIu64 " bytes; try again later", *held,
+                           size);
         }
-        if (t->size == t->file->size) break;
         hub_explain_refusal(t->repo, &response, err);
-        failures = t->size > furthest ? 0 : failures + 1;
-        furthest = GGUF_MAX(furthest, t->size);
-        if (!response.transient || !http_wait_to_retry(failures)) return false;
+        if (!http_wait_to_retry(t->client, &response, failures)) return false;
     }
     return true;
 }
 
-static bool has_right_hash(const transfer *t) {
-    return strcmp(gguf_sha_digest(t->sha).text, t->file->hash) == 0;
-}
-
-static bool fill_blob(void *context, int fd, gguf_error *err) {
-    transfer *t = context;
-    t->fd = fd;
-    char *url = hub_file_url(t->repo, t->file, err);
-    bool ok = url && hash_earlier_part(t, err), resumed = t->size > 0;
-    ok = ok && get_the_rest(t, url, err);
-    if (ok && resumed && !has_right_hash(t)) {
+static bool fill_part(transfer *t, const char *url, gguf_error *err) {
+    if (!hash_earlier_part(t, err)) return false;
+    for (bool resumed = t->hasher->size > 0;; resumed = false) {
+        if (!get_the_rest(t, url, err)) return false;
+        if (hub_hasher_finish(t->hasher)) return true;
+        if (!start_over(t, err)) return false;
+        if (!resumed)
+            return gguf_fail(
+                err, GGUF_ERR_FORMAT,
+                "the bytes received do not have the listed hash, and were discarded; try again, and "
+                "check any proxy on the way");
         gguf_note(t->env, "the part of %s from an earlier download was damaged; starting it again",
                   t->file->path);
-        ok = start_over(t, err) && get_the_rest(t, url, err);
     }
-    if (ok && !has_right_hash(t))
-        ok = start_over(t, err) &&
-             gguf_fail(
-                 err, GGUF_ERR_FORMAT,
-                 "the bytes received do not have the listed hash, and were discarded; try again, and check "
-                 "any proxy on the way");
+}
+
+static bool make_blob(void *context, gguf_error *err) {
+    transfer *t = context;
+    hub_hasher hasher = { 0 };
+    char *url = NULL;
+    t->hasher = &hasher;
+    bool ok = hub_part_open(&t->part, t->places.blob, err) && (url = hub_file_url(t->repo, t->file, err)) &&
+              fill_part(t, url, err) && hub_part_commit(&t->part, t->file->size, err);
+    t->hasher = NULL;
+    hub_hasher_release(&hasher);
+    hub_part_close(&t->part);
     free(url);
     if (!ok && !err->file[0]) gguf_error_set(err, err->status, "%s: %s", t->file->path, err->what);
     return ok;
+}
+
+static uint64_t bytes_on_disk(const transfer *t) {
+    uint64_t size = t->file->size;
+    if (hub_cache_size(t->places.entry) == (int64_t)size || hub_cache_size(t->places.blob) == (int64_t)size)
+        return size;
+    uint64_t left_over = hub_part_left_over(t->places.blob);
+    return left_over > size ? 0 : left_over;
 }
 
 bool hub_download(http_client *client, const hub_repository *repo, const hub_file *files, size_t count,
@@ -123,17 +133,26 @@ bool hub_download(http_client *client, const hub_repository *repo, const hub_fil
         transfer *t = &transfers[i];
         *t = (transfer){ client, repo, env, &files[i] };
         ok = hub_places_init(&t->places, repo, t->file, err);
-        if (ok) t->shown = hub_cache_held(&t->places, t->file);
+        if (ok) t->shown = label ? bytes_on_disk(t) : t->file->size;
         missing += t->file->size - t->shown;
     }
     gguf_progress_begin(env, label, missing, "B");
     for (size_t i = 0; i < count; i++) {
         transfer *t = &transfers[i];
-        ok = ok && hub_cache_provide(&t->places, t->file, fill_blob, t, env, err);
+        ok = ok && hub_cache_provide(&t->places, t->file, NULL, make_blob, t, env, err);
         if (ok) show_progress(t, t->file->size);
         hub_places_release(&t->places);
     }
     gguf_progress_end(env);
     free(transfers);
+    return ok;
+}
+
+bool hub_download_again(http_client *client, const hub_repository *repo, const hub_file *file,
+                        const gguf_infile *damaged, const gguf_env *env, gguf_error *err) {
+    transfer t = { client, repo, env, file, .shown = file->size };
+    bool ok = hub_places_init(&t.places, repo, file, err) &&
+              hub_cache_provide(&t.places, file, damaged, make_blob, &t, env, err);
+    hub_places_release(&t.places);
     return ok;
 }

@@ -3,9 +3,13 @@
 #define CONVERT_HUB_DOWNLOAD_H
 
 #include "convert/hub/api.h"
+#include "libgguf/support/infile.h"
 
-/* One stage of progress, called `label`, unless the cache has everything. */
+/* One stage of progress, called `label`, unless that is NULL or the cache has everything. */
 bool hub_download(http_client *client, const hub_repository *repo, const hub_file *files, size_t count,
                   const char *label, const gguf_env *env, gguf_error *err);
+/* Replaces the cached copy that is open as `damaged`. Shows no progress, since a stage may be under way. */
+bool hub_download_again(http_client *client, const hub_repository *repo, const hub_file *file,
+                        const gguf_infile *damaged, const gguf_env *env, gguf_error *err);
 
 #endif

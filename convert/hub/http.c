@@ -4,6 +4,7 @@
 #include <curl/curl.h>
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <strings.h>
@@ -12,7 +13,9 @@
 #include "libgguf/support/str.h"
 #include "libgguf/version.h"
 
-enum { MOST_REDIRECTS = 10, MOST_TRIES = 5, FIRST_WAIT_MS = 200, RECEIVE_BYTES = 1 << 18 };
+enum { MOST_REDIRECTS = 10, RECEIVE_BYTES = 1 << 18 };
+/* The Hub counts requests in windows of five minutes. */
+enum { MOST_TRIES = 6, LONGEST_PAUSE = 8, LONGEST_WAIT = 600 };
 
 /* clang-format off */
 #define CURL_FUNCTIONS(X) \
@@ -67,6 +70,9 @@ struct http_client {
     origin home;
     struct curl_slist *authorization;
     char failure[CURL_ERROR_SIZE];
+    gguf_listener *listener;
+    bool has_failed;
+    http_response last;
 };
 
 /* One request and its answer. */
@@ -104,6 +110,17 @@ static const char *value_of(const char *line, const char *start) {
     return line + strlen(start) + strspn(line + strlen(start), " \t");
 }
 
+/* RateLimit: "api";r=REQUESTS_LEFT;t=SECONDS_LEFT. The seconds are rounded down. */
+static void read_rate_limit(const char *value, http_response *response) {
+    long left = -1, seconds = -1;
+    while ((value = strchr(value, ';'))) {
+        value += 1 + strspn(value + 1, " ");
+        if (gguf_starts_with(value, "r=")) left = strtol(value + 2, NULL, 10);
+        if (gguf_starts_with(value, "t=")) seconds = strtol(value + 2, NULL, 10);
+        if (left == 0 && seconds >= 0 && seconds < INT_MAX) response->wait = seconds + 1;
+    }
+}
+
 static size_t on_header(char *bytes, size_t size, size_t count, void *context) {
     exchange *x = context;
     http_response *response = x->response;
@@ -112,7 +129,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context) {
     snprintf(line, sizeof line, "%.*s", (int)(size * count), bytes);
     line[strcspn(line, "\r\n")] = '\0';
     if ((value = value_of(line, "HTTP/"))) {
-        *response = (http_response){ .status = strtol(value + strcspn(value, " "), NULL, 10) };
+        *response = (http_response){ .status = strtol(value + strcspn(value, " "), NULL, 10), .wait = -1 };
         x->position = 0;
     } else if ((value = value_of(line, "Content-Range:")) && (value = value_of(value, "bytes"))) {
         if (response->status == 206) x->position = strtoull(value, NULL, 10);
@@ -122,6 +139,10 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context) {
         if (response->status == 200) response->whole_size = strtoull(value, NULL, 10);
     } else if ((value = value_of(line, "X-Error-Code:"))) {
         snprintf(response->error_code, sizeof response->error_code, "%s", value);
+    } else if ((value = value_of(line, "RateLimit:"))) {
+        if (response->status == 429) read_rate_limit(value, response);
+    } else if ((value = value_of(line, "Retry-After:"))) {
+        if (response->wait < 0 && isdigit((unsigned char)*value)) response->wait = strtol(value, NULL, 10);
     } else if ((value = value_of(line, "Link:"))) {
         read_links(value, response);
     }
@@ -152,7 +173,8 @@ static void set_options(http_client *client, long patience) {
     if (bundle && *bundle) curl.easy_setopt(handle, CURLOPT_CAINFO, bundle);
 }
 
-http_client *http_open(const char *home, const char *token, long patience, gguf_error *err) {
+http_client *http_open(const char *home, const char *token, long patience, gguf_listener *listener,
+                       gguf_error *err) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_curl);
     if (!curl.loaded) {
@@ -165,6 +187,7 @@ http_client *http_open(const char *home, const char *token, long patience, gguf_
     http_client *client = gguf_alloc(1, sizeof *client, err);
     if (!client) return NULL;
     client->home = origin_of(home);
+    client->listener = listener;
     client->handle = curl.easy_init();
     if (client->handle ? !token || set_token(client, token, err) : gguf_fail_memory(err)) {
         set_options(client, patience);
@@ -195,7 +218,7 @@ static bool fail_transfer(const http_client *client, const origin *server, CURLc
 static bool perform(http_client *client, const char *url, const http_request *request,
                     http_response *response, gguf_error *err) {
     origin server = origin_of(url);
-    *response = (http_response){ 0 };
+    *response = (http_response){ .wait = -1 };
     if (!server.text[0] ||
         (gguf_starts_with(client->home.text, "https:") && !gguf_starts_with(server.text, "https:")))
         return gguf_fail(
@@ -233,8 +256,10 @@ static bool judge(const char *url, http_response *response, gguf_error *err) {
     long status = response->status;
     if (is_success(status)) return !response->next_page[0] || resolve_next_page(url, response, err);
     response->transient = status >= 500 || status == 408 || status == 429;
-    return gguf_fail(err, GGUF_ERR_IO, "%s answered with HTTP status %ld%s; try again later",
-                     origin_of(url).text, status, status == 429 ? " (too many requests)" : "");
+    char when[48] = "later";
+    if (response->wait > 0) snprintf(when, sizeof when, "in %ld s", response->wait);
+    return gguf_fail(err, GGUF_ERR_IO, "%s answered with HTTP status %ld%s; try again %s",
+                     origin_of(url).text, status, status == 429 ? " (too many requests)" : "", when);
 }
 
 /* Redirects are followed here, since libcurl's idea of who may see a header varies with its version. */
@@ -253,12 +278,25 @@ bool http_get(http_client *client, const char *url, const http_request *request,
     }
     ok = ok && judge(url, response, err);
     free(moved);
+    client->has_failed = !ok && (response->transient || !is_success(response->status));
+    client->last = *response;
     return ok;
 }
 
-bool http_wait_to_retry(unsigned failures) {
-    if (failures >= MOST_TRIES) return false;
-    long milliseconds = (long)FIRST_WAIT_MS << failures >> 1;
+const http_response *http_last_failure(const http_client *client) {
+    return client->has_failed ? &client->last : NULL;
+}
+
+/* A server that is overloaded gets 23 s in all. With no network, the user hears of it in 3 s. */
+bool http_wait_to_retry(const http_client *client, const http_response *response, unsigned failures) {
+    if (!response->transient || failures >= MOST_TRIES || response->wait > LONGEST_WAIT) return false;
+    long pause = GGUF_MIN(1L << failures >> 1, LONGEST_PAUSE);
+    long milliseconds =
+        response->status < 400 ? 125 * pause : 1000 * (response->wait >= 0 ? response->wait : pause);
+    if (milliseconds > 1000)
+        gguf_note(&(gguf_env){ .listener = client->listener },
+                  "the server answered with HTTP status %ld%s; waiting %ld s to try again", response->status,
+                  response->status == 429 ? " (too many requests)" : "", milliseconds / 1000);
     nanosleep(&(struct timespec){ milliseconds / 1000, milliseconds % 1000 * 1000000 }, NULL);
     return true;
 }

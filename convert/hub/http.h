@@ -3,13 +3,15 @@
 #ifndef CONVERT_HUB_HTTP_H
 #define CONVERT_HUB_HTTP_H
 
+#include "libgguf/support/env.h"
 #include "libgguf/support/memory.h"
 
 typedef struct http_client http_client;
 
 /* `token` may be NULL. It goes only to the scheme, host and port of the URL `home`. A transfer ends after
- * `patience` seconds of silence. */
-http_client *http_open(const char *home, const char *token, long patience, gguf_error *err);
+ * `patience` seconds of silence. `listener` is optional, and is told of long waits. */
+http_client *http_open(const char *home, const char *token, long patience, gguf_listener *listener,
+                       gguf_error *err);
 void http_close(http_client *client); /* Accepts NULL. */
 
 typedef struct {
@@ -23,6 +25,7 @@ typedef struct {
 typedef struct {
     long status;          /* 0 if there was no answer. */
     bool transient;       /* The failure is the network's or the server's, so another try may work. */
+    long wait;            /* The seconds that the server asks for before another try, or -1. */
     uint64_t whole_size;  /* Of the file, whatever part was sent; 0 if unknown. */
     char error_code[64];  /* The header X-Error-Code. */
     char next_page[4096]; /* The URL in a Link header with rel="next", or empty. */
@@ -32,8 +35,11 @@ typedef struct {
 bool http_get(http_client *client, const char *url, const http_request *request, http_response *response,
               gguf_error *err);
 
-/* After the `failures`th transient failure in a row, waits and returns true if another try is in order. */
-bool http_wait_to_retry(unsigned failures);
+/* The answer to the last request, if the server or the network made that fail; otherwise NULL. */
+const http_response *http_last_failure(const http_client *client);
+
+/* After the `failures`th failure in a row, waits and returns true if another try is in order. */
+bool http_wait_to_retry(const http_client *client, const http_response *response, unsigned failures);
 
 /* Appends `text` percent-encoded, but for the characters in `keep`. */
 void http_append_encoded(gguf_buffer *url, const char *text, const char *keep);

@@ -1,232 +1,173 @@
-/* Chooses the files that a conversion needs, and between the Hub and the cache. */
 #include "convert/hub/hub.h"
 
-#include "convert/folder.h"
-#include "convert/hf/weight_files.h"
 #include "convert/hub/cache.h"
-#include "convert/hub/download.h"
-#include "convert/json.h"
+#include "convert/hub/checked.h"
+#include "convert/hub/ranges.h"
+#include "convert/hub/snapshot.h"
 
-#define TOKENIZER "tokenizer.json"
+typedef struct location {
+    hub_snapshot snapshot;
+    struct location *next;
+    char address[];
+} location;
 
-/* What a repository must hold. */
 typedef struct {
-    const char *name, *config;
-    const hf_weight_format *formats;
-    bool needs_tokenizer;
-} repository_kind;
+    gguf_provider provider;
+    gguf_listener *listener; /* The job's own, which a preview leaves out of its gguf_env. */
+    location *locations;
+    hub_ranges ranges;
+    bool is_previewing;
+} session;
 
-static const repository_kind checkpoint = { "a transformers checkpoint", "config.json", hf_model_formats,
-                                            true },
-                             adapter = { "a PEFT adapter", "adapter_config.json", hf_adapter_formats };
+static session *session_of(const gguf_env *env) { return (session *)env->provider; }
 
-static const char *const descriptions[] = {
-    "quantize_config.json",
-    "quant_config.json",
-    "hf_quant_config.json",
-    "generation_config.json",
-    TOKENIZER,
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "README.md",
-    "modules.json",
-    "sentence_bert_config.json",
-    /* These are only for --like to copy. */
-    "config_sentence_transformers.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "video_preprocessor_config.json",
-};
-/* What tokenizer.json makes redundant. */
-static const char *const older_vocabularies[] = { "vocab.json", "merges.txt", "vocab.txt" };
-
-/* The distinct files that a snapshot's index names. Start from { 0 }. */
-typedef struct {
-    cJSON *index;
-    const char **names;
-    size_t count;
-} shard_list;
-
-static void shard_list_free(shard_list *shards) {
-    cJSON_Delete(shards->index);
-    free(shards->names);
-}
-
-static bool read_shard_list(const char *snapshot, const hf_weight_format *format, shard_list *shards,
-                            gguf_env *env, gguf_error *err) {
-    if (!json_read_optional(snapshot, format->index, &shards->index, env, err)) return false;
-    const cJSON *map = json_member(shards->index, "weight_map");
-    if (!cJSON_IsObject(map) || !map->child)
-        return gguf_fail(err, GGUF_ERR_FORMAT, "%s has no weight_map; try another revision", format->index);
-    gguf_strmap seen = { 0 };
-    bool ok =
-        (shards->names = gguf_alloc((size_t)cJSON_GetArraySize(map), sizeof *shards->names, err)) != NULL;
-    for (const cJSON *item = map->child; ok && item; item = item->next) {
-        const char *name = cJSON_IsString(item) ? item->valuestring : "";
-        uint32_t earlier;
-        if (!hub_is_inner_path(name) || !gguf_ends_with(name, strrchr(format->pattern, '.')))
-            ok = gguf_fail(err, GGUF_ERR_FORMAT,
-                           "%s names \"%s\", which is not a %s file in the repository; try another revision",
-                           format->index, name, strrchr(format->pattern, '.') + 1);
-        else if ((ok = gguf_strmap_add(&seen, gguf_str_of(name), 0, &earlier, err)) &&
-                 earlier == GGUF_STRMAP_NONE)
-            shards->names[shards->count++] = name;
+static hub_snapshot *snapshot_with(const session *self, const char *path, const hub_file **file) {
+    for (location *at = self->locations; at; at = at->next) {
+        *file = hub_snapshot_file(&at->snapshot, path);
+        if (*file && (hub_snapshot_is_weight(&at->snapshot, *file) || hub_cache_size(path) >= 0))
+            return &at->snapshot;
     }
-    gguf_strmap_free(&seen);
-    return ok;
-}
-
-static bool is_cached(const char *snapshot, const char *name) { return hub_cache_size(snapshot, name) >= 0; }
-
-static bool has_weights(const char *snapshot, const repository_kind *kind, gguf_env *env) {
-    const hf_weight_format *format = hf_weight_format_in(snapshot, kind->formats);
-    if (format && is_cached(snapshot, format->single)) return true;
-    if (!format || !format->index) return false;
-    gguf_error ignored;
-    shard_list shards = { 0 };
-    bool complete = read_shard_list(snapshot, format, &shards, env, &ignored);
-    for (size_t i = 0; complete && i < shards.count; i++) complete = is_cached(snapshot, shards.names[i]);
-    shard_list_free(&shards);
-    return complete;
-}
-
-/* The snapshot that the revision stood for at the last download; NULL if there is none, or it lacks a part
- * that every model has. Other programs fetch single files into the same cache. */
-static char *cached_snapshot(hub_repository repo, const repository_kind *kind, gguf_env *env) {
-    gguf_error ignored;
-    char *snapshot = hub_cache_recall_commit(&repo, env) ? hub_cache_snapshot(&repo, &ignored) : NULL;
-    if (!snapshot) return NULL;
-    if ((!kind->needs_tokenizer || hf_folder_has_tokenizer(snapshot)) && is_cached(snapshot, kind->config) &&
-        has_weights(snapshot, kind, env))
-        return snapshot;
-    free(snapshot);
     return NULL;
 }
 
-static bool is_among(const char *path, const char *const *names, size_t count) {
-    while (count--)
-        if (strcmp(path, names[count]) == 0) return true;
+static bool has(gguf_provider *provider, const char *path) {
+    const hub_file *file;
+    char *blob = NULL;
+    bool found = snapshot_with((session *)provider, path, &file) || (blob = hub_cache_blob_behind(path));
+    free(blob);
+    return found;
+}
+
+static bool is_remote(const gguf_provider *provider) {
+    return ((const session *)provider)->ranges.open_count > 0;
+}
+
+/* The user named a path, and may have changed the file on purpose. */
+static bool refuse_damage(void *context, const gguf_infile *damaged, const gguf_env *env, gguf_error *err) {
+    (void)context, (void)damaged, (void)env;
+    return gguf_fail(err, GGUF_ERR_FORMAT,
+                     HUB_DAMAGED "; name the model by its " HUB_SCHEME
+                                 " address to download it again, or to keep "
+                                 "an edit, work on a copy of the folder (cp -rL)");
+}
+
+/* With no listing, only the name of the blob gives the hash. */
+static bool check_by_name(const session *self, hub_snapshot *snapshot, gguf_infile *file, gguf_error *err) {
+    char *path = hub_cache_blob_behind(file->path);
+    if (!path) return true;
+    hub_blob blob = { path, gguf_base_name(path), file->size };
+    path[(size_t)(blob.hash - path) - strlen("/blobs/")] = '\0';
+    bool ok = hub_check_reads(file, &blob, snapshot ? hub_snapshot_mend : refuse_damage, snapshot,
+                              self->listener, err);
+    free(path);
+    return ok;
+}
+
+static bool has_sums(const hub_blob *blob) {
+    gguf_infile sums;
+    bool found = hub_sums_open(&sums, blob);
+    gguf_infile_close(&sums);
+    return found;
+}
+
+static bool open_listed(session *self, hub_snapshot *s, const hub_file *listed, gguf_infile *file,
+                        const char *path, gguf_env *env, gguf_error *err) {
+    hub_places places;
+    bool ok = hub_places_init(&places, &s->repo, listed, err);
+    hub_blob blob = { places.repository, listed->hash, listed->size };
+    if (ok && self->is_previewing && s->is_fresh && hub_snapshot_is_weight(s, listed) &&
+        !(hub_cache_has(s->folder, listed) && (blob.size <= HUB_SMALL_BLOB_BYTES || has_sums(&blob))))
+        ok = hub_ranges_open(&self->ranges, s->client, &s->repo, listed, file, err);
+    else if (ok)
+        ok = gguf_infile_open_directly(file, path, env, err) &&
+             hub_check_reads(file, &blob, hub_snapshot_mend, s, self->listener, err);
+    hub_places_release(&places);
+    return ok;
+}
+
+static bool open_file(gguf_provider *provider, gguf_infile *file, const char *path, gguf_env *env,
+                      gguf_error *err) {
+    session *self = (session *)provider;
+    const hub_file *listed;
+    hub_snapshot *snapshot = snapshot_with(self, path, &listed);
+    if (snapshot && !snapshot->listing.is_of_cache)
+        return open_listed(self, snapshot, listed, file, path, env, err);
+    return gguf_infile_open_directly(file, path, env, err) && check_by_name(self, snapshot, file, err);
+}
+
+static void forget_newest(session *self) {
+    location *newest = self->locations;
+    self->locations = newest->next;
+    hub_snapshot_release(&newest->snapshot);
+    free(newest);
+}
+
+static void release(gguf_provider *provider) {
+    session *self = (session *)provider;
+    while (self->locations) forget_newest(self);
+    free(self);
+}
+
+bool hub_attach(gguf_env *env, gguf_error *err) {
+    if (env->provider) return true;
+    session *self = gguf_alloc(1, sizeof *self, err);
+    if (!self) return false;
+    *self =
+        (session){ { has, open_file, is_remote }, env->listener, .ranges = { PTHREAD_MUTEX_INITIALIZER } };
+    env->provider = &self->provider;
+    env->release_provider = release;
+    return true;
+}
+
+/* A job asks the Hub once, so it sees one commit. */
+static hub_snapshot *open_once(session *self, const char *address, hub_kind kind, gguf_env *env,
+                               gguf_error *err) {
+    for (location *at = self->locations; at; at = at->next)
+        if (at->snapshot.kind == kind && strcmp(at->address, address) == 0) return &at->snapshot;
+    location *added = gguf_alloc(1, sizeof *added + strlen(address) + 1, err);
+    if (!added) return NULL;
+    memcpy(added->address, address, strlen(address) + 1);
+    added->snapshot = (hub_snapshot){ added->address, kind };
+    added->next = self->locations;
+    self->locations = added;
+    if (hub_snapshot_open(&added->snapshot, env, err)) return &added->snapshot;
+    forget_newest(self);
+    gguf_error_set_file(err, address);
+    return NULL;
+}
+
+char *hub_locate(const char *address, hub_kind kind, gguf_env *env, gguf_error *err) {
+    const hub_snapshot *s = open_once(session_of(env), address, kind, env, err);
+    if (!s) return NULL;
+    return kind == HUB_GGUF ? gguf_format(err, "%s/%s", s->folder, s->repo.file)
+                            : gguf_format(err, "%s", s->folder);
+}
+
+bool hub_lacks_weights(const char *address, const gguf_env *env) {
+    for (const location *at = session_of(env)->locations; at; at = at->next)
+        if (strcmp(at->address, address) == 0 && !hub_snapshot_has_weights(&at->snapshot)) return true;
     return false;
 }
 
-static bool is_description(const hub_listing *listing, const char *path) {
-    return is_among(path, descriptions, GGUF_COUNT_OF(descriptions)) ||
-           (gguf_starts_with(path, "additional_chat_templates/") && gguf_ends_with(path, ".jinja")) ||
-           gguf_ends_with(path, "Pooling/config.json") ||
-           (is_among(path, older_vocabularies, GGUF_COUNT_OF(older_vocabularies)) &&
-            !hub_listing_find(listing, TOKENIZER));
+bool hub_complete(const char *address, gguf_env *env, gguf_error *err) {
+    const session *self = session_of(env);
+    for (location *at = self->locations; at; at = at->next)
+        if (strcmp(at->address, address) == 0 &&
+            !hub_snapshot_complete(&at->snapshot, &(gguf_env){ .listener = self->listener }, err))
+            return gguf_fail_in_file(err, at->address);
+    return true;
 }
 
-/* The weights that transformers would take. */
-static const hf_weight_format *choose_format(const hub_listing *listing, const repository_kind *kind,
-                                             gguf_error *err) {
-    bool configured = hub_listing_find(listing, kind->config) != NULL, has_gguf = false;
-    for (const hf_weight_format *format = kind->formats; configured && format->pattern; format++)
-        if (hub_listing_find(listing, format->single) ||
-            (format->index && hub_listing_find(listing, format->index)))
-            return format;
-    for (size_t i = 0; i < listing->count; i++) has_gguf |= gguf_ends_with(listing->files[i].path, ".gguf");
-    bool has_adapter = kind != &adapter && hub_listing_find(listing, adapter.config);
-    gguf_error_set(err, GGUF_ERR_UNSUPPORTED, "the repository has no %s%s; %s one that holds %s",
-                   configured ? kind->formats->single : kind->config,
-                   configured ? " or other weights that can be read" : "",
-                   has_adapter ? "it holds an adapter, so give it to --lora, and name as the model"
-                   : has_gguf  ? "it holds GGUF files, so add the name of one to the address, or name"
-                               : "name",
-                   kind->name);
-    return NULL;
+void hub_begin_preview(gguf_env *env, bool is_limited) {
+    session *self = session_of(env);
+    self->is_previewing = true;
+    self->ranges.is_limited = is_limited;
+    self->ranges.allowance = 0;
+    self->ranges.gave_up = false;
 }
 
-/* `chosen` has room for every file of the listing. */
-static bool choose_weights(const hub_listing *listing, const hf_weight_format *format, const char *snapshot,
-                           hub_file *chosen, size_t *count, gguf_env *env, gguf_error *err) {
-    const hub_file *file = hub_listing_find(listing, format->single);
-    *count = 0;
-    if (file) {
-        chosen[(*count)++] = *file;
-        return true;
-    }
-    shard_list shards = { 0 };
-    bool ok = read_shard_list(snapshot, format, &shards, env, err);
-    for (size_t i = 0; ok && i < shards.count; i++) {
-        if ((file = hub_listing_find(listing, shards.names[i])))
-            chosen[(*count)++] = *file;
-        else
-            ok = gguf_fail(err, GGUF_ERR_FORMAT,
-                           "%s names %s, which the repository lacks; try another revision", format->index,
-                           shards.names[i]);
-    }
-    shard_list_free(&shards);
-    return ok;
-}
-
-/* The weights come last and the reference after them, so an interrupted snapshot never looks complete. */
-static bool download_listed(http_client *client, const hub_repository *repo, const hub_listing *listing,
-                            const repository_kind *kind, const char *snapshot, gguf_env *env,
-                            gguf_error *err) {
-    const hf_weight_format *format = choose_format(listing, kind, err);
-    hub_file *chosen = format ? gguf_alloc(listing->count, sizeof *chosen, err) : NULL;
-    if (!chosen) return false;
-    size_t count = 0;
-    chosen[count++] = *hub_listing_find(listing, kind->config);
-    if (!hub_listing_find(listing, format->single))
-        chosen[count++] = *hub_listing_find(listing, format->index);
-    for (size_t i = 0; i < listing->count; i++)
-        if (is_description(listing, listing->files[i].path)) chosen[count++] = listing->files[i];
-    bool ok = hub_download(client, repo, chosen, count, "downloading settings", env, err) &&
-              choose_weights(listing, format, snapshot, chosen, &count, env, err) &&
-              hub_download(client, repo, chosen, count, "downloading weights", env, err) &&
-              hub_cache_record_commit(repo, env, err);
-    free(chosen);
-    return ok;
-}
-
-static char *download_commit(http_client *client, const hub_repository *repo, const repository_kind *kind,
-                             gguf_env *env, gguf_error *err) {
-    hub_listing listing = { 0 };
-    char *snapshot = hub_cache_snapshot(repo, err);
-    bool ok = snapshot && hub_ask_listing(client, repo, &listing, err) &&
-              download_listed(client, repo, &listing, kind, snapshot, env, err);
-    hub_listing_free(&listing);
-    if (ok) return snapshot;
-    free(snapshot);
-    return NULL;
-}
-
-static char *fetch(hub_repository *repo, const repository_kind *kind, gguf_env *env, gguf_error *err) {
-    char *cached = cached_snapshot(*repo, kind, env), *fresh = NULL;
-    if (repo->offline) {
-        if (!cached)
-            gguf_error_set(
-                err, GGUF_ERR_IO,
-                "HF_HUB_OFFLINE is set, and the cache %s has no complete copy; unset it to download one",
-                repo->cache);
-        return cached;
-    }
-    http_client *client = http_open(repo->endpoint, repo->token, repo->patience, err);
-    bool unreachable = !client;
-    if (client && hub_ask_commit(client, repo, !cached, &unreachable, err))
-        fresh = download_commit(client, repo, kind, env, err);
-    http_close(client);
-    if (unreachable && cached) {
-        gguf_note(env, "using the cached copy of %s, which may be out of date: %s", repo->name, err->what);
-        return cached;
-    }
-    if (unreachable) gguf_error_set(err, err->status, "the cache has no complete copy, and %s", err->what);
-    free(cached);
-    return fresh;
-}
-
-char *hub_fetch(const char *address, bool is_adapter, gguf_env *env, gguf_error *err) {
-    hub_repository repo;
-    char *snapshot = hub_repository_init(&repo, address, env, err)
-                         ? fetch(&repo, is_adapter ? &adapter : &checkpoint, env, err)
-                         : NULL;
-    hub_repository_release(&repo);
-    if (!snapshot) gguf_error_set_file(err, address);
-    return snapshot;
+bool hub_end_preview(gguf_env *env) {
+    session *self = session_of(env);
+    self->is_previewing = self->ranges.is_limited = false;
+    return self->ranges.gave_up;
 }

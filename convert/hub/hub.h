@@ -1,11 +1,26 @@
-/* Checkpoints from the Hugging Face Hub, kept in its standard cache. */
+/* Models from the Hugging Face Hub, kept in its standard cache. A job's use of it is the provider in its
+ * gguf_env, which checks every cached blob that the job reads, and reads by range the weights that are not
+ * cached yet. */
 #ifndef CONVERT_HUB_HUB_H
 #define CONVERT_HUB_HUB_H
 
-#include "convert/hub/repository.h"
+#include "convert/hub/choice.h"
 
-/* Brings the files that a conversion of hf://ORG/NAME[@REVISION] needs into the cache, and returns the
- * snapshot's folder. The repository holds a checkpoint, or a PEFT adapter. Release with free(). */
-char *hub_fetch(const char *address, bool is_adapter, gguf_env *env, gguf_error *err);
+/* Sets that provider, unless it is set. The other functions need it. */
+bool hub_attach(gguf_env *env, gguf_error *err);
+
+/* The path of the folder or the GGUF file that an address names. Its settings are brought into the cache, but
+ * not its weights. Release with free(). */
+char *hub_locate(const char *address, hub_kind kind, gguf_env *env, gguf_error *err);
+/* These two do nothing for a name that was not located. */
+bool hub_lacks_weights(const char *address, const gguf_env *env);
+/* Downloads the weights. */
+bool hub_complete(const char *address, gguf_env *env, gguf_error *err);
+
+/* Between these two, weights are read by range also where the cache has them but would have to hash them. If
+ * the preview `is_limited`, reads fail once they cost more than a small part of a download. The end says
+ * whether a read failed for that, or for another reason that would not stop a download. */
+void hub_begin_preview(gguf_env *env, bool is_limited);
+bool hub_end_preview(gguf_env *env);
 
 #endif

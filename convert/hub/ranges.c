@@ -1,28 +1,25 @@
 #include "convert/hub/ranges.h"
 
-#include "libgguf/reader.h"
-
-/* A header does not tell its length, so each request asks for twice as much as the last. */
-enum { FIRST_REQUEST = 1 << 18, LARGEST_REQUEST = 1 << 22 };
+/* A header does not always tell its length, so while reads go forward, each request is twice the last. */
+enum { LEAST_REQUEST = 1 << 14, FIRST_REQUEST = 1 << 18, LARGEST_REQUEST = 1 << 22 };
+/* A request takes about as long as downloading this much. Each file is allowed a few, and a part of its size.
+ */
+enum { REQUEST_COST = 1 << 20, FREE_REQUESTS = 16, ALLOWED_PART = 8 };
 
 typedef struct {
-    gguf_fetcher fetcher;
+    gguf_filter filter;
+    hub_ranges *shared;
     http_client *client;
     const hub_repository *repo;
-    size_t prefix_length;
-    char *url;           /* Of the file at hand, */
-    uint64_t size;       /* and its size; 0 until known. */
-    uint64_t start;      /* Of the bytes in `window`. */
-    size_t held, wanted; /* Of them. */
-    char *window;
-    bool unreachable;
-} ranges;
+    char *url;
+} remote;
 
-/* A server may ignore the range and send the whole file. That is broken off, with no error. */
+/* A server may ignore the range and send the whole file. That is broken off once the window is full. */
 static bool receive(void *context, uint64_t position, const char *bytes, size_t size, gguf_error *err) {
-    ranges *r = context;
+    hub_ranges *r = context;
     uint64_t next = r->start + r->held;
-    if (position > next)
+    r->allowance -= (int64_t)size;
+    if (position > next || (r->is_limited && r->allowance < 0))
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "the server sends other bytes than those asked for; check any proxy on the way");
     size_t skipped = (size_t)GGUF_MIN(next - position, size),
@@ -32,67 +29,87 @@ static bool receive(void *context, uint64_t position, const char *bytes, size_t 
     return skipped + taken == size;
 }
 
-static bool fetch_window(ranges *r, uint64_t start, size_t wanted, gguf_error *err) {
+static bool fetch_window(remote *self, const gguf_infile *file, gguf_error *err) {
+    hub_ranges *r = self->shared;
     http_response response;
     bool ok;
     unsigned failures = 0;
-    r->start = start, r->wanted = wanted;
     do {
         r->held = 0;
-        ok = http_get(r->client, r->url, &(http_request){ start, receive, r, wanted }, &response, err) ||
-             r->held == wanted;
-    } while (!ok && response.transient && http_wait_to_retry(++failures));
-    r->unreachable = !ok && response.transient;
-    if (!ok && strcmp(response.error_code, "EntryNotFound") == 0)
-        return gguf_fail(err, GGUF_ERR_IO, "the repository has no such file; check the spelling");
-    if (!ok) hub_explain_refusal(r->repo, &response, err);
-    if (ok && !r->size) r->size = response.whole_size;
-    return ok &&
-           ((r->held && r->size && r->size == response.whole_size) ||
-            gguf_fail(err, GGUF_ERR_FORMAT,
-                      "the server gives no size for it, or one that changes; try again, or download it"));
+        r->allowance -= REQUEST_COST;
+        ok = http_get(self->client, self->url, &(http_request){ r->start, receive, r, r->wanted }, &response,
+                      err) ||
+             r->held == r->wanted;
+    } while (!ok && http_wait_to_retry(self->client, &response, ++failures));
+    if (!ok) hub_explain_refusal(self->repo, &response, err);
+    ok = ok &&
+         ((r->held && (!response.whole_size || response.whole_size == file->size)) ||
+          gguf_fail(err, GGUF_ERR_FORMAT,
+                    "the server sends a file of another size than it lists; try again, and check any proxy "
+                    "on the way"));
+    r->owner = ok ? self : NULL;
+    r->gave_up |= !ok && !response.transient;
+    return ok;
 }
 
-static bool read_bytes(gguf_fetcher *fetcher, uint64_t offset, void *out, size_t size, gguf_error *err) {
-    ranges *r = (ranges *)fetcher;
-    for (char *to = out; size;) {
-        if ((offset < r->start || offset >= r->start + r->held) &&
-            !fetch_window(r, offset, GGUF_MIN(2 * r->wanted, (size_t)LARGEST_REQUEST), err))
-            return false;
+static size_t next_request(const remote *self, const gguf_infile *file, uint64_t offset, size_t size) {
+    const hub_ranges *r = self->shared;
+    bool goes_forward = r->owner == self && offset >= r->start && offset - r->start <= 2 * (uint64_t)r->held;
+    uint64_t ahead = goes_forward ? 2 * (uint64_t)r->wanted
+                     : offset     ? 0
+                                  : GGUF_MIN(file->size / 64, FIRST_REQUEST);
+    uint64_t wanted = GGUF_MAX(GGUF_MAX(ahead, size), LEAST_REQUEST);
+    return (size_t)GGUF_MIN(GGUF_MIN(wanted, LARGEST_REQUEST), file->size - offset);
+}
+
+static bool read_locked(remote *self, const gguf_infile *file, uint64_t offset, char *out, size_t size,
+                        gguf_error *err) {
+    hub_ranges *r = self->shared;
+    while (size) {
+        if (r->owner != self || offset < r->start || offset >= r->start + r->held) {
+            r->wanted = next_request(self, file, offset, size);
+            r->start = offset;
+            if (!fetch_window(self, file, err)) return false;
+        }
         size_t part = (size_t)GGUF_MIN(size, r->start + r->held - offset);
-        memcpy(to, r->window + (offset - r->start), part);
-        to += part, offset += part, size -= part;
+        memcpy(out, r->window + (offset - r->start), part);
+        out += part, offset += part, size -= part;
     }
     return true;
 }
 
-static bool open_remote(void *context, gguf_infile *file, const char *name, gguf_error *err) {
-    ranges *r = context;
-    gguf_buffer url = { 0 };
-    gguf_buffer_printf(&url, "%s/%s/resolve/", r->repo->endpoint, r->repo->name);
-    http_append_encoded(&url, r->repo->revision, "");
-    http_append_encoded(&url, name + r->prefix_length - 1, "/");
-    free(r->url);
-    r->url = url.data;
-    r->size = 0;
-    if (!gguf_buffer_finish(&url, err) || !fetch_window(r, 0, FIRST_REQUEST, err))
-        return gguf_fail_in_file(err, name);
-    *file = (gguf_infile){ gguf_format(err, "%s", name), -1, r->size, &r->fetcher };
-    return file->path != NULL;
+static bool read_remote(gguf_filter *filter, const gguf_infile *file, uint64_t offset, void *out, size_t size,
+                        gguf_error *err) {
+    remote *self = (remote *)filter;
+    if (offset > file->size || size > file->size - offset)
+        return gguf_fail(err, GGUF_ERR_FORMAT, "the file is cut short; try another revision");
+    pthread_mutex_lock(&self->shared->lock);
+    bool ok = read_locked(self, file, offset, out, size, err);
+    pthread_mutex_unlock(&self->shared->lock);
+    return ok;
 }
 
-gguf_source *hub_open_header(http_client *client, const hub_repository *repo, const char *prefix,
-                             const char *path, bool *unreachable, gguf_error *err) {
-    ranges r = { { read_bytes },
-                 client,
-                 repo,
-                 strlen(prefix) + 1,
-                 .window = gguf_alloc_aligned(LARGEST_REQUEST, 1, err) };
-    char *name = r.window ? gguf_format(err, "%s/%s", prefix, path) : NULL;
-    gguf_source *source = name ? gguf_open_with(name, open_remote, &r, err) : NULL;
-    *unreachable = r.unreachable;
-    free(name);
-    free(r.url);
-    free(r.window);
-    return source;
+static void release(gguf_filter *filter) {
+    remote *self = (remote *)filter;
+    hub_ranges *r = self->shared;
+    r->owner = NULL;
+    if (!--r->open_count) {
+        free(r->window);
+        r->window = NULL;
+    }
+    free(self->url);
+    free(self);
+}
+
+bool hub_ranges_open(hub_ranges *ranges, http_client *client, const hub_repository *repo,
+                     const hub_file *file, gguf_infile *out, gguf_error *err) {
+    char *name = gguf_format(err, HUB_SCHEME "%s/%s", repo->name, file->path);
+    remote *self = name ? gguf_alloc(1, sizeof *self, err) : NULL;
+    *out = (gguf_infile){ name, -1, file->size, (gguf_filter *)self };
+    if (!self) return false;
+    *self = (remote){ { .read = read_remote, .release = release }, ranges, client, repo };
+    ranges->open_count++;
+    ranges->allowance += (int64_t)(file->size / ALLOWED_PART) + (int64_t)FREE_REQUESTS * REQUEST_COST;
+    return (self->url = hub_file_url(repo, file, err)) &&
+           (ranges->window || (ranges->window = gguf_alloc_aligned(LARGEST_REQUEST, 1, err)));
 }

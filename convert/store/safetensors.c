@@ -85,6 +85,7 @@ static bool add_entry(safetensors *self, const cJSON *entry, uint64_t data_offse
                       gguf_error *err) {
     uint32_t number = (uint32_t)self->file_count - 1;
     hf_tensor tensor = { .name = entry->string, .path = self->files[number].path, .file = number };
+    tensor.is_remote = self->files[number].fd < 0;
     if (!parse_entry(entry, &tensor, place, err)) return gguf_fail_in_tensor(err, tensor.name);
     tensor.offset = data_offset + place->begin;
     return hf_store_add(&self->store, tensor, err);
@@ -140,7 +141,8 @@ bool safetensors_add_file(hf_store *store, const char *path, gguf_env *env, gguf
     if (!files) return false;
     self->files = files;
     if (!gguf_infile_open(&files[self->file_count], path, env, err)) return false;
-    return parse_file(self, &files[self->file_count++], err) || gguf_fail_in_file(err, path);
+    const gguf_infile *file = &files[self->file_count++];
+    return parse_file(self, file, err) || gguf_fail_in_file(err, file->path);
 }
 
 static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,

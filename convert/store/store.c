@@ -77,11 +77,14 @@ bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64
 
 bool hf_store_compare(const hf_store *store, const hf_tensor *a, const hf_tensor *b, bool *same,
                       gguf_error *err) {
-    enum { PIECE_VALUES = 1 << 12 };
+    enum { PIECE_VALUES = 1 << 12, SAMPLES = 3 };
     float left[PIECE_VALUES], right[PIECE_VALUES];
     uint64_t values = hf_tensor_values(a);
     *same = true;
-    for (uint64_t first = 0; a != b && *same && first < values; first += PIECE_VALUES) {
+    uint64_t pieces = gguf_div_up(values, PIECE_VALUES);
+    bool samples = (a->is_remote || b->is_remote) && pieces > SAMPLES;
+    for (uint64_t piece = 0; a != b && *same && piece < (samples ? SAMPLES : pieces); piece++) {
+        uint64_t first = (samples ? piece * (pieces - 1) / (SAMPLES - 1) : piece) * PIECE_VALUES;
         size_t count = (size_t)GGUF_MIN(values - first, PIECE_VALUES);
         if (!hf_store_read_floats(store, a, first, count, left, err) ||
             !hf_store_read_floats(store, b, first, count, right, err))

@@ -16,6 +16,7 @@ typedef struct {
     const hf_element *element; /* NULL if it is made of blocks. */
     bool is_readable;   /* As weights. Masks, codes and other buffers come in types that no weight has. */
     bool may_go_unused; /* Leaving it out changes nothing: a bias of zeros that a quantizer added. */
+    bool is_remote;     /* Each read of it is a request to the Hub. */
     gguf_dtype dtype;   /* If it is readable: F32, F16, BF16, or MXFP4 in GGUF's blocks. */
     uint32_t rank;
     uint64_t shape[HF_MAX_RANK]; /* In PyTorch's order: the row length is last. */
@@ -73,7 +74,8 @@ hf_new_name hf_renamed(const char *name, const char *old_ending, const char *end
 /* ops->read(), and the values as floats. Refuses a type that is not understood. */
 bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
                           float *out, gguf_error *err);
-/* Whether two tensors of one shape, in any types, have the same values. */
+/* Whether two tensors of one shape, in any types, have the same values. Of remote ones it looks at a sample.
+ */
 bool hf_store_compare(const hf_store *store, const hf_tensor *a, const hf_tensor *b, bool *same,
                       gguf_error *err);
 

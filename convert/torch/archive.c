@@ -119,13 +119,14 @@ static bool make_ready(archive *a, archive_record *record, gguf_error *err) {
     uint64_t start;
     uLong crc = 0;
     Bytef *pieces = gguf_alloc_aligned(2, PIECE_BYTES, err);
-    /* PyTorch can be told not to compute the sums, and then writes 0. */
+    /* PyTorch can be told not to compute the sums, and then writes 0. A remote record is only sampled. */
+    bool has_sum = record->is_deflated || (record->crc && a->file.fd >= 0);
     bool ok = pieces && find_data(a, record, &start, err) &&
               (record->is_deflated ? inflate_record(a, record, start, pieces, &crc, err)
-                                   : !record->crc || sum_stored(a, record, start, pieces, &crc, err));
+                                   : !has_sum || sum_stored(a, record, start, pieces, &crc, err));
     free(pieces);
     if (!ok) return false;
-    if (crc != record->crc) return refuse_record(record, "fails its CRC check", err);
+    if (has_sum && crc != record->crc) return refuse_record(record, "fails its CRC check", err);
     record->offset = record->is_deflated ? a->inflated.size : start;
     if (record->is_deflated) a->inflated.size += record->size;
     record->is_ready = true;

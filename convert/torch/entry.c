@@ -33,13 +33,14 @@ static bool parse_sizes(const pickle_value *list, uint32_t rank, uint64_t *sizes
 }
 
 /* ("storage", class, key, device, count), and in the older format a view of another storage, or None. */
-static const hf_element *parse_storage(const pickle_value *storage, gguf_str *key) {
+static const hf_element *parse_storage(const pickle_value *storage, torch_entry *entry) {
     const pickle_value *id = storage->argument;
     if (storage->kind != PICKLE_PERSISTENT || id->kind != PICKLE_LIST || id->count < 5 ||
         !pickle_is(id->items[0], PICKLE_TEXT, "storage") || id->items[2]->kind != PICKLE_TEXT ||
         id->items[2]->text.size > TORCH_LONGEST_KEY || (id->count > 5 && id->items[5]->kind != PICKLE_OTHER))
         return NULL;
-    *key = id->items[2]->text;
+    entry->key = id->items[2]->text;
+    entry->stored_count = (uint64_t)id->items[4]->integer;
     return element_of(id->items[1]);
 }
 
@@ -60,7 +61,7 @@ bool torch_entry_parse(const pickle_value *call, torch_entry *entry, gguf_error 
             "it is no tensor, so the file is not the model's state_dict() alone; save just that");
     pickle_value *const *arguments = call->argument->items;
     size_t count = call->argument->count, flags = is_call(call, REBUILD "tensor_v3", 7) ? 7 : 6;
-    entry->stored = parse_storage(arguments[0], &entry->key);
+    entry->stored = parse_storage(arguments[0], entry);
     const hf_element *element = flags == 7 ? element_of(arguments[6]) : entry->stored;
     tensor->rank = (uint32_t)GGUF_MIN(arguments[2]->count, HF_MAX_RANK);
     if (!entry->stored || !element || !parse_size(arguments[1], &view->offset) ||

@@ -15,7 +15,8 @@ typedef struct {
     hf_tensor tensor;
     torch_view view;
     gguf_str key;             /* Of the storage, */
-    const hf_element *stored; /* and its type. */
+    const hf_element *stored; /* its type, */
+    uint64_t stored_count;    /* and how many of those it says it has. */
 } torch_entry;
 
 /* Reads the call that would rebuild a tensor. */

@@ -77,6 +77,7 @@ static bool add_tensor(reader *r, const torch_entry *entry, gguf_error *err) {
     self->views = views;
     tensor.file = (uint32_t)self->archive_count - 1;
     tensor.offset = self->store.count;
+    tensor.is_remote = r->archive->file.fd < 0;
     views[tensor.offset] = view;
     return torch_view_check(&view, &tensor, err) && hf_store_add(&self->store, tensor, err);
 }
@@ -127,11 +128,11 @@ static bool read_old_pickles(reader *r, const pickle_value *pickles[OLD_PICKLES]
     }
 }
 
-/* Until it is placed, the size of a storage's record is that of one element. */
+/* Until a storage is placed, its record has the size of one element, and for an offset the pickle's count. */
 static bool add_old_storage(reader *r, const torch_entry *entry, gguf_error *err) {
     if (archive_find(r->archive, entry->key)) return true;
     archive_record *record = archive_add(r->archive, entry->key, err);
-    if (record) record->size = entry->stored->bits / 8;
+    if (record) record->size = entry->stored->bits / 8, record->offset = entry->stored_count;
     return record != NULL;
 }
 
@@ -141,8 +142,10 @@ static bool place_old_storages(archive *a, const pickle_value *keys, uint64_t of
         if (!record || record->is_ready)
             return gguf_fail(err, GGUF_ERR_FORMAT,
                              "its storages are not those of its tensors" ARCHIVE_DAMAGED);
-        uint64_t count = UINT64_MAX, left = a->file.size - offset;
-        if (left >= sizeof count && !gguf_infile_read(&a->file, offset, &count, sizeof count, err))
+        /* The count comes again before the values, where a remote file would take a request for each. */
+        uint64_t count = record->offset, left = a->file.size - offset;
+        if (left >= sizeof count && a->file.fd >= 0 &&
+            !gguf_infile_read(&a->file, offset, &count, sizeof count, err))
             return false;
         if (left < sizeof count || count > (left - sizeof count) / record->size)
             return gguf_fail(err, GGUF_ERR_FORMAT, "the file is cut short in storage %s; download it again",
@@ -195,7 +198,7 @@ bool torch_add_file(hf_store *store, const char *path, gguf_env *env, gguf_error
     archives[self->archive_count++] = r.archive;
     bool ok = read_file(&r, err);
     gguf_arena_free(&r.values);
-    return ok || gguf_fail_in_file(err, path);
+    return ok || gguf_fail_in_file(err, r.archive->file.path);
 }
 
 static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,

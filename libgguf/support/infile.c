@@ -24,7 +24,7 @@ static int open_input(const char *path, int flags, struct stat *status, gguf_env
     return fd;
 }
 
-bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err) {
+bool gguf_infile_open_directly(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err) {
     struct stat status;
     *file = (gguf_infile){ 0 };
     int fd = open_input(path, O_NONBLOCK, &status, env, err); /* Do not hang on a named pipe. */
@@ -40,7 +40,24 @@ bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_e
     return gguf_fail_in_file(err, path);
 }
 
+bool gguf_input_is_provided(const char *path, const gguf_env *env) {
+    return env->provider && env->provider->has(env->provider, path);
+}
+
+bool gguf_inputs_are_remote(const gguf_env *env) {
+    return env->provider && env->provider->is_remote(env->provider);
+}
+
+bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err) {
+    if (!gguf_input_is_provided(path, env)) return gguf_infile_open_directly(file, path, env, err);
+    *file = (gguf_infile){ 0 };
+    if (env->provider->open(env->provider, file, path, env, err)) return true;
+    gguf_infile_close(file);
+    return gguf_fail_in_file(err, path);
+}
+
 void gguf_infile_close(gguf_infile *file) {
+    if (file->filter) file->filter->release(file->filter);
     if (file->path && file->fd >= 0) close(file->fd);
     free(file->path);
     *file = (gguf_infile){ 0 };
@@ -64,9 +81,13 @@ bool gguf_infile_check_unchanged(const gguf_infile *file, gguf_error *err) {
 }
 
 bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err) {
-    if (file->fetcher)
-        return file->fetcher->read(file->fetcher, offset, out, size, err) ||
-               gguf_fail_in_file(err, file->path);
+    if (!file->filter) return gguf_infile_read_directly(file, offset, out, size, err);
+    return file->filter->read(file->filter, file, offset, out, size, err) ||
+           gguf_fail_in_file(err, file->path);
+}
+
+bool gguf_infile_read_directly(const gguf_infile *file, uint64_t offset, void *out, size_t size,
+                               gguf_error *err) {
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(file->fd, (char *)out + done, GGUF_MIN(size - done, (size_t)1 << 30),
                             (off_t)(offset + done));
@@ -78,12 +99,28 @@ bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_
     return gguf_infile_check_unchanged(file, err);
 }
 
-bool gguf_inputs_are_remote(const gguf_env *env) {
-    (void)env;
-    return false;
+static bool refuse_large(uint64_t limit, gguf_error *err) {
+    return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
+                     "it is larger than the %" PRIu64
+                     " MiB that such a file may have; check that it is the right one",
+                     limit / GGUF_MIB);
 }
 
-bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {
+static bool read_provided(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env,
+                          gguf_error *err) {
+    gguf_infile file;
+    char piece[1 << 15];
+    bool ok = gguf_infile_open(&file, path, env, err) && (file.size <= limit || refuse_large(limit, err)) &&
+              gguf_env_may_load(env, file.size, err);
+    for (uint64_t at = 0; ok && !out->failed && at < file.size; at += sizeof piece) {
+        size_t size = (size_t)GGUF_MIN(file.size - at, sizeof piece);
+        if ((ok = gguf_infile_read(&file, at, piece, size, err))) gguf_buffer_append(out, piece, size);
+    }
+    gguf_infile_close(&file);
+    return ok;
+}
+
+static bool read_stream(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {
     struct stat status;
     int fd = open_input(path, 0, &status, env, err);
     if (fd < 0) return false;
@@ -98,14 +135,15 @@ bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_en
         }
         total += (uint64_t)got;
         gguf_buffer_append(out, piece, (size_t)got);
-        if (GGUF_MAX(total, size) > limit)
-            ok = gguf_fail(err, GGUF_ERR_UNSUPPORTED,
-                           "it is larger than the %" PRIu64
-                           " MiB that such a file may have; check that it is the right one",
-                           limit / GGUF_MIB);
+        if (GGUF_MAX(total, size) > limit) ok = refuse_large(limit, err);
     }
     if (ok && total < size && fstat(fd, &status) == 0 && (uint64_t)status.st_size < size)
         ok = refuse_cut(path, size, err);
     close(fd);
+    return ok;
+}
+
+bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_env *env, gguf_error *err) {
+    bool ok = (gguf_input_is_provided(path, env) ? read_provided : read_stream)(path, limit, out, env, err);
     return (ok && gguf_buffer_finish(out, err)) || gguf_fail_in_file(err, path);
 }

@@ -5,30 +5,50 @@
 #include "libgguf/support/env.h"
 #include "libgguf/support/memory.h"
 
-/* Gets the bytes of a file that is not on this machine. */
-typedef struct gguf_fetcher gguf_fetcher;
-struct gguf_fetcher {
-    bool (*read)(gguf_fetcher *self, uint64_t offset, void *out, size_t size, gguf_error *err);
-};
+typedef struct gguf_filter gguf_filter;
 
 typedef struct {
     char *path; /* NULL while closed, so { 0 } is safe to close. */
-    int fd;
+    int fd;     /* -1 if the file is not on this machine. */
     uint64_t size;
-    gguf_fetcher *fetcher; /* Borrowed, for one thread. If not NULL, it stands in for `fd`, which is -1. */
-    bool is_watched; /* It must keep its size and this time. Not so for files that we write ourselves. */
+    gguf_filter *filter; /* Owned; or NULL. */
+    bool is_watched;     /* It must keep its size and this time. Not so for files that we write ourselves. */
     uint64_t write_time;
 } gguf_infile;
+
+/* Takes over the reading of a file, to check its bytes or to get them from elsewhere. */
+struct gguf_filter {
+    bool (*read)(gguf_filter *self, const gguf_infile *file, uint64_t offset, void *out, size_t size,
+                 gguf_error *err);
+    /* Whether a mapping of `fd` would have the right bytes. NULL means never. */
+    bool (*may_map)(gguf_filter *self, const gguf_infile *file);
+    void (*release)(gguf_filter *self);
+};
+
+/* Opens the files of a job that need a filter. They must be closed before its gguf_env is released. */
+struct gguf_provider {
+    /* Whether the file is one of those. It need not exist on this machine. */
+    bool (*has)(gguf_provider *self, const char *path);
+    /* The caller closes `file` after a failure. */
+    bool (*open)(gguf_provider *self, gguf_infile *file, const char *path, gguf_env *env, gguf_error *err);
+    bool (*is_remote)(const gguf_provider *self);
+};
 
 /* Opens a regular file, and records it in `env` as an input. */
 bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err);
 void gguf_infile_close(gguf_infile *file);
 /* Reads all `size` bytes or fails. Thread-safe. */
 bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err);
+/* For providers and filters: the same two, without them. */
+bool gguf_infile_open_directly(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err);
+bool gguf_infile_read_directly(const gguf_infile *file, uint64_t offset, void *out, size_t size,
+                               gguf_error *err);
 /* Fails if it was cut or written to since it was opened: what was read may then be part old and part new.
  * Each read ends with this. */
 bool gguf_infile_check_unchanged(const gguf_infile *file, gguf_error *err);
 
+/* Whether the job's provider would open that path. */
+bool gguf_input_is_provided(const char *path, const gguf_env *env);
 /* Whether some input is being read over the network, where each row costs a request. */
 bool gguf_inputs_are_remote(const gguf_env *env);
 

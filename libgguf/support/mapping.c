@@ -6,6 +6,7 @@ static gguf_mapping *newest;
 
 const char *gguf_map(gguf_mapping *mapping, const gguf_infile *file) {
     if (mapping->bytes) return mapping->bytes;
+    if (file->filter && !(file->filter->may_map && file->filter->may_map(file->filter, file))) return NULL;
     void *bytes = mmap(NULL, (size_t)file->size, PROT_READ, MAP_SHARED, file->fd, 0);
     if (bytes == MAP_FAILED) return NULL;
     *mapping = (gguf_mapping){ bytes, file, newest };

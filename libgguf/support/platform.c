@@ -106,6 +106,17 @@ uint64_t gguf_platform_resident(void) {
 #endif
 }
 
+/* Not from getrusage(), where a child starts with its parent's peak. */
+uint64_t gguf_platform_peak_resident(void) {
+    char line[128];
+    uint64_t kib = 0;
+    FILE *file = fopen("/proc/self/status", "r");
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, "VmHWM:", 6) == 0) kib = strtoull(line + 6, NULL, 10);
+    if (file) fclose(file);
+    return kib * 1024;
+}
+
 bool gguf_platform_has_dotprod(void) {
 #if defined(__aarch64__) && defined(__linux__)
     return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;

@@ -13,6 +13,8 @@ unsigned gguf_platform_cores(void);
 uint64_t gguf_platform_memory(void);
 /* The bytes of this process that are resident, once freed memory has been given back; 0 if unknown. */
 uint64_t gguf_platform_resident(void);
+/* The most that have been resident at once; 0 if unknown. */
+uint64_t gguf_platform_peak_resident(void);
 /* Whether this is an ARM CPU with the dot product instructions. */
 bool gguf_platform_has_dotprod(void);
 /* Seconds on a clock that never steps. */

@@ -3,12 +3,16 @@
 import hashlib
 import json
 import threading
-from collections import namedtuple
+from collections import Counter, namedtuple
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 REPOSITORY = "org/tiny"
+ADDRESS = f"hf://{REPOSITORY}"
+WEIGHTS = "model.safetensors"
+FOLDER = Path("cache/models--org--tiny")
 PAGE_ENTRIES = 3
 
 Request = namedtuple("Request", "path query headers")
@@ -31,6 +35,11 @@ def redirect(url):
     return Answer(302, b"moved", {"Location": url})
 
 
+def is_sample(request):
+    """A request for a part. A download asks for all the rest, unless the file is huge."""
+    return (request.headers["Range"] or "-")[-1] != "-"
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, parts = self.server, urlsplit(self.path)
@@ -38,6 +47,7 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(request)
         answer = hub.answer(request)
         answer = hub.tamper(request, answer) or answer
+        hub.sent[unquote(parts.path.rpartition("/")[2])] += len(answer.body)
         self.send_response(answer.status)
         for name, value in (answer.headers | {"Content-Length": len(answer.body)}).items():
             self.send_header(name, value)
@@ -65,6 +75,7 @@ class Hub(ThreadingHTTPServer):
         self.commit = "c0" * 20
         self.revisions = ["main"]
         self.requests = []
+        self.sent = Counter()  # Bytes, by the last part of the path.
         self.tamper = lambda request, answer: None
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -82,10 +93,17 @@ class Hub(ThreadingHTTPServer):
         return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
     def downloads(self):
-        return [unquote(r.path.split("/", 5)[5]) for r in self.requests if "/resolve/" in r.path]
+        return [unquote(r.path.split("/", 5)[5]) for r in self.requests if "/resolve/" in r.path and not is_sample(r)]
 
     def ranges(self, name):
-        return [r.headers["Range"] for r in self.requests if r.path.endswith(f"/{name}")]
+        return [r.headers["Range"] for r in self.requests if r.path.endswith(f"/{name}") and not is_sample(r)]
+
+    def blob(self, path):
+        return FOLDER / "blobs" / self.hash_of(path)
+
+    def forget(self):
+        self.requests.clear()
+        self.sent.clear()
 
     def answer(self, request):
         if f"/{self.repository}/" not in request.path + "/":

@@ -1,0 +1,107 @@
+#include "convert/hub/part.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "convert/hub/cache.h"
+
+#define LEFT ".incomplete"
+#define OWNED ".ggufkit.incomplete"
+
+enum { IDLE_SECONDS = 120 };
+
+typedef struct {
+    char text[80];
+} host_mark;
+
+/* ".HOST." */
+static host_mark this_host(void) {
+    char name[65] = "";
+    host_mark mark;
+    gethostname(name, sizeof name - 1);
+    snprintf(mark.text, sizeof mark.text, ".%.*s.", (int)strcspn(name, "/"), name);
+    return mark;
+}
+
+/* `ending` follows the hash. Of a process on another machine, only its silence tells that it has ended. */
+static bool is_left_over(const char *ending, const struct stat *status) {
+    if (strcmp(ending, LEFT) == 0) return true;
+    if (!gguf_ends_with(ending, OWNED)) return false;
+    host_mark host = this_host();
+    pid_t owner =
+        gguf_starts_with(ending, host.text) ? (pid_t)strtol(ending + strlen(host.text), NULL, 10) : 0;
+    return (owner > 0 && (owner == getpid() || (kill(owner, 0) != 0 && errno == ESRCH))) ||
+           difftime(time(NULL), status->st_mtime) > IDLE_SECONDS;
+}
+
+/* The path of the largest part that is left over, or NULL. With `tidy`, the others are removed. */
+static char *find_largest(const char *blob, bool tidy) {
+    gguf_error ignored;
+    const char *hash = gguf_base_name(blob);
+    char *folder = gguf_format(&ignored, "%.*s", (int)(hash - blob), blob), *largest = NULL;
+    DIR *entries = folder ? opendir(folder) : NULL;
+    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
+        struct stat status;
+        char *path = gguf_starts_with(entry->d_name, hash)
+                         ? gguf_format(&ignored, "%s%s", folder, entry->d_name)
+                         : NULL;
+        if (path && lstat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+            is_left_over(path + strlen(blob), &status)) {
+            if (status.st_size > hub_cache_size(largest)) {
+                char *smaller = largest;
+                largest = path, path = smaller;
+            }
+            if (tidy && path) unlink(path);
+        }
+        free(path);
+    }
+    if (entries) closedir(entries);
+    free(folder);
+    return largest;
+}
+
+uint64_t hub_part_left_over(const char *blob) {
+    char *path = find_largest(blob, false);
+    int64_t size = hub_cache_size(path);
+    free(path);
+    return size < 0 ? 0 : (uint64_t)size;
+}
+
+bool hub_part_open(hub_part *part, const char *blob, gguf_error *err) {
+    *part = (hub_part){ blob, gguf_format(err, "%s%s%ld" OWNED, blob, this_host().text, (long)getpid()), -1 };
+    if (!part->path) return false;
+    char *earlier = find_largest(blob, true);
+    /* Of two processes that try this, one wins, and the other starts from nothing. */
+    if (earlier && access(earlier, W_OK) == 0) (void)rename(earlier, part->path);
+    free(earlier);
+    part->fd = open(part->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    return part->fd >= 0 || gguf_fail_errno(err, errno, part->path, "create it");
+}
+
+bool hub_part_commit(hub_part *part, uint64_t size, gguf_error *err) {
+    if (fsync(part->fd) != 0) return gguf_fail_errno(err, errno, part->blob, "store it");
+    if (hub_cache_size(part->path) != (int64_t)size)
+        return gguf_fail(err, GGUF_ERR_IO, "another process interfered with its download; try again");
+    if (rename(part->path, part->blob) != 0) return gguf_fail_errno(err, errno, part->blob, "store it");
+    char *needless = find_largest(part->blob, true);
+    if (needless) unlink(needless);
+    free(needless);
+    return true;
+}
+
+void hub_part_close(hub_part *part) {
+    gguf_error ignored;
+    int64_t size = hub_cache_size(part->path);
+    char *left = size > 0 ? gguf_format(&ignored, "%s" LEFT, part->blob) : NULL;
+    if (left) (void)rename(part->path, left);
+    if (size == 0) unlink(part->path);
+    if (part->fd >= 0) close(part->fd);
+    free(left);
+    free(part->path);
+}
