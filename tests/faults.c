@@ -3,6 +3,7 @@
  *   allocation   that one fails
  *   exhaustion   that one fails, and all after it
  *   kill         SIGKILL comes before that change to a file or a folder; a write is half done by then
+ *   stop         SIGSTOP comes there instead, and after SIGCONT the program goes on
  *   cut          the file FAULT_FILE loses its second half before that read
  *
  * At exit it writes "fault events: COUNT" to stderr, so a run with N = 0 tells how many there are. */
@@ -19,12 +20,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static enum fault { NONE, ALLOCATION, EXHAUSTION, KILL, CUT } chosen;
+static enum fault { NONE, ALLOCATION, EXHAUSTION, KILL, STOP, CUT } chosen;
 static long moment;
 static atomic_long events;
 
 __attribute__((constructor)) static void choose(void) {
-    static const char *const names[] = { "", "allocation ", "exhaustion ", "kill ", "cut " };
+    static const char *const names[] = { "", "allocation ", "exhaustion ", "kill ", "stop ", "cut " };
     const char *setting = getenv("FAULT");
     for (enum fault kind = ALLOCATION; setting && kind <= CUT; kind++) {
         if (strncmp(setting, names[kind], strlen(names[kind])) != 0) continue;
@@ -78,6 +79,7 @@ int posix_memalign(void **block, size_t alignment, size_t size) {
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
     enum { SECTOR = 512 }; /* Nothing tears a write within one. */
     FIND_NEXT(pwrite);
+    if (strikes(STOP)) raise(SIGSTOP);
     if (!strikes(KILL)) return next(fd, bytes, size, offset);
     off_t middle = (offset + (off_t)size / 2) / SECTOR * SECTOR;
     if (middle > offset) next(fd, bytes, (size_t)(middle - offset), offset);
@@ -87,6 +89,7 @@ ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
 #define MAY_BE_KILLED(name, parameters, arguments)                                                           \
     int name parameters {                                                                                    \
         FIND_NEXT(name);                                                                                     \
+        if (strikes(STOP)) raise(SIGSTOP);                                                                   \
         return strikes(KILL) ? raise(SIGKILL) : next arguments;                                              \
     }
 

@@ -199,3 +199,9 @@ def test_mutations_never_crash():
             json.loads(done.stdout)
         statuses.add(done.returncode)
     assert statuses == {0, 1, 2}
+
+
+@pytest.mark.parametrize(("shape", "is_whole"), [((2, 2, 1, 4, 8), True), ((2, 2, 1 << 40, 4, 8), False)])
+def test_a_tensor_of_five_dimensions_is_called_damaged_only_if_it_is(shape, is_whole):
+    error = refusal("inspect", File({}, {"patch.weight": Tensor(shape, bytes(512))}).write())
+    assert "patch.weight" in error and "5 dimensions" in error and ("damaged" not in error) == is_whole

@@ -254,6 +254,13 @@ def test_pruning_gives_the_model_without_those_layers():
     assert run("inspect", "model.gguf", "--check").stdout == "no faults\n"
 
 
+def test_dropping_layers_in_place_needs_force():
+    before = content(layered("deci", 4))
+    assert "-o, or add --force" in refusal("edit", "model.gguf", "--prune-layers", "1")
+    assert "-o, or add --force" in refusal("edit", "model.gguf", "--prune-layers", "1", "--split-max-size", 0)
+    assert content("model.gguf") == before
+
+
 def layered(architecture, layers, **settings):
     keys = {f"{architecture}.{name}": value for name, value in ({"block_count": ("u32", layers)} | settings).items()}
     tensors = {f"blk.{i}.attn_norm.weight": Tensor.of(np.float32([i])) for i in range(layers)}

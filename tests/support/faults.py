@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -73,11 +75,27 @@ def line_of(job):
     return [*command(*job.split()), *["-t", "1"] * (" -t " not in job), "--quiet"]
 
 
-def run_with(job, fault, moment, **settings):
+def _environment(fault, moment, **settings):
     settings |= {"LD_PRELOAD": str(BUILD / "tests/faults.so"), "FAULT": f"{fault} {moment}"}
     settings["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    return os.environ | settings
+
+
+@contextmanager
+def stopped(job, moment):
+    """The job waits before that change on disk. After the block it has ended, and has a `returncode`."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(line_of(job), env=_environment("stop", moment), **quiet) as process:
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGCONT)
+
+
+def run_with(job, fault, moment, **settings):
     options = {"stdin": subprocess.DEVNULL, "capture_output": True, "errors": "replace", "timeout": 300}
-    return subprocess.run(line_of(job), env=os.environ | settings, **options)
+    return subprocess.run(line_of(job), env=_environment(fault, moment, **settings), **options)
 
 
 class Rehearsal:
