@@ -1,10 +1,6 @@
 #include "libgguf/split.h"
 
 #include <ctype.h>
-#include <dirent.h>
-#include <unistd.h>
-
-#include "libgguf/support/destination.h"
 
 void gguf_split_set_fingerprint(gguf_keys *keys, const char *name, uint64_t fingerprint) {
     gguf_keys_set(keys, name,
@@ -72,49 +68,4 @@ bool gguf_split_check_part(const gguf_keys *keys, size_t number, const gguf_keys
            gguf_fail(err, GGUF_ERR_FORMAT,
                      "its fingerprint is not that of the first part, so they belong to different sets; "
                      "download the whole set again");
-}
-
-/* `count` is 0 for a model in one file. */
-static bool is_of_other_set(const char *name, gguf_str stem, size_t count) {
-    gguf_str theirs;
-    size_t claimed = gguf_shard_path_count(name, &theirs);
-    if (!claimed) theirs = gguf_split_stem(name);
-    return claimed != count && gguf_ends_with(name, ".gguf") && gguf_str_equal(stem, theirs);
-}
-
-/* A link goes, and not its target. */
-static bool remove_unless_cached(const char *path) {
-    char *target = gguf_destination(path, &(gguf_error){ 0 });
-    bool is_removed = target && unlink(path) == 0;
-    free(target);
-    return is_removed;
-}
-
-void gguf_split_settle_older(const char *first_path, bool is_split, bool removes, const gguf_env *env) {
-    gguf_error ignored;
-    const char *name = gguf_base_name(first_path);
-    gguf_str stem = gguf_split_stem(name);
-    size_t count = is_split ? gguf_shard_path_count(name, &stem) : 0, left = 0;
-    char *path = gguf_format(&ignored, "%.*s.", (int)(name - first_path), first_path), *example = NULL;
-    DIR *folder = path ? opendir(path) : NULL;
-    free(path);
-    if (!folder) return;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (!is_of_other_set(entry->d_name, stem, count)) continue;
-        struct stat status;
-        path = gguf_format(&ignored, "%.*s%s", (int)(name - first_path), first_path, entry->d_name);
-        bool stays = path && stat(path, &status) == 0 && !gguf_env_is_input(env, &status) &&
-                     !(removes && remove_unless_cached(path));
-        if (stays && !left++)
-            example = path;
-        else
-            free(path);
-    }
-    closedir(folder);
-    if (left)
-        gguf_note(env,
-                  "the output lies beside %zu older part%s of a model with its name, such as %s; delete what "
-                  "you no longer need",
-                  left, left == 1 ? "" : "s", example);
-    free(example);
 }

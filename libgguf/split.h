@@ -30,8 +30,4 @@ void gguf_split_set_keys(gguf_keys *keys, size_t number, size_t count, size_t te
 /* Whether `keys` are those of part `number` of the set whose first part has the keys `first`. */
 bool gguf_split_check_part(const gguf_keys *keys, size_t number, const gguf_keys *first, gguf_error *err);
 
-/* The output of an earlier job under the same name may have had another number of files, and so is still
- * there. Removes those files, or notes them. Inputs stay. */
-void gguf_split_settle_older(const char *first_path, bool is_split, bool removes, const gguf_env *env);
-
 #endif

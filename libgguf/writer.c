@@ -7,6 +7,7 @@
 #include "libgguf/placement.h"
 #include "libgguf/reader.h"
 #include "libgguf/split.h"
+#include "libgguf/stale.h"
 #include "libgguf/support/outfile.h"
 
 bool gguf_plan_init(gguf_plan *plan, const gguf_source *source, gguf_error *err) {
@@ -29,10 +30,23 @@ struct gguf_writer {
     gguf_placement layout;
     const gguf_env *env;
     char *first_path;
+    gguf_stale_files stale;
     gguf_outfile **files;
     _Atomic uint64_t *bytes_put; /* For each tensor. */
     _Atomic uint64_t fingerprint;
 };
+
+/* A share is one of many jobs, and the others may still need what lies there. */
+static bool replaces_stale_files(const gguf_writer *writer) {
+    return writer->env->force && writer->stale.paths.size && !writer->layout.plan->part.share.count;
+}
+
+static bool find_stale_files(gguf_writer *writer, const char *first_path, gguf_error *err) {
+    const gguf_plan *plan = writer->layout.plan;
+    return !(plan->split_max_size || plan->keep_shards || plan->part.share.count) ||
+           gguf_stale_find(&writer->stale, first_path, writer->layout.is_split || plan->part.share.count,
+                           writer->env, err);
+}
 
 static bool open_file(gguf_writer *writer, size_t number, const char *path, const gguf_env *env,
                       gguf_error *err) {
@@ -40,7 +54,10 @@ static bool open_file(gguf_writer *writer, size_t number, const char *path, cons
     gguf_placed_file *placed = &l->files[number];
     char *name = l->is_split ? gguf_shard_path(gguf_split_stem(path), number, l->file_count, err)
                              : gguf_format(err, "%s", path);
-    gguf_outfile *file = writer->files[number] = name ? gguf_outfile_open(name, env, err) : NULL;
+    if (name && (number || find_stale_files(writer, name, err)))
+        writer->files[number] = gguf_outfile_open_at_most(
+            name, replaces_stale_files(writer) ? writer->stale.access : 0777, env, err);
+    gguf_outfile *file = writer->files[number];
     if (number == 0)
         writer->first_path = name;
     else
@@ -121,10 +138,7 @@ bool gguf_writer_commit(gguf_writer *writer, gguf_error *err) {
     if ((hashes_rows(&writer->layout) && !store_fingerprint(writer, err)) ||
         !gguf_outfile_commit(writer->files, writer->layout.file_count, err))
         return false;
-    /* A share is one of many jobs, and the others may still need what lies there. */
-    if (plan->split_max_size || plan->keep_shards || plan->part.share.count)
-        gguf_split_settle_older(writer->first_path, hashes_rows(&writer->layout),
-                                writer->env->force && !plan->part.share.count, writer->env);
+    gguf_stale_settle(&writer->stale, replaces_stale_files(writer), writer->env);
     return true;
 }
 
@@ -133,6 +147,7 @@ void gguf_writer_close(gguf_writer *writer) {
     for (size_t i = writer->layout.file_count; writer->files && i-- > 0;)
         gguf_outfile_close(writer->files[i]);
     gguf_placement_free(&writer->layout);
+    gguf_buffer_free(&writer->stale.paths);
     free(writer->files);
     free((void *)writer->bytes_put);
     free(writer->first_path);

@@ -3,6 +3,7 @@
 #include "libgguf/support/destination.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -90,4 +91,28 @@ char *gguf_destination(const char *path, gguf_error *err) {
     if (kind != UNKNOWN_ENTRY) return reached;
     free(reached);
     return NULL;
+}
+
+/* Only root may give a file away, and some file systems have no permissions, so this cannot fail. */
+void gguf_inherit_access(int fd, const char *path, mode_t most) {
+    struct stat old;
+    if (stat(path, &old) == 0) {
+        if (fchown(fd, old.st_uid, old.st_gid) != 0 && fchown(fd, (uid_t)-1, old.st_gid) != 0) most &= 0707;
+        fchmod(fd, old.st_mode & 0777 & most);
+    } else if (fstat(fd, &old) == 0 && (old.st_mode & 0777 & ~most)) {
+        fchmod(fd, old.st_mode & 0777 & most);
+    }
+}
+
+int gguf_rename_exclusively(const char *from, const char *to) {
+    if (linkat(AT_FDCWD, from, AT_FDCWD, to, 0) == 0) {
+        unlink(from);
+        return 0;
+    }
+    int claim = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); /* Not every disk has hard links. */
+    if (claim < 0) return errno;
+    close(claim);
+    int failure = rename(from, to) == 0 ? 0 : errno;
+    if (failure) unlink(to);
+    return failure;
 }

@@ -1,6 +1,8 @@
-/* Which file a write to a path replaces: a symbolic link stays, and the file that it names changes. */
+/* How an output takes the place of what its path names: links, permissions, and a race for the name. */
 #ifndef LIBGGUF_SUPPORT_DESTINATION_H
 #define LIBGGUF_SUPPORT_DESTINATION_H
+
+#include <sys/types.h>
 
 #include "libgguf/error.h"
 
@@ -10,5 +12,11 @@
 char *gguf_destination(const char *path, gguf_error *err);
 /* Fails if `folder` is such a cache's snapshot of a model. */
 bool gguf_check_not_snapshot(const char *folder, gguf_error *err);
+
+/* Gives an open file the owner and permissions of the one at `path`, if there is one, and none beyond `most`.
+ */
+void gguf_inherit_access(int fd, const char *path, mode_t most);
+/* Unlike rename(), fails if `to` exists. Returns 0 or an errno value. */
+int gguf_rename_exclusively(const char *from, const char *to);
 
 #endif

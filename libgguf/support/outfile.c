@@ -115,7 +115,7 @@ static bool is_only_writer(const gguf_outfile *file, gguf_error *err) {
 
 static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
     if (file->has_temporary_name || file->is_old_folder) return true;
-    mode_t mode = access(file->path, F_OK) == 0 ? 0600 : 0666; /* Private until inherit_access(). */
+    mode_t mode = access(file->path, F_OK) == 0 ? 0600 : 0666; /* Private, until it inherits that mode. */
     sigset_t before = block_signals();
     int failure = 0;
     if (file->fd >= 0)
@@ -127,20 +127,6 @@ static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
     restore_signals(&before);
     return !failure ||
            gguf_fail_errno(err, failure, failure == EEXIST ? file->temporary : file->path, "create it");
-}
-
-/* From the file that is to be replaced. Only root may give a file away, and some file systems have no
- * permissions, so this cannot fail. */
-static void inherit_access(const gguf_outfile *file) {
-    struct stat old;
-    if (file->is_folder) return;
-    if (stat(file->path, &old) == 0) {
-        if (fchown(file->fd, old.st_uid, old.st_gid) != 0 && fchown(file->fd, (uid_t)-1, old.st_gid) != 0)
-            old.st_mode &= 0707;
-        fchmod(file->fd, old.st_mode & file->most_access);
-    } else if (fstat(file->fd, &old) == 0 && (old.st_mode & 0777 & ~file->most_access)) {
-        fchmod(file->fd, old.st_mode & file->most_access);
-    }
 }
 
 static gguf_outfile *enlist(const gguf_env *env, gguf_error *err) {
@@ -162,7 +148,7 @@ static gguf_outfile *open_file(const char *path, bool replaces_link, mode_t most
     if (choose_names(file, path, err) && is_only_writer(file, err) && may_take_name(file, err)) {
         file->fd = gguf_platform_open_unnamed(file->folder);
         if (file->fd >= 0 || take_temporary_name(file, err)) {
-            inherit_access(file);
+            gguf_inherit_access(file->fd, path, most);
             return file;
         }
     }
@@ -172,6 +158,10 @@ static gguf_outfile *open_file(const char *path, bool replaces_link, mode_t most
 
 gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err) {
     return open_file(path, false, 0777, env, err);
+}
+
+gguf_outfile *gguf_outfile_open_at_most(const char *path, mode_t most, const gguf_env *env, gguf_error *err) {
+    return open_file(path, false, most, env, err);
 }
 
 gguf_outfile *gguf_outfile_open_entry(const char *path, mode_t most, const gguf_env *env, gguf_error *err) {
@@ -268,25 +258,11 @@ bool gguf_outfile_reopen(const gguf_outfile *file, gguf_infile *out, gguf_error 
     return out->path != NULL;
 }
 
-/* Unlike rename(), fails if another job has just taken the name. Returns 0 or an errno value. */
-static int rename_exclusively(const char *from, const char *to) {
-    if (linkat(AT_FDCWD, from, AT_FDCWD, to, 0) == 0) {
-        unlink(from);
-        return 0;
-    }
-    int claim = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); /* Not every disk has hard links. */
-    if (claim < 0) return errno;
-    close(claim);
-    int failure = rename(from, to) == 0 ? 0 : errno;
-    if (failure) unlink(to);
-    return failure;
-}
-
 static bool take_final_name(gguf_outfile *file, gguf_error *err) {
     if (file->is_old_folder) return true;
     int failure = 0;
     if (!file->env->force && !file->env->in_place && !file->is_folder)
-        failure = rename_exclusively(file->temporary, file->target);
+        failure = gguf_rename_exclusively(file->temporary, file->target);
     else if (rename(file->temporary, file->target) != 0)
         failure = errno;
     if (failure == EEXIST || failure == ENOTEMPTY) return refuse(file, EXISTS, err);
@@ -307,7 +283,7 @@ static bool take_final_names(gguf_outfile *const *files, size_t count, gguf_erro
 
 bool gguf_outfile_commit(gguf_outfile *const *files, size_t count, gguf_error *err) {
     for (size_t i = 0; i < count; i++) {
-        inherit_access(files[i]);
+        if (!files[i]->is_folder) gguf_inherit_access(files[i]->fd, files[i]->path, files[i]->most_access);
         if (!take_temporary_name(files[i], err)) return false;
         if (fsync(files[i]->fd) != 0 && errno != EINVAL)
             return gguf_fail_errno(err, errno, files[i]->path, "write it");

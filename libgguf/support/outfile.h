@@ -11,6 +11,8 @@ typedef struct gguf_outfile gguf_outfile;
  * gguf_destination() gives, whose owner and permissions it takes over. Open outputs before a long
  * computation, so that such errors come at once. Opening, committing and closing belong to one thread. */
 gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_error *err);
+/* The same, with no permission beyond `most`. */
+gguf_outfile *gguf_outfile_open_at_most(const char *path, mode_t most, const gguf_env *env, gguf_error *err);
 /* A folder, in whose gguf_outfile_inside() other outputs are opened. Commit and close it after them. One that
  * exists is written into, if it is empty or env->force is set. */
 gguf_outfile *gguf_outfile_open_folder(const char *path, const gguf_env *env, gguf_error *err);
