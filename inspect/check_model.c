@@ -21,20 +21,10 @@ static const char later_architectures[] =
     "graniteswitch hy_v3 kimi-k3 laguna mellum minimax-01 minimax-m3 muse-glimmer nanbeige pockettts "
     "qwen3tts talkie";
 
+/* llama.cpp takes their Q, K and V either fused or apart, and the tables in libgguf/arch have one form. */
 #define EITHER_QKV "bert gemma2 gemma3 gpt-oss granite llama phi3 qwen2 qwen3 qwen3moe smollm3"
 
-/* Matrices that llama.cpp takes either fused or apart, of which the tables in libgguf/arch have one form. */
-static const struct fusion {
-    const char *archs;
-    gguf_role whole, parts[3];
-} fusions[] = {
-    { EITHER_QKV, GGUF_ROLE_ATTN_QKV, { GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_K, GGUF_ROLE_ATTN_V } },
-    { "gemma4 qwen35moe",
-      GGUF_ROLE_FFN_GATE_UP_EXPERTS,
-      { GGUF_ROLE_FFN_GATE_EXPERTS, GGUF_ROLE_FFN_UP_EXPERTS } },
-};
-
-/* Other tensors that llama.cpp takes and those tables lack, by their names without "blk.N.". */
+/* Other tensors that llama.cpp takes and the tables lack, by their names without "blk.N.". */
 static const struct {
     const char *archs, *names;
 } extras[] = {
@@ -59,20 +49,19 @@ static bool has_weight(const model_check *c, gguf_role role, int layer) {
 
 typedef enum { SAME_FORM, OTHER_FORM } form;
 
-/* Whether the slot belongs to a fusion, of which its layer has all of the one form and none of the other. */
+/* Whether the slot is Q, K, V or their fusion, and its layer has all of the one form and none of the other.
+ */
 static bool layer_has(const model_check *c, gguf_slot slot, form wanted) {
-    for (const struct fusion *f = fusions; f < fusions + GGUF_COUNT_OF(fusions); f++) {
-        bool is_whole = slot.role == f->whole, is_part = false, has_all = true, has_any = false;
-        for (size_t i = 0; i < GGUF_COUNT_OF(f->parts) && f->parts[i]; i++) {
-            is_part |= slot.role == f->parts[i];
-            has_all &= has_weight(c, f->parts[i], slot.layer);
-            has_any |= has_weight(c, f->parts[i], slot.layer);
-        }
-        if (!(is_whole || is_part) || !inspect_is_word_of(f->archs, c->hp->arch->name)) continue;
-        bool has_whole = has_weight(c, f->whole, slot.layer);
-        return is_whole == (wanted == SAME_FORM) ? has_whole && !has_any : has_all && !has_whole;
+    static const gguf_role parts[] = { GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_K, GGUF_ROLE_ATTN_V };
+    bool is_whole = slot.role == GGUF_ROLE_ATTN_QKV, is_part = false, has_all = true, has_any = false;
+    for (size_t i = 0; i < GGUF_COUNT_OF(parts); i++) {
+        is_part |= slot.role == parts[i];
+        has_all &= has_weight(c, parts[i], slot.layer);
+        has_any |= has_weight(c, parts[i], slot.layer);
     }
-    return false;
+    if (!(is_whole || is_part) || !inspect_is_word_of(EITHER_QKV, c->hp->arch->name)) return false;
+    bool has_whole = has_weight(c, GGUF_ROLE_ATTN_QKV, slot.layer);
+    return is_whole == (wanted == SAME_FORM) ? has_whole && !has_any : has_all && !has_whole;
 }
 
 /* NVFP4 models have a factor beside each matrix of the layers. */

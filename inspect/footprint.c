@@ -7,18 +7,6 @@ uint64_t inspect_index_bytes(const gguf_keys *keys) {
     return gguf_strmap_peak_bytes(longest);
 }
 
-static size_t count_of(const gguf_keys *keys, const char *name) {
-    const gguf_value *list = gguf_keys_find(keys, name);
-    return list ? list->count : 0;
-}
-
-uint64_t inspect_tokenizer_bytes(const gguf_keys *keys) {
-    enum { TOKEN_BYTES = 32, MERGE_BYTES = 48 };
-    size_t tokens = count_of(keys, "tokenizer.ggml.tokens");
-    return gguf_strmap_peak_bytes(tokens) + (uint64_t)TOKEN_BYTES * tokens +
-           (uint64_t)MERGE_BYTES * count_of(keys, "tokenizer.ggml.merges");
-}
-
 uint64_t inspect_value_bytes(const gguf_value *value) {
     uint64_t bytes = (uint64_t)value->count * gguf_kind_size(value->kind);
     for (size_t i = 0; value->kind == GGUF_KIND_STRING && i < value->count; i++)

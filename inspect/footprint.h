@@ -7,8 +7,6 @@
 
 /* For a hash table of the longest list of strings. */
 uint64_t inspect_index_bytes(const gguf_keys *keys);
-/* For the tokenizer that the keys describe. */
-uint64_t inspect_tokenizer_bytes(const gguf_keys *keys);
 /* For a value, in memory or in a header. */
 uint64_t inspect_value_bytes(const gguf_value *value);
 

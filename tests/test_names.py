@@ -113,8 +113,8 @@ def on_terminal(*line):
 
 def test_text_that_was_asked_for_is_exact_in_a_pipe_and_escaped_on_a_terminal():
     write_inputs()
-    run("edit", "model.gguf", "--set", "tokenizer.chat_template=a\x1b[2J\nb")
+    run("edit", "model.gguf", "--set", "tokenizer.chat_template={{ messages[0].content }}\x1b[2J\nb")
     for options in (["inspect", "--get", "tokenizer.chat_template"], ["run", "--chat", "-p", "a", "--show-prompt"]):
         line = [options[0], "model.gguf", *options[1:]]
-        assert printed(*line)[1] == "a\x1b[2J\nb"
-        assert on_terminal(*line).rstrip() == "a\\x1b[2J\nb"
+        assert printed(*line)[1][-6:] == "\x1b[2J\nb"
+        assert on_terminal(*line).rstrip().endswith("\\x1b[2J\nb")

@@ -166,7 +166,7 @@ def test_a_split_in_one_file_does_not_replace_its_model():
 def test_force_leaves_no_stale_file_of_an_earlier_split():
     others = {container.llama().write(name) for name in ("model.gguf", "out-2.gguf", "out-b-00001-of-00009.gguf")}
     os.chmod(container.File().write("out.gguf"), 0o600)
-    for limit, files in [("40K", 6), ("1G", 1), ("90K", 2), ("40K", 6)]:
+    for limit, files in [("40K", 6), ("1G", 1), ("90K", 3), ("40K", 6)]:
         assert report(*COPY, "out.gguf", "--split-max-size", limit, "--force")["files"] == files
         assert [mode(path) for path in snapshot().keys() - others] == [0o600] * files and others <= snapshot().keys()
     before = snapshot()

@@ -8,6 +8,7 @@
 #include "inspect/survey.h"
 #include "inspect/value.h"
 #include "libgguf/support/cli.h"
+#include "run/tokenizer/tokenizer.h"
 
 typedef struct {
     bool keys, tensors, stats, check, hash, memory;
@@ -84,7 +85,7 @@ static bool shows_summary(const inspect_options *opt) {
 }
 
 static uint64_t bytes_for_keys(const gguf_keys *keys, const inspect_options *opt, bool in_json) {
-    if (opt->check || opt->html) return GGUF_MAX(inspect_tokenizer_bytes(keys), inspect_index_bytes(keys));
+    if (opt->check || opt->html) return GGUF_MAX(tokenizer_bytes(keys), inspect_index_bytes(keys));
     return shows_summary(opt) && !in_json ? inspect_index_bytes(keys) : 0;
 }
 

@@ -1,5 +1,8 @@
 // The data, and small pieces. Text from a file only ever becomes a text node.
-const data = JSON.parse(document.getElementById("data").textContent);
+// A mark of direction would still reorder what follows it, so it is spelled out.
+const spelled = text => text.replace(/\p{Bidi_Control}/gu, mark => "\\u" + mark.charCodeAt(0).toString(16).padStart(4, "0"));
+const data = JSON.parse(document.getElementById("data").textContent,
+  (_, value) => typeof value === "string" ? spelled(value) : value);
 const diff = data.diff;
 
 function fill(node, attributes, children) {
