@@ -214,6 +214,14 @@ def test_a_conversation_that_the_template_objects_to():
     assert "a.json: line 13: record 2: " in error and "No system" in error
 
 
+def test_a_role_that_the_template_leaves_out():
+    model = checkpoint("{% for m in messages if m.role != 'prompter' %}{{ m.content }}{% endfor %}").save()
+    records = [{"messages": [message(role, "Hello")]} for role in ("narrator", "prompter")]
+    assert 'line 2: the model\'s template leaves out the role "prompter"' in refusal(
+        "imatrix", model, *write({"a.jsonl": lines(records)})
+    )
+
+
 PACKED = gzip.compress(WHOLE)
 
 
@@ -224,7 +232,7 @@ PACKED = gzip.compress(WHOLE)
         ("a.jsonl.gz", PACKED[:-8] + bytes(8), "damaged"),
         ("a.jsonl.gz", PACKED + b"?" + PACKED[1:], "damaged"),
         ("a.json", json.dumps(RECORDS)[:-1], "ends inside its array"),
-        ("a.json", json.dumps(RECORDS)[:-9], f"in record {len(RECORDS)}"),
+        ("a.json", json.dumps(RECORDS)[:-9], f"remove record {len(RECORDS)}"),
         ("a.jsonl", "<!DOCTYPE html>\n<html>", "web page"),
         ("a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("train", WHOLE, "ends in .jsonl"),

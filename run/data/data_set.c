@@ -117,20 +117,28 @@ static bool blame_record(reader *r, const data_records *records, const char *ste
     return gguf_fail(err, err->status, "line %u: %s%s", records->line, step, err->what);
 }
 
-static bool offer_chat(reader *r, const chat_conversation *chat, const data_records *records) {
+static bool offer_chat(reader *r, chat_conversation *chat, const data_records *records) {
     const chat_template *template = template_for(r, chat);
     if (!template) return false;
     r->has_chats = true;
-    return chat_template_render(template, chat, &r->passage, &(gguf_env){ 0 }, r->err)
-               ? offer(r, "")
-               : blame_record(r, records, "the model's template fails on this conversation: ");
+    if (!chat_template_render(template, chat, &r->passage, &(gguf_env){ 0 }, r->err))
+        return blame_record(r, records, "the model's template fails on this conversation: ");
+    data_check_roles(chat, (gguf_str){ r->passage.text.data, r->passage.text.size });
+    return chat->memory.failed ? blame_record(r, records, "") : offer(r, "");
+}
+
+/* The parser has given the line. */
+static bool refuse_json(reader *r, const data_records *records, gguf_str json) {
+    gguf_error *err = r->err;
+    if (err->status == GGUF_ERR_MEMORY) return false;
+    size_t shown = gguf_utf8_valid_prefix(json.data, GGUF_MIN(json.size, 40));
+    return gguf_fail(err, err->status, "%s; mend or remove record %" PRIu64 ", which starts with %.*s",
+                     err->what, records->number, (int)shown, json.data);
 }
 
 static bool take_record(reader *r, chat_conversation *chat, const data_records *records, gguf_str json) {
     jinja_value record = jinja_json_read_record(&chat->memory, jinja_borrow(json), records->line);
-    if (chat->memory.failed)
-        return records->is_in_array &&
-               gguf_fail(r->err, r->err->status, "%s, in record %" PRIu64, r->err->what, records->number);
+    if (chat->memory.failed) return refuse_json(r, records, json);
     bool has_template = chat_template_source(&r->source->keys, CHAT_TEMPLATE_KEY).size > 0;
     jinja_text text = data_interpret(chat, record, r->request->field, has_template);
     if (chat->memory.failed) return blame_record(r, records, "");

@@ -67,7 +67,8 @@ static void add_calls(chat_conversation *chat, jinja_text json) {
 
 static void add_sharegpt_turn(chat_conversation *chat, jinja_value turn) {
     jinja *j = &chat->memory;
-    jinja_text speaker = text_member(j, turn, "from"), value = text_member(j, turn, "value");
+    jinja_text speaker = jinja_recase(j, text_member(j, turn, "from"), JINJA_LOWER);
+    jinja_text value = text_member(j, turn, "value");
     if (!has(j, turn, "value"))
         jinja_fault(j, "a turn from \"%.*s\" has no \"value\"", JINJA_SHOW(speaker));
     else if (jinja_text_is(speaker, "function_call"))
@@ -80,7 +81,7 @@ static void add_sharegpt_turn(chat_conversation *chat, jinja_value turn) {
             JINJA_SHOW(speaker));
 }
 
-/* Templates pass over a role that they do not know, or print "None" or a number as if it had been said. */
+/* A template would print an empty turn, or a number as if it had been said. */
 static void add_message(chat_conversation *chat, jinja_value message) {
     jinja *j = &chat->memory;
     jinja_text given = text_member(j, message, "role");
@@ -234,4 +235,19 @@ jinja_text data_interpret(chat_conversation *chat, jinja_value record, const cha
     if (has(j, record, "prompt") && has(j, record, "completion"))
         return take_completion(chat, record, has_template);
     return has(j, record, "text") ? text_member(j, record, "text") : refuse_members(j, record, NULL);
+}
+
+void data_check_roles(chat_conversation *chat, gguf_str rendered) {
+    jinja *j = &chat->memory;
+    for (size_t i = 0; i < chat->messages.count; i++) {
+        jinja_text role = text_member(j, chat->messages.items[i], "role");
+        jinja_value content = chat_member(j, chat->messages.items[i], "content");
+        if (role_of(role) || content.kind != JINJA_STRING) continue;
+        jinja_text said = jinja_strip(j, content.text, NULL, JINJA_LEFT | JINJA_RIGHT);
+        if (jinja_find(j, jinja_borrow(rendered), said, 0) == JINJA_NOWHERE &&
+            jinja_find(j, jinja_borrow(rendered), role, 0) == JINJA_NOWHERE)
+            jinja_fault(
+                j, "the model's template leaves out the role \"%.*s\"; use system, user, assistant or tool",
+                JINJA_SHOW(role));
+    }
 }

@@ -1,7 +1,7 @@
 """Tiny models and short texts, under the names that the manual and --help use."""
 
-import shutil
 import json
+import shutil
 from pathlib import Path
 
 from support import families, stored, tiny
