@@ -75,6 +75,7 @@ def test_a_key_that_changes_how_text_is_taken_fails(setting, aspect, reader):
         "tokenizer.ggml.eos_token_id=0",  # Both it and the true one stop by their spelling.
         "tokenizer.ggml.padding_token_id=u32:40",
         "general.name=Another",
+        "tokenizer.chat_template=chatml",
         f"tokenizer.chat_template={{# A comment. #}}{CHATML}{PROMPT}",
     ],
 )

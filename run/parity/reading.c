@@ -30,23 +30,34 @@ static bool read_ids(parity_reading *reading, const tokenizer *tok, size_t count
     return true;
 }
 
-/* A template may refuse a conversation. One that refuses the plainest is known only by its text. */
-static bool render(string_list *prompts, const char *json, const gguf_keys *keys, const char *start,
+/* Every reading must see the same time. */
+static bool render(const chat_conversation *chat, gguf_str source, const gguf_keys *keys, chat_prompt *prompt,
                    gguf_error *err) {
-    const gguf_env silent = { 0 };
+    static const struct tm date = { .tm_year = 125, .tm_mon = 1, .tm_mday = 3, .tm_wday = 1, .tm_yday = 33 };
+    chat_template template;
+    bool ok = chat_template_open(&template, source, keys, err);
+    template.date = &date;
+    ok = ok && chat_template_render(&template, chat, prompt, &(gguf_env){ 0 }, err);
+    chat_template_close(&template);
+    return ok;
+}
+
+/* A template may refuse a conversation. One that refuses the plainest is known only by its text. */
+static bool add_prompt(string_list *prompts, const char *json, const gguf_keys *keys, const char *start,
+                       gguf_error *err) {
     chat_conversation chat;
     chat_prompt prompt = { 0 };
     chat_begin(&chat, true, err);
-    bool ok = chat_add_json(&chat, gguf_str_of(json), &silent);
-    const char *template = ok ? gguf_keys_text(keys, chat_template_key(keys, &chat), NULL) : NULL;
-    if (!template) {
+    bool ok = chat_add_json(&chat, gguf_str_of(json), &(gguf_env){ 0 });
+    gguf_str source = chat_template_source(keys, chat_template_key(keys, &chat));
+    if (!ok || !source.size) {
         gguf_buffer_printf(&prompts->bytes, "(no template)");
-    } else if (chat_render(&chat, gguf_str_of(template), keys, &prompt, &silent, err)) {
+    } else if (render(&chat, source, keys, &prompt, err)) {
         gguf_buffer_printf(&prompts->bytes, "%s", gguf_starts_with(prompt.text.data, start) ? "" : start);
         gguf_buffer_append(&prompts->bytes, prompt.text.data, prompt.text.size);
     } else {
         ok = err->status != GGUF_ERR_MEMORY;
-        gguf_buffer_printf(&prompts->bytes, "(the template fails)%s", prompts->count ? "" : template);
+        gguf_buffer_printf(&prompts->bytes, "(the template fails)%s", prompts->count ? "" : source.data);
     }
     chat_prompt_free(&prompt);
     chat_release(&chat);
@@ -67,7 +78,7 @@ static bool read_conversations(parity_reading *reading, const tokenizer *tok, bo
     const char *start = as_llama_cpp && reading->start >= 0 ? tokens[reading->start].data : "";
     bool ok = gguf_keys_finish(&keys, err);
     for (const parity_conversation *chat = parity_conversations; ok && chat->name; chat++)
-        ok = render(&reading->prompts, chat->json, &keys, start, err);
+        ok = add_prompt(&reading->prompts, chat->json, &keys, start, err);
     gguf_keys_free(&keys);
     return ok;
 }
