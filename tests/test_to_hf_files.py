@@ -118,6 +118,14 @@ def test_force_leaves_nothing_of_the_earlier_model_and_all_else(before, after):
     assert contents("out") == contents("fresh") | dict.fromkeys(own, b"mine")
 
 
+@pytest.mark.parametrize("stale", [{}, {"chat_template.jinja": "another's"}, {"tokenizer.json": "{}"}])
+def test_an_export_without_a_tokenizer_keeps_one_only_if_it_fits(stale):
+    converted(small())
+    put("model", stale)
+    run("convert", "model.gguf", "--to-hf", "-o", "model", "--force")
+    assert sorted(contents("model")) == (USUAL[:2] if stale else USUAL)
+
+
 def test_a_failure_removes_nothing():
     checkpoint = small()
     checkpoint.tensors["lm_head.weight"][-1, -1] = 1e6

@@ -10,6 +10,7 @@
 #include "convert/hf/classes.h"
 #include "convert/hf/weight_files.h"
 #include "convert/lora/adapter.h"
+#include "convert/lora/tokenizer.h"
 #include "convert/transcode.h"
 #include "libgguf/support/text.h"
 
@@ -175,6 +176,11 @@ static const char *tokenizer_folder(const export_request *r) {
 
 static bool copy_settings(job *j, gguf_error *err) {
     const char *like = j->request->like, *tokenizer = tokenizer_folder(j->request);
+    /* If the model brings no tokenizer, one that is there already may be the only copy. */
+    if (!(tokenizer && hf_folder_has_tokenizer(tokenizer)) &&
+        !lora_match_tokenizer(j->folder.path, j->model.source, j->hp.vocabulary, &j->folder.keeps_tokenizer,
+                              j->env, err))
+        return false;
     return (!tokenizer || export_settings_copy(&j->folder, tokenizer, EXPORT_TOKENIZER, err)) &&
            (!like || export_settings_copy(&j->folder, like, EXPORT_SETTING, err));
 }
@@ -205,10 +211,11 @@ static void tell(const job *j, export_result *result) {
                   "%zu of the matrices were quantized, and decoding does not bring back what they lost",
                   quantized);
     const char *tokenizer = tokenizer_folder(j->request);
+    bool has_tokenizer = j->folder.keeps_tokenizer || (tokenizer && hf_folder_has_tokenizer(tokenizer));
     if (!j->request->like)
         gguf_note(j->env, "%sconfig.json says only what the GGUF keys do; for the rest, " ADD_LIKE,
-                  tokenizer ? "" : "the folder has no tokenizer, and its ");
-    else if (!hf_folder_has_tokenizer(tokenizer))
+                  has_tokenizer ? "" : "the folder has no tokenizer, and its ");
+    else if (!has_tokenizer)
         gguf_note(j->env, "%s has no tokenizer, so the new folder has none", tokenizer);
 }
 

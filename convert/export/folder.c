@@ -108,11 +108,10 @@ static bool add_leftover(void *context, const export_file *file, gguf_error *err
 
 bool export_folder_commit(export_folder *folder, gguf_error *err) {
     leftovers earlier = { folder };
-    bool ok = (!folder->is_old ||
-               export_files_visit(folder->path, EXPORT_TOKENIZER | EXPORT_SETTING | EXPORT_WEIGHTS, false,
-                                  add_leftover, &earlier, err)) &&
-              gguf_buffer_finish(&earlier.paths, err) &&
-              gguf_outfile_commit(folder->entries, folder->count, err);
+    unsigned kinds = EXPORT_SETTING | EXPORT_WEIGHTS | (folder->keeps_tokenizer ? 0 : EXPORT_TOKENIZER);
+    bool ok =
+        (!folder->is_old || export_files_visit(folder->path, kinds, false, add_leftover, &earlier, err)) &&
+        gguf_buffer_finish(&earlier.paths, err) && gguf_outfile_commit(folder->entries, folder->count, err);
     for (size_t at = 0; ok && at < earlier.paths.size; at += strlen(earlier.paths.data + at) + 1) {
         const char *path = earlier.paths.data + at;
         ok = unlink(path) == 0 || gguf_fail_errno(err, errno, path, "remove it");

@@ -77,11 +77,19 @@ static bool stops_at(const gguf_keys *keys, int64_t token) {
     return false;
 }
 
+static bool has_templates(const gguf_keys *base, const gguf_keys *saved) {
+    for (const gguf_key *key = saved->items; key < saved->items + saved->count; key++) {
+        if (!gguf_starts_with(key->name.data, TEMPLATE) || key->value.is_array) continue;
+        const gguf_value *ours = gguf_keys_find(base, key->name.data);
+        if (!ours || !gguf_value_equal(ours, &key->value)) return false;
+    }
+    return true;
+}
+
 static const char *difference_of(const gguf_keys *base, const gguf_keys *saved) {
-    const char *template = gguf_keys_text(saved, TEMPLATE, NULL);
     int64_t eos = gguf_keys_int(saved, stop_keys[0], -1);
     if (!has_tokens(base, saved)) return "tokens";
-    if (template && strcmp(template, gguf_keys_text(base, TEMPLATE, "")) != 0) return "chat template";
+    if (!has_templates(base, saved)) return "chat template";
     return eos >= 0 && !stops_at(base, eos) ? "stop token" : NULL;
 }
 
@@ -107,6 +115,19 @@ static bool compare(const char *folder, const gguf_source *base, uint32_t vocabu
                             "the adapter's tokenizer cannot be used, so the model keeps its own (%s)",
                             failure.what) ||
                gguf_fail_in_file(err, folder);
+    *err = failure;
+    return false;
+}
+
+bool lora_match_tokenizer(const char *folder, const gguf_source *model, uint32_t vocabulary, bool *matches,
+                          const gguf_env *env, gguf_error *err) {
+    gguf_env silent = { .max_memory = env->max_memory, .refused = GGUF_EVERYWHERE };
+    gguf_error failure = { 0 };
+    const char *difference;
+    bool ok = compare(folder, model, vocabulary, &difference, &silent, &failure);
+    free(silent.inputs);
+    *matches = ok && !difference && hf_folder_has_tokenizer(folder);
+    if (ok || failure.status == GGUF_ERR_UNSUPPORTED) return true;
     *err = failure;
     return false;
 }

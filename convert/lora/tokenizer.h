@@ -12,5 +12,8 @@ bool lora_adopt_tokenizer(const char *folder, const gguf_source *base, uint32_t 
 /* For a file that holds no tokenizer: such a difference is inexact. */
 bool lora_check_tokenizer(const char *folder, const gguf_source *base, uint32_t vocabulary, gguf_env *env,
                           gguf_error *err);
+/* Whether any folder has a tokenizer with no such difference. Its files do not become inputs. */
+bool lora_match_tokenizer(const char *folder, const gguf_source *model, uint32_t vocabulary, bool *matches,
+                          const gguf_env *env, gguf_error *err);
 
 #endif
