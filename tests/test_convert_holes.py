@@ -31,8 +31,6 @@ def punch(folder, name, start, size):
         ["convert", "-o", "out.gguf"],
         ["quantize", "out.gguf", "Q4_0"],
         ["quantize", "out.gguf", "Q4_0", *READING],
-        ["imatrix", *READING],
-        ["run", "-p", "a", "-n", 1],
     ],
 )
 def test_weights_whose_end_never_arrived(job):
@@ -77,6 +75,11 @@ def test_zeros_that_a_model_may_have():
     gate = tensors[f"{layer}.mlp.gate_proj.weight"]
     gate[np.abs(gate) < gate.std()] = 0
     np.testing.assert_array_equal(values_of(converted(checkpoint))["blk.1.ffn_up.weight"], tensors[UP])
+
+
+def test_running_such_a_checkpoint_gives_a_note():
+    folder = punch(tiny.llama().save(), UP, 100_000, 8000)
+    assert "unfinished download" in run("run", folder, "-p", "a", "-n", 1).stderr
 
 
 def test_a_gguf_file_with_a_matrix_of_zeros_gets_a_note():

@@ -105,9 +105,10 @@ static bool is_hole(const watcher *w, const hf_tensor *tensor, span run) {
     return rows > GGUF_MAX(FEW_ROWS, total / row / share) || 2 * rows > total / row;
 }
 
+/* transformers would run the zeros too, so only a job that writes them into a model is stopped. */
 static bool report(const watcher *w, const hf_tensor *tensor, span run, gguf_error *err) {
-    if (!(w->env->refused & GGUF_EVERYWHERE) && atomic_exchange(&w->found->is_told, true)) return true;
-    return gguf_inexact(w->env, GGUF_EVERYWHERE, err,
+    if (!(w->env->refused & GGUF_IN_LLAMA_CPP) && atomic_exchange(&w->found->is_told, true)) return true;
+    return gguf_inexact(w->env, GGUF_IN_LLAMA_CPP, err,
                         "%s in %s holds only zeros for %" PRIu64 " of its %" PRIu64
                         " bytes, as an unfinished download leaves; download or copy that file again",
                         tensor->name, gguf_base_name(tensor->path), run.end - run.start,

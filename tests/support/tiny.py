@@ -161,7 +161,7 @@ def always_predicting(logits):
     """A model whose logits are these, by token, whatever it has seen. Other tokens are out of reach."""
     checkpoint = llama(**SMALL, num_hidden_layers=1, max_position_embeddings=2048)
     for name, values in checkpoint.tensors.items():
-        values[:] = "proj" not in name
+        values[:] = -0.0 if "proj" in name else 1  # Zero bytes would look like an unfinished download.
     head = checkpoint.tensors["lm_head.weight"]
     head[:] = np.array([logits.get(token, -200) for token in range(len(head))])[:, None] / head.shape[1]
     return checkpoint
@@ -176,7 +176,7 @@ def reciting(*pieces, after=5):
         for p in pieces
     ]
     embedding, head = (checkpoint.tensors[f"{name}.weight"] for name in ("model.embed_tokens", "lm_head"))
-    head[:] = 0
+    head[:] = -0.0
     for place, (token, following) in enumerate(zip([after, *ids], [*ids, 2], strict=True)):
         embedding[token], head[following, place] = np.eye(64)[place], 20
     return checkpoint.save()
