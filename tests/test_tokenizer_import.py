@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer files, as GGUF keys: what is kept, what gets a note, and what is refused."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from support.programs import llama, refusal, report, run
 from support.vocabularies import (
     COMMON,
     around,
+    convert_inexactly,
     llama_tokenize,
     random_text,
     save,
@@ -89,7 +91,10 @@ def test_a_plain_tokenizer_gives_these_keys_and_no_note():
         ({"pre_tokenizer": split(r" ?[^(\s|[.,!?…。，、।۔،])]+", "Removed", True)}, ["Removed", "--pre-tokenizer"]),
         ({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Whitespace"}, BYTES]}}, ["Whitespace"]),
         ({"pre_tokenizer": BYTES | {"use_regex": True, "add_prefix_space": True}}, ["add_prefix_space"]),
-        ({"pre_tokenizer": {"type": "Whitespace"}}, ["ByteLevel", "SentencePiece"]),
+        ({"pre_tokenizer": {"type": "Whitespace"}}, ["vocabulary is byte-level"]),
+        ({"pre_tokenizer": vocabularies.metaspace("first")}, ["vocabulary is byte-level", "wrong class"]),
+        ({"pre_tokenizer": None, "normalizer": vocabularies.REPLACE}, ["vocabulary is byte-level"]),
+        ({"pre_tokenizer": None, "model": {"vocab": {"a": 0}, "merges": []}}, ["ByteLevel", "SentencePiece"]),
         ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}}, ["Lowercase"]),
         ({"normalizer": {"type": "Sequence", "steps": [{"type": "Lowercase"}]}}, ["normalizers"]),
         ({"post_processor": {"type": "Novel"}}, ["Novel"]),
@@ -121,16 +126,71 @@ def test_what_gguf_cannot_hold_is_refused_by_name(change, words):
     [
         ({"normalizer": {"type": "NFC"}}, "normalizer NFC"),
         ({"model": {"dropout": 0.1}}, "dropout"),
-        ({"model": {"ignore_merges": True}}, "ignore_merges"),
         ({"model": {"merges": [["a", " "]]}}, "never apply"),
-        ({"model": {"vocab": {"a": 0}, "merges": [], "unk_token": "a"}}, "255 of 256"),
-        ({"post_processor": template(0, 1, "A")}, "adds 2 tokens"),
     ],
 )
 def test_a_slight_difference_gets_a_note(change, word):
     source = checkpoint()
     source.tokenizer |= change | {"model": source.tokenizer["model"] | change.get("model", {})}
     assert word in convert(source)[1]
+
+
+@pytest.mark.parametrize(
+    "change, word, runs",
+    [
+        ({"normalizer": {"type": "NFKC"}}, "normalizer NFKC", True),
+        ({"model": {"ignore_merges": True, "merges": []}}, "ignore_merges", True),
+        ({"normalizer": {"type": "Lowercase"}}, "Lowercase", False),
+        ({"model": {"vocab": {"a": 0}, "merges": [], "unk_token": "a"}}, "255 of 256", False),
+        ({"post_processor": template(0, 1, "A")}, "adds 2 tokens", False),
+    ],
+)
+def test_other_tokens_for_ordinary_text_must_be_allowed(change, word, runs):
+    """A checkpoint runs where only llama.cpp would differ."""
+    source, text = checkpoint(), "The river\u2026 and the sea"
+    source.tokenizer |= change | {"model": source.tokenizer["model"] | change.get("model", {})}
+    convert_inexactly(source, word)
+    if runs:
+        assert tokenize("model", text) == source.encode(text)
+    else:
+        assert word in refusal("run", "model", "-p", text, "-n", 1)
+
+
+def test_ignore_merges_is_idle_if_merges_make_every_token():
+    source = checkpoint()
+    source.tokenizer["model"]["ignore_merges"] = True
+    assert convert(source)[1] == ""
+
+
+def test_control_characters_without_a_token_get_a_note():
+    source = checkpoint()
+    source.tokenizer["model"]["unk_token"] = tiny.MARKERS[0]
+    del source.tokenizer["model"]["vocab"]["\u0104"]
+    assert "1 of 256" in convert(source)[1]
+
+
+@pytest.mark.parametrize("kind", ["tokenizer.json", "vocab.json"])
+def test_a_sentencepiece_vocabulary_with_byte_level_steps_is_refused(kind):
+    content = sentencepiece_json() | {"normalizer": None, "pre_tokenizer": BYTES | {"use_regex": True}}
+    source = around(None, rows=len(content["model"]["vocab"]), tokenizer_class="GPT2Tokenizer")
+    files = as_lists(content) if kind == "vocab.json" else {kind: content}
+    assert "vocabulary is SentencePiece's" in refused(source, "--allow-inexact", files=files)
+
+
+@pytest.mark.parametrize("joins_digits", [False, True])
+def test_single_digits_are_runs_of_digits_if_no_token_has_two(joins_digits):
+    source = checkpoint()
+    steps = [{"type": "Punctuation", "behavior": "Contiguous"}, BYTES | {"use_regex": True}]
+    steps += [{"type": "Digits", "individual_digits": True}, split("[0-9][0-9][0-9]")["pretokenizers"][0]]
+    source.tokenizer["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+    if not joins_digits:
+        model = source.tokenizer["model"]
+        model["vocab"] = {token: i for token, i in model["vocab"].items() if not re.search("[0-9]{2}", token)}
+        model["merges"] = [pair for pair in model["merges"] if "".join(pair) in model["vocab"]]
+        assert convert(source)[0]["pre"] == "falcon"
+        assert tokenize("model.gguf", "in 20481 or 1.5") == source.encode("in 20481 or 1.5")
+    else:
+        assert "no pre-tokenizer" in refused(source)
 
 
 def test_a_missing_tokenizer_is_named():
@@ -199,10 +259,10 @@ def test_bad_lists_are_refused_by_name(settings, change, words):
     assert [word for word in words if word not in error] == []
 
 
-def test_lists_that_were_cut_short_get_a_note():
+def test_lists_that_were_cut_short_are_refused():
     source, files = around(None, rows=END, tokenizer_class="GPT2Tokenizer"), as_lists(checkpoint().tokenizer)
     files["merges.txt"] = "".join(files["merges.txt"].splitlines(keepends=True)[:11])
-    assert "10 merges, too few" in convert(source, files=files)[1]
+    convert_inexactly(source, "10 merges, too few", files)
 
 
 def test_a_tokenizer_far_smaller_than_the_embedding_gets_a_note():
@@ -295,8 +355,9 @@ def test_the_user_may_name_the_pre_tokenizer():
     assert "tokens may differ" in notes and "Lowercase" in notes
 
 
-def test_an_unknown_choice_lists_the_known():
-    assert "llama-bpe" in refused(checkpoint(), "--pre-tokenizer", "lama")
+@pytest.mark.parametrize("name", ["lama", "gemma4"])
+def test_an_unknown_choice_lists_the_known(name):
+    assert "llama-bpe" in refused(checkpoint(), "--pre-tokenizer", name)
 
 
 def test_merges_as_strings_and_a_repeated_one_keeps_its_last_rank():
@@ -330,11 +391,43 @@ def test_added_tokens_have_the_ids_that_the_library_gives():
 
 @pytest.mark.real
 @pytest.mark.parametrize("added, agrees", [(["#@", "@%%"], False), (["##@", "@%"], True), (["##", "###"], True)])
-def test_llama_cpp_agrees_on_added_tokens_that_overlap_or_the_conversion_says_so(added, agrees):
+def test_llama_cpp_agrees_on_added_tokens_that_overlap_or_the_conversion_is_refused(added, agrees):
     source, text = checkpoint(2), random_text(1, "#@%", 2000)
     add_tokens(source, *added)
-    assert ("its end starts another" not in convert(source)[1]) == agrees
+    if agrees:
+        assert convert(source)[1] == ""
+    else:
+        convert_inexactly(source, "its end starts another")
     assert (llama_tokenize("model.gguf", text) == source.encode(text)) == agrees
+
+
+def test_words_that_overlap_only_when_run_together_get_a_note():
+    source = checkpoint(2)
+    add_tokens(source, "tensor", "rotation")
+    assert "its end starts another" in convert(source)[1]
+
+
+@pytest.mark.parametrize(
+    "token, flag, turn, is_refused",
+    [
+        ("word", "lstrip", "", True),
+        ("word", "single_word", "", True),
+        ("<m>", "rstrip", "<m>\\n", True),
+        ("<m>", "lstrip", " <m>", True),
+        ("<m>", "single_word", "<m>", True),
+        ("<m>", "rstrip", " <m>", False),
+        ("<m>", "lstrip", "<m>\\n", False),
+        ("<m>", "rstrip", "", False),
+    ],
+)
+def test_a_flag_that_llama_cpp_ignores_is_refused_on_a_word_or_where_a_chat_shows_it(token, flag, turn, is_refused):
+    source = checkpoint(1)
+    add_tokens(source, token, **{flag: True})
+    source.tokenizer_config["chat_template"] = "{% for m in messages %}{{ m.content + '" + turn + "' }}{% endfor %}"
+    if is_refused:
+        convert_inexactly(source, f"its flag {flag}")
+    else:
+        assert f"its flag {flag}" in convert(source)[1]
 
 
 def with_nuls():
@@ -406,15 +499,9 @@ def test_special_tokens_come_from_every_file(newer, unknown):
     assert "<absent>" in notes
 
 
-def test_the_keys_go_to_stop_tokens_that_llama_cpp_does_not_know_by_spelling():
-    keys, notes = convert(checkpoint(), files={"generation_config.json": {"eos_token_id": [0, 2, 40, 41, 42, 43]}})
-    assert stops(keys) == [2, 41, 40]
-    assert notes.endswith("42, 43")
-
-
 def test_an_id_that_is_no_integer_gets_a_note():
     keys, notes = convert(checkpoint(pad_token_id=1.5), files={"generation_config.json": {"eos_token_id": ["40", 41]}})
-    assert stops(keys) == [2, 41, None] and "padding_token_id" not in keys
+    assert stops(keys) == [2, 2, 41] and "padding_token_id" not in keys
     assert 'eos_token_id in generation_config.json has "40"' in notes and "pad_token_id in config.json has 1.5" in notes
 
 
@@ -429,26 +516,30 @@ def test_without_any_eos_the_default_of_llama_cpp_is_mentioned():
     source = checkpoint(eos_token_id=None)
     source.tokenizer = json.loads(json.dumps(source.tokenizer).replace("<|", "<|x"))
     source.tokenizer_config = {}
-    keys, notes = convert(source)
-    assert stops(keys) == [None] * 3 and "token 11" in notes
+    notes = convert_inexactly(source, "eos_token_id")
+    assert stops(vocabularies.tokenizer_keys()) == [None] * 3 and "token 11" in notes
 
 
-NAMED = [{"name": "default", "template": "plain"}, {"name": "tool-use", "template": "tools"}]
-LEGACY = {"chat_template.json": {"chat_template": "legacy"}}
+NAMED = [{"name": "default", "template": "{{ plain }}"}, {"name": "tool-use", "template": "{{ tools }}"}]
+LEGACY = {"chat_template.json": {"chat_template": "{{ legacy }}"}}
 
 
 @pytest.mark.parametrize(
     "configured, files, expected",
     [
-        (None, LEGACY, {"chat_template": "legacy"}),
-        ("plain", LEGACY, {"chat_template": "plain"}),
-        (NAMED, {}, {"chat_template": "plain", "chat_template.tool_use": "tools", "chat_templates": ["tool_use"]}),
-        ({"rag": "cite"}, {}, {"chat_template.rag": "cite", "chat_templates": ["rag"]}),
-        (NAMED, LEGACY | {"chat_template.jinja": "é\n"}, {"chat_template": "é\n"}),
+        (None, LEGACY, {"chat_template": "{{ legacy }}"}),
+        ("{{ plain }}", LEGACY, {"chat_template": "{{ plain }}"}),
+        (
+            NAMED,
+            {},
+            {"chat_template": "{{ plain }}", "chat_template.tool_use": "{{ tools }}", "chat_templates": ["tool_use"]},
+        ),
+        ({"rag": "{{ cite }}"}, {}, {"chat_template.rag": "{{ cite }}", "chat_templates": ["rag"]}),
+        (NAMED, LEGACY | {"chat_template.jinja": "{{ é }}\n"}, {"chat_template": "{{ é }}\n"}),
         (
             None,
-            {"additional_chat_templates/b.jinja": "2", "additional_chat_templates/a.jinja": "1"},
-            {"chat_template.a": "1", "chat_template.b": "2", "chat_templates": ["a", "b"]},
+            {"additional_chat_templates/b.jinja": "{{ 2 }}", "additional_chat_templates/a.jinja": "{{ 1 }}"},
+            {"chat_template.a": "{{ 1 }}", "chat_template.b": "{{ 2 }}", "chat_templates": ["a", "b"]},
         ),
     ],
 )
@@ -461,7 +552,8 @@ def test_chat_templates_have_the_precedence_of_transformers(configured, files, e
 
 
 @pytest.mark.parametrize(
-    "configured, word", [(3, "must be a string"), ("a\0b", "NUL"), ({"a-b": "1", "a.b": "2"}, "chat_template.a_b")]
+    "configured, word",
+    [(3, "must be a string"), ("{{ a }}\0b", "NUL"), ({"a-b": "{{ 1 }}", "a.b": "{{ 2 }}"}, "chat_template.a_b")],
 )
 def test_chat_templates_that_would_be_damaged_are_refused(configured, word):
     source = checkpoint()

@@ -22,6 +22,7 @@ from support.vocabularies import (
     add_token,
     around,
     convert,
+    convert_inexactly,
     llama_tokenize,
     metaspace,
     random_text,
@@ -52,7 +53,7 @@ def test_random_text_with_added_tokens_has_the_ids_of_the_library(spaces):
     add_token(content, MARK * 2)
     add_token(content, "<0x41>")
     source = checkpoint(content)
-    convert(source)
+    convert(source, "--allow-inexact")
     for text in starts(random_text(spaces, [*FRAGMENTS, "<new>", "<late>"])):
         assert tokenize("model.gguf", text) == source.encode(text)
     assert tokenize("model", "a <s> b") == source.encode("a <s> b")
@@ -62,7 +63,7 @@ def test_random_text_with_added_tokens_has_the_ids_of_the_library(spaces):
 @pytest.mark.parametrize("spaces", SPACES)
 def test_llama_cpp_agrees_or_the_conversion_says_so(spaces):
     source = checkpoint(sentencepiece_json(spaces))
-    notes = convert(source)
+    notes = convert_inexactly(source, "ever makes it") if spaces == "split" else convert(source)
     plain, marked = random_text(1, COMMON, 4000), " a<s>b</s> c"
     agrees = [llama_tokenize("model.gguf", text) == source.encode(text) for text in (plain, marked)]
     assert agrees == [spaces != "split", spaces in {"llama2", "never", "gemma"}]
@@ -90,7 +91,7 @@ def test_scores_stand_for_any_list_of_merges(seed):
     vocab = {token: i for i, token in enumerate(tokens)}
     content["model"] |= {"vocab": vocab, "merges": rng.sample(merges, len(merges) * 2 // 3)}
     source, text = checkpoint(content), random_text(seed, "aabb c")
-    assert "ever makes it" in convert(source)
+    convert_inexactly(source, "ever makes it")
     assert tokenize("model.gguf", text) == source.encode(text)
 
 
@@ -99,7 +100,7 @@ def test_without_byte_tokens_a_character_is_unknown(fuse):
     content = json.loads(json.dumps(sentencepiece_json()).replace("<0x", "<no"))
     content["model"] |= {"byte_fallback": False, "fuse_unk": fuse}
     source, text = checkpoint(content), random_text(2, FRAGMENTS, 3000)
-    assert "llama.cpp aborts" in convert(source)
+    convert_inexactly(source, "llama.cpp aborts")
     assert tokenize("model.gguf", text) == source.encode(text)
 
 
@@ -164,14 +165,18 @@ def test_llama_cpp_agrees_on_gemma_4_and_always_adds_bos():
     "change, words",
     [
         ({"normalizer": None}, ["neither"]),
-        ({"pre_tokenizer": {"type": "Digits"}}, ["Digits", "--pre-tokenizer default"]),
+        ({"pre_tokenizer": {"type": "Digits"}}, ["Digits", "--allow-inexact"]),
+        ({"model": {"byte_fallback": False}}, ["byte_fallback", "--allow-inexact"]),
+        ({"pre_tokenizer": metaspace("always", True), "model": {"ignore_merges": True}}, ["ignore_merges"]),
         ({"pre_tokenizer": metaspace("twice")}, ["twice"]),
         ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Strip"}, REPLACE]}}, ["Strip"]),
         ({"normalizer": {"type": "Sequence", "normalizers": [REPLACE] * 20}}, ["12 steps"]),
     ],
 )
 def test_other_steps_are_refused_by_name(change, words):
-    error = refusal("convert", save(checkpoint(sentencepiece_json() | change)), "-o", "model.gguf")
+    content = sentencepiece_json()
+    content |= change | {"model": content["model"] | change.get("model", {})}
+    error = refusal("convert", save(checkpoint(content)), "-o", "model.gguf")
     assert [word for word in ["model/tokenizer.json", *words] if word not in error] == []
 
 
@@ -182,7 +187,7 @@ def test_the_user_may_have_a_step_left_out():
 
 
 @pytest.mark.parametrize(
-    "options, noted",
+    "options, cause",
     [
         ({}, ""),
         ({"add_dummy_prefix": False, "symbols": ("<b>", MARK * 2, MARK * 3, "\n\n")}, ""),
@@ -190,11 +195,11 @@ def test_the_user_may_have_a_step_left_out():
         ({"byte_fallback": False, "unk_id": 3, "pad_id": 0}, "llama.cpp aborts"),
     ],
 )
-def test_tokenizer_model_has_the_ids_of_sentencepiece(options, noted):
+def test_tokenizer_model_has_the_ids_of_sentencepiece(options, cause):
     model = sentencepiece_model(**options)
     judge = SentencePieceProcessor(model_proto=model)
-    notes = convert(around(None, rows=len(judge) + 2), files={"tokenizer.model": model})
-    assert noted in notes if noted else not notes
+    source, files = around(None, rows=len(judge) + 2), {"tokenizer.model": model}
+    assert convert_inexactly(source, cause, files) if cause else not convert(source, files=files)
     for text in (random_text(5, [*COMMON, *RARE, MARK, "<b>", "   "]), " a", "<b>a"):
         assert tokenize("model.gguf", text) == judge.encode(text, add_bos=True)
     keys = tokenizer_keys()
@@ -231,10 +236,27 @@ def test_the_other_files_add_to_tokenizer_model(legacy):
     assert tokenize("model.gguf", "a<turn> \na<word>") == [*judge.encode("a"), end, *later, end + 2]
 
 
-def test_the_normalizer_of_tokenizer_model_gets_a_note():
-    model = sentencepiece_model(normalization_rule_name="nmt_nfkc", remove_extra_whitespaces=True)
-    notes = convert(around(None, rows=900), files={"tokenizer.model": model})
-    assert "nmt_nfkc" in notes and "remove_extra_whitespaces" in notes
+@pytest.mark.parametrize(
+    "option, value, word",
+    [("normalization_rule_name", "nmt_nfkc", "nmt_nfkc"), ("remove_extra_whitespaces", True, "remove_extra")],
+)
+def test_the_normalizer_of_tokenizer_model_is_refused(option, value, word):
+    convert_inexactly(around(None, rows=900), word, {"tokenizer.model": sentencepiece_model(**{option: value})})
+
+
+def test_a_user_defined_marker_gets_a_note():
+    files = {"tokenizer.model": sentencepiece_model(symbols=("[REF]",))}
+    assert "puts a space after it" in convert(around(None, rows=900), files=files)
+
+
+@pytest.mark.parametrize("marker, is_refused", [("<|im_end|>", True), ("</s>", False)])
+def test_a_chat_marker_that_needs_a_space_before_it_is_refused_unless_llama_2_has_it(marker, is_refused):
+    content = sentencepiece_json()
+    del content["added_tokens"][2]
+    add_token(content, marker, special=True, normalized=True)
+    template = "{% for m in messages %}<s>{{ m.content }}" + marker + "{% endfor %}"
+    source = around(content, bos_token="<s>", eos_token=marker, chat_template=template)
+    assert "flag normalized" in (convert_inexactly(source, marker) if is_refused else convert(source))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from support.vocabularies import (
     add_token,
     around,
     convert,
+    convert_inexactly,
     llama_tokenize,
     random_text,
     save,
@@ -41,11 +42,33 @@ def test_random_text_has_the_ids_of_the_library(normalizer, noted):
         content["normalizer"] = normalizer
     add_token(content, "Unmerged", normalized=True)
     source, text = around(content), random_text(1, FRAGMENTS)
-    notes = convert(source)
+    notes = convert(source, "--allow-inexact")
     assert "Hangul" in notes and [word for word in ("is cased", "keeps accents", "Chinese") if word in notes] == (
         [noted] if noted else []
     )
     assert tokenize("model.gguf", text) == source.encode(text)
+
+
+def steps(*types):
+    return {"type": "Sequence", "normalizers": [{"type": t} for t in types]}
+
+
+@pytest.mark.parametrize(
+    "normalizer, word",
+    [
+        ({"handle_chinese_chars": False}, "each Chinese character"),
+        (steps("BertNormalizer", "NFKD"), "NFKD"),
+        ({"type": "Sequence", "normalizers": [{"type": "NFD"}, {"type": "BertNormalizer", "lowercase": False}]}, "NFD"),
+    ],
+)
+def test_a_normalizer_that_llama_cpp_lacks_is_refused(normalizer, word):
+    convert_inexactly(around(wordpiece_json(**normalizer)), word)
+
+
+def test_an_added_word_that_matches_in_any_case_is_refused():
+    content = wordpiece_json()
+    add_token(content, "covid", normalized=True)
+    convert_inexactly(around(content), "flag normalized")
 
 
 def test_the_keys_are_those_of_llama_cpp():
@@ -74,7 +97,7 @@ def test_a_limit_on_words_and_no_post_processor():
     content = wordpiece_json() | {"post_processor": None}
     content["model"]["max_input_chars_per_word"] = 4
     source, text = around(content), "thee there éééé ééééé"
-    assert "always puts BOS" in convert(source)
+    assert "always puts BOS" in convert_inexactly(source, "max_input_chars_per_word")
     assert tokenize("model.gguf", text) == source.encode(text)
 
 

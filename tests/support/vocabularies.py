@@ -11,7 +11,7 @@ import sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from support import tiny
-from support.programs import llama, report, run
+from support.programs import llama, refusal, report, run
 
 MARK = "\u2581"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -143,6 +143,15 @@ def convert(source, *options, files=None):
     """Writes model.gguf, and returns the notes."""
     errors = run("convert", save(source, files), "-o", "model.gguf", *options).stderr
     return "\n".join(line for line in errors.splitlines() if ": note: " in line)
+
+
+def convert_inexactly(source, word, files=None):
+    """The same for a checkpoint that is refused with `word` unless that is allowed."""
+    error = refusal("convert", save(source, files), "-o", "model.gguf")
+    assert word in error and "--allow-inexact" in error
+    notes = run("convert", "model", "-o", "model.gguf", "--allow-inexact").stderr
+    assert word in notes
+    return notes
 
 
 def tokenizer_keys(path="model.gguf"):

@@ -37,7 +37,30 @@ static const char *add_name(template_list *list, gguf_str name) {
     return key;
 }
 
-static bool add_template(template_list *list, gguf_str name, gguf_str text) {
+/* Trainers leave the name of a format here. transformers makes it the whole prompt. */
+static bool check_has_tags(const hf_tokenizer *tok, const char *text) {
+    return strstr(text, "{{") || strstr(text, "{%") || !hf_tokenizer_generates(tok) ||
+           gguf_inexact(
+               tok->env, GGUF_IN_LLAMA_CPP, tok->err,
+               "the chat template is only the text \"%.40s\", which puts no message into a prompt; if that "
+               "names a format, save the format's Jinja template as chat_template.jinja",
+               text);
+}
+
+static bool write_template(const hf_tokenizer *tok, const char *key, const char *text) {
+    gguf_buffer whole = { 0 };
+    bool ok = check_has_tags(tok, text) && hf_template_tokens_define(tok, text, &whole);
+    gguf_buffer_append(&whole, text, strlen(text));
+    ok = ok && gguf_buffer_finish(&whole, tok->err) &&
+         (!strstr(whole.data, JSON_NUL) ||
+          gguf_fail(tok->err, GGUF_ERR_UNSUPPORTED,
+                    "a chat template holds a NUL, at which llama.cpp would cut it; remove that character"));
+    if (ok) gguf_keys_set_text(tok->keys, key, whole.data);
+    gguf_buffer_free(&whole);
+    return ok;
+}
+
+static bool add_template(template_list *list, gguf_str name, const char *text) {
     hf_tokenizer *tok = list->tok;
     if (list->name_count == MOST_NAMED_TEMPLATES)
         return gguf_fail(tok->err, GGUF_ERR_FORMAT, "the chat templates pass the limit of %d; remove some",
@@ -47,9 +70,8 @@ static bool add_template(template_list *list, gguf_str name, gguf_str text) {
     if (gguf_keys_find(tok->keys, key))
         return gguf_fail(tok->err, GGUF_ERR_FORMAT, "two chat templates would become %.100s; rename one",
                          key);
-    gguf_keys_set(tok->keys, key, (gguf_value){ GGUF_KIND_STRING, false, 1, &text });
     list->found = true;
-    return true;
+    return write_template(tok, key, text);
 }
 
 static bool read_file(template_list *list, const char *folder, const char *file, gguf_str name) {
@@ -59,7 +81,7 @@ static bool read_file(template_list *list, const char *folder, const char *file,
     if (!path) return false;
     gguf_buffer text = { 0 };
     bool ok = hf_lines_read(path, "a chat template", &text, tok->env, tok->err) &&
-              add_template(list, name, (gguf_str){ text.data, text.size });
+              add_template(list, name, text.data);
     if (!ok) gguf_error_set_file(tok->err, path);
     gguf_buffer_free(&text);
     free(path);
@@ -98,11 +120,7 @@ static bool add_from_json(template_list *list, const char *name, const cJSON *te
         return gguf_fail(
             list->tok->err, GGUF_ERR_FORMAT,
             "chat_template must be a string, or a list of names and templates; mend or remove it");
-    if (strstr(text->valuestring, JSON_NUL))
-        return gguf_fail(
-            list->tok->err, GGUF_ERR_UNSUPPORTED,
-            "a chat template holds a NUL, at which llama.cpp would cut it; remove that character");
-    return add_template(list, gguf_str_of(name), gguf_str_of(text->valuestring));
+    return add_template(list, gguf_str_of(name), text->valuestring);
 }
 
 /* A string, a list of { name, template }, or an object from names to templates. */
@@ -120,7 +138,7 @@ static bool read_json(template_list *list, const cJSON *object, const char *file
 static void note_if_overridden(const hf_tokenizer *tok) {
     const cJSON *other = json_member(tok->settings, "chat_template");
     const char *chosen = gguf_keys_text(tok->keys, DEFAULT_KEY, "");
-    if (other && (!cJSON_IsString(other) || strcmp(other->valuestring, chosen) != 0))
+    if (other && (!cJSON_IsString(other) || !gguf_ends_with(chosen, other->valuestring)))
         gguf_note(tok->env,
                   "the chat template in tokenizer_config.json is left out, because transformers prefers "
                   "the one in a .jinja file");

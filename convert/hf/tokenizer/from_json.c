@@ -48,6 +48,7 @@ static bool read_parts(hf_tokenizer *tok, hf_json_file *file) {
     if (!cJSON_IsObject(json_member(json_member(root, "model"), "vocab")))
         return hf_tokenizer_damaged(tok, "%s is not an object", "model.vocab");
     if (!hf_normalizer_read(tok, json_member(root, "normalizer")) || !hf_vocabulary_read(tok, file) ||
+        (tok->algorithm != HF_WORDPIECE && !hf_vocabulary_check_spaces(tok)) ||
         !hf_added_tokens_read(tok, json_member(root, "added_tokens")) ||
         !hf_post_processor_read(tok, json_member(root, "post_processor")))
         return false;

@@ -46,7 +46,7 @@ static bool apply_class(hf_tokenizer *tok) {
         !hf_tokenizer_leave_out(tok, "setting", "add_prefix_space"))
         return false;
     if (!class) return true;
-    if (class->composes) hf_normalizer_add_form(tok, GGUF_STEP_NFC, "NFC");
+    if (class->composes) hf_normalizer_add_nfc(tok);
     return (tok->implied = json_parse(gguf_str_of(class->settings), class->name, tok->err)) != NULL;
 }
 
@@ -69,15 +69,15 @@ static bool read_merges(hf_tokenizer *tok) {
 }
 
 /* Unlike JSON, a list of lines does not show that it was cut short. But each merge makes one token. */
-static void note_missing_merges(const hf_tokenizer *tok) {
+static bool check_merge_count(const hf_tokenizer *tok) {
     size_t ordinary = 0, merges = tok->merge_count + tok->inert_merges;
     for (uint32_t id = 0; id < tok->rows; id++) ordinary += tok->types[id] == GGUF_TOKEN_NORMAL;
-    if (256 + merges + ordinary / 100 < ordinary)
-        gguf_note(
-            tok->env,
-            "merges.txt has %zu merges, too few to make the %zu tokens of vocab.json; if it was cut short, "
-            "download it again",
-            merges, ordinary);
+    return 256 + merges + ordinary / 100 >= ordinary ||
+           hf_tokenizer_inexact(tok, "merges.txt", GGUF_EVERYWHERE,
+                                "there are %zu merges, too few to make the %zu tokens of vocab.json; if "
+                                "merges.txt was cut short, "
+                                "download it again",
+                                merges, ordinary);
 }
 
 bool hf_tokenizer_from_vocab_json(hf_tokenizer *tok, const char *path) {
@@ -85,7 +85,6 @@ bool hf_tokenizer_from_vocab_json(hf_tokenizer *tok, const char *path) {
     tok->algorithm = HF_BYTE_LEVEL;
     bool ok = hf_json_file_open(&file, path, true, tok->env, tok->err) && hf_vocabulary_read(tok, &file);
     hf_json_file_close(&file);
-    ok = ok && apply_class(tok) && hf_added_tokens_read(tok, NULL) && read_merges(tok);
-    if (ok) note_missing_merges(tok);
-    return ok;
+    return ok && hf_vocabulary_check_spaces(tok) && apply_class(tok) && hf_added_tokens_read(tok, NULL) &&
+           read_merges(tok) && check_merge_count(tok);
 }

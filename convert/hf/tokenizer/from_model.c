@@ -74,16 +74,14 @@ static bool apply_settings(hf_tokenizer *tok, const model_settings *model) {
     if ((model->space_as_suffix && !hf_tokenizer_leave_out(tok, "setting", "treat_whitespace_as_suffix")) ||
         (!model->marks_spaces && !hf_tokenizer_leave_out(tok, "absence of", "escape_whitespaces")))
         return false;
-    if (model->maps)
-        gguf_note(
-            tok->env,
+    if (model->maps &&
+        !hf_tokenizer_inexact(
+            tok, tok->file, GGUF_EVERYWHERE,
             "GGUF cannot hold the normalizer %.*s of tokenizer.model: the characters that it changes, often "
-            "tabs and newlines too, get other tokens, here and in llama.cpp",
-            (int)GGUF_MIN(model->normalizer.size, 40), model->normalizer.data);
-    if (model->squeezes)
-        gguf_note(tok->env,
-                  "GGUF cannot hold the remove_extra_whitespaces of tokenizer.model's normalizer: leading, "
-                  "trailing and repeated spaces are kept, here and in llama.cpp");
+            "tabs and newlines too, get other tokens",
+            (int)GGUF_MIN(model->normalizer.size, 40), model->normalizer.data))
+        return false;
+    if (model->squeezes && !hf_tokenizer_leave_out(tok, "setting", "remove_extra_whitespaces")) return false;
     bool prefixes = model->prefixes && !cJSON_IsFalse(json_member(tok->settings, "add_prefix_space"));
     bool first_only = cJSON_IsFalse(json_member(tok->settings, "legacy"));
     if (prefixes)
@@ -181,17 +179,23 @@ static bool imply_roles(hf_tokenizer *tok, const model_settings *model) {
 
 /* Rows that no piece has get the scores that llama.cpp's converter gives them. */
 static void finish_rows(hf_tokenizer *tok) {
-    hf_tally symbols = { 0 };
     for (uint32_t id = 0; id < tok->rows; id++) {
         if (!hf_row_is_taken(tok, id) || id >= tok->ordinary_count)
             tok->scores[id] = hf_row_is_taken(tok, id) ? HF_ADDED_SCORE : HF_UNUSED_SCORE;
         tok->flags[id] &= (uint8_t)~GGUF_MATCH_NORMALIZED; /* transformers finds them in the raw text. */
         if (tok->types[id] != GGUF_TOKEN_USER_DEFINED) tok->flags[id] &= (uint8_t)~GGUF_MATCH_PIECE;
-        if (tok->flags[id] & GGUF_MATCH_PIECE) hf_tally_add(&symbols, tok->texts[id].data, id);
     }
-    if (gguf_keys_bool(tok->keys, GGUF_KEY_SPACE_PREFIX, false))
-        hf_tally_report(tok, &symbols, "user-defined piece",
-                        "llama.cpp puts a space after it, and SentencePiece does not");
+}
+
+static bool check_symbols(const hf_tokenizer *tok) {
+    static const char fate[] = "llama.cpp puts a space after it, and SentencePiece does not";
+    if (!gguf_keys_bool(tok->keys, GGUF_KEY_SPACE_PREFIX, false)) return true;
+    hf_tally markers = { 0 }, words = { 0 };
+    for (uint32_t id = 0; id < tok->rows; id++)
+        if (tok->flags[id] & GGUF_MATCH_PIECE)
+            hf_tally_add(hf_token_is_marker(tok, id) ? &markers : &words, tok->texts[id].data, id);
+    hf_tally_report(tok, &markers, "user-defined piece", fate);
+    return hf_tally_refuse(tok, &words, "user-defined piece", fate);
 }
 
 bool hf_tokenizer_from_model(hf_tokenizer *tok, const char *path) {
@@ -204,5 +208,5 @@ bool hf_tokenizer_from_model(hf_tokenizer *tok, const char *path) {
          imply_roles(tok, &model) && hf_added_tokens_read(tok, NULL);
     if (ok) finish_rows(tok);
     gguf_buffer_free(&bytes);
-    return ok;
+    return ok && check_symbols(tok);
 }

@@ -1,5 +1,6 @@
 #include "convert/folder.h"
 #include "convert/hf/tokenizer/parts.h"
+#include "libgguf/arch/arch.h"
 
 /* In order of precedence. */
 static const struct {
@@ -20,16 +21,18 @@ void hf_tokenizer_blame(const hf_tokenizer *tok, const char *file) {
 }
 
 bool hf_tokenizer_leave_out(const hf_tokenizer *tok, const char *step, const char *name) {
-    bool has_names = tok->algorithm == HF_BYTE_LEVEL;
-    gguf_pre_tokenizer_list names = gguf_pre_tokenizer_names();
     if (!tok->request->pre_tokenizer)
-        return gguf_fail(
-            tok->err, GGUF_ERR_UNSUPPORTED,
-            "GGUF cannot hold the %s %.40s, and ordinary text would get other tokens without it; "
-            "to convert all the same, give --pre-tokenizer %s%s%s",
-            step, name, has_names ? "NAME (" : "default", has_names ? names.text : "", has_names ? ")" : "");
+        return hf_tokenizer_inexact(
+            tok, tok->file, GGUF_EVERYWHERE,
+            "GGUF cannot hold the %s %.40s of the tokenizer, and ordinary text gets other tokens without it",
+            step, name);
     gguf_note(tok->env, "GGUF cannot hold the %s %.40s of %s, so it is left out", step, name, tok->file);
     return true;
+}
+
+bool hf_tokenizer_generates(const hf_tokenizer *tok) {
+    return tok->algorithm != HF_WORDPIECE &&
+           !gguf_keys_find(tok->keys, gguf_arch_key(tok->keys, "pooling_type").text);
 }
 
 static bool check_choice(const hf_tokenizer *tok) {
@@ -65,14 +68,17 @@ static bool write_keys(hf_tokenizer *tok) {
                                           [HF_WORDPIECE] = "bert" };
     hf_algorithm algorithm = tok->algorithm;
     gguf_keys_set_text(tok->keys, "tokenizer.ggml.model", models[algorithm]);
-    if (!hf_merges_index(tok) || !hf_special_tokens_write(tok)) return false;
+    if (!hf_merges_index(tok) || !hf_ignore_merges_check(tok) || !hf_special_tokens_write(tok) ||
+        !hf_generation_rules_import(tok))
+        return false;
     if (algorithm != HF_BYTE_LEVEL &&
         !(algorithm == HF_WORDPIECE ? hf_wordpiece_finish : hf_sentencepiece_finish)(tok))
         return false;
     gguf_normalizer_write(&tok->normalizer, tok->keys);
-    return hf_match_flags_write(tok) && hf_overlaps_note(tok) && hf_tokens_write(tok) &&
+    return hf_match_flags_write(tok) && hf_overlaps_check(tok) && hf_tokens_write(tok) &&
            (algorithm == HF_SENTENCEPIECE || algorithm == HF_WORDPIECE || hf_merges_write(tok)) &&
-           hf_chat_templates_import(tok) && gguf_keys_finish(tok->keys, tok->err);
+           hf_chat_templates_import(tok) && hf_sample_chat_render(tok) && hf_match_flags_check(tok) &&
+           hf_stop_tokens_write(tok) && gguf_keys_finish(tok->keys, tok->err);
 }
 
 static void release(hf_tokenizer *tok) {
@@ -85,6 +91,8 @@ static void release(hf_tokenizer *tok) {
     free(tok->scores);
     free(tok->rowless);
     free(tok->merges);
+    free(tok->stops.ids);
+    gguf_buffer_free(&tok->chat.text);
     gguf_buffer_free(&tok->joined);
     merge_table_free(&tok->merge_ranks);
     gguf_strmap_free(&tok->ids);

@@ -4,7 +4,7 @@
 static const struct {
     const char *type;
     gguf_step step;
-    bool is_slight; /* It leaves most texts as they are. The others suit only WordPiece. */
+    bool is_general; /* The others suit only WordPiece. */
 } plain_steps[] = {
     { "NFC", GGUF_STEP_NFC, true },
     { "NFKC", GGUF_STEP_NFKC, true },
@@ -14,12 +14,12 @@ static const struct {
     { "StripAccents", GGUF_STEP_DROP_MARKS },
 };
 
-void hf_normalizer_add_form(hf_tokenizer *tok, gguf_step form, const char *name) {
-    gguf_normalizer_add(&tok->normalizer, form);
+/* Nearly all text is in this form already. */
+void hf_normalizer_add_nfc(hf_tokenizer *tok) {
+    gguf_normalizer_add(&tok->normalizer, GGUF_STEP_NFC);
     gguf_note(tok->env,
-              "llama.cpp does not apply this tokenizer's normalizer %s, so there a text that is not in that "
-              "form already gets other tokens",
-              name);
+              "llama.cpp does not apply this tokenizer's normalizer NFC, so there a text that is not in that "
+              "form already gets other tokens");
 }
 
 static void read_bert(hf_tokenizer *tok, const cJSON *step) {
@@ -49,16 +49,20 @@ static bool read_step(hf_tokenizer *tok, const cJSON *step) {
         return true;
     }
     gguf_step kind = tok->algorithm == HF_SENTENCEPIECE ? space_step(step) : GGUF_STEP_COUNT;
-    for (size_t i = 0; i < GGUF_COUNT_OF(plain_steps); i++) {
-        if (strcmp(type, plain_steps[i].type) != 0 || !(plain_steps[i].is_slight || is_wordpiece)) continue;
-        kind = plain_steps[i].step;
-        if (!plain_steps[i].is_slight) break;
-        hf_normalizer_add_form(tok, kind, type);
-        return true;
-    }
+    for (size_t i = 0; i < GGUF_COUNT_OF(plain_steps); i++)
+        if (strcmp(type, plain_steps[i].type) == 0 && (plain_steps[i].is_general || is_wordpiece))
+            kind = plain_steps[i].step;
     if (kind == GGUF_STEP_COUNT) return hf_tokenizer_leave_out(tok, "normalizer", type);
-    gguf_normalizer_add(&tok->normalizer, kind);
-    return true;
+    if (kind == GGUF_STEP_NFC)
+        hf_normalizer_add_nfc(tok);
+    else
+        gguf_normalizer_add(&tok->normalizer, kind);
+    return (kind != GGUF_STEP_NFKC && kind != GGUF_STEP_NFKD) ||
+           hf_tokenizer_inexact(
+               tok, tok->file, GGUF_IN_LLAMA_CPP,
+               "llama.cpp does not apply the normalizer %s, so there full-width signs, ligatures "
+               "and no-break spaces get other tokens",
+               type);
 }
 
 bool hf_normalizer_read(hf_tokenizer *tok, const cJSON *step) {

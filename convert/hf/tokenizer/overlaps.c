@@ -1,4 +1,6 @@
 /* Added tokens that can overlap in a text. The source takes the leftmost, and llama.cpp the longest. */
+#include <ctype.h>
+
 #include "convert/hf/tokenizer/parts.h"
 
 enum { LONGEST_COMPARED = 128 }; /* The work for a token grows with the square of its length. */
@@ -21,28 +23,36 @@ static bool index_starts(const hf_tokenizer *tok, gguf_strmap *starts) {
     return true;
 }
 
+typedef enum { OVERLAP_NONE, OVERLAP_RARE, OVERLAP_LIKELY, OVERLAP_KIND_COUNT } overlap;
+
 /* Whether the end of a token starts another that llama.cpp may take first. One that starts with the whole
- * token, as in runs of spaces, wins in the source too. */
-static bool may_lose(const hf_tokenizer *tok, const gguf_strmap *starts, uint32_t id) {
+ * token, as in runs of spaces, wins in the source too. Ordinary text does not run two words into each other,
+ * nor a marker into anything. */
+static overlap overlap_of(const hf_tokenizer *tok, const gguf_strmap *starts, uint32_t id) {
     gguf_str text = compared_text(tok, id);
+    overlap found = OVERLAP_NONE;
     for (size_t at = 1; at < text.size; at++) {
         uint32_t other = gguf_strmap_find(starts, (gguf_str){ text.data + at, text.size - at });
-        if (other != HF_NO_TOKEN && tok->texts[other].size >= text.size &&
-            !gguf_starts_with(tok->texts[other].data, text.data))
-            return true;
+        if (other == HF_NO_TOKEN || tok->texts[other].size < text.size ||
+            gguf_starts_with(tok->texts[other].data, text.data))
+            continue;
+        bool in_word = isalnum((uint8_t)text.data[at - 1]) && isalnum((uint8_t)text.data[at]);
+        if (!in_word && !hf_token_is_marker(tok, id) && !hf_token_is_marker(tok, other))
+            return OVERLAP_LIKELY;
+        found = OVERLAP_RARE;
     }
-    return false;
+    return found;
 }
 
-bool hf_overlaps_note(const hf_tokenizer *tok) {
+bool hf_overlaps_check(const hf_tokenizer *tok) {
+    static const char fate[] = "its end starts another, and where a text has both, llama.cpp takes the "
+                               "longer and the source the first";
     gguf_strmap starts = { 0 };
-    hf_tally losers = { 0 };
+    hf_tally tokens[OVERLAP_KIND_COUNT] = { 0 };
     bool ok = index_starts(tok, &starts);
     for (uint32_t id = 0; ok && id < tok->rows; id++)
-        if (may_lose(tok, &starts, id)) hf_tally_add(&losers, tok->texts[id].data, id);
-    hf_tally_report(tok, &losers, "added token",
-                    "its end starts another, and where a text has both, llama.cpp takes the longer and the "
-                    "source the first");
+        hf_tally_add(&tokens[overlap_of(tok, &starts, id)], tok->texts[id].data, id);
     gguf_strmap_free(&starts);
-    return ok;
+    hf_tally_report(tok, &tokens[OVERLAP_RARE], "added token", fate);
+    return ok && hf_tally_refuse(tok, &tokens[OVERLAP_LIKELY], "added token", fate);
 }

@@ -14,7 +14,7 @@ typedef enum { HF_BYTE_LEVEL, HF_SENTENCEPIECE, HF_GEMMA4, HF_WORDPIECE } hf_alg
 
 enum { HF_ADDED_SCORE = -1000, HF_UNUSED_SCORE = -10000 };
 
-/* Tokens that deserve the same note, which is given once. */
+/* Tokens that deserve the same message, which is given once. */
 typedef struct {
     size_t count;
     const char *first;
@@ -26,6 +26,13 @@ typedef struct {
     size_t count;
     uint32_t id;
 } hf_affix;
+
+/* What the default chat template makes of a short conversation. Both point into `text`, or are empty. */
+typedef struct {
+    gguf_buffer text;
+    const char *turns; /* From the user's first message on, so without any system prompt. */
+    gguf_str ending;   /* Between a reply and the user's next message. */
+} hf_sample_chat;
 
 typedef struct {
     const hf_tokenizer_request *request;
@@ -40,7 +47,8 @@ typedef struct {
     bool is_complete; /* That is tokenizer.json, which also says what is special and what is added. */
     hf_algorithm algorithm;
     gguf_normalizer normalizer;
-    bool splits_at_spaces; /* Metaspace does, so no merge crosses one. */
+    bool splits_at_spaces;      /* Metaspace does, so no merge crosses one. */
+    bool ignore_merges_differs; /* From what the pre-tokenizer's name implies. */
     hf_affix before, after;
     uint32_t unknown; /* What the algorithm itself falls back on, or HF_NO_TOKEN. */
 
@@ -53,7 +61,7 @@ typedef struct {
     uint8_t *flags;    /* GGUF_MATCH_* */
     float *scores;     /* For HF_SENTENCEPIECE. */
     gguf_strmap ids;   /* By text. A token that has no row is here too. */
-    gguf_str *rowless; /* Those of the vocabulary itself. */
+    gguf_str *rowless; /* The texts of those. */
     size_t rowless_count, rowless_capacity;
     hf_tally repeated;
     gguf_arena arena;
@@ -62,6 +70,9 @@ typedef struct {
     size_t merge_count, merge_capacity, inert_merges;
     gguf_buffer joined; /* Scratch. */
     merge_table merge_ranks;
+
+    token_list stops; /* The tokens at which the source stops, EOS first. Some may repeat. */
+    hf_sample_chat chat;
 } hf_tokenizer;
 
 /* Names a file of the checkpoint as the place of the error. */
@@ -72,8 +83,14 @@ void hf_tokenizer_blame(const hf_tokenizer *tok, const char *file);
 #define hf_tokenizer_damaged(tok, format, ...)                                                               \
     gguf_fail((tok)->err, GGUF_ERR_FORMAT,                                                                   \
               format "; download the file again, or save it anew with transformers", __VA_ARGS__)
-/* A step that changes the tokens of everyday text is left out only for a user who gives --pre-tokenizer. */
+/* gguf_inexact() for a setting in one of the checkpoint's files. */
+#define hf_tokenizer_inexact(tok, file, kind, ...)                                                           \
+    (gguf_inexact((tok)->env, kind, (tok)->err, __VA_ARGS__) || (hf_tokenizer_blame(tok, file), false))
+/* For a step that changes the tokens of everyday text. Giving --pre-tokenizer allows that too. */
 bool hf_tokenizer_leave_out(const hf_tokenizer *tok, const char *step, const char *name);
+
+/* False for an embedder, to which stop tokens and chats mean nothing. */
+bool hf_tokenizer_generates(const hf_tokenizer *tok);
 
 /* The first item of an array or object. NULL for anything else. */
 static inline const cJSON *hf_first_item(const cJSON *list) { return list ? list->child : NULL; }
@@ -100,13 +117,15 @@ bool hf_byte_level_read(hf_tokenizer *tok, const cJSON *root);
 bool hf_sentencepiece_read(hf_tokenizer *tok, const cJSON *root);
 bool hf_wordpiece_read(hf_tokenizer *tok, const cJSON *root);
 bool hf_post_processor_read(hf_tokenizer *tok, const cJSON *processor);
-/* For a source that has no steps: the pre-tokenizer that its class implies, or NULL, and its normal form. */
+/* For a source that has no steps: the pre-tokenizer that its class implies, or NULL, and its NFC. */
 bool hf_byte_level_assume(hf_tokenizer *tok, const char *implied);
-void hf_normalizer_add_form(hf_tokenizer *tok, gguf_step form, const char *name);
+void hf_normalizer_add_nfc(hf_tokenizer *tok);
 
 /* tokens.c */
 void hf_tally_add(hf_tally *group, const char *text, uint32_t id);
 void hf_tally_report(const hf_tokenizer *tok, const hf_tally *group, const char *kind, const char *fate);
+/* The same where llama.cpp would give ordinary text other tokens, so it fails unless that is allowed. */
+bool hf_tally_refuse(const hf_tokenizer *tok, const hf_tally *group, const char *kind, const char *fate);
 bool hf_token_id_read(const cJSON *item, uint32_t *id);
 uint32_t hf_optional_id(const cJSON *item);
 static inline bool hf_row_is_taken(const hf_tokenizer *tok, uint32_t id) {
@@ -118,19 +137,24 @@ static inline uint32_t hf_token_named(const hf_tokenizer *tok, const char *text)
 static inline bool hf_token_is_added(const hf_tokenizer *tok, uint32_t id) {
     return gguf_token_type_is_added((gguf_token_type)tok->types[id]);
 }
+/* Whether it is a control token or in brackets, so that ordinary text does not spell it. */
+bool hf_token_is_marker(const hf_tokenizer *tok, uint32_t id);
 /* Copies `text` to a row that must be free, or past the last. */
 bool hf_token_place(hf_tokenizer *tok, gguf_str text, uint32_t id, gguf_token_type type);
 /* The same for a token of the vocabulary itself, which takes over from an earlier one with its text. */
 bool hf_vocabulary_add(hf_tokenizer *tok, gguf_str text, uint32_t id, gguf_token_type type);
 bool hf_vocabulary_read(hf_tokenizer *tok, hf_json_file *file);
-/* Gives names to the empty rows, so nothing may look for a token afterwards. */
+/* Fails if the tokens spell a space otherwise than the algorithm does. */
+bool hf_vocabulary_check_spaces(const hf_tokenizer *tok);
+/* Gives names to the empty rows, so no token may be placed afterwards. */
 bool hf_tokens_write(hf_tokenizer *tok);
 
 /* Reads `list`, the added_tokens of tokenizer.json, and then the other files that add tokens. */
 bool hf_added_tokens_read(hf_tokenizer *tok, const cJSON *list);
 uint32_t hf_decoder_entry_id(const cJSON *entry); /* Of added_tokens_decoder; HF_NO_TOKEN if it has none. */
 bool hf_match_flags_write(hf_tokenizer *tok);
-bool hf_overlaps_note(const hf_tokenizer *tok);
+bool hf_match_flags_check(const hf_tokenizer *tok); /* It needs the sample chat. */
+bool hf_overlaps_check(const hf_tokenizer *tok);
 
 /* merges.c */
 bool hf_merge_add_line(hf_tokenizer *tok, gguf_str line); /* "left right" */
@@ -141,6 +165,7 @@ bool hf_merges_write(hf_tokenizer *tok);
 /* scores.c: what the merges make of each token's own text. */
 bool hf_scores_from_merges(hf_tokenizer *tok);
 bool hf_gemma4_check_newlines(hf_tokenizer *tok);
+bool hf_ignore_merges_check(hf_tokenizer *tok);
 
 typedef struct {
     uint32_t id;        /* May be HF_NO_TOKEN, or past the last row. */
@@ -151,19 +176,31 @@ typedef struct {
 /* The token that the tokenizer's files spell for "bos", "pad" and so on. With `notes`, a text that is no
  * token gets one. */
 hf_named_token hf_role_find(const hf_tokenizer *tok, const char *role, bool notes);
+/* What they state for "bos_token" or the like, be it null. NULL if they are silent. */
+const cJSON *hf_role_stated(const hf_tokenizer *tok, const char *setting);
 /* The first of the ids that the configurations give for a role; a list's others follow it. NULL if none. */
 const cJSON *hf_role_configured(const hf_tokenizer *tok, const char *role, const char **file, bool *is_list);
 /* One of those as a number. HF_NO_TOKEN for none, with a note if it is no integer. */
 uint32_t hf_role_id(const hf_tokenizer *tok, const char *role, const cJSON *id, const char *file);
 bool hf_role_require_row(const hf_tokenizer *tok, hf_named_token token, const char *use);
 bool hf_special_tokens_write(hf_tokenizer *tok);
-/* `added` is the token that ends every text, if there is one. */
-bool hf_stop_tokens_write(const hf_tokenizer *tok, hf_named_token added);
+
+/* Fills `stops` and writes EOS. `added` is the token that ends every text, if there is one. */
+bool hf_stop_tokens_read(hf_tokenizer *tok, hf_named_token added);
+/* Writes the others. It needs the sample chat. */
+bool hf_stop_tokens_write(const hf_tokenizer *tok);
+/* The tokens that generation_config.json bans, and its stop strings. */
+bool hf_generation_rules_import(hf_tokenizer *tok);
 
 /* These give the tokens the types and spellings that GGUF has for the algorithm. */
 bool hf_sentencepiece_finish(hf_tokenizer *tok);
 bool hf_wordpiece_finish(hf_tokenizer *tok);
 
 bool hf_chat_templates_import(hf_tokenizer *tok);
+/* Appends a line that sets the special tokens which a template names, if llama.cpp would spell any otherwise.
+ */
+bool hf_template_tokens_define(const hf_tokenizer *tok, const char *template, gguf_buffer *out);
+/* Fills `chat` from the keys, and checks what llama.cpp adds to it. */
+bool hf_sample_chat_render(hf_tokenizer *tok);
 
 #endif

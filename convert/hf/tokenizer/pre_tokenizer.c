@@ -9,8 +9,9 @@ typedef struct {
     } steps[GGUF_MAX_SPLITS];
     size_t count;
     bool byte_level, prefix_space;
-    bool foreign;        /* Some step has no such terms. */
-    gguf_buffer summary; /* For messages. */
+    bool digits_stay_apart; /* No token has two in a row, so a run of them need not be split. */
+    bool foreign;           /* Some step has no such terms. */
+    gguf_buffer summary;    /* For messages. */
 } pipeline;
 
 static void add_step(pipeline *found, gguf_split_kind kind, const char *pattern, bool drops_gaps) {
@@ -74,7 +75,9 @@ static bool same_pattern(const char *found, const char *known) {
 static bool splits_alike(const pipeline *found, const gguf_pre_tokenizer *pre) {
     for (size_t i = 0; i < found->count; i++) {
         const gguf_split *step = &found->steps[i].split, *known = &pre->splits[i];
-        if (step->kind != known->kind || step->on_bytes != known->on_bytes) return false;
+        bool same_digits = found->digits_stay_apart && step->kind == GGUF_SPLIT_EACH_DIGIT &&
+                           known->kind == GGUF_SPLIT_DIGIT_RUNS;
+        if ((step->kind != known->kind && !same_digits) || step->on_bytes != known->on_bytes) return false;
         if (step->pattern && !same_pattern(step->pattern, known->pattern)) return false;
         if (found->steps[i].drops_gaps && !known->leaves_no_gaps) return false;
     }
@@ -89,26 +92,50 @@ static const gguf_pre_tokenizer *recognise(const pipeline *found, bool ignore_me
     return best;
 }
 
-static void note_missing_bytes(const hf_tokenizer *tok, const cJSON *model) {
+static bool joins_digits(const hf_tokenizer *tok) {
+    for (char pair[] = "00"; pair[0] <= '9'; pair[0]++)
+        for (pair[1] = '0'; pair[1] <= '9'; pair[1]++)
+            if (hf_token_named(tok, pair) != HF_NO_TOKEN) return true;
+    return false;
+}
+
+/* All but control characters, the bytes that UTF-8 lacks, and those that start its last, nearly empty planes.
+ */
+static bool is_everyday_byte(unsigned byte) {
+    return byte == '\t' || byte == '\n' || byte == '\r' ||
+           (byte >= ' ' && byte <= 0xF0 && byte != 0x7F && byte != 0xC0 && byte != 0xC1);
+}
+
+static bool check_missing_bytes(const hf_tokenizer *tok, const cJSON *model) {
+#define MISSING_BYTES                                                                                        \
+    "GGUF cannot hold the %s of tokenizer.json: the bytes that have no token (%u of 256) are dropped from "  \
+    "a text"
     const char *setting = cJSON_IsTrue(json_member(model, "byte_fallback")) ? "byte_fallback"
                           : json_member(model, "unk_token")                 ? "unk_token"
                                                                             : NULL;
     unsigned missing = 0;
-    for (unsigned byte = 0; byte < 256; byte++) {
+    bool matters = false;
+    for (unsigned byte = 0; setting && byte < 256; byte++) {
         char spelling[4];
         gguf_str text = { spelling, gguf_byte_level_spell((uint8_t)byte, spelling) };
-        missing += gguf_strmap_find(&tok->ids, text) == HF_NO_TOKEN;
+        if (gguf_strmap_find(&tok->ids, text) != HF_NO_TOKEN) continue;
+        missing++;
+        matters |= is_everyday_byte(byte);
     }
-    if (setting && missing)
-        gguf_note(tok->env,
-                  "GGUF cannot hold the %s of tokenizer.json: the bytes that have no token (%u of 256) are "
-                  "dropped from a text, here and in llama.cpp",
-                  setting, missing);
+    if (matters)
+        return hf_tokenizer_inexact(tok, tok->file, GGUF_EVERYWHERE, MISSING_BYTES, setting, missing);
+    if (missing) gguf_note(tok->env, MISSING_BYTES, setting, missing);
+    return true;
 }
 
-static bool refuse_name(const hf_tokenizer *tok, const char *name) {
-    return gguf_fail(tok->err, GGUF_ERR_ARGUMENT, "--pre-tokenizer %.60s is not known; choose from %s", name,
-                     gguf_pre_tokenizer_names().text);
+/* NULL on failure. */
+static const gguf_pre_tokenizer *find_named(const hf_tokenizer *tok, const char *name) {
+    const gguf_pre_tokenizer *pre = gguf_pre_tokenizer_named(name);
+    if (pre && pre->alphabet == GGUF_ALPHABET_BYTES) return pre;
+    gguf_error_set(tok->err, GGUF_ERR_ARGUMENT,
+                   "--pre-tokenizer %.60s is not known for byte-level BPE; choose from %s", name,
+                   gguf_pre_tokenizer_names().text);
+    return NULL;
 }
 
 static void write_name(const hf_tokenizer *tok, const gguf_pre_tokenizer *pre, const char *name) {
@@ -120,8 +147,8 @@ static void write_name(const hf_tokenizer *tok, const gguf_pre_tokenizer *pre, c
 
 static bool choose(hf_tokenizer *tok, const pipeline *found, bool ignore_merges) {
     const char *name = tok->request->pre_tokenizer;
-    const gguf_pre_tokenizer *pre = name ? gguf_pre_tokenizer_named(name) : recognise(found, ignore_merges);
-    if (!pre && name) return refuse_name(tok, name);
+    const gguf_pre_tokenizer *pre = name ? find_named(tok, name) : recognise(found, ignore_merges);
+    if (!pre && name) return false;
     if (!pre)
         return gguf_fail(
             tok->err, GGUF_ERR_UNSUPPORTED,
@@ -134,23 +161,19 @@ static bool choose(hf_tokenizer *tok, const pipeline *found, bool ignore_merges)
                   "--pre-tokenizer %s is not what tokenizer.json has (%.500s), so tokens may differ", name,
                   found->summary.data);
     write_name(tok, pre, name);
-    if (pre->ignore_merges == ignore_merges) return true;
-    gguf_keys_set_bool(tok->keys, GGUF_KEY_IGNORE_MERGES, ignore_merges);
-    gguf_note(tok->env,
-              "tokenizer.json has ignore_merges %s, and the pre-tokenizer %s implies the opposite: llama.cpp "
-              "differs from the source on a word that is a token, but not the result of its merges",
-              ignore_merges ? "on" : "off", name);
+    tok->ignore_merges_differs = pre->ignore_merges != ignore_merges;
+    if (tok->ignore_merges_differs) gguf_keys_set_bool(tok->keys, GGUF_KEY_IGNORE_MERGES, ignore_merges);
     return true;
 }
 
 bool hf_byte_level_read(hf_tokenizer *tok, const cJSON *root) {
     const cJSON *model = json_member(root, "model");
-    pipeline found = { 0 };
+    pipeline found = { .digits_stay_apart = !joins_digits(tok) };
     read_steps(&found, json_member(root, "pre_tokenizer"));
     bool ok = gguf_buffer_finish(&found.summary, tok->err) &&
               choose(tok, &found, cJSON_IsTrue(json_member(model, "ignore_merges"))) &&
-              (!found.prefix_space || hf_tokenizer_leave_out(tok, "ByteLevel setting", "add_prefix_space"));
-    if (ok) note_missing_bytes(tok, model);
+              (!found.prefix_space || hf_tokenizer_leave_out(tok, "ByteLevel setting", "add_prefix_space")) &&
+              check_missing_bytes(tok, model);
     gguf_buffer_free(&found.summary);
     return ok;
 }
@@ -163,8 +186,8 @@ bool hf_byte_level_assume(hf_tokenizer *tok, const char *implied) {
             "it does not say how text is split, and tokenizer_config.json names no tokenizer_class that "
             "is known to; add tokenizer.json, or give --pre-tokenizer NAME (%s)",
             gguf_pre_tokenizer_names().text);
-    const gguf_pre_tokenizer *pre = gguf_pre_tokenizer_named(name);
-    if (!pre) return refuse_name(tok, name);
+    const gguf_pre_tokenizer *pre = find_named(tok, name);
+    if (!pre) return false;
     if (!chosen)
         gguf_note(tok->env,
                   "there is no tokenizer.json, so text is split as the tokenizer's class does in "

@@ -39,12 +39,10 @@ bool hf_scores_from_merges(hf_tokenizer *tok) {
         if (!is_made && job.symbols.count <= 2 && tok->types[id] == GGUF_TOKEN_NORMAL)
             hf_tally_add(&unmade, text.data, id);
     }
-    if (ok)
-        hf_tally_report(
-            tok, &unmade, "token",
-            "no merge of tokenizer.json ever makes it, but llama.cpp merges any two tokens that spell one");
     tracer_free(&job);
-    return ok;
+    return ok && hf_tally_refuse(tok, &unmade, "token",
+                                 "no merge of tokenizer.json ever makes it, but llama.cpp merges any two "
+                                 "tokens that spell one");
 }
 
 /* llama.cpp cuts the text around each run of newlines, and takes a run that is a token whole. */
@@ -65,4 +63,38 @@ bool hf_gemma4_check_newlines(hf_tokenizer *tok) {
                         "from the source");
     tracer_free(&job);
     return ok;
+}
+
+/* Letters, taking all outside ASCII for such, after at most one space. */
+static bool is_byte_level_word(gguf_str token) {
+    char bytes[64];
+    size_t size = 0;
+    uint32_t character;
+    for (size_t at = 0, length; at < token.size; at += length) {
+        length = gguf_utf8_decode(token.data + at, token.size - at, &character);
+        int byte = length ? gguf_byte_level_byte(character) : -1;
+        bool is_letter = byte >= 0x80 || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'z');
+        if (size == sizeof bytes || !(is_letter || (byte == ' ' && !at))) return false;
+        bytes[size++] = (char)byte;
+    }
+    return gguf_utf8_valid_prefix(bytes, size) == size;
+}
+
+/* The setting changes only what becomes of a token's text if the merges do not make that token of it. */
+bool hf_ignore_merges_check(hf_tokenizer *tok) {
+    static const char fate[] =
+        "its merges do not make it, and the ignore_merges of tokenizer.json is not what "
+        "llama.cpp has for this pre-tokenizer, so there its text gets other tokens";
+    if (!tok->ignore_merges_differs) return true;
+    tracer job = { tok, { merge_table_find, &tok->merge_ranks } };
+    hf_tally words = { 0 }, others = { 0 };
+    bool ok = true;
+    for (uint32_t id = 0; ok && id < tok->rows; id++) {
+        gguf_str text = tok->texts[id];
+        if (tok->types[id] == GGUF_TOKEN_NORMAL && (ok = trace(&job, text)) && job.symbols.count > 1)
+            hf_tally_add(is_byte_level_word(text) ? &words : &others, text.data, id);
+    }
+    tracer_free(&job);
+    if (ok && !words.count) hf_tally_report(tok, &others, "token", fate);
+    return ok && hf_tally_refuse(tok, &words, "token", fate);
 }

@@ -68,10 +68,12 @@ static unsigned count_missing_bytes(const hf_tokenizer *tok) {
 static bool read_fallback(hf_tokenizer *tok, const cJSON *model) {
     const char *unknown = json_text(model, "unk_token", NULL);
     if (unknown) tok->unknown = hf_token_named(tok, unknown);
-    if (!cJSON_IsTrue(json_member(model, "byte_fallback")) && hf_token_named(tok, "<0xE2>") < tok->rows)
-        gguf_note(tok->env,
-                  "tokenizer.json has byte_fallback off, which GGUF cannot hold: a character that has no "
-                  "token is spelled in bytes, here and in llama.cpp");
+    if (!cJSON_IsTrue(json_member(model, "byte_fallback")) && hf_token_named(tok, "<0xE2>") < tok->rows &&
+        !hf_tokenizer_inexact(
+            tok, tok->file, GGUF_EVERYWHERE,
+            "tokenizer.json has byte_fallback off, which GGUF cannot hold: a character that has no "
+            "token is spelled in bytes"))
+        return false;
     if (!count_missing_bytes(tok)) return true;
     if (!cJSON_IsTrue(json_member(model, "fuse_unk")))
         gguf_keys_set_bool(tok->keys, GGUF_KEY_FUSE_UNKNOWN, false);
@@ -100,7 +102,11 @@ bool hf_sentencepiece_read(hf_tokenizer *tok, const cJSON *root) {
             "GGUF holds BPE only over bytes (ByteLevel) or with U+2581 for spaces (SentencePiece), and "
             "this is neither; use the model through transformers");
     if (!read_steps(tok, steps, &found) || !read_fallback(tok, model)) return false;
-    if (cJSON_IsTrue(json_member(model, "ignore_merges")))
+    /* Where nothing splits a text, the setting acts only if the whole of it is one token. */
+    bool ignores_merges = cJSON_IsTrue(json_member(model, "ignore_merges"));
+    if (ignores_merges && tok->splits_at_spaces && !hf_tokenizer_leave_out(tok, "setting", "ignore_merges"))
+        return false;
+    if (ignores_merges && !tok->splits_at_spaces)
         gguf_note(tok->env,
                   "GGUF cannot hold ignore_merges for SentencePiece: a text that is a token, but not the "
                   "result of its merges, is tokenized differently");
@@ -148,11 +154,13 @@ bool hf_sentencepiece_finish(hf_tokenizer *tok) {
             return false;
     }
     unsigned missing = count_missing_bytes(tok);
-    if (missing)
-        gguf_note(tok->env,
-                  "%u bytes have no token to fall back on, and llama.cpp aborts at a character that needs "
-                  "one, where the source has its unknown token",
-                  missing);
+    if (missing &&
+        !hf_tokenizer_inexact(
+            tok, tok->file, GGUF_IN_LLAMA_CPP,
+            "%u bytes have no token to fall back on, and llama.cpp aborts at a character that needs "
+            "one, where the source has its unknown token",
+            missing))
+        return false;
     if (tok->algorithm == HF_GEMMA4) return hf_gemma4_check_newlines(tok);
     if (!tok->scores && !hf_scores_from_merges(tok)) return false;
     gguf_keys_set_text(tok->keys, "tokenizer.ggml.pre", "default");

@@ -20,14 +20,32 @@ static hf_named_token spelled_in(const hf_tokenizer *tok, const cJSON *object, c
 }
 
 /* As in transformers, special_tokens_map.json wins unless tokenizer_config.json is of the newer kind. */
+static bool is_map_first(const hf_tokenizer *tok) {
+    return !json_member(tok->settings, "added_tokens_decoder");
+}
+
 hf_named_token hf_role_find(const hf_tokenizer *tok, const char *role, bool notes) {
-    bool map_first = !json_member(tok->settings, "added_tokens_decoder");
+    bool map_first = is_map_first(tok);
     hf_named_token token = none;
     for (int turn = 0; turn < 2 && token.id == HF_NO_TOKEN; turn++)
         token = (turn == 0) == map_first
                     ? spelled_in(tok, tok->map, "special_tokens_map.json", role, notes)
                     : spelled_in(tok, tok->settings, "tokenizer_config.json", role, notes);
     return token.id != HF_NO_TOKEN ? token : spelled_in(tok, tok->implied, tok->file, role, false);
+}
+
+const cJSON *hf_role_stated(const hf_tokenizer *tok, const char *setting) {
+    const cJSON *objects[] = { is_map_first(tok) ? tok->map : NULL,
+                               tok->settings,
+                               json_member(tok->settings, "extra_special_tokens"),
+                               json_member(tok->settings, "model_specific_special_tokens"),
+                               tok->map,
+                               tok->implied };
+    for (size_t i = 0; i < GGUF_COUNT_OF(objects); i++) {
+        const cJSON *entry = cJSON_GetObjectItemCaseSensitive(objects[i], setting);
+        if (entry) return entry;
+    }
+    return NULL;
 }
 
 const cJSON *hf_role_configured(const hf_tokenizer *tok, const char *role, const char **file, bool *is_list) {
@@ -84,13 +102,7 @@ static hf_named_token affix_by_post_processor(const hf_tokenizer *tok, const hf_
                   key);
         return usual_affix(tok, "bos", false);
     }
-    if (side->count > 1)
-        gguf_note(
-            tok->env,
-            "the post_processor of tokenizer.json adds %zu tokens where GGUF can add one, so %s is false; "
-            "spell them out in the prompt",
-            side->count, key);
-    else if (cJSON_IsBool(stated) && (bool)cJSON_IsTrue(stated) != adds)
+    if (side->count <= 1 && cJSON_IsBool(stated) && (bool)cJSON_IsTrue(stated) != adds)
         gguf_note(tok->env,
                   "%s in tokenizer_config.json contradicts the post_processor of tokenizer.json, which is "
                   "followed; for the opposite, give --set %s=%s",
@@ -126,13 +138,23 @@ static void write_optional(const hf_tokenizer *tok, const char *role, const char
                   token.file, token.id);
 }
 
+static bool check_affix(const hf_tokenizer *tok, const hf_affix *side, const char *place) {
+    return side->count <= 1 ||
+           hf_tokenizer_inexact(
+               tok, tok->file, GGUF_EVERYWHERE,
+               "the post_processor of tokenizer.json adds %zu tokens %s a text, where GGUF can add "
+               "one, so they must be spelled out in the prompt",
+               side->count, place);
+}
+
 bool hf_special_tokens_write(hf_tokenizer *tok) {
+    if (!check_affix(tok, &tok->before, "before") || !check_affix(tok, &tok->after, "after")) return false;
     bool is_wordpiece = tok->algorithm == HF_WORDPIECE;
     hf_named_token first = settle_affix(tok, &tok->before, "bos");
     if (first.id != HF_NO_TOKEN && !hf_role_require_row(tok, first, "start (BOS)")) return false;
     write_optional(tok, is_wordpiece ? "cls" : "bos", "tokenizer.ggml.bos_token_id", first.id);
     hf_named_token last = settle_affix(tok, &tok->after, "eos");
-    if (!hf_stop_tokens_write(tok, last)) return false;
+    if (!hf_stop_tokens_read(tok, last)) return false;
     write_optional(tok, "unk", "tokenizer.ggml.unknown_token_id", tok->unknown);
     /* The format misspells this key. */
     write_optional(tok, "sep", "tokenizer.ggml.seperator_token_id", is_wordpiece ? last.id : HF_NO_TOKEN);
@@ -141,9 +163,8 @@ bool hf_special_tokens_write(hf_tokenizer *tok) {
     if (!is_wordpiece) return true;
     /* Between a pair of texts, EOS is the separator already. */
     gguf_keys_set_bool(tok->keys, "tokenizer.ggml.add_sep_token", false);
-    if (first.id == HF_NO_TOKEN || last.id == HF_NO_TOKEN)
-        gguf_note(
-            tok->env,
-            "unlike this tokenizer, llama.cpp's WordPiece always puts BOS and the separator around a text");
-    return true;
+    return (first.id != HF_NO_TOKEN && last.id != HF_NO_TOKEN) ||
+           hf_tokenizer_inexact(tok, tok->file, GGUF_IN_LLAMA_CPP,
+                                "unlike this tokenizer, llama.cpp's WordPiece always puts BOS and the "
+                                "separator around a text");
 }

@@ -7,11 +7,31 @@ void hf_tally_add(hf_tally *group, const char *text, uint32_t id) {
     if (!group->count++) *group = (hf_tally){ 1, text, id };
 }
 
-void hf_tally_report(const hf_tokenizer *tok, const hf_tally *group, const char *kind, const char *fate) {
-    if (!group->count) return;
-    char others[48] = "";
+typedef struct {
+    char text[160];
+} tally_text;
+
+static tally_text describe(const hf_tally *group, const char *kind) {
+    tally_text out;
+    char others[32] = "";
     if (group->count > 1) snprintf(others, sizeof others, " and %zu more", group->count - 1);
-    gguf_note(tok->env, "%s %u (\"%.60s\")%s: %s", kind, group->first_id, group->first, others, fate);
+    snprintf(out.text, sizeof out.text, "%s %u (\"%.60s\")%s", kind, group->first_id, group->first, others);
+    return out;
+}
+
+void hf_tally_report(const hf_tokenizer *tok, const hf_tally *group, const char *kind, const char *fate) {
+    if (group->count) gguf_note(tok->env, "%s: %s", describe(group, kind).text, fate);
+}
+
+bool hf_tally_refuse(const hf_tokenizer *tok, const hf_tally *group, const char *kind, const char *fate) {
+    return !group->count || hf_tokenizer_inexact(tok, tok->file, GGUF_IN_LLAMA_CPP, "%s: %s",
+                                                 describe(group, kind).text, fate);
+}
+
+bool hf_token_is_marker(const hf_tokenizer *tok, uint32_t id) {
+    gguf_str text = tok->texts[id];
+    return tok->types[id] == GGUF_TOKEN_CONTROL || tok->types[id] == GGUF_TOKEN_UNKNOWN ||
+           (text.size > 2 && strchr("<[", text.data[0]) && strchr(">]", text.data[text.size - 1]));
 }
 
 bool hf_token_id_read(const cJSON *item, uint32_t *id) {
@@ -26,6 +46,15 @@ uint32_t hf_optional_id(const cJSON *item) {
     return json_integer(item, &number) && number >= 0 ? (uint32_t)GGUF_MIN(number, INT32_MAX) : HF_NO_TOKEN;
 }
 
+static bool add_rowless(hf_tokenizer *tok, gguf_str text) {
+    gguf_str *rowless =
+        gguf_grow(tok->rowless, &tok->rowless_capacity, tok->rowless_count + 1, sizeof text, tok->err);
+    if (!rowless) return false;
+    tok->rowless = rowless;
+    rowless[tok->rowless_count++] = text;
+    return true;
+}
+
 /* `*text` becomes the copy. `*earlier` gets the id that the text had, or HF_NO_TOKEN. */
 static bool place(hf_tokenizer *tok, gguf_str *text, uint32_t id, gguf_token_type type, uint32_t *earlier) {
     if (!(text->data = gguf_arena_copy(&tok->arena, text->data, text->size, tok->err))) return false;
@@ -33,10 +62,9 @@ static bool place(hf_tokenizer *tok, gguf_str *text, uint32_t id, gguf_token_typ
         return hf_tokenizer_damaged(tok, "the tokens \"%.60s\" and \"%.60s\" share the id %u",
                                     tok->texts[id].data, text->data, id);
     if (!gguf_strmap_add(&tok->ids, *text, id, earlier, tok->err)) return false;
-    if (id < tok->rows) {
-        tok->texts[id] = *text;
-        tok->types[id] = (int32_t)type;
-    }
+    if (id >= tok->rows) return add_rowless(tok, *text);
+    tok->texts[id] = *text;
+    tok->types[id] = (int32_t)type;
     return true;
 }
 
@@ -56,12 +84,6 @@ bool hf_vocabulary_add(hf_tokenizer *tok, gguf_str text, uint32_t id, gguf_token
         tok->texts[earlier] = (gguf_str){ 0 };
         tok->types[earlier] = tok->flags[earlier] = 0;
     }
-    if (id < tok->rows) return true;
-    gguf_str *rowless =
-        gguf_grow(tok->rowless, &tok->rowless_capacity, tok->rowless_count + 1, sizeof text, tok->err);
-    if (!rowless) return false;
-    tok->rowless = rowless;
-    rowless[tok->rowless_count++] = text;
     return true;
 }
 
@@ -77,6 +99,25 @@ bool hf_vocabulary_read(hf_tokenizer *tok, hf_json_file *file) {
         }
     } while (items);
     return true;
+}
+
+/* transformers rebuilds the steps from the tokenizer's class, so saving through the wrong class leaves these.
+ */
+bool hf_vocabulary_check_spaces(const hf_tokenizer *tok) {
+    static const char *const kinds[] = { "SentencePiece's", "byte-level" };
+    size_t words[2] = { 0 };
+    for (uint32_t id = 0; id < tok->rows; id++) {
+        if (!hf_row_is_taken(tok, id)) continue;
+        words[0] += gguf_starts_with(tok->texts[id].data, GGUF_SPACE_MARK);
+        words[1] += gguf_starts_with(tok->texts[id].data, "\u0120");
+    }
+    bool on_bytes = tok->algorithm == HF_BYTE_LEVEL;
+    return words[on_bytes] >= words[!on_bytes] ||
+           gguf_fail(
+               tok->err, GGUF_ERR_FORMAT,
+               "the vocabulary is %s, but the steps that split text are not, so spaces would be lost; it was "
+               "probably saved through the wrong class: copy the tokenizer from the base model",
+               kinds[!on_bytes]);
 }
 
 static bool place_filler(hf_tokenizer *tok, uint32_t id) {

@@ -4,6 +4,8 @@
 
 #define CONTINUATION "##"
 
+enum { LONGEST_EVERYDAY_WORD = 40 };
+
 static bool imply_bert(hf_tokenizer *tok) {
     static const char settings[] =
         "{\"unk_token\":\"[UNK]\",\"sep_token\":\"[SEP]\",\"pad_token\":\"[PAD]\",\"cls_token\":\"[CLS]\","
@@ -36,6 +38,12 @@ bool hf_wordpiece_read(hf_tokenizer *tok, const cJSON *root) {
     if (limit && !hf_token_id_read(limit, &longest))
         return hf_tokenizer_damaged(tok, "%s is not a count", "max_input_chars_per_word");
     if (longest != GGUF_USUAL_LONGEST_WORD) gguf_keys_set_u32(tok->keys, GGUF_KEY_LONGEST_WORD, longest);
+    if (longest < LONGEST_EVERYDAY_WORD &&
+        !hf_tokenizer_inexact(tok, tok->file, GGUF_IN_LLAMA_CPP,
+                              "by max_input_chars_per_word, a word of more than %u characters is unknown, "
+                              "but llama.cpp has no such limit",
+                              longest))
+        return false;
     tok->unknown = hf_token_named(tok, json_text(model, "unk_token", "[UNK]"));
     bool is_bert = false;
     return read_steps(tok, json_member(root, "pre_tokenizer"), &is_bert) &&
@@ -110,7 +118,35 @@ static bool respell(hf_tokenizer *tok, const gguf_str *old) {
     return ok;
 }
 
-static void write_normalizer(const hf_tokenizer *tok) {
+/* By its first byte, from U+4000 to U+9FFF. */
+static bool knows_chinese(const hf_tokenizer *tok) {
+    for (uint32_t id = 0; id < tok->rows; id++)
+        if (hf_row_is_taken(tok, id) && strpbrk(tok->texts[id].data, "\xe4\xe5\xe6\xe7\xe8\xe9")) return true;
+    return false;
+}
+
+static bool check_normalizer(const hf_tokenizer *tok, bool strips) {
+    const gguf_normalizer *steps = &tok->normalizer;
+    bool pads = gguf_normalizer_has(steps, GGUF_STEP_PAD_HAN);
+    if (!pads && knows_chinese(tok) &&
+        !hf_tokenizer_inexact(
+            tok, tok->file, GGUF_IN_LLAMA_CPP,
+            "unlike this tokenizer's normalizer, llama.cpp takes each Chinese character for a word"))
+        return false;
+    if (strips != (gguf_normalizer_has(steps, GGUF_STEP_NFD) || gguf_normalizer_has(steps, GGUF_STEP_NFKD)) &&
+        !hf_tokenizer_inexact(
+            tok, tok->file, GGUF_IN_LLAMA_CPP,
+            "this tokenizer's normalizer has only one of NFD and StripAccents, and llama.cpp does both "
+            "or neither, so there letters with accents get other tokens"))
+        return false;
+    gguf_note(
+        tok->env,
+        "llama.cpp's WordPiece differs from the source's on %s%scombining marks, Hangul and very long words",
+        gguf_normalizer_has(steps, GGUF_STEP_CLEAN) ? "" : "control characters, ", pads ? "" : "Chinese, ");
+    return true;
+}
+
+static bool write_normalizer(const hf_tokenizer *tok) {
     const gguf_normalizer *steps = &tok->normalizer;
     bool lowercase = gguf_normalizer_has(steps, GGUF_STEP_LOWERCASE);
     bool strips = gguf_normalizer_has(steps, GGUF_STEP_DROP_NONSPACING) ||
@@ -121,19 +157,13 @@ static void write_normalizer(const hf_tokenizer *tok) {
         gguf_note(
             tok->env,
             "this WordPiece tokenizer %s, but llama.cpp build 9222 always lowercases text and strips its "
-            "accents, which gives wrong tokens; use a build that reads " GGUF_KEY_LOWERCASE,
+            "accents, which gives wrong tokens; use a build that reads " GGUF_KEY_LOWERCASE ", such as 10572",
             lowercase ? "keeps accents" : "is cased");
-    if (!gguf_normalizer_has(steps, GGUF_STEP_CLEAN) || !gguf_normalizer_has(steps, GGUF_STEP_PAD_HAN))
-        gguf_note(tok->env,
-                  "unlike this tokenizer's normalizer, llama.cpp always drops control characters and takes "
-                  "each Chinese character for a word");
-    gguf_note(
-        tok->env,
-        "llama.cpp's WordPiece differs from the source's on combining marks, Hangul and very long words");
+    return check_normalizer(tok, strips);
 }
 
 bool hf_wordpiece_finish(hf_tokenizer *tok) {
-    write_normalizer(tok);
+    if (!write_normalizer(tok)) return false;
     gguf_str *old = tok->texts;
     gguf_strmap_free(&tok->ids);
     bool ok = (tok->texts = gguf_alloc(tok->rows, sizeof *tok->texts, tok->err)) && respell(tok, old);
