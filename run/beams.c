@@ -56,10 +56,11 @@ static int by_score(const void *a, const void *b) {
 }
 
 /* Leaves the likeliest branches of every beam in order, and returns how many there are. */
-static size_t rank_branches(search *s, const float *logits) {
+static size_t rank_branches(search *s, float *logits) {
     size_t vocabulary = s->g->model->hp.vocabulary, count = 0;
     for (size_t parent = 0; parent < s->alive; parent++, logits += vocabulary) {
         double base = s->chosen[parent].score - run_log_sum_exp(logits, vocabulary);
+        run_suppress(s->g->sampler.settings, logits, vocabulary); /* The others do not gain by it. */
         run_top_tokens(logits, vocabulary, s->candidates, s->per_beam);
         for (size_t i = 0; i < s->per_beam; i++)
             s->branches[count++] = (branch){ parent, s->candidates[i].token, base + s->candidates[i].logit };
@@ -119,7 +120,7 @@ static bool rearrange(search *s, gguf_error *err) {
     return true;
 }
 
-static bool explore(search *s, const float *logits, gguf_error *err) {
+static bool explore(search *s, float *logits, gguf_error *err) {
     for (s->length = 1;; s->length++) {
         bool is_last = s->length == s->reply->most || (s->g->interrupted && *s->g->interrupted);
         if (!choose(s, rank_branches(s, logits), is_last, err)) return false;
@@ -129,7 +130,7 @@ static bool explore(search *s, const float *logits, gguf_error *err) {
     }
 }
 
-bool run_search_beams(run_generator *g, const float *logits, run_reply *reply, gguf_error *err) {
+bool run_search_beams(run_generator *g, float *logits, run_reply *reply, gguf_error *err) {
     search s = { g, reply, g->beams, .alive = 1 };
     gguf_arena arena = { 0 };
     double started = gguf_platform_seconds();

@@ -12,6 +12,7 @@ typedef struct {
 
 struct run_draft {
     run_drafting settings;
+    const run_sampling *sampling;
     scout large, small;
     token_list text;  /* What has been taken. While a pass is prepared, the guesses follow it. */
     bool is_lost;     /* The text has a token that the small model lacks. */
@@ -63,12 +64,12 @@ static bool prepare_saving(scout *s, gguf_error *err) {
 }
 
 run_draft *run_draft_create(run_runner *runner, run_sequence *sequence, run_drafting settings,
-                            gguf_error *err) {
+                            const run_sampling *sampling, gguf_error *err) {
     run_draft *draft = gguf_alloc(1, sizeof *draft, err);
     if (!draft) return NULL;
-    *draft = (run_draft){ settings,
-                          { runner, sequence },
-                          { runner->draft, run_sequence_create(runner->draft, err) } };
+    *draft = (run_draft){
+        settings, sampling, { runner, sequence }, { runner->draft, run_sequence_create(runner->draft, err) }
+    };
     if (draft->small.sequence && prepare_saving(&draft->large, err) && prepare_saving(&draft->small, err))
         return draft;
     run_draft_destroy(draft);
@@ -131,6 +132,7 @@ static bool guess(run_draft *draft, size_t most, gguf_error *err) {
     for (size_t i = 0; i < most && odds >= draft->settings.least_odds; i++) {
         float *logits = catch_up(small, &draft->text, 0, RUN_GENERATED, err);
         if (!logits || (!i && !save(small, err))) return false;
+        run_suppress(draft->sampling, logits, vocabulary);
         size_t top = quant_index_of_max(logits, vocabulary);
         odds /= quant_active()->exp_sum(logits, vocabulary, logits[top], 1);
         if (!token_list_append(&draft->text, (int32_t)top, err)) return false;

@@ -4,6 +4,7 @@
 #ifndef RUN_DRAFT_H
 #define RUN_DRAFT_H
 
+#include "run/sample.h"
 #include "run/sequence.h"
 
 enum { RUN_MOST_GUESSES = RUN_LOGIT_ROWS - 1 };
@@ -24,7 +25,7 @@ typedef struct run_draft run_draft;
 
 /* `sequence` belongs to `runner`, which has a draft. Both must outlive the result. */
 run_draft *run_draft_create(run_runner *runner, run_sequence *sequence, run_drafting settings,
-                            gguf_error *err);
+                            const run_sampling *sampling, gguf_error *err);
 void run_draft_destroy(run_draft *draft); /* Accepts NULL. */
 
 /* From run_draft_begin(), which shows the draft the prompt, to run_draft_end(), the sequence may hold guesses

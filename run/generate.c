@@ -99,7 +99,8 @@ static bool continue_from(float *logits, run_generator *g, run_reply *reply, ggu
 
 static bool open_sequence(run_generator *g, gguf_error *err) {
     return (g->sequence = run_sequence_create(g->runner, err)) &&
-           (!g->runner->draft || (g->draft = run_draft_create(g->runner, g->sequence, g->drafting, err)));
+           (!g->runner->draft ||
+            (g->draft = run_draft_create(g->runner, g->sequence, g->drafting, g->sampler.settings, err)));
 }
 
 bool run_generate(run_generator *g, const token_list *prompt, run_reply *reply, gguf_error *err) {

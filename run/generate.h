@@ -53,7 +53,7 @@ bool run_generator_begin(const run_generator *generator, const token_list *promp
 bool run_generator_open(run_generator *generator, size_t longest, size_t sequences, gguf_error *err);
 /* Tells a full context from a reply of the length that was asked for. */
 void run_generator_end(const run_generator *generator, run_reply *reply);
-/* Goes on from the logits after the prompt, which is in the generator's sequence. */
-bool run_search_beams(run_generator *generator, const float *logits, run_reply *reply, gguf_error *err);
+/* Goes on from the logits after the prompt, which is in the generator's sequence, and overwrites them. */
+bool run_search_beams(run_generator *generator, float *logits, run_reply *reply, gguf_error *err);
 
 #endif

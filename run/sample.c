@@ -2,10 +2,12 @@
 
 #include <math.h>
 
+#include "libgguf/arch/text_rules.h"
 #include "libgguf/support/random.h"
 #include "quant/kernels/kernels.h"
 
 #define UNSET_COUNT INT64_MIN
+#define BANNED_LOGIT (-1e30f) /* Finite, so that the difference of two is a number. */
 
 run_sampling run_sampling_unset(void) {
     return (run_sampling){ .temperature = NAN,
@@ -38,6 +40,14 @@ void run_sampling_settle(run_sampling *s, const gguf_keys *keys, const gguf_env 
     if (isnan(s->repeat_penalty)) s->repeat_penalty = DEFAULT("penalty_repeat", 1, 0.001, 1000);
     if (s->penalty_window == UNSET_COUNT)
         s->penalty_window = (int64_t)DEFAULT("penalty_last_n", 64, -1, INT32_MAX);
+    const gguf_value *suppressed = gguf_keys_find(keys, GGUF_KEY_SUPPRESS_TOKENS);
+    if (suppressed) s->suppressed = *suppressed;
+}
+
+void run_suppress(const run_sampling *s, float *logits, size_t count) {
+    int64_t id;
+    for (size_t i = 0; i < s->suppressed.count; i++)
+        if (gguf_value_int(&s->suppressed, i, &id) && (uint64_t)id < count) logits[id] = BANNED_LOGIT;
 }
 
 static bool ranks_below(run_candidate a, run_candidate b) {
@@ -164,6 +174,7 @@ bool run_sample(run_sampler *sampler, float *logits, size_t count, const token_l
                 gguf_error *err) {
     const run_sampling *s = sampler->settings;
     if (!penalize(sampler, logits, history, err)) return false;
+    run_suppress(s, logits, count);
     if (s->temperature < 1e-6) {
         *token = (int32_t)quant_index_of_max(logits, count);
     } else if (s->top_k <= 0 && s->top_p >= 1 && s->min_p <= 0) {

@@ -1,4 +1,4 @@
-/* Choosing the next token, by llama.cpp's chain: penalties, top-k, top-p, min-p, and last the temperature. */
+/* Choosing the next token, by llama.cpp's chain: bans, penalties, top-k, top-p, min-p, then temperature. */
 #ifndef RUN_SAMPLE_H
 #define RUN_SAMPLE_H
 
@@ -13,12 +13,16 @@ typedef struct {
     double repeat_penalty, presence_penalty, frequency_penalty;
     int64_t penalty_window; /* How many of the last tokens are penalized; -1 is all. */
     int64_t seed;
+    gguf_value suppressed; /* The ids that the model's keys ban, borrowed from them. */
 } run_sampling;
 
 /* Settings that leave every choice to run_sampling_settle(). */
 run_sampling run_sampling_unset(void);
 /* Fills what is unset from the model's general.sampling.* keys, or else so that the step does nothing. */
 void run_sampling_settle(run_sampling *sampling, const gguf_keys *keys, const gguf_env *env);
+
+/* Puts the banned tokens out of reach. */
+void run_suppress(const run_sampling *sampling, float *logits, size_t count);
 
 typedef struct {
     int32_t token;

@@ -106,6 +106,40 @@ def test_defaults_come_from_the_model(setting, option, value, neutral):
     assert reply(own, option, neutral)["tokens"] == usual
 
 
+def suppressing(*ids):
+    folder = always_predicting(LOGITS).save()
+    (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": ids}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("options", "tokens"),
+    [
+        (["--temp", 0], {77}),
+        (["--temp", 1], {77, tiny.VOCABULARY - 1, 9, 10}),
+        (["--temp", 1, "--top-k", 2], {77, tiny.VOCABULARY - 1}),
+        (["--temp", 1, "--top-p", 0.6], {77, tiny.VOCABULARY - 1}),
+        (["--beams", 3], {77}),
+        (["--temp", 0, "--draft", "model"], {77}),
+    ],
+)
+def test_suppressed_tokens_are_never_generated(options, tokens):
+    run("convert", suppressing(3, 300), "-o", "model.gguf")
+    for model in ("model", "model.gguf"):
+        assert set(reply(model, *options, count=300)["tokens"]) == tokens
+
+
+def test_suppressed_tokens_keep_their_odds():
+    plain = always_predicting(LOGITS).save("plain")
+    assert reply(suppressing(3), "--top-probs", 1)["top_probs"][0]["top"][0]["token"] == 3
+    assert np.array_equal(dumped("model", PROMPT), dumped(plain, PROMPT))
+
+
+def test_a_draft_guesses_no_suppressed_token():
+    counts = reply(suppressing(3), "--temp", 0, "--draft", always_predicting(LOGITS).save("draft"))["draft"]
+    assert counts["accepted"] == counts["guessed"] > 0
+
+
 def test_a_senseless_default_is_passed_over_with_a_note():
     model = converted(always_predicting(LOGITS), "--set", "general.sampling.top_p=float:-1")
     done = run("run", model, "--tokens", listed(PROMPT), "-n", 40, "--json")
@@ -169,11 +203,13 @@ def with_likely_stop(name="llama3"):
 
 
 @pytest.mark.real
-def test_beams_are_those_of_transformers():
+@pytest.mark.parametrize("suppressed", [[], list(range(100, 400))])
+def test_beams_are_those_of_transformers(suppressed):
     import torch
     from transformers import AutoModelForCausalLM
 
     folder, endings = with_likely_stop(), set()
+    (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": suppressed or None}))
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     for first in range(5, 25):
         beams = 2 + first % 4
