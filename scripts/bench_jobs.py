@@ -1,8 +1,10 @@
 """The jobs of scripts/bench. Each prints its rows."""
 
+import hashlib
 import json
 import math
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -99,7 +101,8 @@ class Bench:
                 inputs = [word for word in command[1:] if isinstance(word, Path)]
                 words = [Path(folder) / "out.gguf" if word == "OUT" else word for word in command]
                 runs.append(measure(words, inputs, **environment))
-        return Run(sum(run.value for run in runs), max(run.peak_bytes for run in runs))
+        cpu_seconds = sum(run.cpu_seconds for run in runs)
+        return Run(sum(run.value for run in runs), max(run.peak_bytes for run in runs), cpu_seconds=cpu_seconds)
 
     def quantizing(self, quantizer: Path, mix: str, threads: int, **environment: str) -> Run:
         return self.writing([quantizer, "--imatrix", self.imatrix, self.source, "OUT", mix, threads], **environment)
@@ -140,6 +143,38 @@ def quantize(b: Bench) -> None:
         for label, runs in zip(caps, own, strict=True):
             share = f"{b.copy_seconds / middle(runs):.0%} of a copy"
             print_comparison(f"Quantize to {mix}{label}", "s", runs, "llama.cpp", theirs, share)
+
+
+def put_in_hub_cache(source: Path, repository: Path) -> tuple[Path, Path]:
+    """The file as a blob in a snapshot, and under a plain name. Both are the same pages of memory."""
+    plain, entry = repository / "model.gguf", repository / "snapshots/main/model.gguf"
+    entry.parent.mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    shutil.copyfile(source, plain)
+    digest = hashlib.sha256()
+    with plain.open("rb") as file:
+        while piece := file.read(MIB):
+            digest.update(piece)
+    os.link(plain, repository / "blobs" / digest.hexdigest())
+    entry.symlink_to(f"../../blobs/{digest.hexdigest()}")
+    return entry, plain
+
+
+def checksums(b: Bench) -> None:
+    """Q8_0 is the quickest type, so it shows the cost most."""
+
+    def quantizing(path: Path, mix: str) -> Run:
+        return b.writing([ours("quantize"), path, "OUT", mix, b.threads])
+
+    with tempfile.TemporaryDirectory(dir=b.stem.parent) as folder:
+        paths = put_in_hub_cache(b.source, Path(folder))
+        first, unchecked = ([quantizing(path, "Q8_0")] for path in paths)
+        print_comparison("Quantize a cached blob to Q8_0, first read", "s", first, "a plain file", unchecked)
+        for mix in ["Q8_0", "Q4_K_M"]:
+            checked, plain = in_turn(b.rounds, [partial(quantizing, path, mix) for path in paths])
+            print_comparison(f"Quantize a cached blob to {mix}", "s", checked, "a plain file", plain)
+            checked, plain = ([Run(run.cpu_seconds) for run in runs] for runs in (checked, plain))
+            print_comparison("The same in CPU time", "s", checked, "a plain file", plain)
 
 
 def beside_peers(b: Bench, job: str, own: list[Run], theirs: list[list[Run]], share: str) -> None:
@@ -218,4 +253,6 @@ def draft(b: Bench) -> None:
         print_comparison(f"Decode with a draft, {mix}", "tokens/s", drafted, "no draft", alone)
 
 
-JOBS = {job.__name__: job for job in [convert, quantize, prompt, decode, imatrix, kld, scaling, batch, draft]}
+JOBS = {
+    job.__name__: job for job in [convert, quantize, checksums, prompt, decode, imatrix, kld, scaling, batch, draft]
+}

@@ -20,6 +20,7 @@ class Run(NamedTuple):
     value: float  # Seconds, or a rate.
     peak_bytes: int = 0
     output: str = ""
+    cpu_seconds: float = 0
 
 
 def fail(message: str) -> NoReturn:
@@ -61,7 +62,7 @@ def measure(command: Command, inputs: Sequence[Path] = (), **environment: str) -
         print(f"scripts/bench: {seconds:.2f} s: {shlex.join(words)[:200]}", file=sys.stderr)
         # A child starts as a copy of this script, so no peak reads lower than the script's own 20 MiB or so.
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Run(seconds, peak, output.read().decode(errors="replace"))
+        return Run(seconds, peak, output.read().decode(errors="replace"), usage.ru_utime + usage.ru_stime)
 
 
 def in_turn(rounds: int, contenders: Sequence[Callable[[], Run]]) -> list[list[Run]]:

@@ -63,11 +63,16 @@ static bool check_by_name(const session *self, hub_snapshot *snapshot, gguf_infi
     return ok;
 }
 
-static bool has_sums(const hub_blob *blob) {
-    gguf_infile sums;
-    bool found = hub_sums_open(&sums, blob);
-    gguf_infile_close(&sums);
-    return found;
+/* Whether reading a little of the weights costs little: the cache has them all, and none has to be hashed. */
+static bool is_at_hand(const hub_snapshot *s, const char *repository) {
+    bool ok = hub_snapshot_has_weights(s);
+    for (size_t i = 0; ok && i < s->weights.count; i++) {
+        gguf_infile sums;
+        hub_blob blob = { repository, s->weights.items[i].hash, s->weights.items[i].size };
+        ok = hub_sums_open(&sums, &blob) || blob.size <= HUB_SMALL_BLOB_BYTES;
+        gguf_infile_close(&sums);
+    }
+    return ok;
 }
 
 static bool open_listed(session *self, hub_snapshot *s, const hub_file *listed, gguf_infile *file,
@@ -76,7 +81,7 @@ static bool open_listed(session *self, hub_snapshot *s, const hub_file *listed, 
     bool ok = hub_places_init(&places, &s->repo, listed, err);
     hub_blob blob = { places.repository, listed->hash, listed->size };
     if (ok && self->is_previewing && s->is_fresh && hub_snapshot_is_weight(s, listed) &&
-        !(hub_cache_has(s->folder, listed) && (blob.size <= HUB_SMALL_BLOB_BYTES || has_sums(&blob))))
+        !is_at_hand(s, places.repository))
         ok = hub_ranges_open(&self->ranges, s->client, &s->repo, listed, file, err);
     else if (ok)
         ok = gguf_infile_open_directly(file, path, env, err) &&
