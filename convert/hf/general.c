@@ -179,10 +179,13 @@ bool hf_general_import_card(const char *folder, gguf_keys *keys, bool *is_rerank
 static void note_sampling_without_keys(const cJSON *generation, const gguf_env *env) {
     static const char *const fields[][2] = {
         /* With the value that does nothing. */
-        { "typical_p", "1" },      { "epsilon_cutoff", "0" },         { "eta_cutoff", "0" },
-        { "num_beams", "1" },      { "no_repeat_ngram_size", "0" },   { "min_new_tokens", "0" },
-        { "bad_words_ids", "[]" }, { "begin_suppress_tokens", "[]" }, { "sequence_bias", "[]" },
-        { "stop_strings", "[]" },  { "forced_bos_token_id", "null" }, { "forced_eos_token_id", "null" },
+        { "typical_p", "1" },
+        { "epsilon_cutoff", "0" },
+        { "eta_cutoff", "0" },
+        { "num_beams", "1" },
+        { "no_repeat_ngram_size", "0" },
+        { "min_new_tokens", "0" },
+        { "forced_eos_token_id", "null" },
     };
     for (size_t i = 0; i < GGUF_COUNT_OF(fields); i++) {
         const cJSON *item = json_member(generation, fields[i][0]);
