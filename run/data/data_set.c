@@ -66,7 +66,6 @@ static size_t passage_size(gguf_str text) {
 }
 
 static bool read_plain(reader *r, data_stream *stream) {
-    if (!r->request->tokens && !gguf_env_may_load(r->env, data_stream_size(stream), r->err)) return false;
     while (!is_done(r)) {
         gguf_str text;
         if (!data_stream_peek(stream, MOST_PASSAGE_BYTES + 1, &text, r->err)) return false;
@@ -189,8 +188,10 @@ static bool read_file(reader *r, const char *path) {
     enum { HEAD_BYTES = 1 << 18 };
     gguf_str head;
     data_stream *stream = data_stream_open(path, r->env, r->err);
-    bool ok = stream && data_stream_peek(stream, HEAD_BYTES, &head, r->err) &&
-              check_is_as_named(r, path, head) &&
+    bool is_kept_whole = !r->request->tokens && !holds_records(path);
+    bool ok = stream &&
+              (!is_kept_whole || data_sample_expect(&r->sample, data_stream_size(stream), r->err)) &&
+              data_stream_peek(stream, HEAD_BYTES, &head, r->err) && check_is_as_named(r, path, head) &&
               (holds_records(path) ? read_records : read_plain)(r, stream);
     data_stream_close(stream);
     return ok || gguf_fail_in_file(r->err, path);

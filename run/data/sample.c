@@ -69,20 +69,21 @@ static bool arrange(data_sample *s, bool drops, gguf_error *err) {
     return ok;
 }
 
-static bool check_room(const data_sample *s, gguf_error *err) {
-    uint64_t size = s->kept.text.size;
-    if (size > GGUF_MAX_TEXT_BYTES)
-        return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
-                         "the text is larger than 1 GiB; take a part with --chunks");
-    /* The text itself is resident already. */
-    return gguf_env_may_load(s->env, size / 8 * 5, err) ||
+/* What is kept is resident already, so only its tokens still need room. */
+bool data_sample_expect(const data_sample *s, uint64_t size, gguf_error *err) {
+    if (s->kept.text.size + size > GGUF_MAX_TEXT_BYTES)
+        return gguf_fail(
+            err, GGUF_ERR_UNSUPPORTED,
+            "the text is larger than the %d MiB that can be taken whole; take a part with --chunks",
+            (int)(GGUF_MAX_TEXT_BYTES / GGUF_MIB));
+    return gguf_env_may_load(s->env, s->kept.text.size / 8 * 5 + size, err) ||
            gguf_fail(err, err->status, "%s, or take less of the text with --chunks", err->what);
 }
 
 static bool trim(data_sample *s, gguf_error *err) {
     if (s->needed && s->kept.text.size > s->needed && !arrange(s, true, err)) return false;
     s->next_trim = GGUF_MIN(2 * s->kept.text.size, GGUF_MAX_TEXT_BYTES);
-    return check_room(s, err);
+    return data_sample_expect(s, 0, err);
 }
 
 bool data_sample_offer(data_sample *s, const chat_prompt *given, size_t gap, gguf_error *err) {
@@ -97,7 +98,7 @@ bool data_sample_offer(data_sample *s, const chat_prompt *given, size_t gap, ggu
 }
 
 bool data_sample_finish(data_sample *s, chat_prompt *out, gguf_error *err) {
-    if (!check_room(s, err) || (s->count && s->shuffles && !arrange(s, false, err)) ||
+    if (!data_sample_expect(s, 0, err) || (s->count && s->shuffles && !arrange(s, false, err)) ||
         !gguf_buffer_finish(&s->kept.text, err))
         return false;
     if (s->count) s->kept.text.data[s->kept.text.size -= s->passages[s->count - 1].gap] = '\0';

@@ -23,6 +23,8 @@ typedef struct {
     tokenizer *tok;
 } data_sample;
 
+/* Refuses at once a text of that size that could not be kept. */
+bool data_sample_expect(const data_sample *sample, uint64_t size, gguf_error *err);
 /* The last `gap` bytes of the passage only part it from the next. */
 bool data_sample_offer(data_sample *sample, const chat_prompt *passage, size_t gap, gguf_error *err);
 /* Whether no later passage can be kept. */
