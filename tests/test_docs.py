@@ -35,7 +35,10 @@ SUBSTITUTIONS = {
     "scripts/bench ": f"scripts/bench --runs 1 --types Q4_0 --jobs {JOBS_BUT_SCALING} ",
     "scripts/quality ": "scripts/quality --models 360M ",
 }
-FOREIGN_FLAGS = {"--lora-scaled"}  # Of llama.cpp.
+# Of llama.cpp.
+FOREIGN_FLAGS = {"--lora-scaled", "--metadata", "--split-max-tensors", "--no-tensor-first-split", "--vocab-only"}
+FOREIGN_FLAGS |= {"--mmproj", "--mtp", "--no-mtp", "--dspark", "--target-model-dir", "--mistral-format", "--bigendian"}
+FOREIGN_FLAGS |= {"--sentence-transformers-dense-modules", "--fuse-gate-up-exps", "--fp8-as-q8"}
 OUTPUT_OPTIONS = {"-o", ">", "--html", "--trace", "--save-plan"}
 # These could lead a command out of its folder, or to another server than the stand-in.
 NOT_INHERITED = r"(?i)HF_|XDG_|MAKE|MFLAGS|GGUFKIT_BUILD|(MODEL|PREFIX|\w+_proxy)$|(?!TMPDIR)\w*DIR$"

@@ -143,3 +143,16 @@ def test_the_files_of_another_job_bring_no_folding():
     run(*SHARED_JOBS["calibrated"], "--chunks", 1, "-o", "calibrated.gguf", "--shard", "1/2", "--force")
     for name in ("out.gguf", "calibrated-00001-of-00002.gguf"):
         assert File.read(name).keys["ggufkit.folded"] == ("bool", False)
+
+
+def test_a_budget_goes_on_although_the_header_has_grown():
+    kept = ROOT / "tests/kept/3"
+    done = layers_done(shutil.copy(kept / "budget.gguf.resume", Path("out.gguf.resume")))
+    longer = ["--set", f"general.description=str:{'x' * 300}"]
+    assert (
+        f"going on after layer {done}"
+        in run("quantize", MODEL, "out.gguf", *JOBS["budget"], *longer, "--resume").stderr
+    )
+    assert 55_000 < Path("out.gguf").stat().st_size <= 56_000
+    ours, theirs = File.read("out.gguf").tensors, File.read(kept / "budget.gguf").tensors
+    assert all(ours[name] == theirs[name] for name in theirs if name.startswith("blk.0."))

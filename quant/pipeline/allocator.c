@@ -152,15 +152,42 @@ static void swap_types(gguf_plan *file, uint32_t *types) {
     }
 }
 
-bool allocate_as_before(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, uint32_t *types,
-                        gguf_error *err) {
+static bool is_done(const quant_plan *plan, size_t tensor, size_t layers_done) {
+    return plan->layers[tensor] != GGUF_NO_LAYER && (size_t)plan->layers[tensor] < layers_done;
+}
+
+/* Sets `*fits` if the smallest choices for the rest do. */
+static bool allocate_rest(uint64_t ceiling, quant_plan *plan, forecast *forecasts, size_t layers_done,
+                          bool *fits, gguf_error *err) {
+    gguf_plan_size least;
+    for (size_t i = 0; i < plan->file.tensor_count; i++) {
+        gguf_tensor *tensor = &plan->file.tensors[i];
+        if (plan->is_open[i] && !is_done(plan, i, layers_done))
+            tensor->dtype = smallest_of(forecasts[i].types, tensor);
+    }
+    if (!gguf_plan_measure(&plan->file, &least, err)) return false;
+    if (!(*fits = least.bytes <= ceiling)) return true;
+    for (size_t i = 0; i < plan->file.tensor_count; i++)
+        if (plan->is_open[i] && is_done(plan, i, layers_done))
+            forecasts[i].types = type_bit(plan->file.tensors[i].dtype);
+    return allocate_types(ceiling, plan, forecasts, &(gguf_env){ 0 }, err);
+}
+
+bool allocate_as_before(uint64_t ceiling, quant_plan *plan, forecast *forecasts, uint32_t *types,
+                        size_t layers_done, bool *is_changed, gguf_error *err) {
     gguf_plan *file = &plan->file;
     gguf_plan_size ours, theirs;
     if (!are_choices(types, file, forecasts)) return true;
     if (!gguf_plan_measure(file, &ours, err)) return false;
     swap_types(file, types);
     if (!gguf_plan_measure(file, &theirs, err)) return false;
-    /* A plan that is clearly smaller was made for another budget. */
-    if (theirs.bytes > ceiling || theirs.bytes < ours.bytes - ours.bytes / 100) swap_types(file, types);
+    /* A plan that is clearly smaller or larger was made for another budget. */
+    bool is_near = theirs.bytes >= ours.bytes - ours.bytes / 100 && theirs.bytes <= ceiling + ceiling / 100;
+    if (is_near && theirs.bytes <= ceiling) return true;
+    /* With the source's split kept, finished layers need not come first in the work file. */
+    if (is_near && !file->keep_shards &&
+        !allocate_rest(ceiling, plan, forecasts, layers_done, is_changed, err))
+        return false;
+    if (!*is_changed) swap_types(file, types);
     return true;
 }

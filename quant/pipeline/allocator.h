@@ -16,8 +16,9 @@ gguf_dtype smallest_of(type_set choices, const gguf_tensor *tensor);
 bool allocate_types(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, const gguf_env *env,
                     gguf_error *err);
 /* Another version or CPU may have chosen otherwise for the same job. If `types`, one for each tensor, are
- * such a choice, they replace those that were allocated. They are changed. */
-bool allocate_as_before(uint64_t ceiling, quant_plan *plan, const forecast *forecasts, uint32_t *types,
-                        gguf_error *err);
+ * such a choice, they replace those that were allocated. If they just miss the ceiling, because the header
+ * has grown, only the first `layers_done` keep them, and `*is_changed` is set. `types` is overwritten. */
+bool allocate_as_before(uint64_t ceiling, quant_plan *plan, forecast *forecasts, uint32_t *types,
+                        size_t layers_done, bool *is_changed, gguf_error *err);
 
 #endif

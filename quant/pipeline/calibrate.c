@@ -211,7 +211,7 @@ static bool allocate(pass *p, gguf_error *err) {
 
 static bool is_rounded_head(const calibration *c, size_t index) {
     gguf_dtype type = c->plan->file.tensors[index].dtype;
-    return !c->model->hp.arch->is_encoder && c->plan->items[index].from == c->model->head &&
+    return !c->model->hp.only_embeds && c->plan->items[index].from == c->model->head &&
            gguf_dtype_is_quantized(type) && type != c->model->head->dtype;
 }
 

@@ -72,6 +72,6 @@ double cost_of_surveying(const run_model *model, size_t tokens) {
 /* Both models run, at about half the speed of calibration, and half of the positions are scored. */
 double cost_of_verifying(const run_model *model, const run_chunks *chunks) {
     const gguf_hparams *hp = &model->hp;
-    double head = hp->arch->is_encoder ? 0 : (double)hp->vocabulary * (hp->width + ENCODING) / 2;
+    double head = hp->only_embeds ? 0 : (double)hp->vocabulary * (hp->width + ENCODING) / 2;
     return 4 * (cost_of_layers(model) + head) * (double)(chunks->count * chunks->length);
 }

@@ -223,9 +223,12 @@ static bool allocate(job *j, gguf_error *err) {
     quant_plan *plan = &j->result->plan;
     uint32_t *types = gguf_alloc(plan->file.tensor_count, sizeof *types, err);
     bool ok = types && allocate_types(j->ceiling, plan, j->result->forecasts, j->env, err);
-    if (ok && j->resume_path &&
-        resume_read_types(j->resume_path, j->fingerprints[j->settings.folds], types, plan->file.tensor_count))
-        ok = allocate_as_before(j->ceiling, plan, j->result->forecasts, types, err);
+    size_t done = ok && j->resume_path ? resume_read_types(j->resume_path, j->fingerprints[j->settings.folds],
+                                                           types, plan->file.tensor_count)
+                                       : 0;
+    if (done)
+        ok = allocate_as_before(j->ceiling, plan, j->result->forecasts, types, done, &j->resume.has_new_types,
+                                err);
     free(types);
     return ok;
 }

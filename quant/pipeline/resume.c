@@ -46,8 +46,9 @@ bool resume_is_of_0_1(const char *path, uint64_t fingerprint) {
     return peek(path, fingerprint, &h, &h, 0) && has_magic(&h, MAGIC_0_1);
 }
 
-bool resume_read_types(const char *path, uint64_t fingerprint, uint32_t *types, size_t count) {
-    return peek(path, fingerprint, &(resume_header){ "" }, types, count * sizeof *types);
+size_t resume_read_types(const char *path, uint64_t fingerprint, uint32_t *types, size_t count) {
+    resume_header h;
+    return peek(path, fingerprint, &h, types, count * sizeof *types) ? (size_t)h.layers_done : 0;
 }
 
 static bool write_at(const resume_file *r, uint64_t offset, const void *bytes, size_t size, gguf_error *err) {
@@ -146,7 +147,7 @@ static bool take_up(resume_file *r, uint64_t fingerprint, const gguf_env *env, g
     place_tensors(r);
     if (!r->header.layers_done) return true;
     bool is_ours = r->header.layers_done <= GGUF_MAX_LAYERS && r->header.fingerprint == fingerprint &&
-                   has_planned_types(r);
+                   (r->has_new_types || has_planned_types(r));
     bool is_intact = is_ours;
     if (is_ours && has_magic(&r->header, MAGIC) && !check_contents(r, &is_intact, err)) return false;
     if (is_intact) return true;
@@ -173,14 +174,8 @@ static bool open_alone(resume_file *r, const char *path, gguf_error *err) {
     return r->file.path != NULL;
 }
 
-/* The header comes first, so that a file that is cut off is still known for a work file. */
-static bool start_anew(resume_file *r, uint64_t fingerprint, gguf_error *err) {
-    r->header = (resume_header){ .fingerprint = fingerprint };
-    memcpy(r->header.magic, MAGIC, sizeof r->header.magic);
-    r->rows_sum = 0;
-    place_tensors(r);
-    if (ftruncate(r->file.fd, 0) != 0) return gguf_fail_errno(err, errno, r->file.path, "write it");
-    if (!write_header(r, err)) return false;
+/* Finished layers come first, so they stay where they are. */
+static bool lay_out(const resume_file *r, gguf_error *err) {
     int failure = ftruncate(r->file.fd, (off_t)types_offset(r)) == 0
                       ? gguf_platform_reserve(r->file.fd, types_offset(r))
                       : errno;
@@ -189,6 +184,16 @@ static bool start_anew(resume_file *r, uint64_t fingerprint, gguf_error *err) {
         ok = write_at(r, types_offset(r) + i * sizeof(uint32_t), &(uint32_t){ r->plan->tensors[i].dtype },
                       sizeof(uint32_t), err);
     return ok;
+}
+
+/* The header comes first, so that a file that is cut off is still known for a work file. */
+static bool start_anew(resume_file *r, uint64_t fingerprint, gguf_error *err) {
+    r->header = (resume_header){ .fingerprint = fingerprint };
+    memcpy(r->header.magic, MAGIC, sizeof r->header.magic);
+    r->rows_sum = 0;
+    place_tensors(r);
+    return (ftruncate(r->file.fd, 0) == 0 || gguf_fail_errno(err, errno, r->file.path, "write it")) &&
+           write_header(r, err) && lay_out(r, err);
 }
 
 bool resume_open(resume_file *r, const char *path, uint64_t fingerprint, const gguf_plan *plan,
@@ -200,7 +205,7 @@ bool resume_open(resume_file *r, const char *path, uint64_t fingerprint, const g
         gguf_infile_close(&r->file); /* It is not ours to remove. */
         return gguf_fail_in_file(err, path);
     }
-    return r->header.layers_done || start_anew(r, fingerprint, err);
+    return r->header.layers_done ? !r->has_new_types || lay_out(r, err) : start_anew(r, fingerprint, err);
 }
 
 bool resume_replay(const resume_file *r, gguf_writer *writer, float *states, gguf_error *err) {

@@ -24,13 +24,14 @@ typedef struct {
     uint64_t state_bytes;
     uint64_t *offsets; /* For each tensor, and then for the types. */
     const gguf_plan *plan;
+    bool has_new_types; /* Set before opening: the plan's unfinished tensors may differ from the file's. */
     _Atomic uint64_t rows_sum; /* Of all the rows that it holds. */
 } resume_file;
 
 /* Whether version 0.1.0 left finished layers of that job at `path`. */
 bool resume_is_of_0_1(const char *path, uint64_t fingerprint);
-/* Reads the types of the job's plan. False unless `path` holds finished layers of that job. */
-bool resume_read_types(const char *path, uint64_t fingerprint, uint32_t *types, size_t count);
+/* Reads the types of the job's plan. Returns the finished layers of that job that `path` holds. */
+size_t resume_read_types(const char *path, uint64_t fingerprint, uint32_t *types, size_t count);
 
 /* Creates the file, or takes up the one that the same job left. One that is damaged, or another job's, is
  * refused without --force. */

@@ -91,7 +91,7 @@ static bool try_table(const survey *s, trial *t, const gguf_tensor *table, gguf_
 }
 
 static bool is_head(const survey *s, size_t index) {
-    return !s->hp->arch->is_encoder && s->plan->items[index].from == s->model->head;
+    return !s->hp->only_embeds && s->plan->items[index].from == s->model->head;
 }
 
 static bool forecast_head(survey *s, size_t index, double doubt, gguf_error *err) {
@@ -281,9 +281,10 @@ bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, 
         gguf_progress_end(model->env);
     }
     ok = ok && forecast_tables(&s, err);
-    if (ok && model->hp.arch->is_encoder)
-        gguf_note(model->env, "an encoder has no KLD: what is predicted under that name is 1 - cosine of "
-                              "each token's last state");
+    if (ok && model->hp.only_embeds)
+        gguf_note(model->env,
+                  "a model that only embeds has no KLD: what is predicted under that name is 1 - cosine of "
+                  "each token's last state");
     free(s.bench.rounders.memory);
     hessians_free(&s.hessians);
     run_backward_destroy(s.backward);
