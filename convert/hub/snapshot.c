@@ -133,7 +133,9 @@ static bool open_online(hub_snapshot *s, bool has_copy, gguf_env *env, gguf_erro
     if (has_copy && (is_shut_out(s) || (is_same && err->status == GGUF_ERR_IO))) {
         forget_commit(s);
         if (!open_cached(s, env, &(gguf_error){ 0 })) return false;
-        gguf_note(env, "using the cached copy of %s, which may be out of date: %s", s->repo.name, err->what);
+        gguf_note(env, "using the cached copy of %s, %s: %s%s%s", s->repo.name,
+                  is_same ? "as it is" : "which may be out of date", err->file, err->file[0] ? ": " : "",
+                  err->what);
         return accept_cached(s, env, err);
     }
     const http_response *failure = s->client ? http_last_failure(s->client) : NULL;
