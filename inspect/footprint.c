@@ -16,6 +16,13 @@ uint64_t inspect_value_bytes(const gguf_value *value) {
     return bytes;
 }
 
+/* A header is copied as it grows, and an edit in place compares it with the old one. */
+uint64_t inspect_writing_bytes(const gguf_keys *keys) {
+    uint64_t header = 0;
+    for (size_t i = 0; i < keys->count; i++) header += inspect_value_bytes(&keys->items[i].value);
+    return GGUF_MAX(2 * header, inspect_index_bytes(keys));
+}
+
 /* A small need fits in the slack, and refusing it would hide that of the buffers. */
 bool inspect_has_room(const gguf_env *env, uint64_t bytes, gguf_error *err) {
     const uint64_t buffers = 10 * GGUF_MIB; /* The least with which any pass over the tensors works. */

@@ -9,6 +9,8 @@
 uint64_t inspect_index_bytes(const gguf_keys *keys);
 /* For a value, in memory or in a header. */
 uint64_t inspect_value_bytes(const gguf_value *value);
+/* For checking the keys, and then writing them. */
+uint64_t inspect_writing_bytes(const gguf_keys *keys);
 
 /* Ask once, before the first step, for the largest: the figure in a refusal must do for the whole job. */
 bool inspect_has_room(const gguf_env *env, uint64_t bytes, gguf_error *err);

@@ -142,7 +142,7 @@ static bool vet_part(vetting *v, const gguf_env *env, gguf_error *err) {
 }
 
 bool inspect_vet(const gguf_plan *plan, const gguf_source *source, const gguf_env *env, gguf_error *err) {
-    if (!inspect_has_room(env, inspect_index_bytes(&plan->keys), err)) return false;
+    if (!inspect_has_room(env, inspect_writing_bytes(&plan->keys), err)) return false;
     gguf_source *output = preview(plan, source->path, err);
     bool ok = output != NULL;
     for (inspect_part part = 0; ok && part < INSPECT_PART_COUNT; part++)

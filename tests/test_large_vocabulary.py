@@ -35,6 +35,7 @@ def encoded():
         "edit model.gguf --set tokenizer.ggml.tokens[9000]=novel --split-max-size 20M",
         "convert model.gguf -o out.gguf",
         "quantize model.gguf out.gguf COPY",
+        "imatrix model.gguf -o out.gguf -f text.txt --chunks 1 -c 16",
         "edit model.gguf --set-file tokenizer.ggml.merges=merges.json",
     ],
 )
@@ -42,6 +43,10 @@ def test_the_memory_that_a_refusal_asks_for_is_enough(encoded, job):
     skip_under_sanitizers()
     Path("model.gguf").write_bytes(encoded)
     Path("merges.json").write_text(run("inspect", "model.gguf", "--get", "tokenizer.ggml.merges").stdout)
+    Path("text.txt").write_text("some words " * 50)
     line = [*job.split(), "-t", 2, "--max-memory"]
     asked = int(re.search(r"at least (\d+)MiB", refusal(*line, "1MiB"))[1])
-    assert asked << 19 < peak_memory(*line, f"{asked}MiB")[1] <= asked << 20
+    peak = peak_memory(*line, f"{asked}MiB")[1]
+    assert asked << 19 < peak <= asked << 20
+    Path("model.gguf").write_bytes(encoded)
+    assert "more memory" in refusal(*line, peak - (2 << 20), "--force")

@@ -141,8 +141,7 @@ static const gguf_value *array_set_by(const gguf_keys *keys, const char *assignm
 
 uint64_t edit_keys_bytes(const gguf_keys *keys, const edit_request *r) {
     enum { PARSED_ITEM_BYTES = 128 };
-    uint64_t header = 0, copies = 0, parsing = 0;
-    for (size_t i = 0; i < keys->count; i++) header += inspect_value_bytes(&keys->items[i].value);
+    uint64_t copies = 0, parsing = 0;
     for (size_t i = 0; i < r->assignments.count; i++) {
         const gguf_value *array = array_set_by(keys, r->assignments.items[i]);
         if (array) copies += inspect_value_bytes(array);
@@ -155,6 +154,6 @@ uint64_t edit_keys_bytes(const gguf_keys *keys, const edit_request *r) {
         copies += size + (array ? inspect_value_bytes(array) : 0);
         parsing = GGUF_MAX(parsing, 3 * size + (array ? (uint64_t)array->count * PARSED_ITEM_BYTES : 0));
     }
-    /* In place, the old header is compared with the new one. */
-    return copies + GGUF_MAX(parsing, GGUF_MAX(2 * header, inspect_index_bytes(keys)));
+    uint64_t writing = inspect_writing_bytes(keys);
+    return copies + GGUF_MAX(parsing, writing);
 }

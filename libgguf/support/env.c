@@ -43,7 +43,9 @@ bool gguf_inexact(const gguf_env *env, gguf_inexactness kind, gguf_error *err, c
 }
 
 void gguf_progress_begin(const gguf_env *env, const char *label, uint64_t total, const char *unit) {
-    if (env->listener) env->listener->begin(env->listener, label, total, unit);
+    if (!env->listener) return;
+    env->listener->has_begun = true;
+    env->listener->begin(env->listener, label, total, unit);
 }
 
 void gguf_progress_advance(const gguf_env *env, uint64_t amount, const char *detail) {
@@ -59,13 +61,17 @@ size_t gguf_env_fit(const gguf_env *env, uint64_t fixed, uint64_t each, size_t w
     uint64_t slack = 4 * GGUF_MIB + gguf_pool_threads(env->pool) * (GGUF_MIB / 4);
     uint64_t taken = gguf_platform_resident() + slack + fixed;
     uint64_t most = env->max_memory ? env->max_memory : gguf_platform_memory(), least = taken + each;
-    if (least <= most) {
+    /* Steps that do not ask, such as building a tokenizer, may have passed the limit already. Once work has
+     * begun, refusing for that would only waste it. */
+    uint64_t peak = env->max_memory ? gguf_platform_peak_resident() : 0;
+    if (least <= most && (peak <= most || !env->listener || env->listener->has_begun)) {
         uint64_t limit = env->max_memory ? most : GGUF_MAX(most / 2, least);
         return (size_t)GGUF_MIN((limit - taken) / GGUF_MAX(each, 1), wanted);
     }
     gguf_error_set(err, GGUF_ERR_MEMORY,
                    "this step needs more memory than %s; give it at least %" PRIu64 "MiB",
-                   env->max_memory ? "--max-memory allows" : "there is", gguf_div_up(least, GGUF_MIB) + 1);
+                   env->max_memory ? "--max-memory allows" : "there is",
+                   gguf_div_up(GGUF_MAX(least, peak + GGUF_MIB), GGUF_MIB) + 1);
     return 0;
 }
 

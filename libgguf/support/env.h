@@ -13,6 +13,7 @@ struct gguf_listener {
     void (*begin)(gguf_listener *self, const char *label, uint64_t total, const char *unit);
     void (*advance)(gguf_listener *self, uint64_t amount, const char *detail);
     void (*end)(gguf_listener *self);
+    bool has_begun; /* Any stage. */
 };
 
 typedef struct {
@@ -65,7 +66,7 @@ void gguf_progress_end(const gguf_env *env);
 
 /* How many items of `each` bytes, up to `wanted`, a stage may hold beside `fixed` bytes and all that is
  * resident now. Without a limit it keeps to half the machine's memory where it can. 0 is a failure: not
- * even one fits, and the error gives the least that would do. */
+ * even one fits, and the error gives the least that would do for the job so far. */
 size_t gguf_env_fit(const gguf_env *env, uint64_t fixed, uint64_t each, size_t wanted, gguf_error *err);
 /* The same for one thing that cannot be made smaller. */
 static inline bool gguf_env_has_room(const gguf_env *env, uint64_t bytes, gguf_error *err) {
