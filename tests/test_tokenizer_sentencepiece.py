@@ -95,6 +95,25 @@ def test_scores_stand_for_any_list_of_merges(seed):
     assert tokenize("model.gguf", text) == source.encode(text)
 
 
+def test_a_token_of_characters_that_are_none_gets_a_note():
+    content = sentencepiece_json()
+    content["model"]["vocab"]["\u13a0\u13a1"] = len(content["model"]["vocab"])
+    assert "ever makes it" in convert(checkpoint(content))
+
+
+def test_the_runs_and_tags_of_gemma_need_no_flag():
+    content = sentencepiece_json("gemma")
+    model = content["model"]
+    runs = [sign * length for sign in ("\n", "\t", MARK) for length in range(1, 6)]
+    for run_of_signs in runs:
+        model["vocab"].setdefault(run_of_signs, len(model["vocab"]))
+    model["merges"] = [[r[:i], r[i:]] for r in runs[::-1] for i in range(1, len(r))] + model["merges"]
+    for token in [*runs, "<table>", "</table>", "<b>", "[multimodal]"]:
+        if token != MARK:
+            add_token(content, token)
+    assert "its end starts" not in convert(checkpoint(content))
+
+
 @pytest.mark.parametrize("fuse", [True, False])
 def test_without_byte_tokens_a_character_is_unknown(fuse):
     content = json.loads(json.dumps(sentencepiece_json()).replace("<0x", "<no"))

@@ -26,8 +26,10 @@ static void tracer_free(tracer *job) {
 }
 
 bool hf_scores_from_merges(hf_tokenizer *tok) {
+    static const char fate[] =
+        "no merge of tokenizer.json ever makes it, but llama.cpp merges any two tokens that spell one";
     tracer job = { tok, { merge_table_find, &tok->merge_ranks } };
-    hf_tally unmade = { 0 };
+    hf_tally unmade = { 0 }, rare = { 0 }; /* The latter have a character that is no token itself. */
     bool ok = (tok->scores = gguf_alloc(tok->rows, sizeof *tok->scores, tok->err)) != NULL;
     for (uint32_t id = 0; ok && id < tok->rows; id++) {
         gguf_str text = tok->texts[id];
@@ -37,12 +39,13 @@ bool hf_scores_from_merges(hf_tokenizer *tok) {
         bool is_made = job.symbols.count == 1 && !is_split;
         tok->scores[id] = is_made ? (float)-(int64_t)job.merge.last_rank : GGUF_SCORE_NEVER;
         if (!is_made && job.symbols.count <= 2 && tok->types[id] == GGUF_TOKEN_NORMAL)
-            hf_tally_add(&unmade, text.data, id);
+            hf_tally_add(job.symbols.ids[0] < 0 || job.symbols.ids[job.symbols.count - 1] < 0 ? &rare
+                                                                                              : &unmade,
+                         text.data, id);
     }
     tracer_free(&job);
-    return ok && hf_tally_refuse(tok, &unmade, "token",
-                                 "no merge of tokenizer.json ever makes it, but llama.cpp merges any two "
-                                 "tokens that spell one");
+    hf_tally_report(tok, &rare, "token", fate);
+    return ok && hf_tally_refuse(tok, &unmade, "token", fate);
 }
 
 /* llama.cpp cuts the text around each run of newlines, and takes a run that is a token whole. */
