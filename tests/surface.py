@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("GGUFKIT_BUILD", ROOT / "build")).resolve()
 PIN = ROOT / "tests/surface.txt"
 KEPT = ROOT / "tests/kept"
-MODEL, MIX = KEPT / "model", KEPT / "1/mix.gguf"
+MODEL, MIX = KEPT / "model", KEPT / "3/mix.gguf"
 READING = ["-f", KEPT / "text.txt", "-c", 16, "--chunks", 1]
 COMMANDS = [
     ["convert", MODEL, "-o", "converted.gguf"],
@@ -22,7 +22,7 @@ COMMANDS = [
     ["quantize", MODEL, "plain.gguf", "Q4_0", "--verify"],
     ["quantize", MODEL, "sized.gguf", "--size", "56K", *READING],
     ["inspect", MIX, "--tensors", "--stats", "--hash", "--memory", "--check"],
-    ["diff", MIX, KEPT / "1/budget.gguf", "-f", KEPT / "text.txt", "--chunks", 1],
+    ["diff", MIX, KEPT / "3/budget.gguf", "-f", KEPT / "text.txt", "--chunks", 1],
     ["edit", MIX, "-o", "edited.gguf", "--set", "general.name=edited"],
     ["run", MIX, "-p", "Hello", "-n", 2],
     ["perplexity", MIX, *READING, "--reference", MODEL],

@@ -173,7 +173,7 @@ def test_the_file_says_how_it_was_made_and_not_where(model):
 
 def silence_columns(checkpoint):
     checkpoint.tensors["model.layers.0.input_layernorm.weight"][:40] = 0
-    checkpoint.tensors["model.layers.1.mlp.up_proj.weight"][:] = 0
+    checkpoint.tensors["model.layers.1.mlp.up_proj.weight"][:] = -0.0  # Not the bytes of an unfinished download.
 
 
 def repeat_neurons(checkpoint):
