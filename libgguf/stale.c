@@ -2,10 +2,8 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <unistd.h>
 
 #include "libgguf/split.h"
-#include "libgguf/support/destination.h"
 
 /* `count` is 0 for a model in one file. */
 static bool is_of_other_set(const char *name, gguf_str stem, size_t count) {
@@ -21,11 +19,11 @@ static bool add_unless_input(gguf_stale_files *stale, gguf_str folder, const cha
     char *path = gguf_format(err, "%.*s%s", (int)folder.size, folder.data, name);
     if (!path) return false;
     if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && !gguf_env_is_input(env, &status)) {
-        gguf_buffer_append(&stale->paths, path, strlen(path) + 1);
         stale->access &= status.st_mode;
+        if (!stale->count++) stale->example = path, path = NULL;
     }
     free(path);
-    return gguf_buffer_finish(&stale->paths, err);
+    return true;
 }
 
 bool gguf_stale_find(gguf_stale_files *stale, const char *first_path, bool is_split, const gguf_env *env,
@@ -47,25 +45,10 @@ bool gguf_stale_find(gguf_stale_files *stale, const char *first_path, bool is_sp
     return ok;
 }
 
-/* A link goes, and not its target. */
-static bool remove_unless_cached(const char *path) {
-    char *target = gguf_destination(path, &(gguf_error){ 0 });
-    bool is_removed = target && (unlink(path) == 0 || errno == ENOENT);
-    free(target);
-    return is_removed;
-}
-
-void gguf_stale_settle(const gguf_stale_files *stale, bool removes, const gguf_env *env) {
-    const char *example = NULL;
-    size_t left = 0;
-    for (size_t at = 0; at < stale->paths.size; at += strlen(stale->paths.data + at) + 1) {
-        if (removes && remove_unless_cached(stale->paths.data + at)) continue;
-        example = stale->paths.data + at;
-        left++;
-    }
-    if (example)
+void gguf_stale_note(const gguf_stale_files *stale, const gguf_env *env) {
+    if (stale->count)
         gguf_note(env,
                   "the output lies beside %zu older part%s of a model with its name, such as %s; delete what "
                   "you no longer need",
-                  left, left == 1 ? "" : "s", example);
+                  stale->count, stale->count == 1 ? "" : "s", stale->example);
 }

@@ -36,11 +36,6 @@ struct gguf_writer {
     _Atomic uint64_t fingerprint;
 };
 
-/* A share is one of many jobs, and the others may still need what lies there. */
-static bool replaces_stale_files(const gguf_writer *writer) {
-    return writer->env->force && writer->stale.paths.size && !writer->layout.plan->part.share.count;
-}
-
 static bool find_stale_files(gguf_writer *writer, const char *first_path, gguf_error *err) {
     const gguf_plan *plan = writer->layout.plan;
     return !(plan->split_max_size || plan->keep_shards || plan->part.share.count) ||
@@ -56,7 +51,7 @@ static bool open_file(gguf_writer *writer, size_t number, const char *path, cons
                              : gguf_format(err, "%s", path);
     if (name && (number || find_stale_files(writer, name, err)))
         writer->files[number] = gguf_outfile_open_at_most(
-            name, replaces_stale_files(writer) ? writer->stale.access : 0777, env, err);
+            name, env->force && writer->stale.count ? writer->stale.access : 0777, env, err);
     gguf_outfile *file = writer->files[number];
     if (number == 0)
         writer->first_path = name;
@@ -138,7 +133,7 @@ bool gguf_writer_commit(gguf_writer *writer, gguf_error *err) {
     if ((hashes_rows(&writer->layout) && !store_fingerprint(writer, err)) ||
         !gguf_outfile_commit(writer->files, writer->layout.file_count, err))
         return false;
-    gguf_stale_settle(&writer->stale, replaces_stale_files(writer), writer->env);
+    gguf_stale_note(&writer->stale, writer->env);
     return true;
 }
 
@@ -147,7 +142,7 @@ void gguf_writer_close(gguf_writer *writer) {
     for (size_t i = writer->layout.file_count; writer->files && i-- > 0;)
         gguf_outfile_close(writer->files[i]);
     gguf_placement_free(&writer->layout);
-    gguf_buffer_free(&writer->stale.paths);
+    free(writer->stale.example);
     free(writer->files);
     free((void *)writer->bytes_put);
     free(writer->first_path);

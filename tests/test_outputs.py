@@ -1,7 +1,6 @@
 """What an output does to the files that are there: permissions, links, caches, splits, and jobs that race."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -163,14 +162,9 @@ def test_a_split_in_one_file_does_not_replace_its_model():
     assert snapshot() == {"model.gguf": model.encode(), "out.gguf": model.encode()}
 
 
-def test_force_leaves_no_stale_file_of_an_earlier_split():
+def test_the_files_of_an_earlier_split_stay_and_lend_their_mode():
     others = {container.llama().write(name) for name in ("model.gguf", "out-2.gguf", "out-b-00001-of-00009.gguf")}
     os.chmod(container.File().write("out.gguf"), 0o600)
-    for limit, files in [("40K", 6), ("1G", 1), ("90K", 3), ("40K", 6)]:
-        assert report(*COPY, "out.gguf", "--split-max-size", limit, "--force")["files"] == files
-        assert [mode(path) for path in snapshot().keys() - others] == [0o600] * files and others <= snapshot().keys()
-    before = snapshot()
-    assert "6 older parts" in run(*COPY, "out.gguf", "--split-max-size", "90K").stderr
-    shutil.copy("model.gguf", "out.gguf")
-    run("edit", "out-00001-of-00006.gguf", "--split-max-size", "1G", "--force")  # Its inputs stay.
-    assert snapshot() == before | {"out.gguf": before["model.gguf"]}
+    for limit, older, files in [("40K", 1, 7), ("1G", 6, 7), ("90K", 7, 10)]:
+        assert f"beside {older} older part" in run(*COPY, "out.gguf", "--split-max-size", limit, "--force").stderr
+        assert [mode(path) for path in snapshot().keys() - others] == [0o600] * files
