@@ -55,7 +55,7 @@ static bool refuse_damage(void *context, const gguf_infile *damaged, const gguf_
 static bool check_by_name(const session *self, hub_snapshot *snapshot, gguf_infile *file, gguf_error *err) {
     char *path = hub_cache_blob_behind(file->path);
     if (!path) return true;
-    hub_blob blob = { path, gguf_base_name(path), file->size };
+    hub_blob blob = { path, gguf_base_name(path), file->size, .is_input = !snapshot };
     path[(size_t)(blob.hash - path) - strlen("/blobs/")] = '\0';
     bool ok = hub_check_reads(file, &blob, snapshot ? hub_snapshot_mend : refuse_damage, snapshot,
                               self->listener, err);

@@ -45,7 +45,8 @@ bool hub_sums_open(gguf_infile *sums, const hub_blob *blob) {
 static gguf_outfile *create_sums(const hub_blob *blob) {
     gguf_error ignored;
     char *own = path_of(blob, false, &ignored), *beside = path_of(blob, true, &ignored);
-    gguf_outfile *sums = beside && hub_cache_size(own) < 0 ? hub_cache_create(beside, &ignored) : NULL;
+    gguf_outfile *sums =
+        !blob->is_input && beside && hub_cache_size(own) < 0 ? hub_cache_create(beside, &ignored) : NULL;
     if (!sums && own) sums = hub_cache_create(own, &ignored);
     free(own);
     free(beside);

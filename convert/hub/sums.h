@@ -4,7 +4,8 @@
  *   u64 XXH3 of each chunk of the blob, of which the last may be short
  *   u64 the blob's size
  *
- * It is REPOSITORY/.ggufkit/HASH.xxh3 or, for a cache that cannot be written, in the user's own cache. */
+ * It is REPOSITORY/.ggufkit/HASH.xxh3 or, for a cache that cannot be written or that the user named by a
+ * path, in the user's own cache. */
 #ifndef CONVERT_HUB_SUMS_H
 #define CONVERT_HUB_SUMS_H
 
@@ -21,6 +22,7 @@ typedef struct {
     const char *repository; /* Its folder in the cache. */
     const char *hash;       /* The SHA-256 of the bytes, or git's SHA-1. */
     uint64_t size;
+    bool is_input; /* It was named by a path, so its folder is left as it is. */
 } hub_blob;
 
 /* False if there are none for a blob of that size. */
