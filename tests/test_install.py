@@ -16,7 +16,7 @@ from support.programs import BUILD, ROOT, run
 
 pytestmark = pytest.mark.real
 
-MODEL, MIX = ROOT / "tests/kept/model", ROOT / "tests/kept/1/mix.gguf"
+MODEL, MIX = ROOT / "tests/kept/model", ROOT / "tests/kept/3/mix.gguf"
 PROGRAMS = [path.stem for path in ROOT.glob("*/cli/gguf-*.c")]
 QUICKLY = ["CFLAGS=-O0", "LDCONFIG=true"]
 STRICTLY = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
@@ -130,7 +130,7 @@ def test_one_program_links_both_libgguf_and_ggml(installed, compiler, static):
     options = ["-DBESIDE_GGML", f"-idirafter{theirs}/include", f"-L{theirs}/lib", f"-Wl,-rpath,{theirs}/lib"]
     source = ROOT / "tests/programs/copy.c"
     copy = compile_with(installed / "from-git", compiler, source, *options, "-lggml-base", static=static)
-    assert int(copy(ROOT / "tests/kept/1/split-00001-of-00003.gguf", "copy.gguf")) == len(GGUFReader(MIX).tensors)
+    assert int(copy(ROOT / "tests/kept/3/split-00001-of-00003.gguf", "copy.gguf")) == len(GGUFReader(MIX).tensors)
     assert Path("copy.gguf").read_bytes() == MIX.read_bytes()
 
 

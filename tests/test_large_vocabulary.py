@@ -35,6 +35,8 @@ def encoded():
         "edit model.gguf --set tokenizer.ggml.tokens[9000]=novel --split-max-size 20M",
         "convert model.gguf -o out.gguf",
         "quantize model.gguf out.gguf COPY",
+        "quantize model.gguf out.gguf Q8_0 --allow-requantize -f text.txt --chunks 1 -c 16",
+        "diff model.gguf model.gguf -f text.txt --chunks 1 -c 16",
         "imatrix model.gguf -o out.gguf -f text.txt --chunks 1 -c 16",
         "edit model.gguf --set-file tokenizer.ggml.merges=merges.json",
     ],

@@ -70,14 +70,25 @@ static bool open_all(job *j, cli *app, const diff_options *opt, gguf_error *err)
            (!opt->html || (j->page = gguf_outfile_open(opt->html, &app->env, err)));
 }
 
-/* If one model is too broken to run, the other differences are just what the user needs to see. */
-static bool compare_streams(job *j, const gguf_env *env, gguf_error *err) {
-    if (diff_compare_streams(j->sources[0], j->sources[1], &j->request, &j->diff.stream, env, err))
-        return true;
-    if (err->status != GGUF_ERR_FORMAT || j->diff.stream.depths || diff_is_identical(&j->diff)) return false;
-    gguf_note(env, "the models were not run: %s: %s%s%s%s", err->file, err->key, err->tensor,
-              err->key[0] || err->tensor[0] ? ": " : "", err->what);
-    return true;
+/* The run comes first, as it needs the most memory. But if one model is too broken to run, the other
+ * differences are just what the user needs to see. */
+static bool compare(job *j, bool runs, const gguf_env *env, gguf_error *err) {
+    gguf_error fault;
+    bool has_run = !runs || diff_compare_streams(j->sources[0], j->sources[1], &j->request, &j->diff.stream,
+                                                 env, &fault);
+    if (has_run || (fault.status == GGUF_ERR_FORMAT && !j->diff.stream.depths)) {
+        if (!diff_compare_keys(&j->sources[0]->keys, &j->sources[1]->keys, &j->diff.keys, err) ||
+            !diff_compare_weights(j->sources[0], j->sources[1], &j->diff.weights, env, err))
+            return false;
+        if (has_run) return true;
+        if (!diff_is_identical(&j->diff)) {
+            gguf_note(env, "the models were not run: %s: %s%s%s%s", fault.file, fault.key, fault.tensor,
+                      fault.key[0] || fault.tensor[0] ? ": " : "", fault.what);
+            return true;
+        }
+    }
+    *err = fault;
+    return false;
 }
 
 static bool write_page(job *j, const gguf_env *env, gguf_error *err) {
@@ -100,10 +111,7 @@ static void print_json(const diff_result *diff) {
 static bool run(cli *app, void *values, gguf_error *err) {
     const diff_options *opt = values;
     job j = { 0 };
-    bool ok = open_all(&j, app, opt, err) &&
-              diff_compare_keys(&j.sources[0]->keys, &j.sources[1]->keys, &j.diff.keys, err) &&
-              diff_compare_weights(j.sources[0], j.sources[1], &j.diff.weights, &app->env, err) &&
-              (!opt->run || compare_streams(&j, &app->env, err)) &&
+    bool ok = open_all(&j, app, opt, err) && compare(&j, opt->run, &app->env, err) &&
               (!j.page || write_page(&j, &app->env, err));
     if (ok && app->json) print_json(&j.diff);
     if (ok && !app->json) diff_print(stdout, &j.diff, opt->tensors ? SIZE_MAX : TENSORS_SHOWN);

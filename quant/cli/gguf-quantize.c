@@ -4,6 +4,7 @@
 #include "convert/hub/repository.h"
 #include "convert/lora/rounding.h"
 #include "convert/model.h"
+#include "inspect/footprint.h"
 #include "inspect/vet.h"
 #include "libgguf/reader.h"
 #include "libgguf/support/cli.h"
@@ -29,7 +30,8 @@ static const cli_option option_table[] = {
     { "-f, --file", "TEXT", "calibrate on this text, data set or folder; may be repeated", FIELD(files),
       CLI_LIST },
     { "--field", "NAME", "the member of a data set's records that holds the text", FIELD(field), CLI_TEXT },
-    { "--chunks", "N", "calibrate on only the first N chunks", FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
+    { "--chunks", "N", "calibrate on only N chunks: a text's first, or a sample of a data set", FIELD(chunks),
+      CLI_INTEGER, -1, INT32_MAX },
     { "-c, --ctx-size", "N",
       "with --fit, the context to leave room for (default: 4096); otherwise the tokens in a chunk of "
       "calibration text (default: 512)",
@@ -266,6 +268,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
                 .context = &j } };
     o->request.review = review;
     o->request.reviewer = &j;
+    o->request.review_bytes = inspect_writing_bytes;
     bool ok = read_overrides(app, o, err) && (source = model_open(app->model, &j.opening, &app->env, err)) &&
               name_output(app, o, source, err) && quantize(source, &o->request, &result, &app->env, err);
     if (ok && app->json) quantize_print_json(&result, stdout);

@@ -54,7 +54,8 @@ static bool check_memory(const job *j, gguf_error *err) {
             ? run_measure_least_bytes(&(run_score_request){ j->model, j->model, NULL, &j->verification }) +
                   j->source->keys.arena.size
             : 0;
-    uint64_t most = GGUF_MAX(calibrating, GGUF_MAX(surveying, verifying));
+    uint64_t reviewing = r->review_bytes(&j->source->keys);
+    uint64_t most = GGUF_MAX(GGUF_MAX(calibrating, reviewing), GGUF_MAX(surveying, verifying));
     uint64_t plan_and_writer = 2 * GGUF_MIB;
     if (gguf_env_has_room(j->env, most + plan_and_writer, err)) return true;
     if (most == calibrating) gguf_error_set(err, err->status, "%s, or use fewer --chunks", err->what);

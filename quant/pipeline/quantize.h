@@ -35,6 +35,7 @@ typedef struct {
     /* May refuse the plan, before any work is done. The types that a budget is to choose are still F32. */
     bool (*review)(void *reviewer, const gguf_plan *plan, const gguf_source *source, gguf_error *err);
     void *reviewer;
+    uint64_t (*review_bytes)(const gguf_keys *keys); /* The memory that it takes. */
 
     bool verify;
     text_request verification_text;
