@@ -72,6 +72,11 @@ def test_the_name_of_a_format_is_refused(name):
     convert_inexactly(checkpoint(name), f'only the text "{name}"')
 
 
+def test_an_empty_template_needs_no_flag():
+    convert(checkpoint(""))
+    assert tokenizer_keys()["chat_template"] == ""
+
+
 def adding(source, pattern):
     tokenizer = Tokenizer.from_str(json.dumps(source.tokenizer))
     tokenizer.post_processor = processors.TemplateProcessing(pattern, special_tokens=[(tiny.MARKERS[0], 0)])

@@ -37,9 +37,9 @@ static const char *add_name(template_list *list, gguf_str name) {
     return key;
 }
 
-/* Trainers leave the name of a format here. transformers makes it the whole prompt. */
+/* Trainers leave the name of a format here. transformers makes it the whole prompt. "" is no template. */
 static bool check_has_tags(const hf_tokenizer *tok, const char *text) {
-    return strstr(text, "{{") || strstr(text, "{%") || !hf_tokenizer_generates(tok) ||
+    return !*text || strstr(text, "{{") || strstr(text, "{%") || !hf_tokenizer_generates(tok) ||
            gguf_inexact(
                tok->env, GGUF_IN_LLAMA_CPP, tok->err,
                "the chat template is only the text \"%.40s\", which puts no message into a prompt; if that "
