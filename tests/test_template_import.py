@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, processors
 from support import tiny
 from support.chat import CHATML, message
 from support.programs import llama, report
-from support.vocabularies import add_token, convert, convert_inexactly, tokenizer_keys
+from support.vocabularies import add_token, around, convert, convert_inexactly, sentencepiece_json, tokenizer_keys
 
 QUESTION = "a quiet river"
 GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast"}
@@ -70,6 +70,13 @@ def test_a_template_whose_tokens_agree_is_left_alone():
 @pytest.mark.parametrize("name", ["chatml", "alpaca"])
 def test_the_name_of_a_format_is_refused(name):
     convert_inexactly(checkpoint(name), f'only the text "{name}"')
+
+
+def test_the_default_of_a_tokenizers_class_is_left_alone():
+    template = "{{ messages[0].content + eos_token + bos_token }}"
+    content = sentencepiece_json() | {"post_processor": None}
+    convert(around(content, tokenizer_class="LlamaTokenizer", chat_template=template))
+    assert tokenizer_keys()["chat_template"] == template
 
 
 def test_an_empty_template_needs_no_flag():

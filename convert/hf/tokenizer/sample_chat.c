@@ -9,17 +9,21 @@
 enum { LONGEST_TURNS = 4096 }; /* They are searched for each added token. */
 
 /* A template that fails here leaves no text. Reporting that is the business of gguf-inspect's checks. */
-static void render(hf_tokenizer *tok, const char *template) {
-    gguf_error ignored = { 0 };
+static bool render(hf_tokenizer *tok, const char *template) {
+    gguf_error failure = { 0 };
     chat_conversation chat;
     chat_prompt prompt = { 0 };
-    chat_begin(&chat, true, &ignored);
+    chat_begin(&chat, true, &failure);
     if (chat_add(&chat, "user", gguf_str_of(QUESTION)) && chat_add(&chat, "assistant", gguf_str_of(ANSWER)) &&
         chat_add(&chat, "user", gguf_str_of(FOLLOW_UP)) &&
-        chat_render(&chat, gguf_str_of(template), tok->keys, &prompt, &(gguf_env){ 0 }, &ignored))
+        chat_render(&chat, gguf_str_of(template), tok->keys, &prompt, &(gguf_env){ 0 }, &failure))
         gguf_buffer_append(&tok->chat.text, prompt.text.data, prompt.text.size);
     chat_prompt_free(&prompt);
     chat_release(&chat);
+    /* A template that passes a limit has that status too. */
+    if (failure.status == GGUF_ERR_MEMORY && gguf_starts_with(failure.what, "out of memory"))
+        return gguf_fail_memory(tok->err);
+    return gguf_buffer_finish(&tok->chat.text, tok->err);
 }
 
 static void find_parts(hf_sample_chat *chat) {
@@ -62,8 +66,7 @@ bool hf_sample_chat_render(hf_tokenizer *tok) {
     tok->chat = (hf_sample_chat){ .turns = "", .ending = gguf_str_of("") };
     const char *template = gguf_keys_text(tok->keys, CHAT_TEMPLATE_KEY, NULL);
     if (!template || !hf_tokenizer_generates(tok)) return true;
-    render(tok, template);
-    if (!gguf_buffer_finish(&tok->chat.text, tok->err)) return false;
+    if (!render(tok, template)) return false;
     find_parts(&tok->chat);
     return !*tok->chat.turns || (check_rows(tok) && check_affixes(tok));
 }

@@ -38,10 +38,9 @@ bool hf_scores_from_merges(hf_tokenizer *tok) {
         bool is_split = tok->splits_at_spaces && strstr(text.data + 1, GGUF_SPACE_MARK);
         bool is_made = job.symbols.count == 1 && !is_split;
         tok->scores[id] = is_made ? (float)-(int64_t)job.merge.last_rank : GGUF_SCORE_NEVER;
-        if (!is_made && job.symbols.count <= 2 && tok->types[id] == GGUF_TOKEN_NORMAL)
-            hf_tally_add(job.symbols.ids[0] < 0 || job.symbols.ids[job.symbols.count - 1] < 0 ? &rare
-                                                                                              : &unmade,
-                         text.data, id);
+        if (is_made || job.symbols.count > 2 || tok->types[id] != GGUF_TOKEN_NORMAL) continue;
+        bool is_rare = job.symbols.ids[0] < 0 || job.symbols.ids[job.symbols.count - 1] < 0;
+        hf_tally_add(is_rare ? &rare : &unmade, text.data, id);
     }
     tracer_free(&job);
     hf_tally_report(tok, &rare, "token", fate);

@@ -103,8 +103,7 @@ static const char *source_of_stops(const hf_tokenizer *tok) {
     return tok->request->generation ? "generation_config.json" : "config.json";
 }
 
-/* EOM means nothing else to llama.cpp. Another token than `turn` gets EOT only if it would be lost otherwise.
- */
+/* To llama.cpp, EOM is only a stop. EOT goes to another token than `turn` only to save that one. */
 static bool give_keys(const hf_tokenizer *tok, uint32_t turn, const token_list *unknown) {
     const int32_t *ids = unknown->ids;
     uint32_t eot = unknown->count > 1 ? (uint32_t)ids[0] : turn;

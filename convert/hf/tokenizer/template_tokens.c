@@ -27,8 +27,7 @@ static const role *role_named(const char *name) {
     return NULL;
 }
 
-/* Whether a role that the files do not mention has a token by the tokenizer's class. The key then has it too.
- */
+/* Whether the tokenizer's class has a token for a role that the files do not mention. */
 static bool class_has_default(const hf_tokenizer *tok, const char *name) {
     const char *class = json_text(tok->settings, "tokenizer_class", "");
     return !gguf_starts_with(class, "PreTrainedTokenizer") && !gguf_starts_with(class, "TokenizersBackend") &&
@@ -53,9 +52,12 @@ static void define(const hf_tokenizer *tok, const char *name, gguf_buffer *out) 
     uint64_t id = known ? (uint64_t)gguf_keys_int(tok->keys, known->key, -1) : UINT64_MAX;
     const char *in_file = id < tok->rows ? tok->texts[id].data : NULL;
     const cJSON *entry = hf_role_stated(tok, name);
-    const char *in_source = !entry                  ? (class_has_default(tok, name) ? in_file : NULL)
-                            : cJSON_IsString(entry) ? entry->valuestring
-                                                    : json_text(entry, "content", NULL);
+    const char *in_source = cJSON_IsString(entry) ? entry->valuestring : json_text(entry, "content", NULL);
+    if (!entry && class_has_default(tok, name)) {
+        /* That is the key's token, or without a key the <s> or </s> on which llama.cpp falls back too. */
+        if (!in_file && tok->algorithm == HF_SENTENCEPIECE) return;
+        in_source = in_file;
+    }
     bool agrees = known && known->in_llama_cpp ? in_file && in_source && strcmp(in_file, in_source) == 0
                                                : !in_file && !in_source;
     if (agrees) return;
