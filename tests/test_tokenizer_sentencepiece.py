@@ -336,7 +336,8 @@ def test_a_vocabulary_of_the_size_of_gemmas_converts_in_128_mib(marker, model):
     source.tokenizer, text = None, json.dumps(content, indent=3, ensure_ascii=False)
     folder = save(source, {"tokenizer.json": text})
     assert Path(folder, "tokenizer.json").stat().st_size > 33e6
-    assert peak_memory("convert", folder, "-o", "model.gguf")[1] < 128 << 20
+    # The list of merges was cut to the size of Gemma's, so it does not make every token.
+    assert peak_memory("convert", folder, "-o", "model.gguf", "--allow-inexact")[1] < 128 << 20
     assert run("inspect", "model.gguf", "--get", "tokenizer.ggml.model").stdout.strip() == model
     sample = random_text(8, "abcde  ", 2000)
     assert tokenize("model.gguf", sample) == Tokenizer.from_str(text).encode(sample).ids
