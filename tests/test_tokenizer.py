@@ -86,8 +86,8 @@ def with_structure(name, tokenizer_json):
     return source
 
 
-def convert(source):
-    run("convert", source.save(), "-o", "model.gguf")
+def convert(source, *options):
+    run("convert", source.save(), "-o", "model.gguf", *options)
     return "model.gguf"
 
 
@@ -170,7 +170,7 @@ def test_overlapping_added_tokens_are_matched_like_the_library(parse_special):
     library.encode_special_tokens = not parse_special
     text = random_text(6, [*"#@ \n#@ \nx", "<|im_end|>", "<|im_"])
     options = [] if parse_special else ["--no-parse-special"]
-    assert tokenize(convert(source), text, *options) == library.encode(text).ids
+    assert tokenize(convert(source, "--allow-inexact"), text, *options) == library.encode(text).ids
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -182,13 +182,13 @@ def test_the_flags_of_added_tokens_work_as_in_the_library(seed):
             content, text, **{flag: rng.random() < 0.4 for flag in ("lstrip", "rstrip", "single_word", "normalized")}
         )
     source, text = around(content), random_text(seed, [*"##@@ééxe\u0301_1 \n\u3000.", "  ", "<|im_end|>"])
-    assert tokenize(convert(source), text) == source.encode(text)
+    assert tokenize(convert(source, "--allow-inexact"), text) == source.encode(text)
 
 
 def test_ignore_merges_is_followed_whatever_the_name_implies():
     source, text = with_structure("gpt-4o", straddling_model()), "an unmerged word"
     source.tokenizer["model"]["ignore_merges"] = True
-    assert tokenize(convert(source), text) == source.encode(text)
+    assert tokenize(convert(source, "--allow-inexact"), text) == source.encode(text)
     assert source.tokenizer["model"]["vocab"]["Ġunmerged"] in source.encode(text)
 
 
@@ -206,7 +206,7 @@ def test_every_character_is_normalized_as_by_the_library(form):
     source.tokenizer["normalizer"] = {"type": form}
     text = "".join(f"a\u0345{c}\u0301가{c}" for c in characters) + unicodedata.normalize("NFD", characters)
     text += random_text(form, [*"aeo가\u1100\u1161\u11a8\u11a7\u0b47\u0b3e\u1df6", *map(chr, range(0x300, 0x346))])
-    assert tokenize(convert(source), text) == source.encode(text)
+    assert tokenize(convert(source, "--allow-inexact"), text) == source.encode(text)
 
 
 @pytest.mark.real
@@ -220,7 +220,7 @@ def test_every_character_is_cleaned_and_split_as_by_the_library(steps):
         vocab.setdefault(c, len(vocab))
         vocab.setdefault("##" + c, len(vocab))
     source, text = around(content), "".join(f"a{c}a " for c in characters)
-    assert tokenize(convert(source), text) == source.encode(text)
+    assert tokenize(convert(source, "--allow-inexact"), text) == source.encode(text)
 
 
 @pytest.mark.parametrize("kind", [gguf.TokenType.NORMAL, gguf.TokenType.CONTROL])
