@@ -41,7 +41,7 @@ uint64_t run_parity_bytes(const run_model *source);
 
 /* Whether there is any difference beyond the limits. The second names each in a note. */
 bool run_parity_differs(const run_parity *parity);
-bool run_parity_fails(const run_parity *parity, const gguf_env *env);
+bool run_parity_fails(const run_parity *parity, const char *name, const gguf_env *env);
 
 /* As members of the open object, and as lines for people. */
 void run_parity_json(const run_parity *parity, json_writer *json);

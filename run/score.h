@@ -68,7 +68,7 @@ bool run_score_sweep(const run_score_request *request, run_work *const works[2],
 
 /* Whether the mean KLD, or for embeddings 1 - the mean cosine, is above `limit`. A finite limit also demands
  * parity. A note says what failed. */
-bool run_score_exceeds(const run_score *score, double limit, const gguf_env *env);
+bool run_score_exceeds(const run_score *score, double limit, const char *name, const gguf_env *env);
 
 /* As members of the open object, and as lines for people. */
 void run_score_json(const run_score *score, json_writer *json);

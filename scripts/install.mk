@@ -40,7 +40,7 @@ install-programs: $(PROGRAMS)
 	install -m 755 $(PROGRAMS) $(call place,BINDIR)
 	install -m 755 scripts/cluster/on-* $(call place,SCRIPTDIR)
 	install -m 644 scripts/cluster/job.bash $(call place,SCRIPTDIR)
-	install -m 644 README.md CONTRIBUTING.md LICENSE $(call place,DOCDIR)
+	install -m 644 README.md CHANGELOG.md CONTRIBUTING.md LICENSE $(call place,DOCDIR)
 	install -m 644 $(DOCS) $(call place,DOCDIR)/docs
 	set -e; umask 022; for name in $(NAMES); do \
 	    $(EMULATOR) $(BUILD)/bin/$$name --help-as man >$(call place,MANDIR)/man1/$$name.1; \
@@ -69,7 +69,7 @@ uninstall:
 	done
 	rm -f $(call place,INCLUDEDIR)/ggufkit.h
 	for name in libgguf.a libgguf.so $(SONAME) pkgconfig/libgguf.pc; do rm -f $(call place,LIBDIR)/$$name || exit; done
-	for name in README.md CONTRIBUTING.md LICENSE $(DOCS); do rm -f $(call place,DOCDIR)/$$name || exit; done
+	for name in README.md CHANGELOG.md CONTRIBUTING.md LICENSE $(DOCS); do rm -f $(call place,DOCDIR)/$$name || exit; done
 	for name in $(notdir $(wildcard scripts/cluster/*)); do rm -f $(call place,SCRIPTDIR)/$$name || exit; done
 	rmdir $(call place,SCRIPTDIR) $(call place,DOCDIR)/docs $(call place,DOCDIR) 2>/dev/null || true
 	$(refresh_loader)

@@ -91,9 +91,16 @@ def test_the_predicted_kld_is_near_the_measured(name):
     for field in {"num_experts_per_tok", "top_k_experts"} & set(text):
         text[field] = text.get("num_experts") or text["num_local_experts"]
     model, chunks = converted(checkpoint), ["-f", tiny.TEXT, "-c", 128, "--chunks", 12]
-    predicted = report("quantize", model, "out.gguf", "Q8_0", *chunks, "--predict")["predicted_kld"]
-    measured = report("perplexity", "out.gguf", *chunks, "--reference", model, "--exact")["kld_mean"]
-    assert predicted == pytest.approx(measured, rel=0.3)
+
+    def predicted_and_scored(*options):
+        planned = report("quantize", model, "out.gguf", "Q8_0", *chunks, "--predict", "--force", *options)
+        return planned["predicted_kld"], report("perplexity", "out.gguf", *chunks, "--reference", model, "--exact")
+
+    predicted, score = predicted_and_scored("--fold")
+    assert predicted == pytest.approx(score["kld_mean"], rel=0.3)
+    # A few tokens make most of the KLD of the DeltaNet models, so its standard error is a tenth.
+    predicted, score = predicted_and_scored()
+    assert abs(predicted - score["kld_mean"]) < 0.3 * score["kld_mean"] + score["kld_error"]
 
 
 @pytest.mark.parametrize("name", ["gemma4", "qwen35-moe-stacked"])

@@ -136,7 +136,8 @@ def test_the_directory_of_a_zip_archive(folder):
 def test_a_text(folder):
     text = sparse("text.txt", 1024 * MIB + 1)
     assert "larger than the 1024 MiB" in capped("run", folder, "-f", text)
-    assert "binary" in capped("perplexity", folder, "-f", text)
+    assert "larger than the 1024 MiB" in capped("perplexity", folder, "-f", text)
+    assert "binary" in capped("perplexity", folder, "-f", text, "--chunks", 1)
 
 
 def test_a_template_that_hoards_memory(folder):

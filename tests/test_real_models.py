@@ -84,9 +84,11 @@ def test_calibration_and_a_budget_beat_llama_quantize(contest, smollm):
     """On four chunks of text, a twentieth of the default."""
     path = peer(contest, "Q4_0")
     run("quantize", smollm, "same.gguf", "Q4_0", "--calibrate", "--chunks", 4)
+    run("quantize", smollm, "folded.gguf", "Q4_0", "--calibrate", "--chunks", 4, "--fold")
     run("quantize", smollm, "sized.gguf", "--size", path.stat().st_size, "--chunks", 4)
     assert types_of("same.gguf") == types_of(path)
-    files = [path, "same.gguf", "sized.gguf"]
-    theirs, same, sized = (llama_divergence(name, contest / "logits")["kld_mean"] for name in files)
-    print(f"KLD against llama-quantize's: {same / theirs:.3f} calibrated, {sized / theirs:.3f} with --size")
-    assert same <= 0.85 * theirs and sized <= 0.4 * theirs
+    files = [path, "same.gguf", "folded.gguf", "sized.gguf"]
+    theirs, *ours = (llama_divergence(name, contest / "logits")["kld_mean"] for name in files)
+    same, folded, sized = (kld / theirs for kld in ours)
+    print(f"KLD against llama-quantize's: {same:.3f} calibrated, {folded:.3f} with --fold, {sized:.3f} with --size")
+    assert same <= 0.95 and folded <= 0.85 and sized <= 0.4

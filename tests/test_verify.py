@@ -37,7 +37,7 @@ def ids_in(example):
 
 def test_a_faithful_file_passes():
     result = verify(chat_model().save(), status=0)
-    assert result["tokenizer_differences"] == result["llama_cpp_limits"] == []
+    assert not {"tokenizer_differences", "llama_cpp_limits"} & result.keys()
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_key_that_changes_how_text_is_taken_fails(setting, aspect, reader):
     ],
 )
 def test_a_key_that_changes_nothing_passes(setting):
-    assert verify(chat_model().save(), setting, status=0)["tokenizer_differences"] == []
+    assert "tokenizer_differences" not in verify(chat_model().save(), setting, status=0)
 
 
 @pytest.mark.real
@@ -123,7 +123,7 @@ def test_a_limit_hides_no_difference():
 @pytest.mark.parametrize("spaces", ["llama2", "mistral", "always", "gemma"])
 def test_sentencepiece_passes_unless_its_prefix_is_changed(spaces):
     folder = save(around(sentencepiece_json(spaces), eos_token="</s>"))
-    assert verify(folder, status=0)["tokenizer_differences"] == []
+    assert "tokenizer_differences" not in verify(folder, status=0)
     opposite = json.dumps(not tokenizer_keys("out.gguf").get("add_space_prefix", True))
     Path("out.gguf").unlink()
     result = verify(folder, f"tokenizer.ggml.add_space_prefix=bool:{opposite}", status=1)
@@ -185,7 +185,7 @@ def test_an_example_is_printed_with_control_characters_escaped():
 
 @pytest.mark.parametrize("name", families.NAMES)
 def test_every_family_passes(name):
-    assert verify(families.checkpoint(name).save(), status=0)["tokenizer_differences"] == []
+    assert "tokenizer_differences" not in verify(families.checkpoint(name).save(), status=0)
 
 
 @pytest.mark.real

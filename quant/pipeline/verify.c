@@ -14,7 +14,8 @@ bool verify_output(gguf_writer *writer, run_model *source, const run_chunks *chu
 }
 
 bool verify_has_failed(const verification *result, double max_kld, const gguf_env *env) {
-    return run_score_exceeds(&result->score, max_kld, env) || run_parity_fails(&result->score.parity, env);
+    return run_score_exceeds(&result->score, max_kld, "the output", env) ||
+           run_parity_fails(&result->score.parity, "the output", env);
 }
 
 void verify_print(const verification *result, FILE *stream) {

@@ -113,10 +113,8 @@ static bool measure(cli *app, const options *o, run_model *const *models, size_t
     ok = ok && run_measure(&request, scores, err) && (!file.out || gguf_outfile_commit(&file.out, 1, err)) &&
          print_report(&report, style_of(app, o, count), err);
     for (size_t i = 0; scores && i < count; i++) {
-        if (ok && run_score_exceeds(&scores[i], o->max_kld, &app->env)) {
-            app->found_something = true;
-            if (count > 1) gguf_note(&app->env, "that concerns %s", models[i]->source->path);
-        }
+        app->found_something |=
+            ok && run_score_exceeds(&scores[i], o->max_kld, models[i]->source->path, &app->env);
         free(scores[i].worst);
     }
     free(scores);

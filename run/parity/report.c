@@ -22,11 +22,11 @@ static bool has_any(const parity_example *examples) {
 
 bool run_parity_differs(const run_parity *parity) { return has_any(parity->differences); }
 
-bool run_parity_fails(const run_parity *parity, const gguf_env *env) {
+bool run_parity_fails(const run_parity *parity, const char *name, const gguf_env *env) {
     for (parity_aspect aspect = 0; aspect < PARITY_ASPECT_COUNT; aspect++)
         if (parity->differences[aspect].reader)
-            gguf_note(env, "in %s the file differs from its source in %s", parity->differences[aspect].reader,
-                      aspects[aspect].words);
+            gguf_note(env, "in %s, %s differs from its source in %s", parity->differences[aspect].reader,
+                      name, aspects[aspect].words);
     return has_any(parity->differences);
 }
 
@@ -47,9 +47,8 @@ static void put_examples(json_writer *json, const char *name, const parity_examp
 }
 
 void run_parity_json(const run_parity *parity, json_writer *json) {
-    if (!parity->is_compared) return;
-    put_examples(json, "tokenizer_differences", parity->differences);
-    put_examples(json, "llama_cpp_limits", parity->limits);
+    if (has_any(parity->differences)) put_examples(json, "tokenizer_differences", parity->differences);
+    if (has_any(parity->limits)) put_examples(json, "llama_cpp_limits", parity->limits);
 }
 
 static void print_part(FILE *stream, const char *indent, const char *label, const char *text) {

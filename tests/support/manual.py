@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from support.programs import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 PROGRAMS = sorted(path.stem for path in ROOT.glob("*/cli/gguf-*.c"))
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"(\w+=\S+ )*(gguf-[\w-]+|make|cc|python3|sudo|(scripts|build|\.ci|\.)/\S+) .+")
