@@ -85,12 +85,6 @@ bool export_folder_put(export_folder *folder, const char *name, gguf_str content
     return file && gguf_outfile_write(file, 0, content.data, content.size, err);
 }
 
-static bool is_input(const gguf_env *env, const struct stat *status) {
-    for (size_t i = 0; i < env->input_count; i++)
-        if (env->inputs[i].device == status->st_dev && env->inputs[i].inode == status->st_ino) return true;
-    return false;
-}
-
 typedef struct {
     const export_folder *folder;
     gguf_buffer paths; /* Each ends with a NUL. */
@@ -102,7 +96,7 @@ static bool add_leftover(void *context, const export_file *file, gguf_error *err
     if (lstat(file->path, &status) != 0) return gguf_fail_errno(err, errno, file->path, "open it");
     if (export_folder_has(earlier->folder, file->name) || S_ISDIR(status.st_mode)) return true;
     gguf_buffer_append(&earlier->paths, file->path, strlen(file->path) + 1);
-    return !is_input(earlier->folder->env, &status) ||
+    return !gguf_env_is_input(earlier->folder->env, &status) ||
            refuse(file->path, "it is an input, which is never removed; choose another folder", err);
 }
 

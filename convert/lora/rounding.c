@@ -32,19 +32,28 @@ static bool is_due(const model_options *options, const gguf_env *env) {
     return options->adapters.count && (options->preview || !gguf_inputs_are_remote(env));
 }
 
-/* A base that cannot be opened alone, as when only the adapter has a tokenizer, gives NULL. */
-static bool open_base(const gguf_source *merged, model_options options, const gguf_env *env,
-                      gguf_source **base, gguf_error *err) {
-    gguf_env silent = { .pool = env->pool, .max_memory = env->max_memory, .encoding = env->encoding };
+typedef struct {
+    gguf_source *source; /* NULL if it cannot be opened alone, as when only the adapter has a tokenizer. */
+    gguf_env silent;     /* The source refers to it. It borrows the job's threads and its view of the Hub. */
+} base_model;
+
+static bool open_base(base_model *base, const gguf_source *merged, model_options options, const gguf_env *env,
+                      gguf_error *err) {
     gguf_error failure = { 0 };
     options.adapters.count = 0;
     options.output = NULL;
     options.check = NULL;
-    *base = model_open(merged->path, &options, &silent, &failure);
-    free(silent.inputs);
-    if (*base || failure.status == GGUF_ERR_FORMAT || failure.status == GGUF_ERR_UNSUPPORTED) return true;
+    base->silent = (gguf_env){ .pool = env->pool, .max_memory = env->max_memory, .provider = env->provider };
+    base->source = model_open(merged->path, &options, &base->silent, &failure);
+    if (base->source || failure.status == GGUF_ERR_FORMAT || failure.status == GGUF_ERR_UNSUPPORTED)
+        return true;
     *err = failure;
     return false;
+}
+
+static void close_base(base_model *base) {
+    gguf_source_close(base->source);
+    free(base->silent.inputs);
 }
 
 /* False unless it is a matrix that may have been merged. A head may have been parted from the embedding. */
@@ -128,16 +137,16 @@ static void label(gguf_plan *plan) {
 bool lora_choose_types(gguf_plan *plan, const gguf_source *merged, const model_options *options,
                        const gguf_env *env, gguf_error *err) {
     if (!is_due(options, env)) return true;
-    gguf_source *base;
-    bool ok = open_base(merged, *options, env, &base, err);
+    base_model base;
+    bool ok = open_base(&base, merged, *options, env, err);
     size_t widened = 0, decoded = 0;
-    for (gguf_tensor *t = plan->tensors; base && ok && t < plan->tensors + plan->tensor_count; t++) {
-        pair p = { base, merged };
+    for (gguf_tensor *t = plan->tensors; base.source && ok && t < plan->tensors + plan->tensor_count; t++) {
+        pair p = { base.source, merged };
         if (!find_pair(&p, t->name) || p.before->dtype == GGUF_F32) continue;
         ok = choose_type(&p, &t->dtype, err);
         if (t->dtype != p.before->dtype) ++*(gguf_dtype_is_quantized(p.before->dtype) ? &decoded : &widened);
     }
-    gguf_source_close(base);
+    close_base(&base);
     if (!ok) return false;
     if (widened)
         gguf_note(
@@ -166,13 +175,14 @@ static bool add_undone(const pair *p, gguf_dtype dtype, tally *sum, gguf_error *
 bool lora_check_types(const gguf_plan *plan, const gguf_source *merged, const model_options *options,
                       const gguf_env *env, gguf_error *err) {
     if (!is_due(options, env)) return true;
-    gguf_source *base;
-    bool ok = open_base(merged, *options, env, &base, err);
+    base_model base;
+    bool ok = open_base(&base, merged, *options, env, err);
     tally sum = { 0 };
     const gguf_tensor *worst = NULL;
     double most = 0;
-    for (const gguf_tensor *t = plan->tensors; base && ok && t < plan->tensors + plan->tensor_count; t++) {
-        pair p = { base, merged };
+    for (const gguf_tensor *t = plan->tensors; base.source && ok && t < plan->tensors + plan->tensor_count;
+         t++) {
+        pair p = { base.source, merged };
         if (t->dtype == GGUF_F32 || !quant_can_encode(t->dtype) || !find_pair(&p, t->name)) continue;
         double earlier = sum.undone;
         ok = add_undone(&p, t->dtype, &sum, err);
@@ -180,7 +190,7 @@ bool lora_check_types(const gguf_plan *plan, const gguf_source *merged, const mo
         most = sum.undone - earlier;
         worst = t;
     }
-    gguf_source_close(base);
+    close_base(&base);
     if (!ok || !worst || sum.undone <= MOST_UNDONE * sum.change) return ok;
     return gguf_inexact(env, GGUF_EVERYWHERE, err, "%s rounds about %.0f%% of the adapter's change away; %s",
                         gguf_dtype_name(worst->dtype), 100 * fmin(sum.undone / sum.change, 1),
