@@ -44,22 +44,23 @@ MAINS := $(wildcard */cli/*.c)
 # A program that outgrows its main file has the rest in a folder of the same name.
 PROGRAM_PARTS := $(wildcard */cli/*/*.c)
 # Each archive depends only on those after it.
-ARCHIVES := inspect pipeline imatrix convert run quant gguf
-sources_in = $(filter-out $(MAINS),$(wildcard $(addsuffix /*.c,$(1))))
-SOURCES_gguf := $(call sources_in,libgguf libgguf/*)
-SOURCES_quant := $(call sources_in,quant quant/codebooks quant/formats quant/kernels)
-SOURCES_run := $(call sources_in,run run/*)
-SOURCES_convert := $(call sources_in,convert convert/* convert/*/*)
-SOURCES_imatrix := $(call sources_in,imatrix)
+ARCHIVES := program inspect pipeline imatrix convert run quant gguf
+LIBRARY_SOURCES := $(filter-out $(MAINS) $(PROGRAM_PARTS),$(sort $(shell find libgguf quant run convert imatrix inspect -name '*.c')))
+sources_in = $(filter $(1)/%,$(LIBRARY_SOURCES))
+SOURCES_program := $(call sources_in,libgguf/program)
 SOURCES_pipeline := $(call sources_in,quant/pipeline)
-SOURCES_inspect := $(call sources_in,inspect inspect/*)
+SOURCES_gguf := $(filter-out $(SOURCES_program),$(call sources_in,libgguf))
+SOURCES_quant := $(filter-out $(SOURCES_pipeline),$(call sources_in,quant))
+SOURCES_run := $(call sources_in,run)
+SOURCES_convert := $(call sources_in,convert)
+SOURCES_imatrix := $(call sources_in,imatrix)
+SOURCES_inspect := $(call sources_in,inspect)
 UNIT_MAINS := $(wildcard tests/unit/*.c)
 SOURCES := $(foreach archive,$(ARCHIVES),$(SOURCES_$(archive))) $(MAINS) $(PROGRAM_PARTS) $(UNIT_MAINS)
 
 # The public library takes what it needs from these. They are compiled once, in a way that also suits it.
 PUBLIC_ROOTS := $(wildcard libgguf/public/*.c) quant/public.c
-PUBLIC_SOURCES := $(SOURCES_gguf) $(wildcard quant/codebooks/*.c quant/formats/*.c) quant/decode.c quant/format.c \
-                  quant/public.c
+PUBLIC_SOURCES := $(SOURCES_gguf) $(call sources_in,quant/formats) quant/public.c
 SONAME := libgguf.so.1
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 

@@ -11,7 +11,7 @@
 #include "libgguf/file_type.h"
 #include "libgguf/reader.h"
 #include "libgguf/support/outfile.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 static const model_options usual_options = { 0 };
 
@@ -145,7 +145,7 @@ static gguf_source *merge(gguf_source *base, const char *adapter, gguf_env *env,
 
 static gguf_source *open_merged(const char *model, const model_options *options, gguf_env *env,
                                 gguf_error *err) {
-    const cli_list *adapters = &options->adapters;
+    const gguf_strings *adapters = &options->adapters;
     bool is_checkpoint = is_address(model) ? !is_file_address(model) : is_folder(model);
     size_t merged = 0;
     while (is_checkpoint && merged < adapters->count && !is_gguf_adapter(adapters->items[merged])) merged++;
@@ -164,7 +164,7 @@ static bool locate(const char *name, hub_kind kind, gguf_env *env, gguf_error *e
 }
 
 /* Adapters are small, and merging reads all of them. */
-static bool fetch_all_but_weights(const char *model, const cli_list *adapters, gguf_env *env,
+static bool fetch_all_but_weights(const char *model, const gguf_strings *adapters, gguf_env *env,
                                   gguf_error *err) {
     bool ok = locate(model, HUB_CHECKPOINT, env, err);
     for (size_t i = 0; ok && i < adapters->count; i++)

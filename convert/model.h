@@ -4,15 +4,15 @@
 
 #include "libgguf/source.h"
 #include "libgguf/support/env.h"
-#include "libgguf/support/options.h"
+#include "libgguf/support/str.h"
 
 typedef struct {
     const char *pre_tokenizer; /* For a checkpoint: this tokenizer.ggml.pre, instead of the one recognised. */
     /* Matrices that are decoded from codes and scales stay F32, since the caller will
      * give them another type. Otherwise they are rounded to the checkpoint's own. */
     bool unrounded;
-    bool header_only;  /* `preview`, but only for a GGUF file. */
-    cli_list adapters; /* PEFT folders, GGUF files or addresses, to merge in this order. */
+    bool header_only;      /* `preview`, but only for a GGUF file. */
+    gguf_strings adapters; /* PEFT folders, GGUF files or addresses, to merge in this order. */
 
     /* The rest is for weights on the Hub that the cache lacks. Before they are downloaded, the model is
      * opened as a preview, whose headers and rows come by range requests, so that it is refused early. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "convert/zeros.h"
-#include "quant/quant.h"
+#include "quant/encode/encode.h"
 
 /* A piece this large stays in a core's cache from the read to the write. */
 enum { PIECE_VALUES = 1 << 17, MOST_TILE_VALUES = 1 << 21 };

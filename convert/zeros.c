@@ -1,7 +1,7 @@
 #include "convert/zeros.h"
 
 #include "libgguf/arch/role.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 /* Nearly always the first block answers. */
 static void look_for_weight(atomic_bool *found, gguf_dtype dtype, const char *data, size_t count) {

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
+#include "quant/compute/symmetric.h"
 #include "quant/kernels/kernels.h"
-#include "quant/symmetric.h"
 
 enum { TOKENS_A_COLUMN = 2 };               /* An expert with fewer of its own gets stand-ins, */
 static const float STAND_IN_WEIGHT = 0.25f; /* and each has this share of the weight of one of those. */

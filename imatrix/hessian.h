@@ -6,7 +6,7 @@
 #ifndef IMATRIX_HESSIAN_H
 #define IMATRIX_HESSIAN_H
 
-#include "run/chunks.h"
+#include "run/model/chunks.h"
 
 typedef struct {
     run_work *work;

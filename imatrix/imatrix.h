@@ -3,7 +3,7 @@
 #define IMATRIX_IMATRIX_H
 
 #include "libgguf/writer.h"
-#include "run/chunks.h"
+#include "run/model/chunks.h"
 
 typedef struct {
     const char *name; /* Of the weight matrix. */

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "run/chunks.h"
+#include "run/model/chunks.h"
 
 /* Both are means over tokens, of a state before the layer and after it. */
 typedef struct {

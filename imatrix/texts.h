@@ -4,8 +4,8 @@
 #define IMATRIX_TEXTS_H
 
 #include "libgguf/support/sha.h"
-#include "run/chunks.h"
-#include "run/data/data_set.h"
+#include "run/model/chunks.h"
+#include "run/text/data/data_set.h"
 
 typedef enum { TEXT_CALIBRATION, TEXT_VERIFICATION } builtin_text;
 

@@ -1,7 +1,7 @@
 #include "inspect/scan.h"
 
 #include "libgguf/reader.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 enum {
     PIECE_VALUES = 1 << 17,           /* Still in the core's cache when it is visited. */

@@ -1,7 +1,7 @@
 /* The one call of the public header that needs the block formats. The installed library is made from both
  * folders, so libgguf/ need not know this one. */
 #include "libgguf/public/handles.h"
-#include "quant/decode.h"
+#include "quant/formats/decode.h"
 
 static bool check_sizes(ggufkit_type type, size_t size, size_t count, gguf_error *err) {
     const gguf_dtype_info *info = gguf_dtype_info_of(type);

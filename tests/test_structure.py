@@ -10,11 +10,9 @@ import pytest
 from support.programs import ROOT
 
 # Each depends only on those before it.
-ARCHIVES = ["libgguf", "quant", "run", "convert", "imatrix", "quant/pipeline", "inspect"]
+ARCHIVES = ["libgguf", "quant", "run", "convert", "imatrix", "quant/pipeline", "inspect", "libgguf/program"]
 LEAVES = ("libgguf/error.h", "libgguf/version.h")
 BASICS = (*LEAVES, "libgguf/dtype.h", *(f"libgguf/support/{name}.h" for name in ("memory", "platform", "pool")))
-# What the programs share.
-FOR_PROGRAMS = tuple(f"libgguf/support/{name}." for name in ("cli", "completion", "console", "manual"))
 PRINTING_OR_ENDING = (
     r"\b(std(out|err)|STD(OUT|ERR)_FILENO)\b|\b(v?printf|puts|putchar|perror|_?exit|_Exit|abort|assert|raise)\("
 )
@@ -49,12 +47,6 @@ def test_no_include_runs_against_the_order_of_the_archives():
     assert [pair for pair in includes() if is_wrong(*pair)] == []
 
 
-def test_no_library_includes_what_is_for_programs():
-    assert [
-        pair for pair in includes() if pair[1].startswith(FOR_PROGRAMS) and not pair[0].startswith(FOR_PROGRAMS)
-    ] == []
-
-
 def test_support_knows_nothing_of_models():
     inside = ("libgguf/support/", *LEAVES)
     assert [pair for pair in includes() if pair[0].startswith(inside) and not pair[1].startswith(inside)] == []
@@ -85,7 +77,7 @@ def test_libraries_neither_print_nor_end_the_process():
         code = re.sub(r"""/\*.*?\*/|"(\\.|[^"\\])*"|'(\\.|[^'\\])*'""", "", text, flags=re.S)
         if match := re.search(PRINTING_OR_ENDING, code):
             found[path] = match[0]
-    assert "libgguf/support/console.c" in found
+    assert "libgguf/program/console.c" in found
     assert {
-        path: word for path, word in found.items() if not is_program(path) and not path.startswith(FOR_PROGRAMS)
+        path: word for path, word in found.items() if not is_program(path) and archive_of(path) != "libgguf/program"
     } == {}

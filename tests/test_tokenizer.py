@@ -301,7 +301,7 @@ def test_real_tokenizers_on_real_text(checkpoint, corpus, request):
     if corpus == "wikitext":
         files = [shared("data/text/wiki.test.raw")]
     else:
-        files = sorted([*ROOT.glob("imatrix/texts/*.txt"), *ROOT.glob("run/tokenizer/*.c")])
+        files = sorted([*ROOT.glob("imatrix/texts/*.txt"), *ROOT.glob("run/text/tokenizer/*.c")])
     text = "".join(file.read_bytes().decode() for file in files)
     expected = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids
     run("convert", folder, "-o", "model.gguf")

@@ -10,7 +10,7 @@
 #include "convert/outtype.h"
 #include "convert/supported.h"
 #include "convert/transcode.h"
-#include "inspect/vet.h"
+#include "inspect/check/plan.h"
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/split.h"
 #include "libgguf/support/outfile.h"
@@ -98,7 +98,7 @@ static bool make_plan(gguf_plan *plan, const gguf_source *source, const cli *app
     if (o->name && !hf_general_set_name(o->name, mentions_phi3, &plan->keys, &app->env, err)) return false;
     for (size_t i = 0; i < app->set.count; i++)
         if (!gguf_keys_assign(&plan->keys, app->set.items[i], err)) return false;
-    return gguf_keys_finish(&plan->keys, err) && inspect_vet(plan, source, &app->env, err);
+    return gguf_keys_finish(&plan->keys, err) && inspect_check_plan(plan, source, &app->env, err);
 }
 
 static bool write_plan(const gguf_source *source, const gguf_plan *plan, const char *path,

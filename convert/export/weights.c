@@ -2,7 +2,7 @@
 
 #include "convert/hf/unconvert.h"
 #include "convert/quantized/quantized.h"
-#include "quant/quant.h"
+#include "quant/encode/encode.h"
 
 enum { BLOCK_VALUES = 32, CODE_BYTES = 16, PIECE_VALUES = 1 << 16 };
 

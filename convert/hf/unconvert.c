@@ -4,7 +4,7 @@
 #include "convert/store/layer.h"
 #include "convert/store/transposer.h"
 #include "convert/transcode.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 hf_layout hf_layout_known(const gguf_hparams *hp, gguf_slot slot, const hf_bare_index *known,
                           bool is_packed) {

@@ -1,6 +1,6 @@
 #include "convert/hf/view.h"
 
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 enum { MOST_SCATTERED_ROWS = 128 };
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "quant/gemm.h"
+#include "quant/kernels/gemm.h"
 
 static bool put_token_rows(const lora_formula *m, uint64_t first_row, size_t rows, float *out,
                            gguf_error *err) {

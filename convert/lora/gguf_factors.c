@@ -4,7 +4,7 @@
 
 #include "convert/lora/adapter.h"
 #include "convert/transcode.h"
-#include "quant/gemm.h"
+#include "quant/kernels/gemm.h"
 
 #define ALPHA_KEY "adapter.lora.alpha"
 

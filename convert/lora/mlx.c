@@ -6,7 +6,7 @@
 #include "convert/store/layer.h"
 #include "convert/store/safetensors.h"
 #include "convert/store/transposer.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 #define FUSE_INSTEAD "merge it with mlx_lm.fuse --dequantize, and convert the result"
 

@@ -6,7 +6,7 @@
 #include "convert/transcode.h"
 #include "libgguf/arch/role.h"
 #include "libgguf/support/infile.h"
-#include "quant/quant.h"
+#include "quant/encode/encode.h"
 
 enum { PIECE_ROWS = 16, SAMPLED_PIECES = 4 };
 

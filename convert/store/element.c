@@ -4,8 +4,8 @@
 #include <pthread.h>
 
 #include "libgguf/support/memory.h"
-#include "quant/half.h"
-#include "quant/quant.h"
+#include "quant/formats/half.h"
+#include "quant/kernels/values.h"
 
 /* clang-format off */
 static const hf_element elements[] = {

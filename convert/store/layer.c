@@ -1,6 +1,6 @@
 #include "convert/store/layer.h"
 
-#include "quant/quant.h"
+#include "quant/encode/encode.h"
 
 enum { STEP_VALUES = 1 << 17 };
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 bool hf_tensor_is_possible(const hf_tensor *tensor) {
     uint64_t values = 1;

@@ -3,15 +3,15 @@
 #include "imatrix/parts.h"
 #include "imatrix/ranking.h"
 #include "imatrix/texts.h"
-#include "libgguf/support/cli.h"
+#include "libgguf/program/cli.h"
+#include "libgguf/program/speed_options.h"
 #include "libgguf/support/json_writer.h"
 #include "libgguf/support/outfile.h"
 #include "libgguf/support/show.h"
-#include "run/speed_options.h"
 
 typedef struct {
     const char *field, *output, *format;
-    cli_list files, merged;
+    gguf_strings files, merged;
     int64_t context, chunks, skip, save_frequency;
     gguf_share share;
     bool head, rank;
@@ -125,7 +125,7 @@ static gguf_str dataset_name(const char *path) {
     return (gguf_str){ path + start, end - start };
 }
 
-static bool name_datasets(imatrix *m, cli_list files, gguf_error *err) {
+static bool name_datasets(imatrix *m, gguf_strings files, gguf_error *err) {
     for (size_t i = 0; i < files.count; i++)
         if (!imatrix_add_dataset(m, dataset_name(files.items[i]), err)) return false;
     return files.count || imatrix_add_dataset(m, gguf_str_of("ggufkit built-in text"), err);

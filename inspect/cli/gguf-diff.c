@@ -1,12 +1,12 @@
 #include "imatrix/texts.h"
 #include "inspect/html/page.h"
 #include "inspect/open.h"
-#include "libgguf/support/cli.h"
+#include "libgguf/program/cli.h"
 
 enum { TENSORS_SHOWN = 12 };
 
 typedef struct {
-    cli_list files;
+    gguf_strings files;
     const char *field, *html;
     int64_t context, chunks;
     double threshold;

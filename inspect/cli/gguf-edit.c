@@ -2,7 +2,7 @@
 #include "convert/model.h"
 #include "inspect/edit/edit.h"
 #include "inspect/value.h"
-#include "libgguf/support/cli.h"
+#include "libgguf/program/cli.h"
 #include "libgguf/support/show.h"
 
 #define FIELD(name) .offset = offsetof(edit_request, name)

@@ -1,14 +1,14 @@
 #include "inspect/footprint.h"
 #include "inspect/html/page.h"
-#include "inspect/listing.h"
-#include "inspect/manifest.h"
-#include "inspect/memory.h"
 #include "inspect/open.h"
-#include "inspect/summary.h"
-#include "inspect/survey.h"
+#include "inspect/overview.h"
+#include "inspect/show/listing.h"
+#include "inspect/show/manifest.h"
+#include "inspect/show/memory.h"
+#include "inspect/show/summary.h"
 #include "inspect/value.h"
-#include "libgguf/support/cli.h"
-#include "run/tokenizer/tokenizer.h"
+#include "libgguf/program/cli.h"
+#include "run/text/tokenizer/tokenizer.h"
 
 typedef struct {
     bool keys, tensors, stats, check, hash, memory;

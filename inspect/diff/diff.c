@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "inspect/listing.h"
+#include "inspect/show/listing.h"
 #include "inspect/value.h"
 #include "libgguf/support/show.h"
 

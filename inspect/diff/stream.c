@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "quant/quant.h"
-#include "run/tokenizer/tokenizer.h"
+#include "quant/kernels/values.h"
+#include "run/text/tokenizer/tokenizer.h"
 
 typedef struct {
     run_model *models[2];

@@ -3,7 +3,7 @@
 #define INSPECT_DIFF_STREAM_H
 
 #include "inspect/diff/sums.h"
-#include "run/score.h"
+#include "run/score/score.h"
 
 typedef struct {
     run_text text;

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "inspect/scan.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 enum { VALUES_AT_ONCE = 1 << 17 };
 

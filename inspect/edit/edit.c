@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
-#include "inspect/check.h"
+#include "inspect/check/check.h"
+#include "inspect/check/plan.h"
 #include "inspect/footprint.h"
 #include "inspect/scan.h"
-#include "inspect/vet.h"
-#include "libgguf/layers/prune.h"
+#include "libgguf/arch/prune.h"
 #include "libgguf/reader.h"
 #include "libgguf/split.h"
 
@@ -62,7 +62,7 @@ static bool make_plan(job *j, gguf_error *err) {
     plan->split_max_size = r->split_max_size;
     return settle_split_keys(j, &plan->keys, err) &&
            (!r->pruned_layers || gguf_plan_prune(plan, r->pruned_layers, j->origins, err)) &&
-           edit_keys(&plan->keys, r, j->env, err) && inspect_vet(plan, j->source, j->env, err);
+           edit_keys(&plan->keys, r, j->env, err) && inspect_check_plan(plan, j->source, j->env, err);
 }
 
 /* Parts without a fingerprint can only be judged by whether they make one model. */

@@ -3,12 +3,12 @@
 #define INSPECT_EDIT_EDIT_H
 
 #include "inspect/diff/keys.h"
-#include "libgguf/support/options.h"
+#include "libgguf/support/str.h"
 #include "libgguf/writer.h"
 
 typedef struct {
     const char *output; /* NULL to edit in place, or to name a split or a merge after its source. */
-    cli_list removals, assignments, files; /* Applied in this order. */
+    gguf_strings removals, assignments, files; /* Applied in this order. */
     const char *pruned_layers;
     uint64_t split_max_size;
     bool merge, no_check;

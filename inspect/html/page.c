@@ -1,8 +1,8 @@
 #include "inspect/html/page.h"
 
 #include "convert/capture.h"
-#include "inspect/listing.h"
-#include "inspect/summary.h"
+#include "inspect/show/listing.h"
+#include "inspect/show/summary.h"
 #include "libgguf/arch/role.h"
 #include "libgguf/support/embed.h"
 #include "libgguf/version.h"

@@ -2,9 +2,9 @@
 #ifndef INSPECT_HTML_PAGE_H
 #define INSPECT_HTML_PAGE_H
 
-#include "inspect/check.h"
+#include "inspect/check/check.h"
 #include "inspect/diff/diff.h"
-#include "inspect/stats.h"
+#include "inspect/show/stats.h"
 #include "libgguf/support/outfile.h"
 
 typedef struct {

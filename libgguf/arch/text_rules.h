@@ -22,7 +22,9 @@ void gguf_unmark_spaces(gguf_str token, gguf_buffer *out);
 #define GGUF_KEY_SPACE_PREFIX "tokenizer.ggml.add_space_prefix"
 #define GGUF_KEY_LOWERCASE "tokenizer.ggml.normalizer.lowercase"
 #define GGUF_KEY_STRIP_ACCENTS "tokenizer.ggml.normalizer.strip_accents"
-#define GGUF_KEY_SUPPRESS_TOKENS "tokenizer.ggml.suppress_tokens" /* llama.cpp takes only an array of I32. */
+#define GGUF_KEY_SUPPRESS_TOKENS                                                                             \
+    "tokenizer.ggml.suppress_tokens" /* llama.cpp takes only an array of I32.                                \
+                                      */
 
 #define GGUF_KEY_NORMALIZER "tokenizer.ggufkit.normalizer"       /* The names of steps, with spaces. */
 #define GGUF_KEY_METASPACE "tokenizer.ggufkit.metaspace"         /* "first" or "always". */

@@ -13,6 +13,12 @@ typedef struct {
     size_t size;
 } gguf_str;
 
+/* The strings are borrowed. */
+typedef struct {
+    const char **items;
+    size_t count, capacity;
+} gguf_strings;
+
 static inline gguf_str gguf_str_of(const char *text) { return (gguf_str){ text, strlen(text) }; }
 
 static inline bool gguf_str_equal(gguf_str a, gguf_str b) {

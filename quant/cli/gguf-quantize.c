@@ -4,17 +4,17 @@
 #include "convert/hub/repository.h"
 #include "convert/lora/rounding.h"
 #include "convert/model.h"
+#include "inspect/check/plan.h"
 #include "inspect/footprint.h"
-#include "inspect/vet.h"
+#include "libgguf/program/cli.h"
 #include "libgguf/reader.h"
-#include "libgguf/support/cli.h"
 #include "quant/pipeline/quantize.h"
 
 typedef struct {
     quantize_request request;
     const char *type, *embedding_type, *output_type, *allowed_types;
     const char *field;
-    cli_list patterns, pattern_files, files, verify_files;
+    gguf_strings patterns, pattern_files, files, verify_files;
     int64_t context, chunks, verify_chunks;
     double max_kld;
     bool fold, no_fold;
@@ -110,6 +110,18 @@ static bool refuse_type(const char *name, gguf_error *err) {
     return false;
 }
 
+/* "q4_0,q8_0" */
+static bool parse_types(const char *list, type_set *types, gguf_error *err) {
+    for (const char *at = list; *(at += strspn(at, ", ")) || !*types; at += strcspn(at, ", ")) {
+        char name[32];
+        gguf_dtype type;
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(at, ", "), at);
+        if (!overrides_parse_type(name, "--types", &type, err)) return false;
+        *types |= type_bit(type);
+    }
+    return true;
+}
+
 static bool is_number(const char *word) { return !word[strspn(word, "0123456789")]; }
 
 /* [OUT] TYPE [THREADS], where a budget or a plan may take the place of TYPE. */
@@ -178,7 +190,7 @@ static const char *conflict(const options *o) {
     return conflict_with_shard(r);
 }
 
-static text_request text_of(const cli *app, const options *o, cli_list files, int64_t chunks) {
+static text_request text_of(const cli *app, const options *o, gguf_strings files, int64_t chunks) {
     return (text_request){ .files = files.items,
                            .file_count = files.count,
                            .field = o->field,
@@ -199,7 +211,7 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
     *(r->budget.device_bytes ? &r->budget.device_context : &r->calibration_text.length) = (size_t)o->context;
     if (!read_arguments(app, o, err)) return false;
     if (conflict(o)) return gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", conflict(o));
-    return (!o->allowed_types || budget_parse_types(o->allowed_types, &r->budget.types, err)) &&
+    return (!o->allowed_types || parse_types(o->allowed_types, &r->budget.types, err)) &&
            (!o->embedding_type || overrides_parse_type(o->embedding_type, "--token-embedding-type",
                                                        &r->recipe.embedding_type, err)) &&
            (!o->output_type ||
@@ -247,7 +259,7 @@ typedef struct {
 static bool review(void *context, const gguf_plan *plan, const gguf_source *source, gguf_error *err) {
     job *j = context;
     return lora_check_types(plan, source, &j->opening, &j->app->env, err) &&
-           inspect_vet(plan, source, &j->app->env, err);
+           inspect_check_plan(plan, source, &j->app->env, err);
 }
 
 static bool check_before_download(gguf_source *preview, void *context, gguf_error *err) {

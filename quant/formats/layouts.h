@@ -5,8 +5,8 @@
 
 #include <stdlib.h>
 
-#include "quant/format.h"
-#include "quant/half.h"
+#include "quant/formats/format.h"
+#include "quant/formats/half.h"
 
 /* clang-format off */
 typedef struct { uint8_t d[2], codes[16]; } block_q4_0; /* And IQ4_NL. */

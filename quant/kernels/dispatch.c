@@ -4,7 +4,7 @@
 #include "libgguf/support/memory.h"
 #include "libgguf/support/platform.h"
 #include "quant/kernels/kernels.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 enum { AVX2 = 1, AVX2_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, AVX512_BF16 = 16, NEON = 32, DOTPROD = 64 };
 

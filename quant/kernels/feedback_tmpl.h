@@ -1,7 +1,7 @@
 /* The rounder of feedback.h. Needs feedback_group_tmpl.h.
  *
  * Arrays are indexed [position][VECTORS], with a row in each lane. */
-#include "quant/gemm.h"
+#include "quant/kernels/gemm.h"
 
 enum { VECTORS = QUANT_FEEDBACK_ROWS / LANES };
 

@@ -5,7 +5,8 @@
 #ifndef QUANT_KERNELS_KERNELS_H
 #define QUANT_KERNELS_KERNELS_H
 
-#include "quant/feedback.h"
+#include "libgguf/support/pool.h"
+#include "quant/kernels/feedback_factor.h"
 
 enum {
     QUANT_MAX_LANES = 16,

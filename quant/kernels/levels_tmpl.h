@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "libgguf/support/memory.h"
-#include "quant/half.h"
+#include "quant/formats/half.h"
 #include "quant/kernels/kernels.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-#include "quant/half.h"
+#include "quant/formats/half.h"
 
 enum { LANES = 1 };
 typedef float vfloat;

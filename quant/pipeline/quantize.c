@@ -2,13 +2,14 @@
 
 #include <sys/stat.h>
 
-#include "quant/pipeline/allocator.h"
-#include "quant/pipeline/calibrate.h"
-#include "quant/pipeline/costs.h"
-#include "quant/pipeline/fingerprint.h"
-#include "quant/pipeline/grids.h"
-#include "quant/pipeline/method.h"
-#include "quant/pipeline/shares.h"
+#include "quant/pipeline/calibrate/calibrate.h"
+#include "quant/pipeline/calibrate/costs.h"
+#include "quant/pipeline/calibrate/sensitivity.h"
+#include "quant/pipeline/jobs/fingerprint.h"
+#include "quant/pipeline/jobs/shard.h"
+#include "quant/pipeline/plan/allocator.h"
+#include "quant/pipeline/plan/grids.h"
+#include "quant/pipeline/plan/method.h"
 
 typedef struct {
     gguf_source *source;

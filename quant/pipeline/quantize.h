@@ -3,8 +3,8 @@
 #define QUANT_PIPELINE_QUANTIZE_H
 
 #include "imatrix/texts.h"
-#include "quant/pipeline/budget.h"
-#include "quant/pipeline/importance.h"
+#include "quant/pipeline/plan/budget.h"
+#include "quant/pipeline/plan/importance.h"
 #include "quant/pipeline/verify.h"
 
 typedef enum {
@@ -18,7 +18,7 @@ typedef struct {
     recipe recipe;
     importance_request importance; /* If it has a path. */
     const char *pruned_layers;
-    cli_list assignments; /* KEY=[TYPE:]VALUE */
+    gguf_strings assignments; /* KEY=[TYPE:]VALUE */
     uint64_t split_max_size;
     bool keep_shards, dry_run;
 

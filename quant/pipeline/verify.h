@@ -3,7 +3,7 @@
 #define QUANT_PIPELINE_VERIFY_H
 
 #include "libgguf/writer.h"
-#include "run/score.h"
+#include "run/score/score.h"
 
 /* { 0 } if nothing was verified. It owns no memory. */
 typedef struct {

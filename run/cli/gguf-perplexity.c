@@ -2,14 +2,14 @@
 
 #include "convert/model.h"
 #include "imatrix/texts.h"
-#include "libgguf/support/cli.h"
+#include "libgguf/program/cli.h"
+#include "libgguf/program/speed_options.h"
 #include "run/cli/gguf-perplexity/report.h"
-#include "run/speed_options.h"
 
 enum { MOST_MODELS = 256 };
 
 typedef struct {
-    cli_list files;
+    gguf_strings files;
     const char *field, *reference, *logits_file;
     int64_t context, chunks, worst;
     double max_kld;

@@ -1,7 +1,7 @@
 #include "run/embedding/embedding.h"
 
 #include "quant/kernels/kernels.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 
 gguf_pooling run_pooling(const gguf_hparams *hp) {
     return hp->pooling ? hp->pooling : hp->is_causal ? GGUF_POOL_LAST : GGUF_POOL_MEAN;

@@ -2,8 +2,8 @@
 #ifndef RUN_EMBEDDING_EMBEDDING_H
 #define RUN_EMBEDDING_EMBEDDING_H
 
-#include "run/forward.h"
-#include "run/tokenizer/tokenizer.h"
+#include "run/model/forward.h"
+#include "run/text/tokenizer/tokenizer.h"
 
 /* The model's, or without a key what suits its kind. */
 gguf_pooling run_pooling(const gguf_hparams *hp);

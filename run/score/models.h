@@ -2,7 +2,7 @@
 #ifndef RUN_SCORE_MODELS_H
 #define RUN_SCORE_MODELS_H
 
-#include "run/score.h"
+#include "run/score/score.h"
 
 /* Fails unless they all predict the same tokens. */
 bool run_score_check_models(const run_score_request *request, gguf_error *err);

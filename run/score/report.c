@@ -1,4 +1,4 @@
-#include "run/score.h"
+#include "run/score/score.h"
 
 static void put_figures(const run_score *score, json_writer *json) {
     if (score->is_of_embeddings) {

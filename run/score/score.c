@@ -1,9 +1,9 @@
-#include "run/score.h"
+#include "run/score/score.h"
 
 #include <math.h>
 
 #include "quant/kernels/kernels.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 #include "run/score/cosines.h"
 #include "run/score/models.h"
 #include "run/score/outcomes.h"

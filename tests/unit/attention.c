@@ -1,7 +1,7 @@
 /* Attention and its kernels against double precision, on every instruction set. */
 #include <float.h>
 
-#include "quant/attention.h"
+#include "quant/compute/attention.h"
 #include "tests/unit/levels.h"
 
 static const gguf_dtype cache_types[] = { GGUF_F32, GGUF_F16, GGUF_Q8_0 };

@@ -1,5 +1,5 @@
 /* Caches that grow, fork and go back at random keep what each was given, and no more memory than they say. */
-#include "run/cache.h"
+#include "run/model/cache.h"
 #include "tests/unit/check.h"
 
 enum { CACHES = 4, LONGEST = 900, BATCH = 100, WINDOW = 70, BORROWED_WINDOW = 150, PLENTY = 1 << 30 };

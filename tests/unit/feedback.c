@@ -1,7 +1,7 @@
 /* Gram matrices, Cholesky factors and error feedback, against their definitions in double precision. */
-#include "quant/feedback.h"
-#include "quant/quant.h"
-#include "quant/symmetric.h"
+#include "quant/encode/feedback.h"
+#include "quant/compute/symmetric.h"
+#include "quant/encode/encode.h"
 #include "tests/unit/levels.h"
 
 static const float DAMPING = 0.02f;

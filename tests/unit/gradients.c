@@ -1,5 +1,5 @@
 /* The backward pass of every architecture against finite differences of its forward pass. */
-#include "run/backward.h"
+#include "run/model/backward.h"
 #include "tests/unit/check.h"
 
 enum { TOKENS = 41, VOCABULARY = 50, MOST_TENSORS = 256, MOST_ROWS = 512, LAYERS = 4 };

@@ -1,5 +1,5 @@
 /* F16 and BF16: every value, and every point at which rounding changes its mind, on every level. */
-#include "quant/half.h"
+#include "quant/formats/half.h"
 #include "tests/unit/levels.h"
 
 enum { SIGN = 0x8000, HALF_COUNT = 0x10000, LONGEST_TAIL = 70 };

@@ -3,6 +3,7 @@
 #define TESTS_UNIT_KERNEL_TIMING_H
 
 #include "libgguf/support/platform.h"
+#include "quant/encode/feedback.h"
 #include "tests/unit/operands.h"
 
 enum { TIMED_ROWS = QUANT_MAX_PANEL, TIMED_DEPTH = 256, TIMED_COUNT = TIMED_ROWS * TIMED_DEPTH };

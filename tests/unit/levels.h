@@ -2,8 +2,8 @@
 #ifndef TESTS_UNIT_LEVELS_H
 #define TESTS_UNIT_LEVELS_H
 
+#include "quant/encode/encode.h"
 #include "quant/kernels/kernels.h"
-#include "quant/quant.h"
 #include "tests/unit/check.h"
 
 /* Switches the library to `cpu`. False if there is no such level here. */

@@ -4,7 +4,7 @@
 
 #include <float.h>
 
-#include "quant/half.h"
+#include "quant/formats/half.h"
 #include "tests/unit/levels.h"
 
 /* The two extremes make every integer product as large as it can be, so a 16-bit sum that can saturate does.

@@ -1,7 +1,7 @@
 /* Whole matrix products on every level: near the result in double precision, and the same to the bit however
  * the work is divided. */
-#include "quant/gemm.h"
-#include "quant/matmul.h"
+#include "quant/compute/matmul.h"
+#include "quant/kernels/gemm.h"
 #include "tests/unit/operands.h"
 
 /* The same matrix, stored by rows or by columns. */

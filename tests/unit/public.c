@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "libgguf/public/ggufkit.h"
-#include "quant/quant.h"
+#include "quant/kernels/values.h"
 #include "tests/unit/check.h"
 
 #define EXPECT(condition) check_that(t, (condition), "line %d: %s", __LINE__, #condition)

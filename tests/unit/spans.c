@@ -1,7 +1,7 @@
 /* Spans in which markers stay text: they change nothing else, whatever the normalizer does around them. */
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/arch/vocabulary.h"
-#include "run/tokenizer/tokenizer.h"
+#include "run/text/tokenizer/tokenizer.h"
 #include "tests/unit/check.h"
 
 /* A control token that is found in the raw text, one that is found in the normalized text, a marker that is

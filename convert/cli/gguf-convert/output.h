@@ -3,7 +3,7 @@
 #define CONVERT_CLI_GGUF_CONVERT_OUTPUT_H
 
 #include "convert/export/export.h"
-#include "libgguf/support/cli.h"
+#include "libgguf/program/cli.h"
 #include "libgguf/writer.h"
 
 /* `given` is -o, or NULL. For a file it may be a folder, or hold the type's name as {ftype}. Release with

@@ -6,7 +6,7 @@
 #include "convert/hf/tokenizer/json_file.h"
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/arch/vocabulary.h"
-#include "run/tokenizer/merge_table.h"
+#include "run/text/tokenizer/merge_table.h"
 
 #define HF_NO_TOKEN GGUF_STRMAP_NONE
 

@@ -1,6 +1,6 @@
 /* A short conversation in the default chat template, which shows what every chat has around its messages. */
 #include "convert/hf/tokenizer/parts.h"
-#include "run/chat/template.h"
+#include "run/text/chat/template.h"
 
 #define QUESTION "Which is the first"
 #define ANSWER "This is the reply"

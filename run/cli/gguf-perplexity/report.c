@@ -1,6 +1,6 @@
 #include "run/cli/gguf-perplexity/report.h"
 
-#include "inspect/survey.h"
+#include "inspect/overview.h"
 #include "libgguf/support/show.h"
 
 typedef struct {
@@ -9,8 +9,8 @@ typedef struct {
 } model_size;
 
 static model_size size_of(const run_model *model) {
-    inspect_survey survey;
-    inspect_survey_take(model->source, &survey);
+    inspect_overview survey;
+    inspect_overview_of(model->source, &survey);
     return (model_size){ survey.files ? survey.file_bytes : survey.all.bytes,
                          inspect_bits_per_weight(&survey.all) };
 }

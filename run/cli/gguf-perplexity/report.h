@@ -2,8 +2,8 @@
 #ifndef RUN_CLI_GGUF_PERPLEXITY_REPORT_H
 #define RUN_CLI_GGUF_PERPLEXITY_REPORT_H
 
-#include "run/score.h"
-#include "run/tokenizer/tokenizer.h"
+#include "run/score/score.h"
+#include "run/text/tokenizer/tokenizer.h"
 
 typedef struct {
     run_model *const *models;

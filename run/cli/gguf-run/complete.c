@@ -13,7 +13,7 @@ static bool add_text(void *context, gguf_str text, gguf_error *err) {
 }
 
 static bool read_prompts(reading *r, gguf_error *err) {
-    const cli_list *lists = &r->job->o->tokens;
+    const gguf_strings *lists = &r->job->o->tokens;
     for (size_t i = 0; i < lists->count; i++) {
         token_list *prompt = add_prompt(&r->prompts, err);
         if (!prompt || !parse_ids(lists->items[i], prompt, err)) return false;

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "libgguf/support/text.h"
-#include "run/chat/template.h"
 #include "run/cli/gguf-run/job.h"
+#include "run/text/chat/template.h"
 
 typedef struct {
     job *job;

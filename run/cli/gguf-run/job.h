@@ -2,18 +2,18 @@
 #ifndef RUN_CLI_GGUF_RUN_JOB_H
 #define RUN_CLI_GGUF_RUN_JOB_H
 
-#include "libgguf/support/cli.h"
+#include "libgguf/program/cli.h"
 #include "libgguf/support/json_writer.h"
-#include "run/generate.h"
+#include "run/generate/generate.h"
 
 typedef struct {
-    cli_list prompts, tokens;
+    gguf_strings prompts, tokens;
     const char *file, *logits;
     int64_t count, context;
     bool tokenize, no_parse_special, no_bos, exact, embed, whole;
 
     run_sampling sampling;
-    cli_list stop_strings;
+    gguf_strings stop_strings;
     int64_t top_count, beams;
     bool special;
 

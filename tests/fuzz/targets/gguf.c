@@ -1,8 +1,8 @@
 /* A GGUF file, and what gguf-inspect does with it. */
-#include "inspect/check.h"
-#include "inspect/listing.h"
-#include "inspect/memory.h"
-#include "inspect/summary.h"
+#include "inspect/check/check.h"
+#include "inspect/show/listing.h"
+#include "inspect/show/memory.h"
+#include "inspect/show/summary.h"
 #include "libgguf/reader.h"
 #include "tests/fuzz/fuzz.h"
 

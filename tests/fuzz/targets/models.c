@@ -5,7 +5,7 @@
 
 #include "convert/checkpoint/checkpoint.h"
 #include "libgguf/reader.h"
-#include "run/sequence.h"
+#include "run/generate/sequence.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { WEIGHT_BYTES = 1 << 20 };

@@ -1,6 +1,6 @@
 /* A chat template, and the JSON of a request. */
-#include "run/chat/template.h"
-#include "run/jinja/jinja.h"
+#include "run/text/chat/template.h"
+#include "run/text/jinja/jinja.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { STEPS = 20000, BYTES = 1 << 20 };

@@ -2,7 +2,7 @@
 #include "convert/hf/tokenizer/import.h"
 #include "libgguf/reader.h"
 #include "libgguf/support/text.h"
-#include "run/tokenizer/tokenizer.h"
+#include "run/text/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { USUAL_ROWS = 48, MOST_ROWS = 1024 };

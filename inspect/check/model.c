@@ -1,0 +1,209 @@
+/* A model's settings, and the tensors that they call for. */
+#include <inttypes.h>
+
+#include "inspect/check/check.h"
+#include "libgguf/arch/hparams.h"
+
+/* The architectures that llama.cpp loads, beside those that ggufkit describes. */
+static const char other_architectures[] =
+    "afmoe apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bitnet bloom chameleon chatglm "
+    "codeshell cogvlm cohere2 command-r dbrx deci deepseek deepseek2 deepseek2-ocr dots1 dream ernie4_5 "
+    "ernie4_5-moe eurobert exaone exaone-moe exaone4 falcon falcon-h1 gemma gemma-embedding gemma3n glm-dsa "
+    "glm4 glm4moe gptneox granitehybrid granitemoe grok grovemoe hunyuan-dense hunyuan-moe hunyuan_vl "
+    "internlm2 jais jais2 jamba jina-bert-v2 jina-bert-v3 kimi-linear lfm2 lfm2moe llada llada-moe "
+    "llama-embed llama4 maincoder mamba mamba2 mimo2 minicpm minicpm3 minimax-m2 mistral3 mistral4 "
+    "modern-bert mpt nemotron nemotron_h nemotron_h_moe neo-bert nomic-bert nomic-bert-moe olmo olmo2 olmoe "
+    "openelm orion paddleocr pangu-embedded phi2 phimoe plamo plamo2 plamo3 plm qwen qwen2moe qwen2vl "
+    "qwen3next qwen3vl qwen3vlmoe refact rnd1 rwkv6 rwkv6qwen2 rwkv7 seed_oss smallthinker stablelm "
+    "starcoder starcoder2 step35 t5 t5encoder wavtokenizer-dec xverse";
+static const char later_architectures[] =
+    "bailingmoe3 cohere2moe deepseek32 deepseek4 dflash dots3note eagle3 gemma4-assistant granite_swa "
+    "graniteswitch hy_v3 kimi-k3 laguna mellum minimax-01 minimax-m3 muse-glimmer nanbeige pockettts "
+    "qwen3tts talkie";
+
+/* llama.cpp takes their Q, K and V either fused or apart, and the tables in libgguf/arch have one form. */
+#define EITHER_QKV "bert gemma2 gemma3 gpt-oss granite llama phi3 qwen2 qwen3 qwen3moe smollm3"
+
+/* Other tensors that llama.cpp takes and the tables lack, by their names without "blk.N.". */
+static const struct {
+    const char *archs, *names;
+} extras[] = {
+    { EITHER_QKV, "attn_q.bias attn_k.bias attn_v.bias attn_qkv.bias" },
+    { "bert", "cls.weight cls.bias cls.output.weight cls.output.bias" },
+    { "gemma3", "dense_2.weight dense_3.weight" },
+    { "qwen2", "output.bias" },
+    { "qwen3", "cls.output.weight" },
+    { "qwen35 qwen35moe",
+      "attn_q.bias attn_k.bias attn_v.bias nextn.embed_tokens.weight nextn.shared_head_head.weight" },
+};
+
+typedef struct {
+    const gguf_source *source;
+    const gguf_hparams *hp;
+    inspect_findings *findings;
+} model_check;
+
+static bool has_weight(const model_check *c, gguf_role role, int layer) {
+    return gguf_slot_tensor(c->source, (gguf_slot){ role, layer }) != NULL;
+}
+
+typedef enum { SAME_FORM, OTHER_FORM } form;
+
+/* Whether the slot is Q, K, V or their fusion, and its layer has all of the one form and none of the other.
+ */
+static bool layer_has(const model_check *c, gguf_slot slot, form wanted) {
+    static const gguf_role parts[] = { GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_K, GGUF_ROLE_ATTN_V };
+    bool is_whole = slot.role == GGUF_ROLE_ATTN_QKV, is_part = false, has_all = true, has_any = false;
+    for (size_t i = 0; i < GGUF_COUNT_OF(parts); i++) {
+        is_part |= slot.role == parts[i];
+        has_all &= has_weight(c, parts[i], slot.layer);
+        has_any |= has_weight(c, parts[i], slot.layer);
+    }
+    if (!(is_whole || is_part) || !inspect_is_word_of(EITHER_QKV, c->hp->arch->name)) return false;
+    bool has_whole = has_weight(c, GGUF_ROLE_ATTN_QKV, slot.layer);
+    return is_whole == (wanted == SAME_FORM) ? has_whole && !has_any : has_all && !has_whole;
+}
+
+/* NVFP4 models have a factor beside each matrix of the layers. */
+static bool scales_a_matrix(const model_check *c, const char *name) {
+    if (!gguf_ends_with(name, ".scale") && !gguf_ends_with(name, ".input_scale")) return false;
+    char weight[128];
+    snprintf(weight, sizeof weight, "%.*s.weight", (int)(strrchr(name, '.') - name), name);
+    const gguf_tensor *matrix = gguf_source_tensor(c->source, weight);
+    return matrix && gguf_starts_with(name, "blk.") && gguf_tensor_is_quantizable(matrix);
+}
+
+static bool is_also_taken(const model_check *c, const char *name, gguf_slot slot) {
+    const gguf_hparams *hp = c->hp;
+    if (slot.layer >= (int)(hp->layers + hp->draft_layers)) return false;
+    if (slot.is_bias && slot.role && slot.role != GGUF_ROLE_OUTPUT && !has_weight(c, slot.role, slot.layer))
+        return false;
+    const char *rest = slot.layer == GGUF_NO_LAYER ? name : strchr(name + strlen("blk."), '.') + 1;
+    for (size_t i = 0; i < GGUF_COUNT_OF(extras); i++)
+        if (inspect_is_word_of(extras[i].archs, hp->arch->name) && inspect_is_word_of(extras[i].names, rest))
+            return true;
+    return scales_a_matrix(c, name) || (!slot.is_bias && layer_has(c, slot, SAME_FORM));
+}
+
+static void report_fault(inspect_findings *findings, const gguf_error *fault) {
+    bool has_remedy = strchr(fault->what, ';') != NULL;
+    inspect_report(findings, INSPECT_FAULT, (inspect_place){ .key = fault->key, .tensor = fault->tensor },
+                   "%s%s", fault->what, has_remedy ? "" : INSPECT_CONVERT_AGAIN);
+}
+
+/* Gets each tensor that the tables find missing, misshapen or of no use. */
+static bool judge_tensor(void *context, const gguf_error *fault) {
+    const model_check *c = context;
+    gguf_slot slot = gguf_slot_of(fault->tensor);
+    bool is_present = gguf_source_tensor(c->source, fault->tensor) != NULL;
+    if (is_present && gguf_hparams_presence(c->hp, slot) == GGUF_NEVER &&
+        is_also_taken(c, fault->tensor, slot))
+        inspect_report(c->findings, INSPECT_UNCHECKED, INSPECT_IN_TENSOR(fault->tensor),
+                       "its shape, since llama.cpp takes such a tensor but ggufkit does not run it");
+    else if (is_present || !layer_has(c, slot, OTHER_FORM))
+        report_fault(c->findings, fault);
+    return true;
+}
+
+/* llama.cpp loads these in any type, but its CPU kernels take only F32. */
+static bool must_be_f32(const gguf_tensor *tensor, bool is_described) {
+    gguf_slot slot = gguf_slot_of(tensor->name);
+    if (!is_described) return gguf_tensor_rows(tensor) == 1 && gguf_ends_with(tensor->name, "norm.weight");
+    return slot.is_bias || slot.role == GGUF_ROLE_TOKEN_TYPES || slot.role == GGUF_ROLE_DELTA_CONV ||
+           (slot.role && !gguf_roles[slot.role].rows);
+}
+
+static bool can_be_multiplied(gguf_dtype dtype) {
+    return gguf_dtype_is_quantized(dtype) ? dtype != GGUF_Q8_1 && dtype != GGUF_Q8_K
+                                          : dtype == GGUF_F32 || dtype == GGUF_F16 || dtype == GGUF_BF16;
+}
+
+static void check_types(const gguf_source *source, bool is_described, inspect_findings *findings) {
+    inspect_severity severity = is_described ? INSPECT_FAULT : INSPECT_WARNING;
+    for (const gguf_tensor *t = source->tensors; t < source->tensors + source->tensor_count; t++) {
+        if (t->dtype != GGUF_F32 && must_be_f32(t, is_described))
+            inspect_report(findings, severity, INSPECT_IN_TENSOR(t->name),
+                           "it is %s, and llama.cpp aborts unless such a tensor is F32" INSPECT_CONVERT_AGAIN,
+                           gguf_dtype_name(t->dtype));
+        else if (!can_be_multiplied(t->dtype) && gguf_slot_of(t->name).role)
+            inspect_report(findings, severity, INSPECT_IN_TENSOR(t->name),
+                           "it is %s, and llama.cpp crashes on weights of that type" INSPECT_CONVERT_AGAIN,
+                           gguf_dtype_name(t->dtype));
+    }
+}
+
+/* What holds whatever the architecture. */
+static void check_outline(const gguf_source *source, inspect_findings *findings) {
+    static const char *const always_needed[] = { "block_count", "context_length", "embedding_length" };
+    const gguf_keys *keys = &source->keys;
+    for (size_t i = 0; i < GGUF_COUNT_OF(always_needed); i++)
+        inspect_require_key(keys, gguf_arch_key(keys, always_needed[i]).text, INSPECT_CONVERT_AGAIN,
+                            findings);
+    int64_t layers = gguf_keys_int(keys, gguf_arch_key(keys, "block_count").text, INT64_MAX);
+    for (const gguf_tensor *t = source->tensors; t < source->tensors + source->tensor_count; t++)
+        if (gguf_slot_of(t->name).layer >= layers)
+            inspect_report(findings, INSPECT_FAULT, INSPECT_IN_TENSOR(t->name),
+                           "a model of %" PRId64 " layers has no such tensor" INSPECT_CONVERT_AGAIN, layers);
+    const gguf_value *tokens = gguf_keys_array(keys, "tokenizer.ggml.tokens", GGUF_KIND_STRING);
+    const gguf_tensor *embedding = gguf_slot_tensor(source, (gguf_slot){ .role = GGUF_ROLE_TOKEN_EMBD });
+    if (tokens && embedding && gguf_tensor_rows(embedding) != tokens->count)
+        inspect_report(findings, INSPECT_WARNING, INSPECT_IN_TENSOR(embedding->name),
+                       "it has %" PRIu64
+                       " rows for %zu tokens, which most architectures refuse" INSPECT_CONVERT_AGAIN,
+                       gguf_tensor_rows(embedding), tokens->count);
+}
+
+static void check_undescribed(const char *arch, inspect_findings *findings) {
+    inspect_place place = INSPECT_IN_KEY("general.architecture");
+    if (inspect_is_word_of(later_architectures, arch))
+        inspect_report(findings, INSPECT_WARNING, place,
+                       "it is \"%s\"; use a llama.cpp newer than build 9222", arch);
+    else if (!inspect_is_word_of(other_architectures, arch))
+        inspect_report(findings, INSPECT_FAULT, place, "the architecture \"%s\"" INSPECT_UNKNOWN_NAME, arch);
+    inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
+                   "the settings and the tensors' names and shapes, since ggufkit does not know the "
+                   "architecture \"%s\"",
+                   arch);
+}
+
+/* The setting may be sound, but is beyond what gguf_hparams describes. */
+static bool is_unfamiliar(const gguf_keys *keys, const gguf_error *fault) {
+    const gguf_value *setting = gguf_keys_find(keys, fault->key);
+    return fault->status == GGUF_ERR_UNSUPPORTED ||
+           (setting && setting->is_array && gguf_ends_with(fault->key, ".attention.head_count"));
+}
+
+static void check_windows(const gguf_hparams *hp, inspect_findings *findings) {
+    for (uint32_t i = 0; i < hp->layers; i++)
+        if (!hp->layer[i].window) return;
+    inspect_report(
+        findings, INSPECT_WARNING, INSPECT_NOWHERE,
+        "every layer has a sliding window, on which llama.cpp build 9222 may abort; keep a layer that "
+        "attends to the whole context");
+}
+
+void inspect_check_model(const gguf_source *source, inspect_findings *findings) {
+    const char *arch = gguf_keys_text(&source->keys, "general.architecture", "");
+    gguf_hparams hp;
+    gguf_error fault = { 0 };
+    check_types(source, gguf_arch_named(arch) != NULL, findings);
+    if (!source->tensor_count) {
+        inspect_report(findings, INSPECT_FAULT, INSPECT_NOWHERE,
+                       "it has no tensors, so it can at most tokenize; use the whole model");
+    } else if (gguf_hparams_read(source, &hp, &fault)) {
+        gguf_hparams_check_tensors(&hp, source, judge_tensor, &(model_check){ source, &hp, findings },
+                                   &fault);
+        check_windows(&hp, findings);
+    } else if (is_unfamiliar(&source->keys, &fault)) {
+        check_outline(source, findings);
+        if (!gguf_arch_named(arch))
+            check_undescribed(arch, findings);
+        else
+            inspect_report(findings, INSPECT_UNCHECKED, INSPECT_IN_KEY(fault.key),
+                           "the names and shapes of the tensors, since ggufkit does not know this setting");
+    } else {
+        report_fault(findings, &fault);
+        inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
+                       "the names and shapes of the tensors, which follow from the settings");
+    }
+}

@@ -1,0 +1,182 @@
+#include "libgguf/arch/prune.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "libgguf/arch/hparams.h"
+#include "libgguf/arch/rules.h"
+
+typedef struct {
+    gguf_keys *keys;
+    const char *arch;
+    int before, after;
+    int numbers[GGUF_MAX_LAYERS]; /* What each layer becomes, or GGUF_NO_LAYER. */
+} pruning;
+
+static bool parse_list(pruning *p, const char *list, gguf_error *err) {
+    for (const char *at = list; *(at += strspn(at, ", "));) {
+        char *end;
+        long first = strtol(at, &end, 10), last = first;
+        if (end[0] == '-' && isdigit((unsigned char)end[1])) last = strtol(end + 1, &end, 10);
+        if (end == at || first < 0 || last < first || last >= p->before)
+            return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                             "--prune-layers takes layers from 0 to %d, such as 1,2,3 or 1-3, not \"%s\"",
+                             p->before - 1, list);
+        while (first <= last) p->numbers[first++] = GGUF_NO_LAYER;
+        at = end;
+    }
+    for (int layer = 0; layer < p->before; layer++)
+        if (p->numbers[layer] != GGUF_NO_LAYER) p->numbers[layer] = p->after++;
+    return true;
+}
+
+static int setting(const pruning *p, const char *suffix) {
+    return (int)GGUF_MIN(gguf_layer_setting(p->keys, suffix, 0, 0), (uint32_t)p->before);
+}
+
+static int kept_among(const pruning *p, int first, int end) {
+    int kept = 0;
+    for (int layer = GGUF_MAX(first, 0); layer < end; layer++) kept += p->numbers[layer] != GGUF_NO_LAYER;
+    return kept;
+}
+
+/* The last layers may be a draft head, which is no part of the stack. */
+static int stack_size(const pruning *p) { return p->before - setting(p, "nextn_predict_layers"); }
+
+static bool check_rhythms(const pruning *p, gguf_error *err) {
+    gguf_rhythm rhythms[GGUF_MAX_RHYTHMS];
+    size_t count = gguf_layer_rhythms(p->keys, rhythms);
+    for (const gguf_rhythm *r = rhythms; r < rhythms + count; r++)
+        for (int layer = 0, end = stack_size(p); layer < end; layer++)
+            if (p->numbers[layer] != GGUF_NO_LAYER &&
+                gguf_rhythm_marks(r, (uint32_t)layer) != gguf_rhythm_marks(r, (uint32_t)p->numbers[layer]))
+                return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                                 "in a %s model one layer in %u %s, by its position, so layer %d would run "
+                                 "wrongly as layer %d; drop runs of %u layers, or the last layers",
+                                 p->arch, (unsigned)r->period, r->difference, layer, p->numbers[layer],
+                                 (unsigned)r->period);
+    return true;
+}
+
+/* llama.cpp knows some models by their number of layers, and takes a setting from that. */
+static bool check_depth(const pruning *p, gguf_error *err) {
+    static const struct {
+        const char *arch;
+        int layers; /* 0 for every number. */
+        const char *setting;
+    } rules[] = {
+        { "gemma2", 46, "the attention scale" },    { "gemma3", 62, "the attention scale" },
+        { "exaone4", 64, "the sliding window" },    { "baichuan", 0, "the kind of positions" },
+        { "minicpm3", 0, "the residual scale" },    { "minimax-01", 0, "the decay of each layer" },
+        { "deepseek2", 26, "the kind of queries" }, { "deepseek2", 27, "the kind of queries" },
+    };
+    int before = stack_size(p), after = kept_among(p, 0, before);
+    for (size_t i = 0; before != after && i < GGUF_COUNT_OF(rules); i++)
+        if (strcmp(p->arch, rules[i].arch) == 0 &&
+            (!rules[i].layers || rules[i].layers == before || rules[i].layers == after))
+            return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
+                             "llama.cpp takes %s of a %s model from its number of layers, and would take "
+                             "another with %d than with %d; %s",
+                             rules[i].setting, p->arch, after, before,
+                             rules[i].layers == after ? "drop one layer more or less" : "leave it whole");
+    return after || gguf_fail(err, GGUF_ERR_ARGUMENT, "--prune-layers would leave no layer");
+}
+
+/* Layers on which others depend. */
+static bool check_ties(const pruning *p, gguf_error *err) {
+    static const char *const entangling[] = { "embedding_length_per_layer_input", "decoder_block_count",
+                                              "posnet.block_count", "target_layers" };
+    for (size_t i = 0; i < GGUF_COUNT_OF(entangling); i++) {
+        if (!setting(p, entangling[i])) continue;
+        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                       "it ties the layers to tensors outside them, so none can be dropped; prune the "
+                       "checkpoint instead");
+        return gguf_fail_in_key(err, gguf_arch_key(p->keys, entangling[i]).text);
+    }
+    int needed = GGUF_MAX(setting(p, "n_deepstack_layers"), gguf_ends_with(p->arch, "rwkv7"));
+    if (kept_among(p, 0, needed) < needed)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "the first %d of a %s model's layers have inputs or outputs of their own; keep them",
+                         needed, p->arch);
+    int sharing = p->before - setting(p, "attention.shared_kv_layers");
+    return !kept_among(p, sharing, p->before) || kept_among(p, sharing - 2, sharing) == 2 ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT,
+                     "the layers from %d on read the KV cache of layers %d and %d; keep those two", sharing,
+                     sharing - 2, sharing - 1);
+}
+
+static bool has_item_per_layer(const pruning *p, const gguf_key *key) {
+    const char *name = key->name.data;
+    return key->value.is_array && key->value.kind != GGUF_KIND_STRING &&
+           (key->value.count == (size_t)p->before || key->value.count == (size_t)stack_size(p)) &&
+           (gguf_starts_with(name, gguf_arch_key(p->keys, "").text) || gguf_starts_with(name, "xielu.")) &&
+           !gguf_ends_with(name, "dimension_sections") && !strstr(name, ".token_ids");
+}
+
+static bool cut_arrays(const pruning *p, gguf_error *err) {
+    for (gguf_key *key = p->keys->items; key < p->keys->items + p->keys->count; key++) {
+        if (!has_item_per_layer(p, key)) continue;
+        size_t size = gguf_kind_size(key->value.kind), kept = 0;
+        char *items = gguf_arena_alloc(&p->keys->arena, key->value.count, size, err);
+        if (!items) return false;
+        for (size_t i = 0; i < key->value.count; i++)
+            if (p->numbers[i] != GGUF_NO_LAYER)
+                memcpy(items + kept++ * size, (const char *)key->value.items + i * size, size);
+        key->value = (gguf_value){ key->value.kind, true, kept, items };
+    }
+    return true;
+}
+
+/* Keys that count the first or the last layers. */
+static void recount(const pruning *p) {
+    static const struct {
+        const char *suffix;
+        bool from_the_end;
+    } counts[] = { { "block_count" },
+                   { "leading_dense_block_count" },
+                   { "hash_layer_count" },
+                   { "nextn_predict_layers", true },
+                   { "attention.shared_kv_layers", true } };
+    for (size_t i = 0; i < GGUF_COUNT_OF(counts); i++) {
+        int count = setting(p, counts[i].suffix), first = counts[i].from_the_end ? p->before - count : 0;
+        if (count)
+            gguf_keys_set_u32(p->keys, gguf_arch_key(p->keys, counts[i].suffix).text,
+                              (uint32_t)kept_among(p, first, first + count));
+    }
+}
+
+static bool renumber_tensors(const pruning *p, gguf_plan *plan, const gguf_tensor **origins,
+                             gguf_error *err) {
+    size_t kept = 0, in_layers = 0;
+    for (size_t i = 0; i < plan->tensor_count; i++) {
+        gguf_tensor tensor = plan->tensors[i];
+        int layer = gguf_slot_of(tensor.name).layer;
+        if (layer != GGUF_NO_LAYER && layer < p->before) {
+            in_layers++;
+            if (p->numbers[layer] == GGUF_NO_LAYER) continue;
+            size_t size = strlen(tensor.name) + 1; /* The number cannot grow. */
+            char *name = gguf_arena_alloc(&plan->keys.arena, size, 1, err);
+            if (!name) return false;
+            snprintf(name, size, "blk.%d%s", p->numbers[layer], strchr(tensor.name + strlen("blk."), '.'));
+            tensor.name = name;
+        }
+        origins[kept] = origins[i];
+        plan->tensors[kept++] = tensor;
+    }
+    plan->tensor_count = kept;
+    return in_layers || gguf_fail(err, GGUF_ERR_UNSUPPORTED,
+                                  "it has no tensors named blk.N, so --prune-layers finds nothing to drop");
+}
+
+bool gguf_plan_prune(gguf_plan *plan, const char *list, const gguf_tensor **origins, gguf_error *err) {
+    gguf_key_text key = gguf_arch_key(&plan->keys, "block_count");
+    int64_t layers = gguf_keys_int(&plan->keys, key.text, 0);
+    if (layers < 1 || layers > GGUF_MAX_LAYERS)
+        return gguf_fail(err, GGUF_ERR_FORMAT, "--prune-layers needs a sound %s", key.text);
+    pruning p = { &plan->keys, gguf_keys_text(&plan->keys, "general.architecture", ""), (int)layers };
+    if (!parse_list(&p, list, err) || !check_depth(&p, err) || !check_ties(&p, err) ||
+        !check_rhythms(&p, err) || !cut_arrays(&p, err))
+        return false;
+    recount(&p);
+    return gguf_keys_finish(&plan->keys, err) && renumber_tensors(&p, plan, origins, err);
+}

@@ -1,0 +1,37 @@
+/* Rounding with error feedback: each column's rounding error is made up for by the columns still to come, as
+ * far as their inputs are correlated. quant/kernels/feedback_factor.h has the arithmetic. */
+#ifndef QUANT_ENCODE_FEEDBACK_H
+#define QUANT_ENCODE_FEEDBACK_H
+
+#include "libgguf/support/pool.h"
+#include "quant/kernels/feedback_factor.h"
+
+typedef struct {
+    float *h;            /* The upper triangle. It is overwritten. */
+    const float *spread; /* The typical size of each column's weights. */
+    float damping;       /* Above 0: this share of each diagonal element is added to it, */
+    float floor;         /* and this share of their mean. */
+    size_t spans;        /* quant_feedback_spans() of the formats that will be used, ORed. */
+} quant_statistics;
+
+/* The lengths of the runs of columns that a format needs rounded together: powers of two, ORed. */
+static inline size_t quant_feedback_spans(const quant_format *format) {
+    return format->block | QUANT_MAX_GROUP | format->group | (format->codebook ? QUANT_OCTET : 0);
+}
+
+/* Release with quant_feedback_free(), also after a failure. `scratch` is that of quant_cholesky(). */
+bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *statistics,
+                         gguf_pool *pool, float *scratch, gguf_error *err);
+void quant_feedback_free(quant_feedback *fb);
+/* Adapts to weights whose columns are multiplied by `scales`, and whose inputs are divided by them. */
+void quant_feedback_rescale(quant_feedback *fb, const float *scales, gguf_pool *pool);
+
+/* In floats. */
+size_t quant_feedback_scratch(size_t columns);
+/* Encodes up to QUANT_FEEDBACK_ROWS rows, and gives each one's loss, which is 0 if it is on a grid
+ * (on_grid.h). False if a value is too large for the format. `scratch` is aligned to 64 bytes. Thread-safe.
+ */
+bool quant_feedback_round(const quant_feedback *fb, const quant_format *format, const float *in, size_t rows,
+                          float *scratch, void *out, float *losses);
+
+#endif

@@ -1,0 +1,82 @@
+/* A block format, as data. All of them say the same thing in different bits:
+ *
+ *     value = d * scale[group] * level(code) - dmin * min[group]
+ *
+ * so one decoder, one scale search, one error-feedback rounder and one integer GEMM serve them all. */
+#ifndef QUANT_FORMATS_FORMAT_H
+#define QUANT_FORMATS_FORMAT_H
+
+#include <stddef.h>
+
+#include "libgguf/dtype.h"
+#include "quant/formats/codebooks/codebook.h"
+
+enum { QUANT_MAX_BLOCK = 256, QUANT_MAX_GROUP = 32, QUANT_MAX_GROUPS = 16 };
+
+typedef struct {
+    float d, dmin;                   /* Values that the block holds exactly. */
+    int16_t scale[QUANT_MAX_GROUPS]; /* 1 where a block has a single scale. */
+    int16_t min[QUANT_MAX_GROUPS];
+} quant_scales;
+
+/* How a search stretches the levels over a group: the extreme value lands `from`, `from + step`, ... levels
+ * beyond the last one. With a min, each end takes every such position. */
+typedef struct {
+    float from, step;
+    int count;
+} quant_search;
+
+/* Which levels an encoder may use. */
+typedef enum {
+    QUANT_EVEN,     /* Every whole number in the range. */
+    QUANT_IQ4,      /* Those of quant_iq4_table. */
+    QUANT_FP4,      /* 0, 1, 2, 3, 4, 6, 8 and 12, of either sign. */
+    QUANT_TERNARY,  /* -1, 0 and 1. */
+    QUANT_SIGNS,    /* -1 and 1. */
+    QUANT_CODEBOOK, /* Those that make up an entry, several at a time. Scales are odd. */
+} quant_spacing;
+
+typedef struct {
+    gguf_dtype dtype;
+    size_t block, bytes;
+    size_t group;              /* The values that share a scale. */
+    int level_low, level_high; /* Their bounds. A file's Q8_0 may hold one less. */
+    int zero;                  /* level = code - zero, or with a table, table[code] - zero. */
+    const uint8_t *table;      /* NULL, or quant_iq4_table. */
+    quant_spacing spacing;
+    const quant_codebook *codebook;
+    float unit; /* With a codebook: d is an F16 times this power of two. */
+    bool has_min;
+    bool has_float_scales;     /* Then scale[] holds the bits of an E4M3 float. */
+    int scale_low, scale_high; /* Of scale[] and min[]; both 0 where a block has a single scale. */
+    quant_search search;
+    /* IQ1 has no zero, which matters where a tiny weight meets a massive input. So its search takes each
+     * value to have this shift, away from zero. */
+    float searched_shift;
+    struct {
+        float from, to;
+    } reach; /* The same positions, for the wider search under error feedback. */
+
+    /* Blocks need no alignment. Without a min, unpacking leaves dmin and min[] alone. A format that
+     * is only read has no pack. */
+    void (*pack)(const quant_scales *scales, const uint8_t *codes, void *block);
+    void (*unpack)(const void *block, quant_scales *scales, uint8_t *codes);
+} quant_format;
+
+/* NULL for a type that has no blocks. */
+const quant_format *quant_format_of(gguf_dtype dtype);
+
+static inline float quant_step(const quant_format *format, const quant_scales *scales, size_t group) {
+    int scale = scales->scale[group];
+    if (!format->has_float_scales) return scales->d * (float)scale;
+    return scales->d * 0x1p-9f * (float)(scale < 8 ? scale : (8 + scale % 8) << (scale / 8 - 1));
+}
+
+/* The uneven levels of IQ4_NL and IQ4_XS, plus 127. */
+extern const uint8_t quant_iq4_table[16];
+
+/* `count` values as unsigned levels (level + zero), and for each group value = step * that - offset. */
+void quant_expand(const quant_format *format, const void *blocks, size_t count, uint8_t *levels, float *steps,
+                  float *offsets);
+
+#endif

@@ -1,0 +1,32 @@
+/* The calibrated pass: all chunks go through one layer of the source, that layer is rounded by their
+ * statistics and written, and then the next one. Memory is one layer, its statistics, and the states. */
+#ifndef QUANT_PIPELINE_CALIBRATE_CALIBRATE_H
+#define QUANT_PIPELINE_CALIBRATE_CALIBRATE_H
+
+#include "quant/pipeline/calibrate/progress.h"
+#include "quant/pipeline/calibrate/rounding.h"
+#include "quant/pipeline/jobs/resume.h"
+#include "quant/pipeline/jobs/shard_inputs.h"
+#include "quant/pipeline/plan/recipe.h"
+
+typedef struct {
+    const run_model *model;
+    const run_chunks *chunks;
+    rounding_settings settings;
+    const quant_plan *plan;
+    gguf_writer *writer;
+    resume_file *resume;
+    job_progress *progress;
+    const states_job *saved; /* NULL unless a share may start from saved states. */
+} calibration;
+
+/* These need only c->model and c->chunks. */
+uint64_t calibration_state_bytes(const calibration *c);
+uint64_t calibration_least_bytes(const calibration *c);
+/* Sets the costs of the work that calibrate() has ahead, in c->progress. It needs no writer. `guess`
+ * stands in for the open types, unless it is GGUF_DTYPE_COUNT. */
+void calibration_estimate(const calibration *c, gguf_dtype guess);
+/* Writes every tensor of the plan, or of its share. */
+bool calibrate(const calibration *c, gguf_error *err);
+
+#endif

@@ -1,0 +1,77 @@
+#include "quant/pipeline/calibrate/costs.h"
+
+#include "quant/formats/format.h"
+#include "quant/pipeline/calibrate/sample_rounding.h"
+#include "run/model/observer.h"
+
+/* For each value. They are from profiles of SmolLM2 on x86-64. */
+enum { HASHING = 50, ENCODING = 200, SEARCHING = 1500, SEARCHING_CODEBOOK = 6000 };
+
+static bool has_codebook(gguf_dtype type) { return quant_format_of(type) && quant_format_of(type)->codebook; }
+
+double cost_of_hashing(uint64_t values) { return HASHING * (double)values; }
+
+double cost_of_encoding(const gguf_tensor *planned) {
+    return (has_codebook(planned->dtype) ? SEARCHING : ENCODING) * (double)gguf_tensor_values(planned);
+}
+
+double cost_of_rounding(gguf_dtype type, uint64_t rows, uint64_t columns) {
+    return (double)(rows * columns) *
+           ((has_codebook(type) ? SEARCHING_CODEBOOK : SEARCHING) + (double)columns);
+}
+
+/* The sum of the inputs' lengths to the power of 2 or 3. */
+static double sum_of_inputs(const gguf_hparams *hp, size_t layer, bool is_expert, bool cubed) {
+    double sum = 0;
+    for (run_input input = 0; input < RUN_INPUT_COUNT; input++) {
+        double columns = (double)run_input_columns(hp, (int)layer, input);
+        if (is_expert ? input >= RUN_INPUT_EXPERT : input < RUN_INPUT_ROUTER)
+            sum += columns * columns * (cubed ? columns : 1);
+    }
+    return sum;
+}
+
+double cost_of_running(const run_model *model, size_t layer, bool with_statistics) {
+    const gguf_hparams *hp = &model->hp;
+    double cost = with_statistics ? sum_of_inputs(hp, layer, false, false) / 2 : 0;
+    for (gguf_slot slot = { .layer = (int)layer }; slot.role < GGUF_ROLE_COUNT; slot.role++) {
+        const gguf_tensor *t =
+            run_input_of(slot.role) == RUN_INPUT_COUNT ? NULL : gguf_slot_tensor(model->source, slot);
+        if (t)
+            cost += (double)(t->shape[0] * t->shape[1]) *
+                    (gguf_role_is_stacked(slot.role) ? hp->experts_used : 1);
+    }
+    return cost;
+}
+
+double cost_of_layers(const run_model *model) {
+    double cost = 0;
+    for (size_t layer = 0; layer < model->hp.layers; layer++) cost += cost_of_running(model, layer, false);
+    return cost;
+}
+
+double cost_of_factoring(const gguf_hparams *hp, size_t layer, bool is_expert) {
+    return sum_of_inputs(hp, layer, is_expert, true) + ENCODING * sum_of_inputs(hp, layer, is_expert, false);
+}
+
+/* A token goes forward, then forward again with statistics, and back. Some rows of each matrix are rounded in
+ * about twenty types. */
+double cost_of_surveying(const run_model *model, size_t tokens) {
+    enum { MATRICES = 7, EXPERT_MATRICES = 3, TYPES = 20 };
+    const gguf_hparams *hp = &model->hp;
+    double trials = TYPES * cost_of_rounding(GGUF_IQ2_S, TRIAL_ROWS, hp->width);
+    double cost = 2 * (double)tokens * hp->vocabulary * hp->width;
+    for (size_t layer = 0; layer < hp->layers; layer++)
+        cost += (double)tokens *
+                    (2 * cost_of_running(model, layer, false) + cost_of_running(model, layer, true)) +
+                cost_of_factoring(hp, layer, false) + MATRICES * trials +
+                hp->experts * (cost_of_factoring(hp, layer, true) + EXPERT_MATRICES * trials / 2);
+    return cost;
+}
+
+/* Both models run, at about half the speed of calibration, and half of the positions are scored. */
+double cost_of_verifying(const run_model *model, const run_chunks *chunks) {
+    const gguf_hparams *hp = &model->hp;
+    double head = hp->only_embeds ? 0 : (double)hp->vocabulary * (hp->width + ENCODING) / 2;
+    return 4 * (cost_of_layers(model) + head) * (double)(chunks->count * chunks->length);
+}

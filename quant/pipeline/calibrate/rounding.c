@@ -1,0 +1,279 @@
+#include "quant/pipeline/calibrate/rounding.h"
+
+#include <math.h>
+
+#include "quant/encode/encode.h"
+#include "quant/kernels/kernels.h"
+#include "quant/pipeline/calibrate/folding.h"
+
+/* The fewer tokens there are for each column, the more of the correlations is chance. With very few, so is
+ * the diagonal. Both are shares of it, as in quant_statistics. */
+static const float DAMPING = 0.06f;
+static const float DAMPING_BY_SCARCITY = 0.1f;
+static const float FLOOR = 0.01f;
+static const float FLOOR_TOKENS = 32;
+/* A tied head is also read as the embedding, where no error cancels another. */
+static const float TIED_DAMPING = 0.1f;
+static const float TIED_FLOOR = 0.05f;
+/* See choose_scales(). Somewhat below the quarter of the theory does better on unseen text. */
+static const float WEIGHT_POWER = 0.21f;
+
+static const float MOST_SCALE = 20; /* Keeps the blocks' F16 scales, and an F16 value cache, well in range. */
+
+void folded_rows(const folded *tensor, size_t first, size_t rows, float *out) {
+    size_t columns = tensor->matrix.columns;
+    quant_decode(tensor->matrix.dtype,
+                 (const char *)tensor->matrix.data + first * gguf_dtype_bytes(tensor->matrix.dtype, columns),
+                 out, rows * columns);
+    for (size_t i = first; i < first + rows; i++, out += columns) {
+        for (size_t j = 0; tensor->column_scales && j < columns; j++) out[j] *= tensor->column_scales[j];
+        for (size_t j = 0; tensor->row_divisors && j < columns; j++) out[j] /= tensor->row_divisors[i];
+    }
+}
+
+bool rounding_settings_for(rounding_settings *settings, const run_model *model, const run_chunks *chunks,
+                           bool folds, gguf_error *err) {
+    enum { FRESH_USES = 32 }; /* After so many uses, a token tells little that is new. */
+    uint8_t *uses = gguf_alloc(model->hp.vocabulary, sizeof *uses, err);
+    if (!uses) return false;
+    size_t total = chunks->count * chunks->length, distinct = 0, fresh = 0,
+           widest = run_widest_input(&model->hp);
+    for (size_t i = 0; i < total; i++) {
+        uint8_t *used = &uses[chunks->tokens[i]];
+        distinct += !*used;
+        if (*used < FRESH_USES) ++*used, fresh++;
+    }
+    free(uses);
+    /* In ordinary text, about half of the tokens are fresh. */
+    *settings = (rounding_settings){ GGUF_MIN(total, 2 * fresh), folds };
+    if (settings->tokens < total / 2 && settings->tokens < 2 * widest)
+        gguf_note(model->env,
+                  "the calibration text has only %zu different token%s, so its statistics are nearly "
+                  "singular and are damped; a varied text gives a better file",
+                  distinct, distinct == 1 ? "" : "s");
+    else if (total < GGUF_MAX(widest, 2048))
+        gguf_note(model->env,
+                  "%zu tokens are little text for inputs of up to %zu columns, so the statistics are damped; "
+                  "more chunks give a better file",
+                  total, widest);
+    return true;
+}
+
+typedef struct {
+    const quant_matrix *matrix;
+    size_t rows_a_task;
+    float *rows, *sums; /* For each task. */
+} spreading;
+
+static void add_spread_rows(void *context, size_t task, unsigned worker) {
+    const spreading *s = context;
+    size_t columns = s->matrix->columns;
+    float *row = s->rows + task * columns, *sums = s->sums + task * columns;
+    (void)worker;
+    for (size_t i = task * s->rows_a_task; i < GGUF_MIN((task + 1) * s->rows_a_task, s->matrix->rows); i++) {
+        folded_rows(&(folded){ *s->matrix }, i, 1, row);
+        float energy = quant_active()->dot(GGUF_F32, row, row, columns),
+              scale = energy > 1e-30f ? (float)columns / energy : 0;
+        for (size_t j = 0; j < columns; j++) sums[j] += row[j] * row[j] * scale;
+    }
+}
+
+/* Whether the role's matrix takes in these very values, or some tokens' share of them. */
+static bool reads(const rounding *r, const gguf_hparams *hp, gguf_role role, run_input input) {
+    run_input own = run_input_of(role);
+    return r->weights.weight[role].data && own != RUN_INPUT_COUNT &&
+           (own == input || run_input_origin(hp, own) == input);
+}
+
+/* The RMS of each column over all the matrices that share the input, once each row has an RMS of 1. */
+static void measure_spread(const rounding *r, run_input input, hessians *h, size_t columns, float *spread) {
+    enum { TASKS = 32 }; /* Fixed, so that the sums do not depend on the threads. */
+    spreading s = { .rows = h->scratch, .sums = h->scratch + TASKS * columns };
+    size_t rows = 0;
+    memset(s.sums, 0, TASKS * columns * sizeof *s.sums);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
+        s.matrix = &r->weights.weight[role];
+        if (!reads(r, &h->model->hp, role, input)) continue;
+        s.rows_a_task = gguf_div_up(s.matrix->rows, TASKS);
+        gguf_pool_run(h->model->env->pool, TASKS, add_spread_rows, &s);
+        rows += s.matrix->rows;
+    }
+    for (size_t j = 0; j < columns; j++) {
+        float sum = 0;
+        for (size_t task = 0; task < TASKS; task++) sum += s.sums[task * columns + j];
+        spread[j] = sqrtf(sum / (float)GGUF_MAX(rows, 1) + 1e-4f);
+    }
+}
+
+static float damping_for(const rounding *r, size_t columns) {
+    return DAMPING + DAMPING_BY_SCARCITY * (float)columns / (float)r->tokens;
+}
+
+float rounding_chance_share(const rounding *r, size_t columns) {
+    return 1 - DAMPING / damping_for(r, columns);
+}
+
+static quant_statistics statistics_of(const rounding *r, hessians *h, run_input input, size_t columns) {
+    return (quant_statistics){ h->sums[input], .damping = damping_for(r, columns),
+                               .floor = FLOOR + FLOOR_TOKENS / (float)r->tokens };
+}
+
+static void allow_for(quant_statistics *s, gguf_dtype type, size_t columns,
+                      const rounding_settings *settings) {
+    const quant_format *format = quant_format_of(type);
+    if (!format) return;
+    s->spans |= quant_feedback_spans(format);
+    for (size_t span = QUANT_OCTET; settings->for_any_type && span <= QUANT_MAX_BLOCK && columns % span == 0;
+         span *= 2)
+        s->spans |= span;
+}
+
+static bool factorize(rounding *r, run_input input, size_t columns, const quant_statistics *s, hessians *h,
+                      gguf_error *err) {
+    for (size_t j = 0; j < columns; j++) {
+        if (!isfinite(s->h[j * columns + j]))
+            return gguf_fail(
+                err, GGUF_ERR_FORMAT,
+                "the model's activations are too large for statistics; quantize it without calibration");
+        r->dead_columns += s->h[j * columns + j] == 0;
+    }
+    if (!quant_feedback_init(&r->feedback[input], columns, s, h->model->env->pool, h->scratch, err))
+        return false;
+    r->singular_inputs += r->feedback[input].rank < columns / 10;
+    return true;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+/* A block's noise grows with the sum of (s * spread)^2 over its columns, and costs the sum of weight / s^2.
+ * The product is least where s^2 = sqrt(weight) / spread. `scales` holds the spread on entry. */
+static void choose_scales(const quant_feedback *fb, const fold *f, hessians *h, float *scales) {
+    for (size_t p = 0; p < fb->columns; p++)
+        scales[fb->order[p]] = WEIGHT_POWER * logf(fb->weight[p]) - 0.5f * logf(scales[fb->order[p]]);
+    fold_share(f, scales);
+    qsort(memcpy(h->scratch, scales, fb->columns * sizeof *scales), fb->columns, sizeof *scales, ascending);
+    for (size_t j = 0; j < fb->columns; j++)
+        scales[j] = fminf(fmaxf(expf(scales[j] - h->scratch[fb->columns / 2]), 1 / MOST_SCALE), MOST_SCALE);
+}
+
+static size_t spans_needed(const rounding *r, const gguf_hparams *hp, run_input input,
+                           const gguf_dtype *types, const rounding_settings *settings) {
+    quant_statistics s = { 0 };
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        if (reads(r, hp, role, input)) allow_for(&s, types[role], r->weights.weight[role].columns, settings);
+    return s.spans;
+}
+
+static bool init_input(rounding *r, run_input input, const gguf_dtype *types, hessians *h,
+                       const rounding_settings *settings, gguf_error *err) {
+    const gguf_hparams *hp = &h->model->hp;
+    size_t columns = run_input_columns(hp, r->layer, input);
+    quant_statistics s = statistics_of(r, h, input, columns);
+    if (!s.h || !(s.spans = spans_needed(r, hp, input, types, settings))) return true;
+
+    float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
+    if (!spread) return false;
+    measure_spread(r, input, h, columns, spread);
+    s.spread = spread;
+    if (!factorize(r, input, columns, &s, h, err)) return gguf_fail_in_file(err, h->model->source->path);
+
+    fold f = fold_of(hp, r->layer, &r->weights, input);
+    if (settings->folds && f.producer != GGUF_ROLE_OTHER) {
+        if (!(r->divisors[f.producer] = gguf_arena_alloc(&r->memory, f.rows, sizeof(float), err)))
+            return false;
+        choose_scales(&r->feedback[input], &f, h, r->scales[input] = spread);
+        fold_divisors(&f, r->scales[input], r->divisors[f.producer]);
+    }
+    if (r->scales[input]) quant_feedback_rescale(&r->feedback[input], r->scales[input], h->model->env->pool);
+    return true;
+}
+
+bool rounding_init_layer(rounding *r, int layer, const run_weights *weights,
+                         const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
+                         const rounding_settings *settings, gguf_error *err) {
+    *r = (rounding){ layer, *weights, .tokens = settings->tokens };
+    for (run_input input = 0; input < RUN_INPUT_EXPERT; input++)
+        if (!init_input(r, input, types, h, settings, err)) return false;
+    for (run_input input = 0; input < RUN_INPUT_COUNT; input++)
+        r->scales[input] = r->scales[run_input_origin(&h->model->hp, input)];
+    return true;
+}
+
+bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert,
+                          const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
+                          const rounding_settings *settings, gguf_error *err) {
+    const gguf_hparams *hp = &h->model->hp;
+    *r = (rounding){ layer->layer, .scales[RUN_INPUT_EXPERT] = layer->scales[RUN_INPUT_EXPERT],
+                     .tokens = settings->tokens };
+    run_expert_weights(hp, &layer->weights, expert, &r->weights);
+    if (!spans_needed(r, hp, RUN_INPUT_EXPERT, types, settings) &&
+        !spans_needed(r, hp, RUN_INPUT_EXPERT_HIDDEN, types, settings))
+        return true;
+    size_t worth = hessians_take_expert(h, &r->weights, expert);
+    r->tokens = GGUF_MIN(r->tokens, worth);
+    return init_input(r, RUN_INPUT_EXPERT, types, h, settings, err) &&
+           init_input(r, RUN_INPUT_EXPERT_HIDDEN, types, h, settings, err);
+}
+
+bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const rounding_settings *settings,
+                        gguf_error *err) {
+    size_t columns = h->model->hp.width;
+    *r = (rounding){ .tokens = settings->tokens };
+    quant_statistics s = statistics_of(r, h, RUN_INPUT_ATTENTION, columns);
+    allow_for(&s, type, columns, settings);
+    if (!s.spans) return true;
+    if (h->model->head == h->model->embedding) s.damping += TIED_DAMPING, s.floor += TIED_FLOOR;
+    float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
+    for (size_t j = 0; spread && j < columns; j++) spread[j] = 1;
+    s.spread = spread;
+    return spread && (factorize(r, RUN_INPUT_ATTENTION, columns, &s, h, err) ||
+                      gguf_fail_in_file(err, h->model->source->path));
+}
+
+void rounding_free(rounding *r) {
+    for (run_input input = 0; input < RUN_INPUT_COUNT; input++) quant_feedback_free(&r->feedback[input]);
+    gguf_arena_free(&r->memory);
+    *r = (rounding){ 0 };
+}
+
+folded rounding_tensor(const rounding *r, gguf_slot slot) {
+    quant_matrix weight = r->weights.weight[slot.role];
+    run_input input = run_input_of(slot.role);
+    bool is_matrix = gguf_roles[slot.role].rows != GGUF_SIZE_NONE;
+    if (is_matrix && !slot.is_bias)
+        return input == RUN_INPUT_COUNT ? (folded){ weight }
+                                        : (folded){ weight, r->scales[input], r->divisors[slot.role],
+                                                    r->feedback[input].order ? &r->feedback[input] : NULL };
+    quant_matrix vector = { GGUF_F32, slot.is_bias ? r->weights.bias[slot.role] : weight.data,
+                            is_matrix ? weight.rows : weight.columns, 1 };
+    return (folded){ vector, .row_divisors = r->divisors[slot.role] };
+}
+
+static size_t rounder_floats(size_t widest) {
+    return quant_feedback_scratch(widest) + 2 * QUANT_FEEDBACK_ROWS * widest;
+}
+
+uint64_t rounder_bytes(const gguf_hparams *hp) {
+    return rounder_floats(run_widest_input(hp)) * sizeof(float);
+}
+
+bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err) {
+    *all = (rounders){ gguf_alloc_aligned(workers, (size_t)rounder_bytes(hp), err), run_widest_input(hp) };
+    return all->memory != NULL;
+}
+
+rounder rounder_of(const rounders *all, unsigned worker) {
+    float *scratch = all->memory + worker * rounder_floats(all->widest);
+    float *values = scratch + quant_feedback_scratch(all->widest);
+    return (rounder){ scratch, values, values + QUANT_FEEDBACK_ROWS * all->widest };
+}
+
+bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows) {
+    const quant_format *format = quant_format_of(type);
+    return format && tensor->feedback
+               ? quant_feedback_round(tensor->feedback, format, r->values, rows, r->scratch, r->encoded,
+                                      r->losses)
+               : quant_encode(type, r->values, rows, tensor->matrix.columns, NULL, r->encoded);
+}

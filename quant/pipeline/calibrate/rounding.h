@@ -1,0 +1,81 @@
+/* How one layer, one expert or the head is to be rounded: from its statistics to feedback and folded scales.
+ */
+#ifndef QUANT_PIPELINE_CALIBRATE_ROUNDING_H
+#define QUANT_PIPELINE_CALIBRATE_ROUNDING_H
+
+#include "imatrix/hessian.h"
+#include "quant/encode/feedback.h"
+
+/* A tensor as it is to be written: matrix[i][j] * column_scales[j] / row_divisors[i]. Either may be NULL. */
+typedef struct {
+    quant_matrix matrix;
+    const float *column_scales, *row_divisors;
+    const quant_feedback *feedback; /* NULL if no block type is planned for its input. */
+} folded;
+
+void folded_rows(const folded *tensor, size_t first, size_t rows, float *out);
+
+typedef struct {
+    size_t tokens; /* What the text is worth: fewer than it has, if it repeats itself. */
+    bool folds;
+    bool for_any_type; /* The order of columns must suit every type that the rows fit. */
+} rounding_settings;
+
+/* Notes a text that is too short or too uniform to trust. */
+bool rounding_settings_for(rounding_settings *settings, const run_model *model, const run_chunks *chunks,
+                           bool folds, gguf_error *err);
+
+/* Start from { 0 }, and release after each use. */
+typedef struct {
+    int layer;
+    run_weights weights;
+    quant_feedback feedback[RUN_INPUT_COUNT];
+    float *scales[RUN_INPUT_COUNT];
+    float *divisors[GGUF_ROLE_COUNT]; /* For each row of a matrix, or each element of a norm. */
+    size_t tokens;                    /* What the statistics are worth. */
+    size_t dead_columns;              /* Inputs that were always zero. */
+    size_t singular_inputs;           /* Those whose columns nearly all follow from a few. */
+    gguf_arena memory;
+} rounding;
+
+/* `types` gives the planned type of each role's weight. The statistics are used up. */
+bool rounding_init_layer(rounding *r, int layer, const run_weights *weights,
+                         const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
+                         const rounding_settings *settings, gguf_error *err);
+/* The stacked tensors of a layer are rounded an expert at a time, each by statistics of its own. */
+bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert,
+                          const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
+                          const rounding_settings *settings, gguf_error *err);
+/* The head's feedback is r->feedback[RUN_INPUT_ATTENTION]. Nothing is folded, as it may be the embedding too.
+ */
+bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const rounding_settings *settings,
+                        gguf_error *err);
+void rounding_free(rounding *r);
+
+/* The share of the damping that stands for what the text has missed, and so is a loss to expect on other
+ * text. */
+float rounding_chance_share(const rounding *r, size_t columns);
+
+/* One of the layer's tensors, or the expert's part of a stacked one. A vector is a matrix of one column. */
+folded rounding_tensor(const rounding *r, gguf_slot slot);
+
+/* Encodes tiles of QUANT_FEEDBACK_ROWS rows. Each thread needs one. */
+typedef struct {
+    float *scratch, *values;
+    void *encoded;
+    float losses[QUANT_FEEDBACK_ROWS]; /* Of the rows, for a block type. */
+} rounder;
+
+/* One for each worker. Release `memory` with free(). */
+typedef struct {
+    float *memory;
+    size_t widest;
+} rounders;
+
+uint64_t rounder_bytes(const gguf_hparams *hp);
+bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err);
+rounder rounder_of(const rounders *all, unsigned worker);
+/* From r->values to r->encoded. False if a value is too large for the type. */
+bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows);
+
+#endif

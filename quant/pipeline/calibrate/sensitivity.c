@@ -1,0 +1,294 @@
+#include "quant/pipeline/calibrate/sensitivity.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "quant/kernels/values.h"
+#include "quant/pipeline/calibrate/sample_rounding.h"
+#include "run/model/backward.h"
+
+enum { LEAST_TOKENS = 2048, MOST_TOKENS = 4096 };
+
+typedef struct {
+    const run_model *model;
+    const gguf_hparams *hp;
+    const quant_plan *plan;
+    forecast *forecasts;
+    run_chunks chunks;
+    rounding_settings settings;
+    size_t floats;    /* Of the states of all chunks. */
+    double predicted; /* Positions that count. */
+
+    run_work *work;
+    run_backward *backward;
+    hessians hessians;
+    float *gradients;
+    float *checkpoints; /* The inputs of every `stride`-th layer, then of the layers between two such. */
+    size_t stride;
+    float *squares[GGUF_ROLE_COUNT]; /* For each row: the sum of its squared gradients. */
+    trial_bench bench;
+    double head_errors[GGUF_DTYPE_COUNT]; /* Mean squares, as rounded with feedback. */
+    gguf_arena memory;
+} survey;
+
+/* All experts add to one forecast, so each needs fewer rows. */
+static bool forecast_matrix(survey *s, const rounding *r, gguf_slot slot, size_t expert, forecast *out,
+                            gguf_error *err) {
+    folded tensor = rounding_tensor(r, slot);
+    tensor.row_divisors = NULL; /* The gradients are the source's, and no type minds a row's scale. */
+    trial t = { &s->bench, &tensor, gguf_role_is_stacked(slot.role) ? TRIAL_ROWS / 2 : TRIAL_ROWS,
+                1 - rounding_chance_share(r, tensor.matrix.columns), .out = out };
+    return trial_run_on_matrix(&t, s->squares[slot.role] + expert * tensor.matrix.rows,
+                               1 / (2 * s->predicted * s->hessians.mass[run_input_of(slot.role)]), err);
+}
+
+/* A block type, if the rows fit any. */
+static gguf_dtype any_type_for(uint64_t columns) { return mix_fall_back(GGUF_Q6_K, columns); }
+
+/* `outs` has the forecast of each role's weight, or NULL. */
+static bool forecast_roles(survey *s, const rounding *r, forecast *const *outs, bool stacked, size_t expert,
+                           gguf_error *err) {
+    for (gguf_slot slot = { .layer = r->layer }; slot.role < GGUF_ROLE_COUNT; slot.role++)
+        if (outs[slot.role] && gguf_role_is_stacked(slot.role) == stacked &&
+            !forecast_matrix(s, r, slot, expert, outs[slot.role], err))
+            return false;
+    return true;
+}
+
+static bool forecast_layer(survey *s, int layer, const run_weights *weights, gguf_error *err) {
+    gguf_dtype types[GGUF_ROLE_COUNT] = { GGUF_F32 };
+    forecast *outs[GGUF_ROLE_COUNT] = { 0 };
+    for (size_t i = 0; i < s->plan->file.tensor_count; i++) {
+        if (s->plan->layers[i] != layer || !s->forecasts[i].types) continue;
+        gguf_slot slot = gguf_slot_of(s->plan->file.tensors[i].name);
+        types[slot.role] = any_type_for(weights->weight[slot.role].columns);
+        outs[slot.role] = &s->forecasts[i];
+    }
+    rounding r, one;
+    bool ok = rounding_init_layer(&r, layer, weights, types, &s->hessians, &s->settings, err) &&
+              forecast_roles(s, &r, outs, false, 0, err);
+    for (size_t expert = 0; ok && expert < s->hp->experts; expert++) {
+        if (!hessians_expert_tokens(&s->hessians, expert)) continue;
+        ok = rounding_init_expert(&one, &r, expert, types, &s->hessians, &s->settings, err) &&
+             forecast_roles(s, &one, outs, true, expert, err);
+        rounding_free(&one);
+    }
+    rounding_free(&r);
+    return ok;
+}
+
+/* The rows of a table and of the head matter as often as their tokens come, so the text's tokens are the
+ * sample. */
+static bool try_table(const survey *s, trial *t, const gguf_tensor *table, gguf_error *err) {
+    size_t columns = (size_t)table->shape[0];
+    for (size_t k = 0; k < TRIAL_ROWS; k++) {
+        int32_t token = s->chunks.tokens[k * (s->chunks.count * s->chunks.length) / TRIAL_ROWS];
+        if (!transcode_read(s->model->source, table, (uint64_t)token, 1, s->work->table_row, err))
+            return false;
+        quant_decode(table->dtype, s->work->table_row, s->bench.sample + k * columns, columns);
+    }
+    return trial_run(t, err);
+}
+
+static bool is_head(const survey *s, size_t index) {
+    return !s->hp->only_embeds && s->plan->items[index].from == s->model->head;
+}
+
+static bool forecast_head(survey *s, size_t index, double doubt, gguf_error *err) {
+    rounding r;
+    bool ok = rounding_init_head(&r, any_type_for(s->hp->width), &s->hessians, &s->settings, err);
+    const quant_feedback *fb = &r.feedback[RUN_INPUT_ATTENTION];
+    trial t = { &s->bench, &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL },
+                TRIAL_ROWS, 1 - rounding_chance_share(&r, s->hp->width), .out = &s->forecasts[index] };
+    for (size_t k = 0; k < TRIAL_ROWS; k++)
+        t.shares[k] = doubt / TRIAL_ROWS / s->hessians.mass[RUN_INPUT_ATTENTION] / (2 * s->predicted);
+    ok = ok && try_table(s, &t, s->model->head, err);
+    memcpy(s->head_errors, t.errors, sizeof t.errors);
+    rounding_free(&r);
+    return ok;
+}
+
+/* Once the gradients have come all the way back. A tied head is the embedding too, and bears both losses. */
+static bool forecast_tables(survey *s, gguf_error *err) {
+    double squares[GGUF_ROLE_COUNT] = { 0 };
+    for (size_t i = 0; i < s->chunks.count; i++)
+        if (!run_backward_tables(s->backward, s->chunks.tokens + i * s->chunks.length,
+                                 s->gradients + i * run_chunk_floats(&s->chunks, s->model), squares, err))
+            return false;
+    for (size_t i = 0; i < s->plan->file.tensor_count; i++) {
+        const gguf_tensor *table = s->plan->items[i].from;
+        double weight = squares[gguf_slot_of(table->name).role] / (2 * s->predicted);
+        if (weight == 0) continue;
+        trial t = { &s->bench, &(folded){ { .columns = (size_t)table->shape[0] } }, TRIAL_ROWS,
+                    .out = &s->forecasts[i] };
+        if (!is_head(s, i) && !try_table(s, &t, table, err)) return false;
+        for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
+            t.out->kld[type] += weight * (is_head(s, i) ? s->head_errors : t.errors)[type];
+    }
+    return true;
+}
+
+static float *checkpoint(const survey *s, size_t layer) {
+    size_t slot =
+        layer % s->stride ? gguf_div_up(s->hp->layers, s->stride) + layer % s->stride - 1 : layer / s->stride;
+    return s->checkpoints + slot * s->floats;
+}
+
+/* From the inputs of layer `first` to those of layer `end`. The head's go where their gradients will be. */
+static bool go_forward(survey *s, size_t first, size_t end, gguf_error *err) {
+    s->work->observer = (run_observer){ 0 };
+    for (size_t layer = first; layer < end; layer++) {
+        const run_weights *weights = run_layer_weights(s->work, (int)layer, err);
+        float *next = layer + 1 < s->hp->layers ? checkpoint(s, layer + 1) : s->gradients;
+        memmove(next, checkpoint(s, layer), s->floats * sizeof(float));
+        if (!weights ||
+            !run_chunks_layer(s->work, &s->chunks, s->chunks.count, (int)layer, weights, next, err))
+            return false;
+    }
+    return true;
+}
+
+static bool turn_at_head(survey *s, gguf_error *err) {
+    size_t floats = run_chunk_floats(&s->chunks, s->model);
+    double doubt = 0;
+    hessians_clear(&s->hessians);
+    for (size_t i = 0; i < s->chunks.count; i++) {
+        memcpy(s->work->update, s->gradients + i * floats, s->chunks.length * s->hp->width * sizeof(float));
+        run_final_norm(s->work, s->work->update, s->chunks.length);
+        hessians_add_head(&s->hessians, s->work->update, s->chunks.length);
+        if (!run_backward_head(s->backward, s->gradients + i * floats, i, &doubt, err)) return false;
+    }
+    for (size_t i = 0; i < s->plan->file.tensor_count; i++)
+        if (is_head(s, i) && !forecast_head(s, i, doubt, err)) return false;
+    return true;
+}
+
+/* Of a role's matrix in any layer, with all experts. */
+static size_t most_rows(const gguf_hparams *hp, gguf_role role) {
+    if (run_input_of(role) == RUN_INPUT_COUNT) return 0;
+    return (size_t)gguf_hparams_largest(hp, gguf_roles[role].rows) *
+           (gguf_role_is_stacked(role) ? hp->experts : 1);
+}
+
+static bool go_back(survey *s, size_t layer, gguf_error *err) {
+    size_t floats = run_chunk_floats(&s->chunks, s->model), layers = s->hp->layers,
+           tokens = 2 * s->chunks.count * s->chunks.length;
+    /* The way forward left the inputs of the last stretch of layers. */
+    if (layer + 1 < layers && (layer + 1) % s->stride == 0 &&
+        !go_forward(s, layer + 1 - s->stride, layer, err))
+        return false;
+    const run_weights *weights = run_layer_weights(s->work, (int)layer, err);
+    if (!weights) return false;
+    hessians_clear(&s->hessians);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        memset(s->squares[role], 0, most_rows(s->hp, role) * sizeof(float));
+    s->work->observer = hessians_observer(&s->hessians);
+    for (size_t i = 0; i < s->chunks.count; i++)
+        run_backward_layer(s->backward, (int)layer, weights, checkpoint(s, layer) + i * floats,
+                           s->gradients + i * floats, s->squares);
+    char detail[48];
+    snprintf(detail, sizeof detail, "back through layer %zu", layer + 1);
+    gguf_progress_advance(s->model->env, tokens * (layer + 1) / layers - tokens * layer / layers, detail);
+    return forecast_layer(s, (int)layer, weights, err);
+}
+
+/* A token costs three times what it does in calibration, so a quarter of them are used. */
+static run_chunks shape_of_sample(const run_chunks *all) {
+    size_t length = GGUF_MIN(all->length, RUN_BATCH), available = all->count * all->length / length;
+    size_t wanted = GGUF_MIN(GGUF_MAX(available / 4, LEAST_TOKENS / length), MOST_TOKENS / length);
+    return (run_chunks){ NULL, length, GGUF_MIN(available, wanted), all->bos };
+}
+
+size_t survey_tokens(const run_chunks *chunks) {
+    run_chunks sample = shape_of_sample(chunks);
+    return sample.count * sample.length;
+}
+
+/* Pieces from all over the text. */
+static bool pick_chunks(survey *s, const run_chunks *all, gguf_error *err) {
+    s->chunks = shape_of_sample(all);
+    size_t length = s->chunks.length, count = s->chunks.count, available = all->count * all->length / length;
+    s->chunks.tokens = gguf_arena_alloc(&s->memory, count * length, sizeof(int32_t), err);
+    for (size_t i = 0; s->chunks.tokens && i < count; i++)
+        memcpy(s->chunks.tokens + i * length, all->tokens + i * available / count * length,
+               length * sizeof(int32_t));
+    s->settings.tokens = count * length;
+    s->floats = count * run_chunk_floats(&s->chunks, s->model);
+    s->predicted = (double)(count * run_backward_counted(s->hp, length));
+    return s->chunks.tokens != NULL;
+}
+
+static size_t thriftiest_stride(const gguf_hparams *hp) { return (size_t)ceil(sqrt(hp->layers)); }
+
+static size_t checkpoints_for(const gguf_hparams *hp, size_t stride) {
+    return gguf_div_up(hp->layers, stride) + stride - 1;
+}
+
+/* All but the workers' rounders. The sample takes less than one more. */
+static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, size_t stride) {
+    uint64_t floats =
+        (1 + checkpoints_for(&model->hp, stride)) * (uint64_t)sample->count * run_chunk_floats(sample, model);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) floats += most_rows(&model->hp, role);
+    return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
+           hessians_bytes(&model->hp, sample->count * sample->length) + floats * sizeof(float) +
+           rounder_bytes(&model->hp);
+}
+
+uint64_t survey_least_bytes(const run_model *model, const run_chunks *chunks) {
+    run_chunks sample = shape_of_sample(chunks);
+    return fixed_bytes(model, &sample, thriftiest_stride(&model->hp)) + rounder_bytes(&model->hp);
+}
+
+/* With too little memory for every layer's inputs, most are computed again, to the same bits. */
+static bool allocate(survey *s, gguf_error *err) {
+    const gguf_env *env = s->model->env;
+    size_t length = s->chunks.length, threads = gguf_pool_threads(env->pool);
+    uint64_t each = rounder_bytes(s->hp);
+    gguf_error ignored;
+    s->bench.model = s->model;
+    s->stride = gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, 1), each, threads + 1, &ignored) > threads
+                    ? 1
+                    : thriftiest_stride(s->hp);
+    size_t slots = checkpoints_for(s->hp, s->stride);
+    if (!(s->bench.workers =
+              gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, s->stride), each, threads, err)))
+        return false;
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        if (!(s->squares[role] = gguf_arena_alloc(&s->memory, most_rows(s->hp, role), sizeof(float), err)))
+            return false;
+    return (s->work = run_work_create(s->model, length, QUANT_ROUGH, err)) &&
+           (s->backward = run_backward_create(s->work, err)) &&
+           hessians_init(&s->hessians, s->work, s->chunks.count * length, err) &&
+           (s->gradients = gguf_arena_alloc(&s->memory, s->floats, sizeof(float), err)) &&
+           (s->checkpoints = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
+           (s->bench.sample =
+                gguf_arena_alloc(&s->memory, TRIAL_ROWS * run_widest_input(s->hp), sizeof(float), err)) &&
+           rounders_init(&s->bench.rounders, s->hp, s->bench.workers, err);
+}
+
+bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
+                  forecast *forecasts, gguf_error *err) {
+    survey s = { model, &model->hp, plan, forecasts, .settings = { .folds = folds, .for_any_type = true } };
+    size_t layers = model->hp.layers;
+    bool ok = pick_chunks(&s, chunks, err) && allocate(&s, err);
+    if (ok) {
+        size_t repeated = (layers - 1) / s.stride * (s.stride - 1);
+        gguf_progress_begin(model->env, "surveying",
+                            s.chunks.count * s.chunks.length * (3 * layers + repeated) / layers, "tokens");
+        ok = run_chunks_embed(s.work, &s.chunks, 0, s.chunks.count, checkpoint(&s, 0), err) &&
+             go_forward(&s, 0, layers, err) && turn_at_head(&s, err);
+        for (size_t layer = layers; ok && layer-- > 0;) ok = go_back(&s, layer, err);
+        gguf_progress_end(model->env);
+    }
+    ok = ok && forecast_tables(&s, err);
+    if (ok && model->hp.only_embeds)
+        gguf_note(model->env,
+                  "a model that only embeds has no KLD: what is predicted under that name is 1 - cosine of "
+                  "each token's last state");
+    free(s.bench.rounders.memory);
+    hessians_free(&s.hessians);
+    run_backward_destroy(s.backward);
+    run_work_destroy(s.work);
+    gguf_arena_free(&s.memory);
+    return ok || gguf_fail_in_file(err, model->source->path);
+}

@@ -1,0 +1,40 @@
+#include "quant/pipeline/jobs/fingerprint.h"
+
+#include <xxhash.h>
+
+#include "libgguf/fingerprint.h"
+#include "libgguf/header.h"
+
+/* Of the keys, only the architecture's steer the model. */
+static bool start(const gguf_source *source, const run_chunks *chunks, uint64_t by_folding[2],
+                  gguf_error *err) {
+    gguf_keys keys = { 0 };
+    gguf_buffer job = { 0 };
+    gguf_keys_borrow_prefixed(&keys, &source->keys,
+                              gguf_keys_text(&source->keys, "general.architecture", ""));
+    gguf_keys_set_u32(&keys, "chunk_size", (uint32_t)chunks->length);
+    gguf_keys_set_u32(&keys, "bos", (uint32_t)chunks->bos);
+    gguf_header_encode(&keys, source->tensors, source->tensor_count, GGUF_USUAL_ALIGNMENT, &job);
+    gguf_buffer_append(&job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
+    gguf_buffer_printf(&job, " 0"); /* Whether it folds. */
+    bool ok = gguf_keys_finish(&keys, err) && gguf_buffer_finish(&job, err);
+    for (int folds = 0; ok && folds < 2; folds++) {
+        job.data[job.size - 1] = (char)('0' + folds);
+        by_folding[folds] = XXH3_64bits(job.data, job.size);
+    }
+    gguf_buffer_free(&job);
+    gguf_keys_free(&keys);
+    return ok;
+}
+
+bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const quant_plan *plan,
+                             uint64_t by_folding[2], gguf_error *err) {
+    bool ok = start(model->source, chunks, by_folding, err);
+    gguf_progress_begin(model->env, "hashing", quant_plan_values(plan), "weights");
+    for (size_t i = 0; ok && i < plan->file.tensor_count; i++) {
+        ok = gguf_fingerprint_tensor(by_folding, 2, model->source, plan->items[i].from, err);
+        gguf_progress_advance(model->env, gguf_tensor_values(plan->items[i].from), NULL);
+    }
+    gguf_progress_end(model->env);
+    return ok;
+}

@@ -1,0 +1,14 @@
+/* What ties the work files and parts of a calibration to their job. */
+#ifndef QUANT_PIPELINE_JOBS_FINGERPRINT_H
+#define QUANT_PIPELINE_JOBS_FINGERPRINT_H
+
+#include "quant/pipeline/plan/recipe.h"
+#include "run/model/chunks.h"
+
+/* Covers the model and the tokens, without folding and then with it. It leaves out the version and the
+ * instruction set, since finished tensors are sound whatever rounded them. Files keep it, so it must not
+ * change. */
+bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const quant_plan *plan,
+                             uint64_t by_folding[2], gguf_error *err);
+
+#endif

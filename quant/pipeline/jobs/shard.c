@@ -1,0 +1,162 @@
+#include "quant/pipeline/jobs/shard.h"
+
+#include "libgguf/fingerprint.h"
+#include "libgguf/reader.h"
+#include "libgguf/split.h"
+#include "quant/pipeline/jobs/shard_inputs.h"
+
+/* In calibration a weight of a layer is also run and has statistics gathered, so it takes about this many
+ * times as long as one of the head. */
+enum { LAYER_COST = 12 };
+
+/* Tensors that stay together. */
+typedef struct {
+    size_t end;
+    double cost;
+} unit;
+
+static unit unit_at(const quant_plan *plan, size_t first, bool by_layers) {
+    bool is_layer = by_layers && plan->layers[first] != GGUF_NO_LAYER;
+    unit u = { first };
+    do u.cost += (double)gguf_tensor_values(&plan->file.tensors[u.end++]) * (is_layer ? LAYER_COST : 1);
+    while (is_layer && u.end < plan->file.tensor_count && plan->layers[u.end] == plan->layers[first]);
+    return u;
+}
+
+/* Each share takes the units that bring it nearest to an even part of what is left, and at least one. Later
+ * versions must deal alike, to finish the sets that this one began. */
+void shares_divide(quant_plan *plan, gguf_share own, bool calibrates) {
+    gguf_plan *file = &plan->file;
+    uint32_t shares = own.count;
+    file->part = (gguf_job_part){ own };
+    file->keep_shards = true;
+    double left = 0, taken = 0;
+    size_t units_left = 0;
+    for (unit u = { 0 }; u.end < file->tensor_count; left += u.cost, units_left++)
+        u = unit_at(plan, u.end, calibrates);
+    uint32_t share = 0;
+    for (size_t i = 0; i < file->tensor_count; units_left--) {
+        unit u = unit_at(plan, i, calibrates);
+        bool is_full = taken + u.cost / 2 > left / (shares - share) || units_left < shares - share;
+        if (i && is_full && share + 1 < shares) share++, left -= taken, taken = 0;
+        for (taken += u.cost; i < u.end; i++) file->tensors[i].shard = share;
+    }
+}
+
+static bool fingerprint_plan(const quant_plan *plan, const shares_job *job, uint64_t *hash, gguf_error *err) {
+    const gguf_plan *file = &plan->file;
+    *hash = 0;
+    for (size_t i = 0; i < file->tensor_count; i++)
+        gguf_fingerprint_bytes(hash, &file->tensors[i].shard, sizeof file->tensors[i].shard);
+    if (!gguf_fingerprint_header(hash, &(gguf_keys){ 0 }, file->tensors, file->tensor_count, err))
+        return false;
+    if (job->calibrates) gguf_fingerprint_bytes(hash, &job->calibration, sizeof job->calibration);
+    return true;
+}
+
+/* NULL if it is absent or damaged. Whoever needs the file says which. */
+static gguf_source *peek(const char *path) {
+    gguf_env apart = { 0 };
+    gguf_source *file = gguf_open_alone(path, &apart, &(gguf_error){ 0 });
+    gguf_env_release(&apart);
+    return file;
+}
+
+static bool is_of_job(const char *path, uint64_t fingerprint) {
+    gguf_source *file = peek(path);
+    bool is = file && gguf_split_stored(gguf_part_of(&file->keys).job) == gguf_split_stored(fingerprint);
+    gguf_source_close(file);
+    return is;
+}
+
+static bool has_begun(const shares_job *job, uint64_t fingerprint, bool *found, gguf_error *err) {
+    gguf_str stem;
+    size_t count = gguf_shard_path_count(job->part_path, &stem);
+    bool ok = true;
+    *found = false;
+    for (uint32_t number = 0; ok && !*found && number < count; number++) {
+        char *part = gguf_shard_path(stem, number, count, err);
+        char *states = part ? states_path(job->part_path, number, err) : NULL;
+        ok = states != NULL;
+        *found = ok && (is_of_job(part, fingerprint) || is_of_job(states, states_fingerprint(fingerprint)));
+        free(part);
+        free(states);
+    }
+    return ok;
+}
+
+bool shares_are_of_0_1(const quant_plan *plan, const shares_job *job, bool *found, gguf_error *err) {
+    uint64_t fingerprint;
+    return fingerprint_plan(plan, job, &fingerprint, err) && has_begun(job, fingerprint, found, err);
+}
+
+/* What one reading of a plain job's model is hashed into. */
+enum {
+    WHOLE_MODEL,
+    OWN_INPUTS,
+    STORED_INPUTS, /* The same, but for the keys that the share's file lacks. */
+    HASH_COUNT
+};
+
+/* Only the first part holds the keys. The version does not make it another job, and nor does a key that a
+ * later version has learnt to convert. `stored` may be NULL. */
+static bool fingerprint_keys(const gguf_plan *file, const gguf_source *source, const gguf_source *stored,
+                             uint64_t *hash, gguf_error *err) {
+    gguf_keys keys = { 0 };
+    gguf_keys_borrow(&keys, &file->keys);
+    gguf_keys_remove(&keys, "ggufkit.version");
+    for (size_t i = 0; stored && i < source->keys.count; i++) {
+        const char *name = source->keys.items[i].name.data;
+        if (!gguf_keys_find(&stored->keys, name)) gguf_keys_remove(&keys, name);
+    }
+    bool ok = gguf_fingerprint_header(hash, &keys, file->tensors, 0, err);
+    gguf_keys_free(&keys);
+    return ok;
+}
+
+/* Joining never sees the model, so only workers that have each read all of it can prove that it was one. */
+static bool fingerprint_plain(const quant_plan *plan, const shares_job *job, uint64_t *sampled,
+                              uint64_t hashes[HASH_COUNT], gguf_error *err) {
+    bool ok = true;
+    gguf_progress_begin(job->env, "hashing", quant_plan_values(plan), "weights");
+    for (size_t i = 0; ok && i < plan->file.tensor_count; i++) {
+        const gguf_tensor *from = plan->items[i].from;
+        if (plan->items[i].importance)
+            gguf_fingerprint_bytes(sampled, plan->items[i].importance,
+                                   (size_t)(from->shape[0] * from->shape[2] * from->shape[3]) *
+                                       sizeof(float));
+        ok = gguf_fingerprint_sample(sampled, job->source, from, err) &&
+             gguf_fingerprint_tensor(hashes, gguf_plan_writes(&plan->file, i) ? HASH_COUNT : 1, job->source,
+                                     from, err);
+        gguf_progress_advance(job->env, gguf_tensor_values(from), NULL);
+    }
+    gguf_progress_end(job->env);
+    return ok;
+}
+
+/* Version 0.1.0 stopped before the last step, so it knew a plain job's model only by a sample. A set that it
+ * began is finished under its fingerprint. */
+static bool identify(quant_plan *plan, const shares_job *job, const gguf_source *stored, gguf_error *err) {
+    gguf_job_part *part = &plan->file.part;
+    uint64_t hashes[HASH_COUNT] = { 0 };
+    bool is_of_0_1;
+    if (!part->share.number &&
+        !(fingerprint_keys(&plan->file, job->source, NULL, &hashes[OWN_INPUTS], err) &&
+          fingerprint_keys(&plan->file, job->source, stored, &hashes[STORED_INPUTS], err)))
+        return false;
+    if ((!job->calibrates && !fingerprint_plain(plan, job, &part->job, hashes, err)) ||
+        !has_begun(job, part->job, &is_of_0_1, err))
+        return false;
+    if (!is_of_0_1) gguf_fingerprint_bytes(&part->job, &hashes[WHOLE_MODEL], sizeof hashes[WHOLE_MODEL]);
+    bool is_stored = stored && gguf_split_stored(gguf_part_of(&stored->keys).inputs) ==
+                                   gguf_split_stored(hashes[STORED_INPUTS]);
+    part->inputs = hashes[is_stored ? STORED_INPUTS : OWN_INPUTS];
+    return true;
+}
+
+bool shares_identify(quant_plan *plan, const shares_job *job, gguf_error *err) {
+    gguf_source *stored = plan->file.part.share.number ? NULL : peek(job->part_path);
+    bool ok = fingerprint_plan(plan, job, &plan->file.part.job, err) && identify(plan, job, stored, err);
+    gguf_source_close(stored);
+    return ok;
+}

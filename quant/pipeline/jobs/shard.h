@@ -1,0 +1,24 @@
+/* --shard: a plan divided among workers. Each writes one file of an ordinary split model. */
+#ifndef QUANT_PIPELINE_JOBS_SHARD_H
+#define QUANT_PIPELINE_JOBS_SHARD_H
+
+#include "quant/pipeline/plan/recipe.h"
+
+/* Gives each tensor of the plan to a share, and makes the plan write only those of its `own`. A calibrated
+ * job is divided between layers. */
+void shares_divide(quant_plan *plan, gguf_share own, bool calibrates);
+
+typedef struct {
+    const char *part_path; /* Of the plan's own share. */
+    const gguf_source *source;
+    bool calibrates;
+    uint64_t calibration; /* From fingerprint_calibration(). */
+    const gguf_env *env;
+} shares_job;
+
+/* Whether version 0.1.0 left a part or states of that calibrated job. */
+bool shares_are_of_0_1(const quant_plan *plan, const shares_job *job, bool *found, gguf_error *err);
+/* Sets the fingerprints of the finished plan's part. */
+bool shares_identify(quant_plan *plan, const shares_job *job, gguf_error *err);
+
+#endif

@@ -1,0 +1,28 @@
+/* From --size, --bpw or --fit to a ceiling in bytes, and the types that each tensor may choose from. */
+#ifndef QUANT_PIPELINE_PLAN_BUDGET_H
+#define QUANT_PIPELINE_PLAN_BUDGET_H
+
+#include "quant/pipeline/plan/forecast.h"
+#include "quant/pipeline/plan/recipe.h"
+#include "run/model/model.h"
+
+/* At most one of the first three is set. */
+typedef struct {
+    uint64_t file_bytes;
+    double bits_a_weight;  /* Of the tensors, as it is reported: the header comes on top. */
+    uint64_t device_bytes; /* For the weights, and what llama.cpp needs beside them */
+    size_t device_context; /* for this many tokens. */
+    type_set types;        /* 0 is F16 and nearly every block type. */
+} budget;
+
+static inline bool budget_is_set(const budget *b) {
+    return b->file_bytes || b->bits_a_weight > 0 || b->device_bytes;
+}
+
+/* Sets the types of each forecast: the choices for an open tensor, and the planned type for any other matrix.
+ * Gives the ceiling in bytes, or fails with the smallest possible size if that is above it. Changes the open
+ * types. */
+bool budget_prepare(const budget *b, const run_model *model, quant_plan *plan, forecast *forecasts,
+                    uint64_t *ceiling, gguf_error *err);
+
+#endif

@@ -1,0 +1,13 @@
+/* Models that were trained for a block type, whose weights lie on its grid (quant/encode/on_grid.h). */
+#ifndef QUANT_PIPELINE_PLAN_GRIDS_H
+#define QUANT_PIPELINE_PLAN_GRIDS_H
+
+#include "quant/pipeline/plan/recipe.h"
+
+/* Notes the matrices whose planned type loses a grid, and sets `*kept` to the first matrix of a layer whose
+ * type keeps one, or to NULL. With `may_change`, an open tensor may get any type. It goes by the first row
+ * whose values differ. */
+bool grids_check(const gguf_source *source, const quant_plan *plan, bool may_change, const gguf_tensor **kept,
+                 const gguf_env *env, gguf_error *err);
+
+#endif

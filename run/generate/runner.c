@@ -1,0 +1,113 @@
+#include "run/generate/runner.h"
+
+static size_t sequences_of(const run_settings *s) { return GGUF_MAX(s->sequences, 1); }
+
+static size_t within_positions(const run_model *model, size_t count) {
+    return model->hp.arch->positions == GGUF_POSITIONS_LEARNED ? GGUF_MIN(count, model->hp.context) : count;
+}
+
+static size_t batch_of(const run_model *model, const run_settings *s) {
+    return within_positions(model, GGUF_MIN(s->needed * sequences_of(s), RUN_BATCH));
+}
+
+static run_cache_kind cache_kind_of(const run_model *model, const run_settings *s) {
+    return (run_cache_kind){ &model->hp, s->key_type, s->value_type };
+}
+
+/* Points the arrays of `runner` into `memory`, if that is not NULL, and returns the bytes that they take. */
+static uint64_t lay_out(run_runner *runner, const run_model *model, const run_settings *s, char *memory) {
+    gguf_carver carver = { memory, sizeof *runner };
+    size_t batch = batch_of(model, s), rows = runner->rows = GGUF_MAX(sequences_of(s), RUN_LOGIT_ROWS);
+    runner->tokens = gguf_carve(&carver, batch, sizeof(int32_t));
+    runner->spans = gguf_carve(&carver, batch, sizeof(run_span));
+    runner->states = gguf_carve(&carver, run_state_floats(model, batch), sizeof(float));
+    runner->finals = gguf_carve(&carver, rows, model->hp.width * sizeof(float));
+    runner->logits = gguf_carve(&carver, rows, model->hp.vocabulary * sizeof(float));
+    return carver.size;
+}
+
+static uint64_t streaming_bytes(const run_model *model, const run_settings *s) {
+    return lay_out(&(run_runner){ 0 }, model, s, NULL) + run_work_bytes(model, batch_of(model, s));
+}
+
+/* A mark, and the copy that guesses go back to, each cost what a sequence of one token does. */
+static uint64_t cache_bytes(const run_model *model, const run_settings *s, size_t positions) {
+    if (!model->env->max_memory) return 0;
+    run_cache_kind kind = cache_kind_of(model, s);
+    return sequences_of(s) * run_cache_bytes(&kind, positions, batch_of(model, s)) +
+           (run_cache_is_recurrent(&model->hp) ? 2 * run_cache_bytes(&kind, 1, 1) : 0);
+}
+
+/* Decides which models are held, and how much is left for caches. The draft comes first: it is the smaller,
+ * and takes more passes. */
+static bool share_memory(run_model *model, const run_settings *s, uint64_t *room, gguf_error *err) {
+    const gguf_env *env = model->env;
+    run_model *models[] = { s->draft, model };
+    uint64_t needed = 0, expected = 0, taken = 0;
+    for (size_t i = !s->draft; i < 2; i++) {
+        needed += cache_bytes(models[i], s, s->needed);
+        expected += cache_bytes(models[i], s, GGUF_MAX(s->expected, s->needed));
+        taken += streaming_bytes(models[i], s);
+    }
+    if (!gguf_env_has_room(env, taken + needed, err)) return false;
+
+    bool holds[2] = { false, false };
+    gguf_error too_little;
+    for (size_t i = !s->draft; i < 2; i++) {
+        if (models[i]->resident_layers) continue;
+        uint64_t more = run_model_held_bytes(models[i]) - models[i]->layer_bytes;
+        if ((holds[i] = gguf_env_has_room(env, taken + expected + more, &too_little))) taken += more;
+    }
+    *room =
+        env->max_memory ? needed + gguf_env_fit(env, taken + needed, 1, SIZE_MAX, &too_little) : UINT64_MAX;
+    return (!holds[0] || run_model_hold(s->draft, err)) && (!holds[1] || run_model_hold(model, err));
+}
+
+static bool check_model(const run_model *model, const run_settings *s, gguf_error *err) {
+    run_cache_kind kind = cache_kind_of(model, s);
+    return run_model_check_head(model, err) &&
+           (run_cache_check(&kind, err) || gguf_fail_in_file(err, model->source->path));
+}
+
+static run_runner *create(const run_model *model, const run_settings *s, gguf_error *err) {
+    run_runner *runner = gguf_alloc_aligned(1, (size_t)lay_out(&(run_runner){ 0 }, model, s, NULL), err);
+    if (!runner) return NULL;
+    *runner = (run_runner){ run_work_create(model, batch_of(model, s), s->precision, err),
+                            cache_kind_of(model, s), within_positions(model, s->context) };
+    if (!runner->work) {
+        free(runner);
+        return NULL;
+    }
+    lay_out(runner, model, s, (char *)runner);
+    runner->work->context = s->context;
+    runner->work->profile = s->profile;
+    runner->cache_kind.room = &runner->room;
+    return runner;
+}
+
+run_runner *run_runner_create(run_model *model, const run_settings *settings, gguf_error *err) {
+    uint64_t room;
+    if (!check_model(model, settings, err) || !run_model_check_positions(model, settings->context, err) ||
+        (settings->draft && !check_model(settings->draft, settings, err)) ||
+        !share_memory(model, settings, &room, err))
+        return NULL;
+    run_runner *runner = create(model, settings, err);
+    if (!runner) return NULL;
+    runner->room = room;
+    if (!settings->draft) return runner;
+    if ((runner->draft = create(settings->draft, settings, err))) {
+        runner->draft->cache_kind.room = &runner->room;
+        runner->draft->is_draft = true;
+        return runner;
+    }
+    run_runner_destroy(runner);
+    return NULL;
+}
+
+void run_runner_destroy(run_runner *runner) {
+    for (run_runner *next; runner; runner = next) {
+        next = runner->draft;
+        run_work_destroy(runner->work);
+        free(runner);
+    }
+}

@@ -1,0 +1,51 @@
+/* Choosing the next token, by llama.cpp's chain: bans, penalties, top-k, top-p, min-p, then temperature. */
+#ifndef RUN_GENERATE_SAMPLING_H
+#define RUN_GENERATE_SAMPLING_H
+
+#include "libgguf/keys.h"
+#include "libgguf/support/env.h"
+#include "run/text/tokenizer/tokenizer.h"
+
+typedef struct {
+    double temperature; /* 0 takes the likeliest token. */
+    int64_t top_k;      /* 0 or less keeps all. */
+    double top_p, min_p;
+    double repeat_penalty, presence_penalty, frequency_penalty;
+    int64_t penalty_window; /* How many of the last tokens are penalized; -1 is all. */
+    int64_t seed;
+    gguf_value suppressed; /* The ids that the model's keys ban, borrowed from them. */
+} run_sampling;
+
+/* Settings that leave every choice to run_sampling_settle(). */
+run_sampling run_sampling_unset(void);
+/* Fills what is unset from the model's general.sampling.* keys, or else so that the step does nothing. */
+void run_sampling_settle(run_sampling *sampling, const gguf_keys *keys, const gguf_env *env);
+
+/* Puts the banned tokens out of reach. */
+void run_suppress(const run_sampling *sampling, float *logits, size_t count);
+
+typedef struct {
+    int32_t token;
+    float logit;
+} run_candidate;
+
+/* Start from { settings, seed }. */
+typedef struct {
+    const run_sampling *settings;
+    uint64_t state;
+    run_candidate *candidates;
+    size_t capacity;
+} run_sampler;
+
+/* `history` is the prompt and the reply so far. Overwrites the logits, which must be finite. */
+bool run_sample(run_sampler *sampler, float *logits, size_t count, const token_list *history, int32_t *token,
+                gguf_error *err);
+void run_sampler_free(run_sampler *sampler);
+
+/* Fills `out` with the `wanted` <= `count` likeliest tokens, in order. Of equals, the lower id comes first.
+ */
+void run_top_tokens(const float *logits, size_t count, run_candidate *out, size_t wanted);
+/* What to take from a logit to get its log-probability. */
+double run_log_sum_exp(const float *logits, size_t count);
+
+#endif

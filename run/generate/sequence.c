@@ -1,0 +1,172 @@
+#include "run/generate/sequence.h"
+
+#include "quant/kernels/values.h"
+
+struct run_sequence {
+    run_runner *runner;
+    token_list tokens;
+    run_cache *cache;
+    run_cache *mark; /* Of the first `marked` tokens. */
+    size_t marked;
+};
+
+run_sequence *run_sequence_create(run_runner *runner, gguf_error *err) {
+    run_sequence *sequence = gguf_alloc(1, sizeof *sequence, err);
+    if (sequence && (sequence->cache = run_cache_create(&runner->cache_kind, err)) &&
+        (sequence->mark = run_cache_create(&runner->cache_kind, err))) {
+        sequence->runner = runner;
+        return sequence;
+    }
+    run_sequence_destroy(sequence);
+    return NULL;
+}
+
+void run_sequence_destroy(run_sequence *sequence) {
+    if (!sequence) return;
+    run_cache_destroy(sequence->cache);
+    run_cache_destroy(sequence->mark);
+    free(sequence->tokens.ids);
+    free(sequence);
+}
+
+const token_list *run_sequence_tokens(const run_sequence *sequence) { return &sequence->tokens; }
+
+size_t run_sequence_shares(const run_sequence *sequence, const int32_t *tokens, size_t count) {
+    size_t shared = 0;
+    while (shared < GGUF_MIN(count, sequence->tokens.count) && sequence->tokens.ids[shared] == tokens[shared])
+        shared++;
+    return shared;
+}
+
+static void drop_mark(run_sequence *sequence) {
+    run_cache_rewind(sequence->mark, 0);
+    sequence->marked = 0;
+}
+
+bool run_sequence_copy(run_sequence *to, const run_sequence *from, gguf_error *err) {
+    if (to == from) return true;
+    size_t shared = to->tokens.count = run_sequence_shares(to, from->tokens.ids, from->tokens.count);
+    if (shared < to->marked) drop_mark(to);
+    for (size_t i = shared; i < from->tokens.count; i++)
+        if (!token_list_append(&to->tokens, from->tokens.ids[i], err)) return false;
+    return run_cache_copy(to->cache, from->cache, err);
+}
+
+void run_sequence_rewind(run_sequence *sequence, size_t length) {
+    if (length >= sequence->tokens.count) return;
+    if (length < sequence->marked) drop_mark(sequence);
+    if (!run_cache_rewind(sequence->cache, length)) {
+        /* The cache once held all that the mark does, so this needs no memory. */
+        gguf_error unused;
+        if (!run_cache_copy(sequence->cache, sequence->mark, &unused)) drop_mark(sequence);
+        length = sequence->marked;
+    }
+    sequence->tokens.count = length;
+}
+
+void run_sequence_forget(run_sequence *sequence) { run_cache_forget(sequence->cache); }
+
+bool run_sequence_mark(run_sequence *sequence, gguf_error *err) {
+    sequence->marked = sequence->tokens.count;
+    return run_cache_copy(sequence->mark, sequence->cache, err);
+}
+
+static bool check_feed(const run_feed *feed, gguf_error *err) {
+    const run_runner *runner = feed->sequence->runner;
+    if (!run_model_check_tokens(runner->work->model, feed->tokens, feed->count, err)) return false;
+    return feed->count <= runner->context - feed->sequence->tokens.count ||
+           gguf_fail(err, GGUF_ERR_ARGUMENT, "the context of %zu tokens is full", runner->context);
+}
+
+static bool compute_logits(run_runner *runner, const float *states, size_t count, bool alone,
+                           gguf_error *err) {
+    const run_model *model = runner->work->model;
+    if (!run_head(runner->work, states, count, alone, runner->logits, err)) return false;
+    if (quant_is_finite(GGUF_F32, runner->logits, count * model->hp.vocabulary)) return true;
+    bool may_overflow = runner->cache_kind.key_type != GGUF_F32 || runner->cache_kind.value_type != GGUF_F32;
+    gguf_error_set(err, GGUF_ERR_FORMAT, RUN_DAMAGED_LOGITS "%s",
+                   may_overflow ? ". If it finds none, the cache overflows: use --cache-type f32" : "");
+    return gguf_fail_in_file(err, model->source->path);
+}
+
+/* Feeds on their way into batches. */
+typedef struct {
+    run_runner *runner;
+    const run_feed *next, *end;
+    size_t done; /* Of the next feed's tokens. */
+    run_origin origin;
+    size_t finals;
+} feeder;
+
+/* Fills the runner's tokens and spans, and returns the number of spans, or 0 on failure. */
+static size_t fill_batch(const feeder *f, gguf_error *err) {
+    run_runner *runner = f->runner;
+    size_t spans = 0, tokens = 0, done = f->done;
+    for (const run_feed *feed = f->next; feed < f->end && tokens < runner->work->batch; feed++, done = 0) {
+        run_sequence *sequence = feed->sequence;
+        size_t count = GGUF_MIN(feed->count - done, runner->work->batch - tokens);
+        runner->spans[spans++] =
+            (run_span){ sequence->cache, sequence->tokens.count, count, f->origin == RUN_GENERATED };
+        if (!run_cache_extend(sequence->cache, count, err)) return 0;
+        for (size_t i = done; i < done + count; i++)
+            if (!token_list_append(&sequence->tokens, runner->tokens[tokens++] = feed->tokens[i], err))
+                return 0;
+    }
+    if (runner->work->profile)
+        run_profile_begin_pass(runner->work->profile, runner->is_draft, f->origin == RUN_GENERATED, tokens);
+    return spans;
+}
+
+/* Takes one batch through the model, and keeps the states whose logits are wanted. */
+static bool pass_batch(feeder *f, gguf_error *err) {
+    run_runner *runner = f->runner;
+    size_t spans = fill_batch(f, err), width = runner->work->model->hp.width;
+    if (!spans || !run_forward(runner->work, runner->tokens, runner->spans, spans, runner->states, err))
+        return false;
+    const float *state = runner->states;
+    for (const run_span *span = runner->spans; span < runner->spans + spans; span++) {
+        for (size_t i = 0; i < span->tokens; i++, state += width) {
+            size_t following = f->next->count - ++f->done;
+            if (following <= f->next->guesses)
+                memcpy(runner->finals + f->finals++ * width, state, width * sizeof *state);
+        }
+        if (f->done < f->next->count) continue;
+        f->next++;
+        f->done = 0;
+    }
+    return true;
+}
+
+/* For a batch of one span. */
+static bool show_logits(run_runner *runner, run_logits_handler *handler, void *context, gguf_error *err) {
+    const run_span *span = runner->spans;
+    for (size_t first = 0; first < span->tokens; first += RUN_LOGIT_ROWS) {
+        size_t count = GGUF_MIN(RUN_LOGIT_ROWS, span->tokens - first);
+        if (!compute_logits(runner, runner->states + first * runner->work->model->hp.width, count, false,
+                            err) ||
+            !handler(context, span->first_position + first, runner->logits, count, err))
+            return false;
+    }
+    return true;
+}
+
+static float *feed_all(const run_feed *feeds, size_t count, run_origin origin, run_logits_handler *handler,
+                       void *context, gguf_error *err) {
+    feeder f = { feeds->sequence->runner, feeds, feeds + count, .origin = origin };
+    for (size_t i = 0; i < count; i++)
+        if (!check_feed(&feeds[i], err)) return NULL;
+    while (f.next < f.end)
+        if (!pass_batch(&f, err) || (handler && !show_logits(f.runner, handler, context, err))) return NULL;
+    if (!compute_logits(f.runner, f.runner->finals, f.finals, true, err)) return NULL;
+    if (f.runner->work->profile) run_profile_pause(f.runner->work->profile);
+    return f.runner->logits;
+}
+
+float *run_sequences_feed(const run_feed *feeds, size_t count, run_origin origin, gguf_error *err) {
+    return feed_all(feeds, count, origin, NULL, NULL, err);
+}
+
+float *run_sequence_append(run_sequence *sequence, const int32_t *tokens, size_t count,
+                           run_logits_handler *handler, void *context, gguf_error *err) {
+    return feed_all(&(run_feed){ sequence, tokens, count }, 1, RUN_PROMPT, handler, context, err);
+}

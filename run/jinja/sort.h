@@ -1,9 +1,0 @@
-#ifndef RUN_JINJA_SORT_H
-#define RUN_JINJA_SORT_H
-
-#include "run/jinja/value.h"
-
-/* A new list of the items in the order of their keys, of which each has one. Equal ones keep their order. */
-jinja_list jinja_sort(jinja *j, jinja_list items, jinja_list keys, bool reverse);
-
-#endif

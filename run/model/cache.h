@@ -1,0 +1,44 @@
+/* What one sequence leaves behind in each layer for the tokens that follow. It grows a page at a time, and
+ * copies share a page until one of them writes to it. */
+#ifndef RUN_MODEL_CACHE_H
+#define RUN_MODEL_CACHE_H
+
+#include "libgguf/arch/hparams.h"
+#include "quant/compute/attention.h"
+
+typedef struct {
+    const gguf_hparams *hp;
+    gguf_dtype key_type, value_type;
+    uint64_t *room; /* The bytes that pages may still take. */
+} run_cache_kind;
+
+/* Fails if the heads do not divide into the types' blocks. */
+bool run_cache_check(const run_cache_kind *kind, gguf_error *err);
+/* The most that a cache takes on its way to `positions`, at most `batch` at a time. */
+uint64_t run_cache_bytes(const run_cache_kind *kind, size_t positions, size_t batch);
+/* Whether some layer sums up all tokens in a state, and whether any keeps less than all of their keys. */
+bool run_cache_is_recurrent(const gguf_hparams *hp);
+bool run_cache_forgets(const gguf_hparams *hp);
+
+typedef struct run_cache run_cache;
+
+/* `kind` must outlive the cache. */
+run_cache *run_cache_create(const run_cache_kind *kind, gguf_error *err);
+void run_cache_destroy(run_cache *cache); /* Accepts NULL. */
+/* Between two caches of one kind. A failure leaves `to` empty. */
+bool run_cache_copy(run_cache *to, const run_cache *from, gguf_error *err);
+
+/* Lets go of what lies over a page behind a sliding window. */
+void run_cache_forget(run_cache *cache);
+/* Does that, and adds positions for the next pass to fill. */
+bool run_cache_extend(run_cache *cache, size_t tokens, gguf_error *err);
+/* Goes back to `length` positions, or returns false if it no longer has what that takes. 0 always works. */
+bool run_cache_rewind(run_cache *cache, size_t length);
+
+/* Of a layer that is its own cache_layer. */
+quant_history run_cache_keys(const run_cache *cache, int layer);
+quant_history run_cache_values(const run_cache *cache, int layer);
+/* A DeltaNet layer keeps gguf_hparams_delta_floats() instead. */
+float *run_cache_delta_state(const run_cache *cache, int layer);
+
+#endif

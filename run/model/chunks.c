@@ -1,0 +1,125 @@
+#include "run/model/chunks.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "quant/kernels/values.h"
+
+/* Of the text's first `size` bytes. */
+static bool encode_start(const tokenizer *tok, const run_text *text, size_t size, token_list *tokens,
+                         gguf_error *err) {
+    tokens->count = 0;
+    return tokenizer_encode_spans(tok, (gguf_str){ text->text.data, size }, text->plain, text->plain_count,
+                                  TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0),
+                                  tokens, err);
+}
+
+/* A text may be far longer than the chunks that are wanted. A cut changes only the tokens just before it, so
+ * a start that gives many more than `needed` will do. */
+static bool encode_enough(const tokenizer *tok, const run_text *text, size_t needed, token_list *tokens,
+                          gguf_error *err) {
+    enum { SPARE_TOKENS = 4096, USUAL_TOKEN_BYTES = 8 };
+    gguf_str whole = text->text;
+    if (whole.size && whole.data[whole.size - 1] == '\n') whole.size--;
+    for (size_t size = USUAL_TOKEN_BYTES * (needed + SPARE_TOKENS); needed && size < whole.size; size *= 2) {
+        if (!encode_start(tok, text, gguf_utf8_valid_prefix(whole.data, size), tokens, err)) return false;
+        if (tokens->count >= needed + SPARE_TOKENS) return true;
+    }
+    return encode_start(tok, text, whole.size, tokens, err);
+}
+
+static bool tokenize(const run_text *text, size_t length, const run_model *model, token_list *tokens,
+                     int32_t *bos, int32_t *eos, gguf_error *err) {
+    tokenizer *tok = tokenizer_open(model->source, err);
+    if (!tok) return false;
+    gguf_str marker = text->parse_special ? (gguf_str){ 0 } : tokenizer_find_marker(tok, text->text);
+    if (marker.data)
+        gguf_note(model->env,
+                  "%s holds special tokens such as %.*s, which are read as plain text; add --parse-special "
+                  "to read them as tokens",
+                  text->name, (int)marker.size, marker.data);
+    *bos = tokenizer_added_bos(tok);
+    *eos = model->hp.only_embeds ? tokenizer_added_eos(tok) : -1;
+    bool ok = encode_enough(tok, text, text->most ? (text->skip + text->most) * length : 0, tokens, err);
+    tokenizer_close(tok);
+    return ok;
+}
+
+bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *model, gguf_error *err) {
+    token_list tokens = { 0 };
+    int32_t eos = -1;
+    size_t length = text->length ? text->length : GGUF_MIN(RUN_USUAL_LENGTH, model->hp.longest_text);
+    *chunks = (run_chunks){ .length = length };
+    bool ok = run_model_check_positions(model, length, err) &&
+              tokenize(text, length, model, &tokens, &chunks->bos, &eos, err);
+    if (ok && tokens.count / length <= text->skip)
+        ok = gguf_fail(
+            err, GGUF_ERR_ARGUMENT,
+            "the text has %zu tokens, and at least %zu are needed; give a longer text or a smaller -c",
+            tokens.count, (text->skip + 1) * length);
+    if (!ok) {
+        free(tokens.ids);
+        return gguf_fail_in_file(err, text->name);
+    }
+    if (length > model->hp.context)
+        gguf_note(model->env,
+                  "chunks of %zu tokens are longer than the %" PRIu32 " that the model was trained on",
+                  length, model->hp.context);
+    chunks->count = tokens.count / length - text->skip;
+    if (text->most) chunks->count = GGUF_MIN(chunks->count, text->most);
+    chunks->tokens =
+        memmove(tokens.ids, tokens.ids + text->skip * length, chunks->count * length * sizeof *tokens.ids);
+    /* An encoder only ever sees texts between its two markers. */
+    for (size_t i = 1; eos >= 0 && i <= chunks->count; i++) chunks->tokens[i * length - 1] = eos;
+    return true;
+}
+
+bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+                      gguf_error *err) {
+    int32_t *tokens = gguf_alloc(chunks->length, sizeof *tokens, err);
+    bool ok = tokens != NULL;
+    for (size_t i = first; ok && i < first + count; i++, states += run_chunk_floats(chunks, work->model)) {
+        memcpy(tokens, chunks->tokens + i * chunks->length, chunks->length * sizeof *tokens);
+        if (chunks->bos >= 0) tokens[0] = chunks->bos;
+        ok = run_embed(work, tokens, &(run_span){ .tokens = chunks->length }, 1, states, err);
+    }
+    free(tokens);
+    return ok;
+}
+
+static bool refuse_layer(const run_model *model, int layer, const run_weights *weights, gguf_error *err) {
+    gguf_error_set(
+        err, GGUF_ERR_FORMAT,
+        "layer %d gives NaN or infinity, so the weights are damaged; gguf-inspect --check tells more", layer);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
+        const quant_matrix *w = &weights->weight[role];
+        if (w->data && !quant_is_finite(w->dtype, w->data, w->rows * w->columns))
+            gguf_error_set_tensor(err, gguf_slot_name((gguf_slot){ role, layer }).text);
+    }
+    return gguf_fail_in_file(err, model->source->path);
+}
+
+bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, int layer,
+                      const run_weights *weights, float *states, gguf_error *err) {
+    const run_model *model = work->model;
+    size_t floats = run_chunk_floats(chunks, model), layers = model->hp.layers, done = (size_t)layer;
+    char detail[32];
+    snprintf(detail, sizeof detail, "layer %d of %zu", layer + 1, layers);
+    for (size_t i = 0; i < count; i++, states += floats) {
+        run_layer(work, layer, weights, &(run_span){ .tokens = chunks->length }, 1, states);
+        if (!quant_is_finite(GGUF_F32, states, floats)) return refuse_layer(model, layer, weights, err);
+        gguf_progress_advance(model->env,
+                              chunks->length * (done + 1) / layers - chunks->length * done / layers, detail);
+    }
+    return true;
+}
+
+bool run_chunks_sweep(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+                      gguf_error *err) {
+    if (!run_chunks_embed(work, chunks, first, count, states, err)) return false;
+    for (int layer = 0; layer < (int)work->model->hp.layers; layer++) {
+        const run_weights *weights = run_layer_weights(work, layer, err);
+        if (!weights || !run_chunks_layer(work, chunks, count, layer, weights, states, err)) return false;
+    }
+    return true;
+}

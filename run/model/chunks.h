@@ -1,0 +1,50 @@
+/* A text cut into equal chunks as llama-perplexity and llama-imatrix cut it, and passes over them. Taking a
+ * group of chunks through one layer before the next keeps memory at a layer plus states, whatever the model's
+ * size. */
+#ifndef RUN_MODEL_CHUNKS_H
+#define RUN_MODEL_CHUNKS_H
+
+#include "run/model/forward.h"
+#include "run/text/tokenizer/tokenizer.h"
+
+enum { RUN_USUAL_LENGTH = 512 };
+
+typedef struct {
+    gguf_str text;
+    const char *name;   /* For messages. */
+    size_t length;      /* Tokens in a chunk. 0 is 512, or the model's longest text if that is less. */
+    size_t skip, most;  /* Chunks to pass over, and to take; 0 takes all. */
+    bool parse_special; /* Otherwise chat markers stay text, with a note. */
+    const tokenizer_span *plain; /* With parse_special, the parts in which they stay text all the same. */
+    size_t plain_count;
+} run_text;
+
+typedef struct {
+    int32_t *tokens; /* Release with free(). */
+    size_t length, count;
+    int32_t bos; /* If not -1, it stands in for each chunk's first token. */
+} run_chunks;
+
+/* Fails if the text has less than one chunk. */
+bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *model, gguf_error *err);
+
+static inline size_t run_chunk_floats(const run_chunks *chunks, const run_model *model) {
+    return run_state_floats(model, chunks->length);
+}
+
+/* The states of chunks `first` to `first + count - 1`, before the first layer. */
+bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+                      gguf_error *err);
+/* Takes the states of `count` chunks through a layer, and fails if they stop being finite. Progress advances
+ * by one token for each token that has been through all layers. */
+bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, int layer,
+                      const run_weights *weights, float *states, gguf_error *err);
+/* Both, through every layer. */
+bool run_chunks_sweep(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+                      gguf_error *err);
+
+enum {
+    RUN_USUAL_GROUP = 16
+}; /* With this many chunks to a group, loading the layers costs next to nothing. */
+
+#endif
