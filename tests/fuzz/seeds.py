@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from gguf import GGML_QUANT_SIZES
 
-import test_jinja
+from run import test_jinja
 from support import chat, container, families, stored, torch_file, vocabularies
 from support.programs import ROOT, report, run
 
