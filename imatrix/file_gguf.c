@@ -47,7 +47,7 @@ static bool read_entry(imatrix *m, const gguf_source *file, const gguf_tensor *s
 /* Other tensors are passed over, as in llama.cpp. */
 bool imatrix_read_gguf(imatrix *m, const gguf_source *file, gguf_error *err) {
     size_t entries = 0, counts = 0;
-    bool is_part = gguf_part_of(&file->keys).share.count > 0;
+    bool is_part = gguf_part_of(&file->keys).shard.count > 0;
     for (size_t i = 0; i < file->tensor_count; i++) {
         counts += gguf_ends_with(file->tensors[i].name, IMATRIX_COUNTS);
         if (!gguf_ends_with(file->tensors[i].name, is_part ? IMATRIX_EXACT_SUMS : IMATRIX_SUMS)) continue;

@@ -23,7 +23,7 @@ static void note_other_tensors(const gguf_source *file, const gguf_env *env) {
 
 static bool read_gguf(reading *r, const gguf_source *file, gguf_error *err) {
     gguf_job_part part = gguf_part_of(&file->keys);
-    if (!part.share.count || strcmp(gguf_keys_text(&file->keys, "general.type", ""), "imatrix") != 0) {
+    if (!part.shard.count || strcmp(gguf_keys_text(&file->keys, "general.type", ""), "imatrix") != 0) {
         bool ok = imatrix_read_gguf(r->m, file, err);
         if (ok) note_other_tensors(file, r->env);
         return ok;

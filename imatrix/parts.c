@@ -6,11 +6,11 @@
 #include "libgguf/fingerprint.h"
 #include "libgguf/split.h"
 
-bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, run_chunks *chunks, bool head,
+bool imatrix_take_shard(imatrix *m, gguf_shard shard, const run_model *model, run_chunks *chunks, bool head,
                         gguf_error *err) {
     const gguf_source *source = model->source;
-    uint64_t *job = &m->part.job, settings[] = { share.count, chunks->length, (uint64_t)chunks->bos, head };
-    m->part = (gguf_job_part){ share };
+    uint64_t *job = &m->part.job, settings[] = { shard.count, chunks->length, (uint64_t)chunks->bos, head };
+    m->part = (gguf_job_part){ shard };
     gguf_fingerprint_bytes(job, settings, sizeof settings);
     gguf_fingerprint_bytes(job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
     gguf_keys steering = { 0 };
@@ -21,7 +21,7 @@ bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, ru
     for (size_t i = 0; ok && i < source->tensor_count; i++)
         ok = gguf_fingerprint_tensor(job, 1, source, &source->tensors[i], err);
 
-    gguf_range own = gguf_share_range(share, chunks->count);
+    gguf_range own = gguf_shard_range(shard, chunks->count);
     memmove(chunks->tokens, chunks->tokens + own.first * chunks->length,
             own.count * chunks->length * sizeof *chunks->tokens);
     chunks->count = own.count;
@@ -32,13 +32,13 @@ static bool add_part(imatrix *set, const char *path, const gguf_job_part *wanted
                      gguf_error *err) {
     char mismatch[80];
     snprintf(mismatch, sizeof mismatch, "it is not part %u of the job of the part that was named",
-             (unsigned)wanted->share.number + 1);
+             (unsigned)wanted->shard.number + 1);
     gguf_source *file = gguf_part_open(wanted, path, mismatch, env, err);
     bool ok = file && imatrix_read_gguf(set, file, err) && gguf_part_check_rows(file, err);
     gguf_source_close(file);
     if (ok) return true;
     gguf_error_set_file(err, path);
-    gguf_part_advise(err, wanted->share, "");
+    gguf_part_advise(err, wanted->shard, "");
     return false;
 }
 
@@ -53,15 +53,15 @@ bool imatrix_read_set(imatrix *m, const char *path, const gguf_job_part *named, 
                       gguf_error *err) {
     gguf_str stem;
     gguf_job_part part = *named;
-    if (gguf_shard_path_count(path, &stem) != part.share.count)
+    if (gguf_split_path_count(path, &stem) != part.shard.count)
         return gguf_fail(
             err, GGUF_ERR_FORMAT,
             "it is one of %u parts, which are found by name; rename it to end in -%05u-of-%05u.gguf",
-            (unsigned)part.share.count, (unsigned)part.share.number + 1, (unsigned)part.share.count);
+            (unsigned)part.shard.count, (unsigned)part.shard.number + 1, (unsigned)part.shard.count);
     size_t datasets = m->dataset_count + 1; /* The parts all name the one text. */
     bool ok = true;
-    for (part.share.number = 0; ok && part.share.number < part.share.count; part.share.number++) {
-        char *name = gguf_shard_path(stem, part.share.number, part.share.count, err);
+    for (part.shard.number = 0; ok && part.shard.number < part.shard.count; part.shard.number++) {
+        char *name = gguf_split_path(stem, part.shard.number, part.shard.count, err);
         ok = name && add_part(m, name, &part, env, err);
         free(name);
     }

@@ -1,12 +1,12 @@
-/* --shard: an imatrix in parts, each from a share of the chunks. A part is an imatrix file in its own right,
+/* --shard: an imatrix in parts, each from a shard of the chunks. A part is an imatrix file in its own right,
  * which also holds its sums unrounded, so that the set adds up to what one run gives. */
 #ifndef IMATRIX_PARTS_H
 #define IMATRIX_PARTS_H
 
 #include "imatrix/imatrix.h"
 
-/* Narrows `chunks` to the share, which may be none of them, and makes `m` that part of the job. */
-bool imatrix_take_share(imatrix *m, gguf_share share, const run_model *model, run_chunks *chunks, bool head,
+/* Narrows `chunks` to the shard, which may be none of them, and makes `m` that part of the job. */
+bool imatrix_take_shard(imatrix *m, gguf_shard shard, const run_model *model, run_chunks *chunks, bool head,
                         gguf_error *err);
 
 /* Replaces the statistics of `m` by those of its part, which is at `path`. */

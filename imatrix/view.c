@@ -47,7 +47,7 @@ gguf_source *imatrix_view(const imatrix *m, const imatrix_entry *entries, const 
     for (const imatrix_entry *e = entries; ok && e < entries + m->count; e++)
         ok = add_tensor(v, e, IMATRIX_SUMS, GGUF_F32, e->sums, e->columns, err) &&
              add_tensor(v, e, IMATRIX_COUNTS, GGUF_F32, e->counts, 1, err) &&
-             (!m->part.share.count ||
+             (!m->part.shard.count ||
               add_tensor(v, e, IMATRIX_EXACT_SUMS, GGUF_F64, e->sums, e->columns, err));
     if (ok) return &v->source;
     gguf_source_close(&v->source);

@@ -6,12 +6,12 @@
 
 /* The parts of a model are opened together, but not these. */
 static void note_if_part(const gguf_source *source, const gguf_env *env) {
-    gguf_share share = gguf_part_of(&source->keys).share;
-    if (share.count && !gguf_keys_find(&source->keys, "split.count"))
-        gguf_note(env, "%s holds the %s of only share %u of %u of a job", source->path,
+    gguf_shard shard = gguf_part_of(&source->keys).shard;
+    if (shard.count && !gguf_keys_find(&source->keys, "split.count"))
+        gguf_note(env, "%s holds the %s of only shard %u of %u of a job", source->path,
                   strcmp(gguf_keys_text(&source->keys, "general.type", ""), "states") == 0 ? "saved states"
                                                                                            : "statistics",
-                  (unsigned)share.number + 1, (unsigned)share.count);
+                  (unsigned)shard.number + 1, (unsigned)shard.count);
 }
 
 gguf_source *inspect_open(const char *model, bool with_values, gguf_env *env, gguf_error *err) {
@@ -26,6 +26,6 @@ gguf_source *inspect_open(const char *model, bool with_values, gguf_env *env, gg
 
 bool inspect_has_values(const gguf_source *source) {
     size_t count;
-    const gguf_shard *shards = gguf_source_shards(source, &count);
-    return !shards || shards[0].file.fd >= 0;
+    const gguf_part_file *parts = gguf_source_parts(source, &count);
+    return !parts || parts[0].file.fd >= 0;
 }

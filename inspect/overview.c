@@ -36,8 +36,8 @@ void inspect_overview_of(const gguf_source *source, inspect_overview *out) {
         bool is_vector = slot.is_bias || gguf_tensor_rows(&source->tensors[i]) == 1;
         count(is_vector ? &out->vectors : &out->weights[slot.role], &source->tensors[i]);
     }
-    const gguf_shard *shards = gguf_source_shards(source, &out->files);
-    for (size_t i = 0; i < out->files; i++) out->file_bytes += shards[i].file.size;
+    const gguf_part_file *parts = gguf_source_parts(source, &out->files);
+    for (size_t i = 0; i < out->files; i++) out->file_bytes += parts[i].file.size;
 }
 
 double inspect_bits_per_weight(const inspect_tally *tally) {

@@ -22,7 +22,7 @@ static int sides(const inspect_scan *scan) { return scan->sources[1] ? 2 : 1; }
 
 static bool is_file(const gguf_source *source) {
     size_t count;
-    return gguf_source_shards(source, &count) != NULL;
+    return gguf_source_parts(source, &count) != NULL;
 }
 
 static uint64_t item_values(const inspect_scan *scan, size_t item) {
@@ -53,14 +53,14 @@ bool inspect_scan_read(const inspect_scan *scan, const inspect_piece *piece, int
     const gguf_source *source = scan->sources[side];
     const gguf_tensor *tensor = tensor_of(scan, piece->item, side);
     size_t count;
-    const gguf_shard *shard = gguf_source_shards(source, &count);
-    if (!shard)
+    const gguf_part_file *part = gguf_source_parts(source, &count);
+    if (!part)
         return gguf_source_read(source, tensor, piece->first_value / tensor->shape[0],
                                 piece->values / tensor->shape[0], out, err);
-    shard += tensor->shard;
+    part += tensor->part;
     uint64_t start =
-        shard->data_offset + shard->offsets[(size_t)(tensor - source->tensors) - shard->first_tensor];
-    return gguf_infile_read(&shard->file, start + gguf_dtype_bytes(tensor->dtype, piece->first_value), out,
+        part->data_offset + part->offsets[(size_t)(tensor - source->tensors) - part->first_tensor];
+    return gguf_infile_read(&part->file, start + gguf_dtype_bytes(tensor->dtype, piece->first_value), out,
                             (size_t)gguf_dtype_bytes(tensor->dtype, piece->values), err) ||
            gguf_fail_in_tensor(err, tensor->name);
 }

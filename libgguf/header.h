@@ -35,11 +35,11 @@ typedef struct {
     uint64_t data_offset;
     size_t first_tensor, tensor_count; /* Its part of the source's list. */
     uint64_t *offsets;                 /* Of each of those, from data_offset. */
-} gguf_shard;
+} gguf_part_file;
 
-/* Parses the open shard->file, fills in the rest of `shard` and the empty `keys`, and adds the tensors to
- * `source`. Every tensor lies inside the file. The caller frees shard->offsets, even after a failure. */
-bool gguf_header_parse(gguf_shard *shard, uint32_t number, gguf_keys *keys, gguf_source *source,
+/* Parses the open part->file, fills in the rest of `part` and the empty `keys`, and adds the tensors to
+ * `source`. Every tensor lies inside the file. The caller frees part->offsets, even after a failure. */
+bool gguf_header_parse(gguf_part_file *part, uint32_t number, gguf_keys *keys, gguf_source *source,
                        gguf_error *err);
 
 /* Appends a version 3 header, without its padding, for tensors stored back to back. */

@@ -168,11 +168,11 @@ static bool refuse_rank(cursor *c, uint32_t rank) {
                      rank, GGUF_MAX_RANK);
 }
 
-static bool take_tensor(cursor *c, uint32_t shard_number, gguf_source *source, uint64_t *offset) {
+static bool take_tensor(cursor *c, uint32_t part_number, gguf_source *source, uint64_t *offset) {
     char name[1024];
     uint64_t length;
     uint32_t dtype = 0;
-    gguf_tensor tensor = { .name = name, .shard = shard_number };
+    gguf_tensor tensor = { .name = name, .part = part_number };
     if (!take_count(c, &length, sizeof name - 1, 1, "bytes of a tensor's name") ||
         !take(c, name, (size_t)length))
         return false;
@@ -216,18 +216,18 @@ bool gguf_header_alignment(const gguf_keys *keys, uint32_t *alignment, gguf_erro
     return true;
 }
 
-static bool check_extents(const gguf_shard *shard, const gguf_tensor *tensors, gguf_error *err) {
-    uint64_t room = shard->file.size - GGUF_MIN(shard->data_offset, shard->file.size);
-    for (size_t i = 0; i < shard->tensor_count; i++) {
-        uint64_t offset = shard->offsets[i], bytes = gguf_tensor_bytes(&tensors[i]);
-        if (offset % shard->alignment)
+static bool check_extents(const gguf_part_file *part, const gguf_tensor *tensors, gguf_error *err) {
+    uint64_t room = part->file.size - GGUF_MIN(part->data_offset, part->file.size);
+    for (size_t i = 0; i < part->tensor_count; i++) {
+        uint64_t offset = part->offsets[i], bytes = gguf_tensor_bytes(&tensors[i]);
+        if (offset % part->alignment)
             gguf_error_set(err, GGUF_ERR_FORMAT,
                            "its offset %" PRIu64 " is not a multiple of the alignment" DAMAGED, offset);
         else if (offset > room || bytes > room - offset)
             gguf_error_set(err, GGUF_ERR_FORMAT,
                            "its %" PRIu64 " bytes at offset %" PRIu64
                            " pass the end of the file, which has %" PRIu64 " bytes" DAMAGED,
-                           bytes, offset, shard->file.size);
+                           bytes, offset, part->file.size);
         else
             continue;
         return gguf_fail_in_tensor(err, tensors[i].name);
@@ -235,27 +235,27 @@ static bool check_extents(const gguf_shard *shard, const gguf_tensor *tensors, g
     return true;
 }
 
-bool gguf_header_parse(gguf_shard *shard, uint32_t number, gguf_keys *keys, gguf_source *source,
+bool gguf_header_parse(gguf_part_file *part, uint32_t number, gguf_keys *keys, gguf_source *source,
                        gguf_error *err) {
     enum { LEAST_TENSOR_BYTES = 24, LEAST_KEY_BYTES = 13 };
-    cursor c = { .file = &shard->file, .err = err };
+    cursor c = { .file = &part->file, .err = err };
     gguf_strmap seen = { 0 };
     uint64_t tensor_count = 0, key_count = 0;
-    bool ok = take_version(&c, &shard->version) &&
+    bool ok = take_version(&c, &part->version) &&
               take_count(&c, &tensor_count, GGUF_MAX_TENSORS - source->tensor_count, LEAST_TENSOR_BYTES,
                          "tensors") &&
               take_count(&c, &key_count, GGUF_MAX_KEYS, LEAST_KEY_BYTES, "keys");
     for (uint64_t i = 0; ok && i < key_count; i++) ok = take_key(&c, keys, &seen);
     gguf_strmap_free(&seen);
-    if (!ok || !gguf_header_alignment(keys, &shard->alignment, err)) goto fail;
+    if (!ok || !gguf_header_alignment(keys, &part->alignment, err)) goto fail;
 
-    shard->first_tensor = source->tensor_count;
-    shard->tensor_count = (size_t)tensor_count;
-    if (!(shard->offsets = gguf_alloc(shard->tensor_count, sizeof *shard->offsets, err))) goto fail;
-    for (size_t i = 0; i < shard->tensor_count; i++)
-        if (!take_tensor(&c, number, source, &shard->offsets[i])) goto fail;
-    shard->data_offset = gguf_round_up(c.offset, shard->alignment);
-    if (!tensor_count || check_extents(shard, source->tensors + shard->first_tensor, err)) return true;
+    part->first_tensor = source->tensor_count;
+    part->tensor_count = (size_t)tensor_count;
+    if (!(part->offsets = gguf_alloc(part->tensor_count, sizeof *part->offsets, err))) goto fail;
+    for (size_t i = 0; i < part->tensor_count; i++)
+        if (!take_tensor(&c, number, source, &part->offsets[i])) goto fail;
+    part->data_offset = gguf_round_up(c.offset, part->alignment);
+    if (!tensor_count || check_extents(part, source->tensors + part->first_tensor, err)) return true;
 fail:
-    return gguf_fail_in_file(err, shard->file.path);
+    return gguf_fail_in_file(err, part->file.path);
 }

@@ -8,18 +8,18 @@
 #include "libgguf/split.h"
 #include "libgguf/support/outfile.h"
 
-char *gguf_part_path(const char *output, gguf_share share, const gguf_env *env, gguf_error *err) {
+char *gguf_part_path(const char *output, gguf_shard shard, const gguf_env *env, gguf_error *err) {
     gguf_env replacing = *env;
     replacing.force = true;
     if (!gguf_outfile_check(output, &replacing, err)) return NULL;
     gguf_str stem;
-    if (gguf_shard_path_count(output, &stem) != share.count) stem = gguf_split_stem(output);
-    return gguf_shard_path(stem, share.number, share.count, err);
+    if (gguf_split_path_count(output, &stem) != shard.count) stem = gguf_split_stem(output);
+    return gguf_split_path(stem, shard.number, shard.count, err);
 }
 
 void gguf_part_set_keys(gguf_keys *keys, const gguf_job_part *part) {
-    gguf_keys_set_u32(keys, GGUF_PART_KEYS "no", part->share.number);
-    gguf_keys_set_u32(keys, GGUF_PART_KEYS "count", part->share.count);
+    gguf_keys_set_u32(keys, GGUF_PART_KEYS "no", part->shard.number);
+    gguf_keys_set_u32(keys, GGUF_PART_KEYS "count", part->shard.count);
     gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "job", part->job);
     gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "inputs", part->inputs);
     gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "rows", 0);
@@ -32,14 +32,14 @@ static uint64_t fingerprint_in(const gguf_keys *keys, const char *name) {
 gguf_job_part gguf_part_of(const gguf_keys *keys) {
     int64_t number = gguf_keys_int(keys, GGUF_PART_KEYS "no", -1),
             count = gguf_keys_int(keys, GGUF_PART_KEYS "count", 0);
-    if (number < 0 || number >= count || count > GGUF_MAX_SHARES) return (gguf_job_part){ 0 };
+    if (number < 0 || number >= count || count > GGUF_MAX_SHARDS) return (gguf_job_part){ 0 };
     return (gguf_job_part){ { (uint32_t)number, (uint32_t)count },
                             fingerprint_in(keys, GGUF_PART_KEYS "job"),
                             fingerprint_in(keys, GGUF_PART_KEYS "inputs") };
 }
 
 static bool are_equal(const gguf_job_part *a, const gguf_job_part *b) {
-    return a->share.number == b->share.number && a->share.count == b->share.count &&
+    return a->shard.number == b->shard.number && a->shard.count == b->shard.count &&
            gguf_split_stored(a->job) == gguf_split_stored(b->job) &&
            gguf_split_stored(a->inputs) == gguf_split_stored(b->inputs);
 }
@@ -80,12 +80,12 @@ bool gguf_part_check_rows(const gguf_source *file, gguf_error *err) {
     return gguf_fail_in_file(err, file->path);
 }
 
-void gguf_part_advise(gguf_error *err, gguf_share share, const char *option) {
+void gguf_part_advise(gguf_error *err, gguf_shard shard, const char *option) {
     if (err->status != GGUF_ERR_FORMAT && (err->status != GGUF_ERR_IO || access(err->file, F_OK) == 0))
         return;
     size_t cause = strcspn(err->what, ";");
     snprintf(err->what + cause, sizeof err->what - cause, "; run the job's --shard %u/%u%s%s",
-             (unsigned)share.number + 1, (unsigned)share.count, option,
+             (unsigned)shard.number + 1, (unsigned)shard.count, option,
              err->status == GGUF_ERR_FORMAT ? " --force" : "");
 }
 

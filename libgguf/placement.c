@@ -31,17 +31,17 @@ static bool check_plan(const gguf_plan *plan, gguf_error *err) {
 static bool encode_header(const gguf_placement *l, size_t file, size_t first, size_t end, gguf_buffer *out,
                           gguf_error *err) {
     const gguf_job_part *part = &l->plan->part;
-    bool is_part_of_split = part->share.count && l->plan->keep_shards;
+    bool is_part_of_split = part->shard.count && l->plan->keep_parts;
     gguf_keys keys = { 0 };
-    if ((is_part_of_split ? part->share.number : file) == 0)
+    if ((is_part_of_split ? part->shard.number : file) == 0)
         gguf_keys_borrow(&keys, &l->plan->keys);
     else if (l->alignment != GGUF_USUAL_ALIGNMENT)
         gguf_keys_set_u32(&keys, "general.alignment", l->alignment);
     if (!l->plan->edited_version) gguf_keys_remove_prefixed(&keys, "split.");
     if (l->is_split) gguf_split_set_keys(&keys, file, l->file_count, l->plan->tensor_count, 0);
     if (is_part_of_split)
-        gguf_split_set_keys(&keys, part->share.number, part->share.count, l->plan->tensor_count, part->job);
-    if (part->share.count) gguf_part_set_keys(&keys, part);
+        gguf_split_set_keys(&keys, part->shard.number, part->shard.count, l->plan->tensor_count, part->job);
+    if (part->shard.count) gguf_part_set_keys(&keys, part);
     gguf_header_encode(&keys, l->plan->tensors + first, end - first, l->alignment, out);
     bool ok = gguf_keys_finish(&keys, err) && gguf_buffer_finish(out, err);
     if (ok && l->plan->edited_version)
@@ -98,14 +98,14 @@ static bool measure_as_one_file(const gguf_placement *l, uint64_t *bytes, gguf_e
 static bool divide(gguf_placement *l, gguf_error *err) {
     const gguf_plan *plan = l->plan;
     l->file_count = 1;
-    if (plan->part.share.count) return true;
+    if (plan->part.shard.count) return true;
     uint64_t whole = 0;
     if (plan->split_max_size && !measure_as_one_file(l, &whole, err)) return false;
-    l->is_split = plan->split_max_size ? whole > plan->split_max_size : plan->keep_shards;
+    l->is_split = plan->split_max_size ? whole > plan->split_max_size : plan->keep_parts;
     if (!l->is_split) return true;
     if (plan->split_max_size && !divide_by_size(l, err)) return false;
     for (size_t i = 0; !plan->split_max_size && i < plan->tensor_count; i++) {
-        l->file_count += plan->tensors[i].shard != (i ? plan->tensors[i - 1].shard : 0);
+        l->file_count += plan->tensors[i].part != (i ? plan->tensors[i - 1].part : 0);
         l->places[i].file = (uint32_t)l->file_count - 1;
     }
     return l->file_count <= UINT16_MAX ||

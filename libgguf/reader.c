@@ -8,97 +8,95 @@
 
 typedef struct {
     gguf_source source;
-    gguf_shard *shards;
-    gguf_mapping *mappings; /* Of whole shards, made on first use. */
-    size_t shard_count, shard_capacity;
+    gguf_part_file *parts;
+    gguf_mapping *mappings; /* Of whole parts, made on first use. */
+    size_t part_count, part_capacity;
 } file_source;
 
-static uint64_t locate(const file_source *self, size_t tensor, const gguf_shard **shard) {
-    *shard = &self->shards[self->source.tensors[tensor].shard];
-    return (*shard)->data_offset + (*shard)->offsets[tensor - (*shard)->first_tensor];
+static uint64_t locate(const file_source *self, size_t tensor, const gguf_part_file **part) {
+    *part = &self->parts[self->source.tensors[tensor].part];
+    return (*part)->data_offset + (*part)->offsets[tensor - (*part)->first_tensor];
 }
 
 static bool read_rows(const gguf_source *source, size_t tensor, uint64_t first_row, uint64_t rows, void *out,
                       gguf_error *err) {
-    const gguf_shard *shard;
-    uint64_t start = locate((const file_source *)source, tensor, &shard);
+    const gguf_part_file *part;
+    uint64_t start = locate((const file_source *)source, tensor, &part);
     uint64_t row_bytes = gguf_tensor_row_bytes(&source->tensors[tensor]);
-    return gguf_infile_read(&shard->file, start + first_row * row_bytes, out, (size_t)(rows * row_bytes),
-                            err);
+    return gguf_infile_read(&part->file, start + first_row * row_bytes, out, (size_t)(rows * row_bytes), err);
 }
 
 static const void *borrow(gguf_source *source, size_t tensor) {
     file_source *self = (file_source *)source;
     gguf_error ignored;
-    const gguf_shard *shard;
-    uint64_t start = locate(self, tensor, &shard);
+    const gguf_part_file *part;
+    uint64_t start = locate(self, tensor, &part);
     if (start % sizeof(uint64_t)) return NULL; /* A file may ask for an alignment of 1. */
-    if (!self->mappings &&
-        !(self->mappings = gguf_alloc(self->shard_count, sizeof *self->mappings, &ignored)))
+    if (!self->mappings && !(self->mappings = gguf_alloc(self->part_count, sizeof *self->mappings, &ignored)))
         return NULL;
-    const char *bytes = gguf_map(&self->mappings[shard - self->shards], &shard->file);
+    const char *bytes = gguf_map(&self->mappings[part - self->parts], &part->file);
     return bytes ? bytes + start : NULL;
 }
 
 static void release(gguf_source *source) {
     file_source *self = (file_source *)source;
-    for (size_t i = 0; i < self->shard_count; i++) {
+    for (size_t i = 0; i < self->part_count; i++) {
         if (self->mappings) gguf_unmap(&self->mappings[i]);
-        gguf_infile_close(&self->shards[i].file);
-        free(self->shards[i].offsets);
+        gguf_infile_close(&self->parts[i].file);
+        free(self->parts[i].offsets);
     }
     free(self->mappings);
-    free(self->shards);
+    free(self->parts);
 }
 
 static const gguf_source_ops file_ops = { read_rows, borrow, release };
 
-const gguf_shard *gguf_source_shards(const gguf_source *source, size_t *count) {
+const gguf_part_file *gguf_source_parts(const gguf_source *source, size_t *count) {
     const file_source *self = source->ops == &file_ops ? (const file_source *)source : NULL;
-    *count = self ? self->shard_count : 0;
-    return self ? self->shards : NULL;
+    *count = self ? self->part_count : 0;
+    return self ? self->parts : NULL;
 }
 
 /* Takes `file` over. */
-static bool parse_shard(file_source *self, gguf_infile *file, gguf_keys *keys, gguf_error *err) {
-    size_t number = self->shard_count;
-    gguf_shard *shards = gguf_grow(self->shards, &self->shard_capacity, number + 1, sizeof *shards, err);
-    if (!shards) {
+static bool parse_part(file_source *self, gguf_infile *file, gguf_keys *keys, gguf_error *err) {
+    size_t number = self->part_count;
+    gguf_part_file *parts = gguf_grow(self->parts, &self->part_capacity, number + 1, sizeof *parts, err);
+    if (!parts) {
         gguf_infile_close(file);
         return false;
     }
-    self->shards = shards;
-    shards[self->shard_count++] = (gguf_shard){ .file = *file };
+    self->parts = parts;
+    parts[self->part_count++] = (gguf_part_file){ .file = *file };
     *file = (gguf_infile){ 0 };
-    bool ok = gguf_header_parse(&shards[number], (uint32_t)number, keys, &self->source, err);
-    shards[number].has_fingerprint = gguf_keys_find(keys, GGUF_SPLIT_FINGERPRINT) != NULL;
-    return ok || gguf_fail_in_file(err, shards[number].file.path);
+    bool ok = gguf_header_parse(&parts[number], (uint32_t)number, keys, &self->source, err);
+    parts[number].has_fingerprint = gguf_keys_find(keys, GGUF_SPLIT_FINGERPRINT) != NULL;
+    return ok || gguf_fail_in_file(err, parts[number].file.path);
 }
 
-static bool check_shard(const file_source *self, size_t number, const gguf_keys *keys, gguf_error *err) {
-    const gguf_shard *shards = self->shards;
+static bool check_part(const file_source *self, size_t number, const gguf_keys *keys, gguf_error *err) {
+    const gguf_part_file *parts = self->parts;
     bool ok = gguf_split_check_part(keys, number, &self->source.keys, err);
-    if (ok && number > 1 && shards[number].has_fingerprint != shards[1].has_fingerprint)
+    if (ok && number > 1 && parts[number].has_fingerprint != parts[1].has_fingerprint)
         ok = gguf_fail(err, GGUF_ERR_FORMAT,
                        "only one of it and part 2 has a fingerprint, so they belong to different sets; "
                        "download the whole set again");
-    return ok || gguf_fail_in_file(err, shards[number].file.path);
+    return ok || gguf_fail_in_file(err, parts[number].file.path);
 }
 
-/* Takes `file` over. Only the first shard's keys are kept. */
-static bool add_shard(file_source *self, gguf_infile *file, gguf_error *err) {
-    size_t number = self->shard_count;
+/* Takes `file` over. Only the first part's keys are kept. */
+static bool add_part(file_source *self, gguf_infile *file, gguf_error *err) {
+    size_t number = self->part_count;
     gguf_keys later = { 0 }, *keys = number ? &later : &self->source.keys;
-    bool ok = parse_shard(self, file, keys, err) && check_shard(self, number, keys, err);
+    bool ok = parse_part(self, file, keys, err) && check_part(self, number, keys, err);
     gguf_keys_free(&later);
     return ok;
 }
 
-static bool add_later_shards(file_source *self, gguf_env *env, gguf_error *err) {
+static bool add_later_parts(file_source *self, gguf_env *env, gguf_error *err) {
     size_t count = gguf_split_count(&self->source.keys);
     if (count == 1) return true;
     gguf_str stem = gguf_str_of(self->source.path);
-    char *suffix = gguf_shard_path((gguf_str){ "", 0 }, 0, count, err);
+    char *suffix = gguf_split_path((gguf_str){ "", 0 }, 0, count, err);
     bool ok =
         suffix && (gguf_ends_with(stem.data, suffix) ||
                    gguf_fail(err, GGUF_ERR_FORMAT,
@@ -108,16 +106,16 @@ static bool add_later_shards(file_source *self, gguf_env *env, gguf_error *err) 
     free(suffix);
     for (size_t number = 1; ok && number < count; number++) {
         gguf_infile file;
-        char *path = gguf_shard_path(stem, number, count, err);
+        char *path = gguf_split_path(stem, number, count, err);
         ok = path && gguf_infile_open(&file, path, env, err);
         if (path && !ok) {
             gguf_error_set(err, err->status, "part %zu of %zu of a split model is needed: %s", number + 1,
                            count, err->what);
             gguf_error_set_file(err, path);
         }
-        ok = ok && add_shard(self, &file, err);
-        if (!ok && gguf_part_of(&self->source.keys).share.count == count)
-            gguf_part_advise(err, (gguf_share){ (uint32_t)number, (uint32_t)count }, "");
+        ok = ok && add_part(self, &file, err);
+        if (!ok && gguf_part_of(&self->source.keys).shard.count == count)
+            gguf_part_advise(err, (gguf_shard){ (uint32_t)number, (uint32_t)count }, "");
         free(path);
     }
     return ok;
@@ -127,7 +125,7 @@ static gguf_source *finish(file_source *self, bool ok, gguf_error *err) {
     if (!self) return NULL;
     gguf_source *source = &self->source;
     int64_t promised = gguf_keys_int(&source->keys, "split.tensors.count", (int64_t)source->tensor_count);
-    if (ok && self->shard_count > 1 && promised != (int64_t)source->tensor_count)
+    if (ok && self->part_count > 1 && promised != (int64_t)source->tensor_count)
         ok = gguf_fail(err, GGUF_ERR_FORMAT,
                        "its parts hold %zu tensors instead of %" PRId64 "; download the whole set again",
                        source->tensor_count, promised);
@@ -140,8 +138,8 @@ static gguf_source *finish(file_source *self, bool ok, gguf_error *err) {
 gguf_source *gguf_open(const char *path, gguf_env *env, gguf_error *err) {
     gguf_infile file;
     file_source *self = gguf_source_create(sizeof *self, &file_ops, path, err);
-    bool ok = self && gguf_infile_open(&file, path, env, err) && add_shard(self, &file, err) &&
-              add_later_shards(self, env, err);
+    bool ok = self && gguf_infile_open(&file, path, env, err) && add_part(self, &file, err) &&
+              add_later_parts(self, env, err);
     return finish(self, ok, err);
 }
 
@@ -149,7 +147,7 @@ gguf_source *gguf_open_alone(const char *path, gguf_env *env, gguf_error *err) {
     gguf_infile file;
     file_source *self = gguf_source_create(sizeof *self, &file_ops, path, err);
     bool ok =
-        self && gguf_infile_open(&file, path, env, err) && parse_shard(self, &file, &self->source.keys, err);
+        self && gguf_infile_open(&file, path, env, err) && parse_part(self, &file, &self->source.keys, err);
     return finish(self, ok, err);
 }
 
@@ -157,7 +155,7 @@ gguf_source *gguf_open_files(gguf_infile *files, size_t count, gguf_error *err) 
     file_source *self = gguf_source_create(sizeof *self, &file_ops, files[0].path, err);
     bool ok = self != NULL;
     for (size_t i = 0; i < count; i++) {
-        ok = ok && add_shard(self, &files[i], err);
+        ok = ok && add_part(self, &files[i], err);
         gguf_infile_close(&files[i]);
     }
     return finish(self, ok, err);

@@ -12,6 +12,6 @@ gguf_source *gguf_open_files(gguf_infile *files, size_t count, gguf_error *err);
 gguf_source *gguf_open_alone(const char *path, gguf_env *env, gguf_error *err);
 
 /* The files behind a source. NULL, with a count of 0, if it is not a GGUF. */
-const gguf_shard *gguf_source_shards(const gguf_source *source, size_t *count);
+const gguf_part_file *gguf_source_parts(const gguf_source *source, size_t *count);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct {
     gguf_dtype dtype;
     uint32_t rank;
     uint64_t shape[GGUF_MAX_RANK]; /* Row length first; 1 from `rank` on. */
-    uint32_t shard;                /* Which file of a split model holds it. */
+    uint32_t part;                 /* Which file of a split model holds it. */
 } gguf_tensor;
 
 /* The rank, the sizes and the row length suit the type, and nothing below can overflow. */

@@ -11,11 +11,11 @@ gguf_str gguf_split_stem(const char *path) {
     return (gguf_str){ path, strlen(path) - (gguf_ends_with(path, ".gguf") ? strlen(".gguf") : 0) };
 }
 
-char *gguf_shard_path(gguf_str stem, size_t number, size_t count, gguf_error *err) {
+char *gguf_split_path(gguf_str stem, size_t number, size_t count, gguf_error *err) {
     return gguf_format(err, "%.*s-%05zu-of-%05zu.gguf", (int)stem.size, stem.data, number + 1, count);
 }
 
-size_t gguf_shard_path_count(const char *path, gguf_str *stem) {
+size_t gguf_split_path_count(const char *path, gguf_str *stem) {
     static const char form[] = "-#####-of-#####.gguf";
     *stem = gguf_str_of(path);
     if (stem->size < strlen(form)) return 0;

@@ -19,9 +19,9 @@ void gguf_split_set_fingerprint(gguf_keys *keys, const char *name, uint64_t fing
 /* `path` without ".gguf". */
 gguf_str gguf_split_stem(const char *path);
 /* "STEM-00002-of-00005.gguf" for number 1. Release with free(). */
-char *gguf_shard_path(gguf_str stem, size_t number, size_t count, gguf_error *err);
+char *gguf_split_path(gguf_str stem, size_t number, size_t count, gguf_error *err);
 /* The number of parts that a path of that form claims, and its stem. 0 for any other path. */
-size_t gguf_shard_path_count(const char *path, gguf_str *stem);
+size_t gguf_split_path_count(const char *path, gguf_str *stem);
 
 /* At least 1. */
 size_t gguf_split_count(const gguf_keys *keys);

@@ -8,7 +8,7 @@
 /* `count` is 0 for a model in one file. */
 static bool is_of_other_set(const char *name, gguf_str stem, size_t count) {
     gguf_str theirs;
-    size_t claimed = gguf_shard_path_count(name, &theirs);
+    size_t claimed = gguf_split_path_count(name, &theirs);
     if (!claimed) theirs = gguf_split_stem(name);
     return claimed != count && gguf_ends_with(name, ".gguf") && gguf_str_equal(stem, theirs);
 }
@@ -30,7 +30,7 @@ bool gguf_stale_find(gguf_stale_files *stale, const char *first_path, bool is_sp
                      gguf_error *err) {
     const char *name = gguf_base_name(first_path);
     gguf_str folder = { first_path, (size_t)(name - first_path) }, stem = gguf_split_stem(name);
-    size_t count = is_split ? gguf_shard_path_count(name, &stem) : 0;
+    size_t count = is_split ? gguf_split_path_count(name, &stem) : 0;
     stale->access = 0777;
     char *path = gguf_format(err, "%.*s.", (int)folder.size, folder.data);
     if (!path) return false;

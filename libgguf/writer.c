@@ -38,8 +38,8 @@ struct gguf_writer {
 
 static bool find_stale_files(gguf_writer *writer, const char *first_path, gguf_error *err) {
     const gguf_plan *plan = writer->layout.plan;
-    return !(plan->split_max_size || plan->keep_shards || plan->part.share.count) ||
-           gguf_stale_find(&writer->stale, first_path, writer->layout.is_split || plan->part.share.count,
+    return !(plan->split_max_size || plan->keep_parts || plan->part.shard.count) ||
+           gguf_stale_find(&writer->stale, first_path, writer->layout.is_split || plan->part.shard.count,
                            writer->env, err);
 }
 
@@ -47,7 +47,7 @@ static bool open_file(gguf_writer *writer, size_t number, const char *path, cons
                       gguf_error *err) {
     const gguf_placement *l = &writer->layout;
     gguf_placed_file *placed = &l->files[number];
-    char *name = l->is_split ? gguf_shard_path(gguf_split_stem(path), number, l->file_count, err)
+    char *name = l->is_split ? gguf_split_path(gguf_split_stem(path), number, l->file_count, err)
                              : gguf_format(err, "%s", path);
     if (name && (number || find_stale_files(writer, name, err)))
         writer->files[number] = gguf_outfile_open_at_most(
@@ -81,7 +81,7 @@ fail:
 const char *gguf_writer_path(const gguf_writer *writer) { return writer->first_path; }
 
 /* Then the last key of each file is a hash of all the rows. */
-static bool hashes_rows(const gguf_placement *l) { return l->is_split || l->plan->part.share.count; }
+static bool hashes_rows(const gguf_placement *l) { return l->is_split || l->plan->part.shard.count; }
 
 bool gguf_writer_put(gguf_writer *writer, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
                      gguf_error *err) {

@@ -10,18 +10,18 @@ typedef struct {
     gguf_tensor *tensors; /* In file order, with the types to write. */
     size_t tensor_count;
     uint64_t split_max_size; /* If not 0, the most that a file may have, header included. */
-    bool keep_shards;        /* Split where the tensors' shard numbers change instead. */
+    bool keep_parts;         /* Split where the tensors' part numbers change instead. */
     /* If not 0, the plan is an edit of a file of this GGUF version. The output has that version and the
      * split.* keys as given, and may hold what llama.cpp refuses. */
     uint32_t edited_version;
-    /* If its share has a count, the output is that part of a job. With keep_shards it is one file of a split,
-     * and holds only the tensors whose shard number is the share's. */
+    /* If its shard has a count, the output is that part of a job. With keep_parts it is one file of a split,
+     * and holds only the tensors whose part number is the shard's. */
     gguf_job_part part;
 } gguf_plan;
 
 static inline bool gguf_plan_writes(const gguf_plan *plan, size_t tensor) {
-    return !plan->part.share.count || !plan->keep_shards ||
-           plan->tensors[tensor].shard == plan->part.share.number;
+    return !plan->part.shard.count || !plan->keep_parts ||
+           plan->tensors[tensor].part == plan->part.shard.number;
 }
 
 /* The keys and tensors of `source` as they are, at the usual alignment. The source must outlive the plan. */

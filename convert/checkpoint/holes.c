@@ -20,13 +20,13 @@ enum {
 /* Bytes of a tensor. */
 typedef struct {
     uint64_t start, end;
-} span;
+} byte_range;
 
 /* What reads change. */
 typedef struct {
     atomic_bool is_told; /* One note is enough. */
     pthread_mutex_t lock;
-    span
+    byte_range
         harmless[]; /* For each tensor, its last such run: long padding is measured once, not at each read. */
 } findings;
 
@@ -81,7 +81,7 @@ static uint64_t count_ordinary_tokens(const gguf_keys *keys, uint64_t first, uin
     return count;
 }
 
-static bool is_hole(const watcher *w, const hf_tensor *tensor, span run) {
+static bool is_hole(const watcher *w, const hf_tensor *tensor, byte_range run) {
     hf_new_name bare = hf_bare_name(w->arch, tensor->name);
     /* These may well be all zeros. */
     if (gguf_ends_with(bare.text, "bias") || strstr(bare.text, "zero") ||
@@ -106,7 +106,7 @@ static bool is_hole(const watcher *w, const hf_tensor *tensor, span run) {
 }
 
 /* transformers would run the zeros too, so only a job that writes them into a model is stopped. */
-static bool report(const watcher *w, const hf_tensor *tensor, span run, gguf_error *err) {
+static bool report(const watcher *w, const hf_tensor *tensor, byte_range run, gguf_error *err) {
     if (!(w->env->refused & GGUF_IN_LLAMA_CPP) && atomic_exchange(&w->found->is_told, true)) return true;
     return gguf_inexact(w->env, GGUF_IN_LLAMA_CPP, err,
                         "%s in %s holds only zeros for %" PRIu64 " of its %" PRIu64
@@ -116,8 +116,9 @@ static bool report(const watcher *w, const hf_tensor *tensor, span run, gguf_err
 }
 
 /* A run may go on beyond what was read, so no verdict depends on how the reads are cut. */
-static bool judge(const watcher *w, const hf_tensor *tensor, span run, span read, gguf_error *err) {
-    span *harmless = &w->found->harmless[tensor - w->below->tensors];
+static bool judge(const watcher *w, const hf_tensor *tensor, byte_range run, byte_range read,
+                  gguf_error *err) {
+    byte_range *harmless = &w->found->harmless[tensor - w->below->tensors];
     pthread_mutex_lock(&w->found->lock);
     bool is_known = harmless->start <= run.start && run.end <= harmless->end;
     pthread_mutex_unlock(&w->found->lock);
@@ -133,13 +134,13 @@ static bool judge(const watcher *w, const hf_tensor *tensor, span run, span read
     return true;
 }
 
-static bool check(const watcher *w, const hf_tensor *tensor, span read, const uint8_t *bytes,
+static bool check(const watcher *w, const hf_tensor *tensor, byte_range read, const uint8_t *bytes,
                   gguf_error *err) {
     size_t size = (size_t)(read.end - read.start);
     for (size_t at = 0; at < size; at += PROBE_STEP) {
         size_t end = at + leading_zeros(bytes + at, size - at);
         if (end - at < GGUF_MIN(PROBE_BYTES, size)) continue;
-        span run = { read.start + at - trailing_zeros(bytes, at), read.start + end };
+        byte_range run = { read.start + at - trailing_zeros(bytes, at), read.start + end };
         if (!judge(w, tensor, run, read, err)) return false;
         at = end;
     }
@@ -152,8 +153,9 @@ static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t
     const hf_tensor *stored = &w->below->tensors[tensor->offset];
     if (!w->below->ops->read(w->below, stored, first, count, out, err)) return false;
     if (stored->rank < 2 || !stored->element || stored->element->bits % 8 || w->found->is_told) return true;
-    return check(w, stored, (span){ hf_tensor_bytes(stored, first), hf_tensor_bytes(stored, first + count) },
-                 out, err);
+    return check(w, stored,
+                 (byte_range){ hf_tensor_bytes(stored, first), hf_tensor_bytes(stored, first + count) }, out,
+                 err);
 }
 
 static void release(hf_store *store) {
@@ -172,7 +174,7 @@ hf_store *hf_watch_for_holes(hf_store *stored, const gguf_arch *arch, const gguf
         return NULL;
     }
     *w = (watcher){ { &ops }, stored, arch, keys, env };
-    bool ok = (w->found = gguf_alloc(1, sizeof(findings) + stored->count * sizeof(span), err)) != NULL;
+    bool ok = (w->found = gguf_alloc(1, sizeof(findings) + stored->count * sizeof(byte_range), err)) != NULL;
     if (ok) *w->found = (findings){ .lock = PTHREAD_MUTEX_INITIALIZER };
     for (size_t i = 0; ok && i < stored->count; i++) {
         hf_tensor tensor = stored->tensors[i];

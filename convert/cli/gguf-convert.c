@@ -120,7 +120,7 @@ static bool plan_file(planned_file *f, const gguf_source *source, const convert_
     return make_plan(&f->plan, source, o->app, o, err) && gguf_plan_measure(&f->plan, &f->size, err) &&
            (f->path = output_file(o->app, o->output, &f->plan, o->as_adapter, err)) &&
            (f->size.files == 1 ||
-            (f->first_path = gguf_shard_path(gguf_split_stem(f->path), 0, f->size.files, err)));
+            (f->first_path = gguf_split_path(gguf_split_stem(f->path), 0, f->size.files, err)));
 }
 
 static const char *first_path(const planned_file *f) { return f->first_path ? f->first_path : f->path; }

@@ -197,8 +197,8 @@ bool hub_choose_folder(const hub_chooser *c, hub_kind kind, hub_files *weights, 
 
 static bool is_part_of(const char *candidate, const char *path) {
     gguf_str ours, theirs;
-    size_t count = gguf_shard_path_count(path, &ours);
-    return count ? gguf_shard_path_count(candidate, &theirs) == count && gguf_str_equal(ours, theirs)
+    size_t count = gguf_split_path_count(path, &ours);
+    return count ? gguf_split_path_count(candidate, &theirs) == count && gguf_str_equal(ours, theirs)
                  : strcmp(candidate, path) == 0;
 }
 

@@ -93,7 +93,7 @@ static bool add_parted_head(merged_model *self, const gguf_hparams *hp, gguf_err
     gguf_slot_text name = gguf_slot_name(slot);
     gguf_tensor tensor = *gguf_slot_tensor(self->base, (gguf_slot){ .role = GGUF_ROLE_TOKEN_EMBD });
     tensor.name = name.text;
-    tensor.shard = self->base->tensors[self->base->tensor_count - 1].shard;
+    tensor.part = self->base->tensors[self->base->tensor_count - 1].part;
     hf_layout l = hf_layout_of(hp, gguf_arch_tensor_for(hp->arch, slot.role), slot, false);
     return add_changed(self, tensor, &l, err);
 }

@@ -30,15 +30,15 @@ static uint64_t run_length(const torch_view *view, const hf_tensor *tensor) {
 /* Copies `count` values that are `stride` apart in the storage to places `out_stride` apart. */
 static bool gather(const torch_view *view, size_t size, uint64_t place, uint64_t stride, size_t count,
                    char *out, size_t out_stride, gguf_error *err) {
-    char span[1 << 13];
-    size_t step = stride ? (size_t)((sizeof span / size - 1) / stride) + 1 : count;
+    char buffer[1 << 13];
+    size_t step = stride ? (size_t)((sizeof buffer / size - 1) / stride) + 1 : count;
     for (size_t done = 0; done < count; done += step) {
         size_t values = GGUF_MIN(step, count - done);
-        if (!archive_read(view->archive, view->storage, (place + done * stride) * size, span,
+        if (!archive_read(view->archive, view->storage, (place + done * stride) * size, buffer,
                           (size_t)((values - 1) * stride + 1) * size, err))
             return false;
         for (size_t i = 0; i < values; i++)
-            memcpy(out + (done + i) * out_stride * size, span + i * stride * size, size);
+            memcpy(out + (done + i) * out_stride * size, buffer + i * stride * size, size);
     }
     return true;
 }

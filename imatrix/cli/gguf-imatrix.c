@@ -13,7 +13,7 @@ typedef struct {
     const char *field, *output, *format;
     gguf_strings files, merged;
     int64_t context, chunks, skip, save_frequency;
-    gguf_share share;
+    gguf_shard shard;
     bool head, rank;
     run_speed_options ignored;
 } options;
@@ -37,9 +37,9 @@ static const cli_option option_table[] = {
       CLI_INTEGER, -1, INT32_MAX },
     { "--chunk, --from-chunk", "K", "pass over the first K chunks", FIELD(skip), CLI_INTEGER, 0, INT32_MAX },
     { "--shard", "K/N",
-      "run share K of N of the chunks, and write OUT-0000K-of-0000N.gguf unless it is done; --in-file joins "
+      "run shard K of N of the chunks, and write OUT-0000K-of-0000N.gguf unless it is done; --in-file joins "
       "them",
-      FIELD(share), CLI_SHARE },
+      FIELD(shard), CLI_SHARD },
     { "--process-output", NULL, "also collect for output.weight", FIELD(head) },
     { "--rank-layers", NULL, "write nothing, and list the layers by how little they change the stream",
       FIELD(rank) },
@@ -57,7 +57,7 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
     if (o->rank && (o->output || o->merged.count || o->head))
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "--rank-layers makes no imatrix; leave out -o, --in-file and --process-output");
-    if (o->share.count && (o->rank || o->merged.count || strcmp(o->format, "dat") == 0))
+    if (o->shard.count && (o->rank || o->merged.count || strcmp(o->format, "dat") == 0))
         return gguf_fail(
             err, GGUF_ERR_ARGUMENT,
             "--shard only writes a part in GGUF; leave out --rank-layers, and keep --in-file and "
@@ -90,7 +90,7 @@ static bool rank_layers(cli *app, const options *o, gguf_source *source, gguf_er
 
 static void print_result(const cli *app, const char *path, const imatrix *m) {
     expert_coverage coverage = coverage_of(m);
-    if (!m->part.share.count) coverage_note(&coverage, "gguf-quantize fills in what those lack", &app->env);
+    if (!m->part.shard.count) coverage_note(&coverage, "gguf-quantize fills in what those lack", &app->env);
     if (!app->json) {
         show_name(stdout, path);
         printf(": %zu entries, from %llu chunks of %u tokens\n", m->count, (unsigned long long)m->chunk_count,
@@ -144,11 +144,11 @@ static bool write_imatrix(void *context, const char *path, gguf_error *err) {
                (!j->model || collect(j, path, err)) && imatrix_write(&j->m, format, path, &j->app->env, err);
 }
 
-static bool write_share(job *j, const char *path, gguf_error *err) {
-    if (!imatrix_take_share(&j->m, j->o->share, j->model, &j->chunks, j->o->head, err)) return false;
+static bool write_shard(job *j, const char *path, gguf_error *err) {
+    if (!imatrix_take_shard(&j->m, j->o->shard, j->model, &j->chunks, j->o->head, err)) return false;
     if (!j->chunks.count)
         gguf_note(&j->app->env,
-                  "there are more shares than chunks, so this part is empty; the set still needs it");
+                  "there are more shards than chunks, so this part is empty; the set still needs it");
     return gguf_part_make(&j->m.part, path, write_imatrix, j, &j->app->env, err) &&
            (j->is_written || imatrix_read_part(&j->m, path, &j->app->env, err));
 }
@@ -162,8 +162,8 @@ static bool make_imatrix(cli *app, const options *o, gguf_source *source, gguf_e
         ok = (j.model = run_model_open(source, &app->env, err)) && cut_text(app, o, j.model, &j.chunks, err);
     else if (ok && source)
         gguf_note(&app->env, "with --in-file and no -f, the files are only merged, and the model is not run");
-    if (ok && o->share.count)
-        ok = (part = gguf_part_path(o->output, o->share, &app->env, err)) && write_share(&j, part, err);
+    if (ok && o->shard.count)
+        ok = (part = gguf_part_path(o->output, o->shard, &app->env, err)) && write_shard(&j, part, err);
     else if (ok)
         ok = write_imatrix(&j, o->output, err);
     if (ok) print_result(app, part ? part : o->output, &j.m);
@@ -178,7 +178,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
     const options *o = values;
     gguf_source *source = NULL;
     model_options settings = { .adapters = app->adapters,
-                               .output = o->rank || o->share.count ? NULL : o->output };
+                               .output = o->rank || o->shard.count ? NULL : o->output };
     if (o->save_frequency)
         gguf_note(&app->env, "--save-frequency saves no copies here; --shard keeps the work in parts");
     if (!data_set_check(o->files.items, o->files.count, o->field, err) ||

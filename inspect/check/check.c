@@ -58,15 +58,15 @@ static bool check_companion(const gguf_source *source, inspect_findings *finding
                        findings, err);
 }
 
-bool inspect_check_part(const gguf_source *source, inspect_part part, inspect_findings *findings,
+bool inspect_check_area(const gguf_source *source, inspect_area area, inspect_findings *findings,
                         gguf_error *err) {
     inspect_content content = inspect_content_of(&source->keys);
     bool ok = true;
-    if (part == INSPECT_KEY_TYPES)
+    if (area == INSPECT_KEY_TYPES)
         inspect_check_key_types(&source->keys, findings);
-    else if (part == INSPECT_TEMPLATES)
+    else if (area == INSPECT_TEMPLATES)
         inspect_check_templates(source, findings);
-    else if (part == INSPECT_TOKENIZER)
+    else if (area == INSPECT_TOKENIZER)
         ok = content != INSPECT_MODEL || inspect_check_tokenizer(&source->keys, findings, err);
     else if (content == INSPECT_MODEL)
         inspect_check_model(source, findings);
@@ -110,8 +110,8 @@ static void report_non_finite(void *context, const inspect_piece *piece, const v
 bool inspect_check(const gguf_source *source, bool with_values, inspect_findings *findings,
                    const gguf_env *env, gguf_error *err) {
     inspect_check_container(source, findings);
-    for (inspect_part part = 0; part < INSPECT_PART_COUNT; part++)
-        if (!inspect_check_part(source, part, findings, err)) return false;
+    for (inspect_area area = 0; area < INSPECT_AREA_COUNT; area++)
+        if (!inspect_check_area(source, area, findings, err)) return false;
     inspect_check_chat(source, findings);
     inspect_scan scan = { "checking values",
                           { source },

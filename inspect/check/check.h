@@ -16,16 +16,16 @@ typedef enum {
     INSPECT_ARCHITECTURE,
     INSPECT_TOKENIZER,
     INSPECT_TEMPLATES,
-    INSPECT_PART_COUNT
-} inspect_part;
+    INSPECT_AREA_COUNT
+} inspect_area;
 
-bool inspect_check_part(const gguf_source *source, inspect_part part, inspect_findings *findings,
+bool inspect_check_area(const gguf_source *source, inspect_area area, inspect_findings *findings,
                         gguf_error *err);
 
 /* Whether the model is in one file, or each of its files carries the same fingerprint. */
-bool inspect_shards_are_tied(const gguf_source *source);
+bool inspect_parts_are_tied(const gguf_source *source);
 /* Warns of a file of a split model whose types look like those of another quantization. */
-void inspect_check_shard_types(const gguf_source *source, inspect_findings *findings);
+void inspect_check_part_types(const gguf_source *source, inspect_findings *findings);
 
 void inspect_check_container(const gguf_source *source, inspect_findings *findings);
 void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings);

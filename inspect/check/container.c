@@ -38,44 +38,44 @@ static void check_tensor(const gguf_tensor *tensor, inspect_findings *findings) 
 
 /* `file` is NULL unless there are several. One tensor out of place moves all that follow, so only it is
  * named. */
-static void check_layout(const gguf_shard *shard, const gguf_tensor *tensors, const char *file,
+static void check_layout(const gguf_part_file *part, const gguf_tensor *tensors, const char *file,
                          inspect_findings *findings) {
     uint64_t end = 0;
-    for (size_t i = 0; i < shard->tensor_count; i++) {
-        if (shard->offsets[i] != end) {
+    for (size_t i = 0; i < part->tensor_count; i++) {
+        if (part->offsets[i] != end) {
             inspect_report(findings, INSPECT_FAULT, (inspect_place){ file, .tensor = tensors[i].name },
                            "its offset is %" PRIu64 " instead of %" PRIu64
                            ", and llama.cpp needs tensors in order, with no gap or overlap%s",
-                           shard->offsets[i], end,
-                           shard->offsets[i] > end ? COPY_IT : "; download or convert the model again");
+                           part->offsets[i], end,
+                           part->offsets[i] > end ? COPY_IT : "; download or convert the model again");
             return;
         }
-        end += gguf_round_up(gguf_tensor_bytes(&tensors[i]), shard->alignment);
+        end += gguf_round_up(gguf_tensor_bytes(&tensors[i]), part->alignment);
     }
-    if (end && shard->file.size < shard->data_offset + end)
+    if (end && part->file.size < part->data_offset + end)
         inspect_report(
             findings, INSPECT_FAULT, (inspect_place){ file },
             "the padding after the last tensor is missing, so some of llama.cpp's tools cannot read the "
             "file; add it with `truncate -s %" PRIu64 " FILE`",
-            shard->data_offset + end);
+            part->data_offset + end);
 }
 
-bool inspect_shards_are_tied(const gguf_source *source) {
+bool inspect_parts_are_tied(const gguf_source *source) {
     size_t count;
-    const gguf_shard *shards = gguf_source_shards(source, &count);
+    const gguf_part_file *parts = gguf_source_parts(source, &count);
     for (size_t i = 1; i < count; i++)
-        if (!shards[i].has_fingerprint) return false;
+        if (!parts[i].has_fingerprint) return false;
     return true;
 }
 
-/* A bit for each type that the shard's layer matrices have; 0 if there are too few to judge by. */
-static uint64_t matrix_types(const gguf_source *source, const gguf_shard *shard,
+/* A bit for each type that the part's layer matrices have; 0 if there are too few to judge by. */
+static uint64_t matrix_types(const gguf_source *source, const gguf_part_file *part,
                              const gguf_tensor **example) {
     enum { ENOUGH = 4 };
     _Static_assert(GGUF_DTYPE_COUNT <= 64, "each type needs a bit");
     uint64_t types = 0, matrices = 0;
-    for (size_t i = 0; i < shard->tensor_count; i++) {
-        const gguf_tensor *tensor = &source->tensors[shard->first_tensor + i];
+    for (size_t i = 0; i < part->tensor_count; i++) {
+        const gguf_tensor *tensor = &source->tensors[part->first_tensor + i];
         if (!gguf_tensor_is_quantizable(tensor) || gguf_slot_of(tensor->name).layer == GGUF_NO_LAYER)
             continue;
         types |= (uint64_t)1 << tensor->dtype;
@@ -85,15 +85,15 @@ static uint64_t matrix_types(const gguf_source *source, const gguf_shard *shard,
     return matrices >= ENOUGH ? types : 0;
 }
 
-void inspect_check_shard_types(const gguf_source *source, inspect_findings *findings) {
+void inspect_check_part_types(const gguf_source *source, inspect_findings *findings) {
     size_t count;
-    const gguf_shard *shards = gguf_source_shards(source, &count);
+    const gguf_part_file *parts = gguf_source_parts(source, &count);
     const gguf_tensor *example = NULL;
     for (uint64_t i = 0, earlier = 0; i < count; i++) {
-        uint64_t types = matrix_types(source, &shards[i], &example);
+        uint64_t types = matrix_types(source, &parts[i], &example);
         if (types && earlier && !(types & earlier))
             inspect_report(findings, INSPECT_WARNING,
-                           (inspect_place){ shards[i].file.path, .tensor = example->name },
+                           (inspect_place){ parts[i].file.path, .tensor = example->name },
                            "it is %s, and this part shares no type of matrix with those before it; check "
                            "that all parts are of one quantization",
                            gguf_dtype_name(example->dtype));
@@ -103,16 +103,16 @@ void inspect_check_shard_types(const gguf_source *source, inspect_findings *find
 
 void inspect_check_container(const gguf_source *source, inspect_findings *findings) {
     size_t count;
-    const gguf_shard *shards = gguf_source_shards(source, &count);
+    const gguf_part_file *parts = gguf_source_parts(source, &count);
     check_keys(&source->keys, findings);
     for (size_t i = 0; i < source->tensor_count; i++) check_tensor(&source->tensors[i], findings);
     for (size_t i = 0; i < count; i++)
-        if (shards[i].tensor_count)
-            check_layout(&shards[i], source->tensors + shards[i].first_tensor,
-                         count > 1 ? shards[i].file.path : NULL, findings);
-    if (!inspect_shards_are_tied(source)) inspect_check_shard_types(source, findings);
-    if (count && shards[0].alignment != GGUF_USUAL_ALIGNMENT)
+        if (parts[i].tensor_count)
+            check_layout(&parts[i], source->tensors + parts[i].first_tensor,
+                         count > 1 ? parts[i].file.path : NULL, findings);
+    if (!inspect_parts_are_tied(source)) inspect_check_part_types(source, findings);
+    if (count && parts[0].alignment != GGUF_USUAL_ALIGNMENT)
         inspect_report(findings, INSPECT_WARNING, INSPECT_IN_KEY("general.alignment"),
                        "it is %" PRIu32 ", and llama-quantize damages files where it is not %d" COPY_IT,
-                       shards[0].alignment, GGUF_USUAL_ALIGNMENT);
+                       parts[0].alignment, GGUF_USUAL_ALIGNMENT);
 }

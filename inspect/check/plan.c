@@ -23,9 +23,9 @@ static gguf_source *preview(const gguf_plan *plan, const char *path, gguf_error 
 /* One part of the model, checked as it is and as it will be. */
 typedef struct {
     const gguf_source *source, *output;
-    inspect_part part;
+    inspect_area area;
     inspect_findings before, after;
-} vetting;
+} plan_check;
 
 static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
 
@@ -39,7 +39,7 @@ static bool is_among(const inspect_finding *fault, const inspect_findings *findi
     return false;
 }
 
-static bool mends_a_fault(const vetting *v) {
+static bool mends_a_fault(const plan_check *v) {
     for (size_t i = 0; i < v->before.count; i++)
         if (v->before.items[i].severity == INSPECT_FAULT && !is_among(&v->before.items[i], &v->after))
             return true;
@@ -47,7 +47,7 @@ static bool mends_a_fault(const vetting *v) {
 }
 
 /* An array may be mended an item at a time. */
-static bool sets_or_removes(const vetting *v, const char *key) {
+static bool sets_or_removes(const plan_check *v, const char *key) {
     const gguf_value *old = gguf_keys_find(&v->source->keys, key),
                      *new = gguf_keys_find(&v->output->keys, key);
     return old && new ? !new->is_array && !gguf_value_equal(old, new) : old != new;
@@ -61,10 +61,10 @@ static bool is_checkpoint(const char *path) {
 
 /* A checkpoint appears as its conversion, so its faults arise in this job. But templates are copied as they
  * are, a tokenizer may be absent, and the names that a conversion gives are known to a later llama.cpp. */
-static bool comes_from_converting(const vetting *v, const inspect_finding *fault) {
-    return is_checkpoint(v->source->path) && v->part != INSPECT_TEMPLATES &&
+static bool comes_from_converting(const plan_check *v, const inspect_finding *fault) {
+    return is_checkpoint(v->source->path) && v->area != INSPECT_TEMPLATES &&
            !gguf_ends_with(fault->text, INSPECT_UNKNOWN_NAME) &&
-           (v->part != INSPECT_TOKENIZER || gguf_keys_find(&v->source->keys, "tokenizer.ggml.tokens"));
+           (v->area != INSPECT_TOKENIZER || gguf_keys_find(&v->source->keys, "tokenizer.ggml.tokens"));
 }
 
 typedef enum {
@@ -75,7 +75,7 @@ typedef enum {
     ORIGIN_COUNT
 } origin;
 
-static origin origin_of(const vetting *v, const inspect_finding *fault) {
+static origin origin_of(const plan_check *v, const inspect_finding *fault) {
     const char *key = fault->place.key;
     if (is_among(fault, &v->before)) return comes_from_converting(v, fault) ? CONVERTED : INHERITED;
     /* llama.cpp gains architectures every month, and other programs have their own. */
@@ -114,7 +114,7 @@ static bool refuse(const inspect_finding *fault, origin from, const gguf_env *en
 }
 
 /* Tells the first fault of each origin. */
-static bool judge(const vetting *v, const gguf_env *env, gguf_error *err) {
+static bool judge(const plan_check *v, const gguf_env *env, gguf_error *err) {
     bool is_told[ORIGIN_COUNT] = { false };
     for (size_t i = 0; i < v->after.count; i++) {
         const inspect_finding *fault = &v->after.items[i];
@@ -131,10 +131,10 @@ static bool judge(const vetting *v, const gguf_env *env, gguf_error *err) {
     return true;
 }
 
-static bool vet_part(vetting *v, const gguf_env *env, gguf_error *err) {
-    bool ok = inspect_check_part(v->output, v->part, &v->after, err);
+static bool check_area(plan_check *v, const gguf_env *env, gguf_error *err) {
+    bool ok = inspect_check_area(v->output, v->area, &v->after, err);
     if (ok && v->after.totals[INSPECT_FAULT])
-        ok = inspect_check_part(v->source, v->part, &v->before, err) &&
+        ok = inspect_check_area(v->source, v->area, &v->before, err) &&
              (judge(v, env, err) || gguf_fail_in_file(err, v->source->path));
     inspect_findings_free(&v->after);
     inspect_findings_free(&v->before);
@@ -146,8 +146,8 @@ bool inspect_check_plan(const gguf_plan *plan, const gguf_source *source, const 
     if (!inspect_has_room(env, inspect_writing_bytes(&plan->keys), err)) return false;
     gguf_source *output = preview(plan, source->path, err);
     bool ok = output != NULL;
-    for (inspect_part part = 0; ok && part < INSPECT_PART_COUNT; part++)
-        ok = vet_part(&(vetting){ source, output, part }, env, err);
+    for (inspect_area area = 0; ok && area < INSPECT_AREA_COUNT; area++)
+        ok = check_area(&(plan_check){ source, output, area }, env, err);
     gguf_source_close(output);
     return ok;
 }

@@ -16,8 +16,8 @@
 
 typedef struct {
     const gguf_source *source;
-    const gguf_shard *shards; /* NULL for a checkpoint. */
-    size_t shard_count;
+    const gguf_part_file *parts; /* NULL for a checkpoint. */
+    size_t part_count;
     const edit_request *request;
     edit_result *result;
     gguf_env *env;
@@ -58,7 +58,7 @@ static bool make_plan(job *j, gguf_error *err) {
     for (size_t i = 0; i < plan->tensor_count; i++) j->origins[i] = &j->source->tensors[i];
     gguf_keys_free(&plan->keys); /* An edit keeps them all, the alignment too. */
     gguf_keys_borrow(&plan->keys, &j->source->keys);
-    plan->edited_version = j->shards ? j->shards[0].version : 0;
+    plan->edited_version = j->parts ? j->parts[0].version : 0;
     plan->split_max_size = r->split_max_size;
     return settle_split_keys(j, &plan->keys, err) &&
            (!r->pruned_layers || gguf_plan_prune(plan, r->pruned_layers, j->origins, err)) &&
@@ -67,20 +67,20 @@ static bool make_plan(job *j, gguf_error *err) {
 
 /* Parts without a fingerprint can only be judged by whether they make one model. */
 static bool check_one_set(const job *j, gguf_error *err) {
-    if (j->result->in_place || j->request->no_check || inspect_shards_are_tied(j->source)) return true;
+    if (j->result->in_place || j->request->no_check || inspect_parts_are_tied(j->source)) return true;
     inspect_findings findings = { 0 };
-    inspect_check_shard_types(j->source, &findings);
-    bool ok = inspect_check_part(j->source, INSPECT_ARCHITECTURE, &findings, err);
+    inspect_check_part_types(j->source, &findings);
+    bool ok = inspect_check_area(j->source, INSPECT_ARCHITECTURE, &findings, err);
     for (size_t i = 0; ok && i < findings.count; i++) {
         const inspect_finding *f = &findings.items[i];
         const gguf_tensor *tensor = f->place.tensor ? gguf_source_tensor(j->source, f->place.tensor) : NULL;
-        if (!tensor || !tensor->shard || f->severity == INSPECT_UNCHECKED) continue;
+        if (!tensor || !tensor->part || f->severity == INSPECT_UNCHECKED) continue;
         gguf_error_set(err, GGUF_ERR_FORMAT,
                        "%.*s, so the parts seem to belong to different sets; download the whole set again, "
                        "or add --no-check",
                        (int)strcspn(f->text, ";"), f->text);
         gguf_error_set_tensor(err, tensor->name);
-        ok = gguf_fail_in_file(err, j->shards[tensor->shard].file.path);
+        ok = gguf_fail_in_file(err, j->parts[tensor->part].file.path);
     }
     inspect_findings_free(&findings);
     if (ok)
@@ -92,12 +92,12 @@ static bool check_one_set(const job *j, gguf_error *err) {
 }
 
 static bool check_parts_of_job(const job *j, gguf_error *err) {
-    gguf_share share = { 0, gguf_part_of(&j->source->keys).share.count };
-    if (j->result->in_place || j->request->no_check || share.count != j->shard_count) return true;
+    gguf_shard shard = { 0, gguf_part_of(&j->source->keys).shard.count };
+    if (j->result->in_place || j->request->no_check || shard.count != j->part_count) return true;
     bool ok = true;
-    for (; ok && share.number < share.count; share.number++) {
-        gguf_source *part = gguf_open_alone(j->shards[share.number].file.path, j->env, err);
-        if (!(ok = part && gguf_part_check_rows(part, err))) gguf_part_advise(err, share, "");
+    for (; ok && shard.number < shard.count; shard.number++) {
+        gguf_source *part = gguf_open_alone(j->parts[shard.number].file.path, j->env, err);
+        if (!(ok = part && gguf_part_check_rows(part, err))) gguf_part_advise(err, shard, "");
         gguf_source_close(part);
     }
     return ok;
@@ -112,29 +112,29 @@ static bool copy_piece(void *context, const inspect_piece *piece, void *result, 
 }
 
 /* Some tools append data, such as a signature, to which no header refers. */
-static bool may_drop_trailing_bytes(const job *j, const gguf_shard *shard, gguf_error *err) {
-    const gguf_tensor *tensors = j->source->tensors + shard->first_tensor;
+static bool may_drop_trailing_bytes(const job *j, const gguf_part_file *part, gguf_error *err) {
+    const gguf_tensor *tensors = j->source->tensors + part->first_tensor;
     uint64_t end = 0;
-    for (size_t i = 0; i < shard->tensor_count; i++)
-        end = GGUF_MAX(end, shard->offsets[i] + gguf_tensor_bytes(&tensors[i]));
-    end = shard->data_offset + gguf_round_up(end, shard->alignment);
-    if (shard->file.size <= end) return true;
+    for (size_t i = 0; i < part->tensor_count; i++)
+        end = GGUF_MAX(end, part->offsets[i] + gguf_tensor_bytes(&tensors[i]));
+    end = part->data_offset + gguf_round_up(end, part->alignment);
+    if (part->file.size <= end) return true;
     if (j->result->in_place && !j->env->force)
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "it ends with %" PRIu64
                          " bytes that belong to no tensor, which this edit would lose; "
                          "name an output with -o, or add --force",
-                         shard->file.size - end);
+                         part->file.size - end);
     gguf_note(j->env, "%s ends with %" PRIu64 " bytes that belong to no tensor; the output leaves them out",
-              shard->file.path, shard->file.size - end);
+              part->file.path, part->file.size - end);
     return true;
 }
 
 /* Not transcode(), which refuses NaN: a damaged model can be edited too. */
 static bool write_copy(job *j, const char *path, const gguf_env *env, gguf_error *err) {
     const gguf_plan *plan = &j->result->plan;
-    for (size_t i = 0; i < (j->result->in_place ? 1 : j->shard_count); i++)
-        if (!may_drop_trailing_bytes(j, &j->shards[i], err)) return false;
+    for (size_t i = 0; i < (j->result->in_place ? 1 : j->part_count); i++)
+        if (!may_drop_trailing_bytes(j, &j->parts[i], err)) return false;
     inspect_item *items = gguf_alloc(plan->tensor_count, sizeof *items, err);
     for (size_t i = 0; items && i < plan->tensor_count; i++) items[i].of[0] = j->origins[i];
     inspect_scan scan = { "copying",    { j->source },      items, plan->tensor_count, .whole_rows = true,
@@ -154,7 +154,7 @@ static bool write_in_place(job *j, gguf_error *err) {
         return gguf_fail(
             err, GGUF_ERR_ARGUMENT,
             "the dropped tensors would be lost for good; name an output with -o, or add --force");
-    if (j->shard_count > 1) plan->tensor_count = j->shards[0].tensor_count;
+    if (j->part_count > 1) plan->tensor_count = j->parts[0].tensor_count;
     gguf_env replacing = *j->env;
     replacing.in_place = true;
     bool is_patched = false;
@@ -187,7 +187,7 @@ static bool write_beside(job *j, gguf_error *err) {
         return false;
     if (j->request->output) return write_copy(j, j->request->output, j->env, err);
     gguf_str stem;
-    if (!gguf_shard_path_count(j->source->path, &stem))
+    if (!gguf_split_path_count(j->source->path, &stem))
         return plan->split_max_size && size->files == 1 ? leave_whole(j, err)
                                                         : write_copy(j, j->source->path, j->env, err);
     char *path = gguf_format(err, "%.*s.gguf", (int)stem.size, stem.data);
@@ -199,15 +199,15 @@ static bool write_beside(job *j, gguf_error *err) {
 /* What is wrong with the request, or NULL. */
 static const char *obstacle(const job *j) {
     const edit_request *r = j->request;
-    if (r->merge && gguf_part_of(&j->source->keys).share.count &&
+    if (r->merge && gguf_part_of(&j->source->keys).shard.count &&
         !gguf_keys_find(&j->source->keys, "split.count"))
         return "it is no part of a model; those of an imatrix are joined by gguf-imatrix --in-file";
     if (r->output) return NULL;
-    if (!j->shards) return "only a GGUF file can be edited in place; name an output with -o";
+    if (!j->parts) return "only a GGUF file can be edited in place; name an output with -o";
     if (r->merge && !gguf_keys_int(&j->source->keys, "split.count", 0))
         return "it is not split, so there is nothing to merge";
     if (!j->result->in_place) return NULL;
-    if (r->pruned_layers && j->shard_count > 1)
+    if (r->pruned_layers && j->part_count > 1)
         return "several files cannot be replaced in one safe step; name an output with -o";
     return asks_for_change(r) ? NULL : "no change was asked for; see --help";
 }
@@ -215,7 +215,7 @@ static const char *obstacle(const job *j) {
 bool edit_model(const gguf_source *source, const edit_request *request, edit_result *result, gguf_env *env,
                 gguf_error *err) {
     job j = { source, .request = request, .result = result, .env = env };
-    j.shards = gguf_source_shards(source, &j.shard_count);
+    j.parts = gguf_source_parts(source, &j.part_count);
     *result = (edit_result){ .in_place = edit_is_in_place(request) };
     bool ok = (!obstacle(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", obstacle(&j))) &&
               inspect_has_room(env, edit_keys_bytes(&source->keys, request), err) && check_one_set(&j, err) &&

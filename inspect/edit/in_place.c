@@ -60,16 +60,16 @@ void edit_unlock(edit_request *request) {
 }
 
 /* Whether the plan's tensors lie just where the file has them. */
-static bool stays_put(const gguf_shard *shard, const gguf_plan *plan, size_t header_bytes) {
-    if (!plan->tensor_count || plan->tensor_count != shard->tensor_count ||
-        gguf_round_up(header_bytes, shard->alignment) != shard->data_offset)
+static bool stays_put(const gguf_part_file *part, const gguf_plan *plan, size_t header_bytes) {
+    if (!plan->tensor_count || plan->tensor_count != part->tensor_count ||
+        gguf_round_up(header_bytes, part->alignment) != part->data_offset)
         return false;
     uint64_t end = 0;
     for (size_t i = 0; i < plan->tensor_count; i++) {
-        if (shard->offsets[i] != end) return false;
-        end += gguf_round_up(gguf_tensor_bytes(&plan->tensors[i]), shard->alignment);
+        if (part->offsets[i] != end) return false;
+        end += gguf_round_up(gguf_tensor_bytes(&plan->tensors[i]), part->alignment);
     }
-    return shard->file.size >= shard->data_offset + end;
+    return part->file.size >= part->data_offset + end;
 }
 
 /* Whether `fd` writes to the file that was read, and no other name shows that file. */
@@ -90,22 +90,22 @@ static bool write_sector(const gguf_infile *file, int fd, uint64_t offset, const
 bool edit_patch_header(const gguf_source *source, const gguf_plan *plan, int fd, bool *done,
                        const gguf_env *env, gguf_error *err) {
     size_t count;
-    const gguf_shard *shard = gguf_source_shards(source, &count);
+    const gguf_part_file *part = gguf_source_parts(source, &count);
     gguf_buffer new = { 0 };
     char *old = NULL;
-    gguf_header_encode(&plan->keys, plan->tensors, plan->tensor_count, shard->alignment, &new);
+    gguf_header_encode(&plan->keys, plan->tensors, plan->tensor_count, part->alignment, &new);
     *done = false;
     bool ok = gguf_buffer_finish(&new, err);
-    if (ok && is_only_copy(&shard->file, fd, env) && stays_put(shard, plan, new.size)) {
+    if (ok && is_only_copy(&part->file, fd, env) && stays_put(part, plan, new.size)) {
         /* The version stays, and a shorter header's tail becomes padding. */
-        size_t first = strlen("GGUF") + sizeof shard->version, end = (size_t)shard->data_offset;
+        size_t first = strlen("GGUF") + sizeof part->version, end = (size_t)part->data_offset;
         while (new.size < end && !new.failed) gguf_buffer_append(&new, "", 1);
         ok = gguf_buffer_finish(&new, err) && (old = gguf_alloc(end, 1, err)) &&
-             gguf_infile_read(&shard->file, 0, old, end, err);
+             gguf_infile_read(&part->file, 0, old, end, err);
         while (ok && first < end && old[first] == new.data[first]) first++;
         while (ok && first < end && old[end - 1] == new.data[end - 1]) end--;
         *done = ok && (first == end || first / SECTOR == (end - 1) / SECTOR);
-        if (*done) ok = write_sector(&shard->file, fd, first, new.data + first, end - first, err);
+        if (*done) ok = write_sector(&part->file, fd, first, new.data + first, end - first, err);
     }
     free(old);
     gguf_buffer_free(&new);

@@ -34,9 +34,9 @@ static void merge_moments(inspect_stats *into, const inspect_stats *part) {
     into->non_finite += part->non_finite;
     if (!part->finite) return;
     double step = part->mean - into->mean,
-           share = (double)part->finite / (double)(into->finite + part->finite);
-    into->squared_deviations += part->squared_deviations + step * step * share * (double)into->finite;
-    into->mean += step * share;
+           fraction = (double)part->finite / (double)(into->finite + part->finite);
+    into->squared_deviations += part->squared_deviations + step * step * fraction * (double)into->finite;
+    into->mean += step * fraction;
     into->min = into->finite ? fmin(into->min, part->min) : part->min;
     into->max = into->finite ? fmax(into->max, part->max) : part->max;
     into->finite += part->finite;

@@ -37,18 +37,18 @@ static void show_line(FILE *stream, const gguf_keys *keys, const char *label, co
     show(stream, keys, "", name, end);
 }
 
-static void print_file(FILE *stream, const gguf_source *source, const inspect_overview *survey) {
+static void print_file(FILE *stream, const gguf_source *source, const inspect_overview *overview) {
     size_t count;
-    const gguf_shard *shards = gguf_source_shards(source, &count);
+    const gguf_part_file *parts = gguf_source_parts(source, &count);
     begin_line(stream, "size");
-    if (!shards) {
-        fprintf(stream, "%s of tensors, in %s\n", show_bytes(survey->all.bytes).text,
+    if (!parts) {
+        fprintf(stream, "%s of tensors, in %s\n", show_bytes(overview->all.bytes).text,
                 inspect_content_of(&source->keys) == INSPECT_IMATRIX ? "the older .dat format"
                                                                      : "a Hugging Face checkpoint");
         return;
     }
-    fprintf(stream, "%s (%" PRIu64 " bytes), GGUF version %" PRIu32, show_bytes(survey->file_bytes).text,
-            survey->file_bytes, shards[0].version);
+    fprintf(stream, "%s (%" PRIu64 " bytes), GGUF version %" PRIu32, show_bytes(overview->file_bytes).text,
+            overview->file_bytes, parts[0].version);
     if (count > 1) fprintf(stream, ", in %zu files", count);
     fputc('\n', stream);
 }
@@ -163,16 +163,16 @@ static void print_tally(FILE *stream, int width, const char *name, const inspect
     fputc('\n', stream);
 }
 
-static void print_roles(FILE *stream, const inspect_overview *survey) {
-    if (!survey->all.tensors) return;
+static void print_roles(FILE *stream, const inspect_overview *overview) {
+    if (!overview->all.tensors) return;
     int width = LABEL_WIDTH;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        if (survey->weights[role].tensors) width = GGUF_MAX(width, (int)strlen(gguf_role_name(role)));
+        if (overview->weights[role].tensors) width = GGUF_MAX(width, (int)strlen(gguf_role_name(role)));
     fprintf(stream, "\n%-*s%9s  %6s  %5s  %s\n", width, "role", "size", "share", "bits", "tensors");
     for (gguf_role role = GGUF_ROLE_OTHER + 1; role < GGUF_ROLE_COUNT; role++)
-        print_tally(stream, width, gguf_role_name(role), &survey->weights[role], &survey->all);
-    print_tally(stream, width, "other", &survey->weights[GGUF_ROLE_OTHER], &survey->all);
-    print_tally(stream, width, "norms, biases", &survey->vectors, &survey->all);
+        print_tally(stream, width, gguf_role_name(role), &overview->weights[role], &overview->all);
+    print_tally(stream, width, "other", &overview->weights[GGUF_ROLE_OTHER], &overview->all);
+    print_tally(stream, width, "norms, biases", &overview->vectors, &overview->all);
 }
 
 static void print_imatrix(FILE *stream, const gguf_source *source) {
@@ -208,30 +208,30 @@ static void print_adapter(FILE *stream, const gguf_source *source) {
 bool inspect_print_summary(FILE *stream, const gguf_source *source, gguf_error *err) {
     const gguf_keys *keys = &source->keys;
     inspect_content content = inspect_content_of(keys);
-    inspect_overview survey;
-    inspect_overview_of(source, &survey);
+    inspect_overview overview;
+    inspect_overview_of(source, &overview);
     show_line(stream, keys, "name", "general.name", "\n");
     show_line(stream, keys, "licence", "general.license", "\n");
     if (content == INSPECT_IMATRIX) {
         print_imatrix(stream, source);
-        print_file(stream, source, &survey);
+        print_file(stream, source, &overview);
         return true;
     }
     if (content == INSPECT_COMPANION) show_line(stream, keys, "type", "general.type", "\n");
     print_adapter(stream, source);
     print_architecture(stream, keys);
-    print_weights(stream, keys, &survey.all);
-    print_file(stream, source, &survey);
+    print_weights(stream, keys, &overview.all);
+    print_file(stream, source, &overview);
     print_context(stream, keys);
     if (content == INSPECT_MODEL && !print_tokenizer(stream, keys, err)) return false;
-    print_roles(stream, &survey);
+    print_roles(stream, &overview);
     return true;
 }
 
 void inspect_json_totals(json_writer *json, const gguf_source *source) {
-    inspect_overview survey;
-    inspect_overview_of(source, &survey);
-    json_put_uint(json, "parameters", survey.all.values);
-    json_put_uint(json, "bytes", survey.files ? survey.file_bytes : survey.all.bytes);
-    json_put_real(json, "bpw", inspect_bits_per_weight(&survey.all));
+    inspect_overview overview;
+    inspect_overview_of(source, &overview);
+    json_put_uint(json, "parameters", overview.all.values);
+    json_put_uint(json, "bytes", overview.files ? overview.file_bytes : overview.all.bytes);
+    json_put_real(json, "bpw", inspect_bits_per_weight(&overview.all));
 }

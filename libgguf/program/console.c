@@ -23,19 +23,19 @@ static size_t terminal_width(void) {
 
 static void show_progress(console *out, double now, bool finished) {
     double elapsed = GGUF_MAX(now - out->started, 1e-6), rate = (double)out->done / elapsed;
-    double share = out->total ? GGUF_MIN((double)out->done / (double)out->total, 1.0) : 0;
+    double fraction = out->total ? GGUF_MIN((double)out->done / (double)out->total, 1.0) : 0;
     char speed[64] = "", bar[24] = "", line[384];
     if (out->unit && strcmp(out->unit, "B") == 0)
         snprintf(speed, sizeof speed, ", %s/s", show_bytes((uint64_t)rate).text);
     else if (out->unit)
         snprintf(speed, sizeof speed, ", %s %s/s", show_count((uint64_t)rate).text, out->unit);
-    if (out->on_terminal) snprintf(bar, sizeof bar, "[%-16.*s] ", (int)(share * 16), "################");
+    if (out->on_terminal) snprintf(bar, sizeof bar, "[%-16.*s] ", (int)(fraction * 16), "################");
     if (finished)
         snprintf(line, sizeof line, "%s: done in %s%s", out->label, show_duration(elapsed).text, speed);
     else
-        snprintf(line, sizeof line, "%s: %s%d%%%s, %s left%s%s", out->label, bar, (int)(100 * share), speed,
-                 share > 0 ? show_duration(elapsed / share - elapsed).text : "?", out->detail[0] ? ", " : "",
-                 out->detail);
+        snprintf(line, sizeof line, "%s: %s%d%%%s, %s left%s%s", out->label, bar, (int)(100 * fraction),
+                 speed, fraction > 0 ? show_duration(elapsed / fraction - elapsed).text : "?",
+                 out->detail[0] ? ", " : "", out->detail);
 
     erase_bar(out);
     out->bar_visible = out->on_terminal && !finished;

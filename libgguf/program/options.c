@@ -17,9 +17,9 @@ static bool list_append(gguf_strings *list, const char *text, gguf_error *err) {
 /* Whether `word` is one of the entries of `list`, which any of `separators` divide. */
 static bool is_listed(const char *list, const char *separators, const char *word, size_t length) {
     for (const char *at = list; *at; at += strspn(at, separators)) {
-        size_t span = strcspn(at, separators);
-        if (span == length && strncmp(at, word, length) == 0) return true;
-        at += span;
+        size_t size = strcspn(at, separators);
+        if (size == length && strncmp(at, word, length) == 0) return true;
+        at += size;
     }
     return false;
 }
@@ -44,11 +44,11 @@ static bool parse_size(const char *text, bool may_be_zero, uint64_t *bytes) {
     return true;
 }
 
-static bool parse_share(const char *text, gguf_share *share) {
+static bool parse_shard(const char *text, gguf_shard *shard) {
     char *end;
     long number = strtol(text, &end, 10), count = *end == '/' ? strtol(end + 1, &end, 10) : 0;
-    if (*end || number < 1 || number > count || count > GGUF_MAX_SHARES) return false;
-    *share = (gguf_share){ (uint32_t)number - 1, (uint32_t)count };
+    if (*end || number < 1 || number > count || count > GGUF_MAX_SHARDS) return false;
+    *shard = (gguf_shard){ (uint32_t)number - 1, (uint32_t)count };
     return true;
 }
 
@@ -87,11 +87,11 @@ bool cli_store(const cli_option *option, const char *text, void *values, gguf_er
         return parse_size(text, option->kind == CLI_LIMIT, field) ||
                gguf_fail(err, GGUF_ERR_ARGUMENT, "%s takes a size such as 500M, 2G or 4GiB, not \"%s\"",
                          option->names, text);
-    case CLI_SHARE:
-        return parse_share(text, field) ||
+    case CLI_SHARD:
+        return parse_shard(text, field) ||
                gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "%s takes K/N, with K from 1 to N and N up to %d, not \"%s\"", option->names,
-                         GGUF_MAX_SHARES, text);
+                         GGUF_MAX_SHARDS, text);
     default: return store_number(option, text, field, err);
     }
 }

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "libgguf/error.h"
-#include "libgguf/support/share.h"
+#include "libgguf/support/shard.h"
 #include "libgguf/support/str.h"
 
 /* The C type of the field that an option fills. */
@@ -18,7 +18,7 @@ typedef enum {
     CLI_REAL,    /* double, from `min` to `max` */
     CLI_SIZE,    /* uint64_t bytes: "90M", "4GiB" */
     CLI_LIMIT,   /* The same, or 0 for none */
-    CLI_SHARE,   /* gguf_share: "2/8" */
+    CLI_SHARD,   /* gguf_shard: "2/8" */
 } cli_kind;
 
 typedef struct {

@@ -55,11 +55,11 @@ static const cli_option option_table[] = {
     { "--save-plan", "FILE", "write each tensor's type, to edit and give back with --tensor-type-file",
       FIELD(request.plan_file), CLI_TEXT },
     { "--shard", "K/N",
-      "do share K of N, and write OUT-0000K-of-0000N.gguf unless it is done; gguf-edit --merge joins them",
-      FIELD(request.share), CLI_SHARE },
+      "do shard K of N, and write OUT-0000K-of-0000N.gguf unless it is done; gguf-edit --merge joins them",
+      FIELD(request.shard), CLI_SHARD },
     { "--states", NULL,
-      "with --shard and calibration, a first round that saves each share the layers before its own",
-      FIELD(request.saves_states) },
+      "with --shard and calibration, a first round that saves each shard the layers before its own",
+      FIELD(request.saves_shard_inputs) },
     { "--dry-run", NULL, "print each tensor's type and the exact size, and write nothing",
       FIELD(request.dry_run) },
     { "--verify", NULL,
@@ -90,7 +90,7 @@ static const cli_option option_table[] = {
       FIELD(request.recipe.allow_requantize) },
     { "--prune-layers", "1,2,5-7", "drop these layers, and renumber the rest", FIELD(request.pruned_layers),
       CLI_TEXT },
-    { "--keep-split", NULL, "split the output where the source is split", FIELD(request.keep_shards) },
+    { "--keep-split", NULL, "split the output where the source is split", FIELD(request.keep_parts) },
 };
 
 static bool parse_type(const char *name, recipe *r) {
@@ -147,18 +147,18 @@ static bool read_arguments(cli *app, options *o, gguf_error *err) {
 }
 
 static const char *conflict_with_shard(const quantize_request *r) {
-    if (r->saves_states && (!r->share.count || !r->calibrate || r->dry_run))
-        return "--states prepares the shares of a calibrated job; give it with --shard and --calibrate, and "
+    if (r->saves_shard_inputs && (!r->shard.count || !r->calibrate || r->dry_run))
+        return "--states prepares the shards of a calibrated job; give it with --shard and --calibrate, and "
                "without --dry-run";
-    if (!r->share.count) return NULL;
+    if (!r->shard.count) return NULL;
     if (budget_is_set(&r->budget) || r->predict || r->plan_file)
-        return "all shares must follow one plan; save it first, without --shard, by --dry-run --save-plan "
+        return "all shards must follow one plan; save it first, without --shard, by --dry-run --save-plan "
                "FILE, "
-               "and give each share --tensor-type-file FILE --calibrate";
+               "and give each shard --tensor-type-file FILE --calibrate";
     if (r->verify) return "a part cannot be verified; score the whole set with gguf-perplexity --reference";
     if (r->resume)
-        return "a share that stops is simply run again, so leave out --resume; more shares lose less work";
-    if (r->keep_shards || r->split_max_size)
+        return "a shard that stops is simply run again, so leave out --resume; more shards lose less work";
+    if (r->keep_parts || r->split_max_size)
         return "--shard decides where the output is split; gguf-edit --split-max-size can divide it anew";
     return NULL;
 }
@@ -186,7 +186,7 @@ static const char *conflict(const options *o) {
         return "COPY rounds nothing, so there is nothing to calibrate; name a TYPE";
     if (!!r->importance.included.count + !!r->importance.excluded.count > (r->importance.path ? 1 : 0))
         return "use either --include-weights or --exclude-weights, and only with --imatrix";
-    if (r->keep_shards && r->split_max_size) return "use either --keep-split or --split-max-size";
+    if (r->keep_parts && r->split_max_size) return "use either --keep-split or --split-max-size";
     return conflict_with_shard(r);
 }
 
@@ -236,7 +236,7 @@ static char *default_output(const cli *app, const options *o, const gguf_source 
     size_t shards;
     int length =
         (int)(o->type && strncasecmp(o->type, label, strlen(o->type)) == 0 ? strlen(o->type) : strlen(label));
-    if (gguf_source_shards(source, &shards) && !gguf_starts_with(app->model, HUB_SCHEME))
+    if (gguf_source_parts(source, &shards) && !gguf_starts_with(app->model, HUB_SCHEME))
         return gguf_format(err, "%.*sggml-model-%.*s.gguf", (int)(gguf_base_name(app->model) - app->model),
                            app->model, length, label);
     char *stem = model_stem(app->model, err),

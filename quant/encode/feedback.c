@@ -33,7 +33,7 @@ static int least_important_first(const void *left, const void *right) {
 static bool choose_order(quant_feedback *fb, const quant_statistics *s, const float *roots, gguf_error *err) {
     size_t sizes[LEVELS], count = 0;
     for (size_t size = QUANT_MAX_BLOCK; size >= QUANT_OCTET; size /= 2)
-        if (s->spans & size) sizes[count++] = size;
+        if (s->unit_sizes & size) sizes[count++] = size;
     while (count < LEVELS) sizes[count++] = 1;
     ranked *ranks = gguf_alloc(fb->columns, sizeof *ranks, err);
     if (!ranks) return false;

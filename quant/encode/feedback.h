@@ -9,13 +9,13 @@
 typedef struct {
     float *h;            /* The upper triangle. It is overwritten. */
     const float *spread; /* The typical size of each column's weights. */
-    float damping;       /* Above 0: this share of each diagonal element is added to it, */
-    float floor;         /* and this share of their mean. */
-    size_t spans;        /* quant_feedback_spans() of the formats that will be used, ORed. */
+    float damping;       /* Above 0: this fraction of each diagonal element is added to it, */
+    float floor;         /* and this fraction of their mean. */
+    size_t unit_sizes;   /* quant_feedback_unit_sizes() of the formats that will be used, ORed. */
 } quant_statistics;
 
 /* The lengths of the runs of columns that a format needs rounded together: powers of two, ORed. */
-static inline size_t quant_feedback_spans(const quant_format *format) {
+static inline size_t quant_feedback_unit_sizes(const quant_format *format) {
     return format->block | QUANT_MAX_GROUP | format->group | (format->codebook ? QUANT_OCTET : 0);
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     uint8_t e, codes[16];
 } block_mxfp4;
 
-static const plane mx_nibbles = { .bytes = 16, .span = 16, .first_bit = 0, .bits = 4 };
+static const plane mx_nibbles = { .bytes = 16, .stride = 16, .first_bit = 0, .bits = 4 };
 
 static void pack_mx(const quant_scales *scales, const uint8_t *codes, void *out) {
     static const uint8_t nibble_of[] = { 15, 0, 0, 0, 14, 0, 13, 0, 12, 11, 10, 9, 0,
@@ -44,7 +44,7 @@ typedef struct {
     uint8_t scales[4], codes[32];
 } block_nvfp4;
 
-static const plane nv_nibbles = { .bytes = 32, .span = 8, .first_bit = 0, .bits = 4 };
+static const plane nv_nibbles = { .bytes = 32, .stride = 8, .first_bit = 0, .bits = 4 };
 
 /* llama.cpp ignores the sign, and reads the positive NaN as 0. */
 static void unpack_nv(const void *in, quant_scales *scales, uint8_t *codes) {

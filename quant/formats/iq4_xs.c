@@ -2,9 +2,9 @@
 #include "quant/formats/layouts.h"
 #include "quant/formats/planes.h"
 
-static const plane nibbles = { .bytes = 128, .span = 16, .first_bit = 0, .bits = 4 };
-static const plane scales_low = { .bytes = 4, .span = 1, .first_bit = 0, .bits = 4 };
-static const plane scales_high = { .bytes = 2, .span = 1, .first_bit = 4, .bits = 2 };
+static const plane nibbles = { .bytes = 128, .stride = 16, .first_bit = 0, .bits = 4 };
+static const plane scales_low = { .bytes = 4, .stride = 1, .first_bit = 0, .bits = 4 };
+static const plane scales_high = { .bytes = 2, .stride = 1, .first_bit = 4, .bits = 2 };
 
 static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_iq4_xs *block = out;

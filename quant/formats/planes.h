@@ -1,6 +1,6 @@
 /* Codes are stored as planes of 1, 2 or 4 of their bits. A plane is made of spans of bytes: the lowest bits
- * of a span of n bytes hold n codes in a row, the next bits the next n codes, and so on. A SIMD register
- * therefore unpacks a span with one shift and one mask. */
+ * of a stride of n bytes hold n codes in a row, the next bits the next n codes, and so on. A SIMD register
+ * therefore unpacks a stride with one shift and one mask. */
 #ifndef QUANT_FORMATS_PLANES_H
 #define QUANT_FORMATS_PLANES_H
 
@@ -9,7 +9,7 @@
 #include <string.h>
 
 typedef struct {
-    size_t bytes, span;
+    size_t bytes, stride;
     unsigned first_bit, bits; /* Which bits of each code. */
 } plane;
 
@@ -18,20 +18,20 @@ typedef struct {
 PLANE_INLINE void plane_pack(plane p, const uint8_t *restrict codes, uint8_t *restrict out) {
     uint8_t mask = (uint8_t)((1u << p.bits) - 1);
     memset(out, 0, p.bytes);
-    for (size_t start = 0; start < p.bytes; start += p.span)
+    for (size_t start = 0; start < p.bytes; start += p.stride)
 #pragma GCC unroll 8
-        for (unsigned shift = 0; shift < 8; shift += p.bits, codes += p.span)
-            for (size_t i = 0; i < p.span; i++)
+        for (unsigned shift = 0; shift < 8; shift += p.bits, codes += p.stride)
+            for (size_t i = 0; i < p.stride; i++)
                 out[start + i] |= (uint8_t)((codes[i] >> p.first_bit & mask) << shift);
 }
 
 /* The plane with bit 0 sets the codes, and a later one adds to them. */
 PLANE_INLINE void plane_unpack(plane p, const uint8_t *restrict in, uint8_t *restrict codes) {
     uint8_t mask = (uint8_t)((1u << p.bits) - 1);
-    for (size_t start = 0; start < p.bytes; start += p.span)
+    for (size_t start = 0; start < p.bytes; start += p.stride)
 #pragma GCC unroll 8
-        for (unsigned shift = 0; shift < 8; shift += p.bits, codes += p.span)
-            for (size_t i = 0; i < p.span; i++)
+        for (unsigned shift = 0; shift < 8; shift += p.bits, codes += p.stride)
+            for (size_t i = 0; i < p.stride; i++)
                 codes[i] =
                     (uint8_t)((p.first_bit ? codes[i] : 0) | (in[start + i] >> shift & mask) << p.first_bit);
 }

@@ -6,7 +6,7 @@ typedef struct {
     uint8_t d[2], codes[16];
 } block_q2_0;
 
-static const plane pairs = { .bytes = 16, .span = 1, .first_bit = 0, .bits = 2 };
+static const plane pairs = { .bytes = 16, .stride = 1, .first_bit = 0, .bits = 2 };
 
 static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_q2_0 *block = out;

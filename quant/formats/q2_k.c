@@ -2,7 +2,7 @@
 #include "quant/formats/layouts.h"
 #include "quant/formats/planes.h"
 
-static const plane pairs = { .bytes = 64, .span = 32, .first_bit = 0, .bits = 2 };
+static const plane pairs = { .bytes = 64, .stride = 32, .first_bit = 0, .bits = 2 };
 
 static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_q2_k *block = out;

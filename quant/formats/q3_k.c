@@ -2,10 +2,10 @@
 #include "quant/formats/layouts.h"
 #include "quant/formats/planes.h"
 
-static const plane low = { .bytes = 64, .span = 32, .first_bit = 0, .bits = 2 };
-static const plane high = { .bytes = 32, .span = 32, .first_bit = 2, .bits = 1 };
-static const plane scales_low = { .bytes = 8, .span = 8, .first_bit = 0, .bits = 4 };
-static const plane scales_high = { .bytes = 4, .span = 4, .first_bit = 4, .bits = 2 };
+static const plane low = { .bytes = 64, .stride = 32, .first_bit = 0, .bits = 2 };
+static const plane high = { .bytes = 32, .stride = 32, .first_bit = 2, .bits = 1 };
+static const plane scales_low = { .bytes = 8, .stride = 8, .first_bit = 0, .bits = 4 };
+static const plane scales_high = { .bytes = 4, .stride = 4, .first_bit = 4, .bits = 2 };
 
 static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_q3_k *block = out;

@@ -2,7 +2,7 @@
 #include "quant/formats/layouts.h"
 #include "quant/formats/planes.h"
 
-static const plane nibbles = { .bytes = 128, .span = 32, .first_bit = 0, .bits = 4 };
+static const plane nibbles = { .bytes = 128, .stride = 32, .first_bit = 0, .bits = 4 };
 
 static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_q4_k *block = out;

@@ -2,8 +2,8 @@
 #include "quant/formats/layouts.h"
 #include "quant/formats/planes.h"
 
-static const plane low = { .bytes = 128, .span = 32, .first_bit = 0, .bits = 4 };
-static const plane high = { .bytes = 32, .span = 32, .first_bit = 4, .bits = 1 };
+static const plane low = { .bytes = 128, .stride = 32, .first_bit = 0, .bits = 4 };
+static const plane high = { .bytes = 32, .stride = 32, .first_bit = 4, .bits = 1 };
 
 static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_q5_k *block = out;

@@ -2,8 +2,8 @@
 #include "quant/formats/layouts.h"
 #include "quant/formats/planes.h"
 
-static const plane low = { .bytes = 128, .span = 64, .first_bit = 0, .bits = 4 };
-static const plane high = { .bytes = 64, .span = 32, .first_bit = 4, .bits = 2 };
+static const plane low = { .bytes = 128, .stride = 64, .first_bit = 0, .bits = 4 };
+static const plane high = { .bytes = 64, .stride = 32, .first_bit = 4, .bits = 2 };
 
 static void pack(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_q6_k *block = out;

@@ -3,26 +3,26 @@
 #include "quant/formats/planes.h"
 
 /* A byte is a fraction of 256 whose digits in base 3 are codes. Like the bits of a plane, the first digits of
- * a span of bytes hold codes in a row, then the second digits, and so on. */
+ * a stride of bytes hold codes in a row, then the second digits, and so on. */
 typedef struct {
     uint8_t five_wide[32], five_narrow[16], four[4], d[2];
 } block_tq1_0;
 
-PLANE_INLINE void trits_pack(const uint8_t *restrict codes, size_t span, size_t digits,
+PLANE_INLINE void trits_pack(const uint8_t *restrict codes, size_t stride, size_t digits,
                              uint8_t *restrict out) {
-    for (size_t i = 0; i < span; i++) {
+    for (size_t i = 0; i < stride; i++) {
         unsigned number = 0;
-        for (size_t k = 0; k < 5; k++) number = 3 * number + (k < digits ? codes[k * span + i] : 0);
+        for (size_t k = 0; k < 5; k++) number = 3 * number + (k < digits ? codes[k * stride + i] : 0);
         out[i] = (uint8_t)((number * 256 + 242) / 243);
     }
 }
 
-PLANE_INLINE void trits_unpack(const uint8_t *restrict in, size_t span, size_t digits,
+PLANE_INLINE void trits_unpack(const uint8_t *restrict in, size_t stride, size_t digits,
                                uint8_t *restrict codes) {
     uint8_t rests[32];
-    memcpy(rests, in, span);
-    for (size_t k = 0; k < digits; k++, codes += span) {
-        for (size_t i = 0; i < span; i++) {
+    memcpy(rests, in, stride);
+    for (size_t k = 0; k < digits; k++, codes += stride) {
+        for (size_t i = 0; i < stride; i++) {
             codes[i] = (uint8_t)((rests[i] > 85) + (rests[i] > 170));
             rests[i] = (uint8_t)(3 * rests[i]);
         }
@@ -49,7 +49,7 @@ typedef struct {
     uint8_t codes[64], d[2];
 } block_tq2_0;
 
-static const plane pairs = { .bytes = 64, .span = 32, .first_bit = 0, .bits = 2 };
+static const plane pairs = { .bytes = 64, .stride = 32, .first_bit = 0, .bits = 2 };
 
 static void pack_tq2(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_tq2_0 *block = out;

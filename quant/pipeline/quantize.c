@@ -41,7 +41,9 @@ static void note_if_partial(const gguf_source *source, const gguf_env *env) {
                   source->path, fault.tensor, fault.what);
 }
 
-static bool surveys(const quantize_request *r) { return r->predict || budget_is_set(&r->budget); }
+static bool measures_sensitivity(const quantize_request *r) {
+    return r->predict || budget_is_set(&r->budget);
+}
 
 /* For the hungriest step. The source stands in for the output, whose keys are held as well when it is read
  * back. */
@@ -49,14 +51,14 @@ static bool check_memory(const job *j, gguf_error *err) {
     const quantize_request *r = j->request;
     uint64_t calibrating =
         r->calibrate && !r->dry_run ? calibration_least_bytes(&(calibration){ j->model, &j->chunks }) : 0;
-    uint64_t surveying = surveys(r) ? survey_least_bytes(j->model, &j->chunks) : 0;
+    uint64_t measuring = measures_sensitivity(r) ? sensitivity_least_bytes(j->model, &j->chunks) : 0;
     uint64_t verifying =
         r->verify
             ? run_measure_least_bytes(&(run_score_request){ j->model, j->model, NULL, &j->verification }) +
                   j->source->keys.arena.size
             : 0;
     uint64_t reviewing = r->review_bytes(&j->source->keys);
-    uint64_t most = GGUF_MAX(GGUF_MAX(calibrating, reviewing), GGUF_MAX(surveying, verifying));
+    uint64_t most = GGUF_MAX(GGUF_MAX(calibrating, reviewing), GGUF_MAX(measuring, verifying));
     uint64_t plan_and_writer = 2 * GGUF_MIB;
     if (gguf_env_has_room(j->env, most + plan_and_writer, err)) return true;
     if (most == calibrating) gguf_error_set(err, err->status, "%s, or use fewer --chunks", err->what);
@@ -130,7 +132,7 @@ static bool draft_plan(job *j, gguf_error *err) {
     quant_plan *plan = &j->result->plan;
     r->recipe.calibrates = r->calibrate;
     r->recipe.has_imatrix = r->importance.path || r->calibrate;
-    if (!quant_plan_init(plan, j->source, r->pruned_layers, r->keep_shards, err)) return false;
+    if (!quant_plan_init(plan, j->source, r->pruned_layers, r->keep_parts, err)) return false;
     plan->file.split_max_size = r->split_max_size;
     if (!recipe_apply(&r->recipe, plan, j->env, err)) return gguf_fail_in_file(err, j->source->path);
     bool only_copies = r->recipe.mode == RECIPE_COPY;
@@ -143,13 +145,13 @@ static bool draft_plan(job *j, gguf_error *err) {
     j->is_unlabelled = gguf_keys_int(&plan->file.keys, "general.file_type", 0) == METHOD_UNLABELLED;
     if (j->is_unlabelled) method_label_by_types(&plan->file);
     if (!r->review(r->reviewer, &plan->file, j->source, err)) return false;
-    if (r->share.count) shares_divide(plan, r->share, r->calibrate);
+    if (r->shard.count) shard_divide(plan, r->shard, r->calibrate);
     return true;
 }
 
 static bool check_budget(job *j, gguf_error *err) {
     quantize_result *result = j->result;
-    return !surveys(j->request) ||
+    return !measures_sensitivity(j->request) ||
            ((result->forecasts = gguf_alloc(result->plan.file.tensor_count, sizeof(forecast), err)) &&
             budget_prepare(&j->request->budget, j->model, &result->plan, result->forecasts, &j->ceiling,
                            err));
@@ -160,8 +162,8 @@ static bool name_outputs(job *j, gguf_error *err) {
     if (r->plan_file && !(j->plan_file = gguf_outfile_open(r->plan_file, j->env, err))) return false;
     if (r->dry_run) return true;
     if (r->resume && !(j->resume_path = gguf_format(err, "%s.resume", r->output))) return false;
-    return r->share.count ? (j->part_path = gguf_part_path(r->output, r->share, j->env, err)) != NULL
-                          : r->split_max_size || r->keep_shards || gguf_outfile_check(r->output, j->env, err);
+    return r->shard.count ? (j->part_path = gguf_part_path(r->output, r->shard, j->env, err)) != NULL
+                          : r->split_max_size || r->keep_parts || gguf_outfile_check(r->output, j->env, err);
 }
 
 /* All that could stop the job is tried before any work is done. */
@@ -176,8 +178,8 @@ static calibration calibration_of(job *j) {
                           j->writer, &j->resume, &j->progress };
 }
 
-static shares_job shares_of(const job *j, bool folds) {
-    return (shares_job){ j->part_path, j->source, j->request->calibrate, j->fingerprints[folds], j->env };
+static shard_job shard_job_of(const job *j, bool folds) {
+    return (shard_job){ j->part_path, j->source, j->request->calibrate, j->fingerprints[folds], j->env };
 }
 
 /* Of a budget, before the survey. Below 3.5 bits a weight, codebook types prevail. */
@@ -193,11 +195,12 @@ static void estimate(job *j) {
     double *cost = j->progress.cost;
     calibration c = calibration_of(j);
     if (j->resume_path || j->part_path) cost[WORK_HASHING] = cost_of_hashing(quant_plan_values(c.plan));
-    if (surveys(r)) cost[WORK_SURVEYING] = cost_of_surveying(j->model, survey_tokens(&j->chunks));
+    if (measures_sensitivity(r))
+        cost[WORK_SENSITIVITY] = cost_of_sensitivity(j->model, sensitivity_tokens(&j->chunks));
     if (r->verify) cost[WORK_VERIFYING] = cost_of_verifying(j->model, &j->verification);
-    if (r->saves_states)
+    if (r->saves_shard_inputs)
         cost[WORK_RUNNING] = cost_of_layers(j->model) *
-                             (double)(gguf_share_range(r->share, j->chunks.count).count * j->chunks.length);
+                             (double)(gguf_shard_range(r->shard, j->chunks.count).count * j->chunks.length);
     else if (r->calibrate && !r->dry_run)
         calibration_estimate(&c, typical_type(j));
     for (size_t i = 0; !r->calibrate && i < file->tensor_count; i++)
@@ -208,10 +211,10 @@ static bool find_earlier_work(job *j, gguf_error *err) {
     if (!j->request->calibrate || !(j->resume_path || j->part_path)) return true;
     if (!fingerprint_calibration(j->model, &j->chunks, &j->result->plan, j->fingerprints, err)) return false;
     if (j->request->folding != FOLD_UNSAID) return true;
-    shares_job folding = shares_of(j, true);
+    shard_job folding = shard_job_of(j, true);
     if (j->resume_path)
         j->settings.folds = resume_is_of_0_1(j->resume_path, j->fingerprints[true]);
-    else if (!shares_are_of_0_1(&j->result->plan, &folding, &j->settings.folds, err))
+    else if (!shard_job_is_of_0_1(&j->result->plan, &folding, &j->settings.folds, err))
         return false;
     if (j->settings.folds)
         gguf_note(j->env,
@@ -248,15 +251,16 @@ static void settle_folding(job *j, gguf_plan *file) {
 static bool finish_plan(job *j, gguf_error *err) {
     const quantize_request *r = j->request;
     quant_plan *plan = &j->result->plan;
-    j->progress.stage = WORK_SURVEYING;
-    if (surveys(r) && !survey_model(j->model, &j->chunks, j->settings.folds, plan, j->result->forecasts, err))
+    j->progress.stage = WORK_SENSITIVITY;
+    if (measures_sensitivity(r) &&
+        !sensitivity_measure(j->model, &j->chunks, j->settings.folds, plan, j->result->forecasts, err))
         return false;
     if (budget_is_set(&r->budget) && !allocate(j, err)) return false;
     settle_folding(j, &plan->file);
     if (j->is_unlabelled) method_label_by_types(&plan->file);
     j->progress.stage = WORK_HASHING;
-    shares_job shares = shares_of(j, j->settings.folds);
-    return (!j->part_path || shares_identify(plan, &shares, err)) &&
+    shard_job shards = shard_job_of(j, j->settings.folds);
+    return (!j->part_path || shard_identify(plan, &shards, err)) &&
            gguf_plan_measure(&plan->file, &j->result->size, err);
 }
 
@@ -278,9 +282,9 @@ static bool encode(job *j, gguf_error *err) {
         gguf_note(j->env, "column scales are folded into the weights, so LoRA adapters and imatrix files "
                           "made for the source will not fit the output");
     calibration c = calibration_of(j);
-    states_job saved = { j->model, &j->chunks, plan, j->part_path };
+    shard_inputs saved = { j->model, &j->chunks, plan, j->part_path };
     bool is_saved = false;
-    if (j->part_path && !states_find(&saved, &is_saved, err)) return false;
+    if (j->part_path && !shard_inputs_find(&saved, &is_saved, err)) return false;
     if (is_saved) c.saved = &saved;
     return (!j->resume_path || resume_open(&j->resume, j->resume_path, j->fingerprints[j->settings.folds],
                                            &plan->file, calibration_state_bytes(&c), j->env, err)) &&
@@ -300,20 +304,20 @@ static bool write_model(void *context, const char *path, gguf_error *err) {
            encode(j, err) && (!j->request->verify || verify(j, err)) && gguf_writer_commit(j->writer, err);
 }
 
-static bool write_states(job *j, gguf_error *err) {
+static bool write_shard_inputs(job *j, gguf_error *err) {
     quantize_result *result = j->result;
-    states_job states = { j->model, &j->chunks, &result->plan, j->part_path };
-    result->is_states = true;
+    shard_inputs states = { j->model, &j->chunks, &result->plan, j->part_path };
+    result->is_shard_inputs = true;
     j->progress.stage = WORK_RUNNING;
-    return states_save(&states, &result->path, &result->size.bytes, err);
+    return shard_inputs_save(&states, &result->path, &result->size.bytes, err);
 }
 
 static bool write_output(job *j, gguf_error *err) {
     quantize_result *result = j->result;
     if (!j->part_path) return write_model(j, j->request->output, err);
-    if (j->request->saves_states) return write_states(j, err);
+    if (j->request->saves_shard_inputs) return write_shard_inputs(j, err);
     if (!result->size.values)
-        gguf_note(j->env, "there are more shares than %s, so this part is empty; the set still needs it",
+        gguf_note(j->env, "there are more shards than %s, so this part is empty; the set still needs it",
                   j->request->calibrate ? "layers" : "tensors");
     return (result->path = gguf_format(err, "%s", j->part_path)) &&
            gguf_part_make(&result->plan.file.part, j->part_path, write_model, j, j->env, err);
@@ -342,7 +346,9 @@ static void release(job *j, bool is_done) {
     run_model_close(j->model);
 }
 
-bool quantize_needs_weights(const quantize_request *request) { return !request->dry_run || surveys(request); }
+bool quantize_needs_weights(const quantize_request *request) {
+    return !request->dry_run || measures_sensitivity(request);
+}
 
 static bool names_pipe(const text_request *text) {
     struct stat status;

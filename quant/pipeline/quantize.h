@@ -20,10 +20,10 @@ typedef struct {
     const char *pruned_layers;
     gguf_strings assignments; /* KEY=[TYPE:]VALUE */
     uint64_t split_max_size;
-    bool keep_shards, dry_run;
+    bool keep_parts, dry_run;
 
-    gguf_share share;  /* If it has a count, only that part of the output is made, */
-    bool saves_states; /* or instead the states that the parts start from. */
+    gguf_shard shard;        /* If it has a count, only that part of the output is made, */
+    bool saves_shard_inputs; /* or instead the states that the parts start from. */
 
     bool calibrate, resume;
     fold_choice folding;
@@ -44,9 +44,9 @@ typedef struct {
 typedef struct {
     quant_plan plan;
     gguf_plan_size size;
-    forecast *forecasts; /* For each tensor, if the model was surveyed. */
-    char *path;          /* Of the first file; NULL after a dry run. */
-    bool is_states;      /* Then only `path` and `size.bytes` describe that file. */
+    forecast *forecasts;  /* For each tensor, if the model was surveyed. */
+    char *path;           /* Of the first file; NULL after a dry run. */
+    bool is_shard_inputs; /* Then only `path` and `size.bytes` describe that file. */
     verification verification;
 } quantize_result;
 

@@ -73,7 +73,7 @@ void quantize_print(const quantize_result *result, bool each_tensor, FILE *strea
     }
     fprintf(stream, "size         %s (%" PRIu64 " bytes", show_bytes(size->bytes).text, size->bytes);
     if (size->files > 1) fprintf(stream, " in %zu files", size->files);
-    if (result->is_states || !size->values) {
+    if (result->is_shard_inputs || !size->values) {
         fputs(")\n", stream);
         return;
     }
@@ -88,7 +88,7 @@ void quantize_print_json(const quantize_result *result, FILE *stream) {
     json_begin_object(&json, NULL);
     if (result->path) json_put_text(&json, "output", result->path);
     json_put_uint(&json, "bytes", result->size.bytes);
-    if (result->is_states) {
+    if (result->is_shard_inputs) {
         json_end_object(&json);
         return;
     }

@@ -21,9 +21,9 @@ typedef struct {
     run_feed *feeds;
     size_t seat_count, taken;
     tally tallies[2]; /* By run_origin. */
-} party;
+} scheduler;
 
-static void clear_finished(party *p) {
+static void clear_finished(scheduler *p) {
     for (size_t i = p->taken; i--;) {
         seat done = p->seats[i];
         if (!done.reply->ending) continue;
@@ -36,7 +36,7 @@ static void clear_finished(party *p) {
 }
 
 /* The seats from `first` on feed what their sequences lack, and each takes its next token. */
-static bool advance(party *p, size_t first, run_origin origin, gguf_error *err) {
+static bool advance(scheduler *p, size_t first, run_origin origin, gguf_error *err) {
     size_t count = p->taken - first, vocabulary = p->generator->model->hp.vocabulary;
     seat *seats = p->seats + first;
     if (!count) return true;
@@ -58,7 +58,7 @@ static bool advance(party *p, size_t first, run_origin origin, gguf_error *err) 
     return true;
 }
 
-static bool run_party(party *p, gguf_error *err) {
+static bool run_all(scheduler *p, gguf_error *err) {
     while (p->started < p->count || p->taken) {
         size_t first_new = p->taken;
         for (; p->taken < p->seat_count && p->started < p->count; p->started++) {
@@ -72,7 +72,7 @@ static bool run_party(party *p, gguf_error *err) {
     return true;
 }
 
-static bool set_up(party *p, const token_list *prompts, gguf_error *err) {
+static bool set_up(scheduler *p, const token_list *prompts, gguf_error *err) {
     size_t longest = 0;
     for (size_t i = 0; i < p->count; i++) {
         longest = GGUF_MAX(longest, prompts[i].count);
@@ -95,11 +95,11 @@ static double rate_of(tally t) { return t.tokens ? (double)t.tokens / t.seconds 
 
 bool run_generate_together(run_generator *generator, const token_list *prompts, run_reply *replies,
                            size_t count, size_t at_once, run_rates *rates, gguf_error *err) {
-    party p = { generator, replies, count, .seat_count = GGUF_MIN(at_once, count) };
+    scheduler p = { generator, replies, count, .seat_count = GGUF_MIN(at_once, count) };
     bool ok = set_up(&p, prompts, err);
     if (ok) {
         gguf_progress_begin(generator->model->env, "generating", count, "replies");
-        ok = run_party(&p, err);
+        ok = run_all(&p, err);
         gguf_progress_end(generator->model->env);
     }
     *rates = (run_rates){ rate_of(p.tallies[RUN_PROMPT]), rate_of(p.tallies[RUN_GENERATED]) };

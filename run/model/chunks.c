@@ -9,9 +9,9 @@
 static bool encode_start(const tokenizer *tok, const run_text *text, size_t size, token_list *tokens,
                          gguf_error *err) {
     tokens->count = 0;
-    return tokenizer_encode_spans(tok, (gguf_str){ text->text.data, size }, text->plain, text->plain_count,
-                                  TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0),
-                                  tokens, err);
+    return tokenizer_encode_ranges(tok, (gguf_str){ text->text.data, size }, text->plain, text->plain_count,
+                                   TOKENIZER_ADD_BOS | (text->parse_special ? TOKENIZER_PARSE_SPECIAL : 0),
+                                   tokens, err);
 }
 
 /* A text may be far longer than the chunks that are wanted. A cut changes only the tokens just before it, so

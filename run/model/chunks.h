@@ -15,7 +15,7 @@ typedef struct {
     size_t length;      /* Tokens in a chunk. 0 is 512, or the model's longest text if that is less. */
     size_t skip, most;  /* Chunks to pass over, and to take; 0 takes all. */
     bool parse_special; /* Otherwise chat markers stay text, with a note. */
-    const tokenizer_span *plain; /* With parse_special, the parts in which they stay text all the same. */
+    const tokenizer_range *plain; /* With parse_special, the parts in which they stay text all the same. */
     size_t plain_count;
 } run_text;
 

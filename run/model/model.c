@@ -151,7 +151,7 @@ static bool hold_outer(run_model *model, const gguf_tensor *tensor, gguf_error *
                       "it holds NaN or infinity; the weights are damaged, so download or export them again"));
 }
 
-static bool survey_tensors(run_model *model, gguf_error *err) {
+static bool index_tensors(run_model *model, gguf_error *err) {
     uint64_t layer_bytes[GGUF_MAX_LAYERS] = { 0 };
     for (size_t i = 0; i < model->source->tensor_count; i++) {
         const gguf_tensor *tensor = &model->source->tensors[i];
@@ -193,7 +193,7 @@ run_model *run_model_open(gguf_source *source, const gguf_env *env, gguf_error *
     model->source = source;
     model->env = env;
     if (gguf_hparams_read(source, &model->hp, err) &&
-        gguf_hparams_check_tensors(&model->hp, source, NULL, NULL, err) && survey_tensors(model, err)) {
+        gguf_hparams_check_tensors(&model->hp, source, NULL, NULL, err) && index_tensors(model, err)) {
         follow_checkpoint(&model->hp, source);
         return model;
     }

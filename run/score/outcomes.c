@@ -9,8 +9,8 @@ static int by_kld(const void *a, const void *b) {
     return (left->target < right->target) - (left->target > right->target);
 }
 
-static double percentile(const run_outcome *sorted, size_t count, double share) {
-    double place = share * (double)(count - 1);
+static double percentile(const run_outcome *sorted, size_t count, double fraction) {
+    double place = fraction * (double)(count - 1);
     size_t below = (size_t)place, above = GGUF_MIN(below + 1, count - 1);
     float low = sorted[below].divergence.kld, high = sorted[above].divergence.kld;
     return low + (place - (double)below) * (high - low);

@@ -16,7 +16,7 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
     exit
 fi
 if (($# < 4)) || [[ ! $1 =~ ^[1-9][0-9]*$ ]]; then fail "$usage"; fi
-shares=$1 output=$2 arguments=("${@:4}")
+shards=$1 output=$2 arguments=("${@:4}")
 program=$(type -P -- "$3") || fail "$3 is not found; install it, or give its path"
 [[ $program == /* ]] || program=$PWD/$program
 
@@ -28,9 +28,9 @@ has_option() {
     return 1
 }
 
-# With one of these the shares would not write the parts, and older ones might be joined in their place.
+# With one of these the shards would not write the parts, and older ones might be joined in their place.
 for option in -o --output --output-file --shard --states --dry-run -h --help --help-as --version; do
-    ! has_option "$option" || fail "$option cannot be given to the shares; leave it out"
+    ! has_option "$option" || fail "$option cannot be given to the shards; leave it out"
 done
 [[ $output != *-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf ]] ||
     fail "$output is the name of a part; give that of the joined file"
@@ -43,9 +43,9 @@ for ((i = 0; i < ${#arguments[@]}; i++)); do
     arguments=("${arguments[@]:0:i}" "${arguments[@]:i+${#format[@]}}")
 done
 
-part() { printf '%s-%05d-of-%05d.gguf' "${output%.gguf}" "$1" "$shares"; }
+part() { printf '%s-%05d-of-%05d.gguf' "${output%.gguf}" "$1" "$shards"; }
 
-# Every share runs once in each round, with the round's option.
+# Every shard runs once in each round, with the round's option.
 rounds=("")
 case ${program##*/} in
 gguf-quantize)
@@ -64,12 +64,12 @@ elif [[ -e $output ]]; then
 fi
 
 # ROUND K, where K may be a variable for the worker's shell to expand.
-share_command() {
-    echo "cd ${PWD@Q} && exec ${program@Q} -o ${output@Q} $1 --shard $2/$shares ${arguments[*]@Q}"
+shard_command() {
+    echo "cd ${PWD@Q} && exec ${program@Q} -o ${output@Q} $1 --shard $2/$shards ${arguments[*]@Q}"
 }
 
 # The pattern also takes the saved states, and the temporary files of workers that were killed.
 join_command() {
     local stem=${output%.gguf}
-    echo "cd ${PWD@Q} && ${join[*]@Q} && rm -f -- ${stem@Q}-?????-of-$(printf %05d "$shares").gguf{,.states,*.tmp}"
+    echo "cd ${PWD@Q} && ${join[*]@Q} && rm -f -- ${stem@Q}-?????-of-$(printf %05d "$shards").gguf{,.states,*.tmp}"
 }

@@ -103,8 +103,8 @@ def promised_files(command):
         for before, word in pairwise(words_of(command))
         if before in OUTPUT_OPTIONS or re.fullmatch(r"[\w.-]+\.gguf", word)
     ]
-    if share := re.search(r"--shard (\d+)/(\d+)", command):
-        suffix = f"-{share[1]:0>5}-of-{share[2]:0>5}.gguf" + ".states" * ("--states" in command)
+    if shard := re.search(r"--shard (\d+)/(\d+)", command):
+        suffix = f"-{shard[1]:0>5}-of-{shard[2]:0>5}.gguf" + ".states" * ("--states" in command)
         named = [name.removesuffix(".gguf") + suffix for name in named]
     return named + re.findall(r"# writes (\S+)", command)
 

@@ -29,7 +29,7 @@ def part(number, count, stem="out"):
     return Path(f"{stem}-{number:05}-of-{count:05}.gguf")
 
 
-def run_shares(program, *job, count, skipped=()):
+def run_shards(program, *job, count, skipped=()):
     """Last first, and on different numbers of threads."""
     numbers = [number for number in range(count, 0, -1) if number not in skipped]
     return [run(program, *job, "-o", "out.gguf", "--shard", f"{k}/{count}", "-t", 1 + k % 2) for k in numbers]
@@ -46,17 +46,17 @@ def single(program, *job):
     return Path("single.gguf").read_bytes()
 
 
-def test_plain_quantizing_at_any_number_of_shares(model):
+def test_plain_quantizing_at_any_number_of_shards(model):
     run("imatrix", model, *TEXT)
     job = [model, "Q4_0", "--imatrix", "imatrix.gguf", "--set", "general.name=str:Shared"]
     for count in (1, 2, 7):
-        run_shares("quantize", *job, count=count)
+        run_shards("quantize", *job, count=count)
         assert joined("quantize", count) == single("quantize", *job)
     sizes = [part(number, 7).stat().st_size for number in range(2, 8)]
     assert max(sizes) < 3 * min(sizes)
 
 
-def test_a_share_reports_its_own_part(model):
+def test_a_shard_reports_its_own_part(model):
     told = report("quantize", model, "out.gguf", "Q8_0", "--shard", "2/3")
     assert (told["output"], told["bytes"]) == (str(part(2, 3)), part(2, 3).stat().st_size)
     assert [tensor["name"] for tensor in told["tensors"]] == list(File.read(part(2, 3)).tensors)
@@ -70,12 +70,12 @@ def test_a_share_reports_its_own_part(model):
 def test_calibration_with_and_without_saved_states(name):
     job = [converted(families.checkpoint(name)), "Q4_0", *TEXT]
     wanted = single("quantize", *job)
-    run_shares("quantize", *job, count=3)
+    run_shards("quantize", *job, count=3)
     assert joined("quantize", 3) == wanted
-    run_shares("quantize", *job, "--states", count=3)
+    run_shards("quantize", *job, "--states", count=3)
     for number in (1, 2, 3):
         part(number, 3).unlink()
-    run_shares("quantize", *job, count=3)
+    run_shards("quantize", *job, count=3)
     assert joined("quantize", 3) == wanted
 
 
@@ -83,7 +83,7 @@ def test_a_budget_is_shared_through_its_saved_plan(model):
     budget = [model, "--bpw", 6, *TEXT]
     assert "--save-plan" in refusal("quantize", *budget, "-o", "out.gguf", "--shard", "1/2")
     run("quantize", *budget, "--dry-run", "--save-plan", "plan.txt")
-    run_shares("quantize", model, "--tensor-type-file", "plan.txt", *TEXT, count=2)
+    run_shards("quantize", model, "--tensor-type-file", "plan.txt", *TEXT, count=2)
     assert joined("quantize", 2) == single("quantize", *budget)
 
 
@@ -96,7 +96,7 @@ def test_saved_states_are_used_only_when_all_are_there_and_of_this_job(model):
         part(3, 3).unlink()
         return written, "--states --shard 2/3 has not finished" in notes
 
-    run_shares("quantize", *job, "--states", count=3, skipped=[2])
+    run_shards("quantize", *job, "--states", count=3, skipped=[2])
     wanted, is_noted = last_part()
     assert is_noted
     told = report("quantize", *job, "-o", "out.gguf", "--shard", "2/3", "--states")
@@ -125,7 +125,7 @@ def test_saved_states_are_used_only_when_all_are_there_and_of_this_job(model):
 @pytest.mark.parametrize("name", ["qwen3-moe", "phi3"])
 def test_an_imatrix(name):
     job = [converted(families.checkpoint(name)), *TEXT, "--chunk", 1, "--process-output"]
-    run_shares("imatrix", *job, count=3)
+    run_shards("imatrix", *job, count=3)
     assert joined("imatrix", 3) == single("imatrix", *job)
     assert [File.read(part(k, 3)).keys["imatrix.chunk_count"][1] for k in (1, 2, 3)] == [2, 2, 1]
 
@@ -139,11 +139,11 @@ def test_an_imatrix(name):
 @pytest.mark.parametrize(
     "program, options", [("quantize", ["Q4_0"]), ("quantize", ["Q4_0", "--states"]), ("imatrix", [])]
 )
-def test_more_shares_than_there_is_work(program, options):
+def test_more_shards_than_there_is_work(program, options):
     job = [tiny.llama(**tiny.SMALL, num_hidden_layers=1).save(), *options[:1], *TEXT, "--chunks", 2]
     if "--states" in options:
-        run_shares(program, *job, "--states", count=5)
-    assert "this part is empty" in run_shares(program, *job, count=5)[0].stderr
+        run_shards(program, *job, "--states", count=5)
+    assert "this part is empty" in run_shards(program, *job, count=5)[0].stderr
     assert joined(program, 5) == single(program, *job)
 
 
@@ -166,7 +166,7 @@ def change_weights(model, name, rows):
 
 
 @pytest.mark.parametrize("kind", JOBS)
-def test_a_share_is_safe_to_run_again(model, kind):
+def test_a_shard_is_safe_to_run_again(model, kind):
     job = [JOBS[kind][0], model, *JOBS[kind][1:], "-o", "out.gguf", "--shard", "2/2"]
     first = report(*job)
     path = Path(first["output"])
@@ -186,7 +186,7 @@ def test_a_share_is_safe_to_run_again(model, kind):
 
 
 @pytest.mark.parametrize("kind", ["calibrated", "imatrix"])
-def test_two_workers_on_one_share_both_succeed(model, kind):
+def test_two_workers_on_one_shard_both_succeed(model, kind):
     line = command(JOBS[kind][0], model, *JOBS[kind][1:], "--chunks", 60, "-o", "out.gguf", "--shard", "2/2")
     workers = [subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]
@@ -204,22 +204,22 @@ def test_the_temporary_file_of_a_killed_worker_with_the_same_process_number_is_n
 def test_parts_that_are_missing_or_of_another_job_are_not_joined(model, kind):
     program, *options = JOBS[kind]
     joining = ["edit", part(1, 3), "--merge"] if program == "quantize" else ["imatrix", "--in-file", part(1, 3)]
-    run_shares(program, model, *options, count=3, skipped=[2])
+    run_shards(program, model, *options, count=3, skipped=[2])
     joining += ["-o", "joined.gguf"]
     assert re.search(rf"{part(2, 3)}: .*; run the job's --shard 2/3$", refusal(*joining))
     shutil.copy(part(3, 3), part(2, 3))
     assert re.search("not part 2 .*--shard 2/3 --force$", refusal(*joining))
-    run_shares(program, model, *options, "--force", count=3, skipped=[1, 3])
+    run_shards(program, model, *options, "--force", count=3, skipped=[1, 3])
     part(2, 3).write_bytes(with_hole(part(2, 3).read_bytes()))
     assert re.search("tensors have changed .*--shard 2/3 --force$", refusal(*joining))
     change_weights(model, "model.layers.0.mlp.up_proj.weight", slice(None))
-    run_shares(program, model, *options, "--force", count=3, skipped=[1, 3])
+    run_shards(program, model, *options, "--force", count=3, skipped=[1, 3])
     assert re.search("(different sets|not part 2 of the job).*--shard 2/3 --force$", refusal(*joining))
 
 
 @pytest.mark.parametrize("layer", [0, 4])
 def test_parts_from_two_versions_of_a_model_are_not_joined(model, layer):
-    """They differ in one row, of the first share or of the second."""
+    """They differ in one row, of the first shard or of the second."""
     run("quantize", model, "out.gguf", "Q4_0", "--shard", "1/2")
     change_weights(model, f"model.layers.{layer}.mlp.up_proj.weight", 5)
     run("quantize", model, "out.gguf", "Q4_0", "--shard", "2/2")
@@ -228,10 +228,10 @@ def test_parts_from_two_versions_of_a_model_are_not_joined(model, layer):
 
 def test_folding_is_part_of_the_job(model):
     job = [model, "Q4_0", *TEXT]
-    run_shares("quantize", *job, "--fold", count=2)
+    run_shards("quantize", *job, "--fold", count=2)
     assert joined("quantize", 2) == single("quantize", *job, "--fold")
     assert "--force" in refusal("quantize", *job, "-o", "out.gguf", "--shard", "1/2")
-    run_shares("quantize", *job, "--force", count=2)
+    run_shards("quantize", *job, "--force", count=2)
     assert joined("quantize", 2) == single("quantize", *job)
 
 
@@ -261,7 +261,7 @@ def test_only_the_first_part_depends_on_the_keys(model):
 
 def test_a_part_of_an_imatrix_is_not_taken_for_the_whole(model):
     run("imatrix", model, *TEXT, "-o", "out.gguf", "--shard", "1/2")
-    assert "only share 1 of 2" in run("inspect", part(1, 2)).stderr
+    assert "only shard 1 of 2" in run("inspect", part(1, 2)).stderr
     assert "--in-file" in refusal("edit", part(1, 2), "--merge", "-o", "joined.gguf")
     part(1, 2).rename("half.gguf")
     assert "-00001-of-00002.gguf" in refusal("quantize", model, "q.gguf", "Q4_0", "--imatrix", "half.gguf")
@@ -270,8 +270,8 @@ def test_a_part_of_an_imatrix_is_not_taken_for_the_whole(model):
 def test_refusals(model):
     for output in ("", "model/"):
         assert "needs a file name" in refusal("quantize", model, "Q4_0", "-o", output, "--shard", "1/2")
-    for share in ("0/2", "3/2", "2", "1/", "1/2/3", "1/5000", "-1/2", "a/b"):
-        assert "takes K/N" in refusal("quantize", model, "Q4_0", f"--shard={share}")
+    for shard in ("0/2", "3/2", "2", "1/", "1/2/3", "1/5000", "-1/2", "a/b"):
+        assert "takes K/N" in refusal("quantize", model, "Q4_0", f"--shard={shard}")
     for words, remedy in {
         "--verify": "gguf-perplexity",
         "--calibrate --resume": "leave out --resume",
@@ -288,7 +288,7 @@ def test_refusals(model):
 def test_llama_cpp_takes_the_parts_as_they_are(model):
     job = [model, "Q4_0", *TEXT]
     single("quantize", *job)
-    run_shares("quantize", *job, count=9)
+    run_shards("quantize", *job, count=9)
     assert not File.read(part(9, 9)).tensors
     run("inspect", part(1, 9), "--check")
     assert len({llama_perplexity(name, tiny.TEXT, 64, 2, "-t", 1)[0] for name in ("single.gguf", part(1, 9))}) == 1
@@ -296,7 +296,7 @@ def test_llama_cpp_takes_the_parts_as_they_are(model):
     assert File.read("theirs.gguf").tensors == File.read("single.gguf").tensors
 
     single("imatrix", model, *TEXT)
-    run_shares("imatrix", model, *TEXT, count=2)
+    run_shards("imatrix", model, *TEXT, count=2)
     llama("imatrix", "-m", "theirs.gguf", "--in-file", f"{part(1, 2)},{part(2, 2)}", "-c", 32, "-o", "sum.gguf")
     theirs = values_of("sum.gguf")
     for name, values in values_of("single.gguf").items():
@@ -312,7 +312,7 @@ def drive(scheduler, *arguments, status=0, **env):
 
 
 def unreliable(program, deaths):
-    """The program under its own name. Share 2 of 3 is killed while it writes, the first `deaths` times."""
+    """The program under its own name. Shard 2 of 3 is killed while it writes, the first `deaths` times."""
     folder = Path("bin")
     folder.mkdir()
     (folder / "gguf-edit").symlink_to(BUILD / "bin/gguf-edit")
@@ -358,7 +358,7 @@ def test_the_scripts_replace_no_input(model, kind):
 
 
 def test_the_scripts_join_no_older_parts(model):
-    run_shares("quantize", model, "Q8_0", count=2)
+    run_shards("quantize", model, "Q8_0", count=2)
     for words in (["--dry-run"], ["-o", "other.gguf"], ["--shard=1/2"]):
         job = command("quantize", model, "Q4_0", *words)
         assert "leave it out" in drive("parallel", 2, "out.gguf", *job, status=2).stderr

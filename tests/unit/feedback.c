@@ -86,7 +86,7 @@ static void check_feedback_of(check *t, const quant_format *f) {
 
     quant_feedback fb;
     quant_statistics statistics = { check_copy(t, h, n * n, sizeof *h), scales, DAMPING, 0,
-                                    quant_feedback_spans(f) };
+                                    quant_feedback_unit_sizes(f) };
     check_require(quant_feedback_init(&fb, n, &statistics, NULL, scratch, &err), "out of memory");
     quant_feedback_rescale(&fb, scales, NULL);
     float *tile = gguf_alloc_aligned(quant_feedback_scratch(n), sizeof(float), &err), losses[ROWS];

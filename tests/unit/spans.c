@@ -36,7 +36,7 @@ static void describe(gguf_keys *keys, const char *normalizer) {
 
 typedef struct {
     gguf_buffer text;
-    tokenizer_span messages[TURNS];
+    tokenizer_range messages[TURNS];
 } dialogue;
 
 /* With `disguised`, the markers in messages have a capital: the same text, but no tokens. */
@@ -53,7 +53,7 @@ static dialogue make_dialogue(check *t, bool has_markers, bool disguised) {
                                is_marker ? markers[check_below(t, WORD)]
                                          : fillers[check_below(t, GGUF_COUNT_OF(fillers))]);
         }
-        if (is_message) d.messages[part / 2] = (tokenizer_span){ start, d.text.size };
+        if (is_message) d.messages[part / 2] = (tokenizer_range){ start, d.text.size };
     }
     return d;
 }
@@ -62,8 +62,8 @@ static dialogue make_dialogue(check *t, bool has_markers, bool disguised) {
 static token_list encode(const tokenizer *tok, dialogue d, size_t span_count) {
     gguf_error err = { 0 };
     token_list ids = { 0 };
-    check_require(tokenizer_encode_spans(tok, (gguf_str){ d.text.data, d.text.size }, d.messages, span_count,
-                                         TOKENIZER_PARSE_SPECIAL, &ids, &err),
+    check_require(tokenizer_encode_ranges(tok, (gguf_str){ d.text.data, d.text.size }, d.messages, span_count,
+                                          TOKENIZER_PARSE_SPECIAL, &ids, &err),
                   err.what);
     gguf_buffer_free(&d.text);
     for (size_t i = 0; i < ids.count; i++)

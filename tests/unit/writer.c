@@ -131,8 +131,8 @@ static void check_any_order(check *t) {
         check_subject(t, "shuffled rows, aligned to %" PRIu32, alignment);
         job j = make_job(t);
         gguf_keys_set_u32(&j.plan.keys, "general.alignment", alignment);
-        j.plan.keep_shards = alignment > 32;
-        size_t files = j.plan.keep_shards ? tensors[TENSORS - 1].shard + 1 : 1;
+        j.plan.keep_parts = alignment > 32;
+        size_t files = j.plan.keep_parts ? tensors[TENSORS - 1].part + 1 : 1;
         check_that(t, check_round_trip(t, &j, pool).files == files, "it did not make %zu files", files);
     }
     gguf_pool_destroy(pool);
@@ -143,7 +143,7 @@ static void check_refusals(check *t) {
     for (int is_split = 0; is_split < 2; is_split++) {
         check_subject(t, "a missing row%s", is_split ? " of a split model" : "");
         job j = make_job(t);
-        j.plan.keep_shards = is_split;
+        j.plan.keep_parts = is_split;
         write_rows(&j, NULL, 1);
         row_id last = j.order[j.rows - 1];
         uint64_t rows = gguf_tensor_rows(&tensors[last.tensor]);

@@ -149,10 +149,10 @@ static bool calibrate_next_layer(pass *p, gguf_error *err) {
            resume_finish_layer(p->c->resume, p->states, err);
 }
 
-/* Takes the states past the layers of other shares. */
+/* Takes the states past the layers of other shards. */
 static bool skip_to(pass *p, size_t layer, gguf_error *err) {
     if (p->c->saved && p->entering < layer)
-        return states_load(p->c->saved, p->entering = layer, p->states, err);
+        return shard_inputs_load(p->c->saved, p->entering = layer, p->states, err);
     while (p->entering < layer)
         if (!run_next_layer(p, (run_observer){ 0 }, err)) return false;
     return true;
@@ -232,7 +232,7 @@ static bool write_the_rest(const calibration *c, gguf_error *err) {
     return ok;
 }
 
-/* What the plan's share has to round by statistics. */
+/* What the plan's shard has to round by statistics. */
 typedef struct {
     size_t first_layer, end_layer;
     bool has_head;

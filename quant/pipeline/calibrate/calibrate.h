@@ -17,7 +17,7 @@ typedef struct {
     gguf_writer *writer;
     resume_file *resume;
     job_progress *progress;
-    const states_job *saved; /* NULL unless a share may start from saved states. */
+    const shard_inputs *saved; /* NULL unless a shard may start from saved states. */
 } calibration;
 
 /* These need only c->model and c->chunks. */
@@ -26,7 +26,7 @@ uint64_t calibration_least_bytes(const calibration *c);
 /* Sets the costs of the work that calibrate() has ahead, in c->progress. It needs no writer. `guess`
  * stands in for the open types, unless it is GGUF_DTYPE_COUNT. */
 void calibration_estimate(const calibration *c, gguf_dtype guess);
-/* Writes every tensor of the plan, or of its share. */
+/* Writes every tensor of the plan, or of its shard. */
 bool calibrate(const calibration *c, gguf_error *err);
 
 #endif

@@ -56,16 +56,16 @@ double cost_of_factoring(const gguf_hparams *hp, size_t layer, bool is_expert) {
 
 /* A token goes forward, then forward again with statistics, and back. Some rows of each matrix are rounded in
  * about twenty types. */
-double cost_of_surveying(const run_model *model, size_t tokens) {
+double cost_of_sensitivity(const run_model *model, size_t tokens) {
     enum { MATRICES = 7, EXPERT_MATRICES = 3, TYPES = 20 };
     const gguf_hparams *hp = &model->hp;
-    double trials = TYPES * cost_of_rounding(GGUF_IQ2_S, TRIAL_ROWS, hp->width);
+    double samples = TYPES * cost_of_rounding(GGUF_IQ2_S, SAMPLE_ROWS, hp->width);
     double cost = 2 * (double)tokens * hp->vocabulary * hp->width;
     for (size_t layer = 0; layer < hp->layers; layer++)
         cost += (double)tokens *
                     (2 * cost_of_running(model, layer, false) + cost_of_running(model, layer, true)) +
-                cost_of_factoring(hp, layer, false) + MATRICES * trials +
-                hp->experts * (cost_of_factoring(hp, layer, true) + EXPERT_MATRICES * trials / 2);
+                cost_of_factoring(hp, layer, false) + MATRICES * samples +
+                hp->experts * (cost_of_factoring(hp, layer, true) + EXPERT_MATRICES * samples / 2);
     return cost;
 }
 

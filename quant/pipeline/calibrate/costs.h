@@ -13,7 +13,7 @@ double cost_of_running(const run_model *model, size_t layer, bool with_statistic
 double cost_of_layers(const run_model *model); /* All, without statistics. */
 /* Of the inputs of one expert, or of the layer's others. */
 double cost_of_factoring(const gguf_hparams *hp, size_t layer, bool is_expert);
-double cost_of_surveying(const run_model *model, size_t tokens);
+double cost_of_sensitivity(const run_model *model, size_t tokens);
 double cost_of_verifying(const run_model *model, const run_chunks *chunks);
 
 #endif

@@ -11,7 +11,7 @@
 
 typedef enum {
     WORK_HASHING,
-    WORK_SURVEYING,
+    WORK_SENSITIVITY,
     WORK_ENCODING,  /* Without statistics. */
     WORK_RUNNING,   /* The text through the layers, with their statistics. */
     WORK_FACTORING, /* Of the statistics. */

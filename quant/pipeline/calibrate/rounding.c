@@ -109,7 +109,7 @@ static float damping_for(const rounding *r, size_t columns) {
     return DAMPING + DAMPING_BY_SCARCITY * (float)columns / (float)r->tokens;
 }
 
-float rounding_chance_share(const rounding *r, size_t columns) {
+float rounding_chance_fraction(const rounding *r, size_t columns) {
     return 1 - DAMPING / damping_for(r, columns);
 }
 
@@ -122,10 +122,10 @@ static void allow_for(quant_statistics *s, gguf_dtype type, size_t columns,
                       const rounding_settings *settings) {
     const quant_format *format = quant_format_of(type);
     if (!format) return;
-    s->spans |= quant_feedback_spans(format);
+    s->unit_sizes |= quant_feedback_unit_sizes(format);
     for (size_t span = QUANT_OCTET; settings->for_any_type && span <= QUANT_MAX_BLOCK && columns % span == 0;
          span *= 2)
-        s->spans |= span;
+        s->unit_sizes |= span;
 }
 
 static bool factorize(rounding *r, run_input input, size_t columns, const quant_statistics *s, hessians *h,
@@ -163,7 +163,7 @@ static size_t spans_needed(const rounding *r, const gguf_hparams *hp, run_input 
     quant_statistics s = { 0 };
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
         if (reads(r, hp, role, input)) allow_for(&s, types[role], r->weights.weight[role].columns, settings);
-    return s.spans;
+    return s.unit_sizes;
 }
 
 static bool init_input(rounding *r, run_input input, const gguf_dtype *types, hessians *h,
@@ -171,7 +171,7 @@ static bool init_input(rounding *r, run_input input, const gguf_dtype *types, he
     const gguf_hparams *hp = &h->model->hp;
     size_t columns = run_input_columns(hp, r->layer, input);
     quant_statistics s = statistics_of(r, h, input, columns);
-    if (!s.h || !(s.spans = spans_needed(r, hp, input, types, settings))) return true;
+    if (!s.h || !(s.unit_sizes = spans_needed(r, hp, input, types, settings))) return true;
 
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     if (!spread) return false;
@@ -223,7 +223,7 @@ bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const roundin
     *r = (rounding){ .tokens = settings->tokens };
     quant_statistics s = statistics_of(r, h, RUN_INPUT_ATTENTION, columns);
     allow_for(&s, type, columns, settings);
-    if (!s.spans) return true;
+    if (!s.unit_sizes) return true;
     if (h->model->head == h->model->embedding) s.damping += TIED_DAMPING, s.floor += TIED_FLOOR;
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     for (size_t j = 0; spread && j < columns; j++) spread[j] = 1;

@@ -54,7 +54,7 @@ void rounding_free(rounding *r);
 
 /* The share of the damping that stands for what the text has missed, and so is a loss to expect on other
  * text. */
-float rounding_chance_share(const rounding *r, size_t columns);
+float rounding_chance_fraction(const rounding *r, size_t columns);
 
 /* One of the layer's tensors, or the expert's part of a stacked one. A vector is a matrix of one column. */
 folded rounding_tensor(const rounding *r, gguf_slot slot);

@@ -4,7 +4,7 @@
 #include "quant/kernels/values.h"
 
 static bool try_type(void *context, size_t index, unsigned worker, gguf_error *err) {
-    trial *t = context;
+    sample_rounding *t = context;
     gguf_dtype type = (gguf_dtype)index;
     const quant_feedback *fb = t->tensor->feedback;
     size_t columns = t->tensor->matrix.columns;
@@ -32,7 +32,7 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
     return true;
 }
 
-bool trial_run(trial *t, gguf_error *err) {
+bool sample_rounding_run(sample_rounding *t, gguf_error *err) {
     return gguf_pool_try(t->bench->model->env->pool, (unsigned)t->bench->workers, GGUF_DTYPE_COUNT, try_type,
                          t, err);
 }
@@ -43,7 +43,7 @@ static float row_energy(const folded *tensor, size_t row, float *values) {
 }
 
 /* A row's loss is roughly in proportion to its energy, so rows are drawn by energy times squared gradient. */
-bool trial_run_on_matrix(trial *t, float *squares, double weight, gguf_error *err) {
+bool sample_rounding_on_matrix(sample_rounding *t, float *squares, double weight, gguf_error *err) {
     const quant_matrix *matrix = &t->tensor->matrix;
     float *stakes = squares, *sample = t->bench->sample;
     double total = 0, passed = 0;
@@ -60,5 +60,5 @@ bool trial_run_on_matrix(trial *t, float *squares, double weight, gguf_error *er
         double energy = row_energy(t->tensor, row, sample + k * matrix->columns);
         t->shares[k] = energy > 0 ? weight * each / energy : 0;
     }
-    return trial_run(t, err);
+    return sample_rounding_run(t, err);
 }

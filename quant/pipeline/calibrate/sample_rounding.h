@@ -5,30 +5,30 @@
 #include "quant/pipeline/calibrate/rounding.h"
 #include "quant/pipeline/calibrate/sensitivity.h"
 
-enum { TRIAL_ROWS = 32 };
+enum { SAMPLE_ROWS = 32 };
 
-/* The memory that all trials share. */
+/* The memory that all roundings of samples share. */
 typedef struct {
     const run_model *model;
-    float *sample; /* TRIAL_ROWS of the widest input. */
+    float *sample; /* SAMPLE_ROWS of the widest input. */
     rounders rounders;
     size_t workers;
-} trial_bench;
+} sample_scratch;
 
 typedef struct {
-    const trial_bench *bench;
+    const sample_scratch *bench;
     const folded *tensor;
-    size_t rows;               /* At most TRIAL_ROWS. */
-    double caution;            /* The share of the damping that is no real loss. */
-    double shares[TRIAL_ROWS]; /* Turn each row's loss into KLD. */
+    size_t rows;                /* At most SAMPLE_ROWS. */
+    double caution;             /* The share of the damping that is no real loss. */
+    double shares[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
     forecast *out;
     double errors[GGUF_DTYPE_COUNT]; /* Plain mean squares. */
-} trial;
+} sample_rounding;
 
 /* Rounds the bench's sample, and adds to the forecast. */
-bool trial_run(trial *t, gguf_error *err);
+bool sample_rounding_run(sample_rounding *t, gguf_error *err);
 /* Draws the sample from the tensor's matrix first. `squares` has each row's sum of squared gradients, and is
  * used up; `weight` turns that times a loss into KLD. */
-bool trial_run_on_matrix(trial *t, float *squares, double weight, gguf_error *err);
+bool sample_rounding_on_matrix(sample_rounding *t, float *squares, double weight, gguf_error *err);
 
 #endif

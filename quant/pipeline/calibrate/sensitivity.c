@@ -26,28 +26,28 @@ typedef struct {
     float *checkpoints; /* The inputs of every `stride`-th layer, then of the layers between two such. */
     size_t stride;
     float *squares[GGUF_ROLE_COUNT]; /* For each row: the sum of its squared gradients. */
-    trial_bench bench;
+    sample_scratch bench;
     double head_errors[GGUF_DTYPE_COUNT]; /* Mean squares, as rounded with feedback. */
     gguf_arena memory;
-} survey;
+} sensitivity;
 
 /* All experts add to one forecast, so each needs fewer rows. */
-static bool forecast_matrix(survey *s, const rounding *r, gguf_slot slot, size_t expert, forecast *out,
+static bool forecast_matrix(sensitivity *s, const rounding *r, gguf_slot slot, size_t expert, forecast *out,
                             gguf_error *err) {
     folded tensor = rounding_tensor(r, slot);
     tensor.row_divisors = NULL; /* The gradients are the source's, and no type minds a row's scale. */
-    trial t = { &s->bench, &tensor, gguf_role_is_stacked(slot.role) ? TRIAL_ROWS / 2 : TRIAL_ROWS,
-                1 - rounding_chance_share(r, tensor.matrix.columns), .out = out };
-    return trial_run_on_matrix(&t, s->squares[slot.role] + expert * tensor.matrix.rows,
-                               1 / (2 * s->predicted * s->hessians.mass[run_input_of(slot.role)]), err);
+    sample_rounding t = { &s->bench, &tensor, gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
+                          1 - rounding_chance_fraction(r, tensor.matrix.columns), .out = out };
+    return sample_rounding_on_matrix(&t, s->squares[slot.role] + expert * tensor.matrix.rows,
+                                     1 / (2 * s->predicted * s->hessians.mass[run_input_of(slot.role)]), err);
 }
 
 /* A block type, if the rows fit any. */
 static gguf_dtype any_type_for(uint64_t columns) { return mix_fall_back(GGUF_Q6_K, columns); }
 
 /* `outs` has the forecast of each role's weight, or NULL. */
-static bool forecast_roles(survey *s, const rounding *r, forecast *const *outs, bool stacked, size_t expert,
-                           gguf_error *err) {
+static bool forecast_roles(sensitivity *s, const rounding *r, forecast *const *outs, bool stacked,
+                           size_t expert, gguf_error *err) {
     for (gguf_slot slot = { .layer = r->layer }; slot.role < GGUF_ROLE_COUNT; slot.role++)
         if (outs[slot.role] && gguf_role_is_stacked(slot.role) == stacked &&
             !forecast_matrix(s, r, slot, expert, outs[slot.role], err))
@@ -55,7 +55,7 @@ static bool forecast_roles(survey *s, const rounding *r, forecast *const *outs, 
     return true;
 }
 
-static bool forecast_layer(survey *s, int layer, const run_weights *weights, gguf_error *err) {
+static bool forecast_layer(sensitivity *s, int layer, const run_weights *weights, gguf_error *err) {
     gguf_dtype types[GGUF_ROLE_COUNT] = { GGUF_F32 };
     forecast *outs[GGUF_ROLE_COUNT] = { 0 };
     for (size_t i = 0; i < s->plan->file.tensor_count; i++) {
@@ -79,29 +79,31 @@ static bool forecast_layer(survey *s, int layer, const run_weights *weights, ggu
 
 /* The rows of a table and of the head matter as often as their tokens come, so the text's tokens are the
  * sample. */
-static bool try_table(const survey *s, trial *t, const gguf_tensor *table, gguf_error *err) {
+static bool try_table(const sensitivity *s, sample_rounding *t, const gguf_tensor *table, gguf_error *err) {
     size_t columns = (size_t)table->shape[0];
-    for (size_t k = 0; k < TRIAL_ROWS; k++) {
-        int32_t token = s->chunks.tokens[k * (s->chunks.count * s->chunks.length) / TRIAL_ROWS];
+    for (size_t k = 0; k < SAMPLE_ROWS; k++) {
+        int32_t token = s->chunks.tokens[k * (s->chunks.count * s->chunks.length) / SAMPLE_ROWS];
         if (!transcode_read(s->model->source, table, (uint64_t)token, 1, s->work->table_row, err))
             return false;
         quant_decode(table->dtype, s->work->table_row, s->bench.sample + k * columns, columns);
     }
-    return trial_run(t, err);
+    return sample_rounding_run(t, err);
 }
 
-static bool is_head(const survey *s, size_t index) {
+static bool is_head(const sensitivity *s, size_t index) {
     return !s->hp->only_embeds && s->plan->items[index].from == s->model->head;
 }
 
-static bool forecast_head(survey *s, size_t index, double doubt, gguf_error *err) {
+static bool forecast_head(sensitivity *s, size_t index, double doubt, gguf_error *err) {
     rounding r;
     bool ok = rounding_init_head(&r, any_type_for(s->hp->width), &s->hessians, &s->settings, err);
     const quant_feedback *fb = &r.feedback[RUN_INPUT_ATTENTION];
-    trial t = { &s->bench, &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL },
-                TRIAL_ROWS, 1 - rounding_chance_share(&r, s->hp->width), .out = &s->forecasts[index] };
-    for (size_t k = 0; k < TRIAL_ROWS; k++)
-        t.shares[k] = doubt / TRIAL_ROWS / s->hessians.mass[RUN_INPUT_ATTENTION] / (2 * s->predicted);
+    sample_rounding t = { &s->bench,
+                          &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL },
+                          SAMPLE_ROWS, 1 - rounding_chance_fraction(&r, s->hp->width),
+                          .out = &s->forecasts[index] };
+    for (size_t k = 0; k < SAMPLE_ROWS; k++)
+        t.shares[k] = doubt / SAMPLE_ROWS / s->hessians.mass[RUN_INPUT_ATTENTION] / (2 * s->predicted);
     ok = ok && try_table(s, &t, s->model->head, err);
     memcpy(s->head_errors, t.errors, sizeof t.errors);
     rounding_free(&r);
@@ -109,7 +111,7 @@ static bool forecast_head(survey *s, size_t index, double doubt, gguf_error *err
 }
 
 /* Once the gradients have come all the way back. A tied head is the embedding too, and bears both losses. */
-static bool forecast_tables(survey *s, gguf_error *err) {
+static bool forecast_tables(sensitivity *s, gguf_error *err) {
     double squares[GGUF_ROLE_COUNT] = { 0 };
     for (size_t i = 0; i < s->chunks.count; i++)
         if (!run_backward_tables(s->backward, s->chunks.tokens + i * s->chunks.length,
@@ -119,8 +121,8 @@ static bool forecast_tables(survey *s, gguf_error *err) {
         const gguf_tensor *table = s->plan->items[i].from;
         double weight = squares[gguf_slot_of(table->name).role] / (2 * s->predicted);
         if (weight == 0) continue;
-        trial t = { &s->bench, &(folded){ { .columns = (size_t)table->shape[0] } }, TRIAL_ROWS,
-                    .out = &s->forecasts[i] };
+        sample_rounding t = { &s->bench, &(folded){ { .columns = (size_t)table->shape[0] } }, SAMPLE_ROWS,
+                              .out = &s->forecasts[i] };
         if (!is_head(s, i) && !try_table(s, &t, table, err)) return false;
         for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
             t.out->kld[type] += weight * (is_head(s, i) ? s->head_errors : t.errors)[type];
@@ -128,14 +130,14 @@ static bool forecast_tables(survey *s, gguf_error *err) {
     return true;
 }
 
-static float *checkpoint(const survey *s, size_t layer) {
+static float *checkpoint(const sensitivity *s, size_t layer) {
     size_t slot =
         layer % s->stride ? gguf_div_up(s->hp->layers, s->stride) + layer % s->stride - 1 : layer / s->stride;
     return s->checkpoints + slot * s->floats;
 }
 
 /* From the inputs of layer `first` to those of layer `end`. The head's go where their gradients will be. */
-static bool go_forward(survey *s, size_t first, size_t end, gguf_error *err) {
+static bool go_forward(sensitivity *s, size_t first, size_t end, gguf_error *err) {
     s->work->observer = (run_observer){ 0 };
     for (size_t layer = first; layer < end; layer++) {
         const run_weights *weights = run_layer_weights(s->work, (int)layer, err);
@@ -148,7 +150,7 @@ static bool go_forward(survey *s, size_t first, size_t end, gguf_error *err) {
     return true;
 }
 
-static bool turn_at_head(survey *s, gguf_error *err) {
+static bool turn_at_head(sensitivity *s, gguf_error *err) {
     size_t floats = run_chunk_floats(&s->chunks, s->model);
     double doubt = 0;
     hessians_clear(&s->hessians);
@@ -170,7 +172,7 @@ static size_t most_rows(const gguf_hparams *hp, gguf_role role) {
            (gguf_role_is_stacked(role) ? hp->experts : 1);
 }
 
-static bool go_back(survey *s, size_t layer, gguf_error *err) {
+static bool go_back(sensitivity *s, size_t layer, gguf_error *err) {
     size_t floats = run_chunk_floats(&s->chunks, s->model), layers = s->hp->layers,
            tokens = 2 * s->chunks.count * s->chunks.length;
     /* The way forward left the inputs of the last stretch of layers. */
@@ -199,13 +201,13 @@ static run_chunks shape_of_sample(const run_chunks *all) {
     return (run_chunks){ NULL, length, GGUF_MIN(available, wanted), all->bos };
 }
 
-size_t survey_tokens(const run_chunks *chunks) {
+size_t sensitivity_tokens(const run_chunks *chunks) {
     run_chunks sample = shape_of_sample(chunks);
     return sample.count * sample.length;
 }
 
 /* Pieces from all over the text. */
-static bool pick_chunks(survey *s, const run_chunks *all, gguf_error *err) {
+static bool pick_chunks(sensitivity *s, const run_chunks *all, gguf_error *err) {
     s->chunks = shape_of_sample(all);
     size_t length = s->chunks.length, count = s->chunks.count, available = all->count * all->length / length;
     s->chunks.tokens = gguf_arena_alloc(&s->memory, count * length, sizeof(int32_t), err);
@@ -234,13 +236,13 @@ static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, si
            rounder_bytes(&model->hp);
 }
 
-uint64_t survey_least_bytes(const run_model *model, const run_chunks *chunks) {
+uint64_t sensitivity_least_bytes(const run_model *model, const run_chunks *chunks) {
     run_chunks sample = shape_of_sample(chunks);
     return fixed_bytes(model, &sample, thriftiest_stride(&model->hp)) + rounder_bytes(&model->hp);
 }
 
 /* With too little memory for every layer's inputs, most are computed again, to the same bits. */
-static bool allocate(survey *s, gguf_error *err) {
+static bool allocate(sensitivity *s, gguf_error *err) {
     const gguf_env *env = s->model->env;
     size_t length = s->chunks.length, threads = gguf_pool_threads(env->pool);
     uint64_t each = rounder_bytes(s->hp);
@@ -262,18 +264,19 @@ static bool allocate(survey *s, gguf_error *err) {
            (s->gradients = gguf_arena_alloc(&s->memory, s->floats, sizeof(float), err)) &&
            (s->checkpoints = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
            (s->bench.sample =
-                gguf_arena_alloc(&s->memory, TRIAL_ROWS * run_widest_input(s->hp), sizeof(float), err)) &&
+                gguf_arena_alloc(&s->memory, SAMPLE_ROWS * run_widest_input(s->hp), sizeof(float), err)) &&
            rounders_init(&s->bench.rounders, s->hp, s->bench.workers, err);
 }
 
-bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
-                  forecast *forecasts, gguf_error *err) {
-    survey s = { model, &model->hp, plan, forecasts, .settings = { .folds = folds, .for_any_type = true } };
+bool sensitivity_measure(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
+                         forecast *forecasts, gguf_error *err) {
+    sensitivity s = { model, &model->hp, plan, forecasts,
+                      .settings = { .folds = folds, .for_any_type = true } };
     size_t layers = model->hp.layers;
     bool ok = pick_chunks(&s, chunks, err) && allocate(&s, err);
     if (ok) {
         size_t repeated = (layers - 1) / s.stride * (s.stride - 1);
-        gguf_progress_begin(model->env, "surveying",
+        gguf_progress_begin(model->env, "measuring sensitivity",
                             s.chunks.count * s.chunks.length * (3 * layers + repeated) / layers, "tokens");
         ok = run_chunks_embed(s.work, &s.chunks, 0, s.chunks.count, checkpoint(&s, 0), err) &&
              go_forward(&s, 0, layers, err) && turn_at_head(&s, err);

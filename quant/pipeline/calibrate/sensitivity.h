@@ -10,10 +10,10 @@
 #include "run/model/chunks.h"
 
 /* `forecasts` has an entry for each tensor of the plan, with its types set and zeros for the rest. */
-bool survey_model(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
-                  forecast *forecasts, gguf_error *err);
+bool sensitivity_measure(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
+                         forecast *forecasts, gguf_error *err);
 /* How many of the text's tokens it takes. */
-size_t survey_tokens(const run_chunks *chunks);
-uint64_t survey_least_bytes(const run_model *model, const run_chunks *chunks);
+size_t sensitivity_tokens(const run_chunks *chunks);
+uint64_t sensitivity_least_bytes(const run_model *model, const run_chunks *chunks);
 
 #endif

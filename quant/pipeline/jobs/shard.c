@@ -23,31 +23,31 @@ static unit unit_at(const quant_plan *plan, size_t first, bool by_layers) {
     return u;
 }
 
-/* Each share takes the units that bring it nearest to an even part of what is left, and at least one. Later
+/* Each shard takes the units that bring it nearest to an even part of what is left, and at least one. Later
  * versions must deal alike, to finish the sets that this one began. */
-void shares_divide(quant_plan *plan, gguf_share own, bool calibrates) {
+void shard_divide(quant_plan *plan, gguf_shard own, bool calibrates) {
     gguf_plan *file = &plan->file;
-    uint32_t shares = own.count;
+    uint32_t shards = own.count;
     file->part = (gguf_job_part){ own };
-    file->keep_shards = true;
+    file->keep_parts = true;
     double left = 0, taken = 0;
     size_t units_left = 0;
     for (unit u = { 0 }; u.end < file->tensor_count; left += u.cost, units_left++)
         u = unit_at(plan, u.end, calibrates);
-    uint32_t share = 0;
+    uint32_t shard = 0;
     for (size_t i = 0; i < file->tensor_count; units_left--) {
         unit u = unit_at(plan, i, calibrates);
-        bool is_full = taken + u.cost / 2 > left / (shares - share) || units_left < shares - share;
-        if (i && is_full && share + 1 < shares) share++, left -= taken, taken = 0;
-        for (taken += u.cost; i < u.end; i++) file->tensors[i].shard = share;
+        bool is_full = taken + u.cost / 2 > left / (shards - shard) || units_left < shards - shard;
+        if (i && is_full && shard + 1 < shards) shard++, left -= taken, taken = 0;
+        for (taken += u.cost; i < u.end; i++) file->tensors[i].part = shard;
     }
 }
 
-static bool fingerprint_plan(const quant_plan *plan, const shares_job *job, uint64_t *hash, gguf_error *err) {
+static bool fingerprint_plan(const quant_plan *plan, const shard_job *job, uint64_t *hash, gguf_error *err) {
     const gguf_plan *file = &plan->file;
     *hash = 0;
     for (size_t i = 0; i < file->tensor_count; i++)
-        gguf_fingerprint_bytes(hash, &file->tensors[i].shard, sizeof file->tensors[i].shard);
+        gguf_fingerprint_bytes(hash, &file->tensors[i].part, sizeof file->tensors[i].part);
     if (!gguf_fingerprint_header(hash, &(gguf_keys){ 0 }, file->tensors, file->tensor_count, err))
         return false;
     if (job->calibrates) gguf_fingerprint_bytes(hash, &job->calibration, sizeof job->calibration);
@@ -69,23 +69,24 @@ static bool is_of_job(const char *path, uint64_t fingerprint) {
     return is;
 }
 
-static bool has_begun(const shares_job *job, uint64_t fingerprint, bool *found, gguf_error *err) {
+static bool has_begun(const shard_job *job, uint64_t fingerprint, bool *found, gguf_error *err) {
     gguf_str stem;
-    size_t count = gguf_shard_path_count(job->part_path, &stem);
+    size_t count = gguf_split_path_count(job->part_path, &stem);
     bool ok = true;
     *found = false;
     for (uint32_t number = 0; ok && !*found && number < count; number++) {
-        char *part = gguf_shard_path(stem, number, count, err);
-        char *states = part ? states_path(job->part_path, number, err) : NULL;
+        char *part = gguf_split_path(stem, number, count, err);
+        char *states = part ? shard_inputs_path(job->part_path, number, err) : NULL;
         ok = states != NULL;
-        *found = ok && (is_of_job(part, fingerprint) || is_of_job(states, states_fingerprint(fingerprint)));
+        *found =
+            ok && (is_of_job(part, fingerprint) || is_of_job(states, shard_inputs_fingerprint(fingerprint)));
         free(part);
         free(states);
     }
     return ok;
 }
 
-bool shares_are_of_0_1(const quant_plan *plan, const shares_job *job, bool *found, gguf_error *err) {
+bool shard_job_is_of_0_1(const quant_plan *plan, const shard_job *job, bool *found, gguf_error *err) {
     uint64_t fingerprint;
     return fingerprint_plan(plan, job, &fingerprint, err) && has_begun(job, fingerprint, found, err);
 }
@@ -94,7 +95,7 @@ bool shares_are_of_0_1(const quant_plan *plan, const shares_job *job, bool *foun
 enum {
     WHOLE_MODEL,
     OWN_INPUTS,
-    STORED_INPUTS, /* The same, but for the keys that the share's file lacks. */
+    STORED_INPUTS, /* The same, but for the keys that the shard's file lacks. */
     HASH_COUNT
 };
 
@@ -115,7 +116,7 @@ static bool fingerprint_keys(const gguf_plan *file, const gguf_source *source, c
 }
 
 /* Joining never sees the model, so only workers that have each read all of it can prove that it was one. */
-static bool fingerprint_plain(const quant_plan *plan, const shares_job *job, uint64_t *sampled,
+static bool fingerprint_plain(const quant_plan *plan, const shard_job *job, uint64_t *sampled,
                               uint64_t hashes[HASH_COUNT], gguf_error *err) {
     bool ok = true;
     gguf_progress_begin(job->env, "hashing", quant_plan_values(plan), "weights");
@@ -136,11 +137,11 @@ static bool fingerprint_plain(const quant_plan *plan, const shares_job *job, uin
 
 /* Version 0.1.0 stopped before the last step, so it knew a plain job's model only by a sample. A set that it
  * began is finished under its fingerprint. */
-static bool identify(quant_plan *plan, const shares_job *job, const gguf_source *stored, gguf_error *err) {
+static bool identify(quant_plan *plan, const shard_job *job, const gguf_source *stored, gguf_error *err) {
     gguf_job_part *part = &plan->file.part;
     uint64_t hashes[HASH_COUNT] = { 0 };
     bool is_of_0_1;
-    if (!part->share.number &&
+    if (!part->shard.number &&
         !(fingerprint_keys(&plan->file, job->source, NULL, &hashes[OWN_INPUTS], err) &&
           fingerprint_keys(&plan->file, job->source, stored, &hashes[STORED_INPUTS], err)))
         return false;
@@ -154,8 +155,8 @@ static bool identify(quant_plan *plan, const shares_job *job, const gguf_source 
     return true;
 }
 
-bool shares_identify(quant_plan *plan, const shares_job *job, gguf_error *err) {
-    gguf_source *stored = plan->file.part.share.number ? NULL : peek(job->part_path);
+bool shard_identify(quant_plan *plan, const shard_job *job, gguf_error *err) {
+    gguf_source *stored = plan->file.part.shard.number ? NULL : peek(job->part_path);
     bool ok = fingerprint_plan(plan, job, &plan->file.part.job, err) && identify(plan, job, stored, err);
     gguf_source_close(stored);
     return ok;

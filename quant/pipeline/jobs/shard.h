@@ -4,21 +4,21 @@
 
 #include "quant/pipeline/plan/recipe.h"
 
-/* Gives each tensor of the plan to a share, and makes the plan write only those of its `own`. A calibrated
+/* Gives each tensor of the plan to a shard, and makes the plan write only those of its `own`. A calibrated
  * job is divided between layers. */
-void shares_divide(quant_plan *plan, gguf_share own, bool calibrates);
+void shard_divide(quant_plan *plan, gguf_shard own, bool calibrates);
 
 typedef struct {
-    const char *part_path; /* Of the plan's own share. */
+    const char *part_path; /* Of the plan's own shard. */
     const gguf_source *source;
     bool calibrates;
     uint64_t calibration; /* From fingerprint_calibration(). */
     const gguf_env *env;
-} shares_job;
+} shard_job;
 
 /* Whether version 0.1.0 left a part or states of that calibrated job. */
-bool shares_are_of_0_1(const quant_plan *plan, const shares_job *job, bool *found, gguf_error *err);
+bool shard_job_is_of_0_1(const quant_plan *plan, const shard_job *job, bool *found, gguf_error *err);
 /* Sets the fingerprints of the finished plan's part. */
-bool shares_identify(quant_plan *plan, const shares_job *job, gguf_error *err);
+bool shard_identify(quant_plan *plan, const shard_job *job, gguf_error *err);
 
 #endif

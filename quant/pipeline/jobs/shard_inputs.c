@@ -18,30 +18,30 @@ static tensor_name name_for(size_t layer) {
     return name;
 }
 
-static gguf_job_part part_for(const states_job *job, uint32_t number) {
+static gguf_job_part part_for(const shard_inputs *job, uint32_t number) {
     const gguf_job_part *own = &job->plan->file.part;
-    return (gguf_job_part){ { number, own->share.count }, states_fingerprint(own->job) };
+    return (gguf_job_part){ { number, own->shard.count }, shard_inputs_fingerprint(own->job) };
 }
 
-char *states_path(const char *part_path, uint32_t number, gguf_error *err) {
+char *shard_inputs_path(const char *part_path, uint32_t number, gguf_error *err) {
     gguf_str stem;
-    size_t count = gguf_shard_path_count(part_path, &stem);
-    char *part = gguf_shard_path(stem, number, count, err);
+    size_t count = gguf_split_path_count(part_path, &stem);
+    char *part = gguf_split_path(stem, number, count, err);
     char *path = part ? gguf_format(err, "%s.states", part) : NULL;
     free(part);
     return path;
 }
 
-static bool is_needed(const states_job *job, size_t layer) {
+static bool is_needed(const shard_inputs *job, size_t layer) {
     const quant_plan *plan = job->plan;
     for (size_t i = 1; i < plan->file.tensor_count; i++)
-        if (plan->layers[i] == (int)layer && plan->file.tensors[i].shard != plan->file.tensors[i - 1].shard)
+        if (plan->layers[i] == (int)layer && plan->file.tensors[i].part != plan->file.tensors[i - 1].part)
             return true;
     return layer == job->model->hp.layers;
 }
 
 typedef struct {
-    const states_job *job;
+    const shard_inputs *job;
     gguf_range chunks;
     gguf_plan file;
 } saving;
@@ -73,7 +73,7 @@ static bool put_states(const saving *s, gguf_writer *writer, size_t index, const
            gguf_writer_put(writer, s->file.tensor_count - 1, index, 1, &checksum, err);
 }
 
-static bool run_share(const saving *s, gguf_writer *writer, gguf_error *err) {
+static bool run_shard(const saving *s, gguf_writer *writer, gguf_error *err) {
     const run_model *model = s->job->model;
     const run_chunks *chunks = s->job->chunks;
     size_t count = s->chunks.count, written = 0;
@@ -95,16 +95,16 @@ static bool run_share(const saving *s, gguf_writer *writer, gguf_error *err) {
 static bool write_file(void *context, const char *path, gguf_error *err) {
     const saving *s = context;
     gguf_writer *writer = gguf_writer_open(&s->file, path, s->job->model->env, err);
-    bool ok = writer && (!s->chunks.count || run_share(s, writer, err)) && gguf_writer_commit(writer, err);
+    bool ok = writer && (!s->chunks.count || run_shard(s, writer, err)) && gguf_writer_commit(writer, err);
     gguf_writer_close(writer);
     return ok;
 }
 
-bool states_save(const states_job *job, char **path, uint64_t *bytes, gguf_error *err) {
-    gguf_share share = job->plan->file.part.share;
-    saving s = { job, gguf_share_range(share, job->chunks->count), { .part = part_for(job, share.number) } };
+bool shard_inputs_save(const shard_inputs *job, char **path, uint64_t *bytes, gguf_error *err) {
+    gguf_shard shard = job->plan->file.part.shard;
+    saving s = { job, gguf_shard_range(shard, job->chunks->count), { .part = part_for(job, shard.number) } };
     gguf_plan_size size = { 0 };
-    bool ok = (*path = states_path(job->part_path, share.number, err)) && plan_file(&s, err) &&
+    bool ok = (*path = shard_inputs_path(job->part_path, shard.number, err)) && plan_file(&s, err) &&
               gguf_plan_measure(&s.file, &size, err) &&
               gguf_part_make(&s.file.part, *path, write_file, &s, job->model->env, err);
     *bytes = size.bytes;
@@ -112,22 +112,22 @@ bool states_save(const states_job *job, char **path, uint64_t *bytes, gguf_error
     return ok;
 }
 
-static gguf_source *open_share(const states_job *job, uint32_t number, const char *path, gguf_error *err) {
+static gguf_source *open_shard(const shard_inputs *job, uint32_t number, const char *path, gguf_error *err) {
     gguf_env apart = { 0 };
     gguf_job_part wanted = part_for(job, number);
     gguf_source *file =
         gguf_part_open(&wanted, path, "it was made from another model, text or options", &apart, err);
     gguf_env_release(&apart);
-    if (!file) gguf_part_advise(err, wanted.share, " --states");
+    if (!file) gguf_part_advise(err, wanted.shard, " --states");
     return file;
 }
 
-bool states_find(const states_job *job, bool *found, gguf_error *err) {
-    uint32_t count = job->plan->file.part.share.count, present = 0, missing = 0;
+bool shard_inputs_find(const shard_inputs *job, bool *found, gguf_error *err) {
+    uint32_t count = job->plan->file.part.shard.count, present = 0, missing = 0;
     for (uint32_t number = count; number-- > 0;) {
-        char *path = states_path(job->part_path, number, err);
+        char *path = shard_inputs_path(job->part_path, number, err);
         bool exists = path && access(path, F_OK) == 0;
-        gguf_source *file = exists ? open_share(job, number, path, err) : NULL;
+        gguf_source *file = exists ? open_shard(job, number, path, err) : NULL;
         bool ok = exists ? file != NULL : path != NULL;
         gguf_source_close(file);
         free(path);
@@ -138,7 +138,7 @@ bool states_find(const states_job *job, bool *found, gguf_error *err) {
     if (present && present < count)
         gguf_note(
             job->model->env,
-            "--states --shard %u/%u has not finished, so this share runs the layers before its own itself",
+            "--states --shard %u/%u has not finished, so this shard runs the layers before its own itself",
             (unsigned)missing + 1, (unsigned)count);
     *found = present == count;
     return true;
@@ -158,7 +158,7 @@ static bool check_states(const gguf_source *file, const gguf_tensor *tensor, con
     return gguf_fail_in_file(err, file->path);
 }
 
-static bool read_share(const states_job *job, const gguf_source *file, size_t layer, gguf_range chunks,
+static bool read_shard(const shard_inputs *job, const gguf_source *file, size_t layer, gguf_range chunks,
                        float *states, gguf_error *err) {
     size_t floats = run_chunk_floats(job->chunks, job->model);
     const gguf_tensor *tensor = gguf_source_tensor(file, name_for(layer).text);
@@ -170,16 +170,16 @@ static bool read_share(const states_job *job, const gguf_source *file, size_t la
     return gguf_fail_in_file(err, file->path);
 }
 
-bool states_load(const states_job *job, size_t layer, float *states, gguf_error *err) {
+bool shard_inputs_load(const shard_inputs *job, size_t layer, float *states, gguf_error *err) {
     bool ok = true;
-    for (gguf_share share = { 0, job->plan->file.part.share.count }; ok && share.number < share.count;
-         share.number++) {
-        gguf_range chunks = gguf_share_range(share, job->chunks->count);
+    for (gguf_shard shard = { 0, job->plan->file.part.shard.count }; ok && shard.number < shard.count;
+         shard.number++) {
+        gguf_range chunks = gguf_shard_range(shard, job->chunks->count);
         if (!chunks.count) continue;
-        char *path = states_path(job->part_path, share.number, err);
-        gguf_source *file = path ? open_share(job, share.number, path, err) : NULL;
-        ok = file && read_share(job, file, layer, chunks, states, err);
-        if (file && !ok) gguf_part_advise(err, share, " --states");
+        char *path = shard_inputs_path(job->part_path, shard.number, err);
+        gguf_source *file = path ? open_shard(job, shard.number, path, err) : NULL;
+        ok = file && read_shard(job, file, layer, chunks, states, err);
+        if (file && !ok) gguf_part_advise(err, shard, " --states");
         gguf_source_close(file);
         free(path);
     }

@@ -1,6 +1,6 @@
-/* --states. A share of the layers needs the states that enter its first one, and working them out alone means
+/* --states. A shard of the layers needs the states that enter its first one, and working them out alone means
  * running all the text through all the layers before it. So a first round divides that by text: each worker
- * runs its chunks through the model, and saves their states wherever a share begins, and at the end for the
+ * runs its chunks through the model, and saves their states wherever a shard begins, and at the end for the
  * head.
  *
  * Its file is a GGUF named PART.states, with an F32 tensor "states.LAYER" that has a row for each chunk.
@@ -15,21 +15,21 @@
 typedef struct {
     const run_model *model;
     const run_chunks *chunks;
-    const quant_plan *plan; /* Divided into shares. */
-    const char *part_path;  /* Of the plan's own share. */
-} states_job;
+    const quant_plan *plan; /* Divided into shards. */
+    const char *part_path;  /* Of the plan's own shard. */
+} shard_inputs;
 
-/* That of share `number`, given any part's path. Release with free(). */
-char *states_path(const char *part_path, uint32_t number, gguf_error *err);
+/* That of shard `number`, given any part's path. Release with free(). */
+char *shard_inputs_path(const char *part_path, uint32_t number, gguf_error *err);
 /* Not the parts' own: a copy of a part under this name must not pass for its states. */
-static inline uint64_t states_fingerprint(uint64_t of_parts) { return ~of_parts; }
+static inline uint64_t shard_inputs_fingerprint(uint64_t of_parts) { return ~of_parts; }
 
-/* Writes the file of the plan's share, unless it is done. Release `*path` with free(). */
-bool states_save(const states_job *job, char **path, uint64_t *bytes, gguf_error *err);
+/* Writes the file of the plan's shard, unless it is done. Release `*path` with free(). */
+bool shard_inputs_save(const shard_inputs *job, char **path, uint64_t *bytes, gguf_error *err);
 
-/* Whether every share has saved its states. If only some have, a note says so. */
-bool states_find(const states_job *job, bool *found, gguf_error *err);
-/* Those of all chunks that enter `layer`: the first of a share, or one past the last of the model. */
-bool states_load(const states_job *job, size_t layer, float *states, gguf_error *err);
+/* Whether every shard has saved its states. If only some have, a note says so. */
+bool shard_inputs_find(const shard_inputs *job, bool *found, gguf_error *err);
+/* Those of all chunks that enter `layer`: the first of a shard, or one past the last of the model. */
+bool shard_inputs_load(const shard_inputs *job, size_t layer, float *states, gguf_error *err);
 
 #endif

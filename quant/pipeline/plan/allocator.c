@@ -185,7 +185,7 @@ bool allocate_as_before(uint64_t ceiling, quant_plan *plan, forecast *forecasts,
     bool is_near = theirs.bytes >= ours.bytes - ours.bytes / 100 && theirs.bytes <= ceiling + ceiling / 100;
     if (is_near && theirs.bytes <= ceiling) return true;
     /* With the source's split kept, finished layers need not come first in the work file. */
-    if (is_near && !file->keep_shards &&
+    if (is_near && !file->keep_parts &&
         !allocate_rest(ceiling, plan, forecasts, layers_done, is_changed, err))
         return false;
     if (!*is_changed) swap_types(file, types);

@@ -89,7 +89,7 @@ static bool is_70b(const char *arch, const mix_model *model) {
             (strcmp(arch, "llama") == 0 && model->queries_a_key > 1));
 }
 
-mix_model mix_survey(const gguf_keys *keys, const gguf_tensor *tensors, size_t count, bool has_imatrix) {
+mix_model mix_model_of(const gguf_keys *keys, const gguf_tensor *tensors, size_t count, bool has_imatrix) {
     int heads = count_of(keys, "attention.head_count"), kv_heads = count_of(keys, "attention.head_count_kv");
     mix_model model = { count_of(keys, "block_count"), kv_heads ? heads / kv_heads : 1,
                         count_of(keys, "expert_count"), .is_tied = true, .has_imatrix = has_imatrix };

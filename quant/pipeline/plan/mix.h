@@ -42,7 +42,7 @@ typedef struct {
     bool is_70b, is_falcon, stacks_attention, is_tied, has_imatrix;
 } mix_model;
 
-mix_model mix_survey(const gguf_keys *keys, const gguf_tensor *tensors, size_t count, bool has_imatrix);
+mix_model mix_model_of(const gguf_keys *keys, const gguf_tensor *tensors, size_t count, bool has_imatrix);
 
 static inline bool mix_is_head(const mix_model *model, mix_kind kind) {
     return kind == (model->is_tied ? MIX_EMBEDDING : MIX_OUTPUT);

@@ -4,20 +4,20 @@
 
 static int in_file_order(const void *left, const void *right) {
     const gguf_tensor *a = left, *b = right;
-    if (a->shard != b->shard) return a->shard < b->shard ? -1 : 1;
+    if (a->part != b->part) return a->part < b->part ? -1 : 1;
     int layers_apart = gguf_slot_of(a->name).layer - gguf_slot_of(b->name).layer;
     return layers_apart ? layers_apart : strcmp(a->name, b->name);
 }
 
-bool quant_plan_init(quant_plan *plan, const gguf_source *source, const char *pruned, bool keep_shards,
+bool quant_plan_init(quant_plan *plan, const gguf_source *source, const char *pruned, bool keep_parts,
                      gguf_error *err) {
     *plan = (quant_plan){ .items = gguf_alloc(source->tensor_count, sizeof *plan->items, err),
                           .layers = gguf_alloc(source->tensor_count, sizeof(int), err),
                           .is_open = gguf_alloc(source->tensor_count, sizeof(bool), err) };
     gguf_plan *file = &plan->file;
     if (!plan->items || !plan->layers || !plan->is_open || !gguf_plan_init(file, source, err)) return false;
-    file->keep_shards = keep_shards;
-    for (size_t i = 0; !keep_shards && i < file->tensor_count; i++) file->tensors[i].shard = 0;
+    file->keep_parts = keep_parts;
+    for (size_t i = 0; !keep_parts && i < file->tensor_count; i++) file->tensors[i].part = 0;
     qsort(file->tensors, file->tensor_count, sizeof *file->tensors, in_file_order);
     const gguf_tensor **origins = gguf_alloc(file->tensor_count, sizeof(gguf_tensor *), err);
     if (!origins) return false;

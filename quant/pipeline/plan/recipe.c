@@ -69,7 +69,7 @@ static void note_idle_options(const recipe *r, const mix_model *model, const ggu
 
 bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *err) {
     gguf_plan *file = &plan->file;
-    mix_model model = mix_survey(&file->keys, file->tensors, file->tensor_count, r->has_imatrix);
+    mix_model model = mix_model_of(&file->keys, file->tensors, file->tensor_count, r->has_imatrix);
     substitution substitutions[GGUF_DTYPE_COUNT][GGUF_DTYPE_COUNT] = { 0 };
     int counts[MIX_KIND_COUNT] = { 0 };
     size_t kept = 0;

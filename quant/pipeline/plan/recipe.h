@@ -32,10 +32,10 @@ typedef struct {
 } quant_plan;
 
 /* The source's tensors in llama-quantize's order, less the layers in `pruned` ("1,2,3", or NULL). */
-bool quant_plan_init(quant_plan *plan, const gguf_source *source, const char *pruned, bool keep_shards,
+bool quant_plan_init(quant_plan *plan, const gguf_source *source, const char *pruned, bool keep_parts,
                      gguf_error *err);
 void quant_plan_free(quant_plan *plan);
-uint64_t quant_plan_values(const quant_plan *plan); /* Of all shares. */
+uint64_t quant_plan_values(const quant_plan *plan); /* Of all shards. */
 
 /* Sets every type: the user's choices first, then the mix's. Notes the types that had to be substituted. */
 bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *err);

@@ -9,10 +9,10 @@ typedef struct {
 } model_size;
 
 static model_size size_of(const run_model *model) {
-    inspect_overview survey;
-    inspect_overview_of(model->source, &survey);
-    return (model_size){ survey.files ? survey.file_bytes : survey.all.bytes,
-                         inspect_bits_per_weight(&survey.all) };
+    inspect_overview overview;
+    inspect_overview_of(model->source, &overview);
+    return (model_size){ overview.files ? overview.file_bytes : overview.all.bytes,
+                         inspect_bits_per_weight(&overview.all) };
 }
 
 static gguf_str last_part(const char *path) {

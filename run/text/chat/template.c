@@ -69,11 +69,11 @@ bool chat_prompt_mark_typed(chat_prompt *prompt, size_t start, size_t end, gguf_
         prompt->typed[prompt->typed_count - 1].end = end;
         return true;
     }
-    tokenizer_span *spans =
-        gguf_grow(prompt->typed, &prompt->typed_capacity, prompt->typed_count + 1, sizeof *spans, err);
-    if (!spans) return false;
-    prompt->typed = spans;
-    spans[prompt->typed_count++] = (tokenizer_span){ start, end };
+    tokenizer_range *ranges =
+        gguf_grow(prompt->typed, &prompt->typed_capacity, prompt->typed_count + 1, sizeof *ranges, err);
+    if (!ranges) return false;
+    prompt->typed = ranges;
+    ranges[prompt->typed_count++] = (tokenizer_range){ start, end };
     return true;
 }
 
@@ -159,6 +159,6 @@ void chat_prompt_free(chat_prompt *prompt) {
 }
 
 bool chat_tokenize(const chat_prompt *prompt, const tokenizer *tok, token_list *out, gguf_error *err) {
-    return tokenizer_encode_spans(tok, (gguf_str){ prompt->text.data, prompt->text.size }, prompt->typed,
-                                  prompt->typed_count, TOKENIZER_PARSE_SPECIAL, out, err);
+    return tokenizer_encode_ranges(tok, (gguf_str){ prompt->text.data, prompt->text.size }, prompt->typed,
+                                   prompt->typed_count, TOKENIZER_PARSE_SPECIAL, out, err);
 }

@@ -30,7 +30,7 @@ bool chat_check_syntax(gguf_str source, gguf_error *err);
 /* Start from { 0 }. */
 typedef struct {
     gguf_buffer text;
-    tokenizer_span *typed; /* The parts of the text in which markers stay text. */
+    tokenizer_range *typed; /* The parts of the text in which markers stay text. */
     size_t typed_count, typed_capacity;
 } chat_prompt;
 

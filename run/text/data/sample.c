@@ -12,7 +12,7 @@ enum {
 typedef struct data_passage {
     uint64_t rank;
     size_t start, size, gap; /* In the text that is kept. */
-    size_t first_span;       /* The first that may reach into it. */
+    size_t first_range;      /* The first that may reach into it. */
     size_t tokens;           /* 0 until they are counted. */
 } passage;
 
@@ -23,11 +23,12 @@ static int by_rank(const void *a, const void *b) {
 
 /* Appends the passage's part of `from` to `to`, and updates its place. */
 static bool copy_passage(passage *p, const chat_prompt *from, chat_prompt *to, gguf_error *err) {
-    size_t start = p->start, end = start + p->size, span = p->first_span;
+    size_t start = p->start, end = start + p->size, range = p->first_range;
     p->start = to->text.size;
-    p->first_span = to->typed_count - (to->typed_count > 0);
-    for (; span < from->typed_count && from->typed[span].start < end; span++) {
-        size_t first = GGUF_MAX(from->typed[span].start, start), last = GGUF_MIN(from->typed[span].end, end);
+    p->first_range = to->typed_count - (to->typed_count > 0);
+    for (; range < from->typed_count && from->typed[range].start < end; range++) {
+        size_t first = GGUF_MAX(from->typed[range].start, start),
+               last = GGUF_MIN(from->typed[range].end, end);
         if (first < last &&
             !chat_prompt_mark_typed(to, p->start + first - start, p->start + last - start, err))
             return false;

@@ -127,7 +127,8 @@ static bool encode_stretch(const added_job *job, gguf_str text, stretch_place pl
                                        start ? STRETCH_LATER : place, err);
 }
 
-/* Whether the bytes from `start` to `end` reach into a plain span. `*next` only moves on, as `start` does. */
+/* Whether the bytes from `start` to `end` reach into a plain range. `*next` only moves on, as `start` does.
+ */
 static bool reaches_plain(const added_job *job, size_t *next, size_t start, size_t end) {
     while (*next < job->plain_count && job->plain[*next].end <= GGUF_MAX(start, job->plain[*next].start))
         ++*next;
@@ -146,15 +147,15 @@ bool added_set_split(const added_set *set, gguf_str text, stretch_place place, c
          ok && set->finder && string_finder_previous(set->finder, text, &at);)
         ok = token_list_append(&found, (int32_t)at.offset, err) &&
              token_list_append(&found, (int32_t)at.index, err);
-    size_t encoded = 0, matched = 0, stripped = 0, span = 0;
+    size_t encoded = 0, matched = 0, stripped = 0, range = 0;
     for (size_t i = found.count; ok && i >= 2; i -= 2) {
         size_t start = (size_t)found.ids[i - 2];
         const added_token *token = &set->tokens[found.ids[i - 1]];
         if (start < matched) continue;
         matched = start + token->size;
         if (token->is_control && !job->parse_special) continue;
-        if (token->is_marker && reaches_plain(job, &span, start + token->lead, matched)) {
-            matched = GGUF_MIN(matched, job->plain[span].end); /* It hides nothing after the span. */
+        if (token->is_marker && reaches_plain(job, &range, start + token->lead, matched)) {
+            matched = GGUF_MIN(matched, job->plain[range].end); /* It hides nothing after the range. */
             continue;
         }
         if (token->flags & GGUF_MATCH_SINGLE_WORD && touches_word(text, start, matched)) continue;

@@ -27,7 +27,7 @@ typedef bool stretch_encoder(void *context, gguf_str text, stretch_place place, 
 
 typedef struct {
     bool parse_special;
-    const tokenizer_span *plain; /* Where in the text no marker counts. */
+    const tokenizer_range *plain; /* Where in the text no marker counts. */
     size_t plain_count;
     token_list *out;
     stretch_encoder *encode;

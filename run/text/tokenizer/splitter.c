@@ -98,8 +98,8 @@ static bool cut(const split_job *job, size_t step, size_t start, size_t end) {
         if (result < 0)
             return fail_pcre(result, "split the text", "shorten its longest run of like characters",
                              job->err);
-        const PCRE2_SIZE *span = pcre2_get_ovector_pointer(job->match);
-        size_t first = start + span[0], last = start + span[1];
+        const PCRE2_SIZE *range = pcre2_get_ovector_pointer(job->match);
+        size_t first = start + range[0], last = start + range[1];
         if (!cut(job, step + 1, start, first) || !cut(job, step + 1, first, last)) return false;
         start = last;
     }

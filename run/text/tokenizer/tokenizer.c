@@ -152,8 +152,8 @@ typedef struct {
     const tokenizer *tok;
     const char *text;
     added_job whole;
-    size_t next_span;      /* The first that may reach the stretches to come. */
-    tokenizer_span *moved; /* The plain spans of one stretch, in its normalized text. */
+    size_t next_range;      /* The first that may reach the stretches to come. */
+    tokenizer_range *moved; /* The plain ranges of one stretch, in its normalized text. */
     normalizer_scratch scratch;
 } encoding;
 
@@ -162,19 +162,21 @@ static bool encode_normalized(void *context, gguf_str text, stretch_place place,
     return job->tok->algorithm->encode(job->tok->state, text, place == STRETCH_FIRST, job->whole.out, err);
 }
 
-static bool move_spans(encoding *job, gguf_str stretch, stretch_place place, size_t *count, gguf_error *err) {
+static bool move_ranges(encoding *job, gguf_str stretch, stretch_place place, size_t *count,
+                        gguf_error *err) {
     const added_job *whole = &job->whole;
     size_t start = (size_t)(stretch.data - job->text), end = start + stretch.size;
-    while (job->next_span < whole->plain_count && whole->plain[job->next_span].end <= start) job->next_span++;
+    while (job->next_range < whole->plain_count && whole->plain[job->next_range].end <= start)
+        job->next_range++;
     normalizer_cursor at = { &job->tok->normalizer, stretch, place };
-    for (size_t i = job->next_span; i < whole->plain_count && whole->plain[i].start < end; i++) {
-        tokenizer_span *span = &job->moved[(*count)++];
+    for (size_t i = job->next_range; i < whole->plain_count && whole->plain[i].start < end; i++) {
+        tokenizer_range *range = &job->moved[(*count)++];
         if (!normalizer_advance(&at, GGUF_MAX(whole->plain[i].start, start) - start, &job->scratch, err))
             return false;
-        span->start = at.normalized;
+        range->start = at.normalized;
         if (!normalizer_advance(&at, GGUF_MIN(whole->plain[i].end, end) - start, &job->scratch, err))
             return false;
-        span->end = at.normalized;
+        range->end = at.normalized;
     }
     return true;
 }
@@ -183,13 +185,13 @@ static bool encode_raw(void *context, gguf_str text, stretch_place place, gguf_e
     encoding *job = context;
     const added_set *late = &job->tok->added.normalized;
     added_job split = { job->whole.parse_special, job->moved, 0, job->whole.out, encode_normalized, job };
-    return (!late->finder || move_spans(job, text, place, &split.plain_count, err)) &&
+    return (!late->finder || move_ranges(job, text, place, &split.plain_count, err)) &&
            normalizer_run(&job->tok->normalizer, &text, place, &job->scratch, err) &&
            added_set_split(late, text, place, &split, err);
 }
 
-bool tokenizer_encode_spans(const tokenizer *tok, gguf_str text, const tokenizer_span *plain,
-                            size_t plain_count, unsigned flags, token_list *out, gguf_error *err) {
+bool tokenizer_encode_ranges(const tokenizer *tok, gguf_str text, const tokenizer_range *plain,
+                             size_t plain_count, unsigned flags, token_list *out, gguf_error *err) {
     size_t valid = gguf_utf8_valid_prefix(text.data, text.size);
     if (valid < text.size)
         return gguf_fail(err, GGUF_ERR_FORMAT,
@@ -208,7 +210,7 @@ bool tokenizer_encode_spans(const tokenizer *tok, gguf_str text, const tokenizer
 }
 
 bool tokenizer_encode(const tokenizer *tok, gguf_str text, unsigned flags, token_list *out, gguf_error *err) {
-    return tokenizer_encode_spans(tok, text, NULL, 0, flags, out, err);
+    return tokenizer_encode_ranges(tok, text, NULL, 0, flags, out, err);
 }
 
 void tokenizer_decode(const tokenizer *tok, int32_t id, gguf_buffer *out) {

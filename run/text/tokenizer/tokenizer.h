@@ -35,13 +35,13 @@ bool tokenizer_encode(const tokenizer *tok, gguf_str text, unsigned flags, token
 /* Byte offsets, each between two characters. */
 typedef struct {
     size_t start, end;
-} tokenizer_span;
+} tokenizer_range;
 
-/* The same for a text with parts that a user typed: a marker that reaches into one of the `plain` spans stays
- * text. The spans are in order and do not overlap. They do not cut the text, so if they hold no marker they
- * change nothing. */
-bool tokenizer_encode_spans(const tokenizer *tok, gguf_str text, const tokenizer_span *plain,
-                            size_t plain_count, unsigned flags, token_list *out, gguf_error *err);
+/* The same for a text with parts that a user typed: a marker that reaches into one of the `plain` ranges
+ * stays text. The ranges are in order and do not overlap. They do not cut the text, so if they hold no marker
+ * they change nothing. */
+bool tokenizer_encode_ranges(const tokenizer *tok, gguf_str text, const tokenizer_range *plain,
+                             size_t plain_count, unsigned flags, token_list *out, gguf_error *err);
 /* Appends the bytes of a token, which may be part of a character. A control token adds nothing. */
 void tokenizer_decode(const tokenizer *tok, int32_t id, gguf_buffer *out);
 /* The same, but a control token adds its spelling. */

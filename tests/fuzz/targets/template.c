@@ -25,7 +25,7 @@ static bool is_boundary(const gguf_buffer *text, size_t at) {
 static void check_prompt(const chat_prompt *prompt) {
     FUZZ_REQUIRE(gguf_utf8_valid_prefix(prompt->text.data, prompt->text.size) == prompt->text.size);
     for (size_t i = 0, end = 0; i < prompt->typed_count; end = prompt->typed[i++].end) {
-        tokenizer_span span = prompt->typed[i];
+        tokenizer_range span = prompt->typed[i];
         FUZZ_REQUIRE(end <= span.start && span.start <= span.end);
         FUZZ_REQUIRE(is_boundary(&prompt->text, span.start) && is_boundary(&prompt->text, span.end));
     }

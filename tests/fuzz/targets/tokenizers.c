@@ -18,11 +18,11 @@ static void check_tokens(const tokenizer *tok, const token_list *tokens, size_t 
 
 /* The second time, the middle of the text is what a user typed. */
 static bool encode(const tokenizer *tok, gguf_str text, size_t vocabulary, gguf_error *err) {
-    tokenizer_span typed = { gguf_utf8_valid_prefix(text.data, text.size / 3),
-                             gguf_utf8_valid_prefix(text.data, text.size * 2 / 3) };
+    tokenizer_range typed = { gguf_utf8_valid_prefix(text.data, text.size / 3),
+                              gguf_utf8_valid_prefix(text.data, text.size * 2 / 3) };
     token_list tokens = { 0 };
     bool ok = tokenizer_encode(tok, text, TOKENIZER_ADD_BOS | TOKENIZER_ADD_EOS, &tokens, err) &&
-              tokenizer_encode_spans(tok, text, &typed, 1, TOKENIZER_PARSE_SPECIAL, &tokens, err);
+              tokenizer_encode_ranges(tok, text, &typed, 1, TOKENIZER_PARSE_SPECIAL, &tokens, err);
     if (ok) check_tokens(tok, &tokens, vocabulary);
     tokenizer_find_marker(tok, text);
     free(tokens.ids);
