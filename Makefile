@@ -11,7 +11,7 @@ ifeq ($(filter -j%,$(MAKEFLAGS)),)
 MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 2)
 endif
 
-PACKAGES := libcjson libpcre2-8 libutf8proc libxxhash zlib
+PACKAGES := libcjson libpcre2-8 libutf8proc libxxhash nettle yaml-0.1 zlib
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) libcurl))
 PACKAGE_LIBS := $(shell pkg-config --libs $(PACKAGES))
 PUBLIC_LIBS := $(shell pkg-config --libs libxxhash) -lm -pthread

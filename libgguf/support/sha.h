@@ -1,22 +1,21 @@
-/* SHA-1 and SHA-256 (FIPS 180-4), over a stream. */
+/* SHA-1 and SHA-256 of a stream, through Nettle. */
 #ifndef LIBGGUF_SUPPORT_SHA_H
 #define LIBGGUF_SUPPORT_SHA_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include <nettle/sha1.h>
+#include <nettle/sha2.h>
 
 typedef enum { GGUF_SHA1, GGUF_SHA256 } gguf_sha_kind;
 
-enum { GGUF_SHA_BLOCK_BYTES = 64, GGUF_SHA1_DIGITS = 40, GGUF_SHA256_DIGITS = 64 };
-
-typedef void gguf_sha_compressor(uint32_t state[8], const uint8_t *block);
+enum { GGUF_SHA1_DIGITS = 2 * SHA1_DIGEST_SIZE, GGUF_SHA256_DIGITS = 2 * SHA256_DIGEST_SIZE };
 
 typedef struct {
-    gguf_sha_kind kind;
-    gguf_sha_compressor *compress;
-    uint32_t state[8];
-    uint64_t size;
-    uint8_t block[GGUF_SHA_BLOCK_BYTES]; /* The bytes since the last whole block. */
+    const struct nettle_hash *algorithm;
+    union {
+        struct sha1_ctx sha1;
+        struct sha256_ctx sha256;
+    } state;
+    uint64_t size; /* Of the bytes so far. */
 } gguf_sha;
 
 typedef struct {
