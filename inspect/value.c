@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "libgguf/support/decimal.h"
 #include "libgguf/support/show.h"
 
 enum { BRIEF_TEXT_BYTES = 60, BRIEF_ITEM_BYTES = 16, BRIEF_ITEMS = 4, WIDEST_COLUMN = 48 };
@@ -39,12 +40,8 @@ inspect_type_text inspect_type_of(const gguf_value *value) {
 
 /* With the fewest digits that give it back in its own type, and whole numbers in full. */
 static void print_real(FILE *stream, double real, gguf_kind kind) {
-    char text[40];
-    for (int digits = real > -1e9 && real < 1e9 && real == (int)real ? 10 : 1; digits <= 17; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, real);
-        if ((kind == GGUF_KIND_F32 ? strtof(text, NULL) : strtod(text, NULL)) == real) break;
-    }
-    fputs(text, stream);
+    int least = real > -1e9 && real < 1e9 && real == (int)real ? 10 : 1;
+    fprintf(stream, "%.*g", gguf_shortest_digits(real, kind == GGUF_KIND_F32, least), real);
 }
 
 static void print_number(FILE *stream, const gguf_value *value, size_t index) {

@@ -5,6 +5,7 @@
 
 #include "convert/export/config.h"
 #include "convert/hf/classes.h"
+#include "libgguf/support/decimal.h"
 
 typedef struct {
     const export_subject *model;
@@ -13,21 +14,6 @@ typedef struct {
     hf_config defaults; /* Only its family is set. */
     gguf_buffer *text;
 } describer;
-
-typedef struct {
-    char text[40];
-} real_text;
-
-/* The fewest digits that give the float back, in a form that Python reads as a float. */
-static real_text spell_real(float value) {
-    real_text real;
-    int digits = 6;
-    do snprintf(real.text, sizeof real.text, "%.*g", digits++, (double)value);
-    while (digits <= 9 && strtof(real.text, NULL) != value);
-    size_t length = strlen(real.text);
-    if (!strpbrk(real.text, ".en")) snprintf(real.text + length, sizeof real.text - length, ".0");
-    return real;
-}
 
 /* Starts a member, unless there is one of that name: what is written first wins. */
 static bool begin(const describer *d, const char *name) {
@@ -106,13 +92,13 @@ static void describe_layers(const describer *d) {
 }
 
 static void add_real(const describer *d, const char *name, float value) {
-    gguf_buffer_printf(d->text, ", \"%s\": %s", name, spell_real(value).text);
+    gguf_buffer_printf(d->text, ", \"%s\": %s", name, gguf_spell_float(value).text);
 }
 
 static void add_divisors(const describer *d, const char *name, const float *divisors, uint32_t pairs) {
     gguf_buffer_printf(d->text, ", \"%s\": [", name);
     for (uint32_t i = 0; i < pairs; i++)
-        gguf_buffer_printf(d->text, "%s%s", i ? ", " : "", spell_real(divisors[i]).text);
+        gguf_buffer_printf(d->text, "%s%s", i ? ", " : "", gguf_spell_float(divisors[i]).text);
     gguf_buffer_printf(d->text, "]");
 }
 
@@ -189,7 +175,7 @@ static void describe_field(const describer *d, const hf_field *field) {
     if (is_null && (field->kind == GGUF_KIND_F32 || d->defaults.family->window))
         put(d, field->name, "null");
     else if (field->kind == GGUF_KIND_F32)
-        put(d, field->name, spell_real((float)value).text);
+        put(d, field->name, gguf_spell_float((float)value).text);
     else
         put_count(d, field->name, (int64_t)value);
 }

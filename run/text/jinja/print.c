@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <utf8proc.h>
 
+#include "libgguf/support/decimal.h"
+
 void jinja_put_escaped(jinja *j, jinja_text *out, jinja_text text, jinja_escaper *escaper) {
     size_t kept = 0; /* Where the run of characters that need no escape began. */
     for (size_t start = 0, end = 0; end < text.size && !j->failed; start = end) {
@@ -61,12 +63,9 @@ static void put_string(jinja *j, jinja_text *out, jinja_text text) {
 /* The fewest digits that read back as the same number, with an exponent only below 1e-4 and from 1e16. */
 static void put_float(jinja *j, jinja_text *out, double value) {
     char text[48];
-    int decimals = 0;
-    for (; jinja_step(j, 16); decimals++) {
-        snprintf(text, sizeof text, "%.*e", decimals, isnan(value) ? fabs(value) : value);
-        if (!isfinite(value) || strtod(text, NULL) == value) break;
-    }
-    if (j->failed) return;
+    int decimals = gguf_shortest_digits(value, false, 1) - 1;
+    if (!jinja_step(j, 16 * (uint64_t)(decimals + 1))) return; /* The search prints once for each digit. */
+    snprintf(text, sizeof text, "%.*e", decimals, isnan(value) ? fabs(value) : value);
     int exponent = isfinite(value) ? (int)strtol(strchr(text, 'e') + 1, NULL, 10) : INT16_MAX;
     if (exponent >= -4 && exponent < 16)
         snprintf(text, sizeof text, "%.*f", GGUF_MAX(decimals - exponent, 1), value);
