@@ -1,6 +1,5 @@
 #include "convert/export/shards.h"
 
-#include "convert/capture.h"
 #include "libgguf/support/json_writer.h"
 #include "libgguf/support/show.h"
 
@@ -100,16 +99,15 @@ static void describe_index(json_writer *json, const job *j, const placed *first,
     json_end_object(json);
 }
 
-/* An object in JSON, padded with spaces to a multiple of 8 bytes. Release out->text with free(). */
-static bool render(describer *describe, const job *j, const placed *first, const placed *end, capture *out,
-                   gguf_error *err) {
-    if (!capture_begin(out, err)) return false;
-    json_writer json = { out->stream };
+/* An object in JSON, padded with spaces to a multiple of 8 bytes. */
+static bool render(describer *describe, const job *j, const placed *first, const placed *end,
+                   gguf_buffer *out, gguf_error *err) {
+    json_writer json = { .buffer = out };
     json_begin_object(&json, NULL);
     describe(&json, j, first, end);
     json_end_object(&json);
-    fprintf(out->stream, "%*s", (int)(-ftell(out->stream) & 7), "");
-    return capture_end(out, err);
+    gguf_buffer_printf(out, "%*s", (int)(gguf_round_up(out->size, 8) - out->size), "");
+    return gguf_buffer_finish(out, err);
 }
 
 typedef struct {
@@ -153,7 +151,7 @@ static bool write_tensors(const job *j, gguf_outfile *file, uint64_t start, cons
 }
 
 static bool write_shard(const job *j, const placed *first, const placed *end, gguf_error *err) {
-    capture header;
+    gguf_buffer header = { 0 };
     bool ok = render(describe_shard, j, first, end, &header, err);
     uint64_t length = header.size, start = sizeof length + length;
     uint64_t bytes = start + end[-1].offset + bytes_of(end[-1].tensor);
@@ -161,17 +159,17 @@ static bool write_shard(const job *j, const placed *first, const placed *end, gg
         ok ? export_folder_add(j->folder, shard_name(j, first->shard).text, bytes, EXPORT_ANY_ACCESS, err)
            : NULL;
     ok = file && gguf_outfile_write(file, 0, &length, sizeof length, err) &&
-         gguf_outfile_write(file, sizeof length, header.text, header.size, err);
-    free(header.text);
+         gguf_outfile_write(file, sizeof length, header.data, header.size, err);
+    gguf_buffer_free(&header);
     return ok && write_tensors(j, file, start, first, end, err);
 }
 
 static bool write_index(const job *j, gguf_error *err) {
-    capture index;
+    gguf_buffer index = { 0 };
     bool ok = render(describe_index, j, j->places, j->places + j->store->count, &index, err) &&
-              export_folder_put(j->folder, SINGLE ".index.json", (gguf_str){ index.text, index.size },
+              export_folder_put(j->folder, SINGLE ".index.json", (gguf_str){ index.data, index.size },
                                 EXPORT_ANY_ACCESS, err);
-    free(index.text);
+    gguf_buffer_free(&index);
     return ok;
 }
 

@@ -1,6 +1,5 @@
 #include "inspect/html/page.h"
 
-#include "convert/capture.h"
 #include "inspect/show/listing.h"
 #include "inspect/show/summary.h"
 #include "libgguf/arch/role.h"
@@ -14,18 +13,28 @@ GGUF_EMBED_TEXT(ggufkit_page_script, "inspect/html/page.js");
 
 typedef enum { SUMMARY, KEYS, CHANGED_KEYS, VERDICT } printout;
 
-/* Parts of the page show what the terminal does. */
+static bool print(FILE *stream, printout kind, const gguf_source *source, const diff_result *diff,
+                  gguf_error *err) {
+    if (kind == KEYS) inspect_print_keys(stream, &source->keys);
+    if (kind == CHANGED_KEYS) diff_print_keys(stream, &diff->keys);
+    if (kind == VERDICT) diff_print_verdict(stream, diff);
+    return kind != SUMMARY || inspect_print_summary(stream, source, err);
+}
+
+/* Parts of the page show what the terminal does. They are printed into ever larger blocks until they fit,
+ * because glibc's open_memstream() drops bytes without an error when it cannot grow. */
 static bool put_printout(json_writer *json, const char *name, printout kind, const gguf_source *source,
                          const diff_result *diff, gguf_error *err) {
-    capture c;
-    if (!capture_begin(&c, err)) return false;
-    bool ok = kind != SUMMARY || inspect_print_summary(c.stream, source, err);
-    if (kind == KEYS) inspect_print_keys(c.stream, &source->keys);
-    if (kind == CHANGED_KEYS) diff_print_keys(c.stream, &diff->keys);
-    if (kind == VERDICT) diff_print_verdict(c.stream, diff);
-    ok = capture_end(&c, err) && ok;
-    if (ok) json_put_str(json, name, (gguf_str){ c.text, c.size });
-    free(c.text);
+    bool ok = true, fits = false;
+    for (size_t room = 1 << 16; ok && !fits; room *= 4) {
+        char *text = gguf_alloc(room, 1, err);
+        FILE *stream = text ? fmemopen(text, room, "w") : NULL;
+        ok = stream ? print(stream, kind, source, diff, err) : gguf_fail_memory(err);
+        if (stream) fclose(stream);
+        fits = ok && strnlen(text, room) < room - 1;
+        if (fits) json_put_text(json, name, text);
+        free(text);
+    }
     return ok;
 }
 
@@ -77,11 +86,8 @@ static void append_inert(gguf_buffer *out, const char *json) {
 }
 
 bool html_write(const html_page *page, gguf_outfile *file, gguf_error *err) {
-    capture data;
-    if (!capture_begin(&data, err)) return false;
-    bool ok = put_data(&(json_writer){ .stream = data.stream }, page, err);
-    ok = capture_end(&data, err) && ok;
-    gguf_buffer html = { 0 };
+    gguf_buffer data = { 0 }, html = { 0 };
+    bool ok = put_data(&(json_writer){ .buffer = &data }, page, err) && gguf_buffer_finish(&data, err);
     gguf_buffer_printf(&html,
                        "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
                        "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
@@ -92,12 +98,12 @@ bool html_write(const html_page *page, gguf_outfile *file, gguf_error *err) {
                        "<main></main><div id=\"tip\" hidden></div><svg id=\"blank\"></svg>\n"
                        "<script id=\"data\" type=\"application/json\">",
                        ggufkit_page_style);
-    if (ok) append_inert(&html, data.text);
+    if (ok) append_inert(&html, data.data);
     gguf_buffer_printf(&html, "</script>\n<script>\n\"use strict\";\n%s\n%s\n%s</script>\n</body>\n</html>\n",
                        ggufkit_page_parts, ggufkit_page_charts, ggufkit_page_script);
     ok = ok && gguf_buffer_finish(&html, err) && gguf_outfile_write(file, 0, html.data, html.size, err) &&
          gguf_outfile_commit(&file, 1, err);
     gguf_buffer_free(&html);
-    free(data.text);
+    gguf_buffer_free(&data);
     return ok;
 }

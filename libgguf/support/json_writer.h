@@ -4,11 +4,13 @@
 
 #include <stdio.h>
 
+#include "libgguf/support/memory.h"
 #include "libgguf/support/str.h"
 
-/* Start from { .stream = stdout }. */
+/* Start from { .stream = stdout }, or from { .buffer = &text } and check that buffer at the end. */
 typedef struct {
     FILE *stream;
+    gguf_buffer *buffer;
     unsigned depth;
     bool needs_comma;
 } json_writer;
