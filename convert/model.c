@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "convert/checkpoint/checkpoint.h"
+#include "convert/checkpoint/component.h"
 #include "convert/folder.h"
 #include "convert/hub/hub.h"
 #include "convert/lora/gguf_base.h"
@@ -85,6 +85,26 @@ char *model_folder(const char *name, bool is_adapter, gguf_env *env, gguf_error 
     return NULL;
 }
 
+static void list_components(const hf_checkpoint *checkpoint, model_components *out) {
+    _Static_assert(GGUF_COUNT_OF(out->items) >= HF_COMPONENT_COUNT, "the list must have room for all");
+    out->count = 0;
+    for (hf_component component = 0; component < HF_COMPONENT_COUNT; component++) {
+        if (!checkpoint->parameters[component]) continue;
+        out->items[out->count].name = hf_component_name(component);
+        out->items[out->count++].parameters = checkpoint->parameters[component];
+    }
+}
+
+static gguf_source *open_component(const hf_checkpoint_request *request, const model_options *options,
+                                   gguf_env *env, gguf_error *err) {
+    hf_checkpoint *checkpoint = hf_checkpoint_open(request, env, err);
+    if (!checkpoint) return NULL;
+    if (options->components) list_components(checkpoint, options->components);
+    gguf_source *source = hf_component_open(checkpoint, options->component, env, err);
+    hf_checkpoint_close(checkpoint);
+    return source;
+}
+
 /* With the first `merged` adapters, which are folders. */
 static gguf_source *open_checkpoint(const char *model, const model_options *options, size_t merged,
                                     gguf_env *env, gguf_error *err) {
@@ -95,9 +115,14 @@ static gguf_source *open_checkpoint(const char *model, const model_options *opti
         found++;
     char *folder = adapters && found == merged ? find_folder(model, HUB_CHECKPOINT, env, err) : NULL;
     char *name = folder ? model_stem(model, err) : NULL;
-    hf_checkpoint_request request = { folder,   model, name, options->pre_tokenizer, options->unrounded,
-                                      adapters, merged };
-    gguf_source *source = name ? hf_checkpoint_open(&request, env, err) : NULL;
+    hf_checkpoint_request request = { .folder = folder,
+                                      .path = model,
+                                      .name = name,
+                                      .pre_tokenizer = options->pre_tokenizer,
+                                      .unrounded = options->unrounded,
+                                      .adapters = adapters,
+                                      .adapter_count = merged };
+    gguf_source *source = name ? open_component(&request, options, env, err) : NULL;
     free(name);
     free(folder);
     while (found) free(adapters[--found]);
@@ -120,11 +145,15 @@ static gguf_source *open_gguf(const char *model, const model_options *options, g
     gguf_source *source = is_address(model)              ? open_on_hub(model, env, err)
                           : check_not_remote(model, err) ? gguf_open(model, env, err)
                                                          : NULL;
-    if (!source || !options->pre_tokenizer) return source;
+    if (!source || (!options->pre_tokenizer && !options->component)) return source;
     gguf_source_close(source);
-    gguf_error_set(err, GGUF_ERR_ARGUMENT,
-                   "--pre-tokenizer is for checkpoints; for a GGUF file, use --set tokenizer.ggml.pre=%s",
-                   options->pre_tokenizer);
+    if (options->component)
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "--component is for checkpoints, and a GGUF file holds one model; leave it out");
+    else
+        gguf_error_set(err, GGUF_ERR_ARGUMENT,
+                       "--pre-tokenizer is for checkpoints; for a GGUF file, use --set tokenizer.ggml.pre=%s",
+                       options->pre_tokenizer);
     gguf_error_set_file(err, model);
     return NULL;
 }

@@ -6,7 +6,18 @@
 #include "libgguf/support/env.h"
 #include "libgguf/support/str.h"
 
+/* The components of a checkpoint, with the text model first. A GGUF file has none. */
 typedef struct {
+    size_t count;
+    struct {
+        const char *name;
+        uint64_t parameters;
+    } items[8];
+} model_components;
+
+typedef struct {
+    const char *component;        /* Of a checkpoint: the one to open. NULL for the text model. */
+    model_components *components; /* Optional: receives those that there are. */
     const char *pre_tokenizer; /* For a checkpoint: this tokenizer.ggml.pre, instead of the one recognised. */
     /* Matrices that are decoded from codes and scales stay F32, since the caller will
      * give them another type. Otherwise they are rounded to the checkpoint's own. */
@@ -25,8 +36,8 @@ typedef struct {
 
 /* `model` is a GGUF file, the first file of a split one, a Hugging Face folder, hf://ORG/NAME[@REVISION], or
  * hf://ORG/NAME/FILE.gguf.
- * A checkpoint appears as its conversion would: GGUF's keys, names and layouts, with matrices in the type
- * that they are stored in and all other tensors in F32. `options` may be NULL. */
+ * A checkpoint's text model appears as its conversion would: GGUF's keys, names and layouts, with matrices in
+ * the type that they are stored in and all other tensors in F32. `options` may be NULL. */
 gguf_source *model_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err);
 
 /* The folder of a checkpoint or an adapter, which is fetched if `name` is an address. Release with free(). */

@@ -3,7 +3,7 @@
 #ifndef CONVERT_CHECKPOINT_WEIGHTS_H
 #define CONVERT_CHECKPOINT_WEIGHTS_H
 
-#include "convert/checkpoint/checkpoint.h"
+#include "convert/checkpoint/request.h"
 #include "convert/hf/config.h"
 #include "convert/store/store.h"
 
@@ -11,7 +11,7 @@
 hf_store *hf_weights_open(const hf_checkpoint_request *request, hf_config *config, gguf_env *env,
                           gguf_error *err);
 /* The same for weights that are to be the model. An adapter that lies beside them is refused as inexact, and
- * so is a hole, when it is read. `keys` are the model's, and may be filled later. */
+ * so is a hole, when it is read. `keys` get the tokens' types later. */
 hf_store *hf_weights_open_checked(const hf_checkpoint_request *request, hf_config *config,
                                   const gguf_keys *keys, gguf_env *env, gguf_error *err);
 

@@ -1,14 +1,13 @@
-/* The tensors of a checkpoint that its GGUF file has no place for. */
+/* The weights of a text model that its GGUF file has no place for. */
 #ifndef CONVERT_HF_LEFTOVERS_H
 #define CONVERT_HF_LEFTOVERS_H
 
 #include "convert/hf/config.h"
 #include "convert/store/store.h"
 
-/* Passes over buffers, notes the parts that are not the text model, and refuses the rest. `used` has a flag
- * for each tensor of the store. */
+/* Refuses the first. `used` has a flag for each tensor of the store. */
 bool hf_check_leftovers(const hf_config *config, const gguf_hparams *hp, const hf_store *store,
-                        const bool *used, const gguf_env *env, gguf_error *err);
+                        const bool *used, gguf_error *err);
 
 #define HF_MISMATCH "check that config.json belongs to these weights"
 

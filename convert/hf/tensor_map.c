@@ -210,7 +210,7 @@ bool hf_map_tensors(hf_map *map, const hf_config *config, const gguf_hparams *hp
                     const gguf_env *env, gguf_error *err) {
     const hf_store *store = map->store;
     mapper m = { map, config, hp, store, source, env, gguf_alloc(store->count, sizeof(bool), err) };
-    bool ok = m.used && map_all(&m, err) && hf_check_leftovers(config, hp, store, m.used, env, err);
+    bool ok = m.used && map_all(&m, err) && hf_check_leftovers(config, hp, store, m.used, err);
     free(m.used);
     return ok;
 }

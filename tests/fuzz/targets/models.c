@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "convert/checkpoint/checkpoint.h"
+#include "convert/checkpoint/component.h"
 #include "libgguf/reader.h"
 #include "run/generate/sequence.h"
 #include "tests/fuzz/fuzz.h"
@@ -70,5 +70,11 @@ bool fuzz_checkpoint(gguf_str input, gguf_env *env, gguf_error *err) {
     write_weights(fuzz_cut(&input, FUZZ_MARK), err);
     fuzz_files(input);
     hf_checkpoint_request request = { fuzz_folder(), fuzz_folder(), "model" };
-    return run_source(hf_checkpoint_open(&request, env, err), env, err);
+    hf_checkpoint *checkpoint = hf_checkpoint_open(&request, env, err);
+    if (!checkpoint) return false;
+    for (hf_component other = HF_TEXT + 1; other < HF_COMPONENT_COUNT; other++)
+        gguf_source_close(hf_component_open(checkpoint, hf_component_name(other), env, &(gguf_error){ 0 }));
+    gguf_source *text_model = hf_component_open(checkpoint, NULL, env, err);
+    hf_checkpoint_close(checkpoint);
+    return run_source(text_model, env, err);
 }

@@ -1,0 +1,96 @@
+#include "convert/hf/components.h"
+
+#include <stdio.h>
+
+#include "convert/hf/names.h"
+
+typedef struct {
+    const char *stored; /* The start of a bare name. */
+    hf_component component;
+    const char *prefix;
+} module;
+
+/* The first that matches counts. */
+/* clang-format off */
+static const module modules[] = {
+    { "vision_tower.vision_model.", HF_VISION, "v." },
+    { "vision_tower.",              HF_VISION, "v." },
+    { "vision_model.",              HF_VISION, "v." },
+    { "vision_embedder.",           HF_VISION, "v." },
+    { "visual.merger.",             HF_VISION, "mm." },
+    { "visual.",                    HF_VISION, "v." },
+    { "multi_modal_projector.",     HF_VISION, "mm." },
+    { "connector.",                 HF_VISION, "mm." },
+    { "embed_vision.",              HF_VISION, "mm." },
+    { "audio_tower.",               HF_AUDIO,  "a." },
+    { "embed_audio.",               HF_AUDIO,  "mm.a." },
+    { "mtp.",                       HF_MTP,    "mtp." },
+    { "pooler.",                    HF_POOLER, "pooler." },
+    { "cls.",                       HF_CLS,    "cls." },
+    { "",                           HF_TEXT,   "" },
+};
+/* clang-format on */
+
+static const char *const names[HF_COMPONENT_COUNT] = {
+    [HF_TEXT] = "text", [HF_VISION] = "vision", [HF_AUDIO] = "audio",
+    [HF_MTP] = "mtp",   [HF_POOLER] = "pooler", [HF_CLS] = "cls",
+};
+
+const char *hf_component_name(hf_component component) { return names[component]; }
+
+hf_component hf_component_named(const char *name) {
+    hf_component component = HF_TEXT;
+    while (component < HF_COMPONENT_COUNT && strcmp(names[component], name) != 0) component++;
+    return component;
+}
+
+static const module *module_of(const char *bare) {
+    const module *m = modules;
+    while (!gguf_starts_with(bare, m->stored)) m++;
+    return m;
+}
+
+static hf_component component_of(const hf_family *family, const char *bare) {
+    hf_component component = module_of(bare)->component;
+    if (component == HF_MTP) return gguf_starts_with(family->model_type, "qwen3_5") ? HF_MTP : HF_TEXT;
+    for (const char *const *part = family->other_parts; *part; part++)
+        if (gguf_starts_with(bare, *part) && bare[strlen(*part)] == '.') return component;
+    return HF_TEXT;
+}
+
+static bool has_ending(const char *name, const char *const *endings) {
+    while (*endings && !gguf_ends_with(name, *endings)) endings++;
+    return *endings != NULL;
+}
+
+static bool is_buffer(const hf_family *family, const char *name) {
+    static const char *const of_any_family[] = { "rotary_emb.inv_freq",     "rotary_emb.original_inv_freq",
+                                                 "rotary_emb.cos_cached",   "rotary_emb.sin_cached",
+                                                 "embeddings.position_ids", NULL };
+    return has_ending(name, family->buffers) || has_ending(name, of_any_family);
+}
+
+hf_component hf_owner_of(const hf_config *config, const hf_tensor *tensor) {
+    if (tensor->may_go_unused || is_buffer(config->family, hf_unwrapped_name(tensor->name).text))
+        return HF_NO_COMPONENT;
+    return component_of(config->family, hf_bare_name(config->arch, tensor->name).text);
+}
+
+hf_component_slot hf_component_slot_of(const char *bare) {
+    static const char *const layer_lists[] = { "encoder.layers.", "layers.", "blocks." };
+    const module *m = module_of(bare);
+    const char *rest = bare + strlen(m->stored);
+    hf_component_slot slot = { 0 };
+    for (size_t i = 0; !slot.is_in_layer && i < GGUF_COUNT_OF(layer_lists); i++) {
+        if (!gguf_starts_with(rest, layer_lists[i])) continue;
+        const char *number = rest + strlen(layer_lists[i]);
+        size_t digits = strspn(number, "0123456789");
+        if (digits == 0 || digits > 7 || number[digits] != '.') continue;
+        slot.is_in_layer = true;
+        slot.layer = (uint32_t)strtoul(number, NULL, 10);
+        rest = number;
+    }
+    snprintf(slot.name.text, sizeof slot.name.text, "%s%s%s", m->prefix, slot.is_in_layer ? "blk." : "",
+             rest);
+    return slot;
+}

@@ -1,0 +1,42 @@
+/* A checkpoint holds a text model, and may hold other components beside it: a tower with its projector, or a
+ * head. A tensor's bare name tells which it belongs to. */
+#ifndef CONVERT_HF_COMPONENTS_H
+#define CONVERT_HF_COMPONENTS_H
+
+#include "convert/hf/config.h"
+#include "convert/store/store.h"
+
+typedef enum {
+    HF_TEXT,
+    HF_VISION,
+    HF_AUDIO,
+    HF_MTP,    /* A head for multi-token prediction. */
+    HF_POOLER, /* BERT's, and */
+    HF_CLS,    /* its heads from pretraining. */
+    HF_COMPONENT_COUNT,
+    HF_NO_COMPONENT = HF_COMPONENT_COUNT,
+} hf_component;
+
+/* "text", "vision", ... */
+const char *hf_component_name(hf_component component);
+hf_component hf_component_named(const char *name); /* Or HF_NO_COMPONENT. */
+/* Whether GGUF keeps the component in the text model's file. */
+static inline bool hf_is_in_text_model(hf_component component) {
+    return component == HF_TEXT || component == HF_MTP;
+}
+
+/* HF_NO_COMPONENT for a tensor that is no weight, such as a saved buffer. The text model owns every weight
+ * that none of the family's other components does. */
+hf_component hf_owner_of(const hf_config *config, const hf_tensor *tensor);
+
+typedef struct {
+    hf_new_name name;
+    bool is_in_layer;
+    uint32_t layer;
+} hf_component_slot;
+
+/* A tensor's name in the source of its component, which is not HF_TEXT. The modules and layers get GGUF's
+ * prefixes, and the rest stays: "visual.blocks.3.attn.qkv.bias" becomes "v.blk.3.attn.qkv.bias". */
+hf_component_slot hf_component_slot_of(const char *bare);
+
+#endif
