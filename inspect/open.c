@@ -1,6 +1,5 @@
 #include "inspect/open.h"
 
-#include "convert/model.h"
 #include "imatrix/imatrix.h"
 #include "libgguf/reader.h"
 
@@ -14,8 +13,8 @@ static void note_if_part(const gguf_source *source, const gguf_env *env) {
                   (unsigned)shard.number + 1, (unsigned)shard.count);
 }
 
-gguf_source *inspect_open(const char *model, bool with_values, gguf_env *env, gguf_error *err) {
-    gguf_source *source = model_open(model, &(model_options){ .header_only = !with_values }, env, err);
+gguf_source *inspect_open(const char *model, const model_options *options, gguf_env *env, gguf_error *err) {
+    gguf_source *source = model_open(model, options, env, err);
     if (source) note_if_part(source, env);
     if (source || err->status != GGUF_ERR_FORMAT) return source;
     /* That format has no magic, so only the name can say which of the two errors is the apt one. */

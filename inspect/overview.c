@@ -8,8 +8,8 @@ inspect_content inspect_content_of(const gguf_keys *keys) {
     const char *type = gguf_keys_text(keys, "general.type", ""),
                *arch = gguf_keys_text(keys, "general.architecture", "");
     if (strcmp(type, "imatrix") == 0) return INSPECT_IMATRIX;
-    bool companion = !strcmp(type, "adapter") || !strcmp(type, "mmproj") || !strcmp(arch, "clip") ||
-                     !strcmp(arch, "controlvector");
+    bool companion = !strcmp(type, "adapter") || !strcmp(type, "mmproj") || !strcmp(type, "component") ||
+                     !strcmp(arch, "clip") || !strcmp(arch, "controlvector");
     return companion ? INSPECT_COMPANION : INSPECT_MODEL;
 }
 

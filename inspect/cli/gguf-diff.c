@@ -63,8 +63,8 @@ static bool open_all(job *j, cli *app, const diff_options *opt, gguf_error *err)
     j->request = (diff_stream_request){ .precision = opt->exact ? QUANT_EXACT : QUANT_AS_USED,
                                         .threshold = opt->threshold };
     return data_set_check(opt->files.items, opt->files.count, opt->field, err) &&
-           (j->sources[0] = inspect_open(app->model, true, &app->env, err)) &&
-           (j->sources[1] = inspect_open(app->arguments.items[0], true, &app->env, err)) &&
+           (j->sources[0] = inspect_open(app->model, NULL, &app->env, err)) &&
+           (j->sources[1] = inspect_open(app->arguments.items[0], NULL, &app->env, err)) &&
            (!opt->run || text_load(&text, TEXT_VERIFICATION, j->sources[0], &j->request.text, &j->text, NULL,
                                    &app->env, err)) &&
            (!opt->html || (j->page = gguf_outfile_open(opt->html, &app->env, err)));

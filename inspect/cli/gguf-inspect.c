@@ -2,6 +2,7 @@
 #include "inspect/html/page.h"
 #include "inspect/open.h"
 #include "inspect/overview.h"
+#include "inspect/show/components.h"
 #include "inspect/show/listing.h"
 #include "inspect/show/manifest.h"
 #include "inspect/show/memory.h"
@@ -13,7 +14,7 @@
 typedef struct {
     bool keys, tensors, stats, check, hash, memory;
     bool hashes[INSPECT_HASH_COUNT];
-    const char *get, *manifest, *html;
+    const char *component, *get, *manifest, *html;
     const char *cache_type, *key_type, *value_type;
     int64_t context;
 } inspect_options;
@@ -22,6 +23,9 @@ typedef struct {
 #define CACHE_TYPES "f16|bf16|f32|q8_0|q5_1|q5_0|q4_1|q4_0|iq4_nl"
 
 static const cli_option options[] = {
+    { "--component", "NAME",
+      "of a checkpoint, show this instead of the text model: vision, mtp or another that the summary lists",
+      FIELD(component), CLI_TEXT },
     { "--keys", NULL, "list every key, with the start of its value", FIELD(keys) },
     { "--tensors", NULL, "list every tensor", FIELD(tensors) },
     { "--stats", NULL, "give each tensor's range, RMS, zeros, outliers and non-finite values", FIELD(stats) },
@@ -57,6 +61,7 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
 
 /* What takes time or can fail is worked out before anything is printed. */
 typedef struct {
+    model_components components;
     const gguf_value *value;
     inspect_memory memory;
     inspect_manifest manifest;
@@ -112,6 +117,7 @@ static void print_json(const gguf_source *source, const inspect_options *opt, co
     json_writer json = { .stream = stdout };
     json_begin_object(&json, NULL);
     inspect_json_totals(&json, source);
+    inspect_json_components(&json, &found->components);
     inspect_json_keys(&json, &source->keys, opt->get);
     inspect_json_tensors(&json, source, opt->stats ? found->stats : NULL);
     inspect_json_hashes(&json, source, &found->hashes);
@@ -131,7 +137,10 @@ static bool print_text(const gguf_source *source, const inspect_options *opt, co
     if (opt->memory) inspect_print_memory(stdout, &found->memory);
     if (opt->check) inspect_print_findings(stdout, &found->findings);
     if (opt->get) inspect_print_value(stdout, found->value);
-    return !shows_summary(opt) || inspect_print_summary(stdout, source, err);
+    if (!shows_summary(opt)) return true;
+    if (!inspect_print_summary(stdout, source, err)) return false;
+    inspect_print_components(stdout, &found->components);
+    return true;
 }
 
 static void note_if_partial(const gguf_source *source, const gguf_env *env) {
@@ -143,10 +152,13 @@ static void note_if_partial(const gguf_source *source, const gguf_env *env) {
 
 static bool run(cli *app, void *values, gguf_error *err) {
     inspect_options *opt = values;
-    gguf_source *source = inspect_open(app->model, opt->stats || opt->hash || opt->manifest, &app->env, err);
+    results found = { 0 };
+    model_options opening = { .component = opt->component,
+                              .components = &found.components,
+                              .header_only = !(opt->stats || opt->hash || opt->manifest) };
+    gguf_source *source = inspect_open(app->model, &opening, &app->env, err);
     if (!source) return false;
     if (!opt->check && !opt->get) note_if_partial(source, &app->env);
-    results found = { 0 };
     bool ok = inspect_has_room(&app->env, bytes_for_keys(&source->keys, opt, app->json), err) &&
               work(source, opt, &found, &app->env, err);
     if (ok && app->json)

@@ -123,8 +123,8 @@ def test_a_budget_does_not_starve_the_draft_head():
 @pytest.mark.parametrize(
     ("name", "settings", "words"),
     [
-        ("gemma3-vision", {}, "left out: vision_tower"),
-        ("qwen35-mtp-vision", {}, "left out: visual"),
+        ("gemma3-vision", {}, "left out: vision ("),
+        ("qwen35-mtp-vision", {}, "left out: vision ("),
         ("mistral", {"sliding_window": 16}, "attends to the whole context"),
         ("phi3", {"sliding_window": 16}, "attends to the whole context"),
         ("gpt-oss", {"rope_scaling": None}, "llama.cpp always rounds"),
