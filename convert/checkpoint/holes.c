@@ -1,5 +1,5 @@
 /* Weights have zeros too: dead neurons, padding, tokens that were never trained. Those fill whole rows, and
- * few of them, where a hole starts and ends at any byte. Stored bytes are judged, so -0 is no zero. */
+ * few of them, where a hole starts and ends at any byte. Only zero bytes count, so -0 does not. */
 #include "convert/checkpoint/holes.h"
 
 #include <inttypes.h>
@@ -22,12 +22,12 @@ typedef struct {
     uint64_t start, end;
 } byte_range;
 
-/* What reads change. */
+/* The part of a watcher that changes as threads read. */
 typedef struct {
-    atomic_bool is_told; /* One note is enough. */
+    atomic_bool is_reported; /* One note is enough. */
     pthread_mutex_t lock;
-    byte_range
-        harmless[]; /* For each tensor, its last such run: long padding is measured once, not at each read. */
+    /* For each tensor, its last run of zeros that is no hole, so that long padding is measured once. */
+    byte_range harmless[];
 } findings;
 
 typedef struct {
@@ -101,13 +101,13 @@ static bool is_hole(const watcher *w, const hf_tensor *tensor, byte_range run) {
                         has_role(w, bare.text, GGUF_ROLE_LAYER_INPUTS_EMBD);
     uint64_t rows = is_of_tokens ? count_ordinary_tokens(w->keys, first, end) : end - first;
     /* One in so many of all rows may be padding. */
-    uint64_t share = !is_of_tokens ? 64 : run.end == total ? 8 : 16;
-    return rows > GGUF_MAX(FEW_ROWS, total / row / share) || 2 * rows > total / row;
+    uint64_t one_in = !is_of_tokens ? 64 : run.end == total ? 8 : 16;
+    return rows > GGUF_MAX(FEW_ROWS, total / row / one_in) || 2 * rows > total / row;
 }
 
 /* transformers would run the zeros too, so only a job that writes them into a model is stopped. */
 static bool report(const watcher *w, const hf_tensor *tensor, byte_range run, gguf_error *err) {
-    if (!(w->env->refused & GGUF_IN_LLAMA_CPP) && atomic_exchange(&w->found->is_told, true)) return true;
+    if (!(w->env->refused & GGUF_IN_LLAMA_CPP) && atomic_exchange(&w->found->is_reported, true)) return true;
     return gguf_inexact(w->env, GGUF_IN_LLAMA_CPP, err,
                         "%s in %s holds only zeros for %" PRIu64 " of its %" PRIu64
                         " bytes, as an unfinished download leaves; download or copy that file again",
@@ -152,7 +152,8 @@ static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t
     const watcher *w = (const watcher *)store;
     const hf_tensor *stored = &w->below->tensors[tensor->offset];
     if (!w->below->ops->read(w->below, stored, first, count, out, err)) return false;
-    if (stored->rank < 2 || !stored->element || stored->element->bits % 8 || w->found->is_told) return true;
+    if (stored->rank < 2 || !stored->element || stored->element->bits % 8 || w->found->is_reported)
+        return true;
     return check(w, stored,
                  (byte_range){ hf_tensor_bytes(stored, first), hf_tensor_bytes(stored, first + count) }, out,
                  err);
