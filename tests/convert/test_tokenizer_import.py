@@ -401,9 +401,10 @@ def test_llama_cpp_agrees_on_added_tokens_that_overlap_or_the_conversion_is_refu
     assert (llama_tokenize("model.gguf", text) == source.encode(text)) == agrees
 
 
-def test_words_that_overlap_only_when_run_together_get_a_note():
+@pytest.mark.parametrize("added", [["tensor", "rotation"], ["|||IP_ADDRESS|||", "|||EMAIL_ADDRESS|||"]])
+def test_words_that_overlap_only_when_run_together_get_a_note(added):
     source = checkpoint(2)
-    add_tokens(source, "tensor", "rotation")
+    add_tokens(source, *added)
     assert "its end starts another" in convert(source)[1]
 
 

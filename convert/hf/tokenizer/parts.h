@@ -137,7 +137,7 @@ static inline uint32_t hf_token_named(const hf_tokenizer *tok, const char *text)
 static inline bool hf_token_is_added(const hf_tokenizer *tok, uint32_t id) {
     return gguf_token_type_is_added((gguf_token_type)tok->types[id]);
 }
-/* Whether it is a control token or in brackets, so that ordinary text does not spell it. */
+/* Whether it is a control token, in brackets, or like OLMo's |||IP_ADDRESS|||: ordinary text has none. */
 bool hf_token_is_marker(const hf_tokenizer *tok, uint32_t id);
 /* Copies `text` to a row that must be free, or past the last. */
 bool hf_token_place(hf_tokenizer *tok, gguf_str text, uint32_t id, gguf_token_type type);

@@ -30,8 +30,10 @@ bool hf_tally_refuse(const hf_tokenizer *tok, const hf_tally *group, const char 
 
 bool hf_token_is_marker(const hf_tokenizer *tok, uint32_t id) {
     gguf_str text = tok->texts[id];
-    return tok->types[id] == GGUF_TOKEN_CONTROL || tok->types[id] == GGUF_TOKEN_UNKNOWN ||
-           (text.size > 2 && strchr("<[", text.data[0]) && strchr(">]", text.data[text.size - 1]));
+    bool in_brackets = text.size > 2 && strchr("<[", text.data[0]) && strchr(">]", text.data[text.size - 1]);
+    bool in_bars = text.size > 6 && gguf_starts_with(text.data, "|||") && gguf_ends_with(text.data, "|||");
+    return tok->types[id] == GGUF_TOKEN_CONTROL || tok->types[id] == GGUF_TOKEN_UNKNOWN || in_brackets ||
+           in_bars;
 }
 
 bool hf_token_id_read(const cJSON *item, uint32_t *id) {
