@@ -1,11 +1,12 @@
 #include "convert/json.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <math.h>
+#include <pthread.h>
 
 #include "convert/folder.h"
 #include "libgguf/support/infile.h"
+#include "libgguf/support/json_scanner.h"
 #include "libgguf/support/text.h"
 
 /* cJSON has no spelling for NaN, so it passes through as this string, which valid UTF-8 never has. */
@@ -16,25 +17,16 @@ enum { MOST_VALUES = 1 << 22, MOST_DEPTH = 500 };
 
 /* Rewrites the few spellings that cJSON cannot take. Lines keep their numbers. */
 typedef struct {
-    const char *at, *end;
     const char *copied; /* The text before this is in `out`. */
     gguf_buffer out;    /* Stays empty if there is nothing to rewrite. */
     size_t values;
-    ptrdiff_t depth, deepest;
-} mender;
+    ptrdiff_t deepest;
+} rewriter;
 
-static void replace(mender *m, size_t length, gguf_str with) {
-    gguf_buffer_append(&m->out, m->copied, (size_t)(m->at - m->copied));
-    gguf_buffer_append(&m->out, with.data, with.size);
-    m->at += length;
-    m->copied = m->at;
-}
-
-static bool replace_word(mender *m, const char *word, const char *with) {
-    size_t length = strlen(word);
-    if ((size_t)(m->end - m->at) < length || memcmp(m->at, word, length) != 0) return false;
-    replace(m, length, gguf_str_of(with));
-    return true;
+static void replace(rewriter *r, const char *at, size_t length, gguf_str with) {
+    gguf_buffer_append(&r->out, r->copied, (size_t)(at - r->copied));
+    gguf_buffer_append(&r->out, with.data, with.size);
+    r->copied = at + length;
 }
 
 /* The value of the \uXXXX at `at`, or -1. */
@@ -51,56 +43,54 @@ static long escaped_unit(const char *at, const char *end) {
 static bool is_high_surrogate(long unit) { return unit >= 0xD800 && unit < 0xDC00; }
 static bool is_low_surrogate(long unit) { return unit >= 0xDC00 && unit < 0xE000; }
 
-static bool mend_unicode_escape(mender *m) {
-    long unit = escaped_unit(m->at, m->end);
+/* Returns the length of the escape at `at`, or 0 if it is malformed. */
+static size_t rewrite_escape(rewriter *r, const char *at, const char *end) {
+    if (at[1] != 'u') return 2;
+    long unit = escaped_unit(at, end);
     char bytes[4];
-    if (unit < 0) return false;
-    if (unit == 0)
-        replace(m, 6, gguf_str_of(JSON_NUL));
-    else if (is_high_surrogate(unit) && is_low_surrogate(escaped_unit(m->at + 6, m->end)))
-        m->at += 12;
-    else if (is_high_surrogate(unit) || is_low_surrogate(unit)) /* Encoded, so that it stays distinct. */
-        replace(m, 6, (gguf_str){ bytes, gguf_utf8_encode((uint32_t)unit, bytes) });
-    else
-        m->at += 6;
-    return true;
+    if (is_high_surrogate(unit) && is_low_surrogate(escaped_unit(at + 6, end))) return 12;
+    if (is_high_surrogate(unit) || is_low_surrogate(unit)) /* Encoded, so that it stays distinct. */
+        replace(r, at, 6, (gguf_str){ bytes, gguf_utf8_encode((uint32_t)unit, bytes) });
+    if (unit == 0) replace(r, at, 6, gguf_str_of(JSON_NUL));
+    return unit < 0 ? 0 : 6;
 }
 
-static void measure(mender *m, char c) {
-    m->values += c == ',' || c == '[' || c == '{';
-    m->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-    m->deepest = GGUF_MAX(m->deepest, m->depth);
-}
-
-/* Moves past a string, from its opening quote. */
-static bool mend_string(mender *m) {
-    for (m->at++; m->at < m->end && *m->at != '"';) {
-        if (!*m->at) return false;
-        if (*m->at != '\\' || m->end - m->at < 2)
-            m->at++;
-        else if (m->at[1] != 'u')
-            m->at += 2;
-        else if (!mend_unicode_escape(m))
-            return false;
+/* Returns the place of a malformed escape, or NULL. */
+static const char *rewrite_string(rewriter *r, gguf_str string) {
+    for (const char *at = string.data, *end = at + string.size; end - at >= 2;) {
+        size_t length = *at == '\\' ? rewrite_escape(r, at, end) : 1;
+        if (!length) return at;
+        at += length;
     }
-    if (m->at < m->end) m->at++;
-    return true;
+    return NULL;
 }
 
-/* Stops at a NUL or a malformed escape, at which cJSON would cut the string without a word. */
-static bool mend(mender *m) {
-    while (m->at < m->end) {
-        char c = *m->at;
-        if (!c) return false;
-        if (c == 'N' && replace_word(m, "NaN", "\"" NAN_STAND_IN "\"")) continue;
-        if (c == 'I' && replace_word(m, "Infinity", "1e999")) continue;
-        if (c != '"')
-            measure(m, *m->at++);
-        else if (!mend_string(m))
-            return false;
+static void rewrite_word(rewriter *r, gguf_str word) {
+    static const char *const spellings[][2] = {
+        { "NaN", "\"" NAN_STAND_IN "\"" },
+        { "Infinity", "1e999" },
+        { "-Infinity", "-1e999" },
+    };
+    for (size_t i = 0; i < GGUF_COUNT_OF(spellings); i++)
+        if (json_starts_with(word, spellings[i][0][0]) && gguf_str_equal(word, gguf_str_of(spellings[i][0])))
+            replace(r, word.data, word.size, gguf_str_of(spellings[i][1]));
+}
+
+/* Returns the place of a NUL or a malformed escape, where cJSON would silently cut a string; or NULL. */
+static const char *rewrite(rewriter *r, gguf_str text) {
+    const char *fault = memchr(text.data, '\0', text.size);
+    json_scanner s = json_scan(text);
+    for (gguf_str token; !fault && (token = json_scan_token(&s)).size;) {
+        char first = token.data[0];
+        r->values += first == ',' || first == '[' || first == '{';
+        r->deepest = GGUF_MAX(r->deepest, s.depth);
+        if (first == '"')
+            fault = rewrite_string(r, token);
+        else
+            rewrite_word(r, token);
     }
-    if (m->out.size) replace(m, 0, gguf_str_of(""));
-    return true;
+    if (r->out.size) replace(r, s.end, 0, gguf_str_of(""));
+    return fault;
 }
 
 static bool drop_overridden_members(cJSON *object, gguf_error *err) {
@@ -118,14 +108,14 @@ static bool drop_overridden_members(cJSON *object, gguf_error *err) {
 }
 
 /* MOST_DEPTH limits this recursion. */
-static bool mend_tree(cJSON *item, gguf_error *err) {
+static bool correct_tree(cJSON *item, gguf_error *err) {
     if (cJSON_IsString(item) && strcmp(item->valuestring, NAN_STAND_IN) == 0) {
         item->type = cJSON_Number;
         item->valuedouble = NAN;
     }
     if (cJSON_IsObject(item) && item->child && !drop_overridden_members(item, err)) return false;
     for (cJSON *child = item->child; child; child = child->next)
-        if (!mend_tree(child, err)) return false;
+        if (!correct_tree(child, err)) return false;
     return true;
 }
 
@@ -140,16 +130,29 @@ static void refuse_syntax(gguf_str text, const char *fault, gguf_error *err) {
                        "its JSON is invalid or cut short in line %zu; mend it, or download it again", line);
 }
 
-static cJSON *parse_mended(gguf_str text, gguf_error *err) {
+/* cJSON does not say why it failed, so its allocator does. */
+static _Thread_local bool is_out_of_memory;
+
+static void *allocate(size_t size) {
+    void *block = malloc(size);
+    is_out_of_memory |= !block;
+    return block;
+}
+
+static void set_allocator(void) { cJSON_InitHooks(&(cJSON_Hooks){ .malloc_fn = allocate, .free_fn = free }); }
+
+static cJSON *parse_rewritten(gguf_str text, gguf_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_allocator);
+    is_out_of_memory = false;
     const char *stop = text.data, *end = text.data + text.size;
-    errno = 0; /* cJSON does not say why it failed. */
     cJSON *root = cJSON_ParseWithLengthOpts(text.data, text.size, &stop, false);
     while (root && stop < end && isspace((unsigned char)*stop)) stop++;
-    if (!root && errno == ENOMEM)
+    if (!root && is_out_of_memory)
         (void)gguf_fail_memory(err);
     else if (!root || stop < end)
         refuse_syntax(text, stop, err);
-    else if (mend_tree(root, err))
+    else if (correct_tree(root, err))
         return root;
     cJSON_Delete(root);
     return NULL;
@@ -157,18 +160,19 @@ static cJSON *parse_mended(gguf_str text, gguf_error *err) {
 
 cJSON *json_parse_any(gguf_str text, const char *name, gguf_error *err) {
     if (!text.size) text.data = "";
-    mender m = { .at = text.data, .end = text.data + text.size, .copied = text.data };
+    rewriter r = { .copied = text.data };
+    const char *fault = rewrite(&r, text);
     cJSON *root = NULL;
-    if (!mend(&m))
-        refuse_syntax(text, m.at, err);
-    else if (m.values > MOST_VALUES || m.deepest > MOST_DEPTH)
+    if (fault)
+        refuse_syntax(text, fault, err);
+    else if (r.values > MOST_VALUES || r.deepest > MOST_DEPTH)
         gguf_error_set(err, GGUF_ERR_FORMAT,
                        "its JSON passes the limit of %d %s; check that it is the right file",
-                       m.deepest > MOST_DEPTH ? MOST_DEPTH : MOST_VALUES,
-                       m.deepest > MOST_DEPTH ? "levels of nesting" : "values");
-    else if (gguf_buffer_finish(&m.out, err))
-        root = parse_mended(m.out.size ? (gguf_str){ m.out.data, m.out.size } : text, err);
-    gguf_buffer_free(&m.out);
+                       r.deepest > MOST_DEPTH ? MOST_DEPTH : MOST_VALUES,
+                       r.deepest > MOST_DEPTH ? "levels of nesting" : "values");
+    else if (gguf_buffer_finish(&r.out, err))
+        root = parse_rewritten(r.out.size ? (gguf_str){ r.out.data, r.out.size } : text, err);
+    gguf_buffer_free(&r.out);
     if (!root) gguf_error_set_file(err, name);
     return root;
 }

@@ -7,7 +7,7 @@
 #include "libgguf/support/env.h"
 #include "libgguf/support/str.h"
 
-/* Parses one object, mending what cJSON gets wrong: NaN and Infinity are numbers, \u0000 does not cut a
+/* Parses one object, correcting what cJSON gets wrong: NaN and Infinity are numbers, \u0000 does not cut a
  * string, the last of two equal keys wins, and trailing junk is an error. `name` stands for the text in
  * messages. Release with cJSON_Delete(). */
 cJSON *json_parse(gguf_str text, const char *name, gguf_error *err);

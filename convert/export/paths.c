@@ -3,8 +3,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
-#include "convert/export/members.h"
-#include "libgguf/support/str.h"
+#include "libgguf/support/json_scanner.h"
 
 static bool ends_with_any(const char *name, const char *const *endings) {
     while (*endings && !gguf_ends_with(name, *endings)) endings++;
@@ -21,53 +20,51 @@ static bool is_absolute(const char *text) {
 }
 
 /* Tokens, prompts and labels may look like anything, so the name decides first. */
-static bool holds_path(const member *m, bool is_text) {
+static bool holds_path(const json_raw_member *m, bool is_text) {
     static const char *const origins[] = { "name_or_path", NULL };
     static const char *const places[] = { "_file", "_path", "_dir", "_folder", NULL };
     static const char *const texts[] = { "content", "token", "tokens", "template", NULL };
     char name[128];
-    snprintf(name, sizeof name, "%.*s", (int)(member_string_end(m->name) - m->name - 1), m->name + 1);
-    const char *text = m->value + strspn(m->value, "[" JSON_SPACE);
-    if (is_text || *text++ != '"' || ends_with_any(name, texts)) return false;
+    snprintf(name, sizeof name, "%.*s", (int)m->name.size, m->name.data);
+    json_scanner s = json_scan(m->value);
+    gguf_str first = json_scan_token(&s);
+    while (json_starts_with(first, '[')) first = json_scan_token(&s);
+    if (is_text || !json_starts_with(first, '"') || ends_with_any(name, texts)) return false;
+    const char *text = first.data + 1;
     return ends_with_any(name, origins) || is_absolute(text) ||
            (ends_with_any(name, places) && text[strcspn(text, "/\\\"")] != '"');
 }
 
-static bool holds_texts(const member *m) {
-    return member_is(m, "prompts") || member_is(m, "id2label") || member_is(m, "extra_special_tokens");
+static bool holds_texts(const json_raw_member *m) {
+    return json_is_named(m, "prompts") || json_is_named(m, "id2label") ||
+           json_is_named(m, "extra_special_tokens");
 }
 
-static void copy_value(const char *at, const char *end, bool is_text, gguf_buffer *out);
+static void copy_value(gguf_str value, bool is_text, gguf_buffer *out);
 
-/* Returns the end of the object. */
-static const char *copy_object(const char *at, bool is_text, gguf_buffer *out) {
-    const char *tail = at + 1;
+/* From after an object's opening brace. Returns where its last member ends. */
+static const char *copy_members(json_scanner *s, bool is_text, gguf_buffer *out) {
+    const char *tail = s->at;
     size_t written = 0;
-    gguf_buffer_append(out, "{", 1);
-    for (member m; member_next(&at, &m); tail = m.end) {
+    for (json_raw_member m; json_scan_member(s, &m); tail = s->at) {
         if (holds_path(&m, is_text)) continue;
         if (written++) gguf_buffer_append(out, ",", 1);
-        gguf_buffer_append(out, m.start, (size_t)(m.value - m.start));
-        copy_value(m.value, m.end, holds_texts(&m), out);
+        gguf_buffer_append(out, m.start, (size_t)(m.value.data - m.start));
+        copy_value(m.value, holds_texts(&m), out);
     }
-    const char *end = strchr(tail, '}') + 1;
-    gguf_buffer_append(out, tail, (size_t)(end - tail));
-    return end;
+    return tail;
 }
 
 /* The parser has bounded the depth. */
-static void copy_value(const char *at, const char *end, bool is_text, gguf_buffer *out) {
-    while (at < end) {
-        if (*at == '{') {
-            at = copy_object(at, is_text, out);
-            continue;
-        }
-        const char *next = (*at == '"' ? member_string_end(at) : at) + 1;
-        gguf_buffer_append(out, at, (size_t)(next - at));
-        at = next;
+static void copy_value(gguf_str value, bool is_text, gguf_buffer *out) {
+    json_scanner s = json_scan(value);
+    const char *copied = value.data;
+    while (s.at < s.end) {
+        if (!json_starts_with(json_scan_token(&s), '{')) continue;
+        gguf_buffer_append(out, copied, (size_t)(s.at - copied));
+        copied = copy_members(&s, is_text, out);
     }
+    gguf_buffer_append(out, copied, (size_t)(s.end - copied));
 }
 
-void export_drop_paths(const char *json, gguf_buffer *out) {
-    copy_value(json, json + strlen(json), false, out);
-}
+void export_drop_paths(const char *json, gguf_buffer *out) { copy_value(gguf_str_of(json), false, out); }

@@ -9,21 +9,21 @@
 /* The items of an array or object that are still to come, as offsets in the text. */
 typedef struct {
     size_t next, end;
-} hf_json_span;
+} hf_json_range;
 
 typedef struct {
-    cJSON *root;      /* Everything but the items of the spans. */
+    cJSON *root;      /* Everything but the items of `vocab` and `merges`. */
     const char *path; /* Borrowed. */
     gguf_buffer text;
-    hf_json_span vocab, merges; /* Those of "model". */
+    hf_json_range vocab, merges; /* Those of "model". */
     cJSON *batch;
 } hf_json_file;
 
-/* With `is_vocab`, the whole file is that span. The file must be closed also after a failure. */
+/* With `is_vocab`, the whole file is the vocabulary. The file must be closed also after a failure. */
 bool hf_json_file_open(hf_json_file *file, const char *path, bool is_vocab, gguf_env *env, gguf_error *err);
 void hf_json_file_close(hf_json_file *file);
 
-/* `*items` gets the next of a span, valid until the next call, or NULL after the last. */
-bool hf_json_file_next(hf_json_file *file, hf_json_span *span, const cJSON **items, gguf_error *err);
+/* `*items` gets the next batch of a range, valid until the next call, or NULL after the last. */
+bool hf_json_file_next(hf_json_file *file, hf_json_range *range, const cJSON **items, gguf_error *err);
 
 #endif

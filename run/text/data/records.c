@@ -1,5 +1,6 @@
 #include "run/text/data/records.h"
 
+#include "libgguf/support/json_scanner.h"
 #include "run/text/jinja/context.h"
 
 enum { MOST_RECORD_BYTES = JINJA_MOST_TEXT_MIB << 20 };
@@ -24,64 +25,42 @@ static bool skip_to_record(data_records *r, gguf_str *text, gguf_error *err) {
                      "line %u: the file ends inside its array; copy or download it again", r->line);
 }
 
-typedef struct {
-    size_t at, depth;
-    bool in_string, is_escaped;
-    bool may_break, has_content; /* Whether it may go on in another line; whether its brace is followed. */
-    unsigned lines;
-} scanner;
-
-static bool scan_string(scanner *s, gguf_str text) {
-    for (; s->at < text.size; s->at++) {
-        char c = text.data[s->at];
-        if (c == '\n') return true;
-        if (c == '"' && !s->is_escaped) {
-            s->at++;
-            s->in_string = false;
-            return !s->depth;
-        }
-        s->is_escaped = c == '\\' && !s->is_escaped;
+/* The end of the record that starts `text`, or NULL if that may lie beyond it. A string never has a
+ * line break. Outside an array, a record has them only if its first bracket stands alone. */
+static const char *find_end(gguf_str text, bool may_break) {
+    json_scanner s = json_scan(text);
+    for (size_t tokens = 0; s.at < s.end; tokens++) {
+        const char *before = s.at;
+        bool is_open = s.depth > 0;
+        gguf_str token = json_scan_token(&s);
+        const char *newline = memchr(before, '\n', (size_t)(token.data - before));
+        may_break |= newline && tokens == 1;
+        if (newline && !(may_break && is_open)) return newline;
+        if ((newline = memchr(token.data, '\n', token.size))) return newline;
+        if (s.depth <= 0 && s.at < s.end && strchr("]}\"", token.data[0])) return s.at;
     }
-    return false;
-}
-
-/* Goes on from s->at. Returns whether the record ends there. */
-static bool scan(scanner *s, gguf_str text) {
-    while (s->at < text.size) {
-        if (s->in_string) {
-            if (scan_string(s, text)) return true;
-            continue;
-        }
-        char c = text.data[s->at];
-        if (c == '\n') {
-            s->may_break |= !s->has_content;
-            if (!s->may_break || !s->depth) return true;
-            s->lines++;
-        }
-        s->has_content |= s->at && !is_space(c);
-        s->in_string = c == '"';
-        s->depth += c == '{' || c == '[';
-        s->at++;
-        if ((c == '}' || c == ']') && (!s->depth || !--s->depth)) return true;
-    }
-    return false;
+    return NULL;
 }
 
 bool data_records_next(data_records *r, gguf_str *record, gguf_error *err) {
     r->line += r->lines_inside;
     r->lines_inside = 0;
     if (!skip_to_record(r, record, err)) return false;
-    scanner s = { .may_break = r->is_in_array };
-    while (record->size > s.at && !scan(&s, *record)) {
-        if (s.at > MOST_RECORD_BYTES)
+    const char *end = NULL;
+    /* Each scan starts over, so the text doubles in between. */
+    for (size_t scanned = 0; record->size > scanned && !(end = find_end(*record, r->is_in_array));) {
+        scanned = record->size;
+        if (scanned > MOST_RECORD_BYTES)
             return gguf_fail(err, GGUF_ERR_FORMAT,
                              "line %u: the record that starts here does not end within %d MiB; check its "
                              "brackets, and that each record has a line or a place in an array",
                              r->line, JINJA_MOST_TEXT_MIB);
-        if (!data_stream_peek(r->stream, s.at + 1, record, err)) return false;
+        if (!data_stream_peek(r->stream, GGUF_MIN(2 * scanned, MOST_RECORD_BYTES + 1), record, err))
+            return false;
     }
-    data_stream_take(r->stream, record->size = s.at);
-    r->lines_inside = s.lines;
+    if (end) record->size = (size_t)(end - record->data);
+    data_stream_take(r->stream, record->size);
+    for (size_t at = 0; at < record->size; at++) r->lines_inside += record->data[at] == '\n';
     r->number++;
     return true;
 }
