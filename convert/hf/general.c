@@ -100,7 +100,7 @@ static void set_base_models(const card *c, const char *prefix, const front_matte
     }
 }
 
-static bool import_fields(const card *c, gguf_str matter, gguf_error *err) {
+static bool import_fields(const card *c, const char *text, gguf_error *err) {
     static const struct {
         const char *key;
         card_setter *set;
@@ -113,17 +113,19 @@ static bool import_fields(const card *c, gguf_str matter, gguf_error *err) {
         { "general.tags", set_array, "tags", "pipeline_tag" },
         { "general.languages", set_array, "language", "languages" },
     };
-    bool ok = true;
+    front_matter matter;
+    bool ok = front_matter_parse(&matter, text, c->path, c->env, err);
     for (size_t i = 0; ok && i < GGUF_COUNT_OF(fields); i++) {
         front_matter_list list = { 0 };
-        ok = front_matter_collect(matter, fields[i].field, &list, err) &&
-             (!fields[i].also || front_matter_collect(matter, fields[i].also, &list, err));
+        ok = front_matter_collect(&matter, fields[i].field, &list, err) &&
+             (!fields[i].also || front_matter_collect(&matter, fields[i].also, &list, err));
         if (ok && list.count) fields[i].set(c, fields[i].key, &list);
         if (ok && list.incomplete)
             gguf_note(c->env, "%s: %s holds more than plain texts, and that part is left out of %s", c->path,
                       fields[i].field, fields[i].key);
         free(list.items);
     }
+    front_matter_free(&matter);
     return ok;
 }
 
@@ -164,7 +166,7 @@ bool hf_general_import_card(const char *folder, gguf_keys *keys, bool *is_rerank
     bool ok = read_card(path, &text, env, err);
     if (ok) {
         hf_lines_unify_ends(&text);
-        ok = import_fields(&(card){ path, keys, env }, front_matter_of(text.data), err);
+        ok = import_fields(&(card){ path, keys, env }, text.data, err);
         *is_reranker |= describes_reranker((gguf_str){ text.data, text.size }, keys);
     } else if (err->status != GGUF_ERR_MEMORY) {
         gguf_note(env, "%s: the licence and the rest of the model card are left out: %s", path, err->what);

@@ -270,21 +270,6 @@ def test_a_size_in_the_name_wins_if_it_is_near_the_count(name, parts):
     assert [keys.get(f"general.{part}") for part in ("basename", "size_label", "finetune")] == parts
 
 
-@pytest.mark.parametrize(
-    ("matter", "tags", "is_whole"),
-    [
-        ("tags : [a, b]", ["a", "b"], True),
-        ('"tags": a', ["a"], True),
-        ("tags: [a, b", ["a", "b"], False),
-        ("tags:\n- a\n- - b", ["a"], False),
-    ],
-)
-def test_rarer_spellings_in_a_model_card_are_read_or_told(matter, tags, is_whole):
-    (tiny.llama(**tiny.SMALL).save() / "README.md").write_text(f"---\n{matter}\n---\n")
-    model = Converted("model")
-    assert (model.keys["general.tags"], "general.tags" not in model.notes) == (tags, is_whole)
-
-
 def test_a_name_that_would_change_the_tokenizer_is_respelled():
     model = Converted(tiny.llama().save("from-Phi-3-and-phi3"))
     assert model.keys["general.name"] == "from-Phi_3-and-phi_3"

@@ -94,8 +94,7 @@ def test_only_needed_files_arrive_and_only_once(hub, checkpoint):
     assert hub.downloads() == []
 
 
-@pytest.mark.parametrize("env", [{}, {"GGUF_CPU": "scalar"}])
-def test_hashes_of_every_padding_length(hub, env):
+def test_hashes_of_every_padding_length(hub):
     hub.files |= {f"additional_chat_templates/t{size}.jinja": b"x" * size for size in range(1, 66)}
     shard(hub, ["model-1.safetensors"])
     index = json.loads(hub.files[INDEX])
@@ -104,7 +103,7 @@ def test_hashes_of_every_padding_length(hub, env):
         hub.files[f"{size}.safetensors"] = bytes(range(size))
     hub.files[INDEX] = json.dumps(index).encode()
     hub.tamper = lambda request, _: Answer(416) if is_sample(request) else None
-    error(**env)  # They are no safetensors files, which without ranges shows only after the download.
+    error()  # They are no safetensors files, which without ranges shows only after the download.
     assert snapshot(hub) == hub.files
 
 

@@ -144,7 +144,8 @@ def test_the_tarball_is_reproducible(installed):
 
 def test_the_package_names_its_libraries(package):
     depends = sh("dpkg-deb", "--field", package, "Depends")
-    for name in ("libc6", "libcjson", "libpcre2", "libutf8proc", "libxxhash", "zlib1g", "libcurl4", "ca-certificates"):
+    linked = ("libc6", "libcjson", "libnettle", "libpcre2", "libutf8proc", "libxxhash", "libyaml", "zlib1g")
+    for name in (*linked, "libcurl4", "ca-certificates"):
         assert re.search(rf"(^|, ){name}", depends), name
 
 
