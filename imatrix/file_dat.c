@@ -8,10 +8,10 @@
 #include <float.h>
 #include <math.h>
 
-#include "imatrix/files.h"
+#include "imatrix/formats.h"
 #include "libgguf/support/outfile.h"
 
-enum { USUAL_CHUNK = 512, LONGEST_NAME = 4096, LEAST_ENTRY_BYTES = 17 };
+enum { DEFAULT_CHUNK_SIZE = 512, MAX_NAME = 4096, MIN_ENTRY_BYTES = 17 };
 
 typedef struct {
     const gguf_infile *file;
@@ -38,20 +38,20 @@ static bool take_count(cursor *c, uint64_t least, uint64_t most, size_t *count) 
     return (value >= 0 && (uint64_t)value >= least && (uint64_t)value <= most) || damaged(c);
 }
 
-static bool take_name(cursor *c, size_t least, char name[LONGEST_NAME + 1]) {
+static bool take_name(cursor *c, size_t least, char name[MAX_NAME + 1]) {
     size_t length;
-    if (!take_count(c, least, LONGEST_NAME, &length) || !take(c, name, length)) return false;
+    if (!take_count(c, least, MAX_NAME, &length) || !take(c, name, length)) return false;
     name[length] = '\0';
     return !least || strlen(name) == length || damaged(c);
 }
 
-static bool take_entry(cursor *c, imatrix *m, size_t *most_calls) {
-    char name[LONGEST_NAME + 1];
+static bool take_entry(cursor *c, imatrix *m, size_t *max_calls) {
+    char name[MAX_NAME + 1];
     size_t calls, count;
     if (!take_name(c, 1, name) || !take_count(c, 0, INT32_MAX, &calls) ||
         !take_count(c, 1, (c->file->size - c->offset) / sizeof(float), &count))
         return false;
-    *most_calls = GGUF_MAX(*most_calls, calls);
+    *max_calls = GGUF_MAX(*max_calls, calls);
     double *values = gguf_alloc(count, sizeof *values, c->err), weight = (float)GGUF_MAX(calls, 1);
     bool ok = values && take(c, values, count * sizeof(float));
     if (ok) imatrix_widen(values, count);
@@ -63,14 +63,14 @@ static bool take_entry(cursor *c, imatrix *m, size_t *most_calls) {
 bool imatrix_read_dat(imatrix *m, const gguf_infile *file, gguf_error *err) {
     cursor c = { file, 0, err };
     size_t entries, chunks = 0;
-    if (!take_count(&c, 1, file->size / LEAST_ENTRY_BYTES, &entries)) {
+    if (!take_count(&c, 1, file->size / MIN_ENTRY_BYTES, &entries)) {
         gguf_error_set_foreign(err, file, "an imatrix, or cut short");
         return false;
     }
-    if (!m->chunk_size) m->chunk_size = USUAL_CHUNK;
+    if (!m->chunk_size) m->chunk_size = DEFAULT_CHUNK_SIZE;
     for (size_t i = 0; i < entries; i++)
         if (!take_entry(&c, m, &chunks)) return false;
-    char dataset[LONGEST_NAME + 1] = "";
+    char dataset[MAX_NAME + 1] = "";
     if (c.offset < file->size && !(take_count(&c, 0, INT32_MAX, &chunks) && take_name(&c, 0, dataset)))
         return false;
     m->chunk_count += chunks;
@@ -82,7 +82,7 @@ static void put_count(gguf_buffer *out, uint64_t count) {
 }
 
 static void put_name(gguf_buffer *out, gguf_str name) {
-    name.size = GGUF_MIN(name.size, LONGEST_NAME); /* Only a data set's can be longer. */
+    name.size = GGUF_MIN(name.size, MAX_NAME); /* Only a data set's can be longer. */
     put_count(out, name.size);
     gguf_buffer_append(out, name.data, name.size);
 }
@@ -90,7 +90,7 @@ static void put_name(gguf_buffer *out, gguf_str name) {
 static void put_entry(gguf_buffer *out, const imatrix_entry *entry, uint32_t chunk_size) {
     double tokens = 1;
     for (size_t i = 0; i < entry->experts; i++) tokens = fmax(tokens, entry->counts[i]);
-    double calls = fmin(ceil(tokens / (chunk_size ? chunk_size : USUAL_CHUNK)), INT32_MAX);
+    double calls = fmin(ceil(tokens / (chunk_size ? chunk_size : DEFAULT_CHUNK_SIZE)), INT32_MAX);
     put_name(out, gguf_str_of(entry->name));
     put_count(out, (uint64_t)calls);
     put_count(out, entry->columns * entry->experts);

@@ -1,5 +1,5 @@
 #include "convert/transcode.h"
-#include "imatrix/files.h"
+#include "imatrix/formats.h"
 
 static double *read_values(const gguf_source *file, const gguf_tensor *tensor, gguf_error *err) {
     size_t count = (size_t)gguf_tensor_values(tensor);
@@ -44,7 +44,7 @@ static bool read_entry(imatrix *m, const gguf_source *file, const gguf_tensor *s
     return ok;
 }
 
-/* Other tensors are passed over, as in llama.cpp. */
+/* Other tensors are ignored, as in llama.cpp. */
 bool imatrix_read_gguf(imatrix *m, const gguf_source *file, gguf_error *err) {
     size_t entries = 0, counts = 0;
     bool is_part = gguf_part_of(&file->keys).shard.count > 0;

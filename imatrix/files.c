@@ -1,4 +1,4 @@
-#include "imatrix/files.h"
+#include "imatrix/formats.h"
 
 #include <float.h>
 
@@ -34,7 +34,7 @@ static bool read_gguf(reading *r, const gguf_source *file, gguf_error *err) {
     return imatrix_read_set(r->m, file->path, &part, r->env, err);
 }
 
-/* Passes over a file of the other format. */
+/* Reads the file if it has that format, and otherwise skips it. */
 static bool read_if(imatrix_format format, reading *r, const char *path, gguf_error *err) {
     gguf_infile file;
     gguf_source *source = NULL;
@@ -66,7 +66,7 @@ bool imatrix_read_all(imatrix *m, const char *const *paths, size_t count, gguf_e
 bool imatrix_read(imatrix *m, const char *path, gguf_env *env, gguf_error *err) {
     reading r = { m, env };
     if (!read_files(&r, &path, 1, err)) return false;
-    /* A set must weigh a model exactly as the file does that it would be joined into. */
+    /* Round the sums to F32, so that a set of parts gives the same results as the file joined from them. */
     for (size_t e = 0; r.set_count && e < m->count; e++)
         for (size_t i = 0; i < m->entries[e].columns * m->entries[e].experts; i++)
             m->entries[e].sums[i] = (float)GGUF_MIN(m->entries[e].sums[i], FLT_MAX);

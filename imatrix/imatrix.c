@@ -60,7 +60,7 @@ bool imatrix_accumulate(imatrix *m, const char *name, size_t columns, size_t exp
                         const double *counts, double weight, gguf_error *err) {
     if (!check_values(name, sums, columns * experts, err) || !check_values(name, counts, experts, err))
         return false;
-    /* A .dat file runs a matrix's experts together, under one count. */
+    /* A .dat file concatenates a matrix's experts, under one count. */
     imatrix_entry *entry = imatrix_find(m, name);
     if (!entry || experts > 1 || entry->columns * entry->experts != columns)
         entry = imatrix_require(m, name, columns, experts, err);

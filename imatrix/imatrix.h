@@ -6,11 +6,11 @@
 #include "run/model/chunks.h"
 
 typedef struct {
-    const char *name; /* Of the weight matrix. */
-    size_t columns,
-        experts;    /* A dense matrix is one expert. So is anything from a .dat file, which does not tell. */
-    double *sums;   /* `columns` for each expert, */
-    double *counts; /* and the tokens that it saw. */
+    const char *name; /* The weight matrix's. */
+    size_t columns;
+    size_t experts; /* 1 for a dense matrix, and for anything from a .dat file, which does not say. */
+    double *sums;   /* `columns` for each expert. */
+    double *counts; /* The tokens that each expert saw. */
 } imatrix_entry;
 
 /* Start from { 0 }. */
@@ -22,7 +22,7 @@ typedef struct {
     size_t dataset_count, dataset_capacity;
     uint64_t chunk_count;
     uint32_t chunk_size;
-    gguf_job_part part; /* If it is to be written as one: see parts.h. */
+    gguf_job_part part; /* Set if a shard is to write it as a part: see parts.h. */
     gguf_arena memory;
 } imatrix;
 

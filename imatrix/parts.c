@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "imatrix/files.h"
+#include "imatrix/formats.h"
 #include "libgguf/fingerprint.h"
-#include "libgguf/split.h"
+#include "libgguf/part.h"
 
 bool imatrix_take_shard(imatrix *m, gguf_shard shard, const run_model *model, run_chunks *chunks, bool head,
                         gguf_error *err) {
@@ -13,11 +13,11 @@ bool imatrix_take_shard(imatrix *m, gguf_shard shard, const run_model *model, ru
     m->part = (gguf_job_part){ shard };
     gguf_fingerprint_bytes(job, settings, sizeof settings);
     gguf_fingerprint_bytes(job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
-    gguf_keys steering = { 0 };
-    gguf_keys_borrow_prefixed(&steering, &source->keys,
+    gguf_keys arch_keys = { 0 };
+    gguf_keys_borrow_prefixed(&arch_keys, &source->keys,
                               gguf_keys_text(&source->keys, "general.architecture", ""));
-    bool ok = gguf_fingerprint_header(job, &steering, source->tensors, source->tensor_count, err);
-    gguf_keys_free(&steering);
+    bool ok = gguf_fingerprint_header(job, &arch_keys, source->tensors, source->tensor_count, err);
+    gguf_keys_free(&arch_keys);
     for (size_t i = 0; ok && i < source->tensor_count; i++)
         ok = gguf_fingerprint_tensor(job, 1, source, &source->tensors[i], err);
 

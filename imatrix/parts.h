@@ -5,7 +5,7 @@
 
 #include "imatrix/imatrix.h"
 
-/* Narrows `chunks` to the shard, which may be none of them, and makes `m` that part of the job. */
+/* Narrows `chunks` to the shard, which may be empty, and makes `m` that part of the job. */
 bool imatrix_take_shard(imatrix *m, gguf_shard shard, const run_model *model, run_chunks *chunks, bool head,
                         gguf_error *err);
 

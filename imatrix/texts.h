@@ -17,18 +17,19 @@ typedef struct {
     bool parse_special;
 } text_request;
 
-/* Of the whole text as it was decoded and rendered, in the order of its files. */
+/* The hash and size of the whole text as it was decoded and rendered, in the order of its files. */
 typedef struct {
     gguf_sha_text sha256;
     uint64_t bytes;
 } text_identity;
 
-/* Reads the text and cuts it. For calibration, a part of a data set is a sample, and the result is the same
- * on every machine and day. `identity` may be NULL. */
+/* Reads the text and cuts it. For calibration, a limit on chunks takes a sample of a data set, and the result
+ * depends on neither the machine nor the date. `identity` may be NULL. */
 bool text_chunks(const text_request *request, builtin_text purpose, const run_model *model,
                  run_chunks *chunks, text_identity *identity, gguf_env *env, gguf_error *err);
 
-/* Its first half, for a caller that cuts the text itself. Release `storage->text` with chat_prompt_free(). */
+/* Only reads the text, for a caller that cuts the text itself. Release `storage->text` with
+ * chat_prompt_free(). */
 bool text_load(const text_request *request, builtin_text purpose, const gguf_source *source, run_text *text,
                data_set *storage, gguf_sha *sha, gguf_env *env, gguf_error *err);
 

@@ -1,9 +1,9 @@
 /* An importance matrix as a source, with the keys and tensors of its GGUF form. */
-#include "imatrix/files.h"
+#include "imatrix/formats.h"
 
 typedef struct {
     gguf_source source;
-    const double **values; /* Of each tensor. */
+    const double **values; /* For each tensor. */
     imatrix owned;         /* Empty if the matrix is only borrowed. */
 } view;
 

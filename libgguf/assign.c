@@ -1,4 +1,4 @@
-/* KEY=[TYPE:]VALUE from a command line. */
+/* Sets a key from a user's KEY=[TYPE:]VALUE. */
 #include <errno.h>
 #include <float.h>
 #include <math.h>
@@ -139,7 +139,7 @@ static bool assign(gguf_keys *keys, char *name, const char *text, gguf_error *er
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "\"%s\" is not a value of type %s; to change the type, write KEY=TYPE:VALUE", text,
                          gguf_kind_name(kind));
-    gguf_keys_set(keys, name, (gguf_value){ kind, false, 1, &value });
+    gguf_keys_set(keys, name, gguf_scalar(kind, &value));
     return gguf_keys_finish(keys, err);
 }
 

@@ -11,7 +11,7 @@ typedef enum {
     GGUF_OK,
     GGUF_ERR_IO,          /* The system or the network refused. */
     GGUF_ERR_FORMAT,      /* An input is damaged, or is not what it should be. */
-    GGUF_ERR_UNSUPPORTED, /* An input is sound, but needs something that we or GGUF lack. */
+    GGUF_ERR_UNSUPPORTED, /* An input is valid, but needs something that we or GGUF lack. */
     GGUF_ERR_ARGUMENT,    /* The request makes no sense. */
     GGUF_ERR_MEMORY,
 } gguf_status;
@@ -32,7 +32,7 @@ void gguf_error_set_file(gguf_error *err, const char *path);
 void gguf_error_set_key(gguf_error *err, const char *key);
 void gguf_error_set_tensor(gguf_error *err, const char *name);
 
-/* The same as expressions that are false, for `return gguf_fail(...)`. */
+/* The calls above as expressions with the value false, for `return gguf_fail(...)`. */
 #define gguf_fail(...) (gguf_error_set(__VA_ARGS__), false)
 #define gguf_fail_errno(...) (gguf_error_set_errno(__VA_ARGS__), false)
 #define gguf_fail_memory(err) gguf_fail(err, GGUF_ERR_MEMORY, "out of memory")

@@ -8,14 +8,14 @@
 void gguf_fingerprint_bytes(uint64_t *hash, const void *bytes, size_t size);
 bool gguf_fingerprint_header(uint64_t *hash, const gguf_keys *keys, const gguf_tensor *tensors, size_t count,
                              gguf_error *err);
-/* All its bytes, into each of `count` hashes. */
+/* Adds all the tensor's bytes to each of `count` hashes. */
 bool gguf_fingerprint_tensor(uint64_t *hashes, size_t count, const gguf_source *source,
                              const gguf_tensor *tensor, gguf_error *err);
-/* Only its first, middle and last rows, which is enough to tell one training from another. */
+/* Adds only its first, middle and last rows, which is enough to tell two checkpoints apart. */
 bool gguf_fingerprint_sample(uint64_t *hash, const gguf_source *source, const gguf_tensor *tensor,
                              gguf_error *err);
 
-/* For a sum over all the rows of a file, so that the order in which they come does not matter. */
+/* The sum of the rows' hashes. Sums can be added up in any order, so rows may arrive in any order. */
 uint64_t gguf_fingerprint_rows(const gguf_tensor *tensor, uint64_t first_row, uint64_t rows,
                                const void *data);
 

@@ -27,14 +27,14 @@ enum {
 
 enum { GGUF_USUAL_ALIGNMENT = 32, GGUF_MAX_TENSOR_NAME = 63 };
 
-/* One file of a model. */
+/* An open part of a split model, or the only file of a whole one. */
 typedef struct {
     gguf_infile file;
     uint32_t version, alignment;
     bool has_fingerprint;
     uint64_t data_offset;
-    size_t first_tensor, tensor_count; /* Its part of the source's list. */
-    uint64_t *offsets;                 /* Of each of those, from data_offset. */
+    size_t first_tensor, tensor_count; /* Its range in the source's list. */
+    uint64_t *offsets;                 /* For each of those tensors, from data_offset. */
 } gguf_part_file;
 
 /* Parses the open part->file, fills in the rest of `part` and the empty `keys`, and adds the tensors to

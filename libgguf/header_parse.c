@@ -7,20 +7,20 @@
 /* Every byte of a header comes through here. */
 typedef struct {
     const gguf_infile *file;
-    uint64_t offset; /* Of the next byte to take. */
+    uint64_t offset; /* The next byte to take. */
     uint64_t buffer_start, buffer_end;
     gguf_error *err;
-    bool is_vouched_for; /* The whole header is known to lie within the limits, or this cursor finds out. */
+    bool is_within_limits; /* validate_header() has passed, or this is its own cursor. */
     char buffer[1 << 15];
 } cursor;
 
-/* Parsed, a header takes up to three times its size. So one that grows past this, as no real one does, is
- * skimmed to its end first: if it is to be refused, that takes no more memory. */
+/* A parsed header takes up to three times its size in memory. One that grows past this, as no real one does,
+ * is first validated to its end without allocating, so that refusing it costs no more memory. */
 #define TRUSTED_BYTES (32 * GGUF_MIB)
 
-static bool skim_header(cursor *parser);
+static bool validate_header(cursor *parser);
 
-/* Whether `count` things of at least `size` bytes each can follow. No count is believed before this. */
+/* Whether `count` things of at least `size` bytes each can follow. Every count is checked here before use. */
 static bool has_room(cursor *c, uint64_t count, size_t size, const char *things) {
     if (count > (c->file->size - c->offset) / size)
         return gguf_fail(c->err, GGUF_ERR_FORMAT,
@@ -32,7 +32,7 @@ static bool has_room(cursor *c, uint64_t count, size_t size, const char *things)
                          "the header claims %" PRIu64 " %s, which would pass the limit of %" PRIu64
                          " MiB" DAMAGED,
                          count, things, GGUF_MAX_HEADER_BYTES / GGUF_MIB);
-    return c->is_vouched_for || c->offset + count * size <= TRUSTED_BYTES || skim_header(c);
+    return c->is_within_limits || c->offset + count * size <= TRUSTED_BYTES || validate_header(c);
 }
 
 static bool skip(cursor *c, uint64_t size) {
@@ -51,11 +51,11 @@ static bool take(cursor *c, void *out, size_t size) {
             c->buffer_start = c->offset;
             c->buffer_end = c->offset + length;
         }
-        size_t part = (size_t)GGUF_MIN(size, c->buffer_end - c->offset);
-        memcpy(to, c->buffer + (c->offset - c->buffer_start), part);
-        to += part;
-        size -= part;
-        c->offset += part;
+        size_t piece = (size_t)GGUF_MIN(size, c->buffer_end - c->offset);
+        memcpy(to, c->buffer + (c->offset - c->buffer_start), piece);
+        to += piece;
+        size -= piece;
+        c->offset += piece;
     }
     return true;
 }
@@ -93,19 +93,19 @@ static bool take_array_start(cursor *c, int depth, gguf_kind *kind, uint64_t *co
            take_count(c, count, GGUF_MAX_ARRAY_ITEMS, GGUF_MIN(gguf_kind_size(*kind), 8), "array items");
 }
 
-static bool skim_value(cursor *c, gguf_kind kind, int depth) {
+static bool skip_value(cursor *c, gguf_kind kind, int depth) {
     uint64_t count = 1;
     if (kind == GGUF_KIND_STRING)
         return take_count(c, &count, GGUF_MAX_HEADER_BYTES, 1, "bytes of text") && skip(c, count);
     if (kind == GGUF_KIND_ARRAY && !take_array_start(c, depth, &kind, &count)) return false;
     if (kind != GGUF_KIND_STRING && kind != GGUF_KIND_ARRAY) return skip(c, count * gguf_kind_size(kind));
     for (; count; count--)
-        if (!skim_value(c, kind, depth + 1)) return false;
+        if (!skip_value(c, kind, depth + 1)) return false;
     return true;
 }
 
-static bool skim_header(cursor *parser) {
-    cursor c = { .file = parser->file, .err = parser->err, .is_vouched_for = true };
+static bool validate_header(cursor *parser) {
+    cursor c = { .file = parser->file, .err = parser->err, .is_within_limits = true };
     struct {
         uint64_t magic_and_version, tensors, keys;
     } start;
@@ -113,13 +113,13 @@ static bool skim_header(cursor *parser) {
     uint32_t rank;
     if (!take(&c, &start, sizeof start)) return false;
     for (; start.keys; start.keys--)
-        if (!skim_value(&c, GGUF_KIND_STRING, 0) || !take_kind(&c, &kind) || !skim_value(&c, kind, 0))
+        if (!skip_value(&c, GGUF_KIND_STRING, 0) || !take_kind(&c, &kind) || !skip_value(&c, kind, 0))
             return false;
     for (; start.tensors; start.tensors--)
-        if (!skim_value(&c, GGUF_KIND_STRING, 0) || !take(&c, &rank, sizeof rank) ||
+        if (!skip_value(&c, GGUF_KIND_STRING, 0) || !take(&c, &rank, sizeof rank) ||
             !skip(&c, (rank + UINT64_C(1)) * sizeof(uint64_t) + sizeof(uint32_t)))
             return false;
-    return parser->is_vouched_for = true;
+    return parser->is_within_limits = true;
 }
 
 static bool take_value(cursor *c, gguf_arena *arena, gguf_kind kind, int depth, gguf_value *out) {
@@ -153,8 +153,8 @@ static bool take_key(cursor *c, gguf_keys *keys, gguf_strmap *seen) {
     return gguf_fail_in_key(c->err, key.name.data);
 }
 
-/* Files for image and video models have convolutions of five dimensions. Sizes that the file could hold tell
- * those from damage. */
+/* Image and video models have convolutions of five dimensions. If the shape would fit in the file, the tensor
+ * is one of those, and otherwise the header is damaged. */
 static bool refuse_rank(cursor *c, uint32_t rank) {
     enum { LARGEST_LIKELY_RANK = 8 };
     uint64_t room = c->file->size * 8, size = 0;

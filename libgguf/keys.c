@@ -157,20 +157,20 @@ void gguf_keys_set(gguf_keys *keys, const char *name, gguf_value value) {
 }
 
 void gguf_keys_set_u32(gguf_keys *keys, const char *name, uint32_t value) {
-    gguf_keys_set(keys, name, (gguf_value){ GGUF_KIND_U32, false, 1, &value });
+    gguf_keys_set(keys, name, gguf_scalar(GGUF_KIND_U32, &value));
 }
 
 void gguf_keys_set_f32(gguf_keys *keys, const char *name, float value) {
-    gguf_keys_set(keys, name, (gguf_value){ GGUF_KIND_F32, false, 1, &value });
+    gguf_keys_set(keys, name, gguf_scalar(GGUF_KIND_F32, &value));
 }
 
 void gguf_keys_set_bool(gguf_keys *keys, const char *name, bool value) {
-    gguf_keys_set(keys, name, (gguf_value){ GGUF_KIND_BOOL, false, 1, &(uint8_t){ value } });
+    gguf_keys_set(keys, name, gguf_scalar(GGUF_KIND_BOOL, &(uint8_t){ value }));
 }
 
 void gguf_keys_set_text(gguf_keys *keys, const char *name, const char *value) {
     gguf_str text = gguf_str_of(value);
-    gguf_keys_set(keys, name, (gguf_value){ GGUF_KIND_STRING, false, 1, &text });
+    gguf_keys_set(keys, name, gguf_scalar(GGUF_KIND_STRING, &text));
 }
 
 void gguf_keys_set_array(gguf_keys *keys, const char *name, gguf_kind kind, const void *items, size_t count) {

@@ -5,7 +5,7 @@
 #include "libgguf/support/memory.h"
 #include "libgguf/support/str.h"
 
-/* By id in a file. */
+/* The types of values, numbered as in a file. */
 typedef enum {
     GGUF_KIND_U8,
     GGUF_KIND_I8,
@@ -26,14 +26,18 @@ typedef enum {
 /* One item, or an array of them. `items` points to C numbers, to bytes for bools, to gguf_str for strings,
  * and to gguf_value for the arrays inside an array. Strings held by a gguf_keys end with a NUL. */
 typedef struct {
-    gguf_kind kind; /* Of the items. */
+    gguf_kind kind; /* The items' kind. */
     bool is_array;
     size_t count;
     const void *items;
 } gguf_value;
 
+static inline gguf_value gguf_scalar(gguf_kind kind, const void *item) {
+    return (gguf_value){ .kind = kind, .count = 1, .items = item };
+}
+
 const char *gguf_kind_name(gguf_kind kind); /* "u32", "str", ... */
-size_t gguf_kind_size(gguf_kind kind);      /* Of one item in memory; for a number, also in a file. */
+size_t gguf_kind_size(gguf_kind kind);      /* An item's bytes in memory; for a number, also in a file. */
 
 /* Item `index`. False if it is of another kind, or does not fit. Integers also read as reals. */
 bool gguf_value_int(const gguf_value *value, size_t index, int64_t *out);
@@ -41,7 +45,7 @@ bool gguf_value_real(const gguf_value *value, size_t index, double *out);
 
 /* The same kind and the same bits, so a NaN equals itself. */
 bool gguf_value_equal(const gguf_value *a, const gguf_value *b);
-/* The same for one item of each of two values of one kind. */
+/* Compares one item of `a` with one of `b`, which is of the same kind. */
 bool gguf_items_equal(const gguf_value *a, size_t a_index, const gguf_value *b, size_t b_index);
 
 typedef struct {

@@ -2,10 +2,10 @@
 #ifndef LIBGGUF_PLACEMENT_H
 #define LIBGGUF_PLACEMENT_H
 
-#include "libgguf/writer.h"
+#include "libgguf/plan.h"
 
 typedef struct {
-    uint32_t file; /* Of those that are written. */
+    uint32_t file; /* An index into `files`. */
     uint64_t offset;
 } gguf_place;
 
@@ -24,7 +24,7 @@ typedef struct {
 } gguf_placement;
 
 /* Free the result even after a failure. */
-bool gguf_placement_init(gguf_placement *placement, const gguf_plan *plan, gguf_error *err);
-void gguf_placement_free(gguf_placement *placement);
+bool gguf_placement_init(gguf_placement *layout, const gguf_plan *plan, gguf_error *err);
+void gguf_placement_free(gguf_placement *layout);
 
 #endif

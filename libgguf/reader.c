@@ -2,14 +2,13 @@
 
 #include <inttypes.h>
 
-#include "libgguf/part.h"
 #include "libgguf/split.h"
 #include "libgguf/support/mapping.h"
 
 typedef struct {
     gguf_source source;
     gguf_part_file *parts;
-    gguf_mapping *mappings; /* Of whole parts, made on first use. */
+    gguf_mapping *mappings; /* One for each part, made on first use. */
     size_t part_count, part_capacity;
 } file_source;
 
@@ -57,7 +56,7 @@ const gguf_part_file *gguf_source_parts(const gguf_source *source, size_t *count
     return self ? self->parts : NULL;
 }
 
-/* Takes `file` over. */
+/* Takes ownership of `file`. */
 static bool parse_part(file_source *self, gguf_infile *file, gguf_keys *keys, gguf_error *err) {
     size_t number = self->part_count;
     gguf_part_file *parts = gguf_grow(self->parts, &self->part_capacity, number + 1, sizeof *parts, err);
@@ -83,7 +82,7 @@ static bool check_part(const file_source *self, size_t number, const gguf_keys *
     return ok || gguf_fail_in_file(err, parts[number].file.path);
 }
 
-/* Takes `file` over. Only the first part's keys are kept. */
+/* Takes ownership of `file`. Only the first part's keys are kept. */
 static bool add_part(file_source *self, gguf_infile *file, gguf_error *err) {
     size_t number = self->part_count;
     gguf_keys later = { 0 }, *keys = number ? &later : &self->source.keys;

@@ -17,7 +17,7 @@ typedef struct {
     uint32_t part;                 /* Which file of a split model holds it. */
 } gguf_tensor;
 
-/* The rank, the sizes and the row length suit the type, and nothing below can overflow. */
+/* Checks the rank, the sizes, and that rows are whole blocks. Then none of the functions below overflows. */
 bool gguf_tensor_validate(const gguf_tensor *tensor, gguf_error *err);
 
 static inline uint64_t gguf_tensor_rows(const gguf_tensor *t) {
@@ -38,8 +38,8 @@ typedef struct {
 /* For printf: gguf_tensor_shape(t).text is "[576, 1536]". */
 gguf_shape_text gguf_tensor_shape(const gguf_tensor *tensor);
 
-/* Takes a tensor's rows in order, about 1 MiB at a time. `buffer` has room for them, and is the visitor's to
- * fill. Where the pieces are cut is part of the fingerprint of --resume files, so it must not change. */
+/* Visits a tensor's rows in order, about 1 MiB at a time. The visitor reads them into `buffer`. Where the
+ * pieces are cut is part of the fingerprint of --resume files, so it must not change. */
 typedef bool gguf_rows_visitor(void *context, uint64_t first_row, uint64_t rows, void *buffer,
                                gguf_error *err);
 bool gguf_tensor_walk(const gguf_tensor *tensor, gguf_rows_visitor *visit, void *context, gguf_error *err);
@@ -56,12 +56,12 @@ typedef struct {
     void (*release)(gguf_source *source);
 } gguf_source_ops;
 
-/* Settings of a checkpoint that llama.cpp's architecture has no keys for. The forward pass follows them, and
- * a file that is written leaves them behind. 0 is none. */
+/* Settings of a checkpoint that llama.cpp's architecture has no keys for. The forward pass follows them, but
+ * they are lost when a file is written. 0 means not set. */
 typedef struct {
     uint32_t window;           /* A sliding window, which the keys declare as the context. */
-    const uint8_t *has_window; /* With a window: a flag for each layer, and */
-    uint32_t context;          /* the checkpoint's own context. */
+    const uint8_t *has_window; /* With a window: whether each layer uses it. */
+    uint32_t context;          /* With a window: the checkpoint's own context. */
     float attention_scale;
 } gguf_unwritten;
 

@@ -1,10 +1,15 @@
 #include "libgguf/split.h"
 
 #include <ctype.h>
+#include <stdio.h>
+#include <unistd.h>
 
 void gguf_split_set_fingerprint(gguf_keys *keys, const char *name, uint64_t fingerprint) {
-    gguf_keys_set(keys, name,
-                  (gguf_value){ GGUF_KIND_U64, false, 1, &(uint64_t){ gguf_split_stored(fingerprint) } });
+    gguf_keys_set(keys, name, gguf_scalar(GGUF_KIND_U64, &(uint64_t){ gguf_split_stored(fingerprint) }));
+}
+
+uint64_t gguf_split_fingerprint(const gguf_keys *keys, const char *name) {
+    return (uint64_t)gguf_keys_int(keys, name, 0) << GGUF_SPLIT_DROPPED_BITS;
 }
 
 gguf_str gguf_split_stem(const char *path) {
@@ -33,11 +38,9 @@ size_t gguf_split_count(const gguf_keys *keys) {
 }
 
 void gguf_split_set_keys(gguf_keys *keys, size_t number, size_t count, size_t tensors, uint64_t fingerprint) {
-    gguf_keys_set(keys, "split.no", (gguf_value){ GGUF_KIND_U16, false, 1, &(uint16_t){ (uint16_t)number } });
-    gguf_keys_set(keys, "split.count",
-                  (gguf_value){ GGUF_KIND_U16, false, 1, &(uint16_t){ (uint16_t)count } });
-    gguf_keys_set(keys, "split.tensors.count",
-                  (gguf_value){ GGUF_KIND_I32, false, 1, &(int32_t){ (int32_t)tensors } });
+    gguf_keys_set(keys, "split.no", gguf_scalar(GGUF_KIND_U16, &(uint16_t){ (uint16_t)number }));
+    gguf_keys_set(keys, "split.count", gguf_scalar(GGUF_KIND_U16, &(uint16_t){ (uint16_t)count }));
+    gguf_keys_set(keys, "split.tensors.count", gguf_scalar(GGUF_KIND_I32, &(int32_t){ (int32_t)tensors }));
     gguf_split_set_fingerprint(keys, GGUF_SPLIT_FINGERPRINT, fingerprint);
 }
 
@@ -68,4 +71,30 @@ bool gguf_split_check_part(const gguf_keys *keys, size_t number, const gguf_keys
            gguf_fail(err, GGUF_ERR_FORMAT,
                      "its fingerprint is not that of the first part, so they belong to different sets; "
                      "download the whole set again");
+}
+
+void gguf_part_set_keys(gguf_keys *keys, const gguf_job_part *part) {
+    gguf_keys_set_u32(keys, GGUF_PART_KEYS "no", part->shard.number);
+    gguf_keys_set_u32(keys, GGUF_PART_KEYS "count", part->shard.count);
+    gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "job", part->job);
+    gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "inputs", part->inputs);
+    gguf_split_set_fingerprint(keys, GGUF_PART_KEYS "rows", 0);
+}
+
+gguf_job_part gguf_part_of(const gguf_keys *keys) {
+    int64_t number = gguf_keys_int(keys, GGUF_PART_KEYS "no", -1),
+            count = gguf_keys_int(keys, GGUF_PART_KEYS "count", 0);
+    if (number < 0 || number >= count || count > GGUF_MAX_SHARDS) return (gguf_job_part){ 0 };
+    return (gguf_job_part){ { (uint32_t)number, (uint32_t)count },
+                            gguf_split_fingerprint(keys, GGUF_PART_KEYS "job"),
+                            gguf_split_fingerprint(keys, GGUF_PART_KEYS "inputs") };
+}
+
+void gguf_part_advise(gguf_error *err, gguf_shard shard, const char *option) {
+    if (err->status != GGUF_ERR_FORMAT && (err->status != GGUF_ERR_IO || access(err->file, F_OK) == 0))
+        return;
+    size_t cause = strcspn(err->what, ";");
+    snprintf(err->what + cause, sizeof err->what - cause, "; run the job's --shard %u/%u%s%s",
+             (unsigned)shard.number + 1, (unsigned)shard.count, option,
+             err->status == GGUF_ERR_FORMAT ? " --force" : "");
 }

@@ -9,7 +9,7 @@
 typedef struct {
     size_t count;
     char *example; /* The path of one. Release with free(). */
-    mode_t access; /* The permissions that they all have. */
+    mode_t access; /* The permission bits that they have in common. */
 } gguf_stale_files;
 
 /* Finds them beside the output's first file. An input of the job is never among them. */

@@ -10,20 +10,18 @@
 #include "libgguf/stale.h"
 #include "libgguf/support/outfile.h"
 
-bool gguf_plan_init(gguf_plan *plan, const gguf_source *source, gguf_error *err) {
-    *plan = (gguf_plan){ .tensor_count = source->tensor_count };
-    plan->tensors = gguf_alloc(source->tensor_count, sizeof *plan->tensors, err);
-    if (!plan->tensors) return false;
-    for (size_t i = 0; i < source->tensor_count; i++) plan->tensors[i] = source->tensors[i];
-    gguf_keys_borrow(&plan->keys, &source->keys);
-    gguf_keys_remove_prefixed(&plan->keys, "general.alignment"); /* llama-quantize mishandles any other. */
-    return gguf_keys_finish(&plan->keys, err);
-}
-
-void gguf_plan_free(gguf_plan *plan) {
-    gguf_keys_free(&plan->keys);
-    free(plan->tensors);
-    *plan = (gguf_plan){ 0 };
+bool gguf_plan_measure(const gguf_plan *plan, gguf_plan_size *size, gguf_error *err) {
+    gguf_placement layout;
+    bool ok = gguf_placement_init(&layout, plan, err);
+    *size = (gguf_plan_size){ .files = layout.file_count };
+    for (size_t i = 0; ok && i < layout.file_count; i++) size->bytes += layout.files[i].size;
+    for (size_t i = 0; ok && i < plan->tensor_count; i++) {
+        if (!gguf_plan_writes(plan, i)) continue;
+        size->tensor_bytes += gguf_tensor_bytes(&plan->tensors[i]);
+        size->values += gguf_tensor_values(&plan->tensors[i]);
+    }
+    gguf_placement_free(&layout);
+    return ok;
 }
 
 struct gguf_writer {
@@ -45,10 +43,10 @@ static bool find_stale_files(gguf_writer *writer, const char *first_path, gguf_e
 
 static bool open_file(gguf_writer *writer, size_t number, const char *path, const gguf_env *env,
                       gguf_error *err) {
-    const gguf_placement *l = &writer->layout;
-    gguf_placed_file *placed = &l->files[number];
-    char *name = l->is_split ? gguf_split_path(gguf_split_stem(path), number, l->file_count, err)
-                             : gguf_format(err, "%s", path);
+    const gguf_placement *layout = &writer->layout;
+    gguf_placed_file *placed = &layout->files[number];
+    char *name = layout->is_split ? gguf_split_path(gguf_split_stem(path), number, layout->file_count, err)
+                                  : gguf_format(err, "%s", path);
     if (name && (number || find_stale_files(writer, name, err)))
         writer->files[number] = gguf_outfile_open_at_most(
             name, env->force && writer->stale.count ? writer->stale.access : 0777, env, err);
@@ -80,8 +78,10 @@ fail:
 
 const char *gguf_writer_path(const gguf_writer *writer) { return writer->first_path; }
 
-/* Then the last key of each file is a hash of all the rows. */
-static bool hashes_rows(const gguf_placement *l) { return l->is_split || l->plan->part.shard.count; }
+/* Whether the last key of each file is a hash of all the rows written. */
+static bool hashes_rows(const gguf_placement *layout) {
+    return layout->is_split || layout->plan->part.shard.count;
+}
 
 bool gguf_writer_put(gguf_writer *writer, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
                      gguf_error *err) {

@@ -2,34 +2,11 @@
 #ifndef LIBGGUF_WRITER_H
 #define LIBGGUF_WRITER_H
 
-#include "libgguf/part.h"
+#include "libgguf/plan.h"
 #include "libgguf/source.h"
 
 typedef struct {
-    gguf_keys keys;       /* The writer replaces the split.* ones. */
-    gguf_tensor *tensors; /* In file order, with the types to write. */
-    size_t tensor_count;
-    uint64_t split_max_size; /* If not 0, the most that a file may have, header included. */
-    bool keep_parts;         /* Split where the tensors' part numbers change instead. */
-    /* If not 0, the plan is an edit of a file of this GGUF version. The output has that version and the
-     * split.* keys as given, and may hold what llama.cpp refuses. */
-    uint32_t edited_version;
-    /* If its shard has a count, the output is that part of a job. With keep_parts it is one file of a split,
-     * and holds only the tensors whose part number is the shard's. */
-    gguf_job_part part;
-} gguf_plan;
-
-static inline bool gguf_plan_writes(const gguf_plan *plan, size_t tensor) {
-    return !plan->part.shard.count || !plan->keep_parts ||
-           plan->tensors[tensor].part == plan->part.shard.number;
-}
-
-/* The keys and tensors of `source` as they are, at the usual alignment. The source must outlive the plan. */
-bool gguf_plan_init(gguf_plan *plan, const gguf_source *source, gguf_error *err);
-void gguf_plan_free(gguf_plan *plan);
-
-typedef struct {
-    uint64_t bytes; /* Of all the files that are written, exactly. */
+    uint64_t bytes; /* The exact size of all the files that are written. */
     uint64_t tensor_bytes, values;
     size_t files;
 } gguf_plan_size;
@@ -39,8 +16,8 @@ bool gguf_plan_measure(const gguf_plan *plan, gguf_plan_size *size, gguf_error *
 
 typedef struct gguf_writer gguf_writer;
 
-/* Claims the disk space. The plan's tensors must outlive the writer. If the plan needs a split, X.gguf stands
- * for X-00001-of-0000N.gguf and so on. A part takes `path` as it is. */
+/* Reserves the disk space. The plan's tensors must outlive the writer. If the plan needs a split, X.gguf
+ * stands for X-00001-of-0000N.gguf and so on. A shard's part takes `path` as it is. */
 gguf_writer *gguf_writer_open(const gguf_plan *plan, const char *path, const gguf_env *env, gguf_error *err);
 /* The first file's name. */
 const char *gguf_writer_path(const gguf_writer *writer);

@@ -27,9 +27,7 @@ static double size_in(const char *word) {
 
 static void set_part(gguf_keys *keys, const char *key, const char *start, const char *end) {
     if (end > start)
-        gguf_keys_set(
-            keys, key,
-            (gguf_value){ GGUF_KIND_STRING, false, 1, &(gguf_str){ start, (size_t)(end - start) } });
+        gguf_keys_set(keys, key, gguf_scalar(GGUF_KIND_STRING, &(gguf_str){ start, (size_t)(end - start) }));
 }
 
 /* A word that is far from the count is something else, such as the context in "Phi-3-mini-128k". */

@@ -3,8 +3,9 @@
 #include "imatrix/parts.h"
 #include "imatrix/ranking.h"
 #include "imatrix/texts.h"
+#include "libgguf/part.h"
 #include "libgguf/program/cli.h"
-#include "libgguf/program/speed_options.h"
+#include "libgguf/program/ignored_options.h"
 #include "libgguf/support/json_writer.h"
 #include "libgguf/support/outfile.h"
 #include "libgguf/support/show.h"
@@ -15,7 +16,7 @@ typedef struct {
     int64_t context, chunks, skip, save_frequency;
     gguf_shard shard;
     bool head, rank;
-    run_speed_options ignored;
+    cli_ignored_options ignored;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
@@ -45,11 +46,11 @@ static const cli_option option_table[] = {
       FIELD(rank) },
     { "--no-ppl", NULL, "accepted as in llama-imatrix; perplexity is never computed here",
       FIELD(ignored.flag) },
-    { "-ofreq, --output-frequency", "N", RUN_IGNORED_HELP ": the file is written once, at the end",
+    { "-ofreq, --output-frequency", "N", CLI_IGNORED_HELP ": the file is written once, at the end",
       FIELD(ignored.value), CLI_TEXT },
     { "--save-frequency", "N", "the same; to keep the work on a long text in parts, use --shard",
       FIELD(save_frequency), CLI_INTEGER, 0, INT32_MAX },
-    RUN_SPEED_OPTIONS(offsetof(options, ignored)),
+    CLI_IGNORED_OPTIONS(offsetof(options, ignored)),
 };
 
 static bool prepare(cli *app, void *values, gguf_error *err) {

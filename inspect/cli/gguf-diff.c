@@ -138,7 +138,7 @@ int main(int argc, char **argv) {
         .options = options,
         .option_count = GGUF_COUNT_OF(options),
         .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT,
-        .most_arguments = 1,
+        .max_arguments = 1,
         .prepare = prepare,
         .run = run,
     };

@@ -7,6 +7,7 @@
 #include "inspect/footprint.h"
 #include "inspect/scan.h"
 #include "libgguf/arch/prune.h"
+#include "libgguf/part.h"
 #include "libgguf/reader.h"
 #include "libgguf/split.h"
 

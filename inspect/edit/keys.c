@@ -94,8 +94,7 @@ static bool set_from_file(gguf_keys *keys, const char *name, const char *path, g
     bool done = false, ok = gguf_text_read(path, &text, env, err) &&
                             (!old || !old->is_array || set_if_list(keys, name, text.data, &done, err));
     if (ok && !done)
-        gguf_keys_set(keys, name,
-                      (gguf_value){ GGUF_KIND_STRING, false, 1, &(gguf_str){ text.data, text.size } });
+        gguf_keys_set(keys, name, gguf_scalar(GGUF_KIND_STRING, &(gguf_str){ text.data, text.size }));
     gguf_buffer_free(&text);
     return ok;
 }

@@ -62,10 +62,10 @@ static const cli_option universal_options[] = {
     { "--version", NULL, "print the version", FIELD(version) },
 };
 
-enum { MOST_TABLES = 8 };
+enum { MAX_TABLES = 8 };
 
 static size_t gather_tables(const cli_program *program, cli *app, void *options,
-                            cli_table tables[MOST_TABLES]) {
+                            cli_table tables[MAX_TABLES]) {
 #define COMMON(list) (cli_table){ list, GGUF_COUNT_OF(list), app }
     size_t count = 0;
     tables[count++] = (cli_table){ program->options, program->option_count, options };
@@ -93,34 +93,36 @@ static void print_help(const cli_program *program, const cli_table *tables, size
         cli_print_zsh_completion(&manual);
 }
 
-static char error_start[64]; /* It is made beforehand: a handler cannot format. */
+static char error_prefix[64]; /* Formatted beforehand, since snprintf() is not async-signal-safe. */
 
-static void say_piece(gguf_str text) {
+static void write_str(gguf_str text) {
     ssize_t ignored = write(STDERR_FILENO, text.data, text.size);
     (void)ignored;
 }
 
-static void say(const char *text) { say_piece(gguf_str_of(text)); }
+static void write_text(const char *text) { write_str(gguf_str_of(text)); }
 
-static void die_cleanly(int signal_number) {
+static void on_fatal_signal(int signal_number) {
     gguf_outfile_abandon_all();
-    say(error_start);
-    say("interrupted by a signal, so the output was not written\n");
+    write_text(error_prefix);
+    write_text("interrupted by a signal, so the output was not written\n");
     raise(signal_number); /* The default action is back, so the parent sees the signal. */
 }
 
-/* Several threads may meet lost pages at once. The first speaks for all. */
-static void report_lost_page(int signal_number, siginfo_t *fault, void *context) {
+/* A mapped file was truncated, or its disk failed. Several threads may fault at once; only the first reports.
+ */
+static void on_bus_error(int signal_number, siginfo_t *fault, void *context) {
     static atomic_flag is_reported = ATOMIC_FLAG_INIT;
     const char *path = gguf_mapped_path(fault->si_addr);
     (void)context;
     while (atomic_flag_test_and_set(&is_reported)) pause();
     gguf_outfile_abandon_all();
     if (path) {
-        say(error_start);
+        write_text(error_prefix);
         char escape[4];
-        for (gguf_str rest = gguf_str_of(path); rest.size;) say_piece(show_next(&rest, escape));
-        say(": the file was cut short, or its disk failed, while it was in use; leave it alone during a "
+        for (gguf_str rest = gguf_str_of(path); rest.size;) write_str(show_next(&rest, escape));
+        write_text(
+            ": the file was cut short, or its disk failed, while it was in use; leave it alone during a "
             "run\n");
         _exit(2);
     }
@@ -129,15 +131,15 @@ static void report_lost_page(int signal_number, siginfo_t *fault, void *context)
 }
 
 static void catch_signals(const console *out) {
-    static const int endings[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU };
-    snprintf(error_start, sizeof error_start, "%s%s: error: ", out->on_terminal ? "\r\033[K" : "",
+    static const int fatal_signals[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU };
+    snprintf(error_prefix, sizeof error_prefix, "%s%s: error: ", out->on_terminal ? "\r\033[K" : "",
              out->program);
-    struct sigaction action = { .sa_handler = die_cleanly, .sa_flags = (int)SA_RESETHAND }, before;
+    struct sigaction action = { .sa_handler = on_fatal_signal, .sa_flags = (int)SA_RESETHAND }, before;
     sigfillset(&action.sa_mask);
-    for (size_t i = 0; i < GGUF_COUNT_OF(endings); i++) /* Leave what nohup has set. */
-        if (sigaction(endings[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-            sigaction(endings[i], &action, NULL);
-    action.sa_sigaction = report_lost_page;
+    for (size_t i = 0; i < GGUF_COUNT_OF(fatal_signals); i++) /* Leave what nohup has set. */
+        if (sigaction(fatal_signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(fatal_signals[i], &action, NULL);
+    action.sa_sigaction = on_bus_error;
     action.sa_flags = SA_SIGINFO;
     sigaction(SIGBUS, &action, NULL);
     signal(SIGXFSZ, SIG_IGN); /* The write fails instead, with an error that names the file. */
@@ -152,9 +154,9 @@ static bool take_model(const cli_program *program, cli *app, gguf_error *err) {
     if (!app->model && !program->model_is_optional)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "no model given; usage: %s %s (see --help)", program->name,
                          program->usage);
-    if (rest->count > program->most_arguments)
+    if (rest->count > program->max_arguments)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "unexpected argument \"%s\"; usage: %s %s",
-                         rest->items[program->most_arguments], program->name, program->usage);
+                         rest->items[program->max_arguments], program->name, program->usage);
     return true;
 }
 
@@ -185,7 +187,7 @@ static bool run(const cli_program *program, cli *app, void *options, gguf_error 
 
 int cli_main(const cli_program *program, int argc, char **argv, void *options) {
     cli app = { 0 };
-    cli_table tables[MOST_TABLES];
+    cli_table tables[MAX_TABLES];
     gguf_error err = { 0 };
     console_init(&app.console, program->name);
     size_t table_count = gather_tables(program, &app, options, tables);

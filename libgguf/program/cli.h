@@ -12,8 +12,7 @@ enum {
     CLI_WRITES_MODEL = 4, /* --set, --split-max-size */
     CLI_READS_TEXT = 8,   /* --parse-special */
     CLI_MERGES = 16,      /* --lora */
-    CLI_USES_MODEL =
-        32, /* --allow-inexact: the result is wrong if the model is. CLI_WRITES_MODEL implies it. */
+    CLI_USES_MODEL = 32,  /* --allow-inexact, which CLI_WRITES_MODEL also brings */
 };
 
 typedef struct {
@@ -34,7 +33,7 @@ typedef struct {
     const cli_option *options;
     size_t option_count;
     unsigned common;
-    size_t most_arguments; /* Positional, after MODEL. */
+    size_t max_arguments; /* Positional, after MODEL. */
     /* Optional. Reads app->arguments and checks the options against each other, before any thread starts. */
     bool (*prepare)(cli *app, void *options, gguf_error *err);
     bool (*run)(cli *app, void *options, gguf_error *err);

@@ -7,7 +7,7 @@
 #include "libgguf/support/env.h"
 
 typedef struct {
-    gguf_listener listener; /* What a gguf_env takes. */
+    gguf_listener listener; /* For gguf_env.listener. */
     const char *program;
     bool quiet; /* Hides progress, never notes. */
 

@@ -23,9 +23,9 @@ typedef enum {
 
 typedef struct {
     const char *names; /* "-o, --output" */
-    const char *value; /* How --help calls the value; NULL for a flag. */
+    const char *value; /* The value's name in --help; NULL for a flag. */
     const char *help;
-    size_t offset; /* Of the field. */
+    size_t offset; /* offsetof() the field. */
     cli_kind kind;
     double min, max;
 } cli_option;

@@ -18,7 +18,7 @@
 extern "C" {
 #endif
 
-/* Of the library that is running: "MAJOR.MINOR.PATCH". */
+/* The version of the library that is running: "MAJOR.MINOR.PATCH". */
 const char *ggufkit_version(void);
 
 /* Errors */
@@ -31,7 +31,7 @@ enum {
     GGUFKIT_OK = 0,
     GGUFKIT_ERROR_IO = 1,          /* The system refused. */
     GGUFKIT_ERROR_FORMAT = 2,      /* A file is damaged, or is not GGUF. */
-    GGUFKIT_ERROR_UNSUPPORTED = 3, /* It is sound, but this version or llama.cpp cannot use it. */
+    GGUFKIT_ERROR_UNSUPPORTED = 3, /* It is valid, but this version or llama.cpp cannot use it. */
     GGUFKIT_ERROR_ARGUMENT = 4,    /* The call makes no sense. */
     GGUFKIT_ERROR_MEMORY = 5
 };
@@ -95,7 +95,7 @@ enum {
     GGUFKIT_KIND_F64 = 12
 };
 
-ggufkit_kind ggufkit_value_kind(const ggufkit_value *value); /* Of its items. */
+ggufkit_kind ggufkit_value_kind(const ggufkit_value *value); /* The kind of its items. */
 bool ggufkit_value_is_array(const ggufkit_value *value);
 size_t ggufkit_value_count(const ggufkit_value *value); /* 1 unless it is an array; 0 for NULL. */
 

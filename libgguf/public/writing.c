@@ -10,10 +10,10 @@ struct ggufkit_writer {
     gguf_source *contents; /* Holds the path, the keys and the tensors. Nothing is read from it. */
     gguf_env env;
     gguf_plan plan;
-    gguf_writer *file;      /* From the first rows on. */
+    gguf_writer *file;      /* NULL until the first rows come. */
     uint64_t *rows_written; /* For each tensor. */
     bool is_committed;
-    gguf_error failure; /* The first. */
+    gguf_error failure; /* The first error, which all later calls repeat. */
 };
 
 /* Opening and closing an output change a list that the whole process shares. */
@@ -69,12 +69,12 @@ static bool may_change_header(ggufkit_writer *writer) {
                                        "keys and tensors must come before the first rows"));
 }
 
-static bool conclude(ggufkit_writer *writer, bool ok, ggufkit_error **error) {
+static bool publish(ggufkit_writer *writer, bool ok, ggufkit_error **error) {
     return gguf_publish(ok || gguf_fail_in_file(&writer->failure, writer->contents->path), &writer->failure,
                         error);
 }
 
-/* Fails for what is wrong with one key. */
+/* The caller adds the key's name to an error. */
 static bool set(ggufkit_writer *writer, const char *key, const gguf_value *value) {
     gguf_error *err = &writer->failure;
     if (!value) return gguf_fail(err, GGUF_ERR_ARGUMENT, "its value is NULL");
@@ -88,7 +88,7 @@ bool ggufkit_writer_set_value(ggufkit_writer *writer, const char *key, const ggu
                               ggufkit_error **error) {
     bool ok = may_change_header(writer) &&
               (set(writer, key, value_of(value)) || gguf_fail_in_key(&writer->failure, key));
-    return conclude(writer, ok, error);
+    return publish(writer, ok, error);
 }
 
 static bool set_plain(ggufkit_writer *writer, const char *key, ggufkit_kind kind, gguf_value value,
@@ -115,14 +115,14 @@ bool ggufkit_writer_set_items(ggufkit_writer *writer, const char *key, ggufkit_k
 bool ggufkit_writer_set_string(ggufkit_writer *writer, const char *key, const char *string,
                                ggufkit_error **error) {
     gguf_str text = gguf_str_of(string);
-    gguf_value value = { GGUF_KIND_STRING, false, 1, &text };
+    gguf_value value = gguf_scalar(GGUF_KIND_STRING, &text);
     return ggufkit_writer_set_value(writer, key, (const ggufkit_value *)&value, error);
 }
 
 bool ggufkit_writer_set_strings(ggufkit_writer *writer, const char *key, const char *const *strings,
                                 const size_t *sizes, size_t count, ggufkit_error **error) {
     gguf_str *texts = may_change_header(writer) ? gguf_alloc(count, sizeof *texts, &writer->failure) : NULL;
-    if (!texts) return conclude(writer, false, error);
+    if (!texts) return publish(writer, false, error);
     for (size_t i = 0; i < count; i++)
         texts[i] = (gguf_str){ strings[i], sizes ? sizes[i] : strlen(strings[i]) };
     gguf_value value = { GGUF_KIND_STRING, true, count, texts };
@@ -136,11 +136,12 @@ bool ggufkit_writer_add_tensor(ggufkit_writer *writer, const char *name, ggufkit
     gguf_tensor tensor = { name, (gguf_dtype)type, (uint32_t)GGUF_MIN(rank, UINT32_MAX) };
     for (size_t i = 0; i < rank && i < GGUF_MAX_RANK; i++) tensor.shape[i] = shape[i];
     bool ok = may_change_header(writer) && gguf_source_add_tensor(writer->contents, tensor, &writer->failure);
-    return conclude(writer, ok, error);
+    return publish(writer, ok, error);
 }
 
-/* Reading the header back holds it to the reader's limits before any rows are written. */
-static bool fix_header(ggufkit_writer *writer) {
+/* Does nothing the second time. The header is read back, to check the reader's limits before any rows are
+ * written. */
+static bool write_header(ggufkit_writer *writer) {
     const gguf_source *contents = writer->contents;
     gguf_error *err = &writer->failure;
     if (writer->file) return true;
@@ -171,13 +172,13 @@ static bool append(ggufkit_writer *writer, const char *name, const void *data, s
 
 bool ggufkit_writer_append(ggufkit_writer *writer, const char *tensor, const void *rows, size_t size,
                            ggufkit_error **error) {
-    bool ok = is_usable(writer) && fix_header(writer) &&
+    bool ok = is_usable(writer) && write_header(writer) &&
               (append(writer, tensor, rows, size) || gguf_fail_in_tensor(&writer->failure, tensor));
-    return conclude(writer, ok, error);
+    return publish(writer, ok, error);
 }
 
 bool ggufkit_writer_commit(ggufkit_writer *writer, ggufkit_error **error) {
-    bool ok = is_usable(writer) && fix_header(writer) && gguf_writer_commit(writer->file, &writer->failure);
+    bool ok = is_usable(writer) && write_header(writer) && gguf_writer_commit(writer->file, &writer->failure);
     writer->is_committed |= ok;
-    return conclude(writer, ok, error);
+    return publish(writer, ok, error);
 }

@@ -12,7 +12,7 @@
 #include "libgguf/support/memory.h"
 #include "libgguf/support/str.h"
 
-enum { MOST_LINKS = 40 };
+enum { MAX_LINKS = 40 };
 
 static bool has_entry(const char *folder, const char *end, const char *name) {
     char path[PATH_MAX + 16];
@@ -67,8 +67,8 @@ static entry_kind examine(const char *path, gguf_error *err) {
 
 static char *follow(const char *link, int depth, gguf_error *err) {
     char target[PATH_MAX] = "";
-    if (depth == MOST_LINKS || readlink(link, target, sizeof target - 1) < 0) {
-        gguf_error_set_errno(err, depth == MOST_LINKS ? ELOOP : errno, link, "follow the link");
+    if (depth == MAX_LINKS || readlink(link, target, sizeof target - 1) < 0) {
+        gguf_error_set_errno(err, depth == MAX_LINKS ? ELOOP : errno, link, "follow the link");
         return NULL;
     }
     return gguf_format(err, "%.*s%s", target[0] == '/' ? 0 : (int)(gguf_base_name(link) - link), link,
@@ -94,13 +94,13 @@ char *gguf_destination(const char *path, gguf_error *err) {
 }
 
 /* Only root may give a file away, and some file systems have no permissions, so this cannot fail. */
-void gguf_inherit_access(int fd, const char *path, mode_t most) {
+void gguf_inherit_access(int fd, const char *path, mode_t mask) {
     struct stat old;
     if (stat(path, &old) == 0) {
-        if (fchown(fd, old.st_uid, old.st_gid) != 0 && fchown(fd, (uid_t)-1, old.st_gid) != 0) most &= 0707;
-        fchmod(fd, old.st_mode & 0777 & most);
-    } else if (fstat(fd, &old) == 0 && (old.st_mode & 0777 & ~most)) {
-        fchmod(fd, old.st_mode & 0777 & most);
+        if (fchown(fd, old.st_uid, old.st_gid) != 0 && fchown(fd, (uid_t)-1, old.st_gid) != 0) mask &= 0707;
+        fchmod(fd, old.st_mode & 0777 & mask);
+    } else if (fstat(fd, &old) == 0 && (old.st_mode & 0777 & ~mask)) {
+        fchmod(fd, old.st_mode & 0777 & mask);
     }
 }
 

@@ -1,4 +1,5 @@
-/* What a program lends to the libraries for one job: threads, a memory limit, and somebody to tell. */
+/* What a program gives the libraries for one job: threads, a memory limit, and a listener for notes and
+ * progress. */
 #ifndef LIBGGUF_SUPPORT_ENV_H
 #define LIBGGUF_SUPPORT_ENV_H
 
@@ -13,7 +14,7 @@ struct gguf_listener {
     void (*begin)(gguf_listener *self, const char *label, uint64_t total, const char *unit);
     void (*advance)(gguf_listener *self, uint64_t amount, const char *detail);
     void (*end)(gguf_listener *self);
-    bool has_begun; /* Any stage. */
+    bool has_begun; /* Whether any stage has begun. */
 };
 
 typedef struct {
@@ -21,13 +22,13 @@ typedef struct {
     ino_t inode;
 } gguf_file_id;
 
-/* Whom a difference from the source misleads. */
+/* Where a result would differ from its source. */
 typedef enum {
     GGUF_IN_LLAMA_CPP = 1, /* ggufkit follows the source, but llama.cpp would not follow the GGUF file. */
     GGUF_EVERYWHERE = 2,   /* ggufkit does not follow it either. */
 } gguf_inexactness;
 
-/* Stands between the job and some of its input files: see infile.h. */
+/* Opens input files that are remote, or are checked as they are read: see infile.h. */
 typedef struct gguf_provider gguf_provider;
 
 /* { 0 } is one silent thread with no limit. */
@@ -36,9 +37,9 @@ typedef struct {
     gguf_listener *listener;
     uint64_t max_memory;  /* Peak resident bytes, or 0. */
     bool force;           /* An output may replace a file that exists. */
-    bool in_place;        /* It must replace an input. */
+    bool in_place;        /* The output must replace an input. */
     unsigned refused;     /* The kinds of gguf_inexactness that stop the job. */
-    const char *encoding; /* Of the user's text files, by iconv's name, or NULL. */
+    const char *encoding; /* --encoding: iconv's name for that of the user's text files, or NULL. */
     /* Every file that was opened as an input, so that no output replaces one. */
     gguf_file_id *inputs;
     size_t input_count, input_capacity;
@@ -73,7 +74,7 @@ static inline bool gguf_env_has_room(const gguf_env *env, uint64_t bytes, gguf_e
     return gguf_env_fit(env, 0, bytes, 1, err) > 0;
 }
 
-/* Whether a file of that size may be read whole, decoded, and made into something. */
+/* Whether there is memory to read a file of that size whole, and to decode and parse it. */
 bool gguf_env_may_load(const gguf_env *env, uint64_t file_bytes, gguf_error *err);
 
 #endif

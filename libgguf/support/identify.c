@@ -1,17 +1,17 @@
-/* Tells a file that was named by mistake from its first bytes. */
+/* Identifies a file by its first bytes, to explain why it is not the input that was expected. */
 #include <string.h>
 #include <strings.h>
 
 #include "libgguf/support/infile.h"
 
-static const char *identify(const void *head, size_t size, bool only_packed) {
+static const char *identify(const void *head, size_t size, bool only_containers) {
     static const char web_page[] = "a web page (HTML); download the file itself, not the page about it";
     static const char old_ggml[] =
         "a model in a GGML format from before GGUF; convert the original checkpoint";
     static const struct {
         size_t offset;
         const char *signature, *meaning;
-        bool is_packed;
+        bool is_container;
     } kinds[] = {
         { 0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`" },
         { 0, "/annex/objects/", "a git-annex pointer; fetch the real file with `git annex get`" },
@@ -36,12 +36,12 @@ static const char *identify(const void *head, size_t size, bool only_packed) {
         { 8, "{\"", "a safetensors file; name the folder that holds it and its config.json" },
     };
     const char *bytes = head;
-    if (!size && !only_packed) return "empty; copy or download it again";
+    if (!size && !only_containers) return "empty; copy or download it again";
     size_t blank = 0;
     while (blank < size && bytes[blank] && strchr(" \t\r\n\xef\xbb\xbf", bytes[blank])) blank++;
     for (size_t i = GGUF_COUNT_OF(kinds); i-- > 0;) { /* Backwards: a header's length may look like text. */
         size_t at = kinds[i].offset ? kinds[i].offset : blank, length = strlen(kinds[i].signature);
-        if (only_packed && !kinds[i].is_packed) continue;
+        if (only_containers && !kinds[i].is_container) continue;
         if (kinds[i].offset && size > at && bytes[at - 1]) continue;
         if (at + length <= size && strncasecmp(bytes + at, kinds[i].signature, length) == 0)
             return kinds[i].meaning;
@@ -51,7 +51,7 @@ static const char *identify(const void *head, size_t size, bool only_packed) {
 
 const char *gguf_identify_bytes(const void *head, size_t size) { return identify(head, size, false); }
 
-const char *gguf_identify_packing(const void *head, size_t size) { return identify(head, size, true); }
+const char *gguf_identify_container(const void *head, size_t size) { return identify(head, size, true); }
 
 void gguf_error_set_foreign(gguf_error *err, const gguf_infile *file, const char *wanted) {
     char head[64];

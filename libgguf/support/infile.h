@@ -12,11 +12,11 @@ typedef struct {
     int fd;     /* -1 if the file is not on this machine. */
     uint64_t size;
     gguf_filter *filter; /* Owned; or NULL. */
-    bool is_watched;     /* It must keep its size and this time. Not so for files that we write ourselves. */
+    bool is_watched;     /* Its size and write_time must not change. False for our own outputs. */
     uint64_t write_time;
 } gguf_infile;
 
-/* Takes over the reading of a file, to check its bytes or to get them from elsewhere. */
+/* Replaces the reads of a file, to check its bytes or to fetch them from elsewhere. */
 struct gguf_filter {
     bool (*read)(gguf_filter *self, const gguf_infile *file, uint64_t offset, void *out, size_t size,
                  gguf_error *err);
@@ -39,7 +39,7 @@ bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_e
 void gguf_infile_close(gguf_infile *file);
 /* Reads all `size` bytes or fails. Thread-safe. */
 bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err);
-/* For providers and filters: the same two, without them. */
+/* For providers and filters themselves: opening and reading that bypass both. */
 bool gguf_infile_open_directly(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err);
 bool gguf_infile_read_directly(const gguf_infile *file, uint64_t offset, void *out, size_t size,
                                gguf_error *err);
@@ -58,8 +58,8 @@ bool gguf_read_whole(const char *path, uint64_t limit, gguf_buffer *out, gguf_en
 /* What a file that begins with these bytes really is, and what to do about it: "a Git LFS pointer ...".
  * NULL if it is nothing familiar. 64 bytes are enough. */
 const char *gguf_identify_bytes(const void *head, size_t size);
-/* The same, but only for archives and documents: what a text may come in. */
-const char *gguf_identify_packing(const void *head, size_t size);
+/* The same, but only for the archives and documents that may contain a text. */
+const char *gguf_identify_container(const void *head, size_t size);
 /* Fills `err` to say that `file` is not `wanted` ("a GGUF file"), and what it is if that can be told. */
 void gguf_error_set_foreign(gguf_error *err, const gguf_infile *file, const char *wanted);
 

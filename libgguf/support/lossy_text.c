@@ -1,7 +1,7 @@
 #include "libgguf/support/text.h"
 
-/* A character that breaks off counts as one fault, as Unicode recommends. */
-static size_t fault_length(const char *bytes, size_t size) {
+/* The bytes that one U+FFFD replaces. A truncated character counts as one, as Unicode recommends. */
+static size_t invalid_length(const char *bytes, size_t size) {
     uint32_t code;
     for (size_t length = GGUF_MIN(size, 3); length > 1; length--) {
         char completed[4] = { 0, (char)0x80, (char)0x80, (char)0x80 };
@@ -19,14 +19,14 @@ void gguf_text_append_lossy(gguf_buffer *out, gguf_str bytes) {
         if (at == bytes.size) break;
         char replacement[4];
         gguf_buffer_append(out, replacement, gguf_utf8_encode(GGUF_REPLACEMENT_CHARACTER, replacement));
-        at += fault_length(bytes.data + at, bytes.size - at);
+        at += invalid_length(bytes.data + at, bytes.size - at);
     }
 }
 
 static bool is_start_of_character(const char *bytes, size_t size) {
     uint8_t lead = (uint8_t)bytes[0];
     return lead >= 0xC2 && lead <= 0xF4 && !gguf_utf8_valid_prefix(bytes, size) &&
-           fault_length(bytes, size) == size;
+           invalid_length(bytes, size) == size;
 }
 
 size_t gguf_text_append_whole(gguf_buffer *out, gguf_str piece) {

@@ -104,14 +104,14 @@ void gguf_buffer_free(gguf_buffer *buffer) {
 }
 
 struct gguf_arena_page {
-    struct gguf_arena_page *older;
+    struct gguf_arena_page *next;
     uint64_t content[];
 };
 
 static char *add_page(gguf_arena *arena, size_t bytes, gguf_error *err) {
     struct gguf_arena_page *page = gguf_alloc(1, sizeof *page + bytes, err);
     if (!page) return NULL;
-    page->older = arena->pages;
+    page->next = arena->pages;
     arena->pages = page;
     arena->size += bytes;
     return (char *)page->content;
@@ -142,9 +142,9 @@ char *gguf_arena_copy(gguf_arena *arena, const void *bytes, size_t size, gguf_er
 
 void gguf_arena_free(gguf_arena *arena) {
     while (arena->pages) {
-        struct gguf_arena_page *older = arena->pages->older;
+        struct gguf_arena_page *next = arena->pages->next;
         free(arena->pages);
-        arena->pages = older;
+        arena->pages = next;
     }
     *arena = (gguf_arena){ 0 };
 }

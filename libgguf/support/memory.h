@@ -57,7 +57,7 @@ typedef struct {
     struct gguf_arena_page *pages;
     char *next;
     size_t left;
-    uint64_t size; /* Of all its pages. */
+    uint64_t size; /* The bytes of all its pages. */
 } gguf_arena;
 
 /* Zeroed, and aligned for any integer, double or pointer. */

@@ -17,15 +17,15 @@
 #include "libgguf/support/str.h"
 
 struct gguf_outfile {
-    gguf_outfile *older; /* The list that a signal handler walks. */
+    gguf_outfile *next; /* The list that a signal handler walks. */
     const gguf_env *env;
     char *path;                        /* As it was given. */
     char *target, *folder, *temporary; /* With links followed. */
     int fd;
     _Atomic uint64_t written;
-    mode_t most_access;
+    mode_t access_mask;
     bool is_folder, replaces_link;
-    bool is_old_folder; /* It has its name already. */
+    bool is_existing_folder; /* It has its name already. */
     volatile sig_atomic_t has_temporary_name;
 };
 
@@ -41,7 +41,7 @@ static sigset_t block_signals(void) {
 static void restore_signals(const sigset_t *before) { pthread_sigmask(SIG_SETMASK, before, NULL); }
 
 void gguf_outfile_abandon_all(void) {
-    for (const gguf_outfile *file = open_files; file; file = file->older)
+    for (const gguf_outfile *file = open_files; file; file = file->next)
         if (file->has_temporary_name && unlink(file->temporary) != 0) rmdir(file->temporary);
 }
 
@@ -55,7 +55,7 @@ static bool refuse(const gguf_outfile *file, const char *problem, gguf_error *er
 static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
     const gguf_env *env = file->env;
     struct stat status;
-    if (file->is_old_folder) return true;
+    if (file->is_existing_folder) return true;
     bool exists = stat(file->path, &status) == 0;
     if (!exists && errno != ENOENT) return gguf_fail_errno(err, errno, file->path, "create it");
     bool is_input = exists && gguf_env_is_input(env, &status);
@@ -75,12 +75,11 @@ static bool may_take_name(const gguf_outfile *file, gguf_error *err) {
     return env->force || refuse(file, EXISTS, err);
 }
 
-/* A process that was killed may have had our number: in containers, or on another machine with the same disk.
- */
+/* PATH.PID.tmp may exist: a killed process can have had our PID, in a container or on another machine. */
 static bool choose_temporary(gguf_outfile *file, gguf_error *err) {
-    enum { LONGEST_STEM = 200 }; /* Leaves room for the suffix within the usual 255 bytes of a name. */
+    enum { MAX_STEM = 200 }; /* Leaves room for the suffix within the usual 255 bytes of a name. */
     const char *name = gguf_base_name(file->target);
-    size_t skipped = strlen(name) > LONGEST_STEM ? strlen(name) - LONGEST_STEM : 0;
+    size_t skipped = strlen(name) > MAX_STEM ? strlen(name) - MAX_STEM : 0;
     struct stat status;
     long number = (long)getpid();
     do {
@@ -103,7 +102,7 @@ static bool choose_names(gguf_outfile *file, const char *path, gguf_error *err) 
 
 static bool is_only_writer(const gguf_outfile *file, gguf_error *err) {
     struct stat ours, theirs;
-    for (const gguf_outfile *other = file->older; other; other = other->older) {
+    for (const gguf_outfile *other = file->next; other; other = other->next) {
         if (strcmp(gguf_base_name(other->target), gguf_base_name(file->target)) != 0 ||
             stat(file->folder, &ours) != 0 || stat(other->folder, &theirs) != 0 ||
             ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino)
@@ -114,14 +113,14 @@ static bool is_only_writer(const gguf_outfile *file, gguf_error *err) {
 }
 
 static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
-    if (file->has_temporary_name || file->is_old_folder) return true;
+    if (file->has_temporary_name || file->is_existing_folder) return true;
     mode_t mode = access(file->path, F_OK) == 0 ? 0600 : 0666; /* Private, until it inherits that mode. */
     sigset_t before = block_signals();
     int failure = 0;
     if (file->fd >= 0)
         failure = gguf_platform_name_file(file->fd, file->temporary);
     else if ((file->fd =
-                  open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode & file->most_access)) < 0)
+                  open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode & file->access_mask)) < 0)
         failure = errno;
     file->has_temporary_name = !failure;
     restore_signals(&before);
@@ -129,26 +128,26 @@ static bool take_temporary_name(gguf_outfile *file, gguf_error *err) {
            gguf_fail_errno(err, failure, failure == EEXIST ? file->temporary : file->path, "create it");
 }
 
-static gguf_outfile *enlist(const gguf_env *env, gguf_error *err) {
+static gguf_outfile *new_outfile(const gguf_env *env, gguf_error *err) {
     gguf_outfile *file = gguf_alloc(1, sizeof *file, err);
     if (!file) return NULL;
     sigset_t before = block_signals();
-    *file = (gguf_outfile){ .older = open_files, .env = env, .fd = -1, .most_access = 0777 };
+    *file = (gguf_outfile){ .next = open_files, .env = env, .fd = -1, .access_mask = 0777 };
     open_files = file;
     restore_signals(&before);
     return file;
 }
 
-static gguf_outfile *open_file(const char *path, bool replaces_link, mode_t most, const gguf_env *env,
+static gguf_outfile *open_file(const char *path, bool replaces_link, mode_t mask, const gguf_env *env,
                                gguf_error *err) {
-    gguf_outfile *file = enlist(env, err);
+    gguf_outfile *file = new_outfile(env, err);
     if (!file) return NULL;
     file->replaces_link = replaces_link;
-    file->most_access &= most;
+    file->access_mask &= mask;
     if (choose_names(file, path, err) && is_only_writer(file, err) && may_take_name(file, err)) {
         file->fd = gguf_platform_open_unnamed(file->folder);
         if (file->fd >= 0 || take_temporary_name(file, err)) {
-            gguf_inherit_access(file->fd, path, most);
+            gguf_inherit_access(file->fd, path, mask);
             return file;
         }
     }
@@ -160,12 +159,12 @@ gguf_outfile *gguf_outfile_open(const char *path, const gguf_env *env, gguf_erro
     return open_file(path, false, 0777, env, err);
 }
 
-gguf_outfile *gguf_outfile_open_at_most(const char *path, mode_t most, const gguf_env *env, gguf_error *err) {
-    return open_file(path, false, most, env, err);
+gguf_outfile *gguf_outfile_open_at_most(const char *path, mode_t mask, const gguf_env *env, gguf_error *err) {
+    return open_file(path, false, mask, env, err);
 }
 
-gguf_outfile *gguf_outfile_open_entry(const char *path, mode_t most, const gguf_env *env, gguf_error *err) {
-    return open_file(path, true, most, env, err);
+gguf_outfile *gguf_outfile_open_entry(const char *path, mode_t mask, const gguf_env *env, gguf_error *err) {
+    return open_file(path, true, mask, env, err);
 }
 
 static bool may_write_into(const gguf_outfile *folder, gguf_error *err) {
@@ -183,8 +182,8 @@ static bool may_write_into(const gguf_outfile *folder, gguf_error *err) {
 
 static bool make_folder(gguf_outfile *folder, gguf_error *err) {
     folder->is_folder = true;
-    folder->is_old_folder = access(folder->path, F_OK) == 0;
-    if (folder->is_old_folder)
+    folder->is_existing_folder = access(folder->path, F_OK) == 0;
+    if (folder->is_existing_folder)
         return gguf_check_not_snapshot(folder->path, err) && may_write_into(folder, err);
     if (!may_take_name(folder, err)) return false;
     sigset_t before = block_signals();
@@ -198,7 +197,7 @@ gguf_outfile *gguf_outfile_open_folder(const char *path, const gguf_env *env, gg
     size_t length = strlen(path);
     while (length > 1 && path[length - 1] == '/') length--;
     char *trimmed = gguf_format(err, "%.*s", (int)length, path);
-    gguf_outfile *folder = trimmed ? enlist(env, err) : NULL;
+    gguf_outfile *folder = trimmed ? new_outfile(env, err) : NULL;
     bool ok = folder && choose_names(folder, trimmed, err) && make_folder(folder, err) &&
               ((folder->fd = open(gguf_outfile_inside(folder), O_RDONLY | O_CLOEXEC)) >= 0 ||
                gguf_fail_errno(err, errno, path, "open it"));
@@ -209,7 +208,7 @@ gguf_outfile *gguf_outfile_open_folder(const char *path, const gguf_env *env, gg
 }
 
 const char *gguf_outfile_inside(const gguf_outfile *folder) {
-    return folder->is_old_folder ? folder->path : folder->temporary;
+    return folder->is_existing_folder ? folder->path : folder->temporary;
 }
 
 bool gguf_outfile_check(const char *path, const gguf_env *env, gguf_error *err) {
@@ -259,7 +258,7 @@ bool gguf_outfile_reopen(const gguf_outfile *file, gguf_infile *out, gguf_error 
 }
 
 static bool take_final_name(gguf_outfile *file, gguf_error *err) {
-    if (file->is_old_folder) return true;
+    if (file->is_existing_folder) return true;
     int failure = 0;
     if (!file->env->force && !file->env->in_place && !file->is_folder)
         failure = gguf_rename_exclusively(file->temporary, file->target);
@@ -283,7 +282,7 @@ static bool take_final_names(gguf_outfile *const *files, size_t count, gguf_erro
 
 bool gguf_outfile_commit(gguf_outfile *const *files, size_t count, gguf_error *err) {
     for (size_t i = 0; i < count; i++) {
-        if (!files[i]->is_folder) gguf_inherit_access(files[i]->fd, files[i]->path, files[i]->most_access);
+        if (!files[i]->is_folder) gguf_inherit_access(files[i]->fd, files[i]->path, files[i]->access_mask);
         if (!take_temporary_name(files[i], err)) return false;
         if (fsync(files[i]->fd) != 0 && errno != EINVAL)
             return gguf_fail_errno(err, errno, files[i]->path, "write it");
@@ -299,8 +298,8 @@ void gguf_outfile_close(gguf_outfile *file) {
     sigset_t before = block_signals();
     if (file->temporary && file->has_temporary_name) remove(file->temporary);
     gguf_outfile **link = &open_files;
-    while (*link != file) link = &(*link)->older;
-    *link = file->older;
+    while (*link != file) link = &(*link)->next;
+    *link = file->next;
     restore_signals(&before);
     if (file->fd >= 0) close(file->fd);
     free(file->path);

@@ -17,7 +17,7 @@ uint64_t gguf_platform_resident(void);
 uint64_t gguf_platform_peak_resident(void);
 /* Whether this is an ARM CPU with the dot product instructions. */
 bool gguf_platform_has_dotprod(void);
-/* Seconds on a clock that never steps. */
+/* Seconds on the monotonic clock. */
 double gguf_platform_seconds(void);
 /* When the file was last written, in nanoseconds. Only good for comparing. */
 uint64_t gguf_platform_write_time(const struct stat *status);
@@ -30,12 +30,12 @@ int gguf_platform_name_file(int fd, const char *path);
 /* An exclusive lock, until the file is closed. Without `wait`, EWOULDBLOCK says that another process has it.
  * Some network file systems have no locks, and some grant them to everyone. */
 int gguf_platform_lock(int fd, bool wait);
-/* Sets the size, and claims the disk space now where the file system can. */
+/* Sets the size, and reserves the disk space now where the file system can. */
 int gguf_platform_reserve(int fd, uint64_t size);
 
-/* Hints, which may do nothing. This one does not wait for the disk. */
+/* The last two are hints, and may do nothing. This one starts writeback, without waiting for the disk. */
 void gguf_platform_start_flushing(int fd);
-/* Brings in a part of a mapped file in one go, rather than a fault at a time. */
+/* Prefaults a range of a mapped file in one call. */
 void gguf_platform_load_pages(const void *mapped, size_t size);
 
 #endif

@@ -9,12 +9,12 @@
 #include "libgguf/support/memory.h"
 #include "libgguf/support/platform.h"
 
-enum { STACK_BYTES = 1 << 20 }; /* The usual 8 MiB a thread would count against a data limit. */
+enum { STACK_BYTES = 1 << 20 }; /* The default of 8 MiB per thread would count against a data limit. */
 
 /* A forward pass starts a loop every few microseconds, far less than a sleep and a wake-up take, so a thread
- * first waits by spinning. Each wait that outlasts the longest spin halves its patience. So on a CPU that is
- * shared or throttled, and between long tasks, it soon sleeps at once. */
-static const double LONGEST_SPIN = 200e-6, SHORTEST_SPIN = 3e-6;
+ * first waits by spinning. Each wait that outlasts the longest spin halves its spin limit. So on a CPU that
+ * is shared or throttled, and between long tasks, it soon sleeps at once. */
+static const double MAX_SPIN = 200e-6, MIN_SPIN = 3e-6;
 
 typedef struct {
     gguf_pool *pool;
@@ -25,14 +25,14 @@ typedef struct {
 struct gguf_pool {
     alignas(64) atomic_size_t next; /* The first task that nobody has taken. */
     alignas(64) atomic_uint round;  /* Odd while a loop is open to helpers. */
-    alignas(64) atomic_uint inside; /* Helpers that may be reading the loop below. */
+    alignas(64) atomic_uint active; /* Helpers that may be reading the loop below. */
     alignas(64) atomic_uint sleepers;
     gguf_task *task; /* NULL tells the helpers to end. */
     void *context;
     size_t count;
     unsigned workers, threads;
-    bool is_crowded; /* It has more threads than cores, so a spinning one keeps a working one out. */
-    double patience; /* The caller's. */
+    bool is_oversubscribed; /* More threads than cores: spinning would keep a working thread off its core. */
+    double spin_limit;      /* The calling thread's, in seconds. */
     pthread_mutex_t lock;
     pthread_cond_t changed;
     helper *helpers;
@@ -45,10 +45,10 @@ static bool round_opened(gguf_pool *pool, unsigned last_round) {
 
 static bool helpers_left(gguf_pool *pool, unsigned unused) {
     (void)unused;
-    return atomic_load(&pool->inside) == 0;
+    return atomic_load(&pool->active) == 0;
 }
 
-static void relax(void) {
+static void cpu_relax(void) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -57,13 +57,13 @@ static void relax(void) {
 }
 
 static void await(gguf_pool *pool, bool (*ready)(gguf_pool *, unsigned), unsigned argument,
-                  double *patience) {
+                  double *spin_limit) {
     if (ready(pool, argument)) return;
     double start = gguf_platform_seconds();
-    while (!pool->is_crowded && gguf_platform_seconds() - start < *patience) {
-        for (int i = 0; i < 64; i++, relax()) {
+    while (!pool->is_oversubscribed && gguf_platform_seconds() - start < *spin_limit) {
+        for (int i = 0; i < 64; i++, cpu_relax()) {
             if (!ready(pool, argument)) continue;
-            *patience = LONGEST_SPIN;
+            *spin_limit = MAX_SPIN;
             return;
         }
         sched_yield(); /* On a shared core, let the thread that we wait for run. */
@@ -73,8 +73,7 @@ static void await(gguf_pool *pool, bool (*ready)(gguf_pool *, unsigned), unsigne
     while (!ready(pool, argument)) pthread_cond_wait(&pool->changed, &pool->lock);
     atomic_fetch_sub(&pool->sleepers, 1);
     pthread_mutex_unlock(&pool->lock);
-    *patience = gguf_platform_seconds() - start < LONGEST_SPIN ? LONGEST_SPIN
-                                                               : GGUF_MAX(*patience / 2, SHORTEST_SPIN);
+    *spin_limit = gguf_platform_seconds() - start < MAX_SPIN ? MAX_SPIN : GGUF_MAX(*spin_limit / 2, MIN_SPIN);
 }
 
 static void wake_sleepers(gguf_pool *pool) {
@@ -90,19 +89,19 @@ static void take_tasks(gguf_pool *pool, unsigned worker) {
         pool->task(pool->context, index, worker);
 }
 
-/* A helper announces itself and then looks whether the loop is still open, so the caller never waits for
- * one that was too late to take a task. */
-static void *help(void *argument) {
+/* A helper counts itself as active and then checks whether the loop is still open, so the caller never waits
+ * for one that was too late to take a task. */
+static void *helper_main(void *argument) {
     const helper *self = argument;
     gguf_pool *pool = self->pool;
-    double patience = 0;
+    double spin_limit = 0;
     for (unsigned round = 0;;) {
-        await(pool, round_opened, round, &patience);
-        atomic_fetch_add(&pool->inside, 1);
+        await(pool, round_opened, round, &spin_limit);
+        atomic_fetch_add(&pool->active, 1);
         round = atomic_load(&pool->round);
         if (round % 2 && !pool->task) return NULL;
         if (round % 2) take_tasks(pool, self->number);
-        if (atomic_fetch_sub(&pool->inside, 1) == 1 && atomic_load(&pool->round) % 2 == 0)
+        if (atomic_fetch_sub(&pool->active, 1) == 1 && atomic_load(&pool->round) % 2 == 0)
             wake_sleepers(pool);
     }
 }
@@ -125,7 +124,7 @@ static void run_loop(gguf_pool *pool, unsigned workers, size_t count, gguf_task 
     open_round(pool, workers, count, task, context);
     take_tasks(pool, 0);
     atomic_fetch_add(&pool->round, 1);
-    await(pool, helpers_left, 0, &pool->patience);
+    await(pool, helpers_left, 0, &pool->spin_limit);
 }
 
 void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context) {
@@ -138,10 +137,10 @@ typedef struct {
     atomic_size_t first_failure;
     pthread_mutex_t lock;
     gguf_error *err;
-} attempt;
+} fallible_loop;
 
 static void try_task(void *context, size_t index, unsigned worker) {
-    attempt *loop = context;
+    fallible_loop *loop = context;
     gguf_error err;
     if (index > atomic_load(&loop->first_failure) || loop->task(loop->context, index, worker, &err)) return;
     pthread_mutex_lock(&loop->lock);
@@ -154,7 +153,7 @@ static void try_task(void *context, size_t index, unsigned worker) {
 
 bool gguf_pool_try(gguf_pool *pool, unsigned workers, size_t count, gguf_fallible_task *task, void *context,
                    gguf_error *err) {
-    attempt loop = { task, context, SIZE_MAX, PTHREAD_MUTEX_INITIALIZER, err };
+    fallible_loop loop = { task, context, SIZE_MAX, PTHREAD_MUTEX_INITIALIZER, err };
     run_loop(pool, workers, count, try_task, &loop);
     pthread_mutex_destroy(&loop.lock);
     return atomic_load(&loop.first_failure) == SIZE_MAX;
@@ -174,7 +173,7 @@ static int start_helpers(gguf_pool *pool, unsigned threads) {
     while (!failure && pool->threads < threads) {
         helper *self = &pool->helpers[pool->threads];
         *self = (helper){ .pool = pool, .number = pool->threads };
-        failure = pthread_create(&self->thread, &attributes, help, self);
+        failure = pthread_create(&self->thread, &attributes, helper_main, self);
         if (!failure) pool->threads++;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -186,7 +185,7 @@ gguf_pool *gguf_pool_create(unsigned threads, gguf_error *err) {
     gguf_pool *pool = gguf_alloc_aligned(1, sizeof *pool, err);
     if (!pool) return NULL;
     *pool = (gguf_pool){ .threads = 1,
-                         .is_crowded = threads > gguf_platform_cores(),
+                         .is_oversubscribed = threads > gguf_platform_cores(),
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .changed = PTHREAD_COND_INITIALIZER };
     pool->helpers = gguf_alloc(threads, sizeof *pool->helpers, err);

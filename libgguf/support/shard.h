@@ -1,4 +1,4 @@
-/* One of several shards of a job, as --shard K/N names it. */
+/* A shard is one worker's piece of a job, as --shard K/N names it. */
 #ifndef LIBGGUF_SUPPORT_SHARD_H
 #define LIBGGUF_SUPPORT_SHARD_H
 
@@ -16,7 +16,7 @@ typedef struct {
     size_t first, count;
 } gguf_range;
 
-/* The shard's run of `total` equal items. It is empty if there are too few to go round. */
+/* The shard's range among `total` equal items. It may be empty if there are fewer items than shards. */
 static inline gguf_range gguf_shard_range(gguf_shard shard, size_t total) {
     if (!shard.count) return (gguf_range){ 0, total };
     size_t each = total / shard.count, longer = total % shard.count;

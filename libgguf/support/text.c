@@ -18,19 +18,19 @@ static const char *marked_encoding(gguf_str head) {
     return begins(head, gguf_str_of("\xfe\xff")) ? "UTF-16BE" : "UTF-8";
 }
 
-/* UTF-16 with no mark, and much that is no text at all, may well be valid UTF-8. */
+/* UTF-16 without a byte order mark, and many binary files, are also valid UTF-8. */
 static bool check_is_text(const gguf_decoder *decoder, gguf_str head, gguf_error *err) {
     size_t size = GGUF_MIN(head.size, 4096), nuls = 0;
     for (size_t i = 0; i < size; i++) nuls += !head.data[i];
     return nuls < 8 || nuls <= size / 32 ||
            gguf_fail(err, GGUF_ERR_FORMAT,
                      "it is full of NULs, so it is binary, or UTF-16 without a byte order mark; %s",
-                     decoder->is_users ? "for that, give --encoding UTF-16LE" : "it must be UTF-8");
+                     decoder->is_user_file ? "for that, give --encoding UTF-16LE" : "it must be UTF-8");
 }
 
 static bool open_decoder(gguf_decoder *decoder, gguf_str head, gguf_error *err) {
-    const char *packing = gguf_identify_packing(head.data, head.size);
-    if (packing) return gguf_fail(err, GGUF_ERR_FORMAT, "not text: it is %s", packing);
+    const char *container = gguf_identify_container(head.data, head.size);
+    if (container) return gguf_fail(err, GGUF_ERR_FORMAT, "not text: it is %s", container);
     if (!decoder->encoding) decoder->encoding = marked_encoding(head);
     if (strcmp(decoder->encoding, "UTF-8") == 0 && !check_is_text(decoder, head, err)) return false;
     decoder->converter = iconv_open("UTF-8", decoder->encoding);
@@ -47,23 +47,24 @@ void gguf_decoder_close(gguf_decoder *decoder) {
 }
 
 static bool refuse_bytes(const gguf_decoder *decoder, uint64_t offset, gguf_error *err) {
-    return gguf_fail(err, GGUF_ERR_FORMAT, "invalid %s at byte offset %" PRIu64 "; %s", decoder->encoding,
-                     offset,
-                     decoder->is_users ? "name its encoding with --encoding, such as windows-1252, or save "
-                                         "it as UTF-8"
-                                       : "it must be UTF-8");
+    return gguf_fail(
+        err, GGUF_ERR_FORMAT, "invalid %s at byte offset %" PRIu64 "; %s", decoder->encoding, offset,
+        decoder->is_user_file ? "name its encoding with --encoding, such as windows-1252, or save "
+                                "it as UTF-8"
+                              : "it must be UTF-8");
 }
 
-/* Converts until `piece` is full. With `bytes` NULL, the converter gives up a letter that it held back for an
- * accent. Returns iconv()'s errno, or 0. */
+/* Converts until `piece` is full. With `bytes` NULL, the converter flushes a letter that it held back in case
+ * an accent followed. Returns iconv()'s errno, or 0. */
 static int convert(gguf_decoder *decoder, gguf_str *bytes, char *piece, size_t *size) {
     char *from = bytes ? (char *)bytes->data : NULL, *to = piece;
     size_t given = bytes ? GGUF_MIN(bytes->size, PIECE_BYTES) : 0, left = given, room = PIECE_BYTES;
-    int fault = iconv(decoder->converter, bytes ? &from : NULL, &left, &to, &room) == (size_t)-1 ? errno : 0;
+    int failure =
+        iconv(decoder->converter, bytes ? &from : NULL, &left, &to, &room) == (size_t)-1 ? errno : 0;
     *size = PIECE_BYTES - room;
     decoder->offset += given - left;
     if (bytes) *bytes = (gguf_str){ from, bytes->size - (given - left) };
-    return fault == E2BIG || (fault == EINVAL && left < given) ? 0 : fault;
+    return failure == E2BIG || (failure == EINVAL && left < given) ? 0 : failure;
 }
 
 bool gguf_decode(gguf_decoder *decoder, gguf_str *bytes, bool is_last, gguf_buffer *out, gguf_error *err) {
@@ -75,14 +76,14 @@ bool gguf_decode(gguf_decoder *decoder, gguf_str *bytes, bool is_last, gguf_buff
         gguf_str text = { piece, 0 };
         uint64_t start = decoder->offset;
         is_done = !bytes->size;
-        int fault = convert(decoder, is_done ? NULL : bytes, piece, &text.size);
+        int failure = convert(decoder, is_done ? NULL : bytes, piece, &text.size);
         size_t valid = gguf_utf8_valid_prefix(piece, text.size); /* glibc lets codes past U+10FFFF through. */
         if (!start && !check_is_text(decoder, text, err)) return false;
         if (valid < text.size) return refuse_bytes(decoder, start + valid, err);
-        if (fault && (fault != EINVAL || is_last)) return refuse_bytes(decoder, decoder->offset, err);
+        if (failure && (failure != EINVAL || is_last)) return refuse_bytes(decoder, decoder->offset, err);
         size_t skipped = !start && begins(text, mark) ? mark.size : 0;
         gguf_buffer_append(out, piece + skipped, text.size - skipped);
-        is_done |= fault == EINVAL;
+        is_done |= failure == EINVAL;
     }
     return gguf_buffer_finish(out, err);
 }

@@ -23,7 +23,7 @@ bool gguf_text_decode(const char *name, const char *bytes, size_t size, gguf_buf
 
 /* For a text that comes in blocks. Set the first two members, and zero the rest. */
 typedef struct {
-    bool is_users; /* Messages may suggest --encoding. */
+    bool is_user_file; /* The user named the file, so messages may suggest --encoding. */
     const char *encoding;
     bool is_open;
     iconv_t converter;
@@ -35,7 +35,7 @@ typedef struct {
 bool gguf_decode(gguf_decoder *decoder, gguf_str *bytes, bool is_last, gguf_buffer *out, gguf_error *err);
 void gguf_decoder_close(gguf_decoder *decoder);
 
-/* For bytes that nobody can be asked to mend, such as a model's reply or a path in a key: appends them with
+/* For bytes that the user cannot correct, such as a model's reply or a path in a key: appends them with
  * U+FFFD for what is not UTF-8. */
 void gguf_text_append_lossy(gguf_buffer *out, gguf_str bytes);
 /* The same for bytes that come in pieces. Returns how many it took: all but a character at the end that the

@@ -46,8 +46,8 @@ static const cli_option option_table[] = {
     { "--size", "SIZE",
       "instead of TYPE: calibrate, and choose each tensor's type for the best file of at most SIZE",
       FIELD(request.budget.file_bytes), CLI_SIZE },
-    { "--bpw", "X", "the same, for at most X bits per weight", FIELD(request.budget.bits_a_weight), CLI_REAL,
-      0.001, 64 },
+    { "--bpw", "X", "the same, for at most X bits per weight", FIELD(request.budget.bits_per_weight),
+      CLI_REAL, 0.001, 64 },
     { "--fit", "SIZE", "the same, for a device with SIZE of memory, counting the KV cache",
       FIELD(request.budget.device_bytes), CLI_SIZE },
     { "--types", "q4_0,q8_0", "the types to choose from", FIELD(allowed_types), CLI_TEXT },
@@ -58,7 +58,7 @@ static const cli_option option_table[] = {
       "do shard K of N, and write OUT-0000K-of-0000N.gguf unless it is done; gguf-edit --merge joins them",
       FIELD(request.shard), CLI_SHARD },
     { "--states", NULL,
-      "with --shard and calibration, a first round that saves each shard the layers before its own",
+      "with --shard and calibration, a first round, so that no shard has to run the layers before its own",
       FIELD(request.saves_shard_inputs) },
     { "--dry-run", NULL, "print each tensor's type and the exact size, and write nothing",
       FIELD(request.dry_run) },
@@ -153,8 +153,7 @@ static const char *conflict_with_shard(const quantize_request *r) {
     if (!r->shard.count) return NULL;
     if (budget_is_set(&r->budget) || r->predict || r->plan_file)
         return "all shards must follow one plan; save it first, without --shard, by --dry-run --save-plan "
-               "FILE, "
-               "and give each shard --tensor-type-file FILE --calibrate";
+               "FILE, and give each shard --tensor-type-file FILE --calibrate";
     if (r->verify) return "a part cannot be verified; score the whole set with gguf-perplexity --reference";
     if (r->resume)
         return "a shard that stops is simply run again, so leave out --resume; more shards lose less work";
@@ -167,7 +166,7 @@ static const char *conflict_with_shard(const quantize_request *r) {
 static const char *conflict(const options *o) {
     const quantize_request *r = &o->request;
     const budget *b = &r->budget;
-    if (!!b->file_bytes + (b->bits_a_weight > 0) + !!b->device_bytes > 1)
+    if (!!b->file_bytes + (b->bits_per_weight > 0) + !!b->device_bytes > 1)
         return "use only one of --size, --bpw and --fit";
     if (o->allowed_types && !budget_is_set(b))
         return "--types limits the choice of --size, --bpw or --fit; add one of them";
@@ -201,7 +200,7 @@ static text_request text_of(const cli *app, const options *o, gguf_strings files
 static bool prepare(cli *app, void *values, gguf_error *err) {
     options *o = values;
     quantize_request *r = &o->request;
-    r->folding = o->fold ? FOLD_YES : o->no_fold ? FOLD_NO : FOLD_UNSAID;
+    r->folding = o->fold ? FOLD_YES : o->no_fold ? FOLD_NO : FOLD_DEFAULT;
     r->assignments = app->set;
     r->split_max_size = app->split_max_size;
     r->verify |= o->verify_files.count || o->verify_chunks || !isinf(o->max_kld);
@@ -233,10 +232,10 @@ static char *default_output(const cli *app, const options *o, const gguf_source 
     const char *label = r->mode == RECIPE_MIX ? gguf_file_type_name(r->mix.label)
                         : o->type             ? "COPY"
                                               : "mixed";
-    size_t shards;
+    size_t parts;
     int length =
         (int)(o->type && strncasecmp(o->type, label, strlen(o->type)) == 0 ? strlen(o->type) : strlen(label));
-    if (gguf_source_parts(source, &shards) && !gguf_starts_with(app->model, HUB_SCHEME))
+    if (gguf_source_parts(source, &parts) && !gguf_starts_with(app->model, HUB_SCHEME))
         return gguf_format(err, "%.*sggml-model-%.*s.gguf", (int)(gguf_base_name(app->model) - app->model),
                            app->model, length, label);
     char *stem = model_stem(app->model, err),
@@ -253,12 +252,12 @@ static bool name_output(const cli *app, options *o, const gguf_source *source, g
 typedef struct {
     cli *app;
     options *o;
-    model_options opening;
+    model_options open_options;
 } job;
 
 static bool review(void *context, const gguf_plan *plan, const gguf_source *source, gguf_error *err) {
     job *j = context;
-    return lora_check_types(plan, source, &j->opening, &j->app->env, err) &&
+    return lora_check_types(plan, source, &j->open_options, &j->app->env, err) &&
            inspect_check_plan(plan, source, &j->app->env, err);
 }
 
@@ -281,7 +280,8 @@ static bool run(cli *app, void *values, gguf_error *err) {
     o->request.review = review;
     o->request.reviewer = &j;
     o->request.review_bytes = inspect_writing_bytes;
-    bool ok = read_overrides(app, o, err) && (source = model_open(app->model, &j.opening, &app->env, err)) &&
+    bool ok = read_overrides(app, o, err) &&
+              (source = model_open(app->model, &j.open_options, &app->env, err)) &&
               name_output(app, o, source, err) && quantize(source, &o->request, &result, &app->env, err);
     if (ok && app->json) quantize_print_json(&result, stdout);
     if (ok && !app->json) quantize_print(&result, o->request.dry_run, stdout);
@@ -312,7 +312,7 @@ int main(int argc, char **argv) {
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
         .common = CLI_COMPUTES | CLI_WRITES_MODEL | CLI_READS_TEXT | CLI_MERGES,
-        .most_arguments = 3,
+        .max_arguments = 3,
         .prepare = prepare,
         .run = run,
     };

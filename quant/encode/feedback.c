@@ -8,9 +8,10 @@
 #include "quant/encode/on_grid.h"
 #include "quant/kernels/kernels.h"
 
-enum { LEVELS = 7 /* Spans of 256 to 8, and of 1. */, MIRROR_TILE = 32 };
+enum { LEVELS = 7 /* Units of 256 down to 8 columns, and of 1. */, MIRROR_TILE = 32 };
 
-/* A column, with the importance of each span that it is in, and its own. */
+/* A column's sort key: the importance of each unit that it is in, from the largest unit to the column itself.
+ */
 typedef struct {
     struct {
         float importance;
@@ -29,7 +30,8 @@ static int least_important_first(const void *left, const void *right) {
     return 0;
 }
 
-/* What is rounded first has the most columns left to make up for it. */
+/* Orders the columns by importance (GPTQ's act-order), keeping units together. What is rounded first has the
+ * most columns left to compensate for it. */
 static bool choose_order(quant_feedback *fb, const quant_statistics *s, const float *roots, gguf_error *err) {
     size_t sizes[LEVELS], count = 0;
     for (size_t size = QUANT_MAX_BLOCK; size >= QUANT_OCTET; size /= 2)
@@ -108,7 +110,7 @@ static void damp_diagonal(const quant_statistics *s, size_t n, float *roots) {
 
 bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *s, gguf_pool *pool,
                          float *scratch, gguf_error *err) {
-    /* Behind the weights lie room for a value at each position, and `damped`. */
+    /* One allocation holds `weight`, job.by_position and `damped`. */
     *fb = (quant_feedback){ columns, gguf_alloc(columns, sizeof(uint32_t), err),
                             gguf_alloc(3 * columns, sizeof(float), err), s->h };
     if (!fb->order || !fb->weight) return false;

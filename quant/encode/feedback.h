@@ -1,5 +1,5 @@
-/* Rounding with error feedback: each column's rounding error is made up for by the columns still to come, as
- * far as their inputs are correlated. quant/kernels/feedback_factor.h has the arithmetic. */
+/* Rounding with error feedback, as in GPTQ: the columns still to come compensate for each column's rounding
+ * error, as far as their inputs are correlated. quant/kernels/feedback_factor.h has the arithmetic. */
 #ifndef QUANT_ENCODE_FEEDBACK_H
 #define QUANT_ENCODE_FEEDBACK_H
 
@@ -7,14 +7,15 @@
 #include "quant/kernels/feedback_factor.h"
 
 typedef struct {
-    float *h;            /* The upper triangle. It is overwritten. */
+    float *h;            /* The Hessian's upper triangle. It is overwritten. */
     const float *spread; /* The typical size of each column's weights. */
     float damping;       /* Above 0: this fraction of each diagonal element is added to it, */
     float floor;         /* and this fraction of their mean. */
     size_t unit_sizes;   /* quant_feedback_unit_sizes() of the formats that will be used, ORed. */
 } quant_statistics;
 
-/* The lengths of the runs of columns that a format needs rounded together: powers of two, ORed. */
+/* A unit is a run of columns that a format must round together: a block, a group or an octet. Their sizes are
+ * powers of two, ORed. */
 static inline size_t quant_feedback_unit_sizes(const quant_format *format) {
     return format->block | QUANT_MAX_GROUP | format->group | (format->codebook ? QUANT_OCTET : 0);
 }
@@ -26,7 +27,7 @@ void quant_feedback_free(quant_feedback *fb);
 /* Adapts to weights whose columns are multiplied by `scales`, and whose inputs are divided by them. */
 void quant_feedback_rescale(quant_feedback *fb, const float *scales, gguf_pool *pool);
 
-/* In floats. */
+/* The floats of scratch that quant_feedback_round() needs. */
 size_t quant_feedback_scratch(size_t columns);
 /* Encodes up to QUANT_FEEDBACK_ROWS rows, and gives each one's loss, which is 0 if it is on a grid
  * (on_grid.h). False if a value is too large for the format. `scratch` is aligned to 64 bytes. Thread-safe.

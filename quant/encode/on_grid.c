@@ -6,13 +6,13 @@
 #include "libgguf/support/memory.h"
 #include "quant/formats/half.h"
 
-enum { Q4_LOW = -8, Q4_HIGH = 7, FP4_SIZES = 0x115F /* A bit for each. */ };
+enum { Q4_LOW = -8, Q4_HIGH = 7, FP4_SIZES = 0x115F /* Bit n: FP4 has a level of size n. */ };
 
 typedef struct {
     const quant_format *format;
     const float *x;
     float peak;
-    bool is_bf16; /* Every value is one. */
+    bool is_bf16; /* Every value is exact in BF16. */
 } block;
 
 typedef struct {
@@ -34,7 +34,8 @@ static bool is_level(const quant_format *f, int level) {
 
 static float power_of_two_below(float x) { return quant_float_of(quant_bits_of(x) & 0x7F800000); }
 
-/* How far storing may have moved a value. F32 gets the allowance of F16, for scales that are no F16. */
+/* How far storing may have rounded a value. F32 gets F16's tolerance, since its scale may not be exact in
+ * F16. */
 static float rounding_of(const block *b, float x) {
     return GGUF_MAX(power_of_two_below(x) * (b->is_bf16 ? 0x1p-8f : 0x1p-11f), QUANT_F16_TINIEST / 2);
 }
@@ -85,7 +86,7 @@ static bool fit_peak_at(const block *b, int peak_level, fit *out) {
     return fabsf(out->d) * (f->has_min ? -Q4_LOW : 1) <= QUANT_F16_MAX && fabsf(out->d * inverse - 1) < 0.02f;
 }
 
-/* On the bits, so that compilers vectorize it. */
+/* Finds the peak on the floats' bits, so that compilers vectorize the loop. */
 static block block_at(const quant_format *f, const float *x) {
     uint32_t any = 0, highest = 0, lowest = 0;
     for (size_t i = 0; i < f->block; i++) {

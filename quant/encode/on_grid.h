@@ -5,11 +5,12 @@
 
 #include "quant/formats/format.h"
 
-/* Whether each block is a scale times levels of at most 4 bits that `format` can hold, but for the rounding
- * of the products to F16 or BF16. */
+/* Whether each block is a scale times levels of at most 4 bits that `format` can hold, apart from the
+ * rounding of the products to F16 or BF16. */
 bool quant_is_on_grid(const quant_format *format, const float *row, size_t columns);
 
-/* Encodes rows up to the first that is on no grid, whose bytes it may spoil. Returns their number. */
+/* Encodes rows up to the first that is on no grid, whose output bytes it may overwrite. Returns their number.
+ */
 size_t quant_encode_while_on_grid(const quant_format *format, const float *in, size_t rows, size_t columns,
                                   void *out);
 

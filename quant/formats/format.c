@@ -1,4 +1,4 @@
-#include "quant/formats/layouts.h"
+#include "quant/formats/format.h"
 
 const quant_format *quant_format_of(gguf_dtype dtype) {
     static const quant_format *const formats[GGUF_DTYPE_COUNT] = {

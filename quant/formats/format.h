@@ -1,4 +1,4 @@
-/* A block format, as data. All of them say the same thing in different bits:
+/* A block format, as data. Every format stores this formula, each in its own bits:
  *
  *     value = d * scale[group] * level(code) - dmin * min[group]
  *
@@ -14,7 +14,7 @@
 enum { QUANT_MAX_BLOCK = 256, QUANT_MAX_GROUP = 32, QUANT_MAX_GROUPS = 16 };
 
 typedef struct {
-    float d, dmin;                   /* Values that the block holds exactly. */
+    float d, dmin;                   /* Already rounded to what the block can store. */
     int16_t scale[QUANT_MAX_GROUPS]; /* 1 where a block has a single scale. */
     int16_t min[QUANT_MAX_GROUPS];
 } quant_scales;
@@ -40,7 +40,7 @@ typedef struct {
     gguf_dtype dtype;
     size_t block, bytes;
     size_t group;              /* The values that share a scale. */
-    int level_low, level_high; /* Their bounds. A file's Q8_0 may hold one less. */
+    int level_low, level_high; /* The levels' bounds. Q8_0 from elsewhere may also hold -128. */
     int zero;                  /* level = code - zero, or with a table, table[code] - zero. */
     const uint8_t *table;      /* NULL, or quant_iq4_table. */
     quant_spacing spacing;
@@ -48,20 +48,26 @@ typedef struct {
     float unit; /* With a codebook: d is an F16 times this power of two. */
     bool has_min;
     bool has_float_scales;     /* Then scale[] holds the bits of an E4M3 float. */
-    int scale_low, scale_high; /* Of scale[] and min[]; both 0 where a block has a single scale. */
+    int scale_low, scale_high; /* The bounds of scale[] and min[]; both 0 where a block has a single scale. */
     quant_search search;
     /* IQ1 has no zero, which matters where a tiny weight meets a massive input. So its search takes each
      * value to have this shift, away from zero. */
     float searched_shift;
     struct {
         float from, to;
-    } reach; /* The same positions, for the wider search under error feedback. */
+    } reach; /* The range of `search`'s positions for the wider search under error feedback. */
 
     /* Blocks need no alignment. Without a min, unpacking leaves dmin and min[] alone. A format that
      * is only read has no pack. */
     void (*pack)(const quant_scales *scales, const uint8_t *codes, void *block);
     void (*unpack)(const void *block, quant_scales *scales, uint8_t *codes);
 } quant_format;
+
+/* Each is defined in its own file. Use quant_format_of(), which also prepares the codebooks. */
+extern const quant_format quant_q4_0, quant_q4_1, quant_q5_0, quant_q5_1, quant_q8_0, quant_q2_k, quant_q3_k,
+    quant_q4_k, quant_q5_k, quant_q6_k, quant_iq4_nl, quant_iq4_xs, quant_iq1_s, quant_iq1_m, quant_iq2_xxs,
+    quant_iq2_xs, quant_iq2_s, quant_iq3_xxs, quant_iq3_s, quant_tq1_0, quant_tq2_0, quant_q1_0, quant_q2_0,
+    quant_mxfp4, quant_nvfp4, quant_q8_1, quant_q8_k;
 
 /* NULL for a type that has no blocks. */
 const quant_format *quant_format_of(gguf_dtype dtype);

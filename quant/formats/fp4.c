@@ -1,4 +1,5 @@
-/* MXFP4 and NVFP4: floats of 4 bits, a sign above 0, 0.5, 1, 1.5, 2, 3, 4 or 6. Levels count halves. */
+/* MXFP4 and NVFP4: floats of 4 bits, a sign bit, and a magnitude of 0, 0.5, 1, 1.5, 2, 3, 4 or 6. Levels
+ * count halves. */
 #include "quant/formats/layouts.h"
 #include "quant/formats/planes.h"
 

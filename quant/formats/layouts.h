@@ -23,11 +23,6 @@ typedef struct { uint8_t low[128], high[64], scales[16], d[2]; } block_q6_k;
 typedef struct { uint8_t d[2], scales_high[2], scales_low[4], codes[128]; } block_iq4_xs;
 /* clang-format on */
 
-extern const quant_format quant_q4_0, quant_q4_1, quant_q5_0, quant_q5_1, quant_q8_0, quant_q2_k, quant_q3_k,
-    quant_q4_k, quant_q5_k, quant_q6_k, quant_iq4_nl, quant_iq4_xs, quant_iq1_s, quant_iq1_m, quant_iq2_xxs,
-    quant_iq2_xs, quant_iq2_s, quant_iq3_xxs, quant_iq3_s, quant_tq1_0, quant_tq2_0, quant_q1_0, quant_q2_0,
-    quant_mxfp4, quant_nvfp4, quant_q8_1, quant_q8_k;
-
 static inline uint16_t load_u16(const uint8_t bytes[2]) { return (uint16_t)(bytes[0] | bytes[1] << 8); }
 
 static inline uint32_t load_u32(const uint8_t bytes[4]) {

@@ -1,5 +1,5 @@
-/* Between eight codes and what a codebook type stores for them. All of these types have odd scales, of which
- * they store the upper bits. */
+/* Packing and unpacking an octet: the eight codes that a codebook type stores as an index and signs. All of
+ * these types have odd scales, of which they store the upper bits. */
 #ifndef QUANT_FORMATS_OCTETS_H
 #define QUANT_FORMATS_OCTETS_H
 
@@ -26,7 +26,7 @@ static inline void pack_odd_scales(const quant_scales *in, size_t groups, uint8_
         stored[g / 2] = (uint8_t)(stored_scale(in, g) | stored_scale(in, g + 1) << 4);
 }
 
-/* Adds the eighth sign to the lowest seven bits. */
+/* Seven signs are stored. The eighth makes the number of negative values even. */
 static inline unsigned even_signs(unsigned bits) {
     return (bits & 127) | (unsigned)__builtin_parity(bits & 127) << 7;
 }

@@ -1,6 +1,6 @@
-/* Codes are stored as planes of 1, 2 or 4 of their bits. A plane is made of spans of bytes: the lowest bits
- * of a stride of n bytes hold n codes in a row, the next bits the next n codes, and so on. A SIMD register
- * therefore unpacks a stride with one shift and one mask. */
+/* Codes are stored as planes of 1, 2 or 4 of their bits. A plane is made of runs of `stride` bytes: the
+ * lowest bits of a run hold `stride` consecutive codes, the next bits the next `stride` codes, and so on. A
+ * SIMD register therefore unpacks a run with one shift and one mask. */
 #ifndef QUANT_FORMATS_PLANES_H
 #define QUANT_FORMATS_PLANES_H
 
@@ -48,7 +48,7 @@ static inline uint64_t scatter_bits(uint8_t bits, unsigned bit) {
     return ((spread + 0x7F7F7F7F7F7F7F7F) & 0x8080808080808080) >> (7 - bit);
 }
 
-/* Bit 4 of 32 codes, in spans of one byte. */
+/* Bit 4 of 32 codes, with a stride of one byte. */
 static inline void fifth_bits_pack(const uint8_t *codes, uint8_t out[4]) {
     for (size_t i = 0; i < 4; i++) out[i] = gather_bits(codes + 8 * i, 4);
 }

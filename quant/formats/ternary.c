@@ -3,7 +3,7 @@
 #include "quant/formats/planes.h"
 
 /* A byte is a fraction of 256 whose digits in base 3 are codes. Like the bits of a plane, the first digits of
- * a stride of bytes hold codes in a row, then the second digits, and so on. */
+ * a run of `stride` bytes hold consecutive codes, then the second digits, and so on. */
 typedef struct {
     uint8_t five_wide[32], five_narrow[16], four[4], d[2];
 } block_tq1_0;

@@ -121,7 +121,7 @@ static void round_shifted_octet(const quant_codebook *book, batch *x, const vflo
             costs[b] += w[i] * (x[i][b] - levels[i][b]) * (x[i][b] - levels[i][b]);
         }
     }
-    for (size_t b = 0; book->freedom == QUANT_SHIFT_AN_OCTET && b < BATCH; b += 2)
+    for (size_t b = 0; book->freedom == QUANT_SHIFT_PER_OCTET && b < BATCH; b += 2)
         for (size_t i = 0; i < QUANT_OCTET; i++)
             levels[i][b] = levels[i][b + 1] =
                 v_select(v_less(costs[b + 1], costs[b]), levels[i][b + 1], levels[i][b]);

@@ -4,7 +4,7 @@
 #include "libgguf/support/show.h"
 #include "quant/pipeline/quantize.h"
 
-static double bits_a_weight(const gguf_plan_size *size) {
+static double bits_per_weight(const gguf_plan_size *size) {
     return size->values ? 8 * (double)size->tensor_bytes / (double)size->values : 0;
 }
 
@@ -77,7 +77,7 @@ void quantize_print(const quantize_result *result, bool each_tensor, FILE *strea
         fputs(")\n", stream);
         return;
     }
-    fprintf(stream, "), %.2f bits per weight\n", bits_a_weight(size));
+    fprintf(stream, "), %.2f bits per weight\n", bits_per_weight(size));
     print_types(&result->plan.file, stream);
     if (result->forecasts) fprintf(stream, "predicted    KLD %.6f\n", total_predicted_kld(result));
     verify_print(&result->verification, stream);
@@ -92,7 +92,7 @@ void quantize_print_json(const quantize_result *result, FILE *stream) {
         json_end_object(&json);
         return;
     }
-    json_put_real(&json, "bpw", bits_a_weight(&result->size));
+    json_put_real(&json, "bpw", bits_per_weight(&result->size));
     if (result->forecasts) json_put_real(&json, "predicted_kld", total_predicted_kld(result));
     verify_json(&result->verification, &json);
     json_begin_array(&json, "tensors");

@@ -3,7 +3,7 @@
 #include "convert/model.h"
 #include "imatrix/texts.h"
 #include "libgguf/program/cli.h"
-#include "libgguf/program/speed_options.h"
+#include "libgguf/program/ignored_options.h"
 #include "run/cli/gguf-perplexity/report.h"
 
 enum { MOST_MODELS = 256 };
@@ -14,7 +14,7 @@ typedef struct {
     int64_t context, chunks, worst;
     double max_kld;
     bool reads_logits, exact, markdown;
-    run_speed_options ignored;
+    cli_ignored_options ignored;
 } options;
 
 #define FIELD(name) .offset = offsetof(options, name)
@@ -34,7 +34,7 @@ static const cli_option option_table[] = {
       "write the model's logits in llama-perplexity's format", FIELD(logits_file), CLI_TEXT },
     { "--kl-divergence", NULL, "read that file instead, as the text and the reference", FIELD(reads_logits) },
     { "--exact", NULL, "compute in F32, where llama.cpp rounds inputs to 8 bits", FIELD(exact) },
-    RUN_SPEED_OPTIONS(offsetof(options, ignored)),
+    CLI_IGNORED_OPTIONS(offsetof(options, ignored)),
 };
 
 static bool prepare(cli *app, void *values, gguf_error *err) {
@@ -170,7 +170,7 @@ int main(int argc, char **argv) {
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
         .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
-        .most_arguments = MOST_MODELS - 1,
+        .max_arguments = MOST_MODELS - 1,
         .prepare = prepare,
         .run = run,
     };

@@ -12,8 +12,8 @@ static quant_codebook_tables iq1_tables, iq2_xxs_tables, iq2_xs_tables, iq2_s_ta
 #define BOOK(name, width, freedom, digits, ...) \
     { width, GGUF_COUNT_OF(name), quant_##name##_keys, digits, { __VA_ARGS__ }, freedom, name, &name##_tables }
 const quant_codebook
-    quant_iq1_s_codebook =   BOOK(iq1,     8, QUANT_SHIFT_A_GROUP,  3, -8, 0, 8),
-    quant_iq1_m_codebook =   BOOK(iq1,     8, QUANT_SHIFT_AN_OCTET, 3, -8, 0, 8),
+    quant_iq1_s_codebook =   BOOK(iq1,     8, QUANT_SHIFT_PER_GROUP,  3, -8, 0, 8),
+    quant_iq1_m_codebook =   BOOK(iq1,     8, QUANT_SHIFT_PER_OCTET, 3, -8, 0, 8),
     quant_iq2_xxs_codebook = BOOK(iq2_xxs, 8, QUANT_SIGNS_EVEN,     3, 8, 25, 43),
     quant_iq2_xs_codebook =  BOOK(iq2_xs,  8, QUANT_SIGNS_EVEN,     3, 8, 25, 43),
     quant_iq2_s_codebook =   BOOK(iq2_s,   8, QUANT_SIGNS_FREE,     3, 8, 25, 43),

@@ -8,15 +8,15 @@
 enum {
     QUANT_OCTET = 8, /* The values that share a byte of signs, or IQ1's shift. */
     QUANT_MAX_DIGITS = 8,
-    QUANT_MAX_HALVES = 81, /* The different bytes in one place of the keys. */
+    QUANT_MAX_HALVES = 81, /* The most distinct high bytes, or low bytes, among the keys. */
 };
 
-/* What an index leaves open about an octet. */
+/* What an octet stores beside its index. */
 typedef enum {
-    QUANT_SIGNS_FREE,    /* Entries are sizes, and each value has a sign. */
-    QUANT_SIGNS_EVEN,    /* The same, but an even number of the eight are negative. */
-    QUANT_SHIFT_A_GROUP, /* Entries are signed, and all levels of a group move up by 1, or down. */
-    QUANT_SHIFT_AN_OCTET,
+    QUANT_SIGNS_FREE,      /* Entries are magnitudes, and each value has a sign. */
+    QUANT_SIGNS_EVEN,      /* The same, but an even number of the eight are negative. */
+    QUANT_SHIFT_PER_GROUP, /* Entries are signed, and all levels of a group move up by 1, or down. */
+    QUANT_SHIFT_PER_OCTET,
 } quant_freedom;
 
 /* For the search. A key's high byte is its head, and its low byte its tail. */

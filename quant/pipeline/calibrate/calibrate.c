@@ -11,7 +11,7 @@ typedef struct {
     run_work *work;
     hessians hessians;
     float *states;
-    size_t entering; /* The layer that they enter next. */
+    size_t next_layer; /* The layer that `states` are the input of. */
     rounders rounders;
     size_t workers, dead_columns, singular_inputs;
     expert_coverage coverage;
@@ -21,7 +21,7 @@ typedef struct {
 /* Rows of one tensor on their way to the file. */
 typedef struct {
     const pass *p;
-    size_t index; /* In the plan. */
+    size_t index; /* The tensor's, in the plan. */
     folded tensor;
     size_t first_row; /* Where tensor.matrix starts. */
 } rows_job;
@@ -87,7 +87,7 @@ static bool write_tensor(const pass *p, size_t index, const rounding *r, size_t 
 typedef struct {
     size_t count, indices[2 * GGUF_ROLE_COUNT];
     bool is_stacked[2 * GGUF_ROLE_COUNT];
-    gguf_dtype types[GGUF_ROLE_COUNT]; /* Of the weights that are rounded. */
+    gguf_dtype types[GGUF_ROLE_COUNT]; /* By role, for the weights that are rounded. */
 } layer_plan;
 
 static layer_plan plan_of_layer(const calibration *c, int layer) {
@@ -130,10 +130,10 @@ static bool write_layer(pass *p, int layer, const run_weights *weights, gguf_err
     return ok;
 }
 
-/* Returns the weights of the layer that the states have passed. */
+/* Runs all the chunks through one layer, and returns its weights. */
 static const run_weights *run_next_layer(pass *p, run_observer observer, gguf_error *err) {
     const run_chunks *chunks = p->c->chunks;
-    int layer = (int)p->entering++;
+    int layer = (int)p->next_layer++;
     const run_weights *weights = run_layer_weights(p->work, layer, err);
     p->work->observer = observer;
     return weights && run_chunks_layer(p->work, chunks, chunks->count, layer, weights, p->states, err)
@@ -142,32 +142,33 @@ static const run_weights *run_next_layer(pass *p, run_observer observer, gguf_er
 }
 
 static bool calibrate_next_layer(pass *p, gguf_error *err) {
-    int layer = (int)p->entering;
+    int layer = (int)p->next_layer;
     hessians_clear(&p->hessians);
     const run_weights *weights = run_next_layer(p, hessians_observer(&p->hessians), err);
     return weights && write_layer(p, layer, weights, err) &&
            resume_finish_layer(p->c->resume, p->states, err);
 }
 
-/* Takes the states past the layers of other shards. */
+/* Advances the states past the layers of other shards. */
 static bool skip_to(pass *p, size_t layer, gguf_error *err) {
-    if (p->c->saved && p->entering < layer)
-        return shard_inputs_load(p->c->saved, p->entering = layer, p->states, err);
-    while (p->entering < layer)
+    if (p->c->saved && p->next_layer < layer)
+        return shard_inputs_load(p->c->saved, p->next_layer = layer, p->states, err);
+    while (p->next_layer < layer)
         if (!run_next_layer(p, (run_observer){ 0 }, err)) return false;
     return true;
 }
 
 static size_t tokens_of(const calibration *c) { return c->chunks->count * c->chunks->length; }
 
-/* The head passes through the memory of a layer, some rows at a time. */
+/* The head is read into a layer's memory, some rows at a time. */
 static bool calibrate_head(pass *p, size_t index, gguf_error *err) {
     const run_model *model = p->c->model;
-    size_t tokens = tokens_of(p->c), most_rows = run_head_rows_at_once(model);
+    size_t tokens = tokens_of(p->c), max_rows = run_head_rows_at_once(model);
     gguf_progress_advance(p->env, 0, "head");
     hessians_clear(&p->hessians);
 
-    size_t floats = p->c->chunks->length * model->hp.width; /* Without what the tokens carry. */
+    size_t floats =
+        p->c->chunks->length * model->hp.width; /* Only the residual stream of each chunk is kept. */
     for (size_t i = 1; i < p->c->chunks->count; i++)
         memmove(p->states + i * floats, p->states + i * run_chunk_floats(p->c->chunks, model),
                 floats * sizeof(float));
@@ -177,9 +178,9 @@ static bool calibrate_head(pass *p, size_t index, gguf_error *err) {
     rounding r = { 0 };
     bool ok =
         rounding_init_head(&r, p->c->plan->file.tensors[index].dtype, &p->hessians, &p->c->settings, err);
-    for (size_t row = 0; ok && row < model->hp.vocabulary; row += most_rows) {
+    for (size_t row = 0; ok && row < model->hp.vocabulary; row += max_rows) {
         quant_matrix part = { model->head->dtype, p->work->layer_memory,
-                              GGUF_MIN(most_rows, model->hp.vocabulary - row), model->hp.width };
+                              GGUF_MIN(max_rows, model->hp.vocabulary - row), model->hp.width };
         ok = transcode_read(model->source, model->head, row, part.rows, p->work->layer_memory, err) &&
              write_rows(&(rows_job){ p, index, { part, .feedback = &r.feedback[RUN_INPUT_ATTENTION] }, row },
                         err);
@@ -215,13 +216,13 @@ static bool is_rounded_head(const calibration *c, size_t index) {
            gguf_dtype_is_quantized(type) && type != c->model->head->dtype;
 }
 
-/* What has no statistics: an embedding of its own, other tables, the final norm, and a draft head. */
+/* What has no statistics: an untied embedding, other tables, the final norm, and a draft head. */
 static bool has_no_statistics(const calibration *c, size_t index) {
     int layer = c->plan->layers[index];
     return layer == GGUF_NO_LAYER ? !is_rounded_head(c, index) : layer >= (int)c->model->hp.layers;
 }
 
-static bool write_the_rest(const calibration *c, gguf_error *err) {
+static bool write_uncalibrated(const calibration *c, gguf_error *err) {
     const gguf_plan *file = &c->plan->file;
     transcode_item *items = gguf_alloc(file->tensor_count, sizeof *items, err);
     for (size_t i = 0; items && i < file->tensor_count; i++)
@@ -232,11 +233,11 @@ static bool write_the_rest(const calibration *c, gguf_error *err) {
     return ok;
 }
 
-/* What the plan's shard has to round by statistics. */
+/* The layers and the head that this job, or its shard, rounds by statistics. */
 typedef struct {
     size_t first_layer, end_layer;
     bool has_head;
-    size_t head; /* In the plan. */
+    size_t head; /* Its index in the plan. */
 } workload;
 
 static workload workload_of(const calibration *c) {
@@ -255,8 +256,8 @@ static workload workload_of(const calibration *c) {
 static bool start(pass *p, gguf_error *err) {
     const calibration *c = p->c;
     const char *work_file = c->resume->file.path;
-    if ((p->entering = (size_t)c->resume->header.layers_done)) {
-        gguf_note(p->env, "going on after layer %zu of %zu, from %s", p->entering,
+    if ((p->next_layer = (size_t)c->resume->header.layers_done)) {
+        gguf_note(p->env, "going on after layer %zu of %zu, from %s", p->next_layer,
                   (size_t)c->model->hp.layers, work_file);
         return resume_replay(c->resume, c->writer, p->states, err);
     }
@@ -266,7 +267,7 @@ static bool start(pass *p, gguf_error *err) {
     return run_chunks_embed(p->work, c->chunks, 0, c->chunks->count, p->states, err);
 }
 
-/* Those that the text has still to pass. */
+/* The layers that the text still has to run through. */
 static gguf_range layers_ahead(const calibration *c, const workload *w) {
     size_t end = w->has_head && !c->saved ? c->model->hp.layers : w->end_layer;
     size_t first = GGUF_MIN(c->saved ? w->first_layer : (size_t)c->resume->header.layers_done, end);
@@ -307,7 +308,7 @@ static bool sweep(pass *p, const workload *w, gguf_error *err) {
     p->c->progress->stage = WORK_RUNNING;
     gguf_progress_begin(p->env, "calibrating", p->c->chunks->count * units, "tokens");
     bool ok = skip_to(p, w->first_layer, err);
-    while (ok && p->entering < w->end_layer) ok = calibrate_next_layer(p, err);
+    while (ok && p->next_layer < w->end_layer) ok = calibrate_next_layer(p, err);
     if (ok && w->has_head) ok = skip_to(p, p->c->model->hp.layers, err) && calibrate_head(p, w->head, err);
     gguf_progress_end(p->env);
     if (ok) zeros_note(p->watches, &p->c->plan->file, p->c->model->source, p->env);
@@ -331,8 +332,8 @@ bool calibrate(const calibration *c, gguf_error *err) {
     pass p = { c, c->model->env };
     workload w = workload_of(c);
     calibration_estimate(c, GGUF_DTYPE_COUNT);
-    bool ok =
-        write_the_rest(c, err) && (!(w.end_layer || w.has_head) || (allocate(&p, err) && sweep(&p, &w, err)));
+    bool ok = write_uncalibrated(c, err) &&
+              (!(w.end_layer || w.has_head) || (allocate(&p, err) && sweep(&p, &w, err)));
     if (ok) note_weak_statistics(&p);
     free(p.rounders.memory);
     free(p.watches);

@@ -1,5 +1,6 @@
 /* The calibrated pass: all chunks go through one layer of the source, that layer is rounded by their
- * statistics and written, and then the next one. Memory is one layer, its statistics, and the states. */
+ * statistics and written, and then the next one. Memory is one layer, its statistics, and the hidden states.
+ */
 #ifndef QUANT_PIPELINE_CALIBRATE_CALIBRATE_H
 #define QUANT_PIPELINE_CALIBRATE_CALIBRATE_H
 
@@ -17,14 +18,14 @@ typedef struct {
     gguf_writer *writer;
     resume_file *resume;
     job_progress *progress;
-    const shard_inputs *saved; /* NULL unless a shard may start from saved states. */
+    const shard_inputs *saved; /* NULL unless --states has saved the shard's inputs. */
 } calibration;
 
 /* These need only c->model and c->chunks. */
 uint64_t calibration_state_bytes(const calibration *c);
 uint64_t calibration_least_bytes(const calibration *c);
-/* Sets the costs of the work that calibrate() has ahead, in c->progress. It needs no writer. `guess`
- * stands in for the open types, unless it is GGUF_DTYPE_COUNT. */
+/* Sets c->progress's costs for the work that calibrate() will do. It needs no writer. Tensors whose type is
+ * still open are taken to have the type `guess`, unless that is GGUF_DTYPE_COUNT. */
 void calibration_estimate(const calibration *c, gguf_dtype guess);
 /* Writes every tensor of the plan, or of its shard. */
 bool calibrate(const calibration *c, gguf_error *err);

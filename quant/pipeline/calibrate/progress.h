@@ -14,7 +14,7 @@ typedef enum {
     WORK_SENSITIVITY,
     WORK_ENCODING,  /* Without statistics. */
     WORK_RUNNING,   /* The text through the layers, with their statistics. */
-    WORK_FACTORING, /* Of the statistics. */
+    WORK_FACTORING, /* The Cholesky factorization of the statistics. */
     WORK_ROUNDING,  /* With feedback. */
     WORK_VERIFYING,
     WORK_KIND_COUNT
@@ -22,7 +22,7 @@ typedef enum {
 
 /* Start from { 0 }. Until it is open, it shows nothing. */
 typedef struct {
-    gguf_listener listener; /* Stands in for `outer` in the env. */
+    gguf_listener listener; /* Replaces `outer` in the env while this is open. */
     gguf_listener *outer;
     pthread_mutex_t lock;
     double cost[WORK_KIND_COUNT]; /* The caller sets them, and may revise those that have not begun. */
@@ -30,13 +30,13 @@ typedef struct {
     double last_time;
     uint64_t shown;
     const char *label, *stage_label;
-    work_kind stage;    /* What the next gguf_progress_begin() begins. The caller sets it. */
+    work_kind stage;    /* The kind of the next gguf_progress_begin(). The caller sets it. */
     double stage_scale; /* From the stage's units to cost. */
 } job_progress;
 
 /* Until it is closed, the stages that report to `env` add to the one figure. */
 void progress_open(job_progress *p, const char *label, gguf_env *env);
-/* For work that is no stage of its own. Thread-safe. */
+/* Reports work that is not a stage of its own. Thread-safe. */
 void progress_add(job_progress *p, work_kind kind, double cost);
 void progress_close(job_progress *p, bool is_done, gguf_env *env);
 

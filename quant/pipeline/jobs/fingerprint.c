@@ -5,9 +5,9 @@
 #include "libgguf/fingerprint.h"
 #include "libgguf/header.h"
 
-/* Of the keys, only the architecture's steer the model. */
-static bool start(const gguf_source *source, const run_chunks *chunks, uint64_t by_folding[2],
-                  gguf_error *err) {
+/* Hashes all but the weights. Only the architecture's keys count, since no others affect the forward pass. */
+static bool fingerprint_settings(const gguf_source *source, const run_chunks *chunks, uint64_t by_folding[2],
+                                 gguf_error *err) {
     gguf_keys keys = { 0 };
     gguf_buffer job = { 0 };
     gguf_keys_borrow_prefixed(&keys, &source->keys,
@@ -29,7 +29,7 @@ static bool start(const gguf_source *source, const run_chunks *chunks, uint64_t 
 
 bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const quant_plan *plan,
                              uint64_t by_folding[2], gguf_error *err) {
-    bool ok = start(model->source, chunks, by_folding, err);
+    bool ok = fingerprint_settings(model->source, chunks, by_folding, err);
     gguf_progress_begin(model->env, "hashing", quant_plan_values(plan), "weights");
     for (size_t i = 0; ok && i < plan->file.tensor_count; i++) {
         ok = gguf_fingerprint_tensor(by_folding, 2, model->source, plan->items[i].from, err);

@@ -6,7 +6,7 @@
 #include "run/model/chunks.h"
 
 /* Covers the model and the tokens, without folding and then with it. It leaves out the version and the
- * instruction set, since finished tensors are sound whatever rounded them. Files keep it, so it must not
+ * instruction set, since finished tensors are valid whatever rounded them. Files keep it, so it must not
  * change. */
 bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const quant_plan *plan,
                              uint64_t by_folding[2], gguf_error *err);

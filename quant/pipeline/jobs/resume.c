@@ -30,14 +30,14 @@ static bool read_header(const gguf_infile *file, resume_header *h, gguf_error *e
 
 /* Reads the header and the last `size` bytes. resume_open() meets the same errors, and reports them. */
 static bool peek(const char *path, uint64_t fingerprint, resume_header *h, void *tail, size_t size) {
-    gguf_env apart = { 0 };
+    gguf_env scratch_env = { 0 };
     gguf_error ignored;
     gguf_infile file;
-    bool ok = gguf_infile_open(&file, path, &apart, &ignored) && read_header(&file, h, &ignored) &&
+    bool ok = gguf_infile_open(&file, path, &scratch_env, &ignored) && read_header(&file, h, &ignored) &&
               h->fingerprint == fingerprint && h->layers_done && size <= file.size &&
               gguf_infile_read(&file, file.size - size, tail, size, &ignored);
     gguf_infile_close(&file);
-    gguf_env_release(&apart);
+    gguf_env_release(&scratch_env);
     return ok;
 }
 
@@ -90,10 +90,10 @@ typedef struct {
     size_t tensor;
     gguf_writer *writer; /* Gets the rows; or if it is NULL, they are summed. */
     uint64_t rows_sum;
-} reading;
+} replay;
 
 static bool read_rows(void *context, uint64_t first_row, uint64_t rows, void *buffer, gguf_error *err) {
-    reading *self = context;
+    replay *self = context;
     const gguf_tensor *tensor = &self->r->plan->tensors[self->tensor];
     uint64_t row_bytes = gguf_tensor_row_bytes(tensor);
     if (!gguf_infile_read(&self->r->file, self->r->offsets[self->tensor] + first_row * row_bytes, buffer,
@@ -104,7 +104,7 @@ static bool read_rows(void *context, uint64_t first_row, uint64_t rows, void *bu
     return true;
 }
 
-static bool read_finished_layers(reading *self, gguf_error *err) {
+static bool read_finished_layers(replay *self, gguf_error *err) {
     for (self->tensor = 0; self->tensor < self->r->plan->tensor_count; self->tensor++) {
         const gguf_tensor *tensor = &self->r->plan->tensors[self->tensor];
         int layer = gguf_slot_of(tensor->name).layer;
@@ -116,7 +116,7 @@ static bool read_finished_layers(reading *self, gguf_error *err) {
 
 /* Also sets r->rows_sum. */
 static bool check_contents(resume_file *r, bool *is_intact, gguf_error *err) {
-    reading layers = { r };
+    replay layers = { r };
     void *piece = gguf_alloc(1, PIECE_BYTES, err);
     bool ok = piece && read_finished_layers(&layers, err);
     uint64_t checksum = layers.rows_sum;
@@ -143,7 +143,7 @@ static bool has_planned_types(const resume_file *r) {
 }
 
 /* Leaves r->header.layers_done at 0 if the job is to start from the beginning. */
-static bool take_up(resume_file *r, uint64_t fingerprint, const gguf_env *env, gguf_error *err) {
+static bool reopen(resume_file *r, uint64_t fingerprint, const gguf_env *env, gguf_error *err) {
     if (!read_header(&r->file, &r->header, err)) return false;
     place_tensors(r);
     if (!r->header.layers_done) return true;
@@ -161,9 +161,9 @@ static bool take_up(resume_file *r, uint64_t fingerprint, const gguf_env *env, g
            gguf_fail(err, GGUF_ERR_ARGUMENT, "%s; delete it, or add --force to start again", cause);
 }
 
-static bool open_alone(resume_file *r, const char *path, gguf_error *err) {
+static bool open_locked(resume_file *r, const char *path, gguf_error *err) {
     struct stat status;
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600); /* No more open than any output could be. */
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600); /* Private, since the output may be. */
     if (fd < 0) return gguf_fail_errno(err, errno, path, "open it");
     if (fcntl(fd, F_SETLK, &(struct flock){ .l_type = F_WRLCK }) != 0 && (errno == EACCES || errno == EAGAIN))
         gguf_error_set(err, GGUF_ERR_IO, "another process is working on it; wait for that one");
@@ -175,8 +175,8 @@ static bool open_alone(resume_file *r, const char *path, gguf_error *err) {
     return r->file.path != NULL;
 }
 
-/* Finished layers come first, so they stay where they are. */
-static bool lay_out(const resume_file *r, gguf_error *err) {
+/* Resizes the file for the plan, and stores its types. Finished layers come first, so they do not move. */
+static bool write_types(const resume_file *r, gguf_error *err) {
     int failure = ftruncate(r->file.fd, (off_t)types_offset(r)) == 0
                       ? gguf_platform_reserve(r->file.fd, types_offset(r))
                       : errno;
@@ -187,14 +187,14 @@ static bool lay_out(const resume_file *r, gguf_error *err) {
     return ok;
 }
 
-/* The header comes first, so that a file that is cut off is still known for a work file. */
-static bool start_anew(resume_file *r, uint64_t fingerprint, gguf_error *err) {
+/* The header comes first, so that a file that is cut off is still recognized as a work file. */
+static bool start_empty(resume_file *r, uint64_t fingerprint, gguf_error *err) {
     r->header = (resume_header){ .fingerprint = fingerprint };
     memcpy(r->header.magic, MAGIC, sizeof r->header.magic);
     r->rows_sum = 0;
     place_tensors(r);
     return (ftruncate(r->file.fd, 0) == 0 || gguf_fail_errno(err, errno, r->file.path, "write it")) &&
-           write_header(r, err) && lay_out(r, err);
+           write_header(r, err) && write_types(r, err);
 }
 
 bool resume_open(resume_file *r, const char *path, uint64_t fingerprint, const gguf_plan *plan,
@@ -202,16 +202,17 @@ bool resume_open(resume_file *r, const char *path, uint64_t fingerprint, const g
     r->state_bytes = state_bytes;
     r->plan = plan;
     if (!(r->offsets = gguf_alloc(plan->tensor_count + 1, sizeof *r->offsets, err)) ||
-        !open_alone(r, path, err) || (r->file.size && !take_up(r, fingerprint, env, err))) {
+        !open_locked(r, path, err) || (r->file.size && !reopen(r, fingerprint, env, err))) {
         gguf_infile_close(&r->file); /* It is not ours to remove. */
         return gguf_fail_in_file(err, path);
     }
-    return r->header.layers_done ? !r->has_new_types || lay_out(r, err) : start_anew(r, fingerprint, err);
+    return r->header.layers_done ? !r->has_new_types || write_types(r, err)
+                                 : start_empty(r, fingerprint, err);
 }
 
 bool resume_replay(const resume_file *r, gguf_writer *writer, float *states, gguf_error *err) {
     return !r->header.layers_done ||
-           (read_finished_layers(&(reading){ r, .writer = writer }, err) &&
+           (read_finished_layers(&(replay){ r, .writer = writer }, err) &&
             gguf_infile_read(&r->file, states_offset(r), states, (size_t)r->state_bytes, err));
 }
 

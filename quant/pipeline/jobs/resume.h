@@ -1,7 +1,7 @@
 /* The work file of --resume. It holds the finished tensors and the states after the last finished layer:
  *
  *   header   "GGKRESU3", u64 fingerprint of the job, u64 layers done, u64 checksum of their work
- *   states   two places, used in turn, so that the last complete set survives a crash
+ *   states   two slots, used in turn, so that the last complete set survives a crash
  *   tensors  in the plan's order, without padding
  *   types    a u32 for each tensor of the plan
  *
@@ -25,19 +25,19 @@ typedef struct {
     uint64_t *offsets; /* For each tensor, and then for the types. */
     const gguf_plan *plan;
     bool has_new_types; /* Set before opening: the plan's unfinished tensors may differ from the file's. */
-    _Atomic uint64_t rows_sum; /* Of all the rows that it holds. */
+    _Atomic uint64_t rows_sum; /* gguf_fingerprint_rows() over all the rows that it holds. */
 } resume_file;
 
 /* Whether version 0.1.0 left finished layers of that job at `path`. */
 bool resume_is_of_0_1(const char *path, uint64_t fingerprint);
-/* Reads the types of the job's plan. Returns the finished layers of that job that `path` holds. */
+/* Reads the types of the job's plan. Returns how many of the job's layers are finished at `path`. */
 size_t resume_read_types(const char *path, uint64_t fingerprint, uint32_t *types, size_t count);
 
-/* Creates the file, or takes up the one that the same job left. One that is damaged, or another job's, is
+/* Creates the file, or reopens the one that the same job left. One that is damaged, or another job's, is
  * refused without --force. */
 bool resume_open(resume_file *r, const char *path, uint64_t fingerprint, const gguf_plan *plan,
                  uint64_t state_bytes, const gguf_env *env, gguf_error *err);
-/* Gives the finished layers' tensors to the writer, and reads the states. */
+/* Copies the finished layers' tensors to the writer, and reads the states. */
 bool resume_replay(const resume_file *r, gguf_writer *writer, float *states, gguf_error *err);
 /* As gguf_writer_put(). */
 bool resume_put(resume_file *r, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,

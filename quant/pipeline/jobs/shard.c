@@ -23,8 +23,8 @@ static unit unit_at(const quant_plan *plan, size_t first, bool by_layers) {
     return u;
 }
 
-/* Each shard takes the units that bring it nearest to an even part of what is left, and at least one. Later
- * versions must deal alike, to finish the sets that this one began. */
+/* Each shard takes the units that bring it nearest to an even division of what is left, and at least one.
+ * Later versions must divide in the same way, to finish the sets that this one began. */
 void shard_divide(quant_plan *plan, gguf_shard own, bool calibrates) {
     gguf_plan *file = &plan->file;
     uint32_t shards = own.count;
@@ -54,11 +54,11 @@ static bool fingerprint_plan(const quant_plan *plan, const shard_job *job, uint6
     return true;
 }
 
-/* NULL if it is absent or damaged. Whoever needs the file says which. */
+/* NULL if the file is absent or damaged. The error is reported later, by the code that needs the file. */
 static gguf_source *peek(const char *path) {
-    gguf_env apart = { 0 };
-    gguf_source *file = gguf_open_alone(path, &apart, &(gguf_error){ 0 });
-    gguf_env_release(&apart);
+    gguf_env scratch_env = { 0 };
+    gguf_source *file = gguf_open_alone(path, &scratch_env, &(gguf_error){ 0 });
+    gguf_env_release(&scratch_env);
     return file;
 }
 
@@ -76,12 +76,12 @@ static bool has_begun(const shard_job *job, uint64_t fingerprint, bool *found, g
     *found = false;
     for (uint32_t number = 0; ok && !*found && number < count; number++) {
         char *part = gguf_split_path(stem, number, count, err);
-        char *states = part ? shard_inputs_path(job->part_path, number, err) : NULL;
-        ok = states != NULL;
+        char *inputs = part ? shard_inputs_path(job->part_path, number, err) : NULL;
+        ok = inputs != NULL;
         *found =
-            ok && (is_of_job(part, fingerprint) || is_of_job(states, shard_inputs_fingerprint(fingerprint)));
+            ok && (is_of_job(part, fingerprint) || is_of_job(inputs, shard_inputs_fingerprint(fingerprint)));
         free(part);
-        free(states);
+        free(inputs);
     }
     return ok;
 }
@@ -91,16 +91,16 @@ bool shard_job_is_of_0_1(const quant_plan *plan, const shard_job *job, bool *fou
     return fingerprint_plan(plan, job, &fingerprint, err) && has_begun(job, fingerprint, found, err);
 }
 
-/* What one reading of a plain job's model is hashed into. */
+/* The hashes that an uncalibrated job computes in one read of the model. */
 enum {
     WHOLE_MODEL,
     OWN_INPUTS,
-    STORED_INPUTS, /* The same, but for the keys that the shard's file lacks. */
+    STORED_INPUTS, /* OWN_INPUTS without the keys that the shard's existing part lacks. */
     HASH_COUNT
 };
 
-/* Only the first part holds the keys. The version does not make it another job, and nor does a key that a
- * later version has learnt to convert. `stored` may be NULL. */
+/* Only the first part holds the keys. A newer ggufkit must be able to finish the job, so ggufkit.version is
+ * left out, and so are the source's keys that `stored`, an existing first part or NULL, lacks. */
 static bool fingerprint_keys(const gguf_plan *file, const gguf_source *source, const gguf_source *stored,
                              uint64_t *hash, gguf_error *err) {
     gguf_keys keys = { 0 };
@@ -115,7 +115,8 @@ static bool fingerprint_keys(const gguf_plan *file, const gguf_source *source, c
     return ok;
 }
 
-/* Joining never sees the model, so only workers that have each read all of it can prove that it was one. */
+/* Each shard hashes the whole model: joining the parts never sees it, so nothing else shows that all the
+ * shards read the same one. */
 static bool fingerprint_plain(const quant_plan *plan, const shard_job *job, uint64_t *sampled,
                               uint64_t hashes[HASH_COUNT], gguf_error *err) {
     bool ok = true;
@@ -135,8 +136,8 @@ static bool fingerprint_plain(const quant_plan *plan, const shard_job *job, uint
     return ok;
 }
 
-/* Version 0.1.0 stopped before the last step, so it knew a plain job's model only by a sample. A set that it
- * began is finished under its fingerprint. */
+/* Version 0.1.0 left WHOLE_MODEL out of an uncalibrated job's fingerprint, which so covered only sampled
+ * rows. A set that it began is finished under that fingerprint. */
 static bool identify(quant_plan *plan, const shard_job *job, const gguf_source *stored, gguf_error *err) {
     gguf_job_part *part = &plan->file.part;
     uint64_t hashes[HASH_COUNT] = { 0 };

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "libgguf/fingerprint.h"
-#include "libgguf/split.h"
+#include "libgguf/part.h"
 
 #define CHECKSUMS "checksums"
 
@@ -44,9 +44,9 @@ typedef struct {
     const shard_inputs *job;
     gguf_range chunks;
     gguf_plan file;
-} saving;
+} inputs_file;
 
-static bool plan_file(saving *s, gguf_error *err) {
+static bool plan_file(inputs_file *s, gguf_error *err) {
     const run_model *model = s->job->model;
     gguf_plan *file = &s->file;
     gguf_keys_set_text(&file->keys, "general.type", "states");
@@ -66,14 +66,14 @@ static bool plan_file(saving *s, gguf_error *err) {
     return true;
 }
 
-static bool put_states(const saving *s, gguf_writer *writer, size_t index, const float *states,
+static bool put_states(const inputs_file *s, gguf_writer *writer, size_t index, const float *states,
                        gguf_error *err) {
     uint64_t checksum = gguf_fingerprint_rows(&s->file.tensors[index], 0, s->chunks.count, states);
     return gguf_writer_put(writer, index, 0, s->chunks.count, states, err) &&
            gguf_writer_put(writer, s->file.tensor_count - 1, index, 1, &checksum, err);
 }
 
-static bool run_shard(const saving *s, gguf_writer *writer, gguf_error *err) {
+static bool run_shard(const inputs_file *s, gguf_writer *writer, gguf_error *err) {
     const run_model *model = s->job->model;
     const run_chunks *chunks = s->job->chunks;
     size_t count = s->chunks.count, written = 0;
@@ -93,7 +93,7 @@ static bool run_shard(const saving *s, gguf_writer *writer, gguf_error *err) {
 }
 
 static bool write_file(void *context, const char *path, gguf_error *err) {
-    const saving *s = context;
+    const inputs_file *s = context;
     gguf_writer *writer = gguf_writer_open(&s->file, path, s->job->model->env, err);
     bool ok = writer && (!s->chunks.count || run_shard(s, writer, err)) && gguf_writer_commit(writer, err);
     gguf_writer_close(writer);
@@ -102,7 +102,9 @@ static bool write_file(void *context, const char *path, gguf_error *err) {
 
 bool shard_inputs_save(const shard_inputs *job, char **path, uint64_t *bytes, gguf_error *err) {
     gguf_shard shard = job->plan->file.part.shard;
-    saving s = { job, gguf_shard_range(shard, job->chunks->count), { .part = part_for(job, shard.number) } };
+    inputs_file s = { job,
+                      gguf_shard_range(shard, job->chunks->count),
+                      { .part = part_for(job, shard.number) } };
     gguf_plan_size size = { 0 };
     bool ok = (*path = shard_inputs_path(job->part_path, shard.number, err)) && plan_file(&s, err) &&
               gguf_plan_measure(&s.file, &size, err) &&
@@ -113,11 +115,11 @@ bool shard_inputs_save(const shard_inputs *job, char **path, uint64_t *bytes, gg
 }
 
 static gguf_source *open_shard(const shard_inputs *job, uint32_t number, const char *path, gguf_error *err) {
-    gguf_env apart = { 0 };
+    gguf_env scratch_env = { 0 };
     gguf_job_part wanted = part_for(job, number);
     gguf_source *file =
-        gguf_part_open(&wanted, path, "it was made from another model, text or options", &apart, err);
-    gguf_env_release(&apart);
+        gguf_part_open(&wanted, path, "it was made from another model, text or options", &scratch_env, err);
+    gguf_env_release(&scratch_env);
     if (!file) gguf_part_advise(err, wanted.shard, " --states");
     return file;
 }
@@ -144,7 +146,7 @@ bool shard_inputs_find(const shard_inputs *job, bool *found, gguf_error *err) {
     return true;
 }
 
-/* Version 0.1.0 kept no checksums but the one of the whole file. */
+/* Files of version 0.1.0 have only a checksum of the whole file. */
 static bool check_states(const gguf_source *file, const gguf_tensor *tensor, const float *states,
                          gguf_error *err) {
     const gguf_tensor *checksums = gguf_source_tensor(file, CHECKSUMS);

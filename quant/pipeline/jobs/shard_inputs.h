@@ -1,4 +1,4 @@
-/* --states. A shard of the layers needs the states that enter its first one, and working them out alone means
+/* --states. A shard's inputs are the hidden states that enter its first layer. Computing them alone means
  * running all the text through all the layers before it. So a first round divides that by text: each worker
  * runs its chunks through the model, and saves their states wherever a shard begins, and at the end for the
  * head.
@@ -16,12 +16,12 @@ typedef struct {
     const run_model *model;
     const run_chunks *chunks;
     const quant_plan *plan; /* Divided into shards. */
-    const char *part_path;  /* Of the plan's own shard. */
+    const char *part_path;  /* The part that this shard writes. */
 } shard_inputs;
 
-/* That of shard `number`, given any part's path. Release with free(). */
+/* The path of shard `number`'s file, given any part's path. Release with free(). */
 char *shard_inputs_path(const char *part_path, uint32_t number, gguf_error *err);
-/* Not the parts' own: a copy of a part under this name must not pass for its states. */
+/* It differs from the parts' fingerprint, so that a part copied to this name is refused. */
 static inline uint64_t shard_inputs_fingerprint(uint64_t of_parts) { return ~of_parts; }
 
 /* Writes the file of the plan's shard, unless it is done. Release `*path` with free(). */
@@ -29,7 +29,8 @@ bool shard_inputs_save(const shard_inputs *job, char **path, uint64_t *bytes, gg
 
 /* Whether every shard has saved its states. If only some have, a note says so. */
 bool shard_inputs_find(const shard_inputs *job, bool *found, gguf_error *err);
-/* Those of all chunks that enter `layer`: the first of a shard, or one past the last of the model. */
+/* Loads all the chunks' states at the input of `layer`, which is a shard's first, or one past the model's
+ * last. */
 bool shard_inputs_load(const shard_inputs *job, size_t layer, float *states, gguf_error *err);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "libgguf/support/show.h"
 
-static const double WELL_USED = 0.99;
+static const double TARGET_FRACTION = 0.99; /* A file should fill this much of its ceiling. */
 
 gguf_dtype smallest_of(type_set choices, const gguf_tensor *tensor) {
     gguf_dtype smallest = GGUF_F32;
@@ -25,7 +25,8 @@ static bool is_choice(const knapsack *k, size_t i, gguf_dtype type) {
     return (k->forecasts[i].types & type_bit(type)) && isfinite(k->forecasts[i].kld[type]);
 }
 
-/* Beyond the tensor's present type. A smaller type gives a number too large to fit. */
+/* The bytes that `type` adds to the tensor's present type. For a smaller type this wraps, and so never fits.
+ */
 static uint64_t extra_bytes(const knapsack *k, size_t i, gguf_dtype type) {
     return bytes_as(&k->tensors[i], type) - bytes_as(&k->tensors[i], k->tensors[i].dtype);
 }
@@ -78,7 +79,7 @@ static bool solve(knapsack *k, gguf_error *err) {
 typedef struct {
     gguf_dtype type;
     uint64_t extra;
-    double gain; /* For each byte; -INFINITY if no larger type fits. */
+    double gain; /* KLD saved per byte; -INFINITY if no larger type fits. */
 } upgrade;
 
 static upgrade best_upgrade(const knapsack *k, size_t i) {
@@ -92,7 +93,7 @@ static upgrade best_upgrade(const knapsack *k, size_t i) {
     return best;
 }
 
-/* Spends what the rounding of sizes left over, on the most gain for each byte. The room only shrinks, so a
+/* Spends what the rounding of sizes left over, on the most gain per byte. The room only shrinks, so a
  * tensor's best upgrade stays that while it fits. */
 static bool top_up(knapsack *k, uint64_t tolerated, gguf_error *err) {
     upgrade *upgrades = gguf_alloc(k->count, sizeof *upgrades, err);
@@ -124,12 +125,12 @@ bool allocate_types(uint64_t ceiling, quant_plan *plan, const forecast *forecast
         if (!gguf_plan_measure(file, &size, err)) return false;
         knapsack k = { file->tensors, forecasts, file->tensor_count,
                        ceiling - GGUF_MIN(size.bytes + reserved, ceiling) };
-        if (!solve(&k, err) || !top_up(&k, (uint64_t)((1 - WELL_USED) * (double)ceiling), err) ||
+        if (!solve(&k, err) || !top_up(&k, (uint64_t)((1 - TARGET_FRACTION) * (double)ceiling), err) ||
             !gguf_plan_measure(file, &size, err))
             return false;
         if (size.bytes <= ceiling) break;
     }
-    if ((double)size.bytes < WELL_USED * (double)ceiling)
+    if ((double)size.bytes < TARGET_FRACTION * (double)ceiling)
         gguf_note(env,
                   "the file takes only %s of the %s allowed: no tensor has a larger type that still fits",
                   show_bytes(size.bytes).text, show_bytes(ceiling).text);
@@ -156,7 +157,7 @@ static bool is_done(const quant_plan *plan, size_t tensor, size_t layers_done) {
     return plan->layers[tensor] != GGUF_NO_LAYER && (size_t)plan->layers[tensor] < layers_done;
 }
 
-/* Sets `*fits` if the smallest choices for the rest do. */
+/* Allocates the unfinished tensors again, if their smallest choices fit. `*fits` says whether they do. */
 static bool allocate_rest(uint64_t ceiling, quant_plan *plan, forecast *forecasts, size_t layers_done,
                           bool *fits, gguf_error *err) {
     gguf_plan_size least;

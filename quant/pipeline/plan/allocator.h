@@ -6,7 +6,7 @@
 #include "quant/pipeline/plan/forecast.h"
 #include "quant/pipeline/plan/recipe.h"
 
-/* In the file, with its padding. */
+/* The tensor's bytes in the file if it had that type, with padding. */
 static inline uint64_t bytes_as(const gguf_tensor *tensor, gguf_dtype type) {
     return gguf_round_up(gguf_dtype_bytes(type, gguf_tensor_values(tensor)), GGUF_USUAL_ALIGNMENT);
 }

@@ -45,11 +45,11 @@ static bool room_on_device(const budget *b, const run_model *model, uint64_t *ro
 /* A draft head is not run, so nothing tells what its errors cost. It gets the smallest type of ordinary
  * quality. */
 static type_set draft_choice(type_set choices, const gguf_tensor *tensor) {
-    enum { LEAST_BITS_A_BLOCK = 9 * 16 }; /* Of 32 values: 4.5 bits a weight. */
+    enum { MIN_BITS_PER_BLOCK = 9 * 16 }; /* For 32 values: 4.5 bits per weight. */
     type_set ordinary = 0;
     for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
         if ((choices & type_bit(type)) &&
-            8 * 32 * bytes_as(tensor, type) >= LEAST_BITS_A_BLOCK * gguf_tensor_values(tensor))
+            8 * 32 * bytes_as(tensor, type) >= MIN_BITS_PER_BLOCK * gguf_tensor_values(tensor))
             ordinary |= type_bit(type);
     return choices ? type_bit(smallest_of(ordinary ? ordinary : choices, tensor)) : 0;
 }
@@ -77,7 +77,7 @@ bool budget_prepare(const budget *b, const run_model *model, quant_plan *plan, f
     if (!budget_is_set(b)) return true;
     *ceiling = b->file_bytes ? b->file_bytes
                              : least.bytes - least.tensor_bytes +
-                                   (uint64_t)(b->bits_a_weight * (double)least.values / 8);
+                                   (uint64_t)(b->bits_per_weight * (double)least.values / 8);
     if (b->device_bytes && !room_on_device(b, model, ceiling, err)) return false;
     return least.bytes <= *ceiling ||
            gguf_fail(err, GGUF_ERR_ARGUMENT,

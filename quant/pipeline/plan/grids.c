@@ -17,24 +17,24 @@ static bool is_uniform(const float *row, size_t columns) {
 
 typedef struct {
     gguf_dtype smallest; /* The smallest type that keeps it, or GGUF_F32 if it is on no grid. */
-    bool is_kept;        /* By its planned type. */
-} finding;
+    bool is_kept;        /* Its planned type keeps it. */
+} grid_match;
 
-static finding examine_row(const float *row, size_t columns, gguf_dtype planned) {
+static grid_match examine_row(const float *row, size_t columns, gguf_dtype planned) {
     static const gguf_dtype by_size[] = { GGUF_Q1_0, GGUF_TQ1_0, GGUF_Q2_0, GGUF_MXFP4, GGUF_Q4_0 };
     for (size_t i = 0; i < GGUF_COUNT_OF(by_size); i++)
         if (type_keeps(by_size[i], row, columns))
-            return (finding){ by_size[i], type_keeps(planned, row, columns) };
-    return (finding){ GGUF_F32 };
+            return (grid_match){ by_size[i], type_keeps(planned, row, columns) };
+    return (grid_match){ GGUF_F32 };
 }
 
-static bool examine(const gguf_source *source, const gguf_tensor *from, gguf_dtype planned, finding *out,
+static bool examine(const gguf_source *source, const gguf_tensor *from, gguf_dtype planned, grid_match *out,
                     gguf_error *err) {
-    enum { MOST_ROWS = 16 };
+    enum { MAX_ROWS = 16 };
     size_t columns = (size_t)from->shape[0];
     float *row = gguf_alloc(columns, 2 * sizeof *row, err); /* The stored row comes after the decoded one. */
     bool ok = row != NULL;
-    for (uint64_t i = 0; ok && i < GGUF_MIN(gguf_tensor_rows(from), MOST_ROWS); i++) {
+    for (uint64_t i = 0; ok && i < GGUF_MIN(gguf_tensor_rows(from), MAX_ROWS); i++) {
         if (!(ok = transcode_read(source, from, i, 1, row + columns, err))) break;
         quant_decode(from->dtype, row + columns, row, columns);
         if (is_uniform(row, columns)) continue;
@@ -55,7 +55,7 @@ static void note_lost(const gguf_tensor *first, gguf_dtype fitting, size_t count
 
 bool grids_check(const gguf_source *source, const quant_plan *plan, bool may_change, const gguf_tensor **kept,
                  const gguf_env *env, gguf_error *err) {
-    enum { MOST_REMOTE = 4 }; /* There each row takes a request. */
+    enum { MAX_REMOTE_TENSORS = 4 }; /* Over the network each row takes a request. */
     const gguf_tensor *first_lost = NULL;
     gguf_dtype fitting = GGUF_F32;
     size_t lost = 0, examined = 0;
@@ -64,11 +64,11 @@ bool grids_check(const gguf_source *source, const quant_plan *plan, bool may_cha
         const gguf_tensor *from = plan->items[i].from;
         gguf_dtype planned = plan->file.tensors[i].dtype;
         bool is_open = may_change && plan->is_open[i];
-        finding found = { GGUF_F32 };
+        grid_match found = { GGUF_F32 };
         if (!gguf_tensor_is_quantizable(from) || !quant_can_decode(from->dtype) ||
             !(is_open || gguf_dtype_is_quantized(planned)))
             continue;
-        if (gguf_inputs_are_remote(env) && examined++ == MOST_REMOTE) break;
+        if (gguf_inputs_are_remote(env) && examined++ == MAX_REMOTE_TENSORS) break;
         if (!examine(source, from, planned, &found, err)) return false;
         if (found.smallest == GGUF_F32) continue;
         if (is_open || found.is_kept) {

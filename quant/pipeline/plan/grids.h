@@ -5,8 +5,8 @@
 #include "quant/pipeline/plan/recipe.h"
 
 /* Notes the matrices whose planned type loses a grid, and sets `*kept` to the first matrix of a layer whose
- * type keeps one, or to NULL. With `may_change`, an open tensor may get any type. It goes by the first row
- * whose values differ. */
+ * type keeps one, or to NULL. With `may_change`, an open tensor may get any type. It judges each matrix by
+ * its first row that is not constant. */
 bool grids_check(const gguf_source *source, const quant_plan *plan, bool may_change, const gguf_tensor **kept,
                  const gguf_env *env, gguf_error *err);
 

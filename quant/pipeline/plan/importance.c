@@ -7,24 +7,24 @@
 
 typedef struct {
     size_t known, missing; /* Entries that name a tensor, and layers' matrices that have none. */
-    size_t used, blank;    /* Entries that weigh a tensor, and those among them that say nothing. */
+    size_t used, blank;    /* Entries that weigh a tensor, and those among them that are all zeros. */
     const char *first_missing, *first_blank;
 } coverage;
 
-static bool mentions(const gguf_strings *parts, const char *name) {
-    for (size_t i = 0; i < parts->count; i++)
-        if (strstr(name, parts->items[i])) return true;
+static bool mentions(const gguf_strings *substrings, const char *name) {
+    for (size_t i = 0; i < substrings->count; i++)
+        if (strstr(name, substrings->items[i])) return true;
     return false;
 }
 
-static bool check_filters(const gguf_strings *parts, const imatrix *m, gguf_error *err) {
-    for (size_t i = 0; i < parts->count; i++) {
+static bool check_filters(const gguf_strings *substrings, const imatrix *m, gguf_error *err) {
+    for (size_t i = 0; i < substrings->count; i++) {
         size_t entry = 0;
-        while (entry < m->count && !strstr(m->entries[entry].name, parts->items[i])) entry++;
+        while (entry < m->count && !strstr(m->entries[entry].name, substrings->items[i])) entry++;
         if (entry == m->count)
             return gguf_fail(err, GGUF_ERR_ARGUMENT,
                              "no entry has \"%s\" in its name; check --include-weights or --exclude-weights",
-                             parts->items[i]);
+                             substrings->items[i]);
     }
     return true;
 }

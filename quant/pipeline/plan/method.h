@@ -8,7 +8,7 @@
 #define METHOD_FOLDED_KEY "ggufkit.folded"
 #define METHOD_UNLABELLED UINT32_MAX /* general.file_type, until the types are known. */
 
-/* Replaces what the source said of its own making. A mark of folding stays, since so does the changed basis.
+/* Replaces the keys that say how the source was made. ggufkit.folded stays, since the columns stay rescaled.
  */
 void method_record(gguf_keys *keys, uint32_t label);
 void method_record_calibration(gguf_keys *keys, const text_identity *text, const run_chunks *chunks);

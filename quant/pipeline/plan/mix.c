@@ -52,9 +52,9 @@ gguf_file_type mix_label_for(gguf_dtype base) {
 
 mix_kind mix_kind_of(const gguf_tensor *tensor) {
     static const struct {
-        const char *part;
+        const char *substring;
         mix_kind kind;
-    } parts[] = {
+    } patterns[] = {
         { "attn_qkv.weight", MIX_VALUES },
         { "attn_kv_b.weight", MIX_VALUES },
         { "attn_v.weight", MIX_VALUES },
@@ -69,8 +69,8 @@ mix_kind mix_kind_of(const gguf_tensor *tensor) {
     if (slot.is_bias) return MIX_OTHER;
     if (slot.role == GGUF_ROLE_OUTPUT) return MIX_OUTPUT;
     if (slot.role == GGUF_ROLE_TOKEN_EMBD || slot.role == GGUF_ROLE_LAYER_INPUTS_EMBD) return MIX_EMBEDDING;
-    for (size_t i = 0; i < GGUF_COUNT_OF(parts); i++)
-        if (strstr(tensor->name, parts[i].part)) return parts[i].kind;
+    for (size_t i = 0; i < GGUF_COUNT_OF(patterns); i++)
+        if (strstr(tensor->name, patterns[i].substring)) return patterns[i].kind;
     return MIX_OTHER;
 }
 
@@ -86,7 +86,7 @@ static bool is_70b(const char *arch, const mix_model *model) {
     if (strcmp(arch, "jais2") == 0) return model->layers == 68;
     return model->layers == 80 &&
            (strcmp(arch, "qwen2") == 0 || strcmp(arch, "deci") == 0 || strcmp(arch, "olmo") == 0 ||
-            (strcmp(arch, "llama") == 0 && model->queries_a_key > 1));
+            (strcmp(arch, "llama") == 0 && model->queries_per_key > 1));
 }
 
 mix_model mix_model_of(const gguf_keys *keys, const gguf_tensor *tensors, size_t count, bool has_imatrix) {
@@ -110,13 +110,13 @@ mix_model mix_model_of(const gguf_keys *keys, const gguf_tensor *tensors, size_t
 static bool gets_more_bits(int i, int n) { return i < n / 8 || i >= 7 * n / 8 || (i - n / 8) % 3 == 2; }
 
 static gguf_dtype for_values(mix m, const mix_model *model, int i) {
-    bool is_shared_widely = model->queries_a_key >= 4;
+    bool has_wide_gqa = model->queries_per_key >= 4;
     switch (m.label) {
-    case GGUF_FILE_Q2_K: return is_shared_widely ? GGUF_Q4_K : GGUF_Q3_K;
-    case GGUF_FILE_IQ3_XXS: return is_shared_widely ? GGUF_Q4_K : model->has_imatrix ? m.base : GGUF_IQ3_S;
+    case GGUF_FILE_Q2_K: return has_wide_gqa ? GGUF_Q4_K : GGUF_Q3_K;
+    case GGUF_FILE_IQ3_XXS: return has_wide_gqa ? GGUF_Q4_K : model->has_imatrix ? m.base : GGUF_IQ3_S;
     case GGUF_FILE_Q2_K_S:
     case GGUF_FILE_IQ3_XS:
-    case GGUF_FILE_IQ3_S: return is_shared_widely ? GGUF_Q4_K : m.base;
+    case GGUF_FILE_IQ3_S: return has_wide_gqa ? GGUF_Q4_K : m.base;
     case GGUF_FILE_IQ3_M: return GGUF_Q4_K;
     case GGUF_FILE_Q3_K_M: return i < 2 ? GGUF_Q5_K : GGUF_Q4_K;
     case GGUF_FILE_Q3_K_L: return GGUF_Q5_K;
@@ -124,7 +124,7 @@ static gguf_dtype for_values(mix m, const mix_model *model, int i) {
     case GGUF_FILE_Q4_K_M:
     case GGUF_FILE_Q5_K_M: return gets_more_bits(i, model->value_matrices) ? GGUF_Q6_K : m.base;
     case GGUF_FILE_IQ4_NL:
-    case GGUF_FILE_IQ4_XS: return is_shared_widely ? GGUF_Q5_K : m.base;
+    case GGUF_FILE_IQ4_XS: return has_wide_gqa ? GGUF_Q5_K : m.base;
     default: return m.base;
     }
 }
@@ -203,7 +203,8 @@ static gguf_dtype for_embedding(mix m) {
 
 /* These mixes have rules of their own for the layers. */
 static gguf_dtype for_iq1_or_iq2(mix m, const mix_model *model, mix_kind kind, int before) {
-    if (kind == MIX_VALUES) return model->queries_a_key >= 4 || model->experts >= 4 ? GGUF_Q4_K : step_up(m);
+    if (kind == MIX_VALUES)
+        return model->queries_per_key >= 4 || model->experts >= 4 ? GGUF_Q4_K : step_up(m);
     if (kind == MIX_DOWN) return before < model->layers / 8 ? step_up(m) : m.base;
     if (model->experts == 8 && kind == MIX_KEYS) return GGUF_Q4_K;
     if (kind != MIX_ATTENTION_OUTPUT) return m.base;

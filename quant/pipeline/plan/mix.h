@@ -18,11 +18,12 @@ void mix_list(gguf_buffer *out);
 /* The plain mix of a type, to label a file that is mostly made of it. */
 gguf_file_type mix_label_for(gguf_dtype base);
 
-/* The rules go by parts of a tensor's name, so that they reach architectures whose roles we do not know. */
+/* The rules match substrings of a tensor's name, so that they reach architectures whose roles we do not know.
+ */
 typedef enum {
     MIX_OTHER,
     MIX_OUTPUT,
-    MIX_EMBEDDING, /* Also the one for each layer. */
+    MIX_EMBEDDING, /* Also the per-layer embedding. */
     MIX_VALUES,    /* Also fused with queries and keys. */
     MIX_QUERIES,
     MIX_KEYS,
@@ -37,7 +38,7 @@ mix_kind mix_kind_of(const gguf_tensor *tensor);
 
 /* What the rules ask about a model. */
 typedef struct {
-    int layers, queries_a_key, experts;
+    int layers, queries_per_key, experts;
     int value_matrices; /* Fewer than `layers` where some layers have no attention. */
     bool is_70b, is_falcon, stacks_attention, is_tied, has_imatrix;
 } mix_model;
@@ -51,7 +52,7 @@ static inline bool mix_is_head(const mix_model *model, mix_kind kind) {
 /* The type for a quantizable tensor that comes after `before` others of its kind. Its rows may not fit that
  * type. */
 gguf_dtype mix_choose(mix m, const mix_model *model, const gguf_tensor *tensor, int before);
-/* `wanted` if rows of that length fit it, or else the type that stands in for it. */
+/* `wanted` if rows of that length fit it, or else llama-quantize's fallback for it. */
 gguf_dtype mix_fall_back(gguf_dtype wanted, uint64_t columns);
 /* Whether the type has too few bits to be of use without an imatrix or calibration. */
 bool mix_needs_importance(mix m, const gguf_tensor *planned);

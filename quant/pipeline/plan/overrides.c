@@ -32,11 +32,11 @@ bool overrides_parse_type(const char *name, const char *option, gguf_dtype *dtyp
     return false;
 }
 
-enum { LONGEST_NAME = 255 };
+enum { MAX_NAME = 255 };
 
 /* Whether the pattern has the form ^blk\.0\.name$. `name` has room for the name, in lower case. */
 static bool spells_name(const char *pattern, char *name) {
-    if (strlen(pattern) > LONGEST_NAME || *pattern++ != '^') return false;
+    if (strlen(pattern) > MAX_NAME || *pattern++ != '^') return false;
     for (;; pattern++) {
         if (gguf_starts_with(pattern, "\\."))
             pattern++;
@@ -98,7 +98,7 @@ bool overrides_add_file(overrides *list, const char *path, gguf_env *env, gguf_e
 }
 
 static size_t find_name(const overrides *list, const char *name) {
-    char lower[LONGEST_NAME];
+    char lower[MAX_NAME];
     size_t length = strlen(name);
     if (length > sizeof lower) return GGUF_STRMAP_NONE;
     for (size_t i = 0; i < length; i++) lower[i] = (char)tolower((unsigned char)name[i]);

@@ -22,10 +22,11 @@ bool overrides_parse_type(const char *name, const char *option, gguf_dtype *dtyp
 bool overrides_add(overrides *list, gguf_str text, gguf_error *err);
 /* Any number of them, separated by white space. */
 bool overrides_add_file(overrides *list, const char *path, gguf_env *env, gguf_error *err);
-/* The type of the first one that matches, or GGUF_DTYPE_COUNT. Any other `first` goes before them all. */
+/* The type of the first one that matches, or GGUF_DTYPE_COUNT. A `first` other than GGUF_DTYPE_COUNT takes
+ * precedence over them all. */
 gguf_dtype overrides_match(overrides *list, const gguf_tensor *tensor, gguf_dtype first);
 /* After every tensor has been matched: fails if one of them applied to none, as that is a mistake. One that
- * always lost gets a note. */
+ * was always overruled gets a note. */
 bool overrides_check_used(const overrides *list, const gguf_env *env, gguf_error *err);
 void overrides_free(overrides *list);
 

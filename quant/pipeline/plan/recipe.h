@@ -11,7 +11,7 @@ typedef enum {
     RECIPE_MIX,
     RECIPE_COPY,
     RECIPE_BUDGET, /* It stays open, for the allocator. */
-    RECIPE_LISTED, /* There must be none. */
+    RECIPE_LISTED, /* It is an error: the plan must list every tensor. */
 } recipe_mode;
 
 /* A type of GGUF_DTYPE_COUNT is no choice. */
@@ -26,16 +26,16 @@ typedef struct {
 
 typedef struct {
     gguf_plan file;
-    transcode_item *items; /* For each tensor of the file, */
-    int *layers;           /* its layer or GGUF_NO_LAYER, */
-    bool *is_open;         /* and whether it is quantizable and the user has left its type to us. */
+    transcode_item *items; /* These three have an entry for each tensor of the file. */
+    int *layers;           /* Or GGUF_NO_LAYER. */
+    bool *is_open;         /* It is quantizable, and the user did not choose its type. */
 } quant_plan;
 
 /* The source's tensors in llama-quantize's order, less the layers in `pruned` ("1,2,3", or NULL). */
 bool quant_plan_init(quant_plan *plan, const gguf_source *source, const char *pruned, bool keep_parts,
                      gguf_error *err);
 void quant_plan_free(quant_plan *plan);
-uint64_t quant_plan_values(const quant_plan *plan); /* Of all shards. */
+uint64_t quant_plan_values(const quant_plan *plan); /* The weights of all shards. */
 
 /* Sets every type: the user's choices first, then the mix's. Notes the types that had to be substituted. */
 bool recipe_apply(recipe *r, quant_plan *plan, const gguf_env *env, gguf_error *err);

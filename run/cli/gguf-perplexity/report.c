@@ -5,7 +5,7 @@
 
 typedef struct {
     uint64_t bytes; /* Of its GGUF files, or of a checkpoint's tensors. */
-    double bits_a_weight;
+    double bits_per_weight;
 } model_size;
 
 static model_size size_of(const run_model *model) {
@@ -39,7 +39,7 @@ static void begin_row(const score_report *r, const run_model *model) {
     fputs("| ", stdout);
     show_markdown(stdout, name_of(r, model), true);
     printf("%s | %s | %.2f |", model == r->reference ? " (reference)" : "", show_bytes(size.bytes).text,
-           size.bits_a_weight);
+           size.bits_per_weight);
 }
 
 static void print_figures(const run_score *s) {
@@ -112,7 +112,7 @@ static bool put_score(json_writer *json, const score_report *r, size_t index, co
         model_size size = size_of(r->models[index]);
         json_put_text(json, "model", r->models[index]->source->path);
         json_put_uint(json, "bytes", size.bytes);
-        json_put_real(json, "bpw", size.bits_a_weight);
+        json_put_real(json, "bpw", size.bits_per_weight);
     }
     run_score_json(&r->scores[index], json);
     bool ok = !tok || put_passages(json, &r->scores[index], r->chunks, tok, err);

@@ -1,13 +1,13 @@
 /* llama.cpp's two imatrix formats, for imatrix_read() and imatrix_write(). Writers get the entries sorted by
  * name. */
-#ifndef IMATRIX_FILES_H
-#define IMATRIX_FILES_H
+#ifndef IMATRIX_FORMATS_H
+#define IMATRIX_FORMATS_H
 
 #include "imatrix/imatrix.h"
 #include "libgguf/support/infile.h"
 
 /* In GGUF each entry is two F32 tensors: NAME.in_sum2 [columns, experts] and NAME.counts [1, experts].
- * A part adds the sums as F64, in a tensor that llama.cpp passes over. */
+ * A part adds the sums as F64, in a tensor that llama.cpp ignores. */
 #define IMATRIX_SUMS ".in_sum2"
 #define IMATRIX_COUNTS ".counts"
 #define IMATRIX_EXACT_SUMS ".in_sum2.f64"
