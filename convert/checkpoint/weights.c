@@ -5,6 +5,7 @@
 #include "convert/folder.h"
 #include "convert/hf/weight_files.h"
 #include "convert/lora/merge.h"
+#include "convert/lora/open.h"
 #include "convert/quantized/quantized.h"
 #include "libgguf/support/infile.h"
 

@@ -9,7 +9,7 @@
 #include "convert/folder.h"
 #include "convert/hf/classes.h"
 #include "convert/hf/weight_files.h"
-#include "convert/lora/adapter.h"
+#include "convert/lora/open.h"
 #include "convert/lora/tokenizer.h"
 #include "convert/transcode.h"
 #include "libgguf/support/text.h"

@@ -4,6 +4,7 @@
 
 #include "convert/hub/http.h"
 #include "convert/hub/listing.h"
+#include "convert/hub/repository.h"
 
 /* Sets repo->commit. Without `retry`, these two give up at the first failure. */
 bool hub_ask_commit(http_client *client, hub_repository *repo, bool retry, gguf_error *err);

@@ -9,6 +9,7 @@
 #define CONVERT_HUB_CACHE_H
 
 #include "convert/hub/listing.h"
+#include "convert/hub/repository.h"
 #include "libgguf/support/outfile.h"
 
 #define HUB_OWN_FOLDER ".ggufkit"

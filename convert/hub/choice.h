@@ -3,6 +3,7 @@
 #define CONVERT_HUB_CHOICE_H
 
 #include "convert/hub/listing.h"
+#include "libgguf/support/env.h"
 
 typedef enum { HUB_CHECKPOINT, HUB_ADAPTER, HUB_GGUF } hub_kind;
 

@@ -12,16 +12,16 @@ typedef struct location {
 } location;
 
 typedef struct {
-    gguf_provider provider;
+    gguf_provider base;
     gguf_listener *listener; /* The job's own, which a preview leaves out of its gguf_env. */
     location *locations;
     hub_ranges ranges;
     bool is_previewing;
-} session;
+} hub_provider;
 
-static session *session_of(const gguf_env *env) { return (session *)env->provider; }
+static hub_provider *provider_of(const gguf_env *env) { return (hub_provider *)env->provider; }
 
-static hub_snapshot *snapshot_with(const session *self, const char *path, const hub_file **file) {
+static hub_snapshot *snapshot_with(const hub_provider *self, const char *path, const hub_file **file) {
     for (location *at = self->locations; at; at = at->next) {
         *file = hub_snapshot_file(&at->snapshot, path);
         if (*file && (hub_snapshot_is_weight(&at->snapshot, *file) || hub_cache_size(path) >= 0))
@@ -33,13 +33,13 @@ static hub_snapshot *snapshot_with(const session *self, const char *path, const 
 static bool has(gguf_provider *provider, const char *path) {
     const hub_file *file;
     char *blob = NULL;
-    bool found = snapshot_with((session *)provider, path, &file) || (blob = hub_cache_blob_behind(path));
+    bool found = snapshot_with((hub_provider *)provider, path, &file) || (blob = hub_cache_blob_behind(path));
     free(blob);
     return found;
 }
 
 static bool is_remote(const gguf_provider *provider) {
-    return ((const session *)provider)->ranges.open_count > 0;
+    return ((const hub_provider *)provider)->ranges.open_count > 0;
 }
 
 /* The user named a path, and may have changed the file on purpose. */
@@ -52,7 +52,8 @@ static bool refuse_damage(void *context, const gguf_infile *damaged, const gguf_
 }
 
 /* With no listing, only the name of the blob gives the hash. */
-static bool check_by_name(const session *self, hub_snapshot *snapshot, gguf_infile *file, gguf_error *err) {
+static bool check_by_name(const hub_provider *self, hub_snapshot *snapshot, gguf_infile *file,
+                          gguf_error *err) {
     char *path = hub_cache_blob_behind(file->path);
     if (!path) return true;
     hub_blob blob = { path, gguf_base_name(path), file->size, .is_input = !snapshot };
@@ -75,7 +76,7 @@ static bool is_at_hand(const hub_snapshot *s, const char *repository) {
     return ok;
 }
 
-static bool open_listed(session *self, hub_snapshot *s, const hub_file *listed, gguf_infile *file,
+static bool open_listed(hub_provider *self, hub_snapshot *s, const hub_file *listed, gguf_infile *file,
                         const char *path, gguf_env *env, gguf_error *err) {
     hub_places places;
     bool ok = hub_places_init(&places, &s->repo, listed, err);
@@ -92,7 +93,7 @@ static bool open_listed(session *self, hub_snapshot *s, const hub_file *listed, 
 
 static bool open_file(gguf_provider *provider, gguf_infile *file, const char *path, gguf_env *env,
                       gguf_error *err) {
-    session *self = (session *)provider;
+    hub_provider *self = (hub_provider *)provider;
     const hub_file *listed;
     hub_snapshot *snapshot = snapshot_with(self, path, &listed);
     if (snapshot && !snapshot->listing.is_of_cache)
@@ -100,7 +101,7 @@ static bool open_file(gguf_provider *provider, gguf_infile *file, const char *pa
     return gguf_infile_open_directly(file, path, env, err) && check_by_name(self, snapshot, file, err);
 }
 
-static void forget_newest(session *self) {
+static void forget_newest(hub_provider *self) {
     location *newest = self->locations;
     self->locations = newest->next;
     hub_snapshot_release(&newest->snapshot);
@@ -108,24 +109,25 @@ static void forget_newest(session *self) {
 }
 
 static void release(gguf_provider *provider) {
-    session *self = (session *)provider;
+    hub_provider *self = (hub_provider *)provider;
     while (self->locations) forget_newest(self);
     free(self);
 }
 
 bool hub_attach(gguf_env *env, gguf_error *err) {
     if (env->provider) return true;
-    session *self = gguf_alloc(1, sizeof *self, err);
+    hub_provider *self = gguf_alloc(1, sizeof *self, err);
     if (!self) return false;
-    *self =
-        (session){ { has, open_file, is_remote }, env->listener, .ranges = { PTHREAD_MUTEX_INITIALIZER } };
-    env->provider = &self->provider;
+    *self = (hub_provider){ .base = { has, open_file, is_remote },
+                            .listener = env->listener,
+                            .ranges = { PTHREAD_MUTEX_INITIALIZER } };
+    env->provider = &self->base;
     env->release_provider = release;
     return true;
 }
 
 /* A job asks the Hub once, so it sees one commit. */
-static hub_snapshot *open_once(session *self, const char *address, hub_kind kind, gguf_env *env,
+static hub_snapshot *open_once(hub_provider *self, const char *address, hub_kind kind, gguf_env *env,
                                gguf_error *err) {
     for (location *at = self->locations; at; at = at->next)
         if (at->snapshot.kind == kind && strcmp(at->address, address) == 0) return &at->snapshot;
@@ -142,20 +144,20 @@ static hub_snapshot *open_once(session *self, const char *address, hub_kind kind
 }
 
 char *hub_locate(const char *address, hub_kind kind, gguf_env *env, gguf_error *err) {
-    const hub_snapshot *s = open_once(session_of(env), address, kind, env, err);
+    const hub_snapshot *s = open_once(provider_of(env), address, kind, env, err);
     if (!s) return NULL;
     return kind == HUB_GGUF ? gguf_format(err, "%s/%s", s->folder, s->repo.file)
                             : gguf_format(err, "%s", s->folder);
 }
 
 bool hub_lacks_weights(const char *address, const gguf_env *env) {
-    for (const location *at = session_of(env)->locations; at; at = at->next)
+    for (const location *at = provider_of(env)->locations; at; at = at->next)
         if (strcmp(at->address, address) == 0 && !hub_snapshot_has_weights(&at->snapshot)) return true;
     return false;
 }
 
 bool hub_complete(const char *address, gguf_env *env, gguf_error *err) {
-    const session *self = session_of(env);
+    const hub_provider *self = provider_of(env);
     for (location *at = self->locations; at; at = at->next)
         if (strcmp(at->address, address) == 0 &&
             !hub_snapshot_complete(&at->snapshot, &(gguf_env){ .listener = self->listener }, err))
@@ -164,7 +166,7 @@ bool hub_complete(const char *address, gguf_env *env, gguf_error *err) {
 }
 
 void hub_begin_preview(gguf_env *env, bool is_limited) {
-    session *self = session_of(env);
+    hub_provider *self = provider_of(env);
     self->is_previewing = true;
     self->ranges.is_limited = is_limited;
     self->ranges.allowance = 0;
@@ -172,7 +174,7 @@ void hub_begin_preview(gguf_env *env, bool is_limited) {
 }
 
 bool hub_end_preview(gguf_env *env) {
-    session *self = session_of(env);
+    hub_provider *self = provider_of(env);
     self->is_previewing = self->ranges.is_limited = false;
     return self->ranges.gave_up;
 }

@@ -4,6 +4,7 @@
 #ifndef CONVERT_HUB_HUB_H
 #define CONVERT_HUB_HUB_H
 
+#include "convert/hub/address.h"
 #include "convert/hub/choice.h"
 
 /* Sets that provider, unless it is set. The other functions need it. */

@@ -2,7 +2,8 @@
 #ifndef CONVERT_HUB_LISTING_H
 #define CONVERT_HUB_LISTING_H
 
-#include "convert/hub/repository.h"
+#include "libgguf/support/memory.h"
+#include "libgguf/support/str.h"
 
 /* As the server gave it: `path` and `hash` are not yet known to be harmless. */
 typedef struct {
@@ -25,11 +26,5 @@ bool hub_listing_add(hub_listing *listing, hub_file file, gguf_error *err);
 /* NULL if there is none. */
 const hub_file *hub_listing_find(const hub_listing *listing, const char *path);
 void hub_listing_free(hub_listing *listing);
-
-/* Keeps the listing of repo->commit in the cache, if that can be written. */
-void hub_listing_save(const hub_listing *listing, const hub_repository *repo);
-/* The one that we or huggingface_hub kept, or else that of the folder `snapshot`. */
-bool hub_listing_recall(hub_listing *listing, const hub_repository *repo, const char *snapshot,
-                        gguf_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "convert/folder.h"
 #include "convert/hub/cache.h"
+#include "convert/hub/cached_listing.h"
 #include "convert/hub/download.h"
 
 const hub_file *hub_snapshot_file(const hub_snapshot *s, const char *path) {

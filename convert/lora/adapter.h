@@ -44,8 +44,6 @@ typedef struct {
     const hf_tensor *left_out; /* One that changes a part that is never converted, or NULL. */
 } lora_adapter;
 
-/* Refuses what cannot be merged. Modules that are never converted are left out, with a note. */
-lora_adapter *lora_open(const char *folder, const gguf_arch *arch, gguf_env *env, gguf_error *err);
 void lora_close(lora_adapter *adapter); /* Accepts NULL. */
 /* NULL if the adapter leaves that tensor alone. */
 const lora_change *lora_find(const lora_adapter *adapter, const char *bare);
@@ -59,11 +57,5 @@ bool lora_read_a(const hf_store *store, const lora_change *change, uint64_t expe
                  uint64_t first_input, size_t count, float *out, gguf_error *err);
 bool lora_read_b(const hf_store *store, const lora_change *change, uint64_t expert, uint64_t first_output,
                  size_t outputs, float *out, gguf_error *err);
-
-/* For lora_open(): refuses other kinds of adapter; and gives each change its rank, scale and tokens. */
-bool lora_check_settings(const lora_adapter *adapter, gguf_error *err);
-bool lora_apply_settings(lora_adapter *adapter, gguf_error *err);
-/* Whether target_parameters names that tensor. */
-bool lora_targets_parameter(const lora_adapter *adapter, const char *name);
 
 #endif

@@ -4,8 +4,8 @@
 #include "convert/lora/gguf_adapter.h"
 
 #include "convert/hf/unconvert.h"
-#include "convert/lora/adapter.h"
 #include "convert/lora/gguf_base.h"
+#include "convert/lora/open.h"
 #include "convert/lora/tokenizer.h"
 #include "convert/outtype.h"
 #include "convert/transcode.h"

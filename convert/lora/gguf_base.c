@@ -6,6 +6,7 @@
 #include "convert/hf/view.h"
 #include "convert/lora/gguf_factors.h"
 #include "convert/lora/merge.h"
+#include "convert/lora/open.h"
 #include "convert/lora/tokenizer.h"
 
 typedef struct {

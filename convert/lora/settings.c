@@ -1,4 +1,5 @@
-/* adapter_config.json, read as PEFT reads it. */
+#include "convert/lora/settings.h"
+
 #define PCRE2_CODE_UNIT_WIDTH 8
 
 #include <float.h>

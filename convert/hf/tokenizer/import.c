@@ -1,6 +1,7 @@
+#include "convert/hf/tokenizer/import.h"
+
 #include "convert/folder.h"
 #include "convert/hf/tokenizer/parts.h"
-#include "libgguf/arch/arch.h"
 
 /* In order of precedence. */
 static const struct {
@@ -12,28 +13,6 @@ static const struct {
     { "vocab.json", hf_tokenizer_from_vocab_json },
     { "vocab.txt", hf_tokenizer_from_vocab_txt },
 };
-
-void hf_tokenizer_blame(const hf_tokenizer *tok, const char *file) {
-    gguf_error ignored;
-    char *path = gguf_format(&ignored, "%s/%s", tok->request->folder, file);
-    gguf_error_set_file(tok->err, path ? path : file);
-    free(path);
-}
-
-bool hf_tokenizer_leave_out(const hf_tokenizer *tok, const char *step, const char *name) {
-    if (!tok->request->pre_tokenizer)
-        return hf_tokenizer_inexact(
-            tok, tok->file, GGUF_EVERYWHERE,
-            "GGUF cannot hold the %s %.40s of the tokenizer, and ordinary text gets other tokens without it",
-            step, name);
-    gguf_note(tok->env, "GGUF cannot hold the %s %.40s of %s, so it is left out", step, name, tok->file);
-    return true;
-}
-
-bool hf_tokenizer_generates(const hf_tokenizer *tok) {
-    return tok->algorithm != HF_WORDPIECE &&
-           !gguf_keys_find(tok->keys, gguf_arch_key(tok->keys, "pooling_type").text);
-}
 
 static bool check_choice(const hf_tokenizer *tok) {
     const char *name = tok->request->pre_tokenizer;
@@ -101,7 +80,12 @@ static void release(hf_tokenizer *tok) {
 
 bool hf_tokenizer_import(const hf_tokenizer_request *request, gguf_keys *keys, gguf_env *env,
                          gguf_error *err) {
-    hf_tokenizer tok = { request, keys, env, err, .unknown = HF_NO_TOKEN, .rows = request->embedding_rows };
+    hf_tokenizer tok = { .request = request,
+                         .keys = keys,
+                         .env = env,
+                         .err = err,
+                         .unknown = HF_NO_TOKEN,
+                         .rows = request->embedding_rows };
     gguf_keys_set_text(keys, "tokenizer.ggml.model", ""); /* It comes first, and is known last. */
     bool ok = (tok.texts = gguf_alloc(tok.rows, sizeof *tok.texts, err)) &&
               (tok.types = gguf_alloc(tok.rows, sizeof *tok.types, err)) &&

@@ -2,10 +2,11 @@
 #ifndef CONVERT_HF_TOKENIZER_PARTS_H
 #define CONVERT_HF_TOKENIZER_PARTS_H
 
-#include "convert/hf/tokenizer/import.h"
 #include "convert/hf/tokenizer/json_file.h"
+#include "convert/hf/tokenizer/request.h"
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/arch/vocabulary.h"
+#include "libgguf/keys.h"
 #include "run/text/tokenizer/merge_table.h"
 
 #define HF_NO_TOKEN GGUF_STRMAP_NONE

@@ -1,0 +1,25 @@
+#include "convert/hf/tokenizer/parts.h"
+
+#include "libgguf/arch/arch.h"
+
+void hf_tokenizer_blame(const hf_tokenizer *tok, const char *file) {
+    gguf_error ignored;
+    char *path = gguf_format(&ignored, "%s/%s", tok->request->folder, file);
+    gguf_error_set_file(tok->err, path ? path : file);
+    free(path);
+}
+
+bool hf_tokenizer_leave_out(const hf_tokenizer *tok, const char *step, const char *name) {
+    if (!tok->request->pre_tokenizer)
+        return hf_tokenizer_inexact(
+            tok, tok->file, GGUF_EVERYWHERE,
+            "GGUF cannot hold the %s %.40s of the tokenizer, and ordinary text gets other tokens without it",
+            step, name);
+    gguf_note(tok->env, "GGUF cannot hold the %s %.40s of %s, so it is left out", step, name, tok->file);
+    return true;
+}
+
+bool hf_tokenizer_generates(const hf_tokenizer *tok) {
+    return tok->algorithm != HF_WORDPIECE &&
+           !gguf_keys_find(tok->keys, gguf_arch_key(tok->keys, "pooling_type").text);
+}

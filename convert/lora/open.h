@@ -1,0 +1,11 @@
+/* Reads an adapter's folder. */
+#ifndef CONVERT_LORA_OPEN_H
+#define CONVERT_LORA_OPEN_H
+
+#include "convert/lora/adapter.h"
+
+/* Refuses what cannot be merged. Modules that are never converted are left out, with a note. Release
+ * with lora_close(). */
+lora_adapter *lora_open(const char *folder, const gguf_arch *arch, gguf_env *env, gguf_error *err);
+
+#endif
