@@ -1,4 +1,4 @@
-/* The names of the files that make up a checkpoint. Anything else in its folder is its owner's business. */
+/* The names of the files that make up a checkpoint. Any other file in its folder is left alone. */
 #ifndef CONVERT_EXPORT_FILES_H
 #define CONVERT_EXPORT_FILES_H
 

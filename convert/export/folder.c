@@ -8,7 +8,7 @@
 #include "convert/folder.h"
 #include "convert/lora/adapter.h"
 
-/* Takes over `entry`, which may be NULL after a failure. */
+/* Takes ownership of `entry`, which may be NULL after a failure. */
 static bool keep(export_folder *folder, gguf_outfile *entry, gguf_error *err) {
     if (!entry) return false;
     gguf_outfile **entries =

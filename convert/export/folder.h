@@ -13,7 +13,7 @@ typedef struct {
     gguf_env *env;
     const char *path;       /* Where its files go until the commit. */
     bool is_old;            /* It was there before. */
-    bool keeps_tokenizer;   /* That of an old folder fits the new model. */
+    bool keeps_tokenizer;   /* The tokenizer that an old folder has fits the new model. */
     gguf_outfile **entries; /* The newest first, so a folder follows what it holds. */
     size_t count, capacity;
     gguf_strmap names; /* Of the entries. */

@@ -12,7 +12,7 @@ enum { VALUES, MXFP4_CODES, MXFP4_SCALES, BORROWED };
 /* For each tensor of the model's store. */
 typedef struct {
     hf_values values;
-    const hf_tensor *twin; /* In `like`, if that has it in the same shape. */
+    const hf_tensor *counterpart; /* In `like`, if that has it in the same shape. */
 } origin;
 
 typedef struct {
@@ -26,13 +26,14 @@ typedef struct {
     bool is_mixed;              /* Some matrix needs another type than the embedding has. */
 } weights;
 
-/* Several floats give the same sum with 1, or the same exponential. The twin's is taken if it is one of them.
- */
+/* Adding 1 or taking an exponential loses bits, so undoing it is ambiguous. The value in `like` is kept if it
+ * converts to the model's. */
 static bool undo_values(const weights *self, const origin *o, uint64_t first, size_t count, float *values,
                         gguf_error *err) {
     for (size_t i = 0; o->values != HF_VALUES_AS_IS && i < count; i++) {
         float theirs = 0;
-        if (o->twin && !hf_store_read_floats(self->request.like, o->twin, first + i, 1, &theirs, err))
+        if (o->counterpart &&
+            !hf_store_read_floats(self->request.like, o->counterpart, first + i, 1, &theirs, err))
             return false;
         float converted = theirs;
         hf_values_apply(o->values, &converted, 1);
@@ -118,8 +119,8 @@ static bool survives(const weights *self, const hf_tensor *from, gguf_dtype dtyp
 
 /* GGUF widens vectors, so an F32 tensor goes back to the checkpoint's type if that loses nothing. */
 static bool choose_dtype(const weights *self, const hf_tensor *from, gguf_dtype *dtype, gguf_error *err) {
-    const hf_tensor *twin = self->origins[from - self->model->tensors].twin;
-    gguf_dtype usual = twin && twin->element ? twin->dtype : self->embedding->dtype;
+    const hf_tensor *counterpart = self->origins[from - self->model->tensors].counterpart;
+    gguf_dtype usual = counterpart && counterpart->element ? counterpart->dtype : self->embedding->dtype;
     bool exact = false;
     *dtype = self->request.dtype == GGUF_DTYPE_COUNT ? from->dtype : self->request.dtype;
     if (self->request.dtype != GGUF_DTYPE_COUNT || from->dtype != GGUF_F32 || usual == GGUF_F32) return true;
@@ -142,16 +143,16 @@ static bool add_mxfp4(weights *self, hf_tensor tensor, gguf_error *err) {
     return hf_store_add(&self->store, tensor, err);
 }
 
-static bool has_twins_type(const weights *self, const hf_tensor *from, gguf_dtype dtype) {
-    const hf_tensor *twin = self->origins[from - self->model->tensors].twin;
-    return twin && twin->dtype == dtype;
+static bool has_counterparts_type(const weights *self, const hf_tensor *from, gguf_dtype dtype) {
+    const hf_tensor *counterpart = self->origins[from - self->model->tensors].counterpart;
+    return counterpart && counterpart->dtype == dtype;
 }
 
 /* Whether a matrix's type differs from the embedding's, other than it did in the checkpoint. */
 static bool is_out_of_step(const weights *self, const hf_tensor *from, gguf_dtype dtype) {
     gguf_dtype usual = self->store.tensors[0].dtype;
     return from->rank >= 2 && dtype != usual &&
-           !(has_twins_type(self, from, dtype) && has_twins_type(self, self->embedding, usual));
+           !(has_counterparts_type(self, from, dtype) && has_counterparts_type(self, self->embedding, usual));
 }
 
 static bool add_from_model(weights *self, const hf_tensor *from, const char *name, gguf_error *err) {
@@ -172,15 +173,16 @@ static const hf_tensor *find_like(const weights *self, const char *bare) {
 }
 
 static bool add_named(weights *self, const hf_tensor *from, gguf_error *err) {
-    const hf_tensor *twin = find_like(self, from->name),
+    const hf_tensor *counterpart = find_like(self, from->name),
                     *like_embedding = find_like(self, self->embedding->name);
-    if (twin && twin->is_readable && hf_tensor_same_shape(twin, from))
-        self->origins[from - self->model->tensors].twin = twin;
+    if (counterpart && counterpart->is_readable && hf_tensor_same_shape(counterpart, from))
+        self->origins[from - self->model->tensors].counterpart = counterpart;
     hf_new_name body = like_embedding ? hf_renamed(like_embedding->name, self->embedding->name, "")
                                       : hf_renamed(self->request.body, "", "");
-    return add_from_model(
-        self, from, twin ? twin->name : hf_full_name(self->request.hp->arch, body.text, from->name).text,
-        err);
+    return add_from_model(self, from,
+                          counterpart ? counterpart->name
+                                      : hf_full_name(self->request.hp->arch, body.text, from->name).text,
+                          err);
 }
 
 /* A head that `like` has and a language model lacks is the embedding. */

@@ -15,7 +15,7 @@ bool hub_ask_listing(http_client *client, const hub_repository *repo, bool retry
 /* Where a file's bytes are. Release with free(). */
 char *hub_file_url(const hub_repository *repo, const hub_file *file, gguf_error *err);
 
-/* Rewrites `err` if the failed request's answer means something that the user can mend. */
+/* Rewrites `err` if the failed request's answer means something that the user can correct. */
 void hub_explain_refusal(const hub_repository *repo, const http_response *response, gguf_error *err);
 
 #endif

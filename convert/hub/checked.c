@@ -6,14 +6,13 @@
 
 enum { PIECE_BYTES = 1 << 18, LEAST_SHOWN_BYTES = 1 << 26 };
 
-/* A sum that differs proves nothing, since the sums may be what is damaged. The hash of the whole settles it.
- */
+/* A sum that differs proves nothing, since the sums may be damaged. Then the whole blob is hashed. */
 typedef enum { BY_SUMS, SOUND, REPLACED, FAILED } verdict;
 
 typedef struct {
     gguf_filter filter;
     hub_blob blob;
-    hub_mender *mend;
+    hub_repairer *repair;
     void *context;
     gguf_listener *listener;
     _Atomic verdict verdict;
@@ -41,12 +40,12 @@ static bool hash_whole(const checked *self, const gguf_infile *file, bool with_p
     return ok;
 }
 
-static verdict judge(checked *self, const gguf_infile *file, bool with_progress, gguf_error *err) {
+static verdict check_or_replace(checked *self, const gguf_infile *file, bool with_progress, gguf_error *err) {
     bool is_sound;
     if (!hash_whole(self, file, with_progress, &is_sound, err)) return FAILED;
     if (is_sound) return SOUND;
     gguf_env env = { .listener = self->listener };
-    bool ok = self->mend(self->context, file, &env, err) &&
+    bool ok = self->repair(self->context, file, &env, err) &&
               gguf_infile_open(&self->replacement, file->path, &env, err) &&
               hash_whole(self, &self->replacement, with_progress, &is_sound, err) &&
               (is_sound || gguf_fail(err, GGUF_ERR_FORMAT,
@@ -59,7 +58,7 @@ static verdict judge(checked *self, const gguf_infile *file, bool with_progress,
 
 static void settle(checked *self, const gguf_infile *file, bool with_progress) {
     pthread_mutex_lock(&settling);
-    if (self->verdict == BY_SUMS) self->verdict = judge(self, file, with_progress, &self->failure);
+    if (self->verdict == BY_SUMS) self->verdict = check_or_replace(self, file, with_progress, &self->failure);
     pthread_mutex_unlock(&settling);
 }
 
@@ -112,7 +111,7 @@ static bool read_checked(gguf_filter *filter, const gguf_infile *file, uint64_t 
     return false;
 }
 
-/* A mapping is read behind our back, so all of the file is checked first. */
+/* Reads of a mapping bypass the filter, so all of the file is checked first. */
 static bool may_map(gguf_filter *filter, const gguf_infile *file) {
     checked *self = (checked *)filter;
     gguf_error ignored;
@@ -132,11 +131,15 @@ static void release(gguf_filter *filter) {
     free(self);
 }
 
-bool hub_check_reads(gguf_infile *file, const hub_blob *blob, hub_mender *mend, void *context,
+bool hub_check_reads(gguf_infile *file, const hub_blob *blob, hub_repairer *repair, void *context,
                      gguf_listener *listener, gguf_error *err) {
     checked *self = gguf_alloc(1, sizeof *self, err);
     if (!self) return false;
-    *self = (checked){ { read_checked, may_map, release }, *blob, mend, context, listener };
+    *self = (checked){ .filter = { read_checked, may_map, release },
+                       .blob = *blob,
+                       .repair = repair,
+                       .context = context,
+                       .listener = listener };
     file->filter = &self->filter;
     size_t bit_bytes = (size_t)(file->size / HUB_CHUNK_BYTES / 8 + 1);
     if (!(self->blob.repository =

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "convert/hub/cache.h"
-#include "convert/hub/part.h"
+#include "convert/hub/partial.h"
 #include "convert/hub/sums.h"
 
 /* The Hub refuses a request for tens of gigabytes at once. */
@@ -17,9 +17,9 @@ typedef struct {
     const gguf_env *env;
     const hub_file *file;
     hub_places places;
-    uint64_t shown; /* The most bytes that the part has had, so that progress counts none twice. */
-    hub_part part;
-    hub_hasher *hasher; /* Has seen the bytes in the part. */
+    uint64_t shown; /* The most bytes held so far, so that progress counts none twice. */
+    hub_partial partial;
+    hub_hasher *hasher; /* It has hashed the bytes that are there so far. */
 } transfer;
 
 static void show_progress(transfer *t, uint64_t size) {
@@ -34,11 +34,11 @@ static void start_hash(transfer *t) {
 
 static bool start_over(transfer *t, gguf_error *err) {
     start_hash(t);
-    return ftruncate(t->part.fd, 0) == 0 || gguf_fail_errno(err, errno, t->part.path, "empty it");
+    return ftruncate(t->partial.fd, 0) == 0 || gguf_fail_errno(err, errno, t->partial.path, "empty it");
 }
 
-static bool hash_earlier_part(transfer *t, gguf_error *err) {
-    gguf_infile earlier = { t->part.path, t->part.fd, (uint64_t)hub_cache_size(t->part.path) };
+static bool hash_earlier_bytes(transfer *t, gguf_error *err) {
+    gguf_infile earlier = { t->partial.path, t->partial.fd, (uint64_t)hub_cache_size(t->partial.path) };
     if (earlier.size > t->file->size) return start_over(t, err);
     start_hash(t);
     return hub_hasher_read(t->hasher, &earlier, &(gguf_env){ 0 }, err);
@@ -54,13 +54,13 @@ static bool receive(void *context, uint64_t position, const char *bytes, size_t 
                          "the server sends bytes that do not fit its listed size of %" PRIu64
                          "; try again, and check any proxy on the way",
                          t->file->size);
-    if (!gguf_write_fully(t->part.fd, t->places.blob, position, bytes, size, err)) return false;
+    if (!gguf_write_fully(t->partial.fd, t->places.blob, position, bytes, size, err)) return false;
     hub_hasher_add(t->hasher, bytes, size);
     show_progress(t, *held);
     return true;
 }
 
-/* Goes on for as long as tries get further than any before them. */
+/* Retries without limit as long as each try gets further than any before it. */
 static bool get_the_rest(transfer *t, const char *url, gguf_error *err) {
     const uint64_t *held = &t->hasher->size, size = t->file->size;
     uint64_t furthest = *held;
@@ -84,8 +84,8 @@ static bool get_the_rest(transfer *t, const char *url, gguf_error *err) {
     return true;
 }
 
-static bool fill_part(transfer *t, const char *url, gguf_error *err) {
-    if (!hash_earlier_part(t, err)) return false;
+static bool fill_partial(transfer *t, const char *url, gguf_error *err) {
+    if (!hash_earlier_bytes(t, err)) return false;
     for (bool resumed = t->hasher->size > 0;; resumed = false) {
         if (!get_the_rest(t, url, err)) return false;
         if (hub_hasher_finish(t->hasher)) return true;
@@ -105,11 +105,12 @@ static bool make_blob(void *context, gguf_error *err) {
     hub_hasher hasher = { 0 };
     char *url = NULL;
     t->hasher = &hasher;
-    bool ok = hub_part_open(&t->part, t->places.blob, err) && (url = hub_file_url(t->repo, t->file, err)) &&
-              fill_part(t, url, err) && hub_part_commit(&t->part, t->file->size, err);
+    bool ok = hub_partial_open(&t->partial, t->places.blob, err) &&
+              (url = hub_file_url(t->repo, t->file, err)) && fill_partial(t, url, err) &&
+              hub_partial_commit(&t->partial, t->file->size, err);
     t->hasher = NULL;
     hub_hasher_release(&hasher);
-    hub_part_close(&t->part);
+    hub_partial_close(&t->partial);
     free(url);
     if (!ok && !err->file[0]) gguf_error_set(err, err->status, "%s: %s", t->file->path, err->what);
     return ok;
@@ -119,7 +120,7 @@ static uint64_t bytes_on_disk(const transfer *t) {
     uint64_t size = t->file->size;
     if (hub_cache_size(t->places.entry) == (int64_t)size || hub_cache_size(t->places.blob) == (int64_t)size)
         return size;
-    uint64_t left_over = hub_part_left_over(t->places.blob);
+    uint64_t left_over = hub_partial_left_over(t->places.blob);
     return left_over > size ? 0 : left_over;
 }
 

@@ -156,7 +156,7 @@ static bool set_token(http_client *client, const char *token, gguf_error *err) {
     return client->authorization || gguf_fail_memory(err);
 }
 
-static void set_options(http_client *client, long patience) {
+static void set_options(http_client *client, long timeout) {
     CURL *handle = client->handle;
     curl.easy_setopt(handle, CURLOPT_USERAGENT, "ggufkit/" GGUFKIT_VERSION);
     curl.easy_setopt(handle, CURLOPT_ERRORBUFFER, client->failure);
@@ -164,16 +164,16 @@ static void set_options(http_client *client, long patience) {
     curl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_body);
     curl.easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl.easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)RECEIVE_BYTES);
-    curl.easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, patience);
+    curl.easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, timeout);
     curl.easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl.easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, patience);
+    curl.easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, timeout);
     /* The curl program reads these variables, but its library does not. */
     const char *bundle = getenv("CURL_CA_BUNDLE");
     if (!bundle || !*bundle) bundle = getenv("SSL_CERT_FILE");
     if (bundle && *bundle) curl.easy_setopt(handle, CURLOPT_CAINFO, bundle);
 }
 
-http_client *http_open(const char *home, const char *token, long patience, gguf_listener *listener,
+http_client *http_open(const char *home, const char *token, long timeout, gguf_listener *listener,
                        gguf_error *err) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_curl);
@@ -190,7 +190,7 @@ http_client *http_open(const char *home, const char *token, long patience, gguf_
     client->listener = listener;
     client->handle = curl.easy_init();
     if (client->handle ? !token || set_token(client, token, err) : gguf_fail_memory(err)) {
-        set_options(client, patience);
+        set_options(client, timeout);
         return client;
     }
     http_close(client);
@@ -252,7 +252,7 @@ static bool resolve_next_page(const char *url, http_response *response, gguf_err
            gguf_fail(err, GGUF_ERR_IO, "the server's link to its next page is malformed; check HF_ENDPOINT");
 }
 
-static bool judge(const char *url, http_response *response, gguf_error *err) {
+static bool check_status(const char *url, http_response *response, gguf_error *err) {
     long status = response->status;
     if (is_success(status)) return !response->next_page[0] || resolve_next_page(url, response, err);
     response->transient = status >= 500 || status == 408 || status == 429;
@@ -276,7 +276,7 @@ bool http_get(http_client *client, const char *url, const http_request *request,
         ok = moved && (redirects < MOST_REDIRECTS ||
                        gguf_fail(err, GGUF_ERR_IO, "the server redirects without end; check HF_ENDPOINT"));
     }
-    ok = ok && judge(url, response, err);
+    ok = ok && check_status(url, response, err);
     free(moved);
     client->has_failed = !ok && (response->transient || !is_success(response->status));
     client->last = *response;

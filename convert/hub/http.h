@@ -9,8 +9,8 @@
 typedef struct http_client http_client;
 
 /* `token` may be NULL. It goes only to the scheme, host and port of the URL `home`. A transfer ends after
- * `patience` seconds of silence. `listener` is optional, and is told of long waits. */
-http_client *http_open(const char *home, const char *token, long patience, gguf_listener *listener,
+ * `timeout` seconds of silence. `listener` is optional, and is told of long waits. */
+http_client *http_open(const char *home, const char *token, long timeout, gguf_listener *listener,
                        gguf_error *err);
 void http_close(http_client *client); /* Accepts NULL. */
 

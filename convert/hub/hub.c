@@ -58,14 +58,14 @@ static bool check_by_name(const hub_provider *self, hub_snapshot *snapshot, gguf
     if (!path) return true;
     hub_blob blob = { path, gguf_base_name(path), file->size, .is_input = !snapshot };
     path[(size_t)(blob.hash - path) - strlen("/blobs/")] = '\0';
-    bool ok = hub_check_reads(file, &blob, snapshot ? hub_snapshot_mend : refuse_damage, snapshot,
+    bool ok = hub_check_reads(file, &blob, snapshot ? hub_snapshot_repair : refuse_damage, snapshot,
                               self->listener, err);
     free(path);
     return ok;
 }
 
 /* Whether reading a little of the weights costs little: the cache has them all, and none has to be hashed. */
-static bool is_at_hand(const hub_snapshot *s, const char *repository) {
+static bool is_cheap_to_read(const hub_snapshot *s, const char *repository) {
     bool ok = hub_snapshot_has_weights(s);
     for (size_t i = 0; ok && i < s->weights.count; i++) {
         gguf_infile sums;
@@ -82,11 +82,11 @@ static bool open_listed(hub_provider *self, hub_snapshot *s, const hub_file *lis
     bool ok = hub_places_init(&places, &s->repo, listed, err);
     hub_blob blob = { places.repository, listed->hash, listed->size };
     if (ok && self->is_previewing && s->is_fresh && hub_snapshot_is_weight(s, listed) &&
-        !is_at_hand(s, places.repository))
+        !is_cheap_to_read(s, places.repository))
         ok = hub_ranges_open(&self->ranges, s->client, &s->repo, listed, file, err);
     else if (ok)
         ok = gguf_infile_open_directly(file, path, env, err) &&
-             hub_check_reads(file, &blob, hub_snapshot_mend, s, self->listener, err);
+             hub_check_reads(file, &blob, hub_snapshot_repair, s, self->listener, err);
     hub_places_release(&places);
     return ok;
 }

@@ -18,9 +18,9 @@ bool hub_lacks_weights(const char *address, const gguf_env *env);
 /* Downloads the weights. */
 bool hub_complete(const char *address, gguf_env *env, gguf_error *err);
 
-/* Between these two, weights are read by range also where the cache has them but would have to hash them. If
- * the preview `is_limited`, reads fail once they cost more than a small part of a download. The end says
- * whether a read failed for that, or for another reason that would not stop a download. */
+/* In a preview, weights are read by range even if the cache has them, unless they have been hashed already.
+ * If it `is_limited`, reads fail once they cost more than a small fraction of a download. hub_end_preview()
+ * returns whether a read failed for that, or for another reason that would not stop a download. */
 void hub_begin_preview(gguf_env *env, bool is_limited);
 bool hub_end_preview(gguf_env *env);
 

@@ -2,9 +2,9 @@
 
 /* A header does not always tell its length, so while reads go forward, each request is twice the last. */
 enum { LEAST_REQUEST = 1 << 14, FIRST_REQUEST = 1 << 18, LARGEST_REQUEST = 1 << 22 };
-/* A request takes about as long as downloading this much. Each file is allowed a few, and a part of its size.
- */
-enum { REQUEST_COST = 1 << 20, FREE_REQUESTS = 16, ALLOWED_PART = 8 };
+/* The cost of a request is that of downloading REQUEST_COST bytes. Each file adds to the allowance a few
+ * requests and a fraction of its size. */
+enum { REQUEST_COST = 1 << 20, FREE_REQUESTS = 16, ALLOWANCE_DIVISOR = 8 };
 
 typedef struct {
     gguf_filter filter;
@@ -37,8 +37,10 @@ static bool fetch_window(remote *self, const gguf_infile *file, gguf_error *err)
     do {
         r->held = 0;
         r->allowance -= REQUEST_COST;
-        ok = http_get(self->client, self->url, &(http_request){ r->start, receive, r, r->wanted }, &response,
-                      err) ||
+        ok = http_get(
+                 self->client, self->url,
+                 &(http_request){ .offset = r->start, .length = r->wanted, .receive = receive, .context = r },
+                 &response, err) ||
              r->held == r->wanted;
     } while (!ok && http_wait_to_retry(self->client, &response, ++failures));
     if (!ok) hub_explain_refusal(self->repo, &response, err);
@@ -107,9 +109,12 @@ bool hub_ranges_open(hub_ranges *ranges, http_client *client, const hub_reposito
     remote *self = name ? gguf_alloc(1, sizeof *self, err) : NULL;
     *out = (gguf_infile){ name, -1, file->size, (gguf_filter *)self };
     if (!self) return false;
-    *self = (remote){ { .read = read_remote, .release = release }, ranges, client, repo };
+    *self = (remote){ .filter = { .read = read_remote, .release = release },
+                      .shared = ranges,
+                      .client = client,
+                      .repo = repo };
     ranges->open_count++;
-    ranges->allowance += (int64_t)(file->size / ALLOWED_PART) + (int64_t)FREE_REQUESTS * REQUEST_COST;
+    ranges->allowance += (int64_t)(file->size / ALLOWANCE_DIVISOR) + (int64_t)FREE_REQUESTS * REQUEST_COST;
     return (self->url = hub_file_url(repo, file, err)) &&
            (ranges->window || (ranges->window = gguf_alloc_aligned(LARGEST_REQUEST, 1, err)));
 }

@@ -12,11 +12,11 @@
 typedef struct {
     pthread_mutex_t lock;
     size_t open_count;
-    bool is_limited;   /* To a small part of what downloading the files would cost. */
+    bool is_limited;   /* Reads may cost only a small fraction of a download of the files. */
     int64_t allowance; /* What is left of that, in bytes. */
     bool gave_up;      /* A read failed that a download would not have. */
 
-    const void *owner; /* Of the window: the bytes that the last request brought. */
+    const void *owner; /* The file that `window` is from. That holds the bytes of the last request. */
     char *window;
     uint64_t start;
     size_t held, wanted;

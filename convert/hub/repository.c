@@ -8,7 +8,7 @@
 #include "libgguf/support/infile.h"
 #include "libgguf/support/text.h"
 
-enum { USUAL_PATIENCE = 30, MOST_PATIENCE = 86400 };
+enum { USUAL_TIMEOUT = 30, MOST_TIMEOUT = 86400 };
 
 bool hub_is_hash(const char *text, size_t digits) {
     return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
@@ -179,12 +179,12 @@ static bool read_address(hub_repository *repo, const char *text, gguf_error *err
 }
 
 bool hub_repository_init(hub_repository *repo, const char *address, gguf_env *env, gguf_error *err) {
-    long patience = strtol(setting("HF_HUB_DOWNLOAD_TIMEOUT", "0"), NULL, 10);
+    long timeout = strtol(setting("HF_HUB_DOWNLOAD_TIMEOUT", "0"), NULL, 10);
     const char *offline = setting("HF_HUB_OFFLINE", NULL) ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
     *repo = (hub_repository){
         .offline = is_on(offline) ? offline : NULL,
         .withholds_token = is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"),
-        .patience = patience > 0 ? GGUF_MIN(patience, MOST_PATIENCE) : USUAL_PATIENCE,
+        .timeout = timeout > 0 ? GGUF_MIN(timeout, MOST_TIMEOUT) : USUAL_TIMEOUT,
     };
     const char *endpoint = setting("HF_ENDPOINT", "https://huggingface.co");
     size_t length = strlen(endpoint);

@@ -17,7 +17,7 @@ typedef struct {
     char *folder;        /* This one's name in it: models--ORG--NAME. */
     const char *offline; /* The variable that forbids requests, or NULL. */
     bool token_is_stored, withholds_token;
-    long patience;                     /* Seconds of silence that end a transfer. */
+    long timeout;                      /* Seconds of silence that end a transfer. */
     char commit[GGUF_SHA1_DIGITS + 1]; /* What `revision` stands for, once that is known. */
 } hub_repository;
 

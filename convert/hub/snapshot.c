@@ -26,14 +26,14 @@ bool hub_snapshot_has_weights(const hub_snapshot *s) {
 
 static bool connect_to_hub(hub_snapshot *s, const gguf_env *env, gguf_error *err) {
     return s->client ||
-           (s->client = http_open(s->repo.endpoint, s->repo.token, s->repo.patience, env->listener, err));
+           (s->client = http_open(s->repo.endpoint, s->repo.token, s->repo.timeout, env->listener, err));
 }
 
 static void forget_commit(hub_snapshot *s) {
     hub_listing_free(&s->listing);
     free(s->weights.items);
     free(s->folder);
-    *s = (hub_snapshot){ s->address, s->kind, s->repo, s->client };
+    *s = (hub_snapshot){ .address = s->address, .kind = s->kind, .repo = s->repo, .client = s->client };
     s->repo.commit[0] = '\0';
 }
 
@@ -68,14 +68,14 @@ static bool choose(hub_snapshot *s, gguf_env *env, gguf_error *err) {
 /* The commit that the revision stood for at the last download, if the cache has the parts that every model
  * has. Other programs fetch single files into the same cache. A failure need not fill `fault`. */
 static bool open_cached(hub_snapshot *s, gguf_env *env, gguf_error *fault) {
-    s->is_on_trial = s->is_recorded = true;
+    s->is_cache_only = s->is_recorded = true;
     bool ok = hub_cache_recall_commit(&s->repo) && (s->folder = hub_cache_snapshot(&s->repo, fault)) &&
               hub_listing_recall(&s->listing, &s->repo, s->folder, fault) && choose(s, env, fault) &&
               hub_snapshot_has_weights(s) &&
               (s->kind == HUB_GGUF ||
                hf_folder_has(s->folder, s->kind == HUB_ADAPTER ? "adapter_config.json" : "config.json")) &&
               (s->kind != HUB_CHECKPOINT || hf_folder_has_tokenizer(s->folder));
-    s->is_on_trial = false;
+    s->is_cache_only = false;
     return ok;
 }
 
@@ -116,7 +116,7 @@ static bool open_fresh(hub_snapshot *s, bool retry, gguf_env *env, gguf_error *e
 }
 
 /* Whether it was the Hub that failed or refused, though not because the revision is gone. */
-static bool is_shut_out(const hub_snapshot *s) {
+static bool is_hub_unavailable(const hub_snapshot *s) {
     const http_response *failure = s->client ? http_last_failure(s->client) : NULL;
     if (failure) return strcmp(failure->error_code, "RevisionNotFound") != 0;
     return !s->repo.commit[0] || is_masked(&s->listing);
@@ -130,8 +130,8 @@ static bool open_online(hub_snapshot *s, bool has_copy, gguf_env *env, gguf_erro
          is_same = has_copy && strcmp(cached.commit, s->repo.commit) == 0;
     s->is_recorded = was_listed && is_same;
     if (ok) return true;
-    /* A cache that cannot be written fails to take a file that its copy can do without. */
-    if (has_copy && (is_shut_out(s) || (is_same && err->status == GGUF_ERR_IO))) {
+    /* If the cached commit is the current one, a read-only cache only failed to store an optional file. */
+    if (has_copy && (is_hub_unavailable(s) || (is_same && err->status == GGUF_ERR_IO))) {
         forget_commit(s);
         if (!open_cached(s, env, &(gguf_error){ 0 })) return false;
         gguf_note(env, "using the cached copy of %s, %s: %s%s%s", s->repo.name,
@@ -160,7 +160,7 @@ bool hub_snapshot_open(hub_snapshot *s, gguf_env *env, gguf_error *err) {
            open_online(s, has_copy, env, err);
 }
 
-/* The reference comes last, so that an interrupted download leaves it with the earlier commit. */
+/* refs/REVISION is written last, so that after an interrupted download it still names the earlier commit. */
 bool hub_snapshot_complete(hub_snapshot *s, const gguf_env *env, gguf_error *err) {
     bool had_weights = hub_snapshot_has_weights(s);
     if (!had_weights &&
@@ -173,12 +173,12 @@ bool hub_snapshot_complete(hub_snapshot *s, const gguf_env *env, gguf_error *err
     return hub_cache_record_commit(&s->repo, err) || had_weights;
 }
 
-bool hub_snapshot_mend(void *snapshot, const gguf_infile *damaged, const gguf_env *env, gguf_error *err) {
+bool hub_snapshot_repair(void *snapshot, const gguf_infile *damaged, const gguf_env *env, gguf_error *err) {
     hub_snapshot *s = snapshot;
     if (s->repo.offline)
         return gguf_fail(err, GGUF_ERR_FORMAT, HUB_DAMAGED "; unset %s to download it again",
                          s->repo.offline);
-    if (s->is_on_trial || s->listing.is_of_cache)
+    if (s->is_cache_only || s->listing.is_of_cache)
         return gguf_fail(err, GGUF_ERR_FORMAT, HUB_DAMAGED "; run this again when the Hub can be reached");
     const hub_file *file = hub_snapshot_file(s, damaged->path);
     gguf_note(env, "the cached copy of %s is damaged or was edited; downloading it again", file->path);

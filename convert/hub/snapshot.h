@@ -17,7 +17,7 @@ typedef struct {
     hub_files weights;
     bool is_fresh;       /* The Hub has just listed it. */
     bool is_recorded;    /* The cache knows its listing, and that the revision stands for it. */
-    bool is_on_trial;    /* The cache is being searched for a copy, so no request may be made. */
+    bool is_cache_only;  /* The cache is being searched for a copy, so no request may be made. */
     const char *lacking; /* A file of settings that the cached copy should have. */
 } hub_snapshot;
 
@@ -32,8 +32,8 @@ bool hub_snapshot_is_weight(const hub_snapshot *snapshot, const hub_file *file);
 bool hub_snapshot_has_weights(const hub_snapshot *snapshot);
 /* Downloads the weights that the cache lacks. */
 bool hub_snapshot_complete(hub_snapshot *snapshot, const gguf_env *env, gguf_error *err);
-/* A hub_mender, whose context is the snapshot. */
-bool hub_snapshot_mend(void *snapshot, const gguf_infile *damaged, const gguf_env *env, gguf_error *err);
+/* A hub_repairer, whose context is the snapshot. */
+bool hub_snapshot_repair(void *snapshot, const gguf_infile *damaged, const gguf_env *env, gguf_error *err);
 
 #define HUB_DAMAGED "the cached file is damaged or was edited: it does not have the hash that the Hub gave it"
 

@@ -128,8 +128,8 @@ static bool merge_change(merger *self, const lora_change *change, gguf_error *er
     return hf_fail_in_tensor(err, lora_any_part(change));
 }
 
-/* In training, the adapter of an embedding or a head applied to that module alone. Only token rows reach
- * both. */
+/* In training, the factors of an embedding or a head changed that module alone, even if the two were tied.
+ * Only trained token rows change both. */
 static bool merge_tied_head(merger *self, bool *is_tied, gguf_error *err) {
     hf_new_name name = hf_outer_name(self->base.arch, GGUF_ROLE_OUTPUT);
     hf_new_name embedding_name = hf_outer_name(self->base.arch, GGUF_ROLE_TOKEN_EMBD);

@@ -9,7 +9,7 @@ typedef struct {
     bool is_tied; /* The head is the embedding. Cleared if the adapter parts them. */
 } lora_base;
 
-/* Takes over `store` and `adapter`, even if it fails. */
+/* Takes ownership of `store` and `adapter`, even if it fails. */
 hf_store *lora_merge(hf_store *store, lora_adapter *adapter, lora_base *base, gguf_error *err);
 
 #endif

@@ -10,24 +10,27 @@
 
 enum { PIECE_ROWS = 16, SAMPLED_PIECES = 4 };
 
-#define MOST_ERROR 0.03    /* Of a type that holds the change, as a share of the change's length. */
-#define MOST_UNDONE 0.2    /* Of the change, in a type that the user chose. */
-#define MOST_OFF_GRID 1e-5 /* The relative error of weights that a type holds as they are. */
+/* The most rounding error in a type that we choose, as a fraction of the change's norm. */
+#define MOST_ERROR 0.03
+/* The largest fraction of the change that a type which the user chose may round away. */
+#define MOST_UNDONE 0.2
+/* Up to this relative error, a type counts as holding the base's weights exactly. */
+#define MOST_OFF_GRID 1e-5
 
 typedef struct {
     const gguf_source *base, *merged;
     const gguf_tensor *before, *after;
 } pair;
 
-/* Sums of products. The error is the change, less the change that is left after rounding. */
+/* Sums over weights. The error is the part of the change that rounding loses. */
 typedef struct {
-    double change, error; /* Each times itself. */
-    double undone;        /* The error times the change. */
+    double change, error; /* Sums of squares. */
+    double undone;        /* The dot product of the two. */
     bool is_off_grid;     /* The type rounds the base too, so its errors go both ways. */
     bool overflows;
 } tally;
 
-/* Checks that come before a download are made again after it, when rows cost no requests. */
+/* While the weights are on the Hub, rows cost requests. The check runs again after the download. */
 static bool is_due(const model_options *options, const gguf_env *env) {
     return options->adapters.count && (options->preview || !gguf_inputs_are_remote(env));
 }
@@ -73,7 +76,7 @@ static bool round_rows(gguf_dtype dtype, const float *in, size_t rows, size_t co
     return true;
 }
 
-/* `before` starts five pieces of room, whose first two hold the rows of the base and the merged ones. */
+/* `before` has room for five pieces: the base's rows, the merged rows, and three of scratch. */
 static void add_piece(tally *t, gguf_dtype dtype, float *before, size_t rows, size_t columns) {
     size_t count = rows * columns;
     float *after = before + count, *kept_before = after + count, *kept_after = kept_before + count;
@@ -160,7 +163,8 @@ bool lora_choose_types(gguf_plan *plan, const gguf_source *merged, const model_o
     return true;
 }
 
-/* Adds what that type does to the change, unless it only blurs it as it does the weights. One piece tells. */
+/* Adds how much of the change that type undoes. A type that also rounds the base's weights only adds noise,
+ * and does not count; one piece shows whether it does. */
 static bool add_undone(const pair *p, gguf_dtype dtype, tally *sum, gguf_error *err) {
     tally t = { 0 };
     bool is_same = dtype == p->before->dtype; /* An encoder need not find the same blocks again. */

@@ -3,7 +3,7 @@
 
 #include "convert/hf/tokenizer/parts.h"
 
-enum { LISTED = 0x80 }; /* Among a token's flags: some file has stated them. */
+enum { LISTED = 0x80 }; /* A bit beside GGUF_MATCH_*: some file has stated the token's flags. */
 
 typedef struct {
     hf_tokenizer *tok;
@@ -126,7 +126,7 @@ static bool mark_special(token_reader *reader, const cJSON *entry) {
     return id == HF_NO_TOKEN || mark_added(reader, entry, text, id, true);
 }
 
-/* Without tokenizer.json, it is having a role that makes a token special. */
+/* Without tokenizer.json, a token is special if it has a role, such as BOS or padding. */
 static bool read_roles(token_reader *reader) {
     static const char *const roles[] = { "bos", "eos", "unk", "sep", "pad", "cls", "mask" };
     static const char *const lists[] = { "additional_special_tokens", "extra_special_tokens" };
@@ -137,7 +137,9 @@ static bool read_roles(token_reader *reader) {
         for (const cJSON *entry = hf_first_item(json_member(i % 2 ? tok->map : tok->settings, lists[i / 2]));
              entry; entry = entry->next)
             if (!mark_special(reader, entry)) return false;
-    return mark_special(reader, json_member(tok->implied, "mask_token")); /* Its class may give it flags. */
+    return mark_special(
+        reader, json_member(tok->implied,
+                            "mask_token")); /* The tokenizer's class may imply a mask token that has flags. */
 }
 
 static bool check_rows(const token_reader *reader) {

@@ -13,7 +13,7 @@
 
 typedef struct {
     const char *name;       /* "Fast" may follow. */
-    const char *model_type; /* The start of those that take this class where none is named. */
+    const char *model_type; /* A prefix of the model types that use this class if none is named. */
     const char *pre_tokenizer;
     const char *settings;
     bool composes; /* It has the normalizer NFC. */

@@ -102,8 +102,8 @@ static bool write_banned(const generation_rules *rules) {
 bool hf_generation_rules_import(hf_tokenizer *tok) {
     if (!hf_tokenizer_generates(tok)) return true;
     generation_rules rules = { tok, tok->request->generation, "generation_config.json" };
-    if (!rules.settings)
-        rules = (generation_rules){ tok, tok->request->config, "config.json" }; /* The older place. */
+    /* Older checkpoints have these settings in config.json. */
+    if (!rules.settings) rules = (generation_rules){ tok, tok->request->config, "config.json" };
     bool ok = (rules.banned = gguf_alloc(tok->rows, sizeof *rules.banned, tok->err)) &&
               read_bad_words(&rules) && read_suppressed(&rules) && check_first_token(&rules) &&
               check_forced_tokens(&rules) && read_stop_strings(&rules) && write_banned(&rules);

@@ -86,7 +86,8 @@ bool hf_tokenizer_import(const hf_tokenizer_request *request, gguf_keys *keys, g
                          .err = err,
                          .unknown = HF_NO_TOKEN,
                          .rows = request->embedding_rows };
-    gguf_keys_set_text(keys, "tokenizer.ggml.model", ""); /* It comes first, and is known last. */
+    /* The key comes first in the file, though its value is known only later. */
+    gguf_keys_set_text(keys, "tokenizer.ggml.model", "");
     bool ok = (tok.texts = gguf_alloc(tok.rows, sizeof *tok.texts, err)) &&
               (tok.types = gguf_alloc(tok.rows, sizeof *tok.types, err)) &&
               (tok.flags = gguf_alloc(tok.rows, sizeof *tok.flags, err)) &&

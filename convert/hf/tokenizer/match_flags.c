@@ -27,7 +27,8 @@ static bool acts_between(uint8_t flag, uint8_t before, uint8_t after) {
 /* Whether the flag changes the tokens of ordinary text, or of every chat. */
 static bool flag_matters(const hf_tokenizer *tok, uint32_t id, uint8_t flag) {
     if (!hf_token_is_marker(tok, id)) return true;
-    /* A template spells a marker in its own case. Llama 2's first releases have the flag on <s> and </s>. */
+    /* A template spells a marker exactly, so normalizing it matters only if that adds a space. Llama 2's
+     * first releases have the flag on <s> and </s>, which are in the vocabulary itself. */
     if (flag == GGUF_MATCH_NORMALIZED &&
         (!gguf_normalizer_has(&tok->normalizer, GGUF_STEP_PREFIX) || id < tok->ordinary_count))
         return false;

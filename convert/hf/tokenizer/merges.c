@@ -5,8 +5,8 @@ typedef struct hf_merge {
     uint32_t left, right, result;
 } hf_merge;
 
-/* No word holds a raw space. A NUL would cut the merge short in llama.cpp, where merges are written. Bytes
- * stand in for a character only after the merges, in every GGUF runner. */
+/* Whether a merge can never apply in GGUF. No word holds a raw space. A NUL would cut the merge short in
+ * llama.cpp. Every GGUF runner falls back on byte tokens only after the merges. */
 static bool is_inert(const hf_tokenizer *tok, gguf_str left, gguf_str right, const char *joined) {
     return !left.size || !right.size || strchr(joined, ' ') ||
            (tok->algorithm != HF_SENTENCEPIECE && strstr(joined, JSON_NUL)) ||
@@ -84,7 +84,7 @@ bool hf_merges_index(hf_tokenizer *tok) {
 }
 
 /* A repeated merge has its last rank in the tokenizers library and its first in llama.cpp. Writing only the
- * last makes them agree. The list is large, so it is made where it stays. */
+ * last makes them agree. The list is large, so it is built in place and not copied. */
 bool hf_merges_write(hf_tokenizer *tok) {
     gguf_arena *arena = &tok->keys->arena;
     gguf_str *lines = gguf_arena_alloc(arena, tok->merge_count, sizeof *lines, tok->err);

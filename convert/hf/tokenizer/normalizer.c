@@ -4,7 +4,7 @@
 static const struct {
     const char *type;
     gguf_step step;
-    bool is_general; /* The others suit only WordPiece. */
+    bool is_general; /* It is allowed with every algorithm, not only with WordPiece. */
 } plain_steps[] = {
     { "NFC", GGUF_STEP_NFC, true },
     { "NFKC", GGUF_STEP_NFKC, true },
@@ -14,7 +14,7 @@ static const struct {
     { "StripAccents", GGUF_STEP_DROP_MARKS },
 };
 
-/* Nearly all text is in this form already. */
+/* Nearly all text is in NFC already, so a note is enough. */
 void hf_normalizer_add_nfc(hf_tokenizer *tok) {
     gguf_normalizer_add(&tok->normalizer, GGUF_STEP_NFC);
     gguf_note(tok->env,

@@ -9,8 +9,8 @@ typedef struct {
     } steps[GGUF_MAX_SPLITS];
     size_t count;
     bool byte_level, prefix_space;
-    bool digits_stay_apart; /* No token has two in a row, so a run of them need not be split. */
-    bool foreign;           /* Some step has no such terms. */
+    bool digits_stay_apart; /* No token has two digits in a row, so a run of digits need not be split. */
+    bool foreign;           /* The table cannot express some step. */
     gguf_buffer summary;    /* For messages. */
 } pipeline;
 

@@ -29,7 +29,7 @@ bool hf_scores_from_merges(hf_tokenizer *tok) {
     static const char fate[] =
         "no merge of tokenizer.json ever makes it, but llama.cpp merges any two tokens that spell one";
     tracer job = { tok, { merge_table_find, &tok->merge_ranks } };
-    hf_tally unmade = { 0 }, rare = { 0 }; /* The latter have a character that is no token itself. */
+    hf_tally unmade = { 0 }, rare = { 0 }; /* The `rare` ones have a character that is no token itself. */
     bool ok = (tok->scores = gguf_alloc(tok->rows, sizeof *tok->scores, tok->err)) != NULL;
     for (uint32_t id = 0; ok && id < tok->rows; id++) {
         gguf_str text = tok->texts[id];

@@ -28,7 +28,7 @@ static bool read_steps(hf_tokenizer *tok, const cJSON *step, space_steps *found)
     }
     if (hf_is_text(step, "type", "Metaspace") && hf_is_text(step, "replacement", GGUF_SPACE_MARK))
         return read_metaspace(tok, step, found);
-    /* Gemma splits at spaces when there are none left. */
+    /* Gemma's Split at spaces does nothing, since its normalizer has replaced them all. */
     if (found->marks_spaces && hf_is_text(step, "type", "Split") &&
         !cJSON_IsTrue(json_member(step, "invert")) && hf_is_text(json_member(step, "pattern"), "String", " "))
         return true;

@@ -75,7 +75,7 @@ bool hf_role_require_row(const hf_tokenizer *tok, hf_named_token token, const ch
                              use, token.id, tok->rows);
 }
 
-/* The token that a side gets if a setting turns it on. WordPiece has other names for the two. */
+/* The token that add_bos_token or add_eos_token adds. WordPiece calls the two "cls" and "sep". */
 static hf_named_token usual_affix(const hf_tokenizer *tok, const char *role, bool notes) {
     if (tok->algorithm == HF_WORDPIECE) role = strcmp(role, "bos") == 0 ? "cls" : "sep";
     return hf_role_find(tok, role, notes);

@@ -103,7 +103,8 @@ static const char *source_of_stops(const hf_tokenizer *tok) {
     return tok->request->generation ? "generation_config.json" : "config.json";
 }
 
-/* To llama.cpp, EOM is only a stop. EOT goes to another token than `turn` only to save that one. */
+/* llama.cpp only stops at EOM, but also ends an interrupted reply with EOT. So EOT is `turn`, unless two
+ * other stop tokens need the keys. */
 static bool give_keys(const hf_tokenizer *tok, uint32_t turn, const token_list *unknown) {
     const int32_t *ids = unknown->ids;
     uint32_t eot = unknown->count > 1 ? (uint32_t)ids[0] : turn;

@@ -54,7 +54,8 @@ static void define(const hf_tokenizer *tok, const char *name, gguf_buffer *out) 
     const cJSON *entry = hf_role_stated(tok, name);
     const char *in_source = cJSON_IsString(entry) ? entry->valuestring : json_text(entry, "content", NULL);
     if (!entry && class_has_default(tok, name)) {
-        /* That is the key's token, or without a key the <s> or </s> on which llama.cpp falls back too. */
+        /* The class's default is taken to be the key's token. Without a key it is <s> or </s>, as in
+         * llama.cpp. */
         if (!in_file && tok->algorithm == HF_SENTENCEPIECE) return;
         in_source = in_file;
     }
@@ -71,7 +72,7 @@ static void define(const hf_tokenizer *tok, const char *name, gguf_buffer *out) 
 }
 
 bool hf_template_tokens_define(const hf_tokenizer *tok, const char *template, gguf_buffer *out) {
-    enum { MOST_NAMES = 256 }; /* Each is looked up in lists. */
+    enum { MOST_NAMES = 256 }; /* This bounds the time, since each name takes a linear search. */
     gguf_strmap seen = { 0 };
     size_t before = out->size;
     bool ok = true;

@@ -103,8 +103,8 @@ bool hf_vocabulary_read(hf_tokenizer *tok, hf_json_file *file) {
     return true;
 }
 
-/* transformers rebuilds the steps from the tokenizer's class, so saving through the wrong class leaves these.
- */
+/* transformers rebuilds the steps from the tokenizer's class. Saving through the wrong class thus pairs a
+ * byte-level vocabulary with SentencePiece's steps, or the reverse. */
 bool hf_vocabulary_check_spaces(const hf_tokenizer *tok) {
     static const char *const kinds[] = { "SentencePiece's", "byte-level" };
     size_t words[2] = { 0 };

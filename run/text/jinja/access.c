@@ -79,10 +79,10 @@ jinja_value jinja_slice(jinja *j, jinja_value object, jinja_value start, jinja_v
     stride = GGUF_MAX(GGUF_MIN(stride, length + 1), -length - 1);
     int64_t first = settle_bound(j, start, backwards ? length : 0, length, backwards);
     int64_t limit = settle_bound(j, end, backwards ? INT64_MIN : length, length, backwards);
-    size_t span = (size_t)GGUF_MAX(limit - first, 0);
-    if (stride == 1 && is_string) return cut_characters(j, object.text, (size_t)first, span);
-    if (stride == 1 && span)
-        return jinja_collection(object.kind, (jinja_list){ object.list.items + first, span });
+    size_t distance = (size_t)GGUF_MAX(limit - first, 0);
+    if (stride == 1 && is_string) return cut_characters(j, object.text, (size_t)first, distance);
+    if (stride == 1 && distance)
+        return jinja_collection(object.kind, (jinja_list){ object.list.items + first, distance });
 
     jinja_list items = jinja_items(j, object), chosen = { 0 };
     jinja_text text = jinja_text_of("");

@@ -4,7 +4,7 @@
 /* A loop's condition may read a namespace that its body changes, so no item is tried before it is needed. */
 struct jinja_loop {
     const jinja_node *node;
-    jinja_scope *trial; /* Where the condition is evaluated. */
+    jinja_scope *condition_scope;
     jinja_list all, accepted;
     size_t tried, index;
 };
@@ -13,8 +13,8 @@ struct jinja_loop {
 static bool reaches(jinja *j, struct jinja_loop *loop, size_t index) {
     while (loop->accepted.count <= index && loop->tried < loop->all.count && !j->failed) {
         jinja_value item = loop->all.items[loop->tried++];
-        jinja_assign(j, loop->node->left, item, loop->trial);
-        if (jinja_truth(jinja_evaluate(j, loop->node->condition, loop->trial)))
+        jinja_assign(j, loop->node->left, item, loop->condition_scope);
+        if (jinja_truth(jinja_evaluate(j, loop->node->condition, loop->condition_scope)))
             jinja_push(j, &loop->accepted, item);
     }
     return index < loop->accepted.count && !j->failed;

@@ -25,7 +25,7 @@ static jinja_value compares(jinja *j, const jinja_request *r) {
     return jinja_apply(j, (jinja_operator)r->variant, r->subject, r->given[0]);
 }
 
-/* Whether dividing by the argument, or else by 2, leaves the variant. */
+/* Whether the remainder of dividing by the argument, or else by 2, is the row's `variant`. */
 static jinja_value leaves(jinja *j, const jinja_request *r) {
     jinja_value divisor = jinja_is_given(r->given[0]) ? r->given[0] : jinja_int(2);
     return jinja_bool(

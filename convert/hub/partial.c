@@ -1,4 +1,4 @@
-#include "convert/hub/part.h"
+#include "convert/hub/partial.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -29,7 +29,8 @@ static host_mark this_host(void) {
     return mark;
 }
 
-/* `ending` follows the hash. Of a process on another machine, only its silence tells that it has ended. */
+/* `ending` follows the hash. A process on another machine counts as ended once its file has not changed for a
+ * while. */
 static bool is_left_over(const char *ending, const struct stat *status) {
     if (strcmp(ending, LEFT) == 0) return true;
     if (!gguf_ends_with(ending, OWNED)) return false;
@@ -40,7 +41,8 @@ static bool is_left_over(const char *ending, const struct stat *status) {
            difftime(time(NULL), status->st_mtime) > IDLE_SECONDS;
 }
 
-/* The path of the largest part that is left over, or NULL. With `tidy`, the others are removed. */
+/* The path of the largest partial download that is left over, or NULL. With `tidy`, the others are removed.
+ */
 static char *find_largest(const char *blob, bool tidy) {
     gguf_error ignored;
     const char *hash = gguf_base_name(blob);
@@ -66,42 +68,44 @@ static char *find_largest(const char *blob, bool tidy) {
     return largest;
 }
 
-uint64_t hub_part_left_over(const char *blob) {
+uint64_t hub_partial_left_over(const char *blob) {
     char *path = find_largest(blob, false);
     int64_t size = hub_cache_size(path);
     free(path);
     return size < 0 ? 0 : (uint64_t)size;
 }
 
-bool hub_part_open(hub_part *part, const char *blob, gguf_error *err) {
-    *part = (hub_part){ blob, gguf_format(err, "%s%s%ld" OWNED, blob, this_host().text, (long)getpid()), -1 };
-    if (!part->path) return false;
+bool hub_partial_open(hub_partial *partial, const char *blob, gguf_error *err) {
+    *partial =
+        (hub_partial){ blob, gguf_format(err, "%s%s%ld" OWNED, blob, this_host().text, (long)getpid()), -1 };
+    if (!partial->path) return false;
     char *earlier = find_largest(blob, true);
     /* Of two processes that try this, one wins, and the other starts from nothing. */
-    if (earlier && access(earlier, W_OK) == 0) (void)rename(earlier, part->path);
+    if (earlier && access(earlier, W_OK) == 0) (void)rename(earlier, partial->path);
     free(earlier);
-    part->fd = open(part->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    return part->fd >= 0 || gguf_fail_errno(err, errno, part->path, "create it");
+    partial->fd = open(partial->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    return partial->fd >= 0 || gguf_fail_errno(err, errno, partial->path, "create it");
 }
 
-bool hub_part_commit(hub_part *part, uint64_t size, gguf_error *err) {
-    if (fsync(part->fd) != 0) return gguf_fail_errno(err, errno, part->blob, "store it");
-    if (hub_cache_size(part->path) != (int64_t)size)
+bool hub_partial_commit(hub_partial *partial, uint64_t size, gguf_error *err) {
+    if (fsync(partial->fd) != 0) return gguf_fail_errno(err, errno, partial->blob, "store it");
+    if (hub_cache_size(partial->path) != (int64_t)size)
         return gguf_fail(err, GGUF_ERR_IO, "another process interfered with its download; try again");
-    if (rename(part->path, part->blob) != 0) return gguf_fail_errno(err, errno, part->blob, "store it");
-    char *needless = find_largest(part->blob, true);
+    if (rename(partial->path, partial->blob) != 0)
+        return gguf_fail_errno(err, errno, partial->blob, "store it");
+    char *needless = find_largest(partial->blob, true);
     if (needless) unlink(needless);
     free(needless);
     return true;
 }
 
-void hub_part_close(hub_part *part) {
+void hub_partial_close(hub_partial *partial) {
     gguf_error ignored;
-    int64_t size = hub_cache_size(part->path);
-    char *left = size > 0 ? gguf_format(&ignored, "%s" LEFT, part->blob) : NULL;
-    if (left) (void)rename(part->path, left);
-    if (size == 0) unlink(part->path);
-    if (part->fd >= 0) close(part->fd);
+    int64_t size = hub_cache_size(partial->path);
+    char *left = size > 0 ? gguf_format(&ignored, "%s" LEFT, partial->blob) : NULL;
+    if (left) (void)rename(partial->path, left);
+    if (size == 0) unlink(partial->path);
+    if (partial->fd >= 0) close(partial->fd);
     free(left);
-    free(part->path);
+    free(partial->path);
 }
