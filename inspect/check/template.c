@@ -98,7 +98,7 @@ static void report_failure(const gguf_error *failure, bool parses, const char *k
                        failure->what);
     else
         inspect_report(findings, INSPECT_FAULT, place,
-                       "the template is broken: %s; mend it, and run gguf-edit FILE --set-file %s=PATH",
+                       "the template is broken: %s; fix it, and run gguf-edit FILE --set-file %s=PATH",
                        failure->what, show_in_command(key, "KEY"));
 }
 

@@ -6,7 +6,7 @@
 #include "libgguf/program/ignored_options.h"
 #include "run/cli/gguf-perplexity/report.h"
 
-enum { MOST_MODELS = 256 };
+enum { MAX_MODELS = 256 };
 
 typedef struct {
     gguf_strings files;
@@ -140,7 +140,7 @@ static void close_model(run_model *model) {
 static bool run(cli *app, void *values, gguf_error *err) {
     const options *o = values;
     size_t count = 1 + app->arguments.count;
-    run_model *models[MOST_MODELS] = { NULL }, *reference = NULL;
+    run_model *models[MAX_MODELS] = { NULL }, *reference = NULL;
     const model_options settings = { .adapters = app->adapters,
                                      .output = o->reads_logits ? NULL : o->logits_file };
     bool ok = (o->reads_logits || data_set_check(o->files.items, o->files.count, o->field, err)) &&
@@ -170,7 +170,7 @@ int main(int argc, char **argv) {
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
         .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
-        .max_arguments = MOST_MODELS - 1,
+        .max_arguments = MAX_MODELS - 1,
         .prepare = prepare,
         .run = run,
     };

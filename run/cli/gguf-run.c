@@ -12,12 +12,12 @@ static bool run(cli *app, void *values, gguf_error *err) {
         model_open(app->model, &(model_options){ .adapters = app->adapters }, &app->env, err);
     if (!source) return false;
     tokenizer *tok = tokenizer_open(source, err);
-    bool can_go_on = tok || (o->tokens.count && !o->stop_strings.count && err->status != GGUF_ERR_MEMORY);
-    if (!tok && can_go_on && !o->embed)
+    bool can_run = tok || (o->tokens.count && !o->stop_strings.count && err->status != GGUF_ERR_MEMORY);
+    if (!tok && can_run && !o->embed)
         gguf_note(&app->env, "the reply is given as ids, with no stop token: %s%s%s", err->key,
                   err->key[0] ? ": " : "", err->what);
     job self = { app, o, source, tok };
-    bool ok = can_go_on && do_job(&self, err) && finish_answers(&self, err);
+    bool ok = can_run && do_job(&self, err) && finish_answers(&self, err);
     close_generator(&self);
     tokenizer_close(tok);
     gguf_source_close(source);

@@ -21,7 +21,7 @@ typedef struct {
     run_candidate *candidates;
     run_feed *feeds;
     double *finished; /* The `width` best mean log-probabilities of whole replies, the best first. */
-    token_list best;  /* The reply that has the first of them. */
+    token_list best;  /* The reply with the best of those. */
 } search;
 
 static bool is_stop(const search *s, int32_t token) {
@@ -60,7 +60,7 @@ static size_t rank_branches(search *s, float *logits) {
     size_t vocabulary = s->g->model->hp.vocabulary, count = 0;
     for (size_t parent = 0; parent < s->alive; parent++, logits += vocabulary) {
         double base = s->chosen[parent].score - run_log_sum_exp(logits, vocabulary);
-        run_suppress(s->g->sampler.settings, logits, vocabulary); /* The others do not gain by it. */
+        run_suppress(s->g->sampler.settings, logits, vocabulary); /* The rest are not renormalized. */
         run_top_tokens(logits, vocabulary, s->candidates, s->per_beam);
         for (size_t i = 0; i < s->per_beam; i++)
             s->branches[count++] = (branch){ parent, s->candidates[i].token, base + s->candidates[i].logit };
@@ -101,7 +101,8 @@ static size_t first_child(const search *s, size_t parent) {
     return i;
 }
 
-/* A beam's first branch inherits its sequence. The others get copies, in sequences that have no heir. */
+/* A beam's first branch inherits its sequence. The others get copies, in the sequences of beams that have no
+ * branch. */
 static bool rearrange(search *s, gguf_error *err) {
     memcpy(s->spare, s->beams, s->width * sizeof(run_sequence *));
     for (size_t i = 0, unused = 0; i < s->width; i++) {
@@ -122,7 +123,7 @@ static bool rearrange(search *s, gguf_error *err) {
 
 static bool explore(search *s, float *logits, gguf_error *err) {
     for (s->length = 1;; s->length++) {
-        bool is_last = s->length == s->reply->most || (s->g->interrupted && *s->g->interrupted);
+        bool is_last = s->length == s->reply->max_tokens || (s->g->interrupted && *s->g->interrupted);
         if (!choose(s, rank_branches(s, logits), is_last, err)) return false;
         if (!s->alive || s->chosen[0].score / (double)s->length <= s->finished[s->width - 1]) return true;
         if (!rearrange(s, err) || !(logits = run_sequences_feed(s->feeds, s->alive, RUN_GENERATED, err)))

@@ -1,5 +1,5 @@
-/* Speculative decoding. A small model guesses the next tokens, and one pass of the large one makes the logits
- * after each. Those are handed out for as long as the tokens that are taken match the guesses. They are bit
+/* Speculative decoding. A small draft model guesses the next tokens, and one pass of the target model gives
+ * the logits after each. Those are returned for as long as the sampled tokens match the guesses. They are bit
  * for bit what run_sequence_step() gives, so no reply changes, whatever the sampler. */
 #ifndef RUN_GENERATE_DRAFT_H
 #define RUN_GENERATE_DRAFT_H
@@ -7,29 +7,29 @@
 #include "run/generate/sampling.h"
 #include "run/generate/sequence.h"
 
-enum { RUN_MOST_GUESSES = RUN_LOGIT_ROWS - 1 };
+enum { RUN_MAX_DRAFT = RUN_LOGIT_ROWS - 1 };
 
 typedef struct {
-    size_t most_guesses; /* For one pass: 1 to RUN_MOST_GUESSES. */
-    double least_odds;   /* It stops once it holds all its guesses together to be less likely than this. */
-} run_drafting;
+    size_t max_draft;       /* The most guesses in one pass: 1 to RUN_MAX_DRAFT. */
+    double min_probability; /* Drafting stops once the guesses' joint probability is below this. */
+} run_draft_settings;
 
 typedef struct {
     size_t guessed, accepted, passes;
 } run_draft_counts;
 
-/* Fails unless ids mean the same to both. Added tokens and padding may differ. */
+/* Fails unless ids mean the same to both models. Added tokens and padding may differ. */
 bool run_draft_check(const run_model *model, const run_model *draft, gguf_error *err);
 
 typedef struct run_draft run_draft;
 
 /* `sequence` belongs to `runner`, which has a draft. Both must outlive the result. */
-run_draft *run_draft_create(run_runner *runner, run_sequence *sequence, run_drafting settings,
+run_draft *run_draft_create(run_runner *runner, run_sequence *sequence, run_draft_settings settings,
                             const run_sampling *sampling, gguf_error *err);
 void run_draft_destroy(run_draft *draft); /* Accepts NULL. */
 
-/* From run_draft_begin(), which shows the draft the prompt, to run_draft_end(), the sequence may hold guesses
- * or lack its last tokens, and only run_draft_step() may use it or its runner. */
+/* From run_draft_begin(), which runs the prompt through the draft model, to run_draft_end(), the sequence may
+ * hold guesses or lack its last tokens, and only run_draft_step() may use it or its runner. */
 bool run_draft_begin(run_draft *draft, gguf_error *err);
 /* As run_sequence_step(). At most `more` steps will follow. */
 float *run_draft_step(run_draft *draft, int32_t token, size_t more, gguf_error *err);

@@ -3,12 +3,12 @@
 #include "libgguf/support/platform.h"
 
 enum {
-    /* A reply of no set length needs room for the first so many tokens, and is likely to stay within the
-     * second. */
+    /* A reply of no set length must have room for SHORT_REPLY tokens, and is expected to end within
+       LONG_REPLY. */
     SHORT_REPLY = 256,
     LONG_REPLY = 4096,
     /* A template may spell the end of a prompt differently once it has been answered. */
-    UNSURE_TOKENS = 16,
+    UNSTABLE_TOKENS = 16,
 };
 
 static size_t context_of(const run_generator *g) { return g->context ? g->context : g->model->hp.context; }
@@ -26,19 +26,20 @@ bool run_generator_begin(const run_generator *g, const token_list *prompt, run_r
                          gguf_error *err) {
     *reply = (run_reply){ 0 };
     return check_prompt(g, prompt->count, err) &&
-           run_reply_begin(reply, &g->rules, prompt, GGUF_MIN(g->most_tokens, context_of(g) - prompt->count),
+           run_reply_begin(reply, &g->rules, prompt, GGUF_MIN(g->max_tokens, context_of(g) - prompt->count),
                            err);
 }
 
 void run_generator_end(const run_generator *g, run_reply *reply) {
-    if (reply->ending == RUN_AT_LENGTH && reply->most < g->most_tokens) reply->ending = RUN_AT_FULL_CONTEXT;
+    if (reply->ending == RUN_AT_LENGTH && reply->max_tokens < g->max_tokens)
+        reply->ending = RUN_AT_FULL_CONTEXT;
 }
 
 bool run_generator_open(run_generator *g, size_t longest, size_t sequences, gguf_error *err) {
     if (g->runner) return true;
     run_settings s = g->settings;
-    size_t left = context_of(g) - longest, most = GGUF_MIN(g->most_tokens, left);
-    bool is_open_ended = g->most_tokens == SIZE_MAX || g->expects_more;
+    size_t left = context_of(g) - longest, most = GGUF_MIN(g->max_tokens, left);
+    bool is_open_ended = g->max_tokens == SIZE_MAX || g->expects_more;
     s.sequences = sequences;
     s.context = g->expects_more ? context_of(g) : longest + most;
     s.needed = longest + (is_open_ended ? GGUF_MIN(SHORT_REPLY, left) : most);
@@ -54,23 +55,24 @@ static bool write_logits(void *context, size_t position, const float *logits, si
 }
 
 /* Runs those of the prompt's first `end` tokens that the sequence lacks. */
-static float *catch_up(run_generator *g, const token_list *prompt, size_t end, gguf_error *err) {
+static float *feed_prompt(run_generator *g, const token_list *prompt, size_t end, gguf_error *err) {
     size_t first = run_sequence_tokens(g->sequence)->count;
     return run_sequence_append(g->sequence, prompt->ids + first, end - first, g->logits ? write_logits : NULL,
                                g, err);
 }
 
-static float *read_prompt(run_generator *g, const token_list *prompt, run_reply *reply, gguf_error *err) {
+static float *prefill(run_generator *g, const token_list *prompt, run_reply *reply, gguf_error *err) {
     double started = gguf_platform_seconds();
-    run_sequence_forget(g->sequence); /* Or a draft would change what is run again, and so its last bits. */
+    run_sequence_forget(
+        g->sequence); /* Or a draft would change which tokens are run again, and so the logits' last bits. */
     run_sequence_rewind(g->sequence, run_sequence_shares(g->sequence, prompt->ids, prompt->count - 1));
     size_t cached = reply->cached_count = run_sequence_tokens(g->sequence)->count;
     if (g->expects_more && run_cache_forgets(&g->model->hp)) {
-        size_t sure = prompt->count - GGUF_MIN(UNSURE_TOKENS, prompt->count - cached);
-        if ((sure > cached && !catch_up(g, prompt, sure, err)) || !run_sequence_mark(g->sequence, err))
+        size_t stable = prompt->count - GGUF_MIN(UNSTABLE_TOKENS, prompt->count - cached);
+        if ((stable > cached && !feed_prompt(g, prompt, stable, err)) || !run_sequence_mark(g->sequence, err))
             return NULL;
     }
-    float *logits = catch_up(g, prompt, prompt->count, err);
+    float *logits = feed_prompt(g, prompt, prompt->count, err);
     if (!logits || (g->draft && !run_draft_begin(g->draft, err))) return NULL;
     reply->prompt_per_second = (double)(prompt->count - cached) / (gguf_platform_seconds() - started);
     return logits;
@@ -78,8 +80,9 @@ static float *read_prompt(run_generator *g, const token_list *prompt, run_reply 
 
 static float *step(run_generator *g, const run_reply *reply, gguf_error *err) {
     int32_t token = reply->history.ids[reply->history.count - 1];
-    return g->draft ? run_draft_step(g->draft, token, reply->most - run_reply_tokens(reply).count - 1, err)
-                    : run_sequence_step(g->sequence, token, err);
+    return g->draft
+               ? run_draft_step(g->draft, token, reply->max_tokens - run_reply_tokens(reply).count - 1, err)
+               : run_sequence_step(g->sequence, token, err);
 }
 
 static bool continue_from(float *logits, run_generator *g, run_reply *reply, gguf_error *err) {
@@ -99,8 +102,8 @@ static bool continue_from(float *logits, run_generator *g, run_reply *reply, ggu
 
 static bool open_sequence(run_generator *g, gguf_error *err) {
     return (g->sequence = run_sequence_create(g->runner, err)) &&
-           (!g->runner->draft ||
-            (g->draft = run_draft_create(g->runner, g->sequence, g->drafting, g->sampler.settings, err)));
+           (!g->runner->draft || (g->draft = run_draft_create(g->runner, g->sequence, g->draft_settings,
+                                                              g->sampler.settings, err)));
 }
 
 bool run_generate(run_generator *g, const token_list *prompt, run_reply *reply, gguf_error *err) {
@@ -108,7 +111,7 @@ bool run_generate(run_generator *g, const token_list *prompt, run_reply *reply, 
         !run_generator_open(g, prompt->count, GGUF_MAX(g->beams, 1), err) ||
         (!g->sequence && !open_sequence(g, err)))
         return false;
-    float *logits = read_prompt(g, prompt, reply, err);
+    float *logits = prefill(g, prompt, reply, err);
     return logits &&
            (g->beams > 1 ? run_search_beams(g, logits, reply, err) : continue_from(logits, g, reply, err));
 }

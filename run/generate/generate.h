@@ -12,11 +12,11 @@ typedef struct {
     run_model *model;
     run_reply_rules rules;
     run_sampler sampler;
-    size_t most_tokens;    /* SIZE_MAX goes on to a stop token or to the end of the context. */
+    size_t max_tokens;     /* SIZE_MAX goes on to a stop token or to the end of the context. */
     size_t context;        /* 0 is the model's. */
-    run_settings settings; /* But for the sizes, which follow from the prompts. */
-    run_drafting drafting;
-    size_t beams; /* More than one search instead of sampling. Not with a draft, nor for several prompts. */
+    run_settings settings; /* Its sizes are ignored: they follow from the prompts. */
+    run_draft_settings draft_settings;
+    size_t beams; /* Above 1: beam search instead of sampling. Not with a draft, nor for several prompts. */
     bool expects_more;              /* Later prompts will go on from this one. */
     gguf_outfile *logits;           /* Optional: gets the prompt's logits, as rows of F32. */
     const atomic_bool *interrupted; /* Optional: ends the reply once it is set. */
@@ -25,33 +25,33 @@ typedef struct {
     run_runner *runner;
     run_sequence *sequence;
     run_draft *draft;
-    run_draft_counts draft_counts; /* Of the last reply. */
+    run_draft_counts draft_counts; /* For the last reply. */
 } run_generator;
 
-/* What the prompt shares with the last one and its reply is not run again. Release the reply even after a
- * failure. */
+/* The prefix that the prompt has in common with the last prompt and reply is not run again. Release the reply
+ * even after a failure. */
 bool run_generate(run_generator *generator, const token_list *prompt, run_reply *reply, gguf_error *err);
 /* Frees the runner and the sampler. */
 void run_generator_free(run_generator *generator);
 
-/* Of all replies together. */
+/* Speeds over all the replies together. */
 typedef struct {
     double prompt_per_second, tokens_per_second;
 } run_rates;
 
-/* Up to `at_once` prompts share each pass, and one that ends makes way for the next. Reply i is what
- * run_generate() gives for a seed that is higher by i. The replies start from zeros. */
-bool run_generate_together(run_generator *generator, const token_list *prompts, run_reply *replies,
-                           size_t count, size_t at_once, run_rates *rates, gguf_error *err);
+/* Continuous batching: up to `parallel` prompts run in each pass, and one that ends makes way for the next.
+ * Reply i is what run_generate() gives for a seed that is higher by i. The replies start from zeros. */
+bool run_generate_parallel(run_generator *generator, const token_list *prompts, run_reply *replies,
+                           size_t count, size_t parallel, run_rates *rates, gguf_error *err);
 
-/* The pieces of both. */
+/* The steps that sampling, beam search and the scheduler have in common. */
 
 /* Checks that the prompt fits the context, and limits the reply to what is left of that. */
 bool run_generator_begin(const run_generator *generator, const token_list *prompt, run_reply *reply,
                          gguf_error *err);
 /* Makes the runner, unless there is one, for so many sequences with prompts of up to `longest` tokens. */
 bool run_generator_open(run_generator *generator, size_t longest, size_t sequences, gguf_error *err);
-/* Tells a full context from a reply of the length that was asked for. */
+/* Changes RUN_AT_LENGTH to RUN_AT_FULL_CONTEXT if it was the context that limited the reply. */
 void run_generator_end(const run_generator *generator, run_reply *reply);
 /* Goes on from the logits after the prompt, which is in the generator's sequence, and overwrites them. */
 bool run_search_beams(run_generator *generator, float *logits, run_reply *reply, gguf_error *err);

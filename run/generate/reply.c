@@ -2,10 +2,10 @@
 
 #include "libgguf/support/text.h"
 
-bool run_reply_begin(run_reply *reply, const run_reply_rules *rules, const token_list *prompt, size_t most,
-                     gguf_error *err) {
-    *reply = (run_reply){ rules, .prompt_count = prompt->count, .most = most };
-    if (!most) reply->ending = RUN_AT_LENGTH;
+bool run_reply_begin(run_reply *reply, const run_reply_rules *rules, const token_list *prompt,
+                     size_t max_tokens, gguf_error *err) {
+    *reply = (run_reply){ rules, .prompt_count = prompt->count, .max_tokens = max_tokens };
+    if (!max_tokens) reply->ending = RUN_AT_LENGTH;
     for (size_t i = 0; i < prompt->count; i++)
         if (!token_list_append(&reply->history, prompt->ids[i], err)) return false;
     return gguf_buffer_finish(&reply->text, err) && gguf_buffer_finish(&reply->pending, err);
@@ -13,7 +13,7 @@ bool run_reply_begin(run_reply *reply, const run_reply_rules *rules, const token
 
 void run_reply_free(run_reply *reply) {
     free(reply->history.ids);
-    free(reply->odds);
+    free(reply->logprobs);
     gguf_buffer_free(&reply->text);
     gguf_buffer_free(&reply->pending);
 }
@@ -48,8 +48,8 @@ static void decode(run_reply *reply, int32_t token) {
     drop_front(pending, gguf_text_append_whole(&reply->text, (gguf_str){ pending->data, pending->size }));
 }
 
-/* The first offset, in what is not shown yet, at which a stop string stands, or with `in_part` could come to
- * stand. The text's size if there is none. */
+/* The offset of the first stop string in the text not yet shown. With `in_part`, the start of one at the end
+ * of the text counts too. The text's size if there is none. */
 static size_t find_stop_string(const run_reply *reply, bool in_part) {
     const run_reply_rules *rules = reply->rules;
     for (size_t at = reply->shown; at < reply->text.size; at++)
@@ -73,7 +73,7 @@ bool run_reply_add(run_reply *reply, int32_t token, gguf_error *err) {
     if (end < reply->text.size) {
         reply->text.data[reply->text.size = end] = '\0';
         run_reply_end(reply, RUN_AT_STOP_STRING);
-    } else if (is_stop || run_reply_tokens(reply).count == reply->most) {
+    } else if (is_stop || run_reply_tokens(reply).count == reply->max_tokens) {
         run_reply_end(reply, is_stop ? RUN_AT_STOP_TOKEN : RUN_AT_LENGTH);
     } else {
         show_up_to(reply, find_stop_string(reply, true));
@@ -81,24 +81,24 @@ bool run_reply_add(run_reply *reply, int32_t token, gguf_error *err) {
     return true;
 }
 
-/* Samples from a copy, since the odds of the token taken are those before the sampler's changes. */
+/* Samples from a copy, since the recorded probabilities are those before the sampler's changes. */
 static bool sample_and_record(run_reply *reply, run_sampler *sampler, const float *logits, size_t vocabulary,
                               int32_t *token, gguf_error *err) {
     size_t width = 1 + reply->rules->top_count;
-    run_candidate *odds =
-        gguf_grow(reply->odds, &reply->odds_capacity, (reply->steps + 1) * width, sizeof *odds, err);
-    if (!odds) return false;
-    reply->odds = odds;
+    run_candidate *logprobs = gguf_grow(reply->logprobs, &reply->logprobs_capacity,
+                                        (reply->steps + 1) * width, sizeof *logprobs, err);
+    if (!logprobs) return false;
+    reply->logprobs = logprobs;
     float *copy = gguf_alloc_aligned(vocabulary, sizeof *copy, err);
     bool ok = copy && run_sample(sampler, memcpy(copy, logits, vocabulary * sizeof *copy), vocabulary,
                                  &reply->history, token, err);
     free(copy);
     if (!ok) return false;
-    odds += reply->steps++ * width;
-    odds[0] = (run_candidate){ *token, logits[*token] };
-    run_top_tokens(logits, vocabulary, odds + 1, width - 1);
+    logprobs += reply->steps++ * width;
+    logprobs[0] = (run_candidate){ *token, logits[*token] };
+    run_top_tokens(logits, vocabulary, logprobs + 1, width - 1);
     double log_total = run_log_sum_exp(logits, vocabulary);
-    for (size_t i = 0; i < width; i++) odds[i].logit = (float)(odds[i].logit - log_total);
+    for (size_t i = 0; i < width; i++) logprobs[i].logit = (float)(logprobs[i].logit - log_total);
     return true;
 }
 

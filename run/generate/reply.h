@@ -10,12 +10,12 @@ typedef struct {
     size_t stop_string_count;
     size_t top_count;                /* How many of the likeliest tokens to record at each step. */
     bool shows_control_tokens;       /* Otherwise they add no text. */
-    bool drops_first_space;          /* That which SentencePiece puts before a text. */
+    bool drops_first_space;          /* The space that SentencePiece puts before a text. */
     void (*on_text)(gguf_str piece); /* Optional: gets the text as soon as it is certain. */
 } run_reply_rules;
 
 typedef enum {
-    RUN_GOES_ON,
+    RUN_NOT_ENDED,
     RUN_AT_STOP_TOKEN,
     RUN_AT_STOP_STRING,
     RUN_AT_LENGTH,
@@ -27,25 +27,25 @@ typedef struct {
     const run_reply_rules *rules;
     token_list history; /* The prompt, then the reply without its stop token. */
     size_t prompt_count;
-    size_t most; /* Of the reply's tokens. */
+    size_t max_tokens; /* Without the prompt. */
     run_ending ending;
     gguf_buffer text;    /* Valid UTF-8, without its stop string. */
     gguf_buffer pending; /* The start of a character that the next token may complete. */
-    size_t shown;
+    size_t shown;        /* The bytes of `text` that on_text() has had. */
     /* Where the text after the last control token starts. What comes before one is a thought or a header. */
     size_t answer_start;
     bool follows_control_token;
     /* For each step the token taken, then the top_count likeliest. Their logits are the model's own
      * log-probabilities, before any penalty or temperature. */
-    run_candidate *odds;
-    size_t steps, odds_capacity;
-    size_t cached_count; /* Of the prompt's tokens, those that did not have to be run. */
+    run_candidate *logprobs;
+    size_t steps, logprobs_capacity;
+    size_t cached_count; /* The prompt's tokens that were in the cache already. */
     double prompt_per_second, tokens_per_second;
 } run_reply;
 
-/* Release the reply even after a failure. With `most` 0 it has ended already. */
-bool run_reply_begin(run_reply *reply, const run_reply_rules *rules, const token_list *prompt, size_t most,
-                     gguf_error *err);
+/* Release the reply even after a failure. With `max_tokens` 0 it has ended already. */
+bool run_reply_begin(run_reply *reply, const run_reply_rules *rules, const token_list *prompt,
+                     size_t max_tokens, gguf_error *err);
 void run_reply_free(run_reply *reply);
 
 /* Borrowed from the history. */
@@ -63,7 +63,7 @@ static inline gguf_str run_reply_answer(const run_reply *reply) {
  * token is the last of the history. */
 bool run_reply_step(run_reply *reply, run_sampler *sampler, float *logits, size_t vocabulary,
                     gguf_error *err);
-/* Adds a token that was chosen otherwise. */
+/* Adds a token that was not sampled, as in beam search. */
 bool run_reply_add(run_reply *reply, int32_t token, gguf_error *err);
 /* Ends the reply, and passes on the text that was held back. Half a character is left out. */
 void run_reply_end(run_reply *reply, run_ending ending);

@@ -20,18 +20,18 @@ run_sampling run_sampling_unset(void) {
 
 typedef struct {
     const char *key;
-    double fallback, least, most;
+    double fallback, min, max;
 } model_default;
 
 static double read_default(model_default d, const gguf_keys *keys, const gguf_env *env) {
     if (!gguf_keys_find(keys, d.key)) return d.fallback;
     double value = gguf_keys_real(keys, d.key, NAN);
-    if (value >= d.least && value <= d.most) return value;
-    gguf_note(env, "%s is not a number from %g to %g, so %g is used", d.key, d.least, d.most, d.fallback);
+    if (value >= d.min && value <= d.max) return value;
+    gguf_note(env, "%s is not a number from %g to %g, so %g is used", d.key, d.min, d.max, d.fallback);
     return d.fallback;
 }
 
-void run_sampling_settle(run_sampling *s, const gguf_keys *keys, const gguf_env *env) {
+void run_sampling_fill_defaults(run_sampling *s, const gguf_keys *keys, const gguf_env *env) {
 #define DEFAULT(name, ...) read_default((model_default){ "general.sampling." name, __VA_ARGS__ }, keys, env)
     if (isnan(s->temperature)) s->temperature = DEFAULT("temp", 0.8, 0, 1000);
     if (s->top_k == UNSET_COUNT) s->top_k = (int64_t)DEFAULT("top_k", 0, -1, INT32_MAX);
@@ -76,12 +76,12 @@ void run_top_tokens(const float *logits, size_t count, run_candidate *out, size_
 }
 
 double run_log_sum_exp(const float *logits, size_t count) {
-    float largest = logits[quant_index_of_max(logits, count)], part[1024];
+    float largest = logits[quant_index_of_max(logits, count)], piece[1024];
     double total = 0;
-    for (size_t done = 0; done < count; done += GGUF_COUNT_OF(part)) {
-        size_t size = GGUF_MIN(GGUF_COUNT_OF(part), count - done);
-        memcpy(part, logits + done, size * sizeof *part);
-        total += quant_active()->exp_sum(part, size, largest, 1);
+    for (size_t done = 0; done < count; done += GGUF_COUNT_OF(piece)) {
+        size_t size = GGUF_MIN(GGUF_COUNT_OF(piece), count - done);
+        memcpy(piece, logits + done, size * sizeof *piece);
+        total += quant_active()->exp_sum(piece, size, largest, 1);
     }
     return largest + log(total);
 }
@@ -137,8 +137,8 @@ static size_t count_kept(const run_sampling *s, const run_candidate *ranked, siz
     return kept;
 }
 
-/* Leaves the tokens that stay in the running as the first candidates, and returns how many, or 0 on failure.
- * Those are seldom many, so it ranks a few, and more only if all of them stay. */
+/* Leaves the tokens that pass top-k, top-p and min-p as the first candidates, and returns how many, or 0 on
+ * failure. Those are seldom many, so it ranks a few, and more only if all of them stay. */
 static size_t shortlist(run_sampler *sampler, const float *logits, size_t count, gguf_error *err) {
     const run_sampling *s = sampler->settings;
     for (size_t wanted = s->top_k > 0 ? (size_t)s->top_k : 64;; wanted *= 16) {
@@ -157,7 +157,7 @@ static int32_t draw_from_shortlist(run_sampler *sampler, size_t count) {
     double left = total_weight(sampler->candidates, count, temperature) * gguf_random_unit(&sampler->state);
     for (size_t i = 0; i < count; i++)
         if ((left -= weight_of(sampler->candidates, i, temperature)) < 0) return sampler->candidates[i].token;
-    return sampler->candidates[0].token; /* Rounding left a crumb. */
+    return sampler->candidates[0].token; /* Only by rounding error. */
 }
 
 static int32_t draw_from_all(run_sampler *sampler, float *logits, size_t count) {

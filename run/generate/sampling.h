@@ -16,12 +16,12 @@ typedef struct {
     gguf_value suppressed; /* The ids that the model's keys ban, borrowed from them. */
 } run_sampling;
 
-/* Settings that leave every choice to run_sampling_settle(). */
+/* Settings that leave every choice to run_sampling_fill_defaults(). */
 run_sampling run_sampling_unset(void);
 /* Fills what is unset from the model's general.sampling.* keys, or else so that the step does nothing. */
-void run_sampling_settle(run_sampling *sampling, const gguf_keys *keys, const gguf_env *env);
+void run_sampling_fill_defaults(run_sampling *sampling, const gguf_keys *keys, const gguf_env *env);
 
-/* Puts the banned tokens out of reach. */
+/* Gives the banned tokens a logit that is never sampled. */
 void run_suppress(const run_sampling *sampling, float *logits, size_t count);
 
 typedef struct {
@@ -45,7 +45,7 @@ void run_sampler_free(run_sampler *sampler);
 /* Fills `out` with the `wanted` <= `count` likeliest tokens, in order. Of equals, the lower id comes first.
  */
 void run_top_tokens(const float *logits, size_t count, run_candidate *out, size_t wanted);
-/* What to take from a logit to get its log-probability. */
+/* What to subtract from a logit to get its log-probability. */
 double run_log_sum_exp(const float *logits, size_t count);
 
 #endif

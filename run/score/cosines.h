@@ -2,7 +2,7 @@
 #ifndef RUN_SCORE_COSINES_H
 #define RUN_SCORE_COSINES_H
 
-#include "run/score/score.h"
+#include "run/score/request.h"
 
 /* run_measure() for encoders: each chunk is a text, and its score the cosine between two embeddings of it. */
 bool run_measure_cosines(const run_score_request *request, run_score *scores, gguf_error *err);

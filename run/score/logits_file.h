@@ -32,8 +32,8 @@ bool logits_file_start_writing(logits_file *file, const run_model *model, const 
                                gguf_error *err);
 void logits_file_close(logits_file *file);
 
-/* These are thread-safe. `scratch` has room for vocabulary + 3 floats. Reading gives a token that the file
- * does not resolve a log-probability so low that it counts for nothing, as in llama-perplexity;
+/* These are thread-safe. `scratch` has room for vocabulary + 3 floats. As in llama-perplexity, reading gives
+ * a token below the file's range a negligible log-probability;
  * `*target_log_p` is the stored one. */
 bool logits_file_read(const logits_file *file, size_t position, int32_t target, float *log_p,
                       float *target_log_p, void *scratch, gguf_error *err);

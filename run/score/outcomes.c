@@ -44,7 +44,7 @@ static void add_up(run_outcome *outcomes, run_score *score) {
     score->kld_max = outcomes[count - 1].divergence.kld;
 }
 
-/* One stumble tends to cost several tokens in a row, and should take one place in the list. */
+/* One divergence tends to affect several tokens in a row, and should take one place in the list. */
 static bool is_near_any(const run_score *score, size_t target) {
     for (size_t i = 0; i < score->worst_count; i++) {
         size_t other = score->worst[i].target;

@@ -2,7 +2,7 @@
 #ifndef RUN_SCORE_OUTCOMES_H
 #define RUN_SCORE_OUTCOMES_H
 
-#include "run/score/score.h"
+#include "run/score/request.h"
 
 typedef struct {
     float loss, reference_loss;

@@ -8,7 +8,7 @@
 #include "run/score/models.h"
 #include "run/score/outcomes.h"
 
-enum { TILE_SHARE = 16, SCRATCH_SPARE = 16 };
+enum { TILE_PER_CHUNK = 16, SCRATCH_SPARE = 16 };
 
 /* A model's memory: states for a group of chunks, and logits for a tile of positions. */
 typedef struct {
@@ -20,14 +20,14 @@ typedef struct {
 typedef struct {
     const run_score_request *request;
     side sides[2]; /* The model at hand, then the reference, whose logits may come from the file instead. */
-    size_t models;
+    size_t models; /* The sides that are run: 2 with a reference model. */
     bool reads_file, compares;
     size_t vocabulary, positions, group, tile;
     float *scratch;        /* A row for each thread. */
     run_outcome *outcomes; /* For each model, one for each position. */
     run_outcome *found;    /* Those of the model at hand. */
-    size_t first_position; /* Of the tile at hand. */
-    double head_cost;      /* Of a position, where a token through one model's layers costs 1. */
+    size_t first_position; /* Where the current tile starts. */
+    double head_cost;      /* The head's cost per position, where a token through the layers costs 1. */
 } scoring;
 
 /* Turns logits into log-probabilities, and returns the likeliest token. `weights` gets the probabilities
@@ -92,13 +92,6 @@ static bool score_position(void *context, size_t index, unsigned worker, gguf_er
     return true;
 }
 
-bool run_score_sweep(const run_score_request *r, run_work *const works[2], float *const states[2],
-                     size_t first, size_t count, gguf_error *err) {
-    if (r->sweep) return r->sweep(r->context, works, states, first, count, err);
-    return run_chunks_sweep(works[0], r->chunks, first, count, states[0], err) &&
-           (!r->reference || run_chunks_sweep(works[1], r->chunks, first, count, states[1], err));
-}
-
 /* Leaves the head's inputs for the scored positions at the start of the states. */
 static void gather_scored(const side *self, const run_chunks *chunks, size_t count) {
     size_t width = self->model->hp.width, scored = run_scored_in_chunk(chunks);
@@ -110,7 +103,7 @@ static void gather_scored(const side *self, const run_chunks *chunks, size_t cou
 }
 
 /* The models take turns in one side, so memory does not grow with their number. */
-static bool take_turn(scoring *s, size_t index, gguf_error *err) {
+static bool switch_model(scoring *s, size_t index, gguf_error *err) {
     side *self = &s->sides[0];
     const run_model *model = run_scored_model(s->request, index);
     s->found = s->outcomes + index * s->positions;
@@ -140,7 +133,7 @@ static uint64_t head_progress(const scoring *s, size_t positions) {
 static bool score_group(scoring *s, size_t index, size_t first, size_t count, gguf_error *err) {
     const gguf_env *env = s->request->model->env;
     size_t scored = run_scored_in_chunk(s->request->chunks);
-    if (!take_turn(s, index, err) || !sweep(s, index, first, count, err)) return false;
+    if (!switch_model(s, index, err) || !sweep(s, index, first, count, err)) return false;
     for (size_t done = 0; done < count * scored; done += s->tile) {
         size_t tile = GGUF_MIN(s->tile, count * scored - done);
         for (const side *self = s->sides; self < s->sides + s->models; self++)
@@ -174,10 +167,11 @@ static side_needs needs_of(const run_score_request *request, size_t side_index) 
     return needs;
 }
 
-/* A portion is a chunk of a group with its share of the tile, so that the two shrink together. */
-static uint64_t bytes_for(const run_score_request *request, size_t portions) {
+/* Each chunk of a group adds TILE_PER_CHUNK positions to the tile of logits, so that the two shrink together.
+ */
+static uint64_t bytes_for(const run_score_request *request, size_t chunks_at_once) {
     const run_chunks *chunks = request->chunks;
-    uint64_t floats = scratch_floats(request->model) + (uint64_t)portions * TILE_SHARE *
+    uint64_t floats = scratch_floats(request->model) + (uint64_t)chunks_at_once * TILE_PER_CHUNK *
                                                            request->model->hp.vocabulary *
                                                            (request->reference || request->file ? 2 : 1);
     uint64_t lists = request->other_count + 2; /* Sorting takes a copy. */
@@ -185,7 +179,7 @@ static uint64_t bytes_for(const run_score_request *request, size_t portions) {
     for (size_t i = 0; i < 2; i++) {
         side_needs needs = needs_of(request, i);
         bytes += needs.work_bytes;
-        floats += portions * needs.chunk_floats;
+        floats += chunks_at_once * needs.chunk_floats;
     }
     return bytes + floats * sizeof(float);
 }
@@ -197,11 +191,11 @@ uint64_t run_measure_least_bytes(const run_score_request *request) {
 static bool allocate(scoring *s, gguf_error *err) {
     const run_chunks *chunks = s->request->chunks;
     uint64_t fixed = bytes_for(s->request, 0);
-    size_t portions =
+    size_t chunks_at_once =
         gguf_env_fit(s->request->model->env, fixed, bytes_for(s->request, 1) - fixed, RUN_USUAL_GROUP, err);
-    if (!portions) return false;
-    s->group = GGUF_MIN(portions, chunks->count);
-    s->tile = GGUF_MIN(portions * TILE_SHARE, s->positions);
+    if (!chunks_at_once) return false;
+    s->group = GGUF_MIN(chunks_at_once, chunks->count);
+    s->tile = GGUF_MIN(chunks_at_once * TILE_PER_CHUNK, s->positions);
 
     for (side *self = s->sides; self < s->sides + 1 + s->compares; self++) {
         if (!(self->logits = gguf_alloc_aligned(s->tile * s->vocabulary, sizeof(float), err))) return false;

@@ -16,12 +16,12 @@ static size_t tokens_before(const run_divergence *d, const run_chunks *chunks) {
     return GGUF_MIN(d->target % chunks->length, RUN_PASSAGE_TOKENS);
 }
 
-static bool put_favorite(json_writer *json, const char *name, const tokenizer *tok,
-                         struct run_favorite favorite, gguf_error *err) {
+static bool put_top_token(json_writer *json, const char *name, const tokenizer *tok, struct run_top_token top,
+                          gguf_error *err) {
     json_begin_object(json, name);
-    json_put_int(json, "token", favorite.token);
-    json_put_real(json, "probability", favorite.probability);
-    bool ok = put_tokens(json, "text", tok, &favorite.token, 1, err);
+    json_put_int(json, "token", top.token);
+    json_put_real(json, "probability", top.probability);
+    bool ok = put_tokens(json, "text", tok, &top.token, 1, err);
     json_end_object(json);
     return ok;
 }
@@ -38,8 +38,8 @@ bool put_passages(json_writer *json, const run_score *score, const run_chunks *c
         json_put_uint(json, "position", d->target);
         ok = put_tokens(json, "passage", tok, next - before, before, err) &&
              put_tokens(json, "next", tok, next, 1, err) &&
-             put_favorite(json, "reference", tok, d->theirs, err) &&
-             put_favorite(json, "model", tok, d->ours, err);
+             put_top_token(json, "reference", tok, d->theirs, err) &&
+             put_top_token(json, "model", tok, d->ours, err);
         json_end_object(json);
     }
     json_end_array(json);
@@ -52,10 +52,10 @@ static bool print_tokens(const char *lead, const tokenizer *tok, const int32_t *
     return put_tokens(&(json_writer){ .stream = stdout }, NULL, tok, tokens, count, err);
 }
 
-static bool print_favorite(const char *lead, const tokenizer *tok, struct run_favorite favorite,
-                           gguf_error *err) {
-    bool ok = print_tokens(lead, tok, &favorite.token, 1, err);
-    printf(" (%.1f%%)", 100.0 * favorite.probability);
+static bool print_top_token(const char *lead, const tokenizer *tok, struct run_top_token top,
+                            gguf_error *err) {
+    bool ok = print_tokens(lead, tok, &top.token, 1, err);
+    printf(" (%.1f%%)", 100.0 * top.probability);
     return ok;
 }
 
@@ -68,8 +68,8 @@ bool print_passages(const run_score *score, const run_chunks *chunks, const toke
         printf("    KLD %.4f at token %zu", d->kld, d->target);
         ok = print_tokens(", after ", tok, next - before, before, err) &&
              print_tokens("\n        the text has ", tok, next, 1, err) &&
-             print_favorite("; the reference expects ", tok, d->theirs, err) &&
-             print_favorite(", the model ", tok, d->ours, err);
+             print_top_token("; the reference expects ", tok, d->theirs, err) &&
+             print_top_token(", the model ", tok, d->ours, err);
         putchar('\n');
     }
     return ok;

@@ -4,7 +4,7 @@
 #include "libgguf/support/show.h"
 
 typedef struct {
-    uint64_t bytes; /* Of its GGUF files, or of a checkpoint's tensors. */
+    uint64_t bytes; /* The size of its GGUF files, or of a checkpoint's tensors. */
     double bits_per_weight;
 } model_size;
 
@@ -15,7 +15,7 @@ static model_size size_of(const run_model *model) {
                          inspect_bits_per_weight(&overview.all) };
 }
 
-static gguf_str last_part(const char *path) {
+static gguf_str base_name(const char *path) {
     size_t end = strlen(path);
     while (end > 1 && path[end - 1] == '/') end--;
     size_t start = end;
@@ -25,10 +25,10 @@ static gguf_str last_part(const char *path) {
 
 /* A model card has no use for folders, unless they are all that tells two files apart. */
 static gguf_str name_of(const score_report *r, const run_model *model) {
-    gguf_str name = last_part(model->source->path);
+    gguf_str name = base_name(model->source->path);
     for (size_t i = 0; i <= r->count; i++) {
         const run_model *other = i < r->count ? r->models[i] : r->reference;
-        if (other && other != model && gguf_str_equal(name, last_part(other->source->path)))
+        if (other && other != model && gguf_str_equal(name, base_name(other->source->path)))
             return gguf_str_of(model->source->path);
     }
     return name;
@@ -72,7 +72,7 @@ static void print_table(const score_report *r) {
         print_figures(&r->scores[i]);
     }
     printf("\nMeasured on %zu tokens of ", first->positions);
-    show_markdown(stdout, last_part(r->text_path), false);
+    show_markdown(stdout, base_name(r->text_path), false);
     printf(", in %zu chunk%s of %zu.%s\n", first->chunks, first->chunks == 1 ? "" : "s", r->chunks->length,
            first->is_of_embeddings ? "" : " ± is one standard error.");
 }

@@ -18,7 +18,7 @@ typedef enum { AS_LINES, AS_MARKDOWN, AS_JSON } report_style;
 
 bool print_report(const score_report *report, report_style style, gguf_error *err);
 
-/* The passages where one model strays most: as a list, and as the member "worst". */
+/* The passages where one model diverges most: as a list, and as the member "worst". */
 bool print_passages(const run_score *score, const run_chunks *chunks, const tokenizer *tok, gguf_error *err);
 bool put_passages(json_writer *json, const run_score *score, const run_chunks *chunks, const tokenizer *tok,
                   gguf_error *err);

@@ -1,4 +1,4 @@
-/* Setting the model to work. */
+/* Sets up the generator from the options, and generates the replies. */
 #include "convert/model.h"
 #include "libgguf/arch/text_rules.h"
 #include "run/cli/gguf-run/job.h"
@@ -13,7 +13,7 @@ static gguf_dtype cache_type(const options *o, const char *own) {
 
 static bool open_draft(job *self, gguf_error *err) {
     run_generator *g = &self->generator;
-    g->drafting = (run_drafting){ (size_t)self->o->most_guesses, self->o->least_odds };
+    g->draft_settings = (run_draft_settings){ (size_t)self->o->max_draft, self->o->min_probability };
     return (self->draft_source = model_open(self->o->draft, NULL, &self->app->env, err)) &&
            (g->settings.draft = run_model_open(self->draft_source, &self->app->env, err));
 }
@@ -27,7 +27,7 @@ static bool open_generator(job *self, gguf_error *err) {
     options *o = self->o;
     gguf_env *env = &self->app->env;
     run_generator *g = &self->generator;
-    run_sampling_settle(&o->sampling, &self->source->keys, env);
+    run_sampling_fill_defaults(&o->sampling, &self->source->keys, env);
     g->rules = (run_reply_rules){
         .tok = self->tok,
         .stop_strings = o->stop_strings.items,
@@ -38,7 +38,7 @@ static bool open_generator(job *self, gguf_error *err) {
         .on_text = self->app->json || o->several ? NULL : print_piece,
     };
     g->sampler = (run_sampler){ &o->sampling, (uint64_t)o->sampling.seed };
-    g->most_tokens = o->count < 0 ? SIZE_MAX : (size_t)o->count;
+    g->max_tokens = o->count < 0 ? SIZE_MAX : (size_t)o->count;
     g->context = (size_t)o->context;
     g->settings = (run_settings){ .precision = precision_of(o),
                                   cache_type(o, o->key_type),
@@ -58,12 +58,12 @@ bool answer(job *self, const token_list *prompt, run_reply *reply, gguf_error *e
     return ok;
 }
 
-bool answer_together(job *self, const prompt_list *prompts, gguf_error *err) {
+bool answer_parallel(job *self, const prompt_list *prompts, gguf_error *err) {
     run_reply *replies = gguf_alloc(prompts->count, sizeof *replies, err);
     run_rates rates;
     bool ok = replies && open_generator(self, err) &&
-              run_generate_together(&self->generator, prompts->items, replies, prompts->count,
-                                    (size_t)self->o->at_once, &rates, err);
+              run_generate_parallel(&self->generator, prompts->items, replies, prompts->count,
+                                    (size_t)self->o->parallel, &rates, err);
     if (ok) print_replies(self, replies, prompts->count, rates);
     for (size_t i = 0; replies && i < prompts->count; i++) run_reply_free(&replies[i]);
     free(replies);

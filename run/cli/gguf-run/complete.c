@@ -28,7 +28,7 @@ bool complete(job *self, gguf_error *err) {
     if (ok && self->o->tokenize)
         print_prompt(self, r.prompts.items, NULL);
     else if (ok)
-        ok = self->o->several ? answer_together(self, &r.prompts, err)
+        ok = self->o->several ? answer_parallel(self, &r.prompts, err)
                               : answer(self, r.prompts.items, &reply, err);
     run_reply_free(&reply);
     free_prompts(&r.prompts);

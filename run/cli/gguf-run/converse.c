@@ -13,23 +13,23 @@ typedef struct {
     gguf_buffer template_file;
     gguf_str template;
     const char *template_key; /* NULL for a file. */
-    size_t opening_count;     /* Of the messages, those that /clear keeps. */
-    prompt_list prompts;      /* Of several prompts, each in a conversation of its own. */
+    size_t opening_count;     /* The leading messages that /clear keeps. */
+    prompt_list prompts;      /* With several prompts: each rendered as a conversation of its own. */
     gguf_error *err;
-} talk;
+} session;
 
 static gguf_str contents(const gguf_buffer *buffer) { return (gguf_str){ buffer->data, buffer->size }; }
 
-static bool read_option(talk *t, const char *name, const char *value, gguf_buffer *out) {
+static bool read_option(session *t, const char *name, const char *value, gguf_buffer *out) {
     return gguf_text_decode(name, value, strlen(value), out, t->err);
 }
 
-static bool has_role(talk *t, size_t index, const char *role) {
+static bool has_role(session *t, size_t index, const char *role) {
     return index < t->chat.messages.count &&
            jinja_text_is(chat_member(&t->chat.memory, t->chat.messages.items[index], "role").text, role);
 }
 
-static bool add_messages_file(talk *t, const char *path) {
+static bool add_messages_file(session *t, const char *path) {
     gguf_env *env = &t->job->app->env;
     gguf_buffer json = { 0 };
     bool ok = gguf_text_read(path, &json, env, t->err) && chat_add_json(&t->chat, contents(&json), env);
@@ -40,12 +40,12 @@ static bool add_messages_file(talk *t, const char *path) {
 }
 
 static bool add_user_message(void *context, gguf_str text, gguf_error *err) {
-    talk *t = context;
+    session *t = context;
     (void)err;
     return chat_add(&t->chat, "user", text);
 }
 
-static bool gather_messages(talk *t) {
+static bool gather_messages(session *t) {
     const options *o = t->job->o;
     gguf_buffer system = { 0 }, variables = { 0 };
     bool ok = !o->system || (read_option(t, "--system", o->system, &system) &&
@@ -64,12 +64,12 @@ static bool gather_messages(talk *t) {
             gguf_fail(t->err, GGUF_ERR_ARGUMENT, "%s has no messages; add one, or give -p", o->messages));
 }
 
-static bool blame_template(const talk *t) {
+static bool fail_in_template(const session *t) {
     gguf_error_set_key(t->err, t->template_key);
     return gguf_fail_in_file(t->err, t->template_key ? t->job->source->path : t->job->o->template_file);
 }
 
-static bool load_template(talk *t) {
+static bool load_template(session *t) {
     const gguf_keys *keys = &t->job->source->keys;
     if (t->job->o->template_file) {
         if (!gguf_text_read(t->job->o->template_file, &t->template_file, &t->job->app->env, t->err))
@@ -83,17 +83,17 @@ static bool load_template(talk *t) {
     gguf_error_set(t->err, GGUF_ERR_UNSUPPORTED,
                    "the model has no chat template, so it may not be made for chat; give one with "
                    "--chat-template-file, or continue a text with -p alone");
-    return blame_template(t);
+    return fail_in_template(t);
 }
 
-static bool render(talk *t, const chat_conversation *chat, chat_prompt *prompt, token_list *tokens) {
+static bool render(session *t, const chat_conversation *chat, chat_prompt *prompt, token_list *tokens) {
     const job *self = t->job;
     if (chat_render(chat, t->template, &self->source->keys, prompt, &self->app->env, t->err))
         return chat_tokenize(prompt, self->tok, tokens, t->err);
     gguf_error_set(t->err, t->err->status, "%s; %s", t->err->what,
                    t->err->status == GGUF_ERR_ARGUMENT ? "change the messages"
                                                        : "give another template with --chat-template-file");
-    return blame_template(t);
+    return fail_in_template(t);
 }
 
 static void note_missing_bos(const job *self, const token_list *tokens) {
@@ -105,7 +105,7 @@ static void note_missing_bos(const job *self, const token_list *tokens) {
 }
 
 /* Answers the conversation so far, and adds the reply to it. */
-static bool take_turn(talk *t) {
+static bool take_turn(session *t) {
     const options *o = t->job->o;
     chat_prompt prompt = { 0 };
     token_list tokens = { 0 };
@@ -124,7 +124,7 @@ static bool take_turn(talk *t) {
 }
 
 static bool add_branch(void *context, gguf_str text, gguf_error *err) {
-    talk *t = context;
+    session *t = context;
     token_list *tokens = add_prompt(&t->prompts, err);
     chat_conversation branch;
     chat_prompt prompt = { 0 };
@@ -135,10 +135,10 @@ static bool add_branch(void *context, gguf_str text, gguf_error *err) {
     return ok;
 }
 
-static bool take_turns_together(talk *t) {
+static bool take_turns_parallel(session *t) {
     if (!read_prompt_texts(t->job, add_branch, t, t->err)) return false;
     note_missing_bos(t->job, t->prompts.items);
-    return answer_together(t->job, &t->prompts, t->err);
+    return answer_parallel(t->job, &t->prompts, t->err);
 }
 
 static atomic_bool interrupted;
@@ -149,17 +149,17 @@ static void on_interrupt(int signal_number) {
 }
 
 /* A line, and those that a backslash at the end joins to it. `*ended` is set if there was none. */
-static bool read_message(talk *t, gguf_buffer *message, bool *ended) {
+static bool read_message(session *t, gguf_buffer *message, bool *ended) {
     char *line = NULL;
     size_t capacity = 0;
     *ended = true;
     for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;) {
         *ended = false;
         while (size && (line[size - 1] == '\n' || line[size - 1] == '\r')) size--;
-        bool goes_on = size && line[size - 1] == '\\';
-        if (goes_on) line[size - 1] = '\n';
+        bool continues = size && line[size - 1] == '\\';
+        if (continues) line[size - 1] = '\n';
         gguf_buffer_append(message, line, (size_t)size);
-        if (!goes_on) break;
+        if (!continues) break;
     }
     bool ok = (!ferror(stdin) || gguf_fail_errno(t->err, errno, "standard input", "read it")) &&
               gguf_buffer_finish(message, t->err);
@@ -167,9 +167,9 @@ static bool read_message(talk *t, gguf_buffer *message, bool *ended) {
     return ok;
 }
 
-/* On a terminal, a message that is not UTF-8, does not fit or that the template objects to costs only itself.
- */
-static bool reply_to(talk *t, gguf_str typed, bool on_terminal) {
+/* On a terminal, a message that is not UTF-8, does not fit, or is refused by the template is dropped, and the
+ * chat goes on. */
+static bool reply_to(session *t, gguf_str typed, bool on_terminal) {
     gguf_buffer message = { 0 };
     size_t count = t->chat.messages.count;
     interrupted = false;
@@ -182,7 +182,7 @@ static bool reply_to(talk *t, gguf_str typed, bool on_terminal) {
     return true;
 }
 
-static bool interact(talk *t) {
+static bool interact(session *t) {
     struct sigaction action = { .sa_handler = on_interrupt, .sa_flags = SA_RESTART };
     sigaction(SIGINT, &action, NULL);
     t->job->generator.interrupted = &interrupted;
@@ -209,15 +209,15 @@ static bool interact(talk *t) {
     return ok;
 }
 
-static bool hold_chat(talk *t) {
-    if (t->job->o->several) return take_turns_together(t);
+static bool run_chat(session *t) {
+    if (t->job->o->several) return take_turns_parallel(t);
     return t->job->o->interactive ? interact(t) : take_turn(t);
 }
 
 bool converse(job *self, gguf_error *err) {
-    talk t = { self, .err = err };
+    session t = { self, .err = err };
     chat_begin(&t.chat, self->app->parse_special, err);
-    bool ok = gather_messages(&t) && load_template(&t) && hold_chat(&t);
+    bool ok = gather_messages(&t) && load_template(&t) && run_chat(&t);
     free_prompts(&t.prompts);
     gguf_buffer_free(&t.template_file);
     chat_release(&t.chat);

@@ -1,4 +1,4 @@
-/* What the parts of gguf-run share. */
+/* The options and the state of gguf-run, for all of its files. */
 #ifndef RUN_CLI_GGUF_RUN_JOB_H
 #define RUN_CLI_GGUF_RUN_JOB_H
 
@@ -20,12 +20,13 @@ typedef struct {
     bool chat, interactive, show_prompt;
     const char *system, *messages, *template_file, *template_variables;
 
-    bool lines, several; /* The second is set for more than one prompt, and for --lines. */
-    int64_t at_once;
+    bool lines;
+    bool several; /* There is more than one prompt, or --lines. */
+    int64_t parallel;
     const char *cache_type, *key_type, *value_type;
     const char *draft;
-    int64_t most_guesses;
-    double least_odds;
+    int64_t max_draft;
+    double min_probability;
     bool profile;
     const char *trace;
 } options;
@@ -55,7 +56,8 @@ bool parse_ids(const char *list, token_list *out, gguf_error *err);
 unsigned tokenizer_flags(const options *o);
 
 typedef bool text_handler(void *context, gguf_str text, gguf_error *err);
-/* Hands over the text of each -p, or that of -f, or with --lines each of its lines that is not empty. */
+/* Calls `handler` with the text of each -p, or that of -f, or with --lines each of its lines that is not
+ * empty. */
 bool read_prompt_texts(const job *self, text_handler *handler, void *context, gguf_error *err);
 
 /* Start from { 0 }. */
@@ -75,7 +77,7 @@ bool embed(job *self, gguf_error *err);
 
 /* Generates a reply and prints it. Release the reply even after a failure. */
 bool answer(job *self, const token_list *prompt, run_reply *reply, gguf_error *err);
-bool answer_together(job *self, const prompt_list *prompts, gguf_error *err);
+bool answer_parallel(job *self, const prompt_list *prompts, gguf_error *err);
 /* Completes the trace, if there is one. */
 bool finish_answers(job *self, gguf_error *err);
 void close_generator(job *self);

@@ -61,7 +61,7 @@ const cli_option option_table[] = {
       CLI_TEXT },
     { "--exact", NULL, "compute in F32, where llama.cpp rounds inputs to 8 bits", FIELD(exact) },
 
-    { "-np, --parallel", "N", "how many of several prompts run at once (default: 8)", FIELD(at_once),
+    { "-np, --parallel", "N", "how many of several prompts run at once (default: 8)", FIELD(parallel),
       CLI_INTEGER, 1, RUN_BATCH },
     { "--cache-type", CACHE_TYPES, "the type of the KV cache (default: f16, or with --exact or --logits f32)",
       FIELD(cache_type), CLI_TEXT },
@@ -69,10 +69,10 @@ const cli_option option_table[] = {
     { "-ctv, --cache-type-v", CACHE_TYPES, "the same, for its values only", FIELD(value_type), CLI_TEXT },
     { "--draft, -md, --model-draft", "MODEL", "a small model that guesses ahead; the reply stays the same",
       FIELD(draft), CLI_TEXT },
-    { "--draft-max", "N", "the most guesses for one pass of the model (default: 7)", FIELD(most_guesses),
-      CLI_INTEGER, 1, RUN_MOST_GUESSES },
+    { "--draft-max", "N", "the most guesses for one pass of the model (default: 7)", FIELD(max_draft),
+      CLI_INTEGER, 1, RUN_MAX_DRAFT },
     { "--draft-p-min", "P", "stop guessing once the guesses together are less likely than P (default: 0.4)",
-      FIELD(least_odds), CLI_REAL, 0, 1 },
+      FIELD(min_probability), CLI_REAL, 0, 1 },
     { "--profile", NULL, "show where the time goes, by operation and by layer", FIELD(profile) },
     { "--trace", "FILE", "write a timeline of all operations, which Perfetto opens", FIELD(trace), CLI_TEXT },
 };
@@ -81,9 +81,9 @@ const size_t option_count = GGUF_COUNT_OF(option_table);
 options default_options(void) {
     return (options){ .count = COUNT_UNSET,
                       .sampling = run_sampling_unset(),
-                      .at_once = 8,
-                      .most_guesses = 7,
-                      .least_odds = 0.4 };
+                      .parallel = 8,
+                      .max_draft = 7,
+                      .min_probability = 0.4 };
 }
 
 static const char *conflict_in_chat(const options *o) {

@@ -41,10 +41,10 @@ static void put_spelling(json_writer *json, const char *name, const tokenizer *t
     gguf_buffer_free(&text);
 }
 
-static void put_odds(json_writer *json, const tokenizer *tok, run_candidate odds) {
-    json_put_int(json, "token", odds.token);
-    if (tok) put_spelling(json, "text", tok, odds.token);
-    json_put_real(json, "probability", exp((double)odds.logit));
+static void put_candidate(json_writer *json, const tokenizer *tok, run_candidate candidate) {
+    json_put_int(json, "token", candidate.token);
+    if (tok) put_spelling(json, "text", tok, candidate.token);
+    json_put_real(json, "probability", exp((double)candidate.logit));
 }
 
 static void put_steps(json_writer *json, const run_reply *reply) {
@@ -52,11 +52,11 @@ static void put_steps(json_writer *json, const run_reply *reply) {
     json_begin_array(json, "top_probs");
     for (size_t step = 0; step < reply->steps; step++) {
         json_begin_object(json, NULL);
-        put_odds(json, reply->rules->tok, reply->odds[step * width]);
+        put_candidate(json, reply->rules->tok, reply->logprobs[step * width]);
         json_begin_array(json, "top");
         for (size_t i = 1; i < width; i++) {
             json_begin_object(json, NULL);
-            put_odds(json, reply->rules->tok, reply->odds[step * width + i]);
+            put_candidate(json, reply->rules->tok, reply->logprobs[step * width + i]);
             json_end_object(json);
         }
         json_end_array(json);
@@ -69,8 +69,8 @@ static void print_steps(const run_reply *reply) {
     size_t width = 1 + reply->rules->top_count;
     for (size_t i = 0; i < reply->steps * width; i++) {
         if (i % width == 0) printf("%4zu", i / width + 1);
-        printf("%s %5.1f%% ", i % width == 1 ? "  |" : " ", 100 * exp((double)reply->odds[i].logit));
-        put_spelling(&(json_writer){ .stream = stdout }, NULL, reply->rules->tok, reply->odds[i].token);
+        printf("%s %5.1f%% ", i % width == 1 ? "  |" : " ", 100 * exp((double)reply->logprobs[i].logit));
+        put_spelling(&(json_writer){ .stream = stdout }, NULL, reply->rules->tok, reply->logprobs[i].token);
         if (i % width == width - 1) putchar('\n');
     }
 }

@@ -18,7 +18,7 @@ void print_profile(const run_profile *profile) {
         const run_stage *s = run_profile_stage(profile, index);
         if (!s->passes) continue;
         printf("\n%s: %zu tokens in %zu pass%s\n  %-14s %10s %7s %9s %8s\n", s->name, s->tokens, s->passes,
-               s->passes == 1 ? "" : "es", "", "ms", "share", "GFLOP/s", "GB/s");
+               s->passes == 1 ? "" : "es", "", "ms", "percent", "GFLOP/s", "GB/s");
         print_row("all", s->total, s);
         for (size_t i = 0; i < RUN_OP_COUNT; i++) print_row(run_operation_names[i], s->operations[i], s);
         for (int layer = 0; layer < GGUF_MAX_LAYERS; layer++) {

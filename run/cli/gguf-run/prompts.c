@@ -19,8 +19,8 @@ unsigned tokenizer_flags(const options *o) {
            (o->no_parse_special ? 0 : TOKENIZER_PARSE_SPECIAL);
 }
 
-static bool hand_over_lines(const char *path, gguf_str text, text_handler *handler, void *context,
-                            gguf_error *err) {
+static bool for_each_line(const char *path, gguf_str text, text_handler *handler, void *context,
+                          gguf_error *err) {
     size_t count = 0;
     for (gguf_str line; gguf_next_line(&text, &line); count += line.size > 0)
         if (line.size && !handler(context, line, err)) return false;
@@ -40,7 +40,7 @@ bool read_prompt_texts(const job *self, text_handler *handler, void *context, gg
                                         &buffer, err);
         gguf_str text = { buffer.data, buffer.size };
         ok = ok &&
-             (o->lines ? hand_over_lines(o->file, text, handler, context, err) : handler(context, text, err));
+             (o->lines ? for_each_line(o->file, text, handler, context, err) : handler(context, text, err));
         gguf_buffer_free(&buffer);
     }
     return ok;

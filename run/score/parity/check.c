@@ -1,5 +1,6 @@
-/* The source as ggufkit reads it is the standard. The source's keys as llama.cpp reads them are the best that
- * a file can do there, so where those depart from the standard, llama.cpp is at fault and the file is not. */
+/* The standard is the source as ggufkit reads it. The best that a file can do in llama.cpp is what llama.cpp
+ * makes of the source's own keys. Where even that departs from the standard, it is a limit of llama.cpp and
+ * no fault of the file. */
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/arch/vocabulary.h"
 #include "run/score/parity/example.h"
@@ -25,7 +26,7 @@ static bool agree_on(const gguf_keys *a, const gguf_keys *b, const char *prefix)
     return has_same(a, b, prefix) && has_same(b, a, prefix);
 }
 
-/* Keys that cannot be read are a result, which goes to `refusal` (optional), and no failure of the job. */
+/* Keys that cannot be read do not fail the job: that is recorded in `refusal`, which may be NULL. */
 static bool read_model(const comparison *c, parity_reading *reading, const run_model *model,
                        const char *reader, parity_example *refusal, gguf_error *err) {
     tokenizer *tok = (reader == llama_cpp ? tokenizer_open_as_llama_cpp : tokenizer_open)(model->source, err);

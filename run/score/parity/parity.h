@@ -1,5 +1,5 @@
-/* Whether a model takes text as its source does: the same tokens, start and stop tokens, and prompts. Scores
- * cannot tell, because they feed both models the same tokens. */
+/* Parity: whether a model tokenizes and templates text as its source does, with the same tokens, start and
+ * stop tokens, and prompts. Scores cannot tell, because they feed both models the same tokens. */
 #ifndef RUN_SCORE_PARITY_PARITY_H
 #define RUN_SCORE_PARITY_PARITY_H
 
@@ -30,7 +30,8 @@ typedef struct {
 typedef struct {
     bool is_compared;
     parity_example differences[PARITY_ASPECT_COUNT];
-    parity_example limits[PARITY_ASPECT_COUNT]; /* llama.cpp does the same with the source's own keys. */
+    parity_example
+        limits[PARITY_ASPECT_COUNT]; /* Differences that llama.cpp also has with the source's own keys. */
 } run_parity;
 
 /* Compares on built-in probes and on the text of `chunks`. */

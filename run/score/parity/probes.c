@@ -86,8 +86,8 @@ static bool add_tokens(string_list *texts, const tokenizer *tok, bool thorough, 
  * lies inside one. A long text is sampled evenly. */
 static bool add_passages(string_list *texts, const tokenizer *tok, const run_chunks *chunks,
                          gguf_error *err) {
-    enum { PASSAGE_TOKENS = 16, MOST_PASSAGES = 8192 };
-    size_t total = chunks->count * chunks->length, step = GGUF_MAX(PASSAGE_TOKENS / 2, total / MOST_PASSAGES);
+    enum { PASSAGE_TOKENS = 16, MAX_PASSAGES = 8192 };
+    size_t total = chunks->count * chunks->length, step = GGUF_MAX(PASSAGE_TOKENS / 2, total / MAX_PASSAGES);
     for (size_t at = 0; at < total; at += step)
         if (!add_spelled(texts, "", tok, chunks->tokens + at, GGUF_MIN(PASSAGE_TOKENS, total - at), "", err))
             return false;

@@ -42,7 +42,7 @@ static bool render(const chat_conversation *chat, gguf_str source, const gguf_ke
     return ok;
 }
 
-/* A template may refuse a conversation. One that refuses the plainest is known only by its text. */
+/* A template may refuse a conversation. If it refuses even the first, its source text is compared instead. */
 static bool add_prompt(string_list *prompts, const char *json, const gguf_keys *keys, const char *start,
                        gguf_error *err) {
     chat_conversation chat;
@@ -64,16 +64,16 @@ static bool add_prompt(string_list *prompts, const char *json, const gguf_keys *
     return ok && string_list_end(prompts, err);
 }
 
-/* llama.cpp tells a template only bos_token and eos_token. If the model adds BOS, so does a chat. */
+/* llama.cpp gives a template only bos_token and eos_token. If the model adds BOS, so does a chat. */
 static bool read_conversations(parity_reading *reading, const tokenizer *tok, bool as_llama_cpp,
                                gguf_error *err) {
-    static const char *const untold[] = { "tokenizer.ggml.unknown_token_id",
-                                          "tokenizer.ggml.padding_token_id",
-                                          "tokenizer.ggml.seperator_token_id",
-                                          "tokenizer.ggml.mask_token_id" };
+    static const char *const withheld[] = { "tokenizer.ggml.unknown_token_id",
+                                            "tokenizer.ggml.padding_token_id",
+                                            "tokenizer.ggml.seperator_token_id",
+                                            "tokenizer.ggml.mask_token_id" };
     gguf_keys keys = { 0 };
     gguf_keys_borrow(&keys, tokenizer_keys(tok));
-    for (size_t i = 0; as_llama_cpp && i < GGUF_COUNT_OF(untold); i++) gguf_keys_remove(&keys, untold[i]);
+    for (size_t i = 0; as_llama_cpp && i < GGUF_COUNT_OF(withheld); i++) gguf_keys_remove(&keys, withheld[i]);
     const gguf_str *tokens = reading->vocabulary->items;
     const char *start = as_llama_cpp && reading->start >= 0 ? tokens[reading->start].data : "";
     bool ok = gguf_keys_finish(&keys, err);

@@ -51,7 +51,7 @@ void run_parity_json(const run_parity *parity, json_writer *json) {
     if (has_any(parity->limits)) put_examples(json, "llama_cpp_limits", parity->limits);
 }
 
-static void print_part(FILE *stream, const char *indent, const char *label, const char *text) {
+static void print_field(FILE *stream, const char *indent, const char *label, const char *text) {
     if (!*text) return;
     fprintf(stream, "%s  %-11s", indent, label);
     show_name(stream, text);
@@ -64,9 +64,9 @@ static void print_examples(FILE *stream, const char *indent, const char *label,
         const parity_example *example = &examples[aspect];
         if (!example->reader) continue;
         fprintf(stream, "%s%-13s%s, in %s%s\n", indent, label, aspects[aspect].words, example->reader, end);
-        print_part(stream, indent, "probe", example->probe);
-        print_part(stream, indent, "source", example->source);
-        print_part(stream, indent, "file", example->file);
+        print_field(stream, indent, "probe", example->probe);
+        print_field(stream, indent, "source", example->source);
+        print_field(stream, indent, "file", example->file);
     }
 }
 

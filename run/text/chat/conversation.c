@@ -37,7 +37,8 @@ void chat_branch(chat_conversation *branch, const chat_conversation *chat) {
 
 void chat_release(chat_conversation *chat) { jinja_release(&chat->memory); }
 
-/* A template may make a marker from a part's type, as it may from a role, so those are spared. */
+/* Marks the strings in a message's content as the user's text, in which chat markers are not parsed. The
+ * "type" of a content part is left alone, since a template may build a marker from it, as from a role. */
 static void make_foreign(jinja *j, jinja_value *value) {
     if (value->kind == JINJA_STRING) value->text = jinja_foreign(j, jinja_bytes(value->text));
     if (value->kind != JINJA_LIST && value->kind != JINJA_DICT) return;

@@ -10,7 +10,7 @@ typedef struct {
     jinja memory;
     jinja_list messages;
     jinja_list variables; /* A dictionary of all the others: tools, add_generation_prompt, ... */
-    bool parses_markers;  /* Otherwise they stay text in every message but the assistant's. */
+    bool parses_markers;  /* Otherwise chat markers stay plain text in every message but the assistant's. */
 } chat_conversation;
 
 void chat_begin(chat_conversation *chat, bool parses_markers, gguf_error *err);

@@ -59,7 +59,7 @@ static bool holds(jinja *j, jinja_text text, jinja_text part) {
     return jinja_find(j, text, part, 0) != JINJA_NOWHERE;
 }
 
-static bool drops_a_part(jinja *j, jinja_list parts, jinja_text text) {
+static bool drops_any_part(jinja *j, jinja_list parts, jinja_text text) {
     for (size_t i = 0; i < parts.count; i++) {
         jinja_value part = chat_member(j, parts.items[i], "text");
         if (part.kind == JINJA_STRING &&
@@ -90,7 +90,7 @@ chat_misreading chat_find_misreading(jinja_list messages, jinja_text text) {
         if (content.kind == JINJA_LIST && content.list.count &&
             chat_member(&j, content.list.items[0], "type").kind == JINJA_STRING) {
             found.prints_parts |= holds(&j, text, jinja_str(&j, content));
-            found.drops_parts |= drops_a_part(&j, content.list, text);
+            found.drops_parts |= drops_any_part(&j, content.list, text);
         }
         found.quotes_arguments |= calls.kind == JINJA_LIST && quotes_arguments(&j, calls.list, text);
     }

@@ -77,7 +77,7 @@ bool chat_prompt_mark_typed(chat_prompt *prompt, size_t start, size_t end, gguf_
     return true;
 }
 
-static bool keep(chat_prompt *prompt, jinja_text text, gguf_error *err) {
+static bool append_rendered(chat_prompt *prompt, jinja_text text, gguf_error *err) {
     const char *mask = jinja_foreign_mask(text);
     for (size_t start = 0, end, base = prompt->text.size; mask && start < text.size; start = end) {
         const char *change = memchr(mask + start, !mask[start], text.size - start);
@@ -136,7 +136,7 @@ bool chat_template_render(const chat_template *template, const chat_conversation
     rendering best = render_best(template, chat, err);
     if (best.misreading.prints_parts)
         gguf_error_set(err, GGUF_ERR_ARGUMENT, "the template takes only text, and a message has other parts");
-    bool ok = !best.memory.failed && !best.misreading.prints_parts && keep(prompt, best.text, err);
+    bool ok = !best.memory.failed && !best.misreading.prints_parts && append_rendered(prompt, best.text, err);
     if (ok && best.forms)
         gguf_note(env, "the template does not take the messages as they are, so it was given %s",
                   changes[best.forms]);

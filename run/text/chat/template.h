@@ -17,7 +17,7 @@ gguf_str chat_template_source(const gguf_keys *keys, const char *key);
 typedef struct {
     jinja memory;
     const struct jinja_node *first;
-    const gguf_keys *keys; /* They spell bos_token and its like. */
+    const gguf_keys *keys; /* For the spellings of bos_token and the other special tokens. */
     const struct tm *date; /* What the template takes for today; NULL is the true date. */
 } chat_template;
 
@@ -30,11 +30,11 @@ bool chat_check_syntax(gguf_str source, gguf_error *err);
 /* Start from { 0 }. */
 typedef struct {
     gguf_buffer text;
-    tokenizer_range *typed; /* The parts of the text in which markers stay text. */
+    tokenizer_range *typed; /* The ranges that a user typed, in which chat markers stay plain text. */
     size_t typed_count, typed_capacity;
 } chat_prompt;
 
-/* Adds such a part, after the others. */
+/* Adds such a range, after the others. */
 bool chat_prompt_mark_typed(chat_prompt *prompt, size_t start, size_t end, gguf_error *err);
 
 /* Appends to the prompt, which must be released even after a failure. The error's status is that of

@@ -12,8 +12,9 @@
 enum {
     /* A long text is sampled by passages of about a chunk. */
     PASSAGE_BYTES = 2048,
-    MOST_PASSAGE_BYTES = 4 * PASSAGE_BYTES,
-    /* Read even if less is needed, which takes no time, so that a fault in a small data set never passes. */
+    MAX_PASSAGE_BYTES = 4 * PASSAGE_BYTES,
+    /* This much is read even if less is needed. It takes no time, and finds every fault in a small data set.
+     */
     CHECKED_BYTES = 16 << 20,
 };
 
@@ -25,7 +26,7 @@ typedef struct {
     chat_template templates[2]; /* The default one, and that for tools. Each is open once it has keys. */
     data_sample sample;
     chat_prompt passage;
-    const char *gap; /* After the last passage. */
+    const char *gap; /* The separator that follows the last passage. */
     uint64_t bytes;
     bool has_chats;
 } reader;
@@ -34,7 +35,7 @@ static bool is_done(const reader *r) {
     return !r->request->sha && r->bytes > CHECKED_BYTES && data_sample_is_complete(&r->sample);
 }
 
-/* Hands over r->passage, and empties it. */
+/* Offers r->passage to the sample, and empties it. */
 static bool offer(reader *r, const char *gap) {
     gguf_buffer *text = &r->passage.text;
     if (r->request->sha) {
@@ -58,7 +59,7 @@ static bool offer_text(reader *r, gguf_str text, const char *gap) {
 
 /* A passage ends with a line if it can, and else with a word. */
 static size_t passage_size(gguf_str text) {
-    size_t most = GGUF_MIN(text.size, MOST_PASSAGE_BYTES);
+    size_t most = GGUF_MIN(text.size, MAX_PASSAGE_BYTES);
     if (most <= PASSAGE_BYTES) return most;
     const char *end = memchr(text.data + PASSAGE_BYTES, '\n', most - PASSAGE_BYTES);
     if (!end) end = memchr(text.data + PASSAGE_BYTES, ' ', most - PASSAGE_BYTES);
@@ -68,7 +69,7 @@ static size_t passage_size(gguf_str text) {
 static bool read_plain(reader *r, data_stream *stream) {
     while (!is_done(r)) {
         gguf_str text;
-        if (!data_stream_peek(stream, MOST_PASSAGE_BYTES + 1, &text, r->err)) return false;
+        if (!data_stream_peek(stream, MAX_PASSAGE_BYTES + 1, &text, r->err)) return false;
         size_t size = passage_size(text);
         if (!size) break;
         bool ends_inside_line = size == text.size && text.data[size - 1] != '\n';
@@ -107,8 +108,8 @@ static const chat_template *template_for(reader *r, const chat_conversation *cha
     return NULL;
 }
 
-/* A whole array may stand in one line. */
-static bool blame_record(reader *r, const data_records *records, const char *step) {
+/* In an array the record's number is given too, since the whole array may be on one line. */
+static bool fail_in_record(reader *r, const data_records *records, const char *step) {
     gguf_error *err = r->err;
     if (records->is_in_array)
         return gguf_fail(err, err->status, "line %u: record %" PRIu64 ": %s%s", records->line,
@@ -121,17 +122,17 @@ static bool offer_chat(reader *r, chat_conversation *chat, const data_records *r
     if (!template) return false;
     r->has_chats = true;
     if (!chat_template_render(template, chat, &r->passage, &(gguf_env){ 0 }, r->err))
-        return blame_record(r, records, "the model's template fails on this conversation: ");
+        return fail_in_record(r, records, "the model's template fails on this conversation: ");
     data_check_roles(chat, (gguf_str){ r->passage.text.data, r->passage.text.size });
-    return chat->memory.failed ? blame_record(r, records, "") : offer(r, "");
+    return chat->memory.failed ? fail_in_record(r, records, "") : offer(r, "");
 }
 
-/* The parser has given the line. */
+/* The parser's message has the line already. */
 static bool refuse_json(reader *r, const data_records *records, gguf_str json) {
     gguf_error *err = r->err;
     if (err->status == GGUF_ERR_MEMORY) return false;
     size_t shown = gguf_utf8_valid_prefix(json.data, GGUF_MIN(json.size, 40));
-    return gguf_fail(err, err->status, "%s; mend or remove record %" PRIu64 ", which starts with %.*s",
+    return gguf_fail(err, err->status, "%s; fix or remove record %" PRIu64 ", which starts with %.*s",
                      err->what, records->number, (int)shown, json.data);
 }
 
@@ -140,7 +141,7 @@ static bool take_record(reader *r, chat_conversation *chat, const data_records *
     if (chat->memory.failed) return refuse_json(r, records, json);
     bool has_template = chat_template_source(&r->source->keys, CHAT_TEMPLATE_KEY).size > 0;
     jinja_text text = data_interpret(chat, record, r->request->field, has_template);
-    if (chat->memory.failed) return blame_record(r, records, "");
+    if (chat->memory.failed) return fail_in_record(r, records, "");
     return chat->messages.count ? offer_chat(r, chat, records) : offer_document(r, jinja_bytes(text));
 }
 
@@ -172,7 +173,8 @@ static bool starts_with_record(gguf_str head, const char *field) {
     return !chat.memory.failed;
 }
 
-/* Each of these would pass for a plain text. */
+/* Refuses a file that its name would have read in the wrong way: a pointer file, a web page, or JSON records.
+ */
 static bool check_is_as_named(reader *r, const char *path, gguf_str head) {
     const char *meaning = head.size ? gguf_identify_bytes(head.data, head.size) : NULL;
     if (meaning && (strstr(meaning, " pointer;") || (holds_records(path) && head.data[0] == '<')))

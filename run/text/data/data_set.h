@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     chat_prompt text;
-    bool has_chats; /* Then markers are tokens, except in the text's typed parts. */
+    bool has_chats; /* Then markers are tokens, except in the text's typed ranges. */
 } data_set;
 
 /* `source` has the template and the tokenizer. Release `out->text` with chat_prompt_free(). */

@@ -108,7 +108,7 @@ static void add_messages(chat_conversation *chat, jinja_value record, const char
         (has(j, list.list.items[i], "from") ? add_sharegpt_turn : add_message)(chat, list.list.items[i]);
 }
 
-/* What stands beside the messages. A table's column holds tools as JSON in a string. */
+/* The record's members other than the messages. A table's column holds tools as JSON in a string. */
 static void take_settings(chat_conversation *chat, jinja_value record) {
     jinja *j = &chat->memory;
     jinja_value tools = chat_member(j, record, "tools");
@@ -206,7 +206,7 @@ static jinja_text refuse_members(jinja *j, jinja_value record, const char *field
     }
     if (!names.size) names = jinja_text_of("nothing");
     if (field)
-        jinja_fault(j, "the record has no \"%s\", but %.*s; mend it, or give another --field", field,
+        jinja_fault(j, "the record has no \"%s\", but %.*s; fix it, or give another --field", field,
                     JINJA_SHOW(names));
     else
         jinja_fault(j,

@@ -8,7 +8,7 @@
  * and its answer are a text only for a model without a template. Check chat->memory.failed. */
 jinja_text data_interpret(chat_conversation *chat, jinja_value record, const char *field, bool has_template);
 
-/* Templates pass over a role that they do not know. Fails `chat` if that happened in its `rendered` text. */
+/* Templates skip a role that they do not know. Fails `chat` if that happened in its `rendered` text. */
 void data_check_roles(chat_conversation *chat, gguf_str rendered);
 
 #endif

@@ -12,7 +12,7 @@ enum {
 typedef struct data_passage {
     uint64_t rank;
     size_t start, size, gap; /* In the text that is kept. */
-    size_t first_range;      /* The first that may reach into it. */
+    size_t first_range;      /* The first typed range that may overlap it. */
     size_t tokens;           /* 0 until they are counted. */
 } passage;
 

@@ -8,7 +8,7 @@
 
 /* Set the first four members, and zero the rest. */
 typedef struct {
-    const gguf_source *source; /* Its tokenizer counts. */
+    const gguf_source *source; /* Its tokenizer counts the tokens. */
     const gguf_env *env;
     uint64_t needed; /* Tokens; 0 keeps all. */
     bool shuffles;
@@ -18,14 +18,14 @@ typedef struct {
     size_t count, capacity;
     uint64_t offered;
     bool has_enough;
-    uint64_t last_rank; /* With that, the highest one kept. */
+    uint64_t last_rank; /* With has_enough: the highest rank that is kept. */
     size_t next_trim;   /* The size at which to look again for passages to drop. */
     tokenizer *tok;
 } data_sample;
 
 /* Refuses at once a text of that size that could not be kept. */
 bool data_sample_expect(const data_sample *sample, uint64_t size, gguf_error *err);
-/* The last `gap` bytes of the passage only part it from the next. */
+/* The last `gap` bytes of the passage only separate it from the next. */
 bool data_sample_offer(data_sample *sample, const chat_prompt *passage, size_t gap, gguf_error *err);
 /* Whether no later passage can be kept. */
 static inline bool data_sample_is_complete(const data_sample *sample) {

@@ -14,13 +14,13 @@ enum { BLOCK_BYTES = 1 << 16 };
 struct data_stream {
     gguf_infile file; /* Closed for a pipe. */
     int fd;
-    bool is_packed, is_in_member, has_ended;
+    bool is_gzip, is_in_member, has_ended;
     z_stream gzip;
     gguf_decoder decoder;
     gguf_buffer text;
-    size_t taken;      /* Of `text`. */
-    size_t byte_count; /* Of `bytes`, those that are yet to be decoded. */
-    char packed[BLOCK_BYTES], bytes[BLOCK_BYTES];
+    size_t taken;      /* The bytes of `text` that the caller has consumed. */
+    size_t byte_count; /* How many of `bytes` are yet to be decoded. */
+    char compressed[BLOCK_BYTES], bytes[BLOCK_BYTES];
 };
 
 /* Adds to the `*size` bytes in `block` until it is full, or the file ends. */
@@ -35,16 +35,16 @@ static bool read_block(data_stream *s, char *block, size_t *size, gguf_error *er
 }
 
 /* gzread() would take a damaged header of a later member for the end of the file. */
-static bool unpack_block(data_stream *s, gguf_error *err) {
+static bool inflate_block(data_stream *s, gguf_error *err) {
     z_stream *z = &s->gzip;
     z->next_out = (Bytef *)s->bytes + s->byte_count;
     z->avail_out = (uInt)(BLOCK_BYTES - s->byte_count);
     while (z->avail_out) {
         if (!z->avail_in) {
             size_t size = 0;
-            if (!read_block(s, s->packed, &size, err)) return false;
+            if (!read_block(s, s->compressed, &size, err)) return false;
             if (!size && !s->is_in_member) break;
-            z->next_in = (Bytef *)s->packed;
+            z->next_in = (Bytef *)s->compressed;
             z->avail_in = (uInt)size;
         }
         int status = inflate(z, Z_NO_FLUSH);
@@ -59,10 +59,10 @@ static bool unpack_block(data_stream *s, gguf_error *err) {
     return true;
 }
 
-static bool start_unpacking(data_stream *s, gguf_error *err) {
+static bool start_inflating(data_stream *s, gguf_error *err) {
     if (inflateInit2(&s->gzip, 16 + MAX_WBITS) != Z_OK) return gguf_fail_memory(err);
-    s->is_packed = true;
-    s->gzip.next_in = memcpy(s->packed, s->bytes, s->byte_count);
+    s->is_gzip = true;
+    s->gzip.next_in = memcpy(s->compressed, s->bytes, s->byte_count);
     s->gzip.avail_in = (uInt)s->byte_count;
     s->byte_count = 0;
     return true;
@@ -84,7 +84,7 @@ data_stream *data_stream_open(const char *path, gguf_env *env, gguf_error *err) 
     s->fd = -1;
     s->decoder = (gguf_decoder){ true, env->encoding };
     if (open_file(s, path, env, err) && read_block(s, s->bytes, &s->byte_count, err) &&
-        (memcmp(s->bytes, "\x1f\x8b", 2) != 0 || start_unpacking(s, err)))
+        (memcmp(s->bytes, "\x1f\x8b", 2) != 0 || start_inflating(s, err)))
         return s;
     data_stream_close(s);
     return NULL;
@@ -94,7 +94,7 @@ void data_stream_close(data_stream *s) {
     if (!s) return;
     if (!s->file.path && s->fd >= 0) close(s->fd);
     gguf_infile_close(&s->file);
-    if (s->is_packed) inflateEnd(&s->gzip);
+    if (s->is_gzip) inflateEnd(&s->gzip);
     gguf_decoder_close(&s->decoder);
     gguf_buffer_free(&s->text);
     free(s);
@@ -105,7 +105,7 @@ uint64_t data_stream_size(const data_stream *s) { return s->file.size; }
 static bool decode_block(data_stream *s, gguf_error *err) {
     if (s->taken) memmove(s->text.data, s->text.data + s->taken, s->text.size -= s->taken);
     s->taken = 0;
-    if (!(s->is_packed ? unpack_block(s, err) : read_block(s, s->bytes, &s->byte_count, err))) return false;
+    if (!(s->is_gzip ? inflate_block(s, err) : read_block(s, s->bytes, &s->byte_count, err))) return false;
     s->has_ended = s->byte_count < BLOCK_BYTES;
     gguf_str left = { s->bytes, s->byte_count };
     if (!gguf_decode(&s->decoder, &left, s->has_ended, &s->text, err)) return false;

@@ -1,4 +1,4 @@
-/* The text of a file or pipe, a block at a time, unpacked if it is packed with gzip. */
+/* The text of a file or pipe, a block at a time, decompressed if it is gzip. */
 #ifndef RUN_TEXT_DATA_STREAM_H
 #define RUN_TEXT_DATA_STREAM_H
 
@@ -11,7 +11,7 @@ typedef struct data_stream data_stream;
 data_stream *data_stream_open(const char *path, gguf_env *env, gguf_error *err);
 void data_stream_close(data_stream *stream); /* Accepts NULL. */
 
-/* Of the file as it is stored; 0 for a pipe. */
+/* The file's size on disk; 0 for a pipe. */
 uint64_t data_stream_size(const data_stream *stream);
 
 /* Sets `*text` to what has not been taken: at least `least` bytes, unless the file ends before. It lasts

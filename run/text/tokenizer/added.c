@@ -4,13 +4,14 @@
 
 typedef struct added_token {
     int32_t id;
-    uint32_t size; /* Of what is matched. */
+    uint32_t size; /* The bytes that are matched. */
     uint8_t flags; /* GGUF_MATCH_* */
-    uint8_t lead;  /* The bytes of that which are only the normalizer's prefix. */
+    uint8_t lead;  /* How many of those are only the normalizer's prefix. */
     bool is_control, is_marker;
 } added_token;
 
-/* In the files of other converters, the name of the pre-tokenizer or of the model alone says so. */
+/* Other converters store no match flags. llama.cpp infers them from the pre-tokenizer's or the model's name.
+ */
 static void imply_flags(const gguf_keys *keys, const token_table *table, uint8_t *flags) {
     if (gguf_starts_with(gguf_keys_text(keys, "tokenizer.ggml.pre", ""), "jina-v2-")) {
         uint32_t mask = gguf_strmap_find(&table->ids, gguf_str_of("<mask>"));
@@ -135,8 +136,8 @@ static bool reaches_plain(const added_job *job, size_t *next, size_t start, size
     return *next < job->plain_count && job->plain[*next].start < end;
 }
 
-/* The leftmost and longest token wins, and one that is then passed over still hides those that start inside
- * it. One that lies in the white space that another takes counts all the same. */
+/* The leftmost and longest token wins, and hides those that start inside it even if it is then skipped. A
+ * token inside the white space that another strips still counts. */
 bool added_set_split(const added_set *set, gguf_str text, stretch_place place, const added_job *job,
                      gguf_error *err) {
     if (text.size > INT32_MAX - GGUF_SPACE_MARK_SIZE)

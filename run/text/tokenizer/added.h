@@ -1,12 +1,13 @@
 /* Added tokens, which are cut out of a text before the rest is encoded. As in the tokenizers library, some
- * are looked for in the raw text, and the others in the normalized stretches between those. */
+ * are looked for in the raw text, and the others in the normalized stretches. A stretch is the text between
+ * two added tokens. */
 #ifndef RUN_TEXT_TOKENIZER_ADDED_H
 #define RUN_TEXT_TOKENIZER_ADDED_H
 
 #include "run/text/tokenizer/finder.h"
 #include "run/text/tokenizer/normalizer.h"
+#include "run/text/tokenizer/token_list.h"
 #include "run/text/tokenizer/token_table.h"
-#include "run/text/tokenizer/tokenizer.h"
 
 typedef struct {
     string_finder *finder; /* NULL if there are no tokens. */

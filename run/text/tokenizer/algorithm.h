@@ -3,8 +3,8 @@
 #ifndef RUN_TEXT_TOKENIZER_ALGORITHM_H
 #define RUN_TEXT_TOKENIZER_ALGORITHM_H
 
+#include "run/text/tokenizer/token_list.h"
 #include "run/text/tokenizer/token_table.h"
-#include "run/text/tokenizer/tokenizer.h"
 
 /* What goes before and after a text. */
 typedef struct {

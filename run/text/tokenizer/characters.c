@@ -10,8 +10,8 @@ typedef struct {
 
 static int compare(const void *key, const void *item) {
     uint32_t code = *(const uint32_t *)key;
-    const range *span = item;
-    return (code > span->last) - (code < span->first);
+    const range *r = item;
+    return (code > r->last) - (code < r->first);
 }
 
 #define IS_IN(ranges, code)                                                                                  \

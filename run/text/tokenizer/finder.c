@@ -6,7 +6,7 @@
 #include "run/text/tokenizer/pair_map.h"
 
 typedef struct {
-    uint32_t fallback; /* The deepest other node whose path ends this one's. */
+    uint32_t fallback; /* The failure link: the deepest other node whose path is a suffix of this one's. */
     uint32_t longest;  /* 1 + the index of the longest string that ends this node's path, or 0. */
 } trie_node;
 

@@ -13,7 +13,7 @@ void string_finder_free(string_finder *finder); /* Accepts NULL. */
 /* A walk from the end of a text to its start. Begin with { .offset = text.size }. */
 typedef struct {
     size_t offset;
-    uint32_t index; /* Of the longest string that starts at `offset`. */
+    uint32_t index; /* The longest string that starts at `offset`. */
     uint32_t node;
 } finder_cursor;
 

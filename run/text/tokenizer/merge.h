@@ -2,7 +2,7 @@
 #ifndef RUN_TEXT_TOKENIZER_MERGE_H
 #define RUN_TEXT_TOKENIZER_MERGE_H
 
-#include "run/text/tokenizer/tokenizer.h"
+#include "run/text/tokenizer/token_list.h"
 
 typedef struct {
     uint32_t rank; /* 0 if the two do not merge. */
@@ -18,7 +18,7 @@ typedef merge_rule merge_lookup(const void *rules, const int32_t *ids, uint32_t 
 typedef struct {
     merge_lookup *find;
     const void *rules;
-    uint32_t last_rank; /* Of the last merge that was made. */
+    uint32_t last_rank; /* The rank of the last merge that was made. */
     struct merge_symbol *symbols;
     uint64_t *heap;
     size_t symbol_capacity, heap_capacity;

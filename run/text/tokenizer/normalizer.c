@@ -4,7 +4,7 @@
 
 #include "run/text/tokenizer/characters.h"
 
-enum { LONGEST_DECOMPOSITION = 18 };
+enum { MAX_DECOMPOSITION = 18 };
 
 void normalizer_scratch_free(normalizer_scratch *scratch) {
     gguf_buffer_free(&scratch->texts[0]);
@@ -88,12 +88,12 @@ static bool put_normal_form(gguf_step form, gguf_str text, normalizer_scratch *s
     if (form == GGUF_STEP_NFKC || form == GGUF_STEP_NFKD) options |= UTF8PROC_COMPAT;
     size_t count = 0;
     for (size_t at = 0; at < text.size;) {
-        int32_t *codes = gguf_grow(scratch->codes, &scratch->code_capacity, count + LONGEST_DECOMPOSITION,
-                                   sizeof *codes, err);
+        int32_t *codes =
+            gguf_grow(scratch->codes, &scratch->code_capacity, count + MAX_DECOMPOSITION, sizeof *codes, err);
         if (!codes) return false;
         scratch->codes = codes;
         count += (size_t)utf8proc_decompose_char((int32_t)character_next(text, &at), codes + count,
-                                                 LONGEST_DECOMPOSITION, options, NULL);
+                                                 MAX_DECOMPOSITION, options, NULL);
     }
     if (!order_marks(scratch, count, err)) return false;
     if (form == GGUF_STEP_NFC || form == GGUF_STEP_NFKC)
@@ -153,10 +153,10 @@ bool normalizer_run(const gguf_normalizer *normalizer, gguf_str *text, stretch_p
     return true;
 }
 
-/* Marks do, and the vowels and final consonants of Hangul. */
+/* Combining marks may compose with the character before, and so may Hangul vowels and final consonants. */
 static bool may_join_previous(uint32_t code) {
-    int32_t parts[LONGEST_DECOMPOSITION];
-    utf8proc_decompose_char((int32_t)code, parts, LONGEST_DECOMPOSITION, UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT,
+    int32_t parts[MAX_DECOMPOSITION];
+    utf8proc_decompose_char((int32_t)code, parts, MAX_DECOMPOSITION, UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT,
                             NULL);
     return character_is_mark((uint32_t)parts[0]) || (parts[0] >= 0x1161 && parts[0] <= 0x11C2);
 }

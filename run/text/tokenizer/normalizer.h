@@ -1,4 +1,4 @@
-/* A normalizer at work. */
+/* Applies a normalizer's steps to a text. */
 #ifndef RUN_TEXT_TOKENIZER_NORMALIZER_H
 #define RUN_TEXT_TOKENIZER_NORMALIZER_H
 

@@ -20,7 +20,7 @@ typedef struct {
     bool precedes_space[256];            /* In some token, that byte comes before a space mark. */
 } sentencepiece;
 
-/* The bits of a float order its magnitude, so this falls as the score rises. */
+/* A higher score gets a lower rank. A float's bits sort as its magnitude does. */
 static uint32_t rank_of(float score) {
     uint32_t bits = 0;
     if (score != 0) memcpy(&bits, &score, sizeof bits);

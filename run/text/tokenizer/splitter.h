@@ -1,4 +1,4 @@
-/* A pre-tokenizer at work: it cuts text into the pieces that no token may straddle. */
+/* Runs a pre-tokenizer, which cuts text into the pieces that no token may straddle. */
 #ifndef RUN_TEXT_TOKENIZER_SPLITTER_H
 #define RUN_TEXT_TOKENIZER_SPLITTER_H
 

@@ -21,16 +21,6 @@ struct tokenizer {
     const gguf_value *more_stops; /* Or NULL. */
 };
 
-bool token_list_append(token_list *list, int32_t id, gguf_error *err) {
-    if (list->count == list->capacity) {
-        int32_t *ids = gguf_grow(list->ids, &list->capacity, list->count + 1, sizeof id, err);
-        if (!ids) return false;
-        list->ids = ids;
-    }
-    list->ids[list->count++] = id;
-    return true;
-}
-
 static bool choose_bpe(tokenizer *tok, tokenizer_setup *setup, gguf_error *err) {
     static const char key[] = "tokenizer.ggml.pre";
     const char *name = gguf_keys_text(setup->keys, key, NULL);
@@ -152,7 +142,7 @@ typedef struct {
     const tokenizer *tok;
     const char *text;
     added_job whole;
-    size_t next_range;      /* The first that may reach the stretches to come. */
+    size_t next_range;      /* The first plain range that may overlap the stretches to come. */
     tokenizer_range *moved; /* The plain ranges of one stretch, in its normalized text. */
     normalizer_scratch scratch;
 } encoding;

@@ -3,16 +3,9 @@
 #define RUN_TEXT_TOKENIZER_TOKENIZER_H
 
 #include "libgguf/source.h"
+#include "run/text/tokenizer/token_list.h"
 
 typedef struct tokenizer tokenizer;
-
-/* Start from { 0 }, and release `ids` with free(). */
-typedef struct {
-    int32_t *ids;
-    size_t count, capacity;
-} token_list;
-
-bool token_list_append(token_list *list, int32_t id, gguf_error *err);
 
 /* The source must outlive the tokenizer. */
 tokenizer *tokenizer_open(const gguf_source *source, gguf_error *err);
@@ -32,11 +25,6 @@ enum {
 /* Appends the tokens of `text`, which must be valid UTF-8. Time grows as n log n, whatever the text. */
 bool tokenizer_encode(const tokenizer *tok, gguf_str text, unsigned flags, token_list *out, gguf_error *err);
 
-/* Byte offsets, each between two characters. */
-typedef struct {
-    size_t start, end;
-} tokenizer_range;
-
 /* The same for a text with parts that a user typed: a marker that reaches into one of the `plain` ranges
  * stays text. The ranges are in order and do not overlap. They do not cut the text, so if they hold no marker
  * they change nothing. */
@@ -50,7 +38,7 @@ void tokenizer_spell(const tokenizer *tok, int32_t id, gguf_buffer *out);
 /* The keys that it follows, with llama.cpp's defaults if it was opened so. */
 const gguf_keys *tokenizer_keys(const tokenizer *tok);
 int32_t tokenizer_size(const tokenizer *tok);
-/* Whether a token, whose id is below that size, is found in a text before that is split. */
+/* Whether it is an added token, which is matched before pre-tokenizing. `id` must be below that size. */
 bool tokenizer_is_added(const tokenizer *tok, int32_t id);
 
 /* The tokens that start and end every sequence, or -1 if the model adds none. For BERT, [CLS] and [SEP]. */

@@ -29,10 +29,10 @@ static bool read_keys(wordpiece *pieces, const gguf_keys *keys, tokenizer_ends *
     if (longest < 0 && gguf_keys_find(keys, GGUF_KEY_LONGEST_WORD))
         return tokenizer_key_fail(keys, GGUF_KEY_LONGEST_WORD, "a number of characters", err);
     pieces->longest_word = longest < 0 ? GGUF_USUAL_LONGEST_WORD : (size_t)longest;
-    bool for_the_normalizer =
-        false; /* That reads these two itself, and would pass over one that is no bool. */
-    return tokenizer_key_flag(keys, GGUF_KEY_LOWERCASE, &for_the_normalizer, err) &&
-           tokenizer_key_flag(keys, GGUF_KEY_STRIP_ACCENTS, &for_the_normalizer, err) &&
+    /* The normalizer reads these two keys itself, but would ignore one that is not a bool. */
+    bool unused = false;
+    return tokenizer_key_flag(keys, GGUF_KEY_LOWERCASE, &unused, err) &&
+           tokenizer_key_flag(keys, GGUF_KEY_STRIP_ACCENTS, &unused, err) &&
            tokenizer_key_id(keys, "tokenizer.ggml.unknown_token_id", pieces->table, true, &pieces->unknown,
                             err) &&
            tokenizer_key_id(keys, "tokenizer.ggml.cls_token_id", pieces->table, false, &ends->bos, err);

@@ -1,0 +1,63 @@
+/* What is to be scored, and the scores. */
+#ifndef RUN_SCORE_REQUEST_H
+#define RUN_SCORE_REQUEST_H
+
+#include "run/score/logits_file.h"
+#include "run/score/parity/parity.h"
+
+typedef struct {
+    const run_model *model;
+    const run_model *reference; /* Optional. */
+    /* Optional. If it is open for reading it stands in for a reference; if for writing, it gets the model's
+     * logits. */
+    const logits_file *file;
+    const run_chunks *chunks;
+    quant_precision precision;
+    const char *label; /* For the progress bar. */
+    /* Optional. Takes the place of run_chunks_sweep() for the model and the reference, in that order, for a
+     * caller that compares them between the layers. */
+    bool (*sweep)(void *context, run_work *const works[2], float *const states[2], size_t first, size_t count,
+                  gguf_error *err);
+    void *context;
+    const run_model *const *others; /* More models to score in the same pass. */
+    size_t other_count;
+    size_t worst_count; /* How many of the largest divergences to keep. */
+    bool checks_parity; /* Also compares each model's tokenizer and template with the reference's. */
+} run_score_request;
+
+/* The model, and then the others. */
+static inline const run_model *run_scored_model(const run_score_request *request, size_t index) {
+    return index ? request->others[index - 1] : request->model;
+}
+
+/* Takes a group of chunks through the model and the reference, in the way that the request asks for. */
+bool run_score_sweep(const run_score_request *request, run_work *const works[2], float *const states[2],
+                     size_t first, size_t count, gguf_error *err);
+
+enum { RUN_PASSAGE_TOKENS = 24 };
+
+/* How a model and its reference predict one token. */
+typedef struct {
+    size_t target; /* Its index among the chunks' tokens. */
+    float kld;
+    struct run_top_token {
+        int32_t token;
+        float probability;
+    } ours, theirs;
+} run_divergence;
+
+typedef struct {
+    size_t chunks, positions;
+    double perplexity, perplexity_error; /* Errors are standard errors of the mean. */
+    bool has_reference;
+    double reference_perplexity;
+    double kld_mean, kld_error, kld_median, kld_p90, kld_p99, kld_p999, kld_max; /* In nats. */
+    double top1_agreement;
+    run_divergence *worst; /* At least a passage apart, the largest first. Release with free(). */
+    size_t worst_count;
+    bool is_of_embeddings; /* For encoders, which have only the two cosines. */
+    double cosine_mean, cosine_min;
+    run_parity parity;
+} run_score;
+
+#endif
