@@ -41,7 +41,7 @@ static void see(void *context, const run_sighting *sighting) {
     sharers s = { sighting };
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
         imatrix_entry *entry =
-            run_input_of(role) == sighting->input
+            gguf_input_of(role) == sighting->input
                 ? imatrix_find(c->m, gguf_slot_name((gguf_slot){ role, sighting->layer }).text)
                 : NULL;
         if (entry) s.entries[s.count++] = entry;
@@ -53,7 +53,7 @@ static bool add_entries(imatrix *m, const run_model *model, bool head, gguf_erro
     for (size_t i = 0; i < model->source->tensor_count; i++) {
         const gguf_tensor *tensor = &model->source->tensors[i];
         gguf_slot slot = gguf_slot_of(tensor->name);
-        bool is_run = run_input_of(slot.role) != RUN_INPUT_COUNT && slot.layer < (int)model->hp.layers;
+        bool is_run = gguf_input_of(slot.role) != GGUF_INPUT_COUNT && slot.layer < (int)model->hp.layers;
         bool wanted = is_run || (head && tensor == model->head);
         if (wanted && !slot.is_bias &&
             !imatrix_require(m, tensor->name, (size_t)tensor->shape[0], (size_t)tensor->shape[2], err))

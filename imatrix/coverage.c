@@ -37,7 +37,7 @@ static double mean_over(const imatrix_entry *entry, size_t first, size_t count, 
 
 void coverage_importance(const imatrix_entry *entry, float *means) {
     size_t columns = entry->columns;
-    bool shares_input = run_input_of(gguf_slot_of(entry->name).role) == RUN_INPUT_EXPERT;
+    bool shares_input = gguf_input_of(gguf_slot_of(entry->name).role) == GGUF_INPUT_EXPERT;
     for (size_t i = 0; i < columns * entry->experts; i++) means[i] = imatrix_mean(entry, i);
     for (size_t expert = 0; entry->experts > 1 && expert < entry->experts; expert++, means += columns) {
         double lack = 1 - entry->counts[expert] / COVERAGE_FEW_TOKENS,

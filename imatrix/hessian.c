@@ -8,22 +8,22 @@
 enum { TOKENS_A_COLUMN = 2 };               /* An expert with fewer of its own gets stand-ins, */
 static const float STAND_IN_WEIGHT = 0.25f; /* and each has this share of the weight of one of those. */
 
-static bool is_of_one_expert(run_input input) {
-    return input == RUN_INPUT_EXPERT || input == RUN_INPUT_EXPERT_HIDDEN;
+static bool is_of_one_expert(gguf_input input) {
+    return input == GGUF_INPUT_EXPERT || input == GGUF_INPUT_EXPERT_HIDDEN;
 }
 
 /* A router is never quantized. */
-static size_t floats_of(const gguf_hparams *hp, run_input input) {
+static size_t floats_of(const gguf_hparams *hp, gguf_input input) {
     bool is_kept =
-        is_of_one_expert(input) || (input != RUN_INPUT_ROUTER && run_input_origin(hp, input) == input);
-    return is_kept ? run_most_columns(hp, input) * run_most_columns(hp, input) : 0;
+        is_of_one_expert(input) || (input != GGUF_INPUT_ROUTER && gguf_input_origin(hp, input) == input);
+    return is_kept ? gguf_most_columns(hp, input) * gguf_most_columns(hp, input) : 0;
 }
 
 static uint64_t lay_out(hessians *h, const gguf_hparams *hp, size_t tokens, char *memory) {
     gguf_carver carver = { memory };
     uint64_t routed = hp->experts ? tokens : 0;
-    h->scratch = gguf_carve(&carver, quant_symmetric_scratch(run_widest_input(hp)), sizeof(float));
-    for (run_input input = 0; input < RUN_INPUT_COUNT; input++)
+    h->scratch = gguf_carve(&carver, quant_symmetric_scratch(gguf_widest_input(hp)), sizeof(float));
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
         if (floats_of(hp, input)) h->sums[input] = gguf_carve(&carver, floats_of(hp, input), sizeof(float));
     h->routed.inputs = gguf_carve(&carver, routed * hp->width, sizeof(float));
     h->routed.stream_weights = gguf_carve(&carver, routed, sizeof(float));
@@ -48,18 +48,18 @@ void hessians_free(hessians *h) {
     *h = (hessians){ 0 };
 }
 
-static void clear_input(hessians *h, run_input input) {
+static void clear_input(hessians *h, gguf_input input) {
     if (h->sums[input]) memset(h->sums[input], 0, floats_of(&h->model->hp, input) * sizeof(float));
     h->mass[input] = 0;
 }
 
 void hessians_clear(hessians *h) {
-    for (run_input input = 0; input < RUN_INPUT_COUNT; input++) clear_input(h, input);
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) clear_input(h, input);
     h->routed.tokens = 0;
 }
 
 /* At most RUN_BATCH rows. */
-static void add_rows(hessians *h, run_input input, const float *rows, size_t count, size_t columns,
+static void add_rows(hessians *h, gguf_input input, const float *rows, size_t count, size_t columns,
                      const float *weights) {
     float scales[RUN_BATCH];
     for (size_t t = 0; t < count; t++) {
@@ -94,13 +94,13 @@ static void keep_routed(hessians *h, const run_sighting *s) {
 
 static void see(void *context, const run_sighting *s) {
     hessians *h = context;
-    if (s->input == RUN_INPUT_ROUTED) keep_routed(h, s);
+    if (s->input == GGUF_INPUT_ROUTED) keep_routed(h, s);
     if (!h->sums[s->input] || is_of_one_expert(s->input)) return;
     for (size_t first = 0; first < s->tokens; first += RUN_BATCH) {
         float weights[RUN_BATCH];
         size_t count = GGUF_MIN(RUN_BATCH, s->tokens - first);
         for (size_t t = 0; t < count; t++)
-            weights[t] = s->input == RUN_INPUT_ROUTED ? 1 : stream_weight(h, s, first + t);
+            weights[t] = s->input == GGUF_INPUT_ROUTED ? 1 : stream_weight(h, s, first + t);
         add_rows(h, s->input, s->values + first * s->columns, count, s->columns, weights);
     }
 }
@@ -108,9 +108,9 @@ static void see(void *context, const run_sighting *s) {
 run_observer hessians_observer(hessians *h) { return (run_observer){ see, h }; }
 
 void hessians_add_head(hessians *h, const float *inputs, size_t tokens) {
-    quant_add_gram(h->model->env->pool, inputs, tokens, NULL, h->model->hp.width,
-                   h->sums[RUN_INPUT_ATTENTION], h->scratch);
-    h->mass[RUN_INPUT_ATTENTION] += (double)tokens;
+    quant_add_gram(h->model->env->pool, inputs, tokens, NULL, h->model->hp.width, h->sums[GGUF_INPUT_MIXER],
+                   h->scratch);
+    h->mass[GGUF_INPUT_MIXER] += (double)tokens;
 }
 
 size_t hessians_expert_tokens(const hessians *h, size_t expert) {
@@ -133,9 +133,9 @@ static void flush(queue *q) {
     hessians *h = q->h;
     if (!q->count) return;
     run_expert_inputs(h->work, q->expert, h->routed.inputs, q->tokens, q->count);
-    add_rows(h, RUN_INPUT_EXPERT, h->work->experts.rows, q->count, h->model->hp.width, q->weights);
+    add_rows(h, GGUF_INPUT_EXPERT, h->work->experts.rows, q->count, h->model->hp.width, q->weights);
     for (size_t i = 0; i < q->count; i++) q->weights[i] *= h->routed.stream_weights[q->tokens[i]];
-    add_rows(h, RUN_INPUT_EXPERT_HIDDEN, h->work->experts.hidden, q->count, h->model->hp.expert_width,
+    add_rows(h, GGUF_INPUT_EXPERT_HIDDEN, h->work->experts.hidden, q->count, h->model->hp.expert_width,
              q->weights);
     q->count = 0;
 }
@@ -153,8 +153,8 @@ size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expe
            wanted = TOKENS_A_COLUMN * (size_t)GGUF_MAX(hp->width, hp->expert_width);
     double mass = 0;
     queue q = { h, weights };
-    clear_input(h, RUN_INPUT_EXPERT);
-    clear_input(h, RUN_INPUT_EXPERT_HIDDEN);
+    clear_input(h, GGUF_INPUT_EXPERT);
+    clear_input(h, GGUF_INPUT_EXPERT_HIDDEN);
     for (size_t i = 0; i < tokens * hp->experts_used; i++) {
         float weight = h->routed.choices[i].weight * h->routed.choices[i].weight;
         if (h->routed.choices[i].expert != expert) continue;

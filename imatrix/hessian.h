@@ -11,10 +11,10 @@
 typedef struct {
     run_work *work;
     const run_model *model;
-    float *sums[RUN_INPUT_COUNT]; /* Upper triangles. NULL for an input that is not its own origin, or has no
+    float *sums[GGUF_INPUT_COUNT]; /* Upper triangles. NULL for an input that is not its own origin, or has no
                                      use. */
-    double mass[RUN_INPUT_COUNT]; /* The sum of the tokens' weights, which turns the sums into means. */
-    float *scratch;               /* As quant_symmetric_scratch() asks, for the widest. */
+    double mass[GGUF_INPUT_COUNT]; /* The sum of the tokens' weights, which turns the sums into means. */
+    float *scratch;                /* As quant_symmetric_scratch() asks, for the widest. */
     struct {
         size_t tokens;
         float *inputs;
@@ -32,12 +32,12 @@ void hessians_clear(hessians *h);
 
 /* Makes a forward pass add to `h`. */
 run_observer hessians_observer(hessians *h);
-/* Adds the head's inputs, in the place of RUN_INPUT_ATTENTION, which is as wide. */
+/* Adds the head's inputs, in the place of GGUF_INPUT_MIXER, which is as wide. */
 void hessians_add_head(hessians *h, const float *inputs, size_t tokens);
 
 /* The tokens that chose the expert. */
 size_t hessians_expert_tokens(const hessians *h, size_t expert);
-/* Replaces the sums of RUN_INPUT_EXPERT and RUN_INPUT_EXPERT_HIDDEN by those of one expert. If few tokens
+/* Replaces the sums of GGUF_INPUT_EXPERT and GGUF_INPUT_EXPERT_HIDDEN by those of one expert. If few tokens
  * chose it, others stand in at a lower weight, so even one that none chose gets the statistics of the layer's
  * usual inputs. Returns the tokens that they are worth. */
 size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expert);

@@ -6,6 +6,7 @@
 #include "convert/hf/layer_kinds.h"
 #include "convert/hf/rope.h"
 #include "convert/store/store.h"
+#include "libgguf/arch/blocks/block.h"
 
 /* Keeps the first difference. Other converters work out some reals in another precision. */
 static void compare(export_difference *difference, const char *what, double theirs, double ours) {
@@ -16,26 +17,27 @@ static void compare(export_difference *difference, const char *what, double thei
 
 #define COMPARE(what, member) compare(difference, what, theirs->member, ours->member)
 
+static void compare_blocks(export_difference *difference, const gguf_hparams *theirs,
+                           const gguf_hparams *ours, uint32_t layer) {
+    const gguf_layer *a = &theirs->layer[layer], *b = &ours->layer[layer];
+    for (gguf_block_kind kind = 0; kind < GGUF_BLOCK_KINDS; kind++)
+        compare(difference, hf_renamed("a layer's use of ", "", gguf_block_types[kind]->name).text,
+                gguf_layer_has(a, kind), gguf_layer_has(b, kind));
+    for (gguf_block_cursor at = { b }; !difference->text[0] && gguf_next_block(&at);)
+        for (gguf_dim dim = 0; dim < GGUF_MAX_DIMS; dim++)
+            if (at.type->dim_names[dim])
+                compare(difference, at.type->dim_names[dim], (double)gguf_block_dim(at.type, theirs, a, dim),
+                        (double)gguf_block_dim(at.type, ours, b, dim));
+}
+
 static void compare_sizes(export_difference *difference, const gguf_hparams *theirs,
                           const gguf_hparams *ours) {
     COMPARE("the number of layers", layers);
     COMPARE("the width", width);
-    COMPARE("the number of heads", heads);
     COMPARE("the context's length", context);
-    COMPARE("the number of experts", experts);
-    COMPARE("the number of experts for a token", experts_used);
-    COMPARE("an expert's width", expert_width);
-    COMPARE("the number of DeltaNet's key heads", delta.key_heads);
-    COMPARE("the number of DeltaNet's value heads", delta.value_heads);
-    COMPARE("the size of DeltaNet's heads", delta.head_size);
-    COMPARE("the length of DeltaNet's convolution", delta.taps);
-    COMPARE("the size of a layer's own input", layer_input);
     for (uint32_t i = 0; i < ours->layers; i++) {
-        COMPARE("a layer's number of KV heads", layer[i].kv_heads);
-        COMPARE("a layer's head size", layer[i].head_size);
-        COMPARE("a layer's feed-forward width", layer[i].ffn_width);
+        compare_blocks(difference, theirs, ours, i);
         COMPARE("a layer's window", layer[i].window);
-        COMPARE("a layer's use of DeltaNet", layer[i].is_delta);
         COMPARE("the layer whose keys one reads", layer[i].cache_layer);
     }
 }

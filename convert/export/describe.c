@@ -60,7 +60,7 @@ static const hf_family *family_of(const gguf_hparams *hp) {
     return found;
 }
 
-/* Gemma 4 describes its layers by those with a window, and says how the others differ. */
+/* The usual fields describe the layers with a window, and others say how the rest differ. */
 static void describe_layer_sizes(const describer *d) {
     const gguf_hparams *hp = d->hp;
     const gguf_layer *first = &hp->layer[0], *last = &hp->layer[hp->layers - 1];
@@ -77,17 +77,18 @@ static void describe_layer_sizes(const describer *d) {
 static void describe_layers(const describer *d) {
     const gguf_hparams *hp = d->hp;
     if (hp->draft_layers) put_count(d, "num_hidden_layers", hp->layers);
-    if (hp->arch->lists_layers) describe_layer_sizes(d);
+    if (hp->arch->has_local_heads) describe_layer_sizes(d);
     if (has_default(d, "query_pre_attn_scalar"))
         put_count(d, "query_pre_attn_scalar", llround(pow(hp->attention_scale, -2)));
     for (const gguf_layer *l = hp->layer; l < hp->layer + hp->layers; l++)
         if (l->window) put_count(d, "sliding_window", l->window);
-    if (!(hp->arch->window_period || hp->delta.taps) || !begin(d, "layer_types")) return;
+    bool has_types = d->defaults.family->window == HF_WINDOW_BY_TYPE || hp->arch->attention_period;
+    if (!has_types || !begin(d, "layer_types")) return;
     for (const gguf_layer *l = hp->layer; l < hp->layer + hp->layers; l++)
         gguf_buffer_printf(d->text, "%s\"%s_attention\"", l == hp->layer ? "[" : ", ",
-                           l->is_delta ? "linear"
-                           : l->window ? "sliding"
-                                       : "full");
+                           l->state_floats ? "linear"
+                           : l->window     ? "sliding"
+                                           : "full");
     gguf_buffer_printf(d->text, "]");
 }
 
@@ -105,7 +106,8 @@ static void add_divisors(const describer *d, const char *name, const float *divi
 /* Llama 3's divisors do not tell the four numbers that they were made from, so they are left out. */
 static void describe_rope(const describer *d, const gguf_rope *rope, bool is_local) {
     float *const *divisors = d->model->divisors;
-    const float *shares = !is_local && d->hp->arch->lists_layers ? divisors[GGUF_ROLE_ROPE_FREQS] : NULL;
+    const float *shares =
+        !is_local && d->hp->arch->rope_is_proportional ? divisors[GGUF_ROLE_ROPE_FREQS] : NULL;
     bool is_long = !is_local && divisors[GGUF_ROLE_ROPE_LONG] && divisors[GGUF_ROLE_ROPE_SHORT];
     uint32_t pairs = rope->size / 2, turning = 0;
     gguf_buffer_printf(d->text, "{\"rope_type\": \"%s\"",
@@ -172,7 +174,7 @@ static void describe_field(const describer *d, const hf_field *field) {
     if (field->for_each) value /= key_or(d, field->for_each, 1);
     if (!(fabs(value) <= UINT32_MAX)) return;
     bool is_null = field->may_be_null && (value == 0 || value == field->if_null);
-    if (is_null && (field->kind == GGUF_KIND_F32 || d->defaults.family->window))
+    if (is_null && (field->kind == GGUF_KIND_F32 || d->defaults.family->window == HF_WINDOW_IF_SET))
         put(d, field->name, "null");
     else if (field->kind == GGUF_KIND_F32)
         put(d, field->name, gguf_spell_float((float)value).text);

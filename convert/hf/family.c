@@ -61,7 +61,7 @@ const hf_rule hf_decoder_rules[] = {
     { "num_experts_per_tok",     "expert_used_count",                COUNT }
 #define QWEN_EXPERT_FIELDS EXPERT_FIELDS("num_experts", "num_local_experts"), \
     { "moe_intermediate_size",   "expert_feed_forward_length",       COUNT }
-#define DELTA_FIELDS \
+#define LINEAR_ATTENTION_FIELDS \
     { "linear_conv_kernel_dim",  "ssm.conv_kernel",                  COUNT }, \
     { "linear_key_head_dim",     "ssm.state_size",                   COUNT }, \
     { "linear_num_key_heads",    "ssm.group_count",                  COUNT }, \
@@ -158,14 +158,14 @@ const hf_family hf_families[] = {
     },
     {
         "qwen3_5_text", "qwen35", { "Qwen3_5ForCausalLM", "Qwen3_5ForConditionalGeneration", "Qwen3_5TextModel", "Qwen3_5Model" },
-        FIELDS(LLAMA_FIELDS, DELTA_FIELDS),
+        FIELDS(LLAMA_FIELDS, LINEAR_ATTENTION_FIELDS),
         DEFAULTS(SIZES(248320, 32, 32768, 4096, 12288, 16, 1e-6, 10000), KV_HEADS(4), QWEN35_DEFAULTS),
         RULES(SILU, NO_BIAS("attention_bias")), .multimodal_type = "qwen3_5", .other_parts = { "visual" },
     },
     {
         "qwen3_5_moe_text", "qwen35moe",
         { "Qwen3_5MoeForCausalLM", "Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeTextModel", "Qwen3_5MoeModel" },
-        FIELDS(SIZE_FIELDS, ATTENTION_FIELDS, DELTA_FIELDS, QWEN_EXPERT_FIELDS,
+        FIELDS(SIZE_FIELDS, ATTENTION_FIELDS, LINEAR_ATTENTION_FIELDS, QWEN_EXPERT_FIELDS,
                { "shared_expert_intermediate_size", "expert_shared_feed_forward_length", COUNT }),
         DEFAULTS(SIZES(248320, 40, 32768, 2048, 0, 16, 1e-6, 10000), KV_HEADS(2), QWEN35_DEFAULTS, { "num_experts", 256 },
                  { "num_experts_per_tok", 8 }, { "moe_intermediate_size", 512 }, { "shared_expert_intermediate_size", 512 }),
@@ -179,7 +179,7 @@ const hf_family hf_families[] = {
                { "final_logit_softcapping", "final_logit_softcapping", REAL, .may_be_null = true, .if_null = 1e5 }),
         DEFAULTS(SIZES(256000, 26, 8192, 2304, 9216, 8, 1e-6, 10000), GEMMA_DEFAULTS, { "sliding_window", 4096 },
                  { "query_pre_attn_scalar", 256 }, { "attn_logit_softcapping", 50 }, { "final_logit_softcapping", 30 }),
-        RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
+        RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")), .window = HF_WINDOW_BY_TYPE,
     },
     {
         "gemma3_text", "gemma3", { "Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel", "Gemma3Model" },
@@ -188,6 +188,7 @@ const hf_family hf_families[] = {
                  { "query_pre_attn_scalar", 256 }, { "sliding_window_pattern", 6 }, { "rope_local_base_freq", 10000 }),
         RULES(GELU("hidden_activation"), NO_BIAS("attention_bias"),
               { "attn_logit_softcapping", "does not cap attention scores", { "null" } }),
+        .window = HF_WINDOW_BY_TYPE,
         .multimodal_type = "gemma3", .other_parts = { "vision_tower", "multi_modal_projector" },
     },
     {
@@ -200,7 +201,7 @@ const hf_family hf_families[] = {
         DEFAULTS(SIZES(262144, 30, 131072, 2304, 9216, 8, 1e-6, 1e6), GEMMA_DEFAULTS, { "sliding_window", 512 },
                  { "global_head_dim", 512 }, { "hidden_size_per_layer_input", 256 }, { "rope_local_base_freq", 10000 }),
         RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
-        .usual_rope = GEMMA4_ROPE,
+        .window = HF_WINDOW_BY_TYPE, .window_period = 6, .usual_rope = GEMMA4_ROPE,
         .multimodal_type = "gemma4", .other_parts = { "vision_tower", "audio_tower", "embed_vision", "embed_audio" },
     },
     {
@@ -210,7 +211,7 @@ const hf_family hf_families[] = {
         DEFAULTS(SIZES(262144, 30, 262144, 2304, 9216, 8, 1e-6, 1e6), GEMMA_DEFAULTS, { "sliding_window", 1024 },
                  { "global_head_dim", 512 }, { "rope_local_base_freq", 10000 }),
         RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
-        .usual_rope = GEMMA4_ROPE,
+        .window = HF_WINDOW_BY_TYPE, .window_period = 6, .usual_rope = GEMMA4_ROPE,
         .multimodal_type = "gemma4_unified", .other_parts = { "vision_embedder", "embed_vision", "embed_audio" },
     },
     {
@@ -222,7 +223,7 @@ const hf_family hf_families[] = {
                  { "attention_bias", true }),
         RULES({ "swiglu_limit", "clamps at 7", { "7" } }, { "swiglu_alpha", "scales its gate by 1.702", { "1.702" } },
               { "attention_bias", "needs biases in attention", { "true" } }),
-        .bias_flags = { { "attention_bias", GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_V } },
+        .bias_flags = { { "attention_bias", GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_V } }, .window = HF_WINDOW_BY_TYPE,
         .usual_rope = "{\"rope_type\": \"yarn\", \"factor\": 32, \"truncate\": false, "
                       "\"original_max_position_embeddings\": 4096}",
     },

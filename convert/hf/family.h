@@ -43,8 +43,13 @@ typedef struct {
     gguf_role first, last;
 } hf_bias_flag;
 
-/* When transformers uses sliding_window, in a family whose architecture has none. */
-typedef enum { HF_WINDOW_NEVER, HF_WINDOW_IF_SET, HF_WINDOW_IF_USED /* By use_sliding_window. */ } hf_window;
+/* When transformers uses sliding_window. */
+typedef enum {
+    HF_WINDOW_NEVER,
+    HF_WINDOW_BY_TYPE, /* In the layers that layer_types names, as the architecture does. */
+    HF_WINDOW_IF_SET,  /* These two are for architectures that have no window. */
+    HF_WINDOW_IF_USED, /* By use_sliding_window. */
+} hf_window;
 
 typedef struct {
     const char *model_type;
@@ -55,6 +60,7 @@ typedef struct {
     const hf_rule *rules;
     hf_bias_flag bias_flags[3];
     hf_window window;
+    uint32_t window_period; /* Without layer_types, where the architecture has no period of its own. */
     const char *usual_rope; /* rope_parameters in JSON, for a config that has none. */
     bool yarn_is_long_rope;
     const char *buffers[3];      /* The endings of saved tensors that are not weights. */

@@ -7,7 +7,7 @@ typedef struct {
     const gguf_arch *arch;
     gguf_keys *keys;
     uint32_t layers;
-    uint8_t is_limited[GGUF_MAX_LAYERS]; /* It has a window, or is DeltaNet. */
+    uint8_t is_limited[GGUF_MAX_LAYERS]; /* It has a window, or is recurrent. */
 } importer;
 
 static uint32_t imported(const importer *in, const char *suffix) {
@@ -59,18 +59,18 @@ static bool read_period(importer *in, const char *limited, const char *field, ui
 
 static bool import_windows(importer *in, const gguf_env *env, gguf_error *err) {
     static const char pattern[] = "attention.sliding_window_pattern";
-    uint32_t window, period = in->arch->window_period;
+    uint32_t window, period = in->arch->window.period;
     if (!hf_config_count(in->config, in->config->json, "sliding_window", &window, err)) return false;
     set_count(in, "attention.sliding_window", window ? window : imported(in, "context_length"));
-    if (in->arch->lists_layers) {
-        if (!read_types(in, "sliding_attention", period, err)) return false;
+    if (in->arch->window.is_listed) {
+        if (!read_types(in, "sliding_attention", in->config->family->window_period, err)) return false;
         in->is_limited[in->layers - 1] = false; /* As transformers has it. */
         gguf_keys_set_array(in->keys, gguf_arch_key(in->keys, pattern).text, GGUF_KIND_BOOL, in->is_limited,
                             in->layers);
         return true;
     }
     if (!read_period(in, "sliding_attention", "sliding_window_pattern", &period, err)) return false;
-    if (period != in->arch->window_period) set_count(in, pattern, period);
+    if (period != in->arch->window.period) set_count(in, pattern, period);
     if (period > in->layers)
         gguf_note(env, "%s: every layer has a sliding window, on which llama.cpp build 9222 may abort",
                   in->config->path);
@@ -105,15 +105,30 @@ bool hf_ignored_window(const hf_config *config, const gguf_keys *keys, uint32_t 
     return true;
 }
 
-static bool import_delta_layers(importer *in, gguf_error *err) {
-    uint32_t period = 4, drafts = in->config->draft_layers;
+static bool import_recurrent_layers(importer *in, gguf_error *err) {
+    uint32_t period = in->arch->attention_period;
     if (!read_period(in, "linear_attention", "full_attention_interval", &period, err)) return false;
     set_count(in, "full_attention_interval", period);
     gguf_keys_set_array(in->keys, gguf_arch_key(in->keys, "attention.recurrent_layers").text, GGUF_KIND_BOOL,
-                        in->is_limited, in->layers + drafts);
-    set_count(in, "block_count", in->layers + drafts);
-    if (drafts) set_count(in, "nextn_predict_layers", drafts);
+                        in->is_limited, in->layers + in->config->draft_layers);
     return true;
+}
+
+/* A hybrid family may share its name with checkpoints that have only attention. */
+static bool check_none_recurrent(const importer *in, gguf_error *err) {
+    const cJSON *item;
+    cJSON_ArrayForEach(item, json_member(in->config->json, "layer_types")) {
+        const char *type = cJSON_GetStringValue(item);
+        if (type && strcmp(type, "mamba") == 0) return refuse(in, "layer_types", "has no mamba layers", err);
+        if (type && strcmp(type, "linear_attention") == 0)
+            return refuse(in, "layer_types", "has no linear_attention layers", err);
+    }
+    return true;
+}
+
+static void import_draft_layers(const importer *in) {
+    set_count(in, "block_count", in->layers + in->config->draft_layers);
+    set_count(in, "nextn_predict_layers", in->config->draft_layers);
 }
 
 static bool check_no_rope_layers(const importer *in, gguf_error *err) {
@@ -121,9 +136,9 @@ static bool check_no_rope_layers(const importer *in, gguf_error *err) {
     uint32_t period;
     if (!hf_config_count(in->config, in->config->json, "no_rope_layer_interval", &period, err)) return false;
     for (uint32_t i = 0; i < in->layers; i++, item = item ? item->next : NULL) {
-        bool turns =
+        bool has_rope =
             list ? cJSON_IsTrue(item) || cJSON_GetNumberValue(item) > 0 : !period || (i + 1) % period != 0;
-        if (turns != ((i + 1) % in->arch->no_rope_period != 0))
+        if (has_rope != ((i + 1) % in->arch->no_rope_period != 0))
             return refuse(in, list ? "no_rope_layers" : "no_rope_layer_interval",
                           "leaves out RoPE in just every fourth layer", err);
     }
@@ -214,8 +229,9 @@ static bool import_layer_sizes(const importer *in, gguf_error *err) {
     return true;
 }
 
-/* llama.cpp goes by place, not by type: all that borrow read one of the last two layers that do not. */
-static bool check_lenders(const importer *in, const gguf_env *env, gguf_error *err) {
+/* llama.cpp goes by place, not by type: the layers that share a cache read one of the last two that have
+ * their own. */
+static bool check_shared_caches(const importer *in, const gguf_env *env, gguf_error *err) {
     uint32_t shared = imported(in, "attention.shared_kv_layers"), owners = in->layers - shared;
     if (!shared || shared >= in->layers ||
         (owners >= 2 && in->is_limited[owners - 2] && !in->is_limited[owners - 1]))
@@ -236,8 +252,11 @@ bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_
                        in.layers, GGUF_MAX_LAYERS);
         return hf_fail_in_field(err, config, "num_hidden_layers");
     }
-    return (!arch->window_period || import_windows(&in, env, err)) &&
-           (!arch->lists_layers || (import_layer_sizes(&in, err) && check_lenders(&in, env, err))) &&
-           (!gguf_arch_has(arch, GGUF_ROLE_DELTA_OUTPUT) || import_delta_layers(&in, err)) &&
-           (!arch->no_rope_period || check_no_rope_layers(&in, err));
+    bool ok = (config->family->window != HF_WINDOW_BY_TYPE || import_windows(&in, env, err)) &&
+              (!arch->has_local_heads || import_layer_sizes(&in, err)) &&
+              (!arch->shares_kv_cache || check_shared_caches(&in, env, err)) &&
+              (arch->attention_period ? import_recurrent_layers(&in, err) : check_none_recurrent(&in, err)) &&
+              (!arch->no_rope_period || check_no_rope_layers(&in, err));
+    if (ok && config->draft_layers) import_draft_layers(&in);
+    return ok;
 }

@@ -1,4 +1,4 @@
-/* The settings in which a config's layers differ: windows, DeltaNet, missing positions, and sizes. */
+/* The settings in which a config's layers differ: windows, recurrence, missing positions, and sizes. */
 #ifndef CONVERT_HF_LAYER_KINDS_H
 #define CONVERT_HF_LAYER_KINDS_H
 

@@ -3,39 +3,47 @@
 #include <math.h>
 #include <stdio.h>
 
-static hf_values values_of(const gguf_arch *arch, gguf_role role) {
-    if (role == GGUF_ROLE_DELTA_DECAY) return HF_VALUES_MINUS_EXP;
-    bool is_norm = gguf_ends_with(gguf_role_name(role), "norm") && role != GGUF_ROLE_DELTA_NORM;
+static hf_values values_of(const gguf_arch *arch, const gguf_arch_tensor *entry) {
+    if (entry->hf_is_log) return HF_VALUES_MINUS_EXP;
+    bool is_norm = gguf_ends_with(gguf_role_name(entry->role), "norm") && !entry->hf_is_plain_norm;
     return is_norm && arch->hf_norms_less_one ? HF_VALUES_PLUS_ONE : HF_VALUES_AS_IS;
+}
+
+/* The rows or columns that move together. Some tensors have just one row for each value head. */
+static size_t head_of(const gguf_hparams *hp, gguf_layout kind, int layer, size_t rows) {
+    switch (kind) {
+    case GGUF_LAYOUT_INTERLEAVE_HALVES: return hp->layer[layer].head_size;
+    case GGUF_LAYOUT_VALUE_HEAD_ROWS: return rows == hp->ssm.value_heads ? 1 : hp->ssm.head_size;
+    case GGUF_LAYOUT_VALUE_HEAD_COLUMNS: return hp->ssm.head_size;
+    default: return 1;
+    }
 }
 
 hf_layout hf_layout_of(const gguf_hparams *hp, const gguf_arch_tensor *entry, gguf_slot slot,
                        bool is_packed) {
-    const gguf_role_info *role = &gguf_roles[slot.role];
     gguf_layout kind = entry->layout;
     gguf_tensor target = gguf_hparams_shape(hp, slot);
-    bool is_vector = slot.is_bias || !role->rows,
+    bool is_vector = slot.is_bias || gguf_role_is_vector(slot.role),
          is_draft = gguf_role_in_layer(slot.role) && slot.layer >= (int)hp->layers;
     bool is_half = kind >= GGUF_LAYOUT_FIRST_HALF && kind <= GGUF_LAYOUT_ODD_ROWS;
     bool may_transpose = kind >= GGUF_LAYOUT_EVEN_ROWS && kind <= GGUF_LAYOUT_ALL_ROWS;
     size_t rows = (size_t)target.shape[!is_vector];
-    bool moves_ones = role->rows == GGUF_SIZE_DELTA_HEADS || role->columns == GGUF_SIZE_DELTA_HEADS;
     return (hf_layout){
         .arch = hp->arch,
         .entry = entry,
         .slot = slot,
         .draft_layer = is_draft ? slot.layer - (int)hp->layers : GGUF_NO_LAYER,
-        .experts = role->stack ? hp->experts : 1,
+        .experts = gguf_role_is_stacked(slot.role) ? hp->experts : 1,
         .rows = rows,
         .columns = is_vector ? 1 : (size_t)target.shape[0],
         .stored_rows = is_half ? 2 * rows : rows,
         .is_vector = is_vector,
         .is_separate = strchr(entry->hf_name, '#') != NULL,
         .is_transposed = !is_vector && (kind == GGUF_LAYOUT_TRANSPOSE || (may_transpose && !is_packed)),
-        .values = values_of(hp->arch, slot.role),
-        .head = moves_ones ? 1 : (size_t)gguf_hparams_size(hp, GGUF_MAX(slot.layer, 0), GGUF_SIZE_HEAD),
-        .key_heads = hp->delta.key_heads,
-        .value_heads = hp->delta.value_heads,
+        .values = values_of(hp->arch, entry),
+        .head = head_of(hp, kind, slot.layer, rows),
+        .key_heads = hp->ssm.key_heads,
+        .value_heads = hp->ssm.value_heads,
     };
 }
 
@@ -44,7 +52,7 @@ hf_name hf_layout_name(const hf_layout *l, const char *body, size_t expert) {
     char layer[48] = "", number[24] = "";
     int before = (int)strcspn(stem, "#");
     bool is_draft = l->draft_layer != GGUF_NO_LAYER;
-    if (gguf_role_in_layer(l->slot.role) && gguf_roles[l->slot.role].part != GGUF_PART_DRAFT)
+    if (gguf_role_in_layer(l->slot.role) && !l->entry->hf_has_no_layer)
         snprintf(layer, sizeof layer, "%s%d.", l->arch->hf_layer_prefix,
                  is_draft ? l->draft_layer : l->slot.layer);
     if (l->is_separate) snprintf(number, sizeof number, "%zu", expert);
@@ -65,7 +73,7 @@ hf_tensor hf_layout_shape(const hf_layout *l) {
     hf_tensor t = { 0 };
     if (gguf_role_is_stacked(l->slot.role) && !l->is_separate) t.shape[t.rank++] = l->experts;
     t.shape[t.rank++] = l->is_transposed ? l->columns : l->stored_rows;
-    if (l->slot.role == GGUF_ROLE_DELTA_CONV) t.shape[t.rank++] = 1; /* Each channel reads only itself. */
+    if (gguf_role_is_kernel(l->slot.role)) t.shape[t.rank++] = 1; /* Each channel reads only itself. */
     if (!l->is_vector) t.shape[t.rank++] = l->is_transposed ? l->stored_rows : l->columns;
     return t;
 }

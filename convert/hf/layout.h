@@ -23,7 +23,8 @@ typedef struct {
     bool is_separate;   /* Each expert is a stored tensor of its own. */
     bool is_transposed; /* The stored matrix is [column][row]. */
     hf_values values;
-    size_t head, key_heads, value_heads; /* The rows or columns that move together, and DeltaNet's heads. */
+    size_t head;                   /* The rows or columns that move together. */
+    size_t key_heads, value_heads; /* For the layouts of value heads. */
 } hf_layout;
 
 /* `entry` is one of the spellings of slot.role, with a name. `is_packed`: the stored type is made of blocks.

@@ -37,7 +37,7 @@ hf_new_name hf_unwrapped_name(const char *name) {
 }
 
 hf_new_name hf_bare_name(const gguf_arch *arch, const char *saved) {
-    const char *const bodies[] = { arch->hf_body_prefix, "model.", "language_model.", NULL };
+    const char *const bodies[] = { arch->hf_body_prefix, "model.", "language_model.", "text_model.", NULL };
     hf_new_name plain = hf_unwrapped_name(saved);
     const char *name = plain.text;
     for (size_t length; (length = prefix_length(name, bodies));) name += length;

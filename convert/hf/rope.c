@@ -295,13 +295,11 @@ static bool import(importer *in, const cJSON *usual, gguf_error *err) {
         return false;
     const char *kind = kind_of(in->settings);
     gguf_keys_set_f32(in->keys, key_of(in, "rope.freq_base").text, (float)in->base);
-    if (gguf_arch_has(arch, GGUF_ROLE_DELTA_OUTPUT)) import_sections(in);
+    if (arch->has_rope_sections) import_sections(in);
     if (!import_size(in, kind, err) || (arch->has_local_rope && !import_local(in, err)) ||
         !import_scaling(in, kind, err))
         return false;
-    const gguf_arch_tensor *divisors = gguf_arch_tensor_for(arch, GGUF_ROLE_ROPE_FREQS);
-    if (!divisors || divisors->weight != GGUF_REQUIRED || in->rope->divisors[GGUF_ROLE_ROPE_FREQS])
-        return true;
+    if (!arch->rope_is_proportional || in->rope->divisors[GGUF_ROLE_ROPE_FREQS]) return true;
     in->settings = NULL; /* All ones. */
     return import_proportional(in, err);
 }

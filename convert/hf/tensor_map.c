@@ -53,7 +53,7 @@ uint32_t hf_count_draft_layers(const hf_map *map, const hf_config *config) {
     hf_layout l = { config->arch,
                     gguf_arch_tensor_for(config->arch, GGUF_ROLE_ATTN_NORM),
                     { GGUF_ROLE_ATTN_NORM } };
-    while (gguf_arch_has(config->arch, GGUF_ROLE_DRAFT_PROJ) && find_part(map, &l, 0)) l.draft_layer++;
+    while (config->arch->blocks[GGUF_BLOCK_DRAFT] && find_part(map, &l, 0)) l.draft_layer++;
     return (uint32_t)l.draft_layer;
 }
 
@@ -177,9 +177,7 @@ static bool map_slot(mapper *m, gguf_slot slot, gguf_error *err) {
     const hf_tensor *tensor = find(m, slot, &l);
     /* A layer that borrows its keys and values may have been saved with matrices for them, which nothing
      * reads. */
-    bool needless = presence == GGUF_OPTIONAL && gguf_role_in_layer(slot.role) &&
-                    m->hp->layer[slot.layer].cache_layer != slot.layer &&
-                    gguf_roles[slot.role].part == GGUF_PART_ATTENTION;
+    bool needless = gguf_hparams_is_unread(m->hp, slot);
     if (!tensor && slot.role == GGUF_ROLE_OUTPUT && presence != GGUF_REQUIRED && m->config->may_lack_head)
         return go_without_head(m, err);
     if (!tensor) return needless || refuse_missing(m->config, &l, 0, err);
@@ -196,7 +194,7 @@ static bool map_all(mapper *m, gguf_error *err) {
     for (const gguf_arch_tensor *first = arch->tensors, *end; first->role != GGUF_ROLE_OTHER; first = end) {
         bool in_layer = gguf_role_in_layer(first->role);
         for (end = first + 1; in_layer && gguf_role_in_layer(end->role);) end++;
-        for (int layer = 0; layer < (in_layer ? (int)(m->hp->layers + m->hp->draft_layers) : 1); layer++)
+        for (int layer = 0; layer < (in_layer ? (int)gguf_all_layers(m->hp) : 1); layer++)
             for (const gguf_arch_tensor *entry = first; entry < end; entry++)
                 if (entry->hf_name && entry == gguf_arch_tensor_for(arch, entry->role) &&
                     !(map_slot(m, (gguf_slot){ entry->role, layer, false }, err) &&

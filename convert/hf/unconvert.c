@@ -102,15 +102,25 @@ static hf_tensor transposed(hf_tensor tensor) {
     return tensor;
 }
 
+/* Where two GGUF tensors share a stored one, the first stands for both. */
+static bool is_second_half(const hf_layout *l) {
+    return l->entry->layout == GGUF_LAYOUT_SECOND_HALF || l->entry->layout == GGUF_LAYOUT_ODD_ROWS;
+}
+
+static gguf_slot second_half_of(const hf_layout *l) {
+    const gguf_arch_tensor *entry = l->entry + 1;
+    while (!entry->hf_name || strcmp(entry->hf_name, l->entry->hf_name) != 0) entry++;
+    return (gguf_slot){ entry->role, l->slot.layer, l->slot.is_bias };
+}
+
 static bool add_gathered(hf_layer *layer, const gguf_source *source, const hf_layout *layouts, size_t index,
                          bool keeps_mxfp4, gguf_error *err) {
     const hf_layout *l = &layouts[index], *second = NULL;
     gathered g = { { l->is_vector ? gather_vectors : gather_rows }, source, { &source->tensors[index] }, l };
     gguf_dtype dtype = g.halves[0]->dtype;
+    if (is_second_half(l)) return true;
     if (l->stored_rows != l->rows) {
-        if (l->slot.role != GGUF_ROLE_FFN_GATE_EXPERTS) return true;
-        g.halves[1] =
-            gguf_slot_tensor(source, (gguf_slot){ GGUF_ROLE_FFN_UP_EXPERTS, l->slot.layer, l->slot.is_bias });
+        g.halves[1] = gguf_slot_tensor(source, second_half_of(l));
         second = &layouts[g.halves[1] - source->tensors];
         if (g.halves[1]->dtype != dtype) dtype = GGUF_F32;
     }
@@ -157,8 +167,7 @@ static bool turn_tensors(upper_layer *upper, const hf_layout *layouts, size_t co
     hf_layer *layer = &upper->layer;
     size_t widest = 0;
     for (const hf_layout *l = layouts; l < layouts + count; l++) {
-        if (!l->is_transposed || (l->stored_rows != l->rows && l->slot.role != GGUF_ROLE_FFN_GATE_EXPERTS))
-            continue;
+        if (!l->is_transposed || is_second_half(l)) continue;
         const hf_tensor *upright =
             hf_layer_take(layer, hf_store_find(layer->below, hf_layout_name(l, "", 0).text));
         turned *t = gguf_arena_alloc(&layer->store.arena, 1, sizeof *t, err);

@@ -4,23 +4,11 @@
 #include "inspect/check/check.h"
 #include "inspect/overview.h"
 #include "inspect/value.h"
-#include "libgguf/arch/arch.h"
+#include "libgguf/arch/blocks/block.h"
 #include "libgguf/support/show.h"
 
-typedef enum { ONE, LIST, ONE_OR_PER_LAYER } multiplicity;
-
-typedef struct {
-    const char *name; /* A leading dot stands after the architecture's name. */
-    gguf_kind kind;
-    multiplicity count;
-    const char *read_by; /* Some architectures that read it; NULL for all. In any other it may be ignored. */
-    const char *needed_by; /* Those that demand it, where gguf_hparams_read() does not. */
-} key_type;
-
-#define GEMMAS "gemma2 gemma3 gemma4"
-#define QWEN35 "qwen35 qwen35moe"
-
-static const key_type key_types[] = {
+/* The keys without the architecture's prefix. The others are in the blocks' descriptors. */
+static const gguf_block_key general_keys[] = {
     { "general.architecture", GGUF_KIND_STRING },
     { "general.name", GGUF_KIND_STRING },
     { "general.alignment", GGUF_KIND_U32 },
@@ -28,61 +16,15 @@ static const key_type key_types[] = {
     { "split.no", GGUF_KIND_U16 },
     { "split.count", GGUF_KIND_U16 },
     { "split.tensors.count", GGUF_KIND_I32 },
-    { "imatrix.datasets", GGUF_KIND_STRING, LIST },
+    { "imatrix.datasets", GGUF_KIND_STRING, GGUF_ITEMS_LIST },
     { "imatrix.chunk_count", GGUF_KIND_U32 },
     { "imatrix.chunk_size", GGUF_KIND_U32 },
-    { ".block_count", GGUF_KIND_U32 },
-    { ".context_length", GGUF_KIND_U32 },
-    { ".embedding_length", GGUF_KIND_U32 },
-    { ".feed_forward_length", GGUF_KIND_U32, ONE_OR_PER_LAYER },
-    { ".expert_count", GGUF_KIND_U32 },
-    { ".expert_used_count", GGUF_KIND_U32 },
-    { ".pooling_type", GGUF_KIND_U32 },
-    { ".attention.causal", GGUF_KIND_BOOL },
-    { ".attention.head_count", GGUF_KIND_U32, ONE_OR_PER_LAYER },
-    { ".attention.head_count_kv", GGUF_KIND_U32, ONE_OR_PER_LAYER },
-    { ".attention.key_length", GGUF_KIND_U32 },
-    { ".attention.value_length", GGUF_KIND_U32 },
-    { ".attention.layer_norm_epsilon", GGUF_KIND_F32 },
-    { ".attention.layer_norm_rms_epsilon", GGUF_KIND_F32 },
-    { ".rope.dimension_count", GGUF_KIND_U32 },
-    { ".rope.freq_base", GGUF_KIND_F32 },
-    { ".rope.scale_linear", GGUF_KIND_F32 },
-    { ".rope.scaling.type", GGUF_KIND_STRING },
-    { ".rope.scaling.factor", GGUF_KIND_F32 },
-    { ".rope.scaling.attn_factor", GGUF_KIND_F32 },
-    { ".rope.scaling.original_context_length", GGUF_KIND_U32 },
-    { ".rope.scaling.finetuned", GGUF_KIND_BOOL },
-    { ".vocab_size", GGUF_KIND_U32, ONE, "llama" },
-    { ".expert_feed_forward_length", GGUF_KIND_U32, ONE, "gemma4 gpt-oss qwen35moe qwen3moe" },
-    { ".expert_shared_feed_forward_length", GGUF_KIND_U32, ONE, "granite qwen35moe" },
-    { ".attention.sliding_window", GGUF_KIND_U32, ONE, GEMMAS " gpt-oss phi3", "gemma4 gpt-oss" },
-    { ".attention.key_length_swa", GGUF_KIND_U32, ONE, "gemma4" },
-    { ".attention.value_length_swa", GGUF_KIND_U32, ONE, "gemma4" },
-    { ".attention.shared_kv_layers", GGUF_KIND_U32, ONE, "gemma4" },
-    { ".embedding_length_per_layer_input", GGUF_KIND_U32, ONE, "gemma4", "gemma4" },
-    { ".rope.dimension_count_swa", GGUF_KIND_U32, ONE, "gemma4", "gemma4" },
-    { ".rope.freq_base_swa", GGUF_KIND_F32, ONE, GEMMAS " gpt-oss" },
-    { ".attn_logit_softcapping", GGUF_KIND_F32, ONE, "gemma2" },
-    { ".final_logit_softcapping", GGUF_KIND_F32, ONE, GEMMAS },
-    { ".attention.scale", GGUF_KIND_F32, ONE, "granite" },
-    { ".embedding_scale", GGUF_KIND_F32, ONE, "granite" },
-    { ".residual_scale", GGUF_KIND_F32, ONE, "granite" },
-    { ".logit_scale", GGUF_KIND_F32, ONE, "granite" },
-    { ".ssm.conv_kernel", GGUF_KIND_U32, ONE, QWEN35 },
-    { ".ssm.state_size", GGUF_KIND_U32, ONE, QWEN35 },
-    { ".ssm.group_count", GGUF_KIND_U32, ONE, QWEN35 },
-    { ".ssm.time_step_rank", GGUF_KIND_U32, ONE, QWEN35 },
-    { ".ssm.inner_size", GGUF_KIND_U32, ONE, QWEN35 },
-    { ".full_attention_interval", GGUF_KIND_U32, ONE, QWEN35 },
-    { ".nextn_predict_layers", GGUF_KIND_U32, ONE, QWEN35 },
-    { ".rope.dimension_sections", GGUF_KIND_I32, LIST, QWEN35, QWEN35 },
     { "tokenizer.ggml.model", GGUF_KIND_STRING },
     { "tokenizer.ggml.pre", GGUF_KIND_STRING },
-    { "tokenizer.ggml.tokens", GGUF_KIND_STRING, LIST },
-    { "tokenizer.ggml.merges", GGUF_KIND_STRING, LIST },
-    { "tokenizer.ggml.scores", GGUF_KIND_F32, LIST },
-    { "tokenizer.ggml.token_type", GGUF_KIND_I32, LIST },
+    { "tokenizer.ggml.tokens", GGUF_KIND_STRING, GGUF_ITEMS_LIST },
+    { "tokenizer.ggml.merges", GGUF_KIND_STRING, GGUF_ITEMS_LIST },
+    { "tokenizer.ggml.scores", GGUF_KIND_F32, GGUF_ITEMS_LIST },
+    { "tokenizer.ggml.token_type", GGUF_KIND_I32, GGUF_ITEMS_LIST },
     { "tokenizer.ggml.token_type_count", GGUF_KIND_U32 },
     { "tokenizer.ggml.add_bos_token", GGUF_KIND_BOOL },
     { "tokenizer.ggml.add_eos_token", GGUF_KIND_BOOL },
@@ -92,25 +34,24 @@ static const key_type key_types[] = {
     { "tokenizer.chat_template", GGUF_KIND_STRING },
 };
 
-static bool is_arch_among(const gguf_keys *keys, const char *archs) {
-    return archs && inspect_is_word_of(archs, gguf_keys_text(keys, "general.architecture", ""));
-}
+static const gguf_block_key one_count = { .kind = GGUF_KIND_U32 };
 
 /* In an array, signed and unsigned integers pass for each other. */
-static bool has_type(const gguf_value *value, const key_type *wanted) {
+static bool has_type(const gguf_value *value, const gguf_block_key *wanted) {
     bool are_integers = (value->kind == GGUF_KIND_U32 || value->kind == GGUF_KIND_I32) &&
                         (wanted->kind == GGUF_KIND_U32 || wanted->kind == GGUF_KIND_I32);
-    if (value->is_array) return wanted->count != ONE && (value->kind == wanted->kind || are_integers);
-    return wanted->count != LIST && value->kind == wanted->kind;
+    if (value->is_array)
+        return wanted->items != GGUF_ITEMS_ONE && (value->kind == wanted->kind || are_integers);
+    return wanted->items != GGUF_ITEMS_LIST && value->kind == wanted->kind;
 }
 
-static void check_type(const gguf_keys *keys, const char *name, const gguf_value *value,
-                       const key_type *wanted, inspect_findings *findings) {
-    if (has_type(value, wanted)) return;
-    inspect_severity severity =
-        !wanted->read_by || is_arch_among(keys, wanted->read_by) ? INSPECT_FAULT : INSPECT_WARNING;
+/* An architecture that is not known to read the key may ignore it. */
+static void check_type(const char *name, const gguf_value *value, const gguf_block_key *wanted, bool is_read,
+                       inspect_findings *findings) {
+    if (!value || has_type(value, wanted)) return;
+    inspect_severity severity = is_read ? INSPECT_FAULT : INSPECT_WARNING;
     const char *kind = gguf_kind_name(wanted->kind);
-    if (wanted->count == LIST || (wanted->count != ONE && value->is_array))
+    if (wanted->items == GGUF_ITEMS_LIST || (wanted->items != GGUF_ITEMS_ONE && value->is_array))
         inspect_report(findings, severity, INSPECT_IN_KEY(name),
                        "it is %s, and llama.cpp needs an array of %s" INSPECT_SET_IT "'%s=%s[]:LIST'",
                        inspect_type_of(value).text, kind, show_in_command(name, "KEY"), kind);
@@ -122,39 +63,55 @@ static void check_type(const gguf_keys *keys, const char *name, const gguf_value
 
 static void check_length(const char *name, const gguf_value *value, int64_t length,
                          inspect_findings *findings) {
-    if (value->is_array && length > 0 && value->count != (uint64_t)length)
+    if (value && value->is_array && length > 0 && value->count != (uint64_t)length)
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(name),
                        "it has %zu items, and llama.cpp needs %" PRId64 INSPECT_CONVERT_AGAIN, value->count,
                        length);
 }
 
-static void check_key(const gguf_keys *keys, const key_type *wanted, inspect_findings *findings) {
-    enum { ROPE_SECTIONS = 4 };
-    gguf_key_text in_arch = gguf_arch_key(keys, wanted->name + 1);
-    const char *name = wanted->name[0] == '.' ? in_arch.text : wanted->name;
-    const gguf_value *value = gguf_keys_find(keys, name);
-    if (is_arch_among(keys, wanted->needed_by) && inspect_content_of(keys) == INSPECT_MODEL)
-        inspect_require_key(keys, name, INSPECT_CONVERT_AGAIN, findings);
-    if (!value) return;
-    check_type(keys, name, value, wanted, findings);
-    if (wanted->count == ONE_OR_PER_LAYER)
-        check_length(name, value, gguf_keys_int(keys, gguf_arch_key(keys, "block_count").text, 0), findings);
-    else if (gguf_ends_with(name, ".rope.dimension_sections") && is_arch_among(keys, wanted->read_by))
-        check_length(name, value, ROPE_SECTIONS, findings);
+static bool is_listed(const char *words, const char *word) {
+    return words && inspect_is_word_of(words, word);
 }
 
-/* Where the pattern is a period, not a list. */
+static bool reads(const gguf_arch *arch, size_t block, const gguf_block_key *key) {
+    if (key->is_common || is_listed(arch->loader.also_reads, key->name)) return true;
+    return arch->tensors &&
+           (key->is_read ? key->is_read(arch) : block < GGUF_BLOCK_KINDS && arch->blocks[block]);
+}
+
+static void check_block_keys(const gguf_keys *keys, size_t block, inspect_findings *findings) {
+    const gguf_arch *arch = gguf_arch_of(keys);
+    int64_t layers = gguf_keys_int(keys, gguf_arch_key(keys, "block_count").text, 0);
+    for (const gguf_block_key *key = gguf_block_types[block]->keys; key && key->name; key++) {
+        gguf_key_text name = gguf_arch_key(keys, key->name);
+        const gguf_value *value = gguf_keys_find(keys, name.text);
+        if (is_listed(arch->loader.needs, key->name) && inspect_content_of(keys) == INSPECT_MODEL)
+            inspect_require_key(keys, name.text, INSPECT_CONVERT_AGAIN, findings);
+        check_type(name.text, value, key, reads(arch, block, key), findings);
+        if (key->items == GGUF_ITEMS_PER_LAYER) check_length(name.text, value, layers, findings);
+    }
+}
+
+/* In some architectures it is a period, and in others a list. */
 static void check_window_pattern(const gguf_keys *keys, inspect_findings *findings) {
-    static const key_type period = { ".attention.sliding_window_pattern", GGUF_KIND_U32, ONE,
-                                     "gemma2 gemma3 gpt-oss" };
-    if (is_arch_among(keys, period.read_by)) check_key(keys, &period, findings);
+    const gguf_arch *arch = gguf_arch_of(keys);
+    gguf_key_text name = gguf_arch_key(keys, "attention.sliding_window_pattern");
+    if (arch->tensors && arch->window.period)
+        check_type(name.text, gguf_keys_find(keys, name.text), &one_count, true, findings);
+}
+
+static void check_rope_sections(const gguf_keys *keys, inspect_findings *findings) {
+    enum { SECTIONS = 4 };
+    gguf_key_text name = gguf_arch_key(keys, "rope.dimension_sections");
+    if (gguf_arch_of(keys)->has_rope_sections)
+        check_length(name.text, gguf_keys_find(keys, name.text), SECTIONS, findings);
 }
 
 static void check_experts(const gguf_keys *keys, inspect_findings *findings) {
     gguf_key_text key = gguf_arch_key(keys, "expert_used_count");
     int64_t used = gguf_keys_int(keys, key.text, 0),
             experts = gguf_keys_int(keys, gguf_arch_key(keys, "expert_count").text, 0);
-    if (used > experts && !is_arch_among(keys, "hunyuan-dense hunyuan_vl"))
+    if (used > experts && !gguf_arch_of(keys)->loader.ignores_experts)
         inspect_report(findings, INSPECT_FAULT, INSPECT_IN_KEY(key.text),
                        "it is %" PRId64 ", but there are %" PRId64 " experts" INSPECT_SET_IT "%s=COUNT", used,
                        experts, show_in_command(key.text, "KEY"));
@@ -176,13 +133,16 @@ bool inspect_is_token_id_key(const char *name) {
 }
 
 void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings) {
-    for (size_t i = 0; i < GGUF_COUNT_OF(key_types); i++) check_key(keys, &key_types[i], findings);
+    for (const gguf_block_key *key = general_keys; key < general_keys + GGUF_COUNT_OF(general_keys); key++)
+        check_type(key->name, gguf_keys_find(keys, key->name), key, true, findings);
+    for (size_t block = 0; gguf_block_types[block]; block++) check_block_keys(keys, block, findings);
     for (size_t i = 0; i < keys->count; i++) {
         const gguf_key *key = &keys->items[i];
         if (inspect_is_token_id_key(key->name.data))
-            check_type(keys, key->name.data, &key->value, &(key_type){ .kind = GGUF_KIND_U32 }, findings);
+            check_type(key->name.data, &key->value, &one_count, true, findings);
     }
     check_window_pattern(keys, findings);
+    check_rope_sections(keys, findings);
     check_experts(keys, findings);
     check_rope_scaling(keys, findings);
 }

@@ -4,39 +4,6 @@
 #include "inspect/check/check.h"
 #include "libgguf/arch/hparams.h"
 
-/* The architectures that llama.cpp loads, beside those that ggufkit describes. */
-static const char other_architectures[] =
-    "afmoe apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bitnet bloom chameleon chatglm "
-    "codeshell cogvlm cohere2 command-r dbrx deci deepseek deepseek2 deepseek2-ocr dots1 dream ernie4_5 "
-    "ernie4_5-moe eurobert exaone exaone-moe exaone4 falcon falcon-h1 gemma gemma-embedding gemma3n glm-dsa "
-    "glm4 glm4moe gptneox granitehybrid granitemoe grok grovemoe hunyuan-dense hunyuan-moe hunyuan_vl "
-    "internlm2 jais jais2 jamba jina-bert-v2 jina-bert-v3 kimi-linear lfm2 lfm2moe llada llada-moe "
-    "llama-embed llama4 maincoder mamba mamba2 mimo2 minicpm minicpm3 minimax-m2 mistral3 mistral4 "
-    "modern-bert mpt nemotron nemotron_h nemotron_h_moe neo-bert nomic-bert nomic-bert-moe olmo olmo2 olmoe "
-    "openelm orion paddleocr pangu-embedded phi2 phimoe plamo plamo2 plamo3 plm qwen qwen2moe qwen2vl "
-    "qwen3next qwen3vl qwen3vlmoe refact rnd1 rwkv6 rwkv6qwen2 rwkv7 seed_oss smallthinker stablelm "
-    "starcoder starcoder2 step35 t5 t5encoder wavtokenizer-dec xverse";
-static const char later_architectures[] =
-    "bailingmoe3 cohere2moe deepseek32 deepseek4 dflash dots3note eagle3 gemma4-assistant granite_swa "
-    "graniteswitch hy_v3 kimi-k3 laguna mellum minimax-01 minimax-m3 muse-glimmer nanbeige pockettts "
-    "qwen3tts talkie";
-
-/* llama.cpp takes their Q, K and V either fused or apart, and the tables in libgguf/arch have one form. */
-#define EITHER_QKV "bert gemma2 gemma3 gpt-oss granite llama phi3 qwen2 qwen3 qwen3moe smollm3"
-
-/* Other tensors that llama.cpp takes and the tables lack, by their names without "blk.N.". */
-static const struct {
-    const char *archs, *names;
-} extras[] = {
-    { EITHER_QKV, "attn_q.bias attn_k.bias attn_v.bias attn_qkv.bias" },
-    { "bert", "cls.weight cls.bias cls.output.weight cls.output.bias" },
-    { "gemma3", "dense_2.weight dense_3.weight" },
-    { "qwen2", "output.bias" },
-    { "qwen3", "cls.output.weight" },
-    { "qwen35 qwen35moe",
-      "attn_q.bias attn_k.bias attn_v.bias nextn.embed_tokens.weight nextn.shared_head_head.weight" },
-};
-
 typedef struct {
     const gguf_source *source;
     const gguf_hparams *hp;
@@ -59,7 +26,7 @@ static bool layer_has(const model_check *c, gguf_slot slot, form wanted) {
         has_all &= has_weight(c, parts[i], slot.layer);
         has_any |= has_weight(c, parts[i], slot.layer);
     }
-    if (!(is_whole || is_part) || !inspect_is_word_of(EITHER_QKV, c->hp->arch->name)) return false;
+    if (!(is_whole || is_part) || !c->hp->arch->loader.takes_either_qkv) return false;
     bool has_whole = has_weight(c, GGUF_ROLE_ATTN_QKV, slot.layer);
     return is_whole == (wanted == SAME_FORM) ? has_whole && !has_any : has_all && !has_whole;
 }
@@ -75,13 +42,15 @@ static bool scales_a_matrix(const model_check *c, const char *name) {
 
 static bool is_also_taken(const model_check *c, const char *name, gguf_slot slot) {
     const gguf_hparams *hp = c->hp;
-    if (slot.layer >= (int)(hp->layers + hp->draft_layers)) return false;
+    if (slot.layer >= (int)gguf_all_layers(hp)) return false;
     if (slot.is_bias && slot.role && slot.role != GGUF_ROLE_OUTPUT && !has_weight(c, slot.role, slot.layer))
         return false;
     const char *rest = slot.layer == GGUF_NO_LAYER ? name : strchr(name + strlen("blk."), '.') + 1;
-    for (size_t i = 0; i < GGUF_COUNT_OF(extras); i++)
-        if (inspect_is_word_of(extras[i].archs, hp->arch->name) && inspect_is_word_of(extras[i].names, rest))
-            return true;
+    const char *others = hp->arch->loader.also_takes;
+    if ((others && inspect_is_word_of(others, rest)) ||
+        (hp->arch->loader.takes_either_qkv &&
+         inspect_is_word_of("attn_q.bias attn_k.bias attn_v.bias attn_qkv.bias", rest)))
+        return true;
     return scales_a_matrix(c, name) || (!slot.is_bias && layer_has(c, slot, SAME_FORM));
 }
 
@@ -109,8 +78,8 @@ static bool judge_tensor(void *context, const gguf_error *fault) {
 static bool must_be_f32(const gguf_tensor *tensor, bool is_described) {
     gguf_slot slot = gguf_slot_of(tensor->name);
     if (!is_described) return gguf_tensor_rows(tensor) == 1 && gguf_ends_with(tensor->name, "norm.weight");
-    return slot.is_bias || slot.role == GGUF_ROLE_TOKEN_TYPES || slot.role == GGUF_ROLE_DELTA_CONV ||
-           (slot.role && !gguf_roles[slot.role].rows);
+    return slot.is_bias || slot.role == GGUF_ROLE_TOKEN_TYPES || gguf_role_is_kernel(slot.role) ||
+           (slot.role && gguf_role_is_vector(slot.role));
 }
 
 static bool can_be_multiplied(gguf_dtype dtype) {
@@ -153,12 +122,12 @@ static void check_outline(const gguf_source *source, inspect_findings *findings)
                        gguf_tensor_rows(embedding), tokens->count);
 }
 
-static void check_undescribed(const char *arch, inspect_findings *findings) {
+static void check_undescribed(const gguf_arch *known, const char *arch, inspect_findings *findings) {
     inspect_place place = INSPECT_IN_KEY("general.architecture");
-    if (inspect_is_word_of(later_architectures, arch))
+    if (known->loader.is_recent)
         inspect_report(findings, INSPECT_WARNING, place,
                        "it is \"%s\"; use a llama.cpp newer than build 9222", arch);
-    else if (!inspect_is_word_of(other_architectures, arch))
+    else if (!known->name)
         inspect_report(findings, INSPECT_FAULT, place, "the architecture \"%s\"" INSPECT_UNKNOWN_NAME, arch);
     inspect_report(findings, INSPECT_UNCHECKED, INSPECT_NOWHERE,
                    "the settings and the tensors' names and shapes, since ggufkit does not know the "
@@ -197,7 +166,7 @@ void inspect_check_model(const gguf_source *source, inspect_findings *findings) 
     } else if (is_unfamiliar(&source->keys, &fault)) {
         check_outline(source, findings);
         if (!gguf_arch_named(arch))
-            check_undescribed(arch, findings);
+            check_undescribed(gguf_arch_of(&source->keys), arch, findings);
         else
             inspect_report(findings, INSPECT_UNCHECKED, INSPECT_IN_KEY(fault.key),
                            "the names and shapes of the tensors, since ggufkit does not know this setting");

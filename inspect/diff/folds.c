@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "inspect/diff/weights.h"
-#include "libgguf/arch/hparams.h"
+#include "libgguf/arch/inputs.h"
 
 enum { ROUNDS_WITH_ROWS = 4 };
 
@@ -88,8 +88,7 @@ static double typical(const float *scales, uint64_t count) {
 
 static bool measure_matrix(layer_job *job, fit *f, gguf_error *err) {
     const gguf_tensor *a = f->tensor->a;
-    bool makes_an_input =
-        strstr(a->name, ".attn_v.") || strstr(a->name, ".attn_qkv.") || strstr(a->name, "_up");
+    bool makes_an_input = gguf_input_made_by(gguf_slot_of(a->name).role) != NULL;
     scratch s;
     gguf_carver carver = { 0 };
     carve_scratch(&s, &carver, a);
@@ -136,9 +135,10 @@ static bool measure_vector(const layer_job *job, diff_tensor *t, gguf_error *err
     bool ok = diff_read_rows(job->weights->sources[0], t->a, 0, 1, count, a, err) &&
               diff_read_rows(job->weights->sources[1], t->b, 0, 1, count, b, err);
     if (ok) diff_sums_add(&t->sums, a, b, count, 0);
-    gguf_role role = gguf_slot_of(t->a->name).role;
-    bool makes_input = role != GGUF_ROLE_FFN_ROUTER_SHARED; /* That is a matrix of one row. */
-    bool serves_each_head = role == GGUF_ROLE_DELTA_NORM;
+    gguf_slot slot = gguf_slot_of(t->a->name);
+    bool makes_input = slot.is_bias || gguf_role_is_vector(slot.role); /* Or it is a matrix of one row. */
+    const gguf_block_input *made = gguf_role_is_vector(slot.role) ? gguf_input_made_by(slot.role) : NULL;
+    bool serves_each_head = made && made->repeats;
     for (const fit *f = job->fits; ok && f < job->fits + job->count; f++) {
         const uint64_t *shape = f->tensor->a->shape;
         bool has_its_columns = serves_each_head ? shape[0] % count == 0 : shape[0] == count;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "libgguf/arch/rules.h"
+#include "libgguf/arch/pattern.h"
 #include "libgguf/support/show.h"
 
 bool inspect_memory_estimate(const gguf_source *source, gguf_cache_settings settings, inspect_memory *out,

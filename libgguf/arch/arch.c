@@ -2,14 +2,24 @@
 
 #include <stdio.h>
 
-const gguf_arch *gguf_arch_named(const char *name) {
+static const gguf_arch *find(const char *name) {
+    static const gguf_arch unknown = { 0 };
     for (const gguf_arch *const *arch = gguf_archs; *arch; arch++)
         if (strcmp((*arch)->name, name) == 0) return *arch;
-    return NULL;
+    return &unknown;
+}
+
+const gguf_arch *gguf_arch_of(const gguf_keys *keys) {
+    return find(gguf_keys_text(keys, "general.architecture", ""));
+}
+
+const gguf_arch *gguf_arch_named(const char *name) {
+    const gguf_arch *arch = find(name);
+    return arch->tensors ? arch : NULL;
 }
 
 const gguf_arch_tensor *gguf_arch_tensor_for(const gguf_arch *arch, gguf_role role) {
-    for (const gguf_arch_tensor *entry = arch->tensors; entry->role != GGUF_ROLE_OTHER; entry++)
+    for (const gguf_arch_tensor *entry = arch->tensors; entry && entry->role != GGUF_ROLE_OTHER; entry++)
         if (entry->role == role) return entry;
     return NULL;
 }

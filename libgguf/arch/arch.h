@@ -5,6 +5,17 @@
 
 #include "libgguf/arch/role.h"
 
+/* In the order in which they claim layers, and stand in one. libgguf/arch/blocks/ describes each. */
+typedef enum {
+    GGUF_BLOCK_DELTA_NET,
+    GGUF_BLOCK_ATTENTION,
+    GGUF_BLOCK_EXPERTS,
+    GGUF_BLOCK_DENSE,
+    GGUF_BLOCK_LAYER_INPUT,
+    GGUF_BLOCK_DRAFT,
+    GGUF_BLOCK_KINDS
+} gguf_block_kind;
+
 typedef enum { GGUF_NORM_RMS, GGUF_NORM_LAYER } gguf_norm;
 typedef enum {
     GGUF_FFN_SWIGLU,
@@ -24,15 +35,15 @@ typedef enum {
     /* In each head of d rows, row 2j is the source's j, and 2j + 1 its j + d/2. */
     GGUF_LAYOUT_INTERLEAVE_HALVES,
     GGUF_LAYOUT_TRANSPOSE, /* The weight only, not the bias. */
-    /* Gate and up are stored as one: one after the other, */
+    /* Gate and up are stored as one, and listed in that order: one after the other, */
     GGUF_LAYOUT_FIRST_HALF,
     GGUF_LAYOUT_SECOND_HALF,
     /* or by turns. These two, and the down matrix that goes with them, are also transposed unless packed. */
     GGUF_LAYOUT_EVEN_ROWS,
     GGUF_LAYOUT_ODD_ROWS,
     GGUF_LAYOUT_ALL_ROWS,
-    /* DeltaNet's value heads, which come last. Those that share a key head are stored side by side; in GGUF
-     * the key heads take turns. */
+    /* The value heads of linear attention, which come last. Those that share a key head are stored side by
+     * side; in GGUF the key heads take turns. */
     GGUF_LAYOUT_VALUE_HEAD_ROWS,
     GGUF_LAYOUT_VALUE_HEAD_COLUMNS,
 } gguf_layout;
@@ -48,47 +59,99 @@ typedef struct {
     const char *hf_name;
     gguf_presence weight, bias;
     gguf_layout layout;
+    bool hf_is_log;        /* The checkpoint has log(-x). */
+    bool hf_is_plain_norm; /* An exception to hf_norms_less_one. */
+    bool hf_has_no_layer;  /* Its name has no layer's number, though its role is in a layer. */
 } gguf_arch_tensor;
+
+/* Which layers have a sliding window, if a key or `usual_size` gives its size. */
+typedef struct {
+    uint32_t period;     /* All but the last of every so many. A key may give another period. */
+    bool full_is_first;  /* All but the first. */
+    bool is_listed;      /* There is no period: a key has a flag for each layer. */
+    uint32_t usual_size; /* Without a key. */
+} gguf_window_rule;
+
+/* A setting that llama.cpp takes from the number of layers. */
+typedef struct {
+    const char *setting; /* "the sliding window" */
+    uint32_t layers[2];  /* The numbers that it treats apart. None: it differs with every number. */
+} gguf_depth_rule;
 
 /* What is left at zero is as in llama. Much else follows from which tensors there are. */
 typedef struct {
-    const char *name;                /* general.architecture, and the prefix of its keys. */
-    const gguf_arch_tensor *tensors; /* Ends with GGUF_ROLE_OTHER. */
+    const char *name; /* general.architecture, and the prefix of its keys. */
+    /* Ends with GGUF_ROLE_OTHER. NULL for an architecture that is only inspected, quantized and pruned. */
+    const gguf_arch_tensor *tensors;
+    bool blocks[GGUF_BLOCK_KINDS]; /* The kinds that its layers may have. */
+
     gguf_norm norm;
-    gguf_ffn ffn;
-    gguf_positions positions;
+    gguf_role ffn_norm;    /* The norm before the feed-forward, if that is not GGUF_ROLE_FFN_NORM. */
     bool is_encoder;       /* It gives embeddings, and has no head. */
-    bool heads_span_width; /* Their size is the width over their number. */
-    bool turns_part;       /* RoPE may leave the end of each head alone. */
-    bool fuses_gate;       /* ffn_up holds the gate's rows, and then its own. */
-    bool fuses_experts; /* Usually ffn_gate_up_exps holds both. A table with both forms lets a file choose. */
-    bool gates_attention;  /* Each head's rows in attn_q are followed by as many for a gate on its output. */
     bool scales_embedding; /* By the root of the width. */
     bool has_multipliers;  /* Keys scale the embedding, attention, each update and the logits. */
-    bool norms_values;     /* Value heads are normalized too, and scores are not scaled. */
-    bool has_local_rope;   /* Layers with a window have their own base, and no scaling. */
-    bool lists_layers;     /* Keys tell each layer's window and head size, and which share a cache. */
-    uint32_t no_rope_period;    /* The last of every so many layers has no positions. */
-    uint32_t window_period;     /* The last of every so many layers has no window. 0: none has one. */
-    uint32_t usual_window;      /* Without a key. */
-    uint32_t wide_scale_layers; /* With just so many, scores are scaled as if the heads spanned the width. */
-    float attention_cap,
-        logit_cap; /* Soft caps without a key. Only one above 0 here can be set for attention. */
     bool caps_logits;
+    float logit_cap; /* Without a key. */
+
+    gguf_positions positions;
+    bool turns_part;           /* RoPE may leave the end of each head alone. */
+    bool rope_is_optional;     /* A key turns it off. */
+    bool rope_is_proportional; /* Its divisors say which pairs turn, and are always there. */
+    bool has_rope_sections;    /* Pairs follow time, height or width. For text the three are one. */
+    bool has_local_rope;       /* Layers with a window have their own base, and no scaling. */
+    uint32_t no_rope_period;   /* The last of every so many layers has no positions. */
+
+    gguf_window_rule window;
+    uint32_t attention_period;    /* All but the last of every so many layers are recurrent. */
+    bool heads_span_width;        /* Their size is the width over their number. */
+    bool has_local_heads;         /* Layers with a window have their own head size. */
+    bool shares_kv_cache;         /* The last layers may read the keys and values of earlier ones. */
+    bool gates_attention;         /* Each head's rows in attn_q are followed by as many for an output gate. */
+    bool norms_whole_projections; /* The norms of Q and K span all heads, not each. */
+    bool norms_values;            /* Value heads are normalized, with no weight. */
+    bool has_unscaled_scores;     /* They are not divided by the root of the head size. */
+    uint32_t wide_scale_layers; /* With just so many, scores are scaled as if the heads spanned the width. */
+    float attention_cap;        /* Without a key. If 0, no key can set one. */
+
+    gguf_ffn ffn;
+    bool fuses_gate;    /* ffn_up holds the gate's rows, and then its own. */
+    bool fuses_experts; /* Usually ffn_gate_up_exps holds both. A table with both forms lets a file choose. */
+    bool experts_use_ffn_length;   /* Their width is feed_forward_length, not a key of their own. */
+    bool has_dense_beside_experts; /* The dense feed-forward stays when there are experts. */
 
     const char *hf_body_prefix;  /* Before every name but the head's, unless the body was saved alone. */
     const char *hf_layer_prefix; /* Before the layer's number. */
-    bool hf_norms_less_one;      /* A checkpoint stores its norms' weights so, but for DeltaNet's. */
+    bool hf_norms_less_one;      /* A checkpoint stores its norms' weights so. */
+
+    /* How llama.cpp's loader departs from the above. Lists are of words, with spaces between. */
+    struct {
+        bool is_recent;         /* Build 9222 lacks the architecture. */
+        bool takes_either_qkv;  /* Q, K and V may be fused or apart, and have biases. */
+        bool ignores_experts;   /* Their keys need not make sense. */
+        bool needs_first_layer; /* It gives the others an input. */
+        const char *also_takes; /* Tensors, by their names without "blk.N.". */
+        const char *also_reads; /* Keys that none of its blocks calls for. */
+        const char *needs;      /* Keys that it has no default for. */
+        gguf_depth_rule by_depth;
+    } loader;
 } gguf_arch;
 
-/* Ends with NULL. */
+/* All that llama.cpp loads. Ends with NULL. */
 extern const gguf_arch *const gguf_archs[];
 
-/* NULL if there is none. */
+/* The one that general.architecture names, or else one of which nothing is known, with no name. */
+const gguf_arch *gguf_arch_of(const gguf_keys *keys);
+/* One that has a table of tensors, or NULL. */
 const gguf_arch *gguf_arch_named(const char *name);
 const gguf_arch_tensor *gguf_arch_tensor_for(const gguf_arch *arch, gguf_role role);
 static inline bool gguf_arch_has(const gguf_arch *arch, gguf_role role) {
     return gguf_arch_tensor_for(arch, role);
+}
+static inline bool gguf_ffn_is_linear_in_up(const gguf_arch *arch) {
+    return arch->ffn == GGUF_FFN_SWIGLU || arch->ffn == GGUF_FFN_GEGLU;
+}
+static inline bool gguf_arch_has_windows(const gguf_arch *arch) {
+    return arch->window.period || arch->window.is_listed;
 }
 
 typedef struct {

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "libgguf/arch/hparams.h"
-#include "libgguf/arch/rules.h"
+#include "libgguf/arch/blocks/block.h"
+#include "libgguf/arch/pattern.h"
 
 enum { BATCH = 512, CACHE_STEP = 256 };
 
@@ -13,30 +13,21 @@ static double size_of(const gguf_keys *keys, const char *suffix, uint32_t layer)
 }
 
 typedef struct {
-    bool is_known, attends, recurs;
-} mixer;
+    bool has_tensors;
+    uint32_t types; /* A bit for each of gguf_block_types that its tensors show. */
+} layer_blocks;
 
 /* Hybrid models say in many ways which layers do what, but their tensors always show it. */
-static void find_mixers(const gguf_source *source, mixer mixers[GGUF_MAX_LAYERS]) {
+static void find_blocks(const gguf_source *source, layer_blocks layers[GGUF_MAX_LAYERS]) {
     for (size_t i = 0; i < source->tensor_count; i++) {
         const char *name = source->tensors[i].name;
         int layer = gguf_slot_of(name).layer;
         if (layer == GGUF_NO_LAYER || layer >= GGUF_MAX_LAYERS) continue;
-        mixers[layer].is_known = true;
-        mixers[layer].attends |= strstr(name, ".attn_output.") != NULL;
-        mixers[layer].recurs |=
-            strstr(name, ".ssm_") || strstr(name, ".time_mix_") || strstr(name, ".shortconv.");
+        layers[layer].has_tensors = true;
+        for (size_t k = 0; gguf_block_types[k]; k++)
+            if (gguf_block_types[k]->marker && strstr(name, gguf_block_types[k]->marker))
+                layers[layer].types |= 1u << k;
     }
-}
-
-static double state_floats(const gguf_keys *keys) {
-    double width = size_of(keys, "embedding_length", 0), wkv_head = size_of(keys, "wkv.head_size", 0);
-    double taps = size_of(keys, "shortconv.l_cache", 0), kernel = size_of(keys, "ssm.conv_kernel", 0);
-    double inner = size_of(keys, "ssm.inner_size", 0), state = size_of(keys, "ssm.state_size", 0);
-    if (wkv_head > 0) return width * (wkv_head + gguf_layer_setting(keys, "token_shift_count", 0, 2));
-    if (taps > 0) return width * (taps - 1);
-    return GGUF_MAX(kernel - 1, 0) * (inner + 2 * size_of(keys, "ssm.group_count", 0) * state) +
-           state * inner;
 }
 
 /* What one token adds to one layer's keys or values. */
@@ -93,13 +84,17 @@ static bool sum_up(const gguf_source *source, const gguf_cache_settings *setting
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "its keys give no sound number of layers and width, so its memory cannot be told; "
                          "name a whole model");
-    mixer mixers[GGUF_MAX_LAYERS] = { { 0 } };
-    find_mixers(source, mixers);
+    layer_blocks blocks[GGUF_MAX_LAYERS] = { { 0 } };
+    find_blocks(source, blocks);
     for (uint32_t layer = 0; layer < layers_with_memory(keys); layer++) {
-        if (mixers[layer].recurs) state += sizeof(float) * state_floats(keys);
-        if ((mixers[layer].attends || !mixers[layer].is_known) &&
-            !add_cache(keys, settings, layer, &cache, err))
-            return false;
+        bool has_cache = !blocks[layer].has_tensors;
+        for (size_t k = 0; gguf_block_types[k]; k++) {
+            const gguf_block_type *type = gguf_block_types[k];
+            if (!(blocks[layer].types >> k & 1)) continue;
+            has_cache |= type->has_kv_cache;
+            if (type->state_floats) state += sizeof(float) * type->state_floats(keys);
+        }
+        if (has_cache && !add_cache(keys, settings, layer, &cache, err)) return false;
     }
     double buffers = sizeof(float) * buffer_floats(source, settings->context);
     if (cache + state + buffers > 0x1p60)

@@ -4,7 +4,7 @@
 
 #include "libgguf/arch/arch.h"
 
-enum { GGUF_MAX_LAYERS = 512, GGUF_MAX_EXPERTS = 512 };
+enum { GGUF_MAX_LAYERS = 512, GGUF_MAX_EXPERTS = 512, GGUF_MAX_BLOCKS = 4 /* In a layer. */ };
 
 /* What sentence-transformers' files say, and llama.cpp has no keys for. */
 #define GGUF_KEY_LONGEST_TEXT "ggufkit.embedding.max_tokens"
@@ -27,6 +27,16 @@ typedef struct {
 
 enum { GGUF_ROPE_GLOBAL, GGUF_ROPE_LOCAL, GGUF_ROPE_KINDS, GGUF_ROPE_NONE = GGUF_ROPE_KINDS };
 
+/* One update of the residual stream:
+ *
+ *     x = stream_norm(x + update_scale * update_norm(f(norm(x))))
+ *
+ * A norm that the architecture lacks is GGUF_ROLE_OTHER. */
+typedef struct {
+    gguf_block_kind kind;
+    gguf_role norm, update_norm, stream_norm;
+} gguf_block;
+
 typedef struct {
     uint32_t kv_heads, head_size;
     uint32_t ffn_width;   /* Of the feed-forward that all tokens pass, or the shared expert. May be 0. */
@@ -34,8 +44,12 @@ typedef struct {
     uint16_t rope;        /* GGUF_ROPE_... */
     uint16_t cache_layer; /* The layer that makes its keys and values: itself, or an earlier one. */
     uint16_t borrowers;   /* The later layers that read its keys and values. */
-    bool is_delta;        /* Gated DeltaNet takes the place of attention. */
-    bool fuses_experts;   /* Their gate and up matrices are one tensor. */
+    bool is_delta;
+    bool fuses_experts; /* Their gate and up matrices are one tensor. */
+    bool has_kv_cache;
+    uint64_t state_floats; /* What a sequence carries through its recurrent blocks. */
+    uint32_t block_count;
+    gguf_block blocks[GGUF_MAX_BLOCKS]; /* In the order in which they run. */
 } gguf_layer;
 
 typedef struct {
@@ -46,7 +60,7 @@ typedef struct {
     uint32_t experts, experts_used, expert_width;
     struct {
         uint32_t key_heads, value_heads, head_size, taps;
-    } delta;
+    } ssm, delta;         /* Of the recurrent blocks. */
     uint32_t layer_input; /* The size of the input that each layer has of its own, or 0. */
     uint32_t token_types;
     gguf_role ffn_norm; /* Of the feed-forward's input; GGUF_ROLE_OTHER if norms follow the blocks instead. */
@@ -63,16 +77,17 @@ typedef struct {
     gguf_layer layer[GGUF_MAX_LAYERS];
 } gguf_hparams;
 
+static inline uint32_t gguf_all_layers(const gguf_hparams *hp) { return hp->layers + hp->draft_layers; }
+
 /* Applies llama.cpp's defaults, and refuses values that are missing, absurd or beyond the forward pass.
  * The vocabulary's size is that of the token list, or failing that of the embedding. */
 bool gguf_hparams_read(const gguf_source *source, gguf_hparams *out, gguf_error *err);
 
-/* Outside the layers, give 0 for `layer`. */
-uint64_t gguf_hparams_size(const gguf_hparams *hp, int layer, gguf_size size);
-uint64_t gguf_hparams_largest(const gguf_hparams *hp, gguf_size size); /* In any layer. */
-/* What a sequence carries through a DeltaNet layer: the convolution's last inputs, and each head's memory. */
-uint64_t gguf_hparams_delta_floats(const gguf_hparams *hp);
 gguf_presence gguf_hparams_presence(const gguf_hparams *hp, gguf_slot slot);
+/* Whether the tensor would make keys or values, in a layer that reads those of another. */
+bool gguf_hparams_is_unread(const gguf_hparams *hp, gguf_slot slot);
+/* The most that the role's matrix, or one expert's, has in any layer that is run. 0 if none has it. */
+size_t gguf_most_rows(const gguf_hparams *hp, gguf_role role);
 
 /* The rank and shape that the tensor in `slot` must have. The name is NULL and the type F32. */
 gguf_tensor gguf_hparams_shape(const gguf_hparams *hp, gguf_slot slot);
@@ -84,5 +99,7 @@ typedef bool gguf_fault_handler(void *context, const gguf_error *fault);
  * a handler, that is the first. */
 bool gguf_hparams_check_tensors(const gguf_hparams *hp, const gguf_source *source,
                                 gguf_fault_handler *handler, void *context, gguf_error *err);
+
+#include "libgguf/arch/old_names.h"
 
 #endif

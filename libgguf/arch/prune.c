@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <stdio.h>
 
-#include "libgguf/arch/hparams.h"
-#include "libgguf/arch/rules.h"
+#include "libgguf/arch/blocks/block.h"
+#include "libgguf/arch/pattern.h"
 
 typedef struct {
     gguf_keys *keys;
@@ -43,13 +43,13 @@ static int kept_among(const pruning *p, int first, int end) {
 /* The last layers may be a draft head, which is no part of the stack. */
 static int stack_size(const pruning *p) { return p->before - setting(p, "nextn_predict_layers"); }
 
-static bool check_rhythms(const pruning *p, gguf_error *err) {
-    gguf_rhythm rhythms[GGUF_MAX_RHYTHMS];
-    size_t count = gguf_layer_rhythms(p->keys, rhythms);
-    for (const gguf_rhythm *r = rhythms; r < rhythms + count; r++)
+static bool check_patterns(const pruning *p, gguf_error *err) {
+    gguf_pattern patterns[GGUF_MAX_PATTERNS];
+    size_t count = gguf_layer_patterns(p->keys, patterns);
+    for (const gguf_pattern *r = patterns; r < patterns + count; r++)
         for (int layer = 0, end = stack_size(p); layer < end; layer++)
             if (p->numbers[layer] != GGUF_NO_LAYER &&
-                gguf_rhythm_marks(r, (uint32_t)layer) != gguf_rhythm_marks(r, (uint32_t)p->numbers[layer]))
+                gguf_pattern_marks(r, (uint32_t)layer) != gguf_pattern_marks(r, (uint32_t)p->numbers[layer]))
                 return gguf_fail(err, GGUF_ERR_ARGUMENT,
                                  "in a %s model one layer in %u %s, by its position, so layer %d would run "
                                  "wrongly as layer %d; drop runs of %u layers, or the last layers",
@@ -58,42 +58,43 @@ static bool check_rhythms(const pruning *p, gguf_error *err) {
     return true;
 }
 
+static bool treats_apart(const gguf_depth_rule *rule, int layers) {
+    return rule->layers[0] == (uint32_t)layers || rule->layers[1] == (uint32_t)layers;
+}
+
 /* llama.cpp knows some models by their number of layers, and takes a setting from that. */
 static bool check_depth(const pruning *p, gguf_error *err) {
-    static const struct {
-        const char *arch;
-        int layers; /* 0 for every number. */
-        const char *setting;
-    } rules[] = {
-        { "gemma2", 46, "the attention scale" },    { "gemma3", 62, "the attention scale" },
-        { "exaone4", 64, "the sliding window" },    { "baichuan", 0, "the kind of positions" },
-        { "minicpm3", 0, "the residual scale" },    { "minimax-01", 0, "the decay of each layer" },
-        { "deepseek2", 26, "the kind of queries" }, { "deepseek2", 27, "the kind of queries" },
-    };
+    const gguf_arch *arch = gguf_arch_of(p->keys);
+    gguf_depth_rule rule = arch->wide_scale_layers
+                               ? (gguf_depth_rule){ "the attention scale", { arch->wide_scale_layers } }
+                               : arch->loader.by_depth;
     int before = stack_size(p), after = kept_among(p, 0, before);
-    for (size_t i = 0; before != after && i < GGUF_COUNT_OF(rules); i++)
-        if (strcmp(p->arch, rules[i].arch) == 0 &&
-            (!rules[i].layers || rules[i].layers == before || rules[i].layers == after))
-            return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
-                             "llama.cpp takes %s of a %s model from its number of layers, and would take "
-                             "another with %d than with %d; %s",
-                             rules[i].setting, p->arch, after, before,
-                             rules[i].layers == after ? "drop one layer more or less" : "leave it whole");
-    return after || gguf_fail(err, GGUF_ERR_ARGUMENT, "--prune-layers would leave no layer");
+    if (!after) return gguf_fail(err, GGUF_ERR_ARGUMENT, "--prune-layers would leave no layer");
+    bool is_bound = !rule.layers[0] || treats_apart(&rule, before);
+    if (before == after || !rule.setting || !(is_bound || treats_apart(&rule, after))) return true;
+    return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
+                     "llama.cpp takes %s of a %s model from its number of layers, and would take "
+                     "another with %d than with %d; %s",
+                     rule.setting, p->arch, after, before,
+                     is_bound ? "leave it whole" : "drop one layer more or less");
+}
+
+static bool check_keys(const pruning *p, gguf_error *err) {
+    for (const gguf_block_type *const *type = gguf_block_types; *type; type++) {
+        for (const gguf_block_key *key = (*type)->keys; key && key->name; key++) {
+            if (key->prune != GGUF_PRUNE_REFUSE || !setting(p, key->name)) continue;
+            gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
+                           "it ties the layers to tensors outside them, so none can be dropped; prune the "
+                           "checkpoint instead");
+            return gguf_fail_in_key(err, gguf_arch_key(p->keys, key->name).text);
+        }
+    }
+    return true;
 }
 
 /* Layers on which others depend. */
 static bool check_ties(const pruning *p, gguf_error *err) {
-    static const char *const entangling[] = { "embedding_length_per_layer_input", "decoder_block_count",
-                                              "posnet.block_count", "target_layers" };
-    for (size_t i = 0; i < GGUF_COUNT_OF(entangling); i++) {
-        if (!setting(p, entangling[i])) continue;
-        gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                       "it ties the layers to tensors outside them, so none can be dropped; prune the "
-                       "checkpoint instead");
-        return gguf_fail_in_key(err, gguf_arch_key(p->keys, entangling[i]).text);
-    }
-    int needed = GGUF_MAX(setting(p, "n_deepstack_layers"), gguf_ends_with(p->arch, "rwkv7"));
+    int needed = GGUF_MAX(setting(p, "n_deepstack_layers"), gguf_arch_of(p->keys)->loader.needs_first_layer);
     if (kept_among(p, 0, needed) < needed)
         return gguf_fail(err, GGUF_ERR_ARGUMENT,
                          "the first %d of a %s model's layers have inputs or outputs of their own; keep them",
@@ -129,19 +130,15 @@ static bool cut_arrays(const pruning *p, gguf_error *err) {
 
 /* Keys that count the first or the last layers. */
 static void recount(const pruning *p) {
-    static const struct {
-        const char *suffix;
-        bool from_the_end;
-    } counts[] = { { "block_count" },
-                   { "leading_dense_block_count" },
-                   { "hash_layer_count" },
-                   { "nextn_predict_layers", true },
-                   { "attention.shared_kv_layers", true } };
-    for (size_t i = 0; i < GGUF_COUNT_OF(counts); i++) {
-        int count = setting(p, counts[i].suffix), first = counts[i].from_the_end ? p->before - count : 0;
-        if (count)
-            gguf_keys_set_u32(p->keys, gguf_arch_key(p->keys, counts[i].suffix).text,
-                              (uint32_t)kept_among(p, first, first + count));
+    for (const gguf_block_type *const *type = gguf_block_types; *type; type++) {
+        for (const gguf_block_key *key = (*type)->keys; key && key->name; key++) {
+            bool from_the_end = key->prune == GGUF_PRUNE_RECOUNT_LAST;
+            int count = from_the_end || key->prune == GGUF_PRUNE_RECOUNT_FIRST ? setting(p, key->name) : 0;
+            int first = from_the_end ? p->before - count : 0;
+            if (count)
+                gguf_keys_set_u32(p->keys, gguf_arch_key(p->keys, key->name).text,
+                                  (uint32_t)kept_among(p, first, first + count));
+        }
     }
 }
 
@@ -174,8 +171,8 @@ bool gguf_plan_prune(gguf_plan *plan, const char *list, const gguf_tensor **orig
     if (layers < 1 || layers > GGUF_MAX_LAYERS)
         return gguf_fail(err, GGUF_ERR_FORMAT, "--prune-layers needs a sound %s", key.text);
     pruning p = { &plan->keys, gguf_keys_text(&plan->keys, "general.architecture", ""), (int)layers };
-    if (!parse_list(&p, list, err) || !check_depth(&p, err) || !check_ties(&p, err) ||
-        !check_rhythms(&p, err) || !cut_arrays(&p, err))
+    if (!parse_list(&p, list, err) || !check_depth(&p, err) || !check_keys(&p, err) || !check_ties(&p, err) ||
+        !check_patterns(&p, err) || !cut_arrays(&p, err))
         return false;
     recount(&p);
     return gguf_keys_finish(&plan->keys, err) && renumber_tensors(&p, plan, origins, err);

@@ -2,16 +2,17 @@
 
 #include <stdio.h>
 
-#define ROLE_INFO(role, name, part, columns, rows, stack)                                                    \
-    { name, GGUF_PART_##part, GGUF_SIZE_##columns, GGUF_SIZE_##rows, GGUF_SIZE_##stack },
-const gguf_role_info gguf_roles[GGUF_ROLE_COUNT] = { GGUF_ROLES(ROLE_INFO) };
+#define ROLE_INFO(role, name, form) { name, GGUF_FORM_##form },
+static const struct {
+    const char *name;
+    gguf_form form;
+} roles[GGUF_ROLE_COUNT] = { GGUF_ROLES(ROLE_INFO) };
 
-const char *gguf_role_name(gguf_role role) { return gguf_roles[role].name; }
+const char *gguf_role_name(gguf_role role) { return roles[role].name; }
+gguf_form gguf_role_form(gguf_role role) { return roles[role].form; }
 
 static const char *suffix_of(gguf_role role, bool is_bias) {
-    bool is_whole = role == GGUF_ROLE_DELTA_DECAY || role == GGUF_ROLE_DELTA_STEP ||
-                    role == GGUF_ROLE_FFN_ROUTER_SCALE || role == GGUF_ROLE_FFN_EXPERT_SCALE;
-    return is_bias ? ".bias" : is_whole ? "" : ".weight";
+    return is_bias ? ".bias" : roles[role].form == GGUF_FORM_BARE_VECTOR ? "" : ".weight";
 }
 
 gguf_slot gguf_slot_of(const char *name) {
@@ -22,7 +23,7 @@ gguf_slot gguf_slot_of(const char *name) {
         name += 4 + digits + 1;
     }
     for (gguf_role role = GGUF_ROLE_OTHER + 1; role < GGUF_ROLE_COUNT; role++) {
-        const char *stem = gguf_roles[role].name;
+        const char *stem = roles[role].name;
         if (*stem != *name || gguf_role_in_layer(role) != (slot.layer != GGUF_NO_LAYER) ||
             !gguf_starts_with(name, stem))
             continue;
@@ -35,7 +36,7 @@ gguf_slot gguf_slot_of(const char *name) {
 
 gguf_slot_text gguf_slot_name(gguf_slot slot) {
     gguf_slot_text name;
-    const char *stem = gguf_roles[slot.role].name, *suffix = suffix_of(slot.role, slot.is_bias);
+    const char *stem = roles[slot.role].name, *suffix = suffix_of(slot.role, slot.is_bias);
     if (gguf_role_in_layer(slot.role))
         snprintf(name.text, sizeof name.text, "blk.%d.%s%s", slot.layer, stem, suffix);
     else

@@ -1,4 +1,4 @@
-/* The architectures. In a table, the entries of the layers stand together. */
+/* Every fact about an architecture. In a table of tensors, the entries of the layers stand together. */
 #include "libgguf/arch/arch.h"
 
 #define REQUIRED GGUF_REQUIRED
@@ -45,19 +45,20 @@
     EXPERTS("mlp", "gate_proj", "up_proj", "down_proj")
 #define DELTA_NET \
     { GGUF_ROLE_ATTN_QKV,           "linear_attn.in_proj_qkv.",        REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
-    { GGUF_ROLE_DELTA_GATE,         "linear_attn.in_proj_z.",          REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
-    { GGUF_ROLE_DELTA_ALPHA,        "linear_attn.in_proj_a.",          REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
-    { GGUF_ROLE_DELTA_BETA,         "linear_attn.in_proj_b.",          REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
-    { GGUF_ROLE_DELTA_CONV,         "linear_attn.conv1d.",             REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
-    { GGUF_ROLE_DELTA_DECAY,        "linear_attn.A_log",               REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
-    { GGUF_ROLE_DELTA_STEP,         "linear_attn.dt_bias",             REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
-    { GGUF_ROLE_DELTA_NORM,         "linear_attn.norm.",               REQUIRED }, \
-    { GGUF_ROLE_DELTA_OUTPUT,       "linear_attn.out_proj.",           REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_COLUMNS }
+    { GGUF_ROLE_ATTN_GATE,          "linear_attn.in_proj_z.",          REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
+    { GGUF_ROLE_SSM_ALPHA,          "linear_attn.in_proj_a.",          REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
+    { GGUF_ROLE_SSM_BETA,           "linear_attn.in_proj_b.",          REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
+    { GGUF_ROLE_SSM_CONV,           "linear_attn.conv1d.",             REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
+    { GGUF_ROLE_SSM_A,              "linear_attn.A_log",               REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS, \
+      .hf_is_log = true }, \
+    { GGUF_ROLE_SSM_DT,             "linear_attn.dt_bias",             REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_ROWS }, \
+    { GGUF_ROLE_SSM_NORM,           "linear_attn.norm.",               REQUIRED, .hf_is_plain_norm = true }, \
+    { GGUF_ROLE_SSM_OUT,            "linear_attn.out_proj.",           REQUIRED, NEVER,    GGUF_LAYOUT_VALUE_HEAD_COLUMNS }
 #define DRAFT_HEAD \
-    { GGUF_ROLE_DRAFT_PROJ,         "fc.",                             REQUIRED }, \
-    { GGUF_ROLE_DRAFT_EMBD_NORM,    "pre_fc_norm_embedding.",          REQUIRED }, \
-    { GGUF_ROLE_DRAFT_STATE_NORM,   "pre_fc_norm_hidden.",             REQUIRED }, \
-    { GGUF_ROLE_DRAFT_OUTPUT_NORM,  "norm.",                           OPTIONAL }
+    { GGUF_ROLE_DRAFT_PROJ,         "fc.",                             REQUIRED, .hf_has_no_layer = true }, \
+    { GGUF_ROLE_DRAFT_EMBD_NORM,    "pre_fc_norm_embedding.",          REQUIRED, .hf_has_no_layer = true }, \
+    { GGUF_ROLE_DRAFT_STATE_NORM,   "pre_fc_norm_hidden.",             REQUIRED, .hf_has_no_layer = true }, \
+    { GGUF_ROLE_DRAFT_OUTPUT_NORM,  "norm.",                           OPTIONAL, .hf_has_no_layer = true }
 #define HEAD(presence) \
     { GGUF_ROLE_OUTPUT_NORM,        "norm.",                           REQUIRED }, \
     { GGUF_ROLE_OUTPUT,             "lm_head.",                        presence }, \
@@ -192,32 +193,94 @@ static const gguf_arch_tensor bert[] = {
     { GGUF_ROLE_OTHER },
 };
 
+#define ARCH(...) &(const gguf_arch){ .name = __VA_ARGS__ }
+#define RECENT(...) ARCH(__VA_ARGS__, .loader.is_recent = true)
+#define WITH(kind) .blocks[GGUF_BLOCK_##kind] = true
+#define EITHER_QKV .loader.takes_either_qkv = true
 #define DECODER(rope) \
-    .positions = GGUF_POSITIONS_ROPE_##rope, .hf_body_prefix = "model.", .hf_layer_prefix = "layers."
-#define QWEN35 DECODER(HALVES), .turns_part = true, .gates_attention = true, .hf_norms_less_one = true
-#define GEMMA DECODER(HALVES), .ffn = GGUF_FFN_GEGLU, .scales_embedding = true, .caps_logits = true
-#define CLASSIC .norm = GGUF_NORM_LAYER, .ffn = GGUF_FFN_GELU, .positions = GGUF_POSITIONS_LEARNED
+    WITH(ATTENTION), .positions = GGUF_POSITIONS_ROPE_##rope, .hf_body_prefix = "model.", .hf_layer_prefix = "layers."
+#define LLAMA DECODER(PAIRS), WITH(DENSE), WITH(EXPERTS), EITHER_QKV, .experts_use_ffn_length = true
+#define GRANITE LLAMA, .has_multipliers = true, .rope_is_optional = true, \
+    .loader.also_reads = "expert_shared_feed_forward_length"
+#define QWEN35 DECODER(HALVES), WITH(DELTA_NET), WITH(DRAFT), .attention_period = 4, .ffn_norm = GGUF_ROLE_ATTN_POST_NORM, \
+    .turns_part = true, .has_rope_sections = true, .gates_attention = true, .hf_norms_less_one = true, \
+    .loader.needs = "rope.dimension_sections", \
+    .loader.also_takes = "attn_q.bias attn_k.bias attn_v.bias nextn.embed_tokens.weight nextn.shared_head_head.weight"
+#define GEMMA DECODER(HALVES), WITH(DENSE), .ffn = GGUF_FFN_GEGLU, .scales_embedding = true, .caps_logits = true
+#define CLASSIC WITH(ATTENTION), WITH(DENSE), .norm = GGUF_NORM_LAYER, .ffn = GGUF_FFN_GELU, .positions = GGUF_POSITIONS_LEARNED
 
 const gguf_arch *const gguf_archs[] = {
-    &(const gguf_arch){ "llama", llama, DECODER(PAIRS) },
-    &(const gguf_arch){ "gpt2", gpt2, CLASSIC, .hf_body_prefix = "transformer.", .hf_layer_prefix = "h." },
-    &(const gguf_arch){ "granite", llama, DECODER(PAIRS), .has_multipliers = true },
-    &(const gguf_arch){ "smollm3", smollm3, DECODER(PAIRS), .no_rope_period = 4 },
-    &(const gguf_arch){ "qwen2", qwen2, DECODER(HALVES), .heads_span_width = true },
-    &(const gguf_arch){ "qwen3", qwen3, DECODER(HALVES) },
-    &(const gguf_arch){ "qwen3moe", qwen3moe, DECODER(HALVES) },
-    &(const gguf_arch){ "qwen35", qwen35, QWEN35 },
-    &(const gguf_arch){ "qwen35moe", qwen35moe, QWEN35 },
-    &(const gguf_arch){ "gemma2", gemma2, GEMMA, .hf_norms_less_one = true, .window_period = 2, .usual_window = 4096,
-                        .wide_scale_layers = 46, .attention_cap = 50, .logit_cap = 30 },
-    &(const gguf_arch){ "gemma3", gemma3, GEMMA, .hf_norms_less_one = true, .window_period = 6,
-                        .wide_scale_layers = 62, .has_local_rope = true },
-    &(const gguf_arch){ "gemma4", gemma4, GEMMA, .window_period = 6, .has_local_rope = true, .lists_layers = true,
-                        .norms_values = true, .fuses_experts = true },
-    &(const gguf_arch){ "phi3", phi3, DECODER(HALVES), .heads_span_width = true, .turns_part = true, .fuses_gate = true },
-    &(const gguf_arch){ "gpt-oss", gpt_oss, DECODER(HALVES), .ffn = GGUF_FFN_CLAMPED_SWIGLU, .window_period = 2 },
-    &(const gguf_arch){ "bert", bert, CLASSIC, .is_encoder = true, .heads_span_width = true, .hf_body_prefix = "bert.",
-                        .hf_layer_prefix = "encoder.layer." },
+    ARCH("llama", llama, LLAMA, .loader.also_reads = "vocab_size"),
+    ARCH("gpt2", gpt2, CLASSIC, .hf_body_prefix = "transformer.", .hf_layer_prefix = "h."),
+    ARCH("granite", llama, GRANITE),
+    ARCH("smollm3", smollm3, DECODER(PAIRS), WITH(DENSE), EITHER_QKV, .no_rope_period = 4),
+    ARCH("qwen2", qwen2, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .heads_span_width = true,
+         .loader.also_takes = "output.bias"),
+    ARCH("qwen3", qwen3, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .loader.also_takes = "cls.output.weight"),
+    ARCH("qwen3moe", qwen3moe, DECODER(HALVES), WITH(EXPERTS), EITHER_QKV),
+    ARCH("qwen35", qwen35, QWEN35, WITH(DENSE)),
+    ARCH("qwen35moe", qwen35moe, QWEN35, WITH(EXPERTS)),
+    ARCH("gemma2", gemma2, GEMMA, EITHER_QKV, .hf_norms_less_one = true, .window = { 2, .usual_size = 4096 },
+         .wide_scale_layers = 46, .attention_cap = 50, .logit_cap = 30),
+    ARCH("gemma3", gemma3, GEMMA, EITHER_QKV, .hf_norms_less_one = true, .window = { 6 }, .has_local_rope = true,
+         .wide_scale_layers = 62, .loader.also_takes = "dense_2.weight dense_3.weight"),
+    ARCH("gemma4", gemma4, GEMMA, WITH(EXPERTS), WITH(LAYER_INPUT), .window = { .is_listed = true },
+         .has_local_rope = true, .rope_is_proportional = true, .has_local_heads = true, .shares_kv_cache = true,
+         .norms_values = true, .has_unscaled_scores = true, .fuses_experts = true, .has_dense_beside_experts = true,
+         .loader.needs = "attention.sliding_window embedding_length_per_layer_input rope.dimension_count_swa"),
+    ARCH("phi3", phi3, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .heads_span_width = true, .turns_part = true,
+         .fuses_gate = true, .loader.also_reads = "attention.sliding_window"),
+    ARCH("gpt-oss", gpt_oss, DECODER(HALVES), WITH(EXPERTS), EITHER_QKV, .ffn = GGUF_FFN_CLAMPED_SWIGLU,
+         .ffn_norm = GGUF_ROLE_ATTN_POST_NORM, .window = { 2 }, .loader.needs = "attention.sliding_window"),
+    ARCH("bert", bert, CLASSIC, EITHER_QKV, .is_encoder = true, .heads_span_width = true,
+         .hf_body_prefix = "bert.", .hf_layer_prefix = "encoder.layer.",
+         .loader.also_takes = "cls.weight cls.bias cls.output.weight cls.output.bias"),
+
+    /* The rest cannot be run. Of these, memory estimates, pruning or the checks need a fact, */
+    ARCH("afmoe", .window = { 4 }, .no_rope_period = 4),
+    ARCH("arwkv7", .loader.needs_first_layer = true),
+    ARCH("baichuan", .loader.by_depth = { "the kind of positions" }),
+    ARCH("cohere2", .window = { 4 }),
+    RECENT("cohere2moe", .window = { 4, .full_is_first = true }),
+    ARCH("deepseek2", .loader.by_depth = { "the kind of queries", { 26, 27 } }),
+    ARCH("exaone-moe", .window = { 4, .usual_size = 128 }),
+    ARCH("exaone4", .window = { 4 }, .loader.by_depth = { "the sliding window", { 64 } }),
+    ARCH("gemma-embedding", .window = { 6 }),
+    ARCH("gemma3n", .window = { 5 }),
+    ARCH("hunyuan-dense", .loader.ignores_experts = true),
+    ARCH("hunyuan_vl", .loader.ignores_experts = true),
+    RECENT("laguna", .window = { 4, .full_is_first = true }),
+    ARCH("llama4", .window = { 4, .usual_size = 8192 }, .no_rope_period = 4),
+    RECENT("mellum", .window = { 4 }),
+    ARCH("minicpm3", .loader.by_depth = { "the residual scale" }),
+    RECENT("minimax-01", .attention_period = 4, .loader.by_depth = { "the decay of each layer" }),
+    ARCH("modern-bert", .window = { 3, .full_is_first = true }),
+    RECENT("muse-glimmer", .window = { 4 }),
+    ARCH("olmo2", .window = { 4 }),
+    ARCH("plamo3", .window = { 8 }),
+    ARCH("qwen3next", .attention_period = 4),
+    ARCH("rwkv7", .loader.needs_first_layer = true),
+    ARCH("smallthinker", .window = { 4, .full_is_first = true }),
+    /* and of these only the name. */
+    ARCH("apertus"), ARCH("arcee"), ARCH("arctic"), ARCH("bailingmoe"), ARCH("bailingmoe2"), ARCH("bitnet"),
+    ARCH("bloom"), ARCH("chameleon"), ARCH("chatglm"), ARCH("codeshell"), ARCH("cogvlm"), ARCH("command-r"),
+    ARCH("dbrx"), ARCH("deci"), ARCH("deepseek"), ARCH("deepseek2-ocr"), ARCH("dots1"), ARCH("dream"),
+    ARCH("ernie4_5"), ARCH("ernie4_5-moe"), ARCH("eurobert"), ARCH("exaone"), ARCH("falcon"), ARCH("falcon-h1"),
+    ARCH("gemma"), ARCH("glm-dsa"), ARCH("glm4"), ARCH("glm4moe"), ARCH("gptneox"), ARCH("granitehybrid"),
+    ARCH("granitemoe"), ARCH("grok"), ARCH("grovemoe"), ARCH("hunyuan-moe"), ARCH("internlm2"), ARCH("jais"),
+    ARCH("jais2"), ARCH("jamba"), ARCH("jina-bert-v2"), ARCH("jina-bert-v3"), ARCH("kimi-linear"), ARCH("lfm2"),
+    ARCH("lfm2moe"), ARCH("llada"), ARCH("llada-moe"), ARCH("llama-embed"), ARCH("maincoder"), ARCH("mamba"),
+    ARCH("mamba2"), ARCH("mimo2"), ARCH("minicpm"), ARCH("minimax-m2"), ARCH("mistral3"), ARCH("mistral4"),
+    ARCH("mpt"), ARCH("nemotron"), ARCH("nemotron_h"), ARCH("nemotron_h_moe"), ARCH("neo-bert"), ARCH("nomic-bert"),
+    ARCH("nomic-bert-moe"), ARCH("olmo"), ARCH("olmoe"), ARCH("openelm"), ARCH("orion"), ARCH("paddleocr"),
+    ARCH("pangu-embedded"), ARCH("phi2"), ARCH("phimoe"), ARCH("plamo"), ARCH("plamo2"), ARCH("plm"), ARCH("qwen"),
+    ARCH("qwen2moe"), ARCH("qwen2vl"), ARCH("qwen3vl"), ARCH("qwen3vlmoe"), ARCH("refact"), ARCH("rnd1"),
+    ARCH("rwkv6"), ARCH("rwkv6qwen2"), ARCH("seed_oss"), ARCH("stablelm"), ARCH("starcoder"), ARCH("starcoder2"),
+    ARCH("step35"), ARCH("t5"), ARCH("t5encoder"), ARCH("wavtokenizer-dec"), ARCH("xverse"),
+    RECENT("bailingmoe3"), RECENT("deepseek32"), RECENT("deepseek4"), RECENT("dflash"), RECENT("dots3note"),
+    RECENT("eagle3"), RECENT("gemma4-assistant"), RECENT("granite_swa"), RECENT("graniteswitch"), RECENT("hy_v3"),
+    RECENT("kimi-k3"), RECENT("minimax-m3"), RECENT("nanbeige"), RECENT("pockettts"), RECENT("qwen3tts"),
+    RECENT("talkie"),
     NULL,
 };
 /* clang-format on */

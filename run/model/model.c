@@ -138,7 +138,7 @@ uint64_t run_model_held_bytes(const run_model *model) {
 }
 
 static bool is_table(gguf_role role) {
-    return gguf_roles[role].rows != GGUF_SIZE_NONE && role != GGUF_ROLE_LAYER_INPUTS_PROJ;
+    return !gguf_role_is_vector(role) && role != GGUF_ROLE_LAYER_INPUTS_PROJ;
 }
 
 static bool hold_outer(run_model *model, const gguf_tensor *tensor, gguf_error *err) {

@@ -1,4 +1,5 @@
 #include "run/model/profile.h"
+#include "libgguf/arch/inputs.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -53,10 +54,12 @@ run_operation run_operation_of(gguf_role role) {
     case GGUF_ROLE_FFN_ROUTER_SHARED: return RUN_OP_ROUTER;
     default: break;
     }
-    switch (gguf_roles[role].part) {
-    case GGUF_PART_DENSE: return RUN_OP_FFN_UP;
-    case GGUF_PART_EXPERTS: return RUN_OP_EXPERTS;
-    case GGUF_PART_LAYER_INPUT: return RUN_OP_LAYER_INPUT;
+    switch (gguf_input_of(role)) {
+    case GGUF_INPUT_FFN: return RUN_OP_FFN_UP;
+    case GGUF_INPUT_EXPERT:
+    case GGUF_INPUT_EXPERT_HIDDEN: return RUN_OP_EXPERTS;
+    case GGUF_INPUT_LAYER_GATE:
+    case GGUF_INPUT_LAYER_GATED: return RUN_OP_LAYER_INPUT;
     default: return RUN_OP_QKV;
     }
 }

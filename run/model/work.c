@@ -61,7 +61,7 @@ static uint64_t lay_out(run_work *work, const run_model *model, size_t positions
     work->layer_input.hidden = carve_floats(&carver, batch * hp->layer_input);
     work->table_row = carve_floats(&carver, 2 * GGUF_MAX(hp->width, (uint64_t)hp->layer_input * hp->layers));
     work->multiplier.scratch =
-        gguf_carve(&carver, quant_matmul_scratch(GGUF_MAX(work->batch, RUN_BATCH), run_widest_input(hp)), 1);
+        gguf_carve(&carver, quant_matmul_scratch(GGUF_MAX(work->batch, RUN_BATCH), gguf_widest_input(hp)), 1);
     if (!model->resident_layers)
         work->layer_memory =
             gguf_carve(&carver, GGUF_MAX(model->layer_bytes, gguf_tensor_row_bytes(model->head)), 1);

@@ -56,7 +56,7 @@ static void set_keys(gguf_keys *keys, const gguf_arch *arch, bool has_experts) {
     gguf_keys_set_f32(keys, gguf_arch_key(keys, "attention.layer_norm_epsilon").text, 1e-2f);
     gguf_keys_set_bool(keys, gguf_arch_key(keys, "attention.causal").text, !arch->is_encoder);
     gguf_keys_set_u32(keys, "tokenizer.ggml.token_type_count", 2);
-    if (arch->lists_layers)
+    if (arch->window.is_listed)
         gguf_keys_set_array(keys, gguf_arch_key(keys, "attention.sliding_window_pattern").text,
                             GGUF_KIND_BOOL, (uint8_t[LAYERS]){ true, false, true, false }, LAYERS);
     if (!has_experts) return;
@@ -67,10 +67,10 @@ static void set_keys(gguf_keys *keys, const gguf_arch *arch, bool has_experts) {
 static void add_tensor(check *t, random_model *m, gguf_tensor tensor, gguf_slot slot) {
     gguf_slot_text name = gguf_slot_name(slot);
     size_t count = (size_t)gguf_tensor_values(&tensor);
-    bool is_matrix = gguf_roles[slot.role].rows && !slot.is_bias;
+    bool is_matrix = !gguf_role_is_vector(slot.role) && !slot.is_bias;
     float *values = check_floats(t, count, is_matrix ? 1 / sqrtf((float)tensor.shape[0]) : 0.2f);
     for (size_t i = 0; !is_matrix && !slot.is_bias && i < count; i++)
-        values[i] += slot.role == GGUF_ROLE_DELTA_DECAY ? -0.7f : 1;
+        values[i] += slot.role == GGUF_ROLE_SSM_A ? -0.7f : 1;
     check_require(m->source.tensor_count < MOST_TENSORS, "too many tensors");
     m->values[m->source.tensor_count] = values;
     tensor.name = name.text;
@@ -90,7 +90,7 @@ static gguf_source *make_model(check *t, const gguf_arch *arch, bool has_experts
     for (gguf_role role = GGUF_ROLE_TOKEN_EMBD + 1; role < GGUF_ROLE_COUNT; role++) {
         for (int i = 0; i < 2 * (gguf_role_in_layer(role) ? LAYERS : 1); i++) {
             gguf_slot slot = { role, i / 2, i % 2 };
-            bool keys_serve_as_values = arch->lists_layers && role == GGUF_ROLE_ATTN_V && slot.layer == 1;
+            bool keys_serve_as_values = arch->norms_values && role == GGUF_ROLE_ATTN_V && slot.layer == 1;
             if (gguf_hparams_presence(&hp, slot) && !keys_serve_as_values)
                 add_tensor(t, m, gguf_hparams_shape(&hp, slot), slot);
         }

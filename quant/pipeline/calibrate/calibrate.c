@@ -78,7 +78,7 @@ static bool write_tensor(const pass *p, size_t index, const rounding *r, size_t 
     gguf_slot slot = gguf_slot_of(p->c->plan->file.tensors[index].name);
     folded tensor = rounding_tensor(r, slot);
     size_t first_row = expert * tensor.matrix.rows;
-    if (slot.is_bias || !gguf_roles[slot.role].rows) return write_vector(p, index, expert, &tensor, err);
+    if (slot.is_bias || gguf_role_is_vector(slot.role)) return write_vector(p, index, expert, &tensor, err);
     return is_copied(p->c, index) ? put(p->c, index, first_row, tensor.matrix.rows, tensor.matrix.data, err)
                                   : write_rows(&(rows_job){ p, index, tensor, first_row }, err);
 }
@@ -182,7 +182,7 @@ static bool calibrate_head(pass *p, size_t index, gguf_error *err) {
         quant_matrix part = { model->head->dtype, p->work->layer_memory,
                               GGUF_MIN(max_rows, model->hp.vocabulary - row), model->hp.width };
         ok = transcode_read(model->source, model->head, row, part.rows, p->work->layer_memory, err) &&
-             write_rows(&(rows_job){ p, index, { part, .feedback = &r.feedback[RUN_INPUT_ATTENTION] }, row },
+             write_rows(&(rows_job){ p, index, { part, .feedback = &r.feedback[GGUF_INPUT_MIXER] }, row },
                         err);
     }
     rounding_free(&r);

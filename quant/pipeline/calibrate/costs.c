@@ -23,9 +23,9 @@ double cost_of_rounding(gguf_dtype type, uint64_t rows, uint64_t columns) {
 /* The sum of the inputs' lengths to the power of 2 or 3. */
 static double sum_of_inputs(const gguf_hparams *hp, size_t layer, bool is_expert, bool cubed) {
     double sum = 0;
-    for (run_input input = 0; input < RUN_INPUT_COUNT; input++) {
-        double columns = (double)run_input_columns(hp, (int)layer, input);
-        if (is_expert ? input >= RUN_INPUT_EXPERT : input < RUN_INPUT_ROUTER)
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) {
+        double columns = (double)gguf_input_columns(hp, (int)layer, input);
+        if (is_expert ? input >= GGUF_INPUT_EXPERT : input < GGUF_INPUT_ROUTER)
             sum += columns * columns * (cubed ? columns : 1);
     }
     return sum;
@@ -36,7 +36,7 @@ double cost_of_running(const run_model *model, size_t layer, bool with_statistic
     double cost = with_statistics ? sum_of_inputs(hp, layer, false, false) / 2 : 0;
     for (gguf_slot slot = { .layer = (int)layer }; slot.role < GGUF_ROLE_COUNT; slot.role++) {
         const gguf_tensor *t =
-            run_input_of(slot.role) == RUN_INPUT_COUNT ? NULL : gguf_slot_tensor(model->source, slot);
+            gguf_input_of(slot.role) == GGUF_INPUT_COUNT ? NULL : gguf_slot_tensor(model->source, slot);
         if (t)
             cost += (double)(t->shape[0] * t->shape[1]) *
                     (gguf_role_is_stacked(slot.role) ? hp->experts_used : 1);

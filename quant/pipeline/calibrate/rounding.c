@@ -37,7 +37,7 @@ bool rounding_settings_for(rounding_settings *settings, const run_model *model, 
     uint8_t *uses = gguf_alloc(model->hp.vocabulary, sizeof *uses, err);
     if (!uses) return false;
     size_t total = chunks->count * chunks->length, distinct = 0, fresh = 0,
-           widest = run_widest_input(&model->hp);
+           widest = gguf_widest_input(&model->hp);
     for (size_t i = 0; i < total; i++) {
         uint8_t *used = &uses[chunks->tokens[i]];
         distinct += !*used;
@@ -79,14 +79,14 @@ static void add_spread_rows(void *context, size_t task, unsigned worker) {
 }
 
 /* Whether the role's matrix takes in these very values, or some tokens' share of them. */
-static bool reads(const rounding *r, const gguf_hparams *hp, gguf_role role, run_input input) {
-    run_input own = run_input_of(role);
-    return r->weights.weight[role].data && own != RUN_INPUT_COUNT &&
-           (own == input || run_input_origin(hp, own) == input);
+static bool reads(const rounding *r, const gguf_hparams *hp, gguf_role role, gguf_input input) {
+    gguf_input own = gguf_input_of(role);
+    return r->weights.weight[role].data && own != GGUF_INPUT_COUNT &&
+           (own == input || gguf_input_origin(hp, own) == input);
 }
 
 /* The RMS of each column over all the matrices that share the input, once each row has an RMS of 1. */
-static void measure_spread(const rounding *r, run_input input, hessians *h, size_t columns, float *spread) {
+static void measure_spread(const rounding *r, gguf_input input, hessians *h, size_t columns, float *spread) {
     enum { TASKS = 32 }; /* Fixed, so that the sums do not depend on the threads. */
     spreading s = { .rows = h->scratch, .sums = h->scratch + TASKS * columns };
     size_t rows = 0;
@@ -113,7 +113,7 @@ float rounding_chance_fraction(const rounding *r, size_t columns) {
     return 1 - DAMPING / damping_for(r, columns);
 }
 
-static quant_statistics statistics_of(const rounding *r, hessians *h, run_input input, size_t columns) {
+static quant_statistics statistics_of(const rounding *r, hessians *h, gguf_input input, size_t columns) {
     return (quant_statistics){ h->sums[input], .damping = damping_for(r, columns),
                                .floor = FLOOR + FLOOR_TOKENS / (float)r->tokens };
 }
@@ -128,7 +128,7 @@ static void allow_for(quant_statistics *s, gguf_dtype type, size_t columns,
         s->unit_sizes |= span;
 }
 
-static bool factorize(rounding *r, run_input input, size_t columns, const quant_statistics *s, hessians *h,
+static bool factorize(rounding *r, gguf_input input, size_t columns, const quant_statistics *s, hessians *h,
                       gguf_error *err) {
     for (size_t j = 0; j < columns; j++) {
         if (!isfinite(s->h[j * columns + j]))
@@ -149,16 +149,17 @@ static int ascending(const void *a, const void *b) {
 
 /* A block's noise grows with the sum of (s * spread)^2 over its columns, and costs the sum of weight / s^2.
  * The product is least where s^2 = sqrt(weight) / spread. `scales` holds the spread on entry. */
-static void choose_scales(const quant_feedback *fb, const fold *f, hessians *h, float *scales) {
+static void choose_scales(const quant_feedback *fb, const gguf_producer *producer, hessians *h,
+                          float *scales) {
     for (size_t p = 0; p < fb->columns; p++)
         scales[fb->order[p]] = WEIGHT_POWER * logf(fb->weight[p]) - 0.5f * logf(scales[fb->order[p]]);
-    fold_share(f, scales);
+    fold_average_repeats(producer, scales);
     qsort(memcpy(h->scratch, scales, fb->columns * sizeof *scales), fb->columns, sizeof *scales, ascending);
     for (size_t j = 0; j < fb->columns; j++)
         scales[j] = fminf(fmaxf(expf(scales[j] - h->scratch[fb->columns / 2]), 1 / MOST_SCALE), MOST_SCALE);
 }
 
-static size_t spans_needed(const rounding *r, const gguf_hparams *hp, run_input input,
+static size_t spans_needed(const rounding *r, const gguf_hparams *hp, gguf_input input,
                            const gguf_dtype *types, const rounding_settings *settings) {
     quant_statistics s = { 0 };
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
@@ -166,10 +167,10 @@ static size_t spans_needed(const rounding *r, const gguf_hparams *hp, run_input 
     return s.unit_sizes;
 }
 
-static bool init_input(rounding *r, run_input input, const gguf_dtype *types, hessians *h,
+static bool init_input(rounding *r, gguf_input input, const gguf_dtype *types, hessians *h,
                        const rounding_settings *settings, gguf_error *err) {
     const gguf_hparams *hp = &h->model->hp;
-    size_t columns = run_input_columns(hp, r->layer, input);
+    size_t columns = gguf_input_columns(hp, r->layer, input);
     quant_statistics s = statistics_of(r, h, input, columns);
     if (!s.h || !(s.unit_sizes = spans_needed(r, hp, input, types, settings))) return true;
 
@@ -179,12 +180,14 @@ static bool init_input(rounding *r, run_input input, const gguf_dtype *types, he
     s.spread = spread;
     if (!factorize(r, input, columns, &s, h, err)) return gguf_fail_in_file(err, h->model->source->path);
 
-    fold f = fold_of(hp, r->layer, &r->weights, input);
-    if (settings->folds && f.producer != GGUF_ROLE_OTHER) {
-        if (!(r->divisors[f.producer] = gguf_arena_alloc(&r->memory, f.rows, sizeof(float), err)))
+    gguf_producer producer = gguf_producer_of(hp, r->layer, input);
+    const quant_matrix *w = &r->weights.weight[producer.role];
+    if (settings->folds && w->data) {
+        size_t rows = gguf_role_is_vector(producer.role) ? w->columns : w->rows;
+        if (!(r->divisors[producer.role] = gguf_arena_alloc(&r->memory, rows, sizeof(float), err)))
             return false;
-        choose_scales(&r->feedback[input], &f, h, r->scales[input] = spread);
-        fold_divisors(&f, r->scales[input], r->divisors[f.producer]);
+        choose_scales(&r->feedback[input], &producer, h, r->scales[input] = spread);
+        fold_divisors(&producer, rows, r->scales[input], r->divisors[producer.role]);
     }
     if (r->scales[input]) quant_feedback_rescale(&r->feedback[input], r->scales[input], h->model->env->pool);
     return true;
@@ -194,10 +197,10 @@ bool rounding_init_layer(rounding *r, int layer, const run_weights *weights,
                          const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
                          const rounding_settings *settings, gguf_error *err) {
     *r = (rounding){ layer, *weights, .tokens = settings->tokens };
-    for (run_input input = 0; input < RUN_INPUT_EXPERT; input++)
+    for (gguf_input input = 0; input < GGUF_INPUT_EXPERT; input++)
         if (!init_input(r, input, types, h, settings, err)) return false;
-    for (run_input input = 0; input < RUN_INPUT_COUNT; input++)
-        r->scales[input] = r->scales[run_input_origin(&h->model->hp, input)];
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
+        r->scales[input] = r->scales[gguf_input_origin(&h->model->hp, input)];
     return true;
 }
 
@@ -205,47 +208,47 @@ bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert,
                           const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
                           const rounding_settings *settings, gguf_error *err) {
     const gguf_hparams *hp = &h->model->hp;
-    *r = (rounding){ layer->layer, .scales[RUN_INPUT_EXPERT] = layer->scales[RUN_INPUT_EXPERT],
+    *r = (rounding){ layer->layer, .scales[GGUF_INPUT_EXPERT] = layer->scales[GGUF_INPUT_EXPERT],
                      .tokens = settings->tokens };
     run_expert_weights(hp, &layer->weights, expert, &r->weights);
-    if (!spans_needed(r, hp, RUN_INPUT_EXPERT, types, settings) &&
-        !spans_needed(r, hp, RUN_INPUT_EXPERT_HIDDEN, types, settings))
+    if (!spans_needed(r, hp, GGUF_INPUT_EXPERT, types, settings) &&
+        !spans_needed(r, hp, GGUF_INPUT_EXPERT_HIDDEN, types, settings))
         return true;
     size_t worth = hessians_take_expert(h, &r->weights, expert);
     r->tokens = GGUF_MIN(r->tokens, worth);
-    return init_input(r, RUN_INPUT_EXPERT, types, h, settings, err) &&
-           init_input(r, RUN_INPUT_EXPERT_HIDDEN, types, h, settings, err);
+    return init_input(r, GGUF_INPUT_EXPERT, types, h, settings, err) &&
+           init_input(r, GGUF_INPUT_EXPERT_HIDDEN, types, h, settings, err);
 }
 
 bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const rounding_settings *settings,
                         gguf_error *err) {
     size_t columns = h->model->hp.width;
     *r = (rounding){ .tokens = settings->tokens };
-    quant_statistics s = statistics_of(r, h, RUN_INPUT_ATTENTION, columns);
+    quant_statistics s = statistics_of(r, h, GGUF_INPUT_MIXER, columns);
     allow_for(&s, type, columns, settings);
     if (!s.unit_sizes) return true;
     if (h->model->head == h->model->embedding) s.damping += TIED_DAMPING, s.floor += TIED_FLOOR;
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     for (size_t j = 0; spread && j < columns; j++) spread[j] = 1;
     s.spread = spread;
-    return spread && (factorize(r, RUN_INPUT_ATTENTION, columns, &s, h, err) ||
+    return spread && (factorize(r, GGUF_INPUT_MIXER, columns, &s, h, err) ||
                       gguf_fail_in_file(err, h->model->source->path));
 }
 
 void rounding_free(rounding *r) {
-    for (run_input input = 0; input < RUN_INPUT_COUNT; input++) quant_feedback_free(&r->feedback[input]);
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) quant_feedback_free(&r->feedback[input]);
     gguf_arena_free(&r->memory);
     *r = (rounding){ 0 };
 }
 
 folded rounding_tensor(const rounding *r, gguf_slot slot) {
     quant_matrix weight = r->weights.weight[slot.role];
-    run_input input = run_input_of(slot.role);
-    bool is_matrix = gguf_roles[slot.role].rows != GGUF_SIZE_NONE;
+    gguf_input input = gguf_input_of(slot.role);
+    bool is_matrix = !gguf_role_is_vector(slot.role);
     if (is_matrix && !slot.is_bias)
-        return input == RUN_INPUT_COUNT ? (folded){ weight }
-                                        : (folded){ weight, r->scales[input], r->divisors[slot.role],
-                                                    r->feedback[input].order ? &r->feedback[input] : NULL };
+        return input == GGUF_INPUT_COUNT ? (folded){ weight }
+                                         : (folded){ weight, r->scales[input], r->divisors[slot.role],
+                                                     r->feedback[input].order ? &r->feedback[input] : NULL };
     quant_matrix vector = { GGUF_F32, slot.is_bias ? r->weights.bias[slot.role] : weight.data,
                             is_matrix ? weight.rows : weight.columns, 1 };
     return (folded){ vector, .row_divisors = r->divisors[slot.role] };
@@ -256,11 +259,11 @@ static size_t rounder_floats(size_t widest) {
 }
 
 uint64_t rounder_bytes(const gguf_hparams *hp) {
-    return rounder_floats(run_widest_input(hp)) * sizeof(float);
+    return rounder_floats(gguf_widest_input(hp)) * sizeof(float);
 }
 
 bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err) {
-    *all = (rounders){ gguf_alloc_aligned(workers, (size_t)rounder_bytes(hp), err), run_widest_input(hp) };
+    *all = (rounders){ gguf_alloc_aligned(workers, (size_t)rounder_bytes(hp), err), gguf_widest_input(hp) };
     return all->memory != NULL;
 }
 

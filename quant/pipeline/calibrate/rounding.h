@@ -29,8 +29,8 @@ bool rounding_settings_for(rounding_settings *settings, const run_model *model, 
 typedef struct {
     int layer;
     run_weights weights;
-    quant_feedback feedback[RUN_INPUT_COUNT];
-    float *scales[RUN_INPUT_COUNT];
+    quant_feedback feedback[GGUF_INPUT_COUNT];
+    float *scales[GGUF_INPUT_COUNT];
     float *divisors[GGUF_ROLE_COUNT]; /* For each row of a matrix, or each element of a norm. */
     size_t tokens;                    /* What the statistics are worth. */
     size_t dead_columns;              /* Inputs that were always zero. */
@@ -46,7 +46,7 @@ bool rounding_init_layer(rounding *r, int layer, const run_weights *weights,
 bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert,
                           const gguf_dtype types[GGUF_ROLE_COUNT], hessians *h,
                           const rounding_settings *settings, gguf_error *err);
-/* The head's feedback is r->feedback[RUN_INPUT_ATTENTION]. Nothing is folded, as it may be the embedding too.
+/* The head's feedback is r->feedback[GGUF_INPUT_MIXER]. Nothing is folded, as it may be the embedding too.
  */
 bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const rounding_settings *settings,
                         gguf_error *err);

@@ -39,7 +39,8 @@ static bool forecast_matrix(sensitivity *s, const rounding *r, gguf_slot slot, s
     sample_rounding t = { &s->bench, &tensor, gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
                           1 - rounding_chance_fraction(r, tensor.matrix.columns), .out = out };
     return sample_rounding_on_matrix(&t, s->squares[slot.role] + expert * tensor.matrix.rows,
-                                     1 / (2 * s->predicted * s->hessians.mass[run_input_of(slot.role)]), err);
+                                     1 / (2 * s->predicted * s->hessians.mass[gguf_input_of(slot.role)]),
+                                     err);
 }
 
 /* A block type, if the rows fit any. */
@@ -97,13 +98,13 @@ static bool is_head(const sensitivity *s, size_t index) {
 static bool forecast_head(sensitivity *s, size_t index, double doubt, gguf_error *err) {
     rounding r;
     bool ok = rounding_init_head(&r, any_type_for(s->hp->width), &s->hessians, &s->settings, err);
-    const quant_feedback *fb = &r.feedback[RUN_INPUT_ATTENTION];
+    const quant_feedback *fb = &r.feedback[GGUF_INPUT_MIXER];
     sample_rounding t = { &s->bench,
                           &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL },
                           SAMPLE_ROWS, 1 - rounding_chance_fraction(&r, s->hp->width),
                           .out = &s->forecasts[index] };
     for (size_t k = 0; k < SAMPLE_ROWS; k++)
-        t.shares[k] = doubt / SAMPLE_ROWS / s->hessians.mass[RUN_INPUT_ATTENTION] / (2 * s->predicted);
+        t.shares[k] = doubt / SAMPLE_ROWS / s->hessians.mass[GGUF_INPUT_MIXER] / (2 * s->predicted);
     ok = ok && try_table(s, &t, s->model->head, err);
     memcpy(s->head_errors, t.errors, sizeof t.errors);
     rounding_free(&r);
@@ -167,9 +168,8 @@ static bool turn_at_head(sensitivity *s, gguf_error *err) {
 
 /* Of a role's matrix in any layer, with all experts. */
 static size_t most_rows(const gguf_hparams *hp, gguf_role role) {
-    if (run_input_of(role) == RUN_INPUT_COUNT) return 0;
-    return (size_t)gguf_hparams_largest(hp, gguf_roles[role].rows) *
-           (gguf_role_is_stacked(role) ? hp->experts : 1);
+    if (gguf_input_of(role) == GGUF_INPUT_COUNT) return 0;
+    return gguf_most_rows(hp, role) * (gguf_role_is_stacked(role) ? hp->experts : 1);
 }
 
 static bool go_back(sensitivity *s, size_t layer, gguf_error *err) {
@@ -264,7 +264,7 @@ static bool allocate(sensitivity *s, gguf_error *err) {
            (s->gradients = gguf_arena_alloc(&s->memory, s->floats, sizeof(float), err)) &&
            (s->checkpoints = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
            (s->bench.sample =
-                gguf_arena_alloc(&s->memory, SAMPLE_ROWS * run_widest_input(s->hp), sizeof(float), err)) &&
+                gguf_arena_alloc(&s->memory, SAMPLE_ROWS * gguf_widest_input(s->hp), sizeof(float), err)) &&
            rounders_init(&s->bench.rounders, s->hp, s->bench.workers, err);
 }
 

@@ -35,7 +35,7 @@ static uint64_t lay_out(run_backward *b, const run_model *model, size_t tokens, 
     b->expert_rows = gguf_carve(&carver, tokens, sizeof(uint32_t));
     b->logits =
         gguf_carve(&carver, hp->only_embeds ? 0 : (uint64_t)LOGIT_TILE * hp->vocabulary, sizeof(float));
-    b->decoded = gguf_carve(&carver, PASS_DECODED_ROWS * run_widest_input(hp), sizeof(float));
+    b->decoded = gguf_carve(&carver, PASS_DECODED_ROWS * gguf_widest_input(hp), sizeof(float));
     b->scratch_floats = GGUF_MAX(pull_attention_scratch(tokens), pull_delta_net_scratch(hp, tokens));
     b->scratch = gguf_carve(&carver, gguf_pool_threads(model->env->pool) * b->scratch_floats, sizeof(float));
     return carver.size;

@@ -133,7 +133,7 @@ void batch_project_heads(batch *b) {
 void batch_attend(batch *b) {
     const run_work *work = b->work;
     batch_project_heads(b);
-    batch_show(b, (run_sighting){ .input = RUN_INPUT_ATTENTION, work->normed });
+    batch_show(b, (run_sighting){ .input = GGUF_INPUT_MIXER, work->normed });
     batch_for_each_token(b, place_heads);
     for (size_t i = 0, t = 0; i < b->span_count; t += b->spans[i++].tokens) attend_span(b, &b->spans[i], t);
     batch_multiply(b, b->hp->arch->gates_attention ? gate_heads : NULL, work->mixed,

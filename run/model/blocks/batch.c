@@ -121,6 +121,6 @@ void batch_show(const batch *b, run_sighting sighting) {
     if (!observer->see) return;
     sighting.layer = b->layer;
     sighting.tokens = b->tokens;
-    sighting.columns = run_input_columns(b->hp, b->layer, sighting.input);
+    sighting.columns = gguf_input_columns(b->hp, b->layer, sighting.input);
     observer->see(observer->context, &sighting);
 }

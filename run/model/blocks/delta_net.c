@@ -115,7 +115,7 @@ void batch_delta_net(batch *b) {
                    INTO({ GGUF_ROLE_ATTN_QKV, work->fused }, { GGUF_ROLE_DELTA_GATE, work->delta.gates },
                         { GGUF_ROLE_DELTA_ALPHA, work->delta.alphas },
                         { GGUF_ROLE_DELTA_BETA, work->delta.betas }));
-    batch_show(b, (run_sighting){ .input = RUN_INPUT_ATTENTION, work->normed });
+    batch_show(b, (run_sighting){ .input = GGUF_INPUT_MIXER, work->normed });
     for (size_t i = 0, t = 0; i < b->span_count; t += b->spans[i++].tokens) mix_span(b, &b->spans[i], t);
     batch_multiply(b, normalize_and_gate, work->mixed, INTO({ GGUF_ROLE_DELTA_OUTPUT, work->update }));
 }

@@ -101,7 +101,7 @@ void batch_experts(batch *b) {
     batch_multiply(b, batch_has(b, GGUF_ROLE_EXPERTS_NORM) ? normalize_apart : NULL, work->normed,
                    INTO({ GGUF_ROLE_FFN_ROUTER, work->experts.scores },
                         { GGUF_ROLE_FFN_ROUTER_SHARED, work->experts.shares }));
-    batch_show(b, (run_sighting){ .input = RUN_INPUT_ROUTER, work->normed });
+    batch_show(b, (run_sighting){ .input = GGUF_INPUT_ROUTER, work->normed });
     batch_for_each_token(b, choose);
     uint32_t ends[GGUF_MAX_EXPERTS];
     sort_choices(b, ends);
@@ -115,11 +115,11 @@ void batch_experts(batch *b) {
         run_expert_weights(b->hp, b->weights, expert, &weights);
         multiply_gate_and_up(&r);
         batch_show(&r.batch,
-                   (run_sighting){ .input = RUN_INPUT_EXPERT, work->experts.rows, .expert = expert });
+                   (run_sighting){ .input = GGUF_INPUT_EXPERT, work->experts.rows, .expert = expert });
         batch_multiply(&r.batch, activate, work->experts.hidden,
                        INTO({ GGUF_ROLE_FFN_DOWN_EXPERTS, work->experts.rows }));
         batch_show(&r.batch, (run_sighting){
-                                 .input = RUN_INPUT_EXPERT_HIDDEN, work->experts.hidden, .expert = expert });
+                                 .input = GGUF_INPUT_EXPERT_HIDDEN, work->experts.hidden, .expert = expert });
         batch_for_each_token(&r.batch, scatter);
     }
 }

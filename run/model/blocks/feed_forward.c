@@ -44,7 +44,7 @@ static void add_feed_forward(const batch *b, size_t t) {
     batch_normalize(b, GGUF_ROLE_FFN_OUTPUT_NORM, state, state);
 }
 
-static void show_update(const batch *b, run_input input, const float *values, gguf_role norm) {
+static void show_update(const batch *b, gguf_input input, const float *values, gguf_role norm) {
     batch_show(
         b, (run_sighting){
                .input = input, values, .states = b->states, batch_has(b, norm) ? b->work->update : NULL });
@@ -61,8 +61,8 @@ void batch_feed_forward(batch *b) {
                        INTO({ GGUF_ROLE_FFN_GATE, work->gate }, { GGUF_ROLE_FFN_UP, work->up }));
     else
         batch_for_each_token(b, add_mixer_and_normalize);
-    show_update(b, RUN_INPUT_MIXED, work->mixed, batch_mixer_norm(b));
-    batch_show(b, (run_sighting){ .input = RUN_INPUT_FFN, work->normed });
+    show_update(b, GGUF_INPUT_MIXED, work->mixed, batch_mixer_norm(b));
+    batch_show(b, (run_sighting){ .input = GGUF_INPUT_FFN, work->normed });
 
     if (b->shape->ffn_width)
         batch_multiply(
@@ -70,9 +70,9 @@ void batch_feed_forward(batch *b) {
             INTO({ GGUF_ROLE_FFN_DOWN, work->update }, { GGUF_ROLE_FFN_DOWN_SHARED, work->update }));
     if (b->hp->experts) batch_experts(b);
     batch_for_each_token(b, add_feed_forward);
-    if (b->shape->ffn_width) show_update(b, RUN_INPUT_HIDDEN, work->hidden, GGUF_ROLE_FFN_POST_NORM);
+    if (b->shape->ffn_width) show_update(b, GGUF_INPUT_HIDDEN, work->hidden, GGUF_ROLE_FFN_POST_NORM);
     if (b->hp->experts)
-        batch_show(b, (run_sighting){ .input = RUN_INPUT_ROUTED,
+        batch_show(b, (run_sighting){ .input = GGUF_INPUT_ROUTED,
                                       work->experts.inputs,
                                       .states = b->states,
                                       .choices = work->experts.choices });

@@ -14,10 +14,11 @@ static void add_output(const batch *b, size_t t) {
 void batch_layer_input(batch *b) {
     const run_work *work = b->work;
     batch_multiply(b, NULL, b->states, INTO({ GGUF_ROLE_LAYER_INPUT_GATE, work->layer_input.gate }));
-    batch_show(b, (run_sighting){ .input = RUN_INPUT_LAYER_GATE, b->states });
+    batch_show(b, (run_sighting){ .input = GGUF_INPUT_LAYER_GATE, b->states });
     batch_multiply(b, activate, work->layer_input.hidden, INTO({ GGUF_ROLE_LAYER_INPUT_PROJ, work->update }));
     batch_for_each_token(b, add_output);
-    batch_show(
-        b, (run_sighting){
-               .input = RUN_INPUT_LAYER_GATED, work->layer_input.hidden, .states = b->states, work->update });
+    batch_show(b, (run_sighting){ .input = GGUF_INPUT_LAYER_GATED,
+                                  work->layer_input.hidden,
+                                  .states = b->states,
+                                  work->update });
 }

@@ -1,7 +1,6 @@
-/* What llama.cpp makes of a layer from the keys and the layer's position. Unlike the tables in arch/, this
- * also covers architectures that ggufkit cannot run. */
-#ifndef LIBGGUF_ARCH_RULES_H
-#define LIBGGUF_ARCH_RULES_H
+/* What llama.cpp makes of a layer from the keys and the layer's position, in any architecture. */
+#ifndef LIBGGUF_ARCH_PATTERN_H
+#define LIBGGUF_ARCH_PATTERN_H
 
 #include "libgguf/keys.h"
 
@@ -9,15 +8,15 @@
 typedef struct {
     const char *difference; /* "attends to the whole context" */
     uint32_t period, phase;
-} gguf_rhythm;
+} gguf_pattern;
 
-enum { GGUF_MAX_RHYTHMS = 8 };
+enum { GGUF_MAX_PATTERNS = 8 };
 
 /* Returns how many the model has. */
-size_t gguf_layer_rhythms(const gguf_keys *keys, gguf_rhythm out[GGUF_MAX_RHYTHMS]);
+size_t gguf_layer_patterns(const gguf_keys *keys, gguf_pattern out[GGUF_MAX_PATTERNS]);
 
-static inline bool gguf_rhythm_marks(const gguf_rhythm *rhythm, uint32_t layer) {
-    return layer % rhythm->period == rhythm->phase;
+static inline bool gguf_pattern_marks(const gguf_pattern *pattern, uint32_t layer) {
+    return layer % pattern->period == pattern->phase;
 }
 
 /* The tokens that a layer looks back on, or 0 for all. */

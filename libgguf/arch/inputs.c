@@ -1,0 +1,78 @@
+#include "libgguf/arch/inputs.h"
+
+static bool is_among(const gguf_role *roles, gguf_role role) {
+    while (*roles && *roles != role) roles++;
+    return *roles != GGUF_ROLE_OTHER;
+}
+
+static const gguf_block_input *find_by_role(gguf_role role, bool is_producer) {
+    for (gguf_block_kind kind = 0; kind < GGUF_BLOCK_KINDS; kind++)
+        for (const gguf_block_input *in = gguf_block_types[kind]->inputs; in && in->columns; in++)
+            if (is_among(is_producer ? in->producers : in->readers, role)) return in;
+    return NULL;
+}
+
+gguf_input gguf_input_of(gguf_role role) {
+    const gguf_block_input *in = find_by_role(role, false);
+    return in ? in->input : GGUF_INPUT_COUNT;
+}
+
+const gguf_block_input *gguf_input_made_by(gguf_role role) { return find_by_role(role, true); }
+
+gguf_input gguf_input_origin(const gguf_hparams *hp, gguf_input input) {
+    for (gguf_block_kind kind = 0; kind < GGUF_BLOCK_KINDS; kind++)
+        if (gguf_block_types[kind]->origin) input = gguf_block_types[kind]->origin(hp->arch, input);
+    return input;
+}
+
+/* Leaves the cursor at the block that has it. */
+static const gguf_block_input *find_in_layer(gguf_block_cursor *at, gguf_input input) {
+    while (gguf_next_block(at))
+        for (const gguf_block_input *in = at->type->inputs; in && in->columns; in++)
+            if (in->input == input) return in;
+    return NULL;
+}
+
+static size_t dim_at(const gguf_hparams *hp, const gguf_block_cursor *at, gguf_dim dim) {
+    return (size_t)gguf_block_dim(at->type, hp, at->layer, dim);
+}
+
+size_t gguf_input_columns(const gguf_hparams *hp, int layer, gguf_input input) {
+    gguf_block_cursor at = { &hp->layer[layer] };
+    const gguf_block_input *in = find_in_layer(&at, input);
+    return in ? dim_at(hp, &at, in->columns) : 0;
+}
+
+size_t gguf_most_columns(const gguf_hparams *hp, gguf_input input) {
+    size_t most = 0;
+    for (int layer = 0; layer < (int)hp->layers; layer++)
+        most = GGUF_MAX(most, gguf_input_columns(hp, layer, input));
+    return most;
+}
+
+size_t gguf_widest_input(const gguf_hparams *hp) {
+    size_t widest = hp->width;
+    for (const gguf_layer *l = hp->layer; l < hp->layer + hp->layers; l++)
+        for (gguf_block_cursor at = { l }; gguf_next_block(&at);)
+            for (const gguf_block_tensor *t = at.type->tensors; t->role; t++)
+                widest = GGUF_MAX(widest, dim_at(hp, &at, t->shape[0]));
+    return widest;
+}
+
+gguf_producer gguf_producer_of(const gguf_hparams *hp, int layer, gguf_input input) {
+    gguf_block_cursor at = { &hp->layer[layer] };
+    const gguf_block_input *in = find_in_layer(&at, input);
+    if (!in || (in->can_fold && !in->can_fold(hp->arch))) return (gguf_producer){ .role = GGUF_ROLE_OTHER };
+
+    const gguf_role *role = in->producers;
+    while (*role && gguf_hparams_presence(hp, (gguf_slot){ *role, layer }) == GGUF_NEVER) role++;
+    size_t columns = dim_at(hp, &at, in->columns);
+    gguf_producer p = {
+        .role = in->follows_norm ? at.block->norm : *role, .heads = 1, .head_size = columns, .repeats = 1
+    };
+    if (!in->head) return p;
+    p.head_size = dim_at(hp, &at, in->head);
+    p.repeats = dim_at(hp, &at, in->repeats);
+    p.heads = columns / (p.head_size * p.repeats);
+    return p;
+}

@@ -1,0 +1,44 @@
+/* The keys of rotary positions. */
+#include <math.h>
+
+#include "libgguf/arch/settings.h"
+
+static void read_size_and_base(gguf_settings *s, const gguf_hparams *hp, const char *size, uint32_t head_size,
+                               const char *base, gguf_rope *rope) {
+    rope->size = setting_count(s, size, head_size, SETTING_MAX_HEADS);
+    rope->base = setting_real(s, base, 10000);
+    bool turns_part = hp->arch->turns_part;
+    setting_check(s, size,
+                  rope->size % 2 == 0 && (turns_part ? rope->size <= head_size : rope->size == head_size),
+                  GGUF_ERR_FORMAT,
+                  turns_part ? "it must be even, and at most the key length"
+                             : "it must be even, and equal the key length");
+    setting_check(s, base, rope->base > 0, GGUF_ERR_FORMAT, "it must not be 0");
+}
+
+bool settings_read_ropes(gguf_settings *s, gguf_hparams *hp, uint32_t full_size, uint32_t local_size) {
+    if (hp->arch->positions == GGUF_POSITIONS_LEARNED ||
+        (hp->arch->rope_is_optional && !setting_flag(s, "rope.scaling.finetuned", true)))
+        return false;
+    gguf_rope *rope = &hp->rope[GGUF_ROPE_GLOBAL], *local = &hp->rope[GGUF_ROPE_LOCAL];
+    read_size_and_base(s, hp, "rope.dimension_count", full_size, "rope.freq_base", rope);
+    /* rope.scale_linear is the spelling from before rope.scaling. */
+    rope->factor = setting_real(s, "rope.scaling.factor", setting_real(s, "rope.scale_linear", 1));
+    rope->magnitude = setting_real(s, "rope.scaling.attn_factor", 1);
+    rope->original_context = setting_count(s, "rope.scaling.original_context_length", 0, UINT32_MAX);
+    if (!rope->original_context) rope->original_context = hp->context;
+
+    const char *kind = setting_text(s, "rope.scaling.type", "linear");
+    if (strcmp(kind, "none") == 0 || rope->factor == 0) rope->factor = 1;
+    rope->is_yarn = strcmp(kind, "yarn") == 0;
+    setting_check(s, "rope.scaling.type",
+                  rope->is_yarn || strcmp(kind, "none") == 0 || strcmp(kind, "linear") == 0 ||
+                      strcmp(kind, "longrope") == 0,
+                  GGUF_ERR_UNSUPPORTED, "only none, linear, yarn and longrope can be run");
+    if (hp->arch->has_local_rope) {
+        *local = (gguf_rope){ .factor = 1, .magnitude = rope->magnitude };
+        read_size_and_base(s, hp, "rope.dimension_count_swa", local_size, "rope.freq_base_swa", local);
+    }
+    if (rope->is_yarn && rope->factor > 1) rope->magnitude *= 1 + 0.1f * logf(rope->factor);
+    return true;
+}
