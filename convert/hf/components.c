@@ -50,14 +50,6 @@ static const module *module_of(const char *bare) {
     return m;
 }
 
-static hf_component component_of(const hf_family *family, const char *bare) {
-    hf_component component = module_of(bare)->component;
-    if (component == HF_MTP) return gguf_starts_with(family->model_type, "qwen3_5") ? HF_MTP : HF_TEXT;
-    for (const char *const *part = family->other_parts; *part; part++)
-        if (gguf_starts_with(bare, *part) && bare[strlen(*part)] == '.') return component;
-    return HF_TEXT;
-}
-
 static bool has_ending(const char *name, const char *const *endings) {
     while (*endings && !gguf_ends_with(name, *endings)) endings++;
     return *endings != NULL;
@@ -73,7 +65,16 @@ static bool is_buffer(const hf_family *family, const char *name) {
 hf_component hf_owner_of(const hf_config *config, const hf_tensor *tensor) {
     if (tensor->may_go_unused || is_buffer(config->family, hf_unwrapped_name(tensor->name).text))
         return HF_NO_COMPONENT;
-    return component_of(config->family, hf_bare_name(config->arch, tensor->name).text);
+    hf_component component = module_of(hf_bare_name(config->arch, tensor->name).text)->component;
+    return config->family->may_hold[component] ? component : HF_TEXT;
+}
+
+bool hf_is_never_converted(const gguf_arch *arch, const char *bare) {
+    hf_component component = module_of(bare)->component;
+    for (const hf_family *family = hf_families; family->model_type; family++)
+        if (family->may_hold[component] && strcmp(family->arch, arch->name) == 0)
+            return !hf_is_in_text_model(component);
+    return false;
 }
 
 hf_component_slot hf_component_slot_of(const char *bare) {

@@ -6,17 +6,6 @@
 #include "convert/hf/config.h"
 #include "convert/store/store.h"
 
-typedef enum {
-    HF_TEXT,
-    HF_VISION,
-    HF_AUDIO,
-    HF_MTP,    /* A head for multi-token prediction. */
-    HF_POOLER, /* BERT's, and */
-    HF_CLS,    /* its heads from pretraining. */
-    HF_COMPONENT_COUNT,
-    HF_NO_COMPONENT = HF_COMPONENT_COUNT,
-} hf_component;
-
 /* "text", "vision", ... */
 const char *hf_component_name(hf_component component);
 hf_component hf_component_named(const char *name); /* Or HF_NO_COMPONENT. */
@@ -28,6 +17,8 @@ static inline bool hf_is_in_text_model(hf_component component) {
 /* HF_NO_COMPONENT for a tensor that is no weight, such as a saved buffer. The text model owns every weight
  * that none of the family's other components does. */
 hf_component hf_owner_of(const hf_config *config, const hf_tensor *tensor);
+/* Without a config: whether some family of the architecture has it in a component that is left out. */
+bool hf_is_never_converted(const gguf_arch *arch, const char *bare);
 
 typedef struct {
     hf_new_name name;

@@ -92,7 +92,7 @@ static bool find_family(hf_config *config, gguf_error *err) {
 static bool lift_text_config(hf_config *config, gguf_error *err) {
     enum { MOST_FIELDS = 4096 }; /* Each is looked for among all. */
     cJSON *text = cJSON_GetObjectItemCaseSensitive(config->json, "text_config");
-    if (!config->family->multimodal_type || !text || cJSON_IsNull(text)) return true;
+    if (!config->family->may_hold[HF_VISION] || !text || cJSON_IsNull(text)) return true;
     if (!cJSON_IsObject(text)) return refuse_value(config, "text_config", text, "an object", err);
     if (cJSON_GetArraySize(config->json) + cJSON_GetArraySize(text) > MOST_FIELDS) {
         gguf_error_set(err, GGUF_ERR_FORMAT,

@@ -82,6 +82,7 @@ const hf_rule hf_decoder_rules[] = {
     { "vocab_size", vocabulary }, { "num_hidden_layers", layers }, { "max_position_embeddings", context }, \
     { "hidden_size", width }, { "intermediate_size", hidden }, { "num_attention_heads", heads }, \
     { "rms_norm_eps", epsilon }, { "rope_theta", theta }
+#define HOLDS(component) .may_hold[HF_##component] = true
 #define KV_HEADS(count) { "num_key_value_heads", count }
 #define TIED { "tie_word_embeddings", true }
 #define GEMMA_DEFAULTS KV_HEADS(4), { "head_dim", 256 }, TIED
@@ -160,7 +161,7 @@ const hf_family hf_families[] = {
         "qwen3_5_text", "qwen35", { "Qwen3_5ForCausalLM", "Qwen3_5ForConditionalGeneration", "Qwen3_5TextModel", "Qwen3_5Model" },
         FIELDS(LLAMA_FIELDS, LINEAR_ATTENTION_FIELDS),
         DEFAULTS(SIZES(248320, 32, 32768, 4096, 12288, 16, 1e-6, 10000), KV_HEADS(4), QWEN35_DEFAULTS),
-        RULES(SILU, NO_BIAS("attention_bias")), .multimodal_type = "qwen3_5", .other_parts = { "visual" },
+        RULES(SILU, NO_BIAS("attention_bias")), .multimodal_type = "qwen3_5", HOLDS(VISION), HOLDS(MTP),
     },
     {
         "qwen3_5_moe_text", "qwen35moe",
@@ -169,7 +170,7 @@ const hf_family hf_families[] = {
                { "shared_expert_intermediate_size", "expert_shared_feed_forward_length", COUNT }),
         DEFAULTS(SIZES(248320, 40, 32768, 2048, 0, 16, 1e-6, 10000), KV_HEADS(2), QWEN35_DEFAULTS, { "num_experts", 256 },
                  { "num_experts_per_tok", 8 }, { "moe_intermediate_size", 512 }, { "shared_expert_intermediate_size", 512 }),
-        RULES(SILU, NO_BIAS("attention_bias")), .multimodal_type = "qwen3_5_moe", .other_parts = { "visual" },
+        RULES(SILU, NO_BIAS("attention_bias")), .multimodal_type = "qwen3_5_moe", HOLDS(VISION), HOLDS(MTP),
     },
     {
         "gemma2", "gemma2", { "Gemma2ForCausalLM", "Gemma2Model" },
@@ -189,7 +190,7 @@ const hf_family hf_families[] = {
         RULES(GELU("hidden_activation"), NO_BIAS("attention_bias"),
               { "attn_logit_softcapping", "does not cap attention scores", { "null" } }),
         .window = HF_WINDOW_BY_TYPE,
-        .multimodal_type = "gemma3", .other_parts = { "vision_tower", "multi_modal_projector" },
+        .multimodal_type = "gemma3", HOLDS(VISION),
     },
     {
         "gemma4_text", "gemma4", { "Gemma4ForCausalLM", "Gemma4ForConditionalGeneration", "Gemma4TextModel", "Gemma4Model" },
@@ -202,7 +203,7 @@ const hf_family hf_families[] = {
                  { "global_head_dim", 512 }, { "hidden_size_per_layer_input", 256 }, { "rope_local_base_freq", 10000 }),
         RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
         .window = HF_WINDOW_BY_TYPE, .window_period = 6, .usual_rope = GEMMA4_ROPE,
-        .multimodal_type = "gemma4", .other_parts = { "vision_tower", "audio_tower", "embed_vision", "embed_audio" },
+        .multimodal_type = "gemma4", HOLDS(VISION), HOLDS(AUDIO),
     },
     {
         "gemma4_unified_text", "gemma4",
@@ -212,7 +213,7 @@ const hf_family hf_families[] = {
                  { "global_head_dim", 512 }, { "rope_local_base_freq", 10000 }),
         RULES(GELU("hidden_activation"), NO_BIAS("attention_bias")),
         .window = HF_WINDOW_BY_TYPE, .window_period = 6, .usual_rope = GEMMA4_ROPE,
-        .multimodal_type = "gemma4_unified", .other_parts = { "vision_embedder", "embed_vision", "embed_audio" },
+        .multimodal_type = "gemma4_unified", HOLDS(VISION), HOLDS(AUDIO),
     },
     {
         "gpt_oss", "gpt-oss", { "GptOssForCausalLM", "GptOssModel" },
@@ -251,7 +252,7 @@ const hf_family hf_families[] = {
         RULES({ "hidden_act", "uses the tanh form of GELU", { TANH_GELUS }, { "\"gelu\"", "\"gelu_python\"" }, "\"gelu\"" },
               { "position_embedding_type", "has a table of absolute positions", { "\"absolute\"" } },
               { "is_decoder", "attends in both directions", { "false" } }),
-        .buffers = { "embeddings.position_ids", "embeddings.token_type_ids" }, .other_parts = { "pooler", "cls" },
+        .buffers = { "embeddings.token_type_ids" }, HOLDS(POOLER), HOLDS(CLS),
     },
     { 0 },
 };

@@ -51,6 +51,18 @@ typedef enum {
     HF_WINDOW_IF_USED, /* By use_sliding_window. */
 } hf_window;
 
+/* The models that a checkpoint may hold: see components.h. */
+typedef enum {
+    HF_TEXT,
+    HF_VISION,
+    HF_AUDIO,
+    HF_MTP,    /* A head for multi-token prediction. */
+    HF_POOLER, /* BERT's, and */
+    HF_CLS,    /* its heads from pretraining. */
+    HF_COMPONENT_COUNT,
+    HF_NO_COMPONENT = HF_COMPONENT_COUNT,
+} hf_component;
+
 typedef struct {
     const char *model_type;
     const char *arch;
@@ -65,7 +77,8 @@ typedef struct {
     bool yarn_is_long_rope;
     const char *buffers[3];      /* The endings of saved tensors that are not weights. */
     const char *multimodal_type; /* The model_type of a config that has this family as its text_config. */
-    const char *other_parts[5];  /* Modules that are left out, with a note. */
+    /* Those beside the text model. With a vision tower, the text model's settings may be in text_config. */
+    bool may_hold[HF_COMPONENT_COUNT];
 } hf_family;
 
 extern const hf_family hf_families[];

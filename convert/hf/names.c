@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "convert/hf/family.h"
-
 /* The length of the first of `prefixes` that starts `name`, or 0. */
 static size_t prefix_length(const char *name, const char *const *prefixes) {
     while (*prefixes && !gguf_starts_with(name, *prefixes)) prefixes++;
@@ -91,14 +89,6 @@ void hf_bare_index_free(hf_bare_index *index) {
 hf_new_name hf_outer_name(const gguf_arch *arch, gguf_role role) {
     const gguf_arch_tensor *entry = gguf_arch_tensor_for(arch, role);
     return hf_renamed(entry ? entry->hf_name : "", "", entry ? "weight" : "");
-}
-
-bool hf_is_other_part(const gguf_arch *arch, const char *bare) {
-    for (const hf_family *family = hf_families; family->model_type; family++)
-        for (const char *const *part = family->other_parts; strcmp(family->arch, arch->name) == 0 && *part;
-             part++)
-            if (gguf_starts_with(bare, *part) && bare[strlen(*part)] == '.') return true;
-    return false;
 }
 
 bool hf_is_stored_transposed(const gguf_arch *arch, const char *bare) {

@@ -35,8 +35,6 @@ void hf_bare_index_free(hf_bare_index *index);
 
 /* The bare name of the weight of a role outside the layers; empty if the architecture has none. */
 hf_new_name hf_outer_name(const gguf_arch *arch, gguf_role role);
-/* Whether it belongs to a module that is never converted, such as a vision tower. */
-bool hf_is_other_part(const gguf_arch *arch, const char *bare);
 /* Whether it is stored inputs by outputs, as GPT-2's matrices and gpt-oss's plain experts are. */
 bool hf_is_stored_transposed(const gguf_arch *arch, const char *bare);
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "convert/folder.h"
+#include "convert/hf/components.h"
 #include "convert/hf/weight_files.h"
 #include "convert/lora/mlx.h"
 #include "convert/lora/names.h"
@@ -88,7 +89,7 @@ static bool add_tensor(reader *r, const hf_tensor *tensor, gguf_error *err) {
     if (stack.text[0]) whole = stack;
     if (stack.text[0] || lora_targets_parameter(self, whole.text)) module = whole;
     hf_new_name target = hf_bare_name(r->arch, whole.text);
-    if (hf_is_other_part(r->arch, target.text)) return leave_out(self, tensor, s->part, err);
+    if (hf_is_never_converted(r->arch, target.text)) return leave_out(self, tensor, s->part, err);
     lora_change *change =
         check_tensor(r, tensor, &name, err) ? change_for(self, target.text, module.text, err) : NULL;
     if (!change) return false;
