@@ -29,7 +29,7 @@ bool hf_stays_inside(const char *name) {
 }
 
 void hf_folder_list(const char *folder, const char *pattern, const gguf_strmap *except, gguf_buffer *out) {
-    enum { MOST_SHOWN = 4 };
+    enum { MAX_SHOWN = 4 };
     struct dirent **entries;
     int count = scandir(folder, &entries, NULL, alphasort), found = 0;
     if (count < 0) return;
@@ -37,15 +37,15 @@ void hf_folder_list(const char *folder, const char *pattern, const gguf_strmap *
         const char *name = entries[i]->d_name;
         bool wanted = fnmatch(pattern, name, FNM_PERIOD) == 0 &&
                       (!except || gguf_strmap_find(except, gguf_str_of(name)) == GGUF_STRMAP_NONE);
-        if (wanted && found++ < MOST_SHOWN) gguf_buffer_printf(out, "%s%s", out->size ? ", " : "", name);
+        if (wanted && found++ < MAX_SHOWN) gguf_buffer_printf(out, "%s%s", out->size ? ", " : "", name);
         free(entries[i]);
     }
     free(entries);
-    if (found > MOST_SHOWN) gguf_buffer_printf(out, " and %d more", found - MOST_SHOWN);
+    if (found > MAX_SHOWN) gguf_buffer_printf(out, " and %d more", found - MAX_SHOWN);
 }
 
-/* Cuts the last part off an absolute path, and returns it. */
-static const char *pop_part(char *path) {
+/* Cuts the last name off an absolute path, and returns it. */
+static const char *pop_name(char *path) {
     char *slash = strrchr(path, '/');
     if (!slash) return "";
     *slash = '\0';
@@ -59,7 +59,7 @@ char *hf_folder_name(const char *folder, gguf_error *err) {
         return NULL;
     }
     /* The cache keeps a revision in models--ORG--NAME/snapshots/COMMIT, and no name there holds "--". */
-    const char *name = pop_part(path), *parent = pop_part(path), *repository = pop_part(path);
+    const char *name = pop_name(path), *parent = pop_name(path), *repository = pop_name(path);
     if (strcmp(parent, "snapshots") == 0 && gguf_starts_with(repository, "models--"))
         for (name = repository; strstr(name, "--");) name = strstr(name, "--") + 2;
     char *copy = gguf_format(err, "%s", name[0] ? name : "model");

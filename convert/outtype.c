@@ -19,11 +19,11 @@ void outtype_label(gguf_keys *keys, const gguf_tensor *tensors, size_t count) {
     uint64_t values[GGUF_DTYPE_COUNT] = { 0 };
     for (size_t i = 0; i < count; i++)
         if (is_matrix(&tensors[i])) values[tensors[i].dtype] += gguf_tensor_values(&tensors[i]);
-    size_t most = 0;
+    size_t commonest = 0;
     for (size_t i = 1; i < GGUF_COUNT_OF(labels); i++)
-        if (values[labels[i].dtype] > values[labels[most].dtype]) most = i;
+        if (values[labels[i].dtype] > values[labels[commonest].dtype]) commonest = i;
     gguf_keys_set_u32(keys, "general.file_type",
-                      values[GGUF_MXFP4] ? GGUF_FILE_MXFP4_MOE : labels[most].label);
+                      values[GGUF_MXFP4] ? GGUF_FILE_MXFP4_MOE : labels[commonest].label);
     gguf_keys_set_u32(keys, "general.quantization_version", 2);
 }
 

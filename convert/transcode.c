@@ -6,12 +6,12 @@
 #include "quant/encode/encode.h"
 
 /* A piece this large stays in a core's cache from the read to the write. */
-enum { PIECE_VALUES = 1 << 17, MOST_TILE_VALUES = 1 << 21 };
+enum { PIECE_VALUES = 1 << 17, MAX_TILE_VALUES = 1 << 21 };
 
 /* One tensor, cut into pieces of whole rows. A piece stays within one expert. */
 typedef struct {
     transcode_item item;
-    uint64_t piece_rows, pieces_an_expert;
+    uint64_t piece_rows, pieces_per_expert;
     size_t end_piece; /* Counted over all tensors, so that no thread waits at the end of one. */
 } stream;
 
@@ -22,9 +22,9 @@ typedef struct {
     gguf_env progress; /* With no listener, if there is no label. */
     stream *streams;
     zero_watch *watches;
-    uint64_t values, stored_bytes, float_bytes,
-        encoded_bytes; /* The last three: the most that a piece needs. */
-    char *buffers;     /* Those three, for each worker. */
+    uint64_t values;
+    uint64_t stored_bytes, float_bytes, encoded_bytes; /* The most that a piece needs. */
+    char *buffers;                                     /* Those three, for each worker. */
 } job;
 
 static uint64_t buffer_bytes(const job *j) { return j->stored_bytes + j->float_bytes + j->encoded_bytes; }
@@ -87,7 +87,7 @@ static bool transcode_piece(void *context, size_t piece, unsigned worker, gguf_e
     const stream *s = &j->streams[index];
     const gguf_tensor *from = s->item.from, *to = &j->plan->tensors[index];
     piece -= index ? s[-1].end_piece : 0;
-    uint64_t expert = piece / s->pieces_an_expert, row = piece % s->pieces_an_expert * s->piece_rows;
+    uint64_t expert = piece / s->pieces_per_expert, row = piece % s->pieces_per_expert * s->piece_rows;
     size_t rows = (size_t)GGUF_MIN(s->piece_rows, to->shape[1] - row), columns = (size_t)to->shape[0];
     row += expert * to->shape[1];
 
@@ -122,10 +122,10 @@ static void cut_into_pieces(job *j, stream *s, const gguf_tensor *to) {
     uint64_t columns = to->shape[0];
     bool copies = s->item.from->dtype == to->dtype;
     /* Rows too long for a full tile leave lanes idle, rather than take more memory. */
-    uint64_t least = copies ? 1 : GGUF_MAX(GGUF_MIN(QUANT_TILE_ROWS, MOST_TILE_VALUES / columns), 1);
+    uint64_t least = copies ? 1 : GGUF_MAX(GGUF_MIN(QUANT_TILE_ROWS, MAX_TILE_VALUES / columns), 1);
     s->piece_rows = GGUF_MAX(PIECE_VALUES / columns / QUANT_TILE_ROWS * QUANT_TILE_ROWS, least);
-    s->pieces_an_expert = gguf_div_up(to->shape[1], s->piece_rows);
-    s->end_piece += (size_t)(s->pieces_an_expert * to->shape[2] * to->shape[3]);
+    s->pieces_per_expert = gguf_div_up(to->shape[1], s->piece_rows);
+    s->end_piece += (size_t)(s->pieces_per_expert * to->shape[2] * to->shape[3]);
 
     uint64_t values = s->piece_rows * columns;
     j->values += gguf_tensor_values(to);

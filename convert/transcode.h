@@ -5,7 +5,7 @@
 #include "libgguf/writer.h"
 
 typedef struct {
-    const gguf_tensor *from; /* In the source; NULL if somebody else writes this tensor. */
+    const gguf_tensor *from; /* In the source; NULL if the caller writes this tensor itself. */
     const float *importance; /* NULL, or a value for each column of each expert. */
 } transcode_item;
 

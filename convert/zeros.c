@@ -3,7 +3,7 @@
 #include "libgguf/arch/role.h"
 #include "quant/kernels/values.h"
 
-/* Nearly always the first block answers. */
+/* It nearly always stops at the first block. */
 static void look_for_weight(atomic_bool *found, gguf_dtype dtype, const char *data, size_t count) {
     enum { STEP = 256 }; /* Whole blocks of any type. */
     float values[STEP];

@@ -10,10 +10,10 @@
 
 /* One for each tensor of a plan. Start from zeros. Threads may share it. */
 typedef struct {
-    atomic_bool is_seen, has_read_weight, has_written_weight; /* A weight that is not zero. */
+    atomic_bool is_seen, has_read_weight, has_written_weight; /* "Weight" means one that is not zero. */
 } zero_watch;
 
-/* Some of the tensor's values, before and after rounding. */
+/* Call these with each piece of the tensor's values, before and after rounding. */
 void zeros_see_read(zero_watch *watch, gguf_dtype dtype, const void *data, size_t count);
 void zeros_see_written(zero_watch *watch, gguf_dtype dtype, const void *data, size_t count);
 

@@ -12,7 +12,8 @@ uint64_t inspect_value_bytes(const gguf_value *value);
 /* For checking the keys, and then writing them. */
 uint64_t inspect_writing_bytes(const gguf_keys *keys);
 
-/* Ask once, before the first step, for the largest: the figure in a refusal must do for the whole job. */
+/* Call it once, before the first step, with the largest need, so that the figure in a refusal is enough for
+ * the whole job. */
 bool inspect_has_room(const gguf_env *env, uint64_t bytes, gguf_error *err);
 
 #endif

@@ -3,7 +3,7 @@
 #include "imatrix/imatrix.h"
 #include "libgguf/reader.h"
 
-/* The parts of a model are opened together, but not these. */
+/* A part of an imatrix, or a --states file, is opened without the rest of its set. */
 static void note_if_part(const gguf_source *source, const gguf_env *env) {
     gguf_shard shard = gguf_part_of(&source->keys).shard;
     if (shard.count && !gguf_keys_find(&source->keys, "split.count"))
@@ -17,7 +17,7 @@ gguf_source *inspect_open(const char *model, const model_options *options, gguf_
     gguf_source *source = model_open(model, options, env, err);
     if (source) note_if_part(source, env);
     if (source || err->status != GGUF_ERR_FORMAT) return source;
-    /* That format has no magic, so only the name can say which of the two errors is the apt one. */
+    /* That format has no magic, so only the name can say which of the two errors to report. */
     gguf_error ignored;
     bool is_named_so = gguf_ends_with(model, ".dat") || gguf_ends_with(model, ".imatrix");
     return imatrix_open(model, env, is_named_so ? err : &ignored);

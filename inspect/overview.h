@@ -7,7 +7,7 @@
 typedef enum {
     INSPECT_MODEL,
     INSPECT_IMATRIX,
-    INSPECT_COMPANION, /* Of a model: an adapter, a vision projector, a control vector. */
+    INSPECT_COMPANION, /* It goes with a model: an adapter, a vision projector, a control vector. */
 } inspect_content;
 
 inspect_content inspect_content_of(const gguf_keys *keys);
@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     inspect_tally all;
     inspect_tally weights[GGUF_ROLE_COUNT], vectors; /* Matrices by role; norms, biases and the like. */
-    uint64_t file_bytes;                             /* Of all files; 0 unless it is a GGUF. */
+    uint64_t file_bytes;                             /* The size of all its files; 0 unless it is a GGUF. */
     size_t files;
 } inspect_overview;
 

@@ -7,7 +7,7 @@ enum {
     PIECE_VALUES = 1 << 17,           /* Still in the core's cache when it is visited. */
     CONVERTED_PIECE_VALUES = 1 << 20, /* A checkpoint's tensor may be gathered from all over its file. */
     BATCH = 4096,                     /* Pieces between two merges. */
-    MOST_BUFFER_BYTES = 128 << 20,    /* Of all threads together. */
+    MAX_BUFFER_BYTES = 128 << 20,     /* For all threads together. */
 };
 
 static size_t item_count(const inspect_scan *scan) {
@@ -116,7 +116,7 @@ bool inspect_scan_run(const inspect_scan *scan, const gguf_env *env, gguf_error 
     if (!b.size.pieces) return true;
     uint64_t each = b.size.largest[0] + b.size.largest[1];
     size_t most = GGUF_MIN(b.size.pieces, (size_t)BATCH);
-    size_t workers = (size_t)GGUF_MIN(gguf_pool_threads(env->pool), MOST_BUFFER_BYTES / (each + 1) + 1);
+    size_t workers = (size_t)GGUF_MIN(gguf_pool_threads(env->pool), MAX_BUFFER_BYTES / (each + 1) + 1);
     workers = gguf_env_fit(env, most * (sizeof *b.pieces + scan->result_size), each, workers, err);
     bool ok = workers && (b.buffers = gguf_alloc_aligned(workers, (size_t)each, err)) &&
               (b.pieces = gguf_alloc(most, sizeof *b.pieces, err)) &&

@@ -18,9 +18,10 @@ typedef struct {
     const void *bytes[2];
 } inspect_piece;
 
-/* Where pieces are cut does not depend on the threads, and `merge` sees them in order, so neither do sums. */
+/* Pieces are cut in the same places for any number of threads, and `merge` sees them in order, so sums are
+ * reproducible. */
 typedef struct {
-    const char *label;             /* Of the progress stage. */
+    const char *label;             /* For the progress bar. */
     const gguf_source *sources[2]; /* The second is optional. */
     const inspect_item *items;     /* NULL for every tensor of the first source. */
     size_t item_count;
@@ -37,20 +38,20 @@ typedef struct {
 
 bool inspect_scan_run(const inspect_scan *scan, const gguf_env *env, gguf_error *err);
 
-/* For those who schedule the reads themselves. Start from a piece of { 0 }; false at the end. */
+/* For callers that schedule the reads themselves. Start from a piece of { 0 }; false at the end. */
 bool inspect_scan_next(const inspect_scan *scan, inspect_piece *piece);
 bool inspect_scan_read(const inspect_scan *scan, const inspect_piece *piece, int side, void *out,
                        gguf_error *err);
 
 typedef struct {
-    uint64_t bytes;      /* Of all pieces, on both sides. */
-    uint64_t largest[2]; /* Piece of each side, in whole cache lines. */
+    uint64_t bytes;      /* The size of all pieces, on both sides. */
+    uint64_t largest[2]; /* The largest piece of each side, in bytes rounded up to a cache line. */
     size_t pieces;
 } inspect_scan_size;
 
 inspect_scan_size inspect_scan_measure(const inspect_scan *scan);
 
-/* Decoding this many values at a time, a multiple of every block, keeps them in the first cache. */
+/* Decoding this many values at a time, a multiple of every block, keeps them in the L1 cache. */
 enum { INSPECT_TILE = 2048 };
 
 /* Decodes the tile that starts at value `at` of `values` stored ones, and returns its length. */

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "convert/store/layer.h"
+#include "convert/store/overlay.h"
 
 #define FIRST_GATE "0.gate_proj.weight"
 
@@ -53,45 +53,45 @@ static bool check_part(const hf_tensor *part, const hf_tensor *first, const char
 }
 
 /* `matrices` are those of one expert that the stack `name` holds; the second may be NULL. */
-static bool add_stack(hf_layer *layer, const hf_tensor *first_gate, size_t experts, const char *name,
+static bool add_stack(hf_overlay *overlay, const hf_tensor *first_gate, size_t experts, const char *name,
                       const char *const matrices[2], gguf_error *err) {
     size_t each = matrices[1] ? 2 : 1;
-    stack *s = gguf_arena_alloc(&layer->store.arena, 1, sizeof *s, err);
+    stack *s = gguf_arena_alloc(&overlay->store.arena, 1, sizeof *s, err);
     const hf_tensor **parts =
-        s ? gguf_arena_alloc(&layer->store.arena, experts * each, sizeof(void *), err) : NULL;
+        s ? gguf_arena_alloc(&overlay->store.arena, experts * each, sizeof(void *), err) : NULL;
     if (!parts) return false;
     gguf_dtype dtype = GGUF_F32;
     for (size_t i = 0; i < experts * each; i++) {
         hf_new_name part = part_name(first_gate, i / each, matrices[i % each]);
-        parts[i] = hf_layer_take(layer, hf_store_find(layer->below, part.text));
+        parts[i] = hf_overlay_take(overlay, hf_store_find(overlay->below, part.text));
         if (!check_part(parts[i], parts[0], part.text, err)) return false;
         dtype = !i || parts[i]->dtype == dtype ? parts[i]->dtype : GGUF_F32;
     }
-    *s = (stack){ { read_rows }, layer->below, parts, gguf_dtype_is_quantized(dtype) };
+    *s = (stack){ { read_rows }, overlay->below, parts, gguf_dtype_is_quantized(dtype) };
     hf_new_name whole = hf_renamed(first_gate->name, FIRST_GATE, name);
     hf_tensor like = { .name = whole.text,
                        .path = first_gate->path,
                        .rank = 3,
                        .shape = { experts, each * parts[0]->shape[0], parts[0]->shape[1] } };
-    return hf_layer_add(layer, like, dtype, &s->formula, err);
+    return hf_overlay_add(overlay, like, dtype, &s->formula, err);
 }
 
-static bool add_stacks(hf_layer *layer, const hf_tensor *first_gate, gguf_error *err) {
+static bool add_stacks(hf_overlay *overlay, const hf_tensor *first_gate, gguf_error *err) {
     size_t experts = 1;
-    while (hf_store_find(layer->below, part_name(first_gate, experts, "gate_proj").text)) experts++;
-    return add_stack(layer, first_gate, experts, "gate_up_proj", (const char *[]){ "gate_proj", "up_proj" },
+    while (hf_store_find(overlay->below, part_name(first_gate, experts, "gate_proj").text)) experts++;
+    return add_stack(overlay, first_gate, experts, "gate_up_proj", (const char *[]){ "gate_proj", "up_proj" },
                      err) &&
-           add_stack(layer, first_gate, experts, "down_proj", (const char *[]){ "down_proj", NULL }, err);
+           add_stack(overlay, first_gate, experts, "down_proj", (const char *[]){ "down_proj", NULL }, err);
 }
 
 hf_store *hf_stack_experts(hf_store *apart, gguf_error *err) {
-    hf_layer *layer = hf_layer_create(sizeof *layer, apart, NULL, err);
-    if (!layer) return NULL;
+    hf_overlay *overlay = hf_overlay_create(sizeof *overlay, apart, NULL, err);
+    if (!overlay) return NULL;
     bool ok = true;
     for (size_t i = 0; ok && i < apart->count; i++)
         if (gguf_ends_with(apart->tensors[i].name, ".experts." FIRST_GATE))
-            ok = add_stacks(layer, &apart->tensors[i], err);
-    if (ok && hf_layer_finish(layer, err)) return &layer->store;
-    hf_store_close(&layer->store);
+            ok = add_stacks(overlay, &apart->tensors[i], err);
+    if (ok && hf_overlay_finish(overlay, err)) return &overlay->store;
+    hf_store_close(&overlay->store);
     return NULL;
 }

@@ -113,7 +113,8 @@ static bool write_plan(const gguf_source *source, const gguf_plan *plan, const c
 typedef struct {
     gguf_plan plan;
     gguf_plan_size size;
-    char *path, *first_path; /* The second if it is split. */
+    char *path;
+    char *first_path; /* The first part's, or NULL if it is not split. */
 } planned_file;
 
 static bool plan_file(planned_file *f, const gguf_source *source, const convert_options *o, gguf_error *err) {

@@ -25,7 +25,7 @@ static double size_in(const char *word) {
     return times * strtod(word, NULL) * pow(1000, (double)(unit - UNITS + 1));
 }
 
-static void set_part(gguf_keys *keys, const char *key, const char *start, const char *end) {
+static void set_field(gguf_keys *keys, const char *key, const char *start, const char *end) {
     if (end > start)
         gguf_keys_set(keys, key, gguf_scalar(GGUF_KIND_STRING, &(gguf_str){ start, (size_t)(end - start) }));
 }
@@ -37,14 +37,14 @@ static bool label_by_name(gguf_keys *keys, double parameters) {
         if (!(word = strchr(word, '-'))) return false;
     const char *end = word + strcspn(word, "-");
     if (gguf_starts_with(end, "-A") && size_in(end + 2) > 0)
-        end += 1 + strcspn(end + 1, "-"); /* Active ones. */
+        end += 1 + strcspn(end + 1, "-"); /* The active parameters, as in "A3B". */
     char label[48];
     snprintf(label, sizeof label, "%.*s", (int)(end - word), word);
     for (char *c = label; *c; c++)
         if (strchr("kmbt", *c)) *c = (char)toupper((unsigned char)*c);
-    set_part(keys, "general.basename", name, word - (word > name));
+    set_field(keys, "general.basename", name, word - (word > name));
     gguf_keys_set_text(keys, "general.size_label", label);
-    set_part(keys, "general.finetune", end + (*end == '-'), end + strlen(end));
+    set_field(keys, "general.finetune", end + (*end == '-'), end + strlen(end));
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* The parts of GGUF's convention for names: BASENAME-SIZE-FINETUNE. */
+/* The fields of GGUF's convention for names: BASENAME-SIZE-FINETUNE. */
 #ifndef CONVERT_HF_SIZE_LABEL_H
 #define CONVERT_HF_SIZE_LABEL_H
 

@@ -1,7 +1,7 @@
 /* Two layers: the lower puts rows and columns in their stored order, and the upper transposes. */
 #include "convert/hf/unconvert.h"
 
-#include "convert/store/layer.h"
+#include "convert/store/overlay.h"
 #include "convert/store/transposer.h"
 #include "convert/transcode.h"
 #include "quant/kernels/values.h"
@@ -113,8 +113,8 @@ static gguf_slot second_half_of(const hf_layout *l) {
     return (gguf_slot){ entry->role, l->slot.layer, l->slot.is_bias };
 }
 
-static bool add_gathered(hf_layer *layer, const gguf_source *source, const hf_layout *layouts, size_t index,
-                         bool keeps_mxfp4, gguf_error *err) {
+static bool add_gathered(hf_overlay *overlay, const gguf_source *source, const hf_layout *layouts,
+                         size_t index, bool keeps_mxfp4, gguf_error *err) {
     const hf_layout *l = &layouts[index], *second = NULL;
     gathered g = { { l->is_vector ? gather_vectors : gather_rows }, source, { &source->tensors[index] }, l };
     gguf_dtype dtype = g.halves[0]->dtype;
@@ -128,26 +128,26 @@ static bool add_gathered(hf_layer *layer, const gguf_source *source, const hf_la
     if (!g.gives_blocks && dtype != GGUF_F16 && dtype != GGUF_BF16) dtype = GGUF_F32;
     hf_tensor tensor = l->is_transposed ? transposed(hf_layout_shape(l)) : hf_layout_shape(l);
     tensor.path = source->path;
-    if (!invert_rows(&g, second, &layer->store.arena, err)) return false;
+    if (!invert_rows(&g, second, &overlay->store.arena, err)) return false;
     for (; g.first_expert < (l->is_separate ? l->experts : 1); g.first_expert++) {
         hf_name name = hf_layout_name(l, "", g.first_expert);
-        gathered *kept = gguf_arena_alloc(&layer->store.arena, 1, sizeof g, err);
+        gathered *kept = gguf_arena_alloc(&overlay->store.arena, 1, sizeof g, err);
         if (!kept) return false;
         *kept = g;
         tensor.name = name.text;
-        if (!hf_layer_add(layer, tensor, dtype, &kept->formula, err)) return false;
+        if (!hf_overlay_add(overlay, tensor, dtype, &kept->formula, err)) return false;
     }
     return true;
 }
 
 typedef struct {
-    hf_layer layer;
+    hf_overlay overlay;
     hf_transposer *transposer;
-} upper_layer;
+} upper_overlay;
 
 typedef struct {
     hf_formula formula;
-    const upper_layer *upper;
+    const upper_overlay *upper;
     const hf_tensor *upright;
 } turned;
 
@@ -156,30 +156,33 @@ static bool turn_rows(const hf_formula *formula, uint64_t first_row, size_t rows
     const turned *t = (const turned *)formula;
     size_t count = rows * (size_t)t->upright->shape[t->upright->rank - 2];
     void *stored = gguf_alloc_aligned(count, (size_t)hf_tensor_bytes(t->upright, 1), err);
-    bool ok = stored && hf_transposer_read(t->upper->transposer, t->upper->layer.below, t->upright, first_row,
-                                           rows, stored, err);
+    bool ok = stored && hf_transposer_read(t->upper->transposer, t->upper->overlay.below, t->upright,
+                                           first_row, rows, stored, err);
     if (ok) quant_decode(t->upright->dtype, stored, out, count);
     free(stored);
     return ok;
 }
 
-static bool turn_tensors(upper_layer *upper, const hf_layout *layouts, size_t count, gguf_error *err) {
-    hf_layer *layer = &upper->layer;
+static bool turn_tensors(upper_overlay *upper, const hf_layout *layouts, size_t count, gguf_error *err) {
+    hf_overlay *overlay = &upper->overlay;
     size_t widest = 0;
     for (const hf_layout *l = layouts; l < layouts + count; l++) {
         if (!l->is_transposed || is_second_half(l)) continue;
         const hf_tensor *upright =
-            hf_layer_take(layer, hf_store_find(layer->below, hf_layout_name(l, "", 0).text));
-        turned *t = gguf_arena_alloc(&layer->store.arena, 1, sizeof *t, err);
-        if (!t || !hf_layer_add(layer, transposed(*upright), upright->dtype, &t->formula, err)) return false;
+            hf_overlay_take(overlay, hf_store_find(overlay->below, hf_layout_name(l, "", 0).text));
+        turned *t = gguf_arena_alloc(&overlay->store.arena, 1, sizeof *t, err);
+        if (!t || !hf_overlay_add(overlay, transposed(*upright), upright->dtype, &t->formula, err))
+            return false;
         *t = (turned){ { turn_rows }, upper, upright };
         widest = GGUF_MAX(widest, (size_t)hf_tensor_bytes(upright, l->stored_rows));
     }
     return (!widest || (upper->transposer = hf_transposer_create(widest, err))) &&
-           hf_layer_finish(layer, err);
+           hf_overlay_finish(overlay, err);
 }
 
-static void release_upper(hf_layer *layer) { hf_transposer_destroy(((upper_layer *)layer)->transposer); }
+static void release_upper(hf_overlay *overlay) {
+    hf_transposer_destroy(((upper_overlay *)overlay)->transposer);
+}
 
 hf_store *hf_unconvert(const gguf_source *source, const gguf_hparams *hp, const hf_bare_index *known,
                        bool keeps_mxfp4, hf_layout *layouts, gguf_error *err) {
@@ -190,13 +193,13 @@ hf_store *hf_unconvert(const gguf_source *source, const gguf_hparams *hp, const 
                          ? hf_layout_known(hp, slot, known, is_packed)
                          : (hf_layout){ 0 };
     }
-    hf_layer *lower = hf_layer_create(sizeof *lower, NULL, NULL, err);
+    hf_overlay *lower = hf_overlay_create(sizeof *lower, NULL, NULL, err);
     bool ok = lower != NULL;
     for (size_t i = 0; ok && i < source->tensor_count; i++)
         ok = !layouts[i].entry || add_gathered(lower, source, layouts, i, keeps_mxfp4, err);
-    upper_layer *upper = lower ? hf_layer_create(sizeof *upper, &lower->store, release_upper, err) : NULL;
+    upper_overlay *upper = lower ? hf_overlay_create(sizeof *upper, &lower->store, release_upper, err) : NULL;
     if (!upper) return NULL;
-    if (ok && turn_tensors(upper, layouts, source->tensor_count, err)) return &upper->layer.store;
-    hf_store_close(&upper->layer.store);
+    if (ok && turn_tensors(upper, layouts, source->tensor_count, err)) return &upper->overlay.store;
+    hf_store_close(&upper->overlay.store);
     return NULL;
 }

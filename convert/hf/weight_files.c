@@ -47,7 +47,7 @@ const hf_weight_format *hf_weight_format_in(const char *folder, const hf_weight_
 }
 
 /* Says what a folder without weights holds instead. */
-static void explain(const char *folder, gguf_error *err) {
+static void explain_no_weights(const char *folder, gguf_error *err) {
     static const char rename[] = "fetch the index, or rename the file if it is the whole model";
     static const char other_framework[] = "only safetensors and PyTorch files can be read, so download those";
     static const char *const kinds[][2] = {
@@ -78,7 +78,7 @@ static void explain(const char *folder, gguf_error *err) {
     gguf_buffer_free(&names);
 }
 
-/* A config may name its own weights, and is then the judge of what is missing. */
+/* A config may name its own weights. Opening those then reports what is missing. */
 static bool names_weights(const char *folder, gguf_env *env) {
     gguf_error ignored;
     cJSON *config = NULL;
@@ -90,7 +90,7 @@ static bool names_weights(const char *folder, gguf_env *env) {
 
 bool hf_weight_files_check(const char *folder, gguf_env *env, gguf_error *err) {
     if (!find_format(folder, hf_model_formats, env) && !names_weights(folder, env))
-        explain(folder, err);
+        explain_no_weights(folder, err);
     else if (!has(folder, "config.json"))
         gguf_error_set(err, GGUF_ERR_FORMAT, "it has no config.json; copy that from the model's repository");
     else

@@ -4,14 +4,14 @@
 
 #include "convert/store/store.h"
 
-/* Of a config that names its file of weights, or the index. */
+/* The field by which a config names its file of weights, or their index. */
 #define HF_WEIGHTS_FIELD "transformers_weights"
 
 /* One way to save weights. */
 typedef struct {
-    const char *single;  /* The file that holds them all, */
-    const char *index;   /* or the one that lists the shards. Either may be NULL. */
-    const char *pattern; /* Of the names of such files, as in a shell. */
+    const char *single;  /* The file that holds them all, or NULL. */
+    const char *index;   /* The file that lists their shards, or NULL. */
+    const char *pattern; /* A shell pattern for the names of such files. */
     hf_store *(*create)(gguf_error *err);
     bool (*add_file)(hf_store *store, const char *path, gguf_env *env, gguf_error *err);
 } hf_weight_format;

@@ -3,7 +3,7 @@
 #define CONVERT_LORA_FORMULA_H
 
 #include "convert/lora/adapter.h"
-#include "convert/store/layer.h"
+#include "convert/store/overlay.h"
 
 typedef struct {
     hf_formula formula;

@@ -3,7 +3,7 @@
 #include "convert/lora/formula.h"
 
 typedef struct {
-    hf_layer layer;
+    hf_overlay overlay;
     lora_adapter *adapter;
     lora_base base;
     hf_bare_index names; /* Of the store below. */
@@ -57,16 +57,16 @@ static bool check_type(const hf_tensor *target, gguf_error *err) {
 /* `target` is a tensor of the store below, and `name` what the result is called. */
 static bool add_formula(merger *self, lora_formula formula, const hf_tensor *target, const char *name,
                         gguf_error *err) {
-    gguf_arena *arena = &self->layer.store.arena;
+    gguf_arena *arena = &self->overlay.store.arena;
     lora_formula *kept = gguf_arena_alloc(arena, 1, sizeof formula, err);
     if (!kept) return false;
     *kept = formula;
     kept->adapter = self->adapter->store;
-    kept->start_store = formula.start == target ? self->layer.below : self->adapter->store;
+    kept->start_store = formula.start == target ? self->overlay.below : self->adapter->store;
     hf_tensor result = *formula.start;
     result.name = name;
     return lora_formula_finish(kept, arena, err) &&
-           hf_layer_add(&self->layer, result, GGUF_F32, &kept->formula, err);
+           hf_overlay_add(&self->overlay, result, GGUF_F32, &kept->formula, err);
 }
 
 static bool add_merged(merger *self, const lora_change *change, const hf_tensor *target, const char *name,
@@ -80,7 +80,7 @@ static bool add_merged(merger *self, const lora_change *change, const hf_tensor 
 }
 
 static const hf_tensor *find_below(const merger *self, const char *bare) {
-    return hf_bare_index_find(&self->names, self->layer.below, bare);
+    return hf_bare_index_find(&self->names, self->overlay.below, bare);
 }
 
 /* The adapter has factors for a stack of experts, and the checkpoint a matrix for each. */
@@ -90,8 +90,8 @@ static bool merge_experts(merger *self, const lora_change *change, const gguf_ar
     uint64_t experts = 0;
     while (find_below(self, hf_usual_name(arch, entry, change->target, experts).text)) experts++;
     for (uint64_t i = 0; i < experts; i++) {
-        const hf_tensor *target =
-            hf_layer_take(&self->layer, find_below(self, hf_usual_name(arch, entry, change->target, i).text));
+        const hf_tensor *target = hf_overlay_take(
+            &self->overlay, find_below(self, hf_usual_name(arch, entry, change->target, i).text));
         uint64_t rows = target->rank == 2 ? target->shape[0] : 0;
         hf_tensor stack = { .rank = 3,
                             .shape = { experts, entry->layout == GGUF_LAYOUT_AS_IS ? rows : 2 * rows,
@@ -122,7 +122,7 @@ static bool merge_change(merger *self, const lora_change *change, gguf_error *er
         }
     }
     if (is_spread) return true;
-    if (target) return add_merged(self, change, hf_layer_take(&self->layer, target), target->name, err);
+    if (target) return add_merged(self, change, hf_overlay_take(&self->overlay, target), target->name, err);
     gguf_error_set(err, GGUF_ERR_FORMAT, "the model has no %s for it to change; " LORA_MISMATCH,
                    change->target);
     return hf_fail_in_tensor(err, lora_any_part(change));
@@ -136,7 +136,7 @@ static bool merge_tied_head(merger *self, bool *is_tied, gguf_error *err) {
     const lora_change *own = lora_find(self->adapter, name.text);
     const lora_change *other = lora_find(self->adapter, embedding_name.text);
     if (!own && !other) return true;
-    const hf_tensor *head = hf_layer_take(&self->layer, find_below(self, name.text));
+    const hf_tensor *head = hf_overlay_take(&self->overlay, find_below(self, name.text));
     const hf_tensor *start = head ? head : find_below(self, embedding_name.text);
     bool follows = !own && (self->adapter->ties_head ||
                             (!other->parts[LORA_A] && (other->is_copy || !other->parts[LORA_REPLACEMENT])));
@@ -160,17 +160,17 @@ static bool check_tie(const merger *self, bool *is_tied, gguf_error *err) {
     if (!*is_tied || !head || !embedding || !lora_find(self->adapter, names[1].text)) return true;
     *is_tied = false;
     return !hf_tensor_same_shape(head, embedding) ||
-           hf_store_compare(self->layer.below, head, embedding, is_tied, err);
+           hf_store_compare(self->overlay.below, head, embedding, is_tied, err);
 }
 
-static void release(hf_layer *layer) {
-    merger *self = (merger *)layer;
+static void release(hf_overlay *overlay) {
+    merger *self = (merger *)overlay;
     hf_bare_index_free(&self->names);
     lora_close(self->adapter);
 }
 
 hf_store *lora_merge(hf_store *store, lora_adapter *adapter, lora_base *base, gguf_error *err) {
-    merger *self = hf_layer_create(sizeof *self, store, release, err);
+    merger *self = hf_overlay_create(sizeof *self, store, release, err);
     if (!self) {
         lora_close(adapter);
         return NULL;
@@ -184,8 +184,8 @@ hf_store *lora_merge(hf_store *store, lora_adapter *adapter, lora_base *base, gg
         ok = (base->is_tied && is_outer(self, change->target, GGUF_ROLE_OUTPUT)) ||
              merge_change(self, change, err);
     if (ok && (!base->is_tied || merge_tied_head(self, &base->is_tied, err)) &&
-        hf_layer_finish(&self->layer, err))
-        return &self->layer.store;
-    hf_store_close(&self->layer.store);
+        hf_overlay_finish(&self->overlay, err))
+        return &self->overlay.store;
+    hf_store_close(&self->overlay.store);
     return NULL;
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "convert/hf/weight_files.h"
-#include "convert/store/layer.h"
+#include "convert/store/overlay.h"
 #include "convert/store/safetensors.h"
 #include "convert/store/transposer.h"
 #include "quant/kernels/values.h"
@@ -49,13 +49,13 @@ static bool translate_config(lora_adapter *adapter, gguf_error *err) {
 }
 
 typedef struct {
-    hf_layer layer;
+    hf_overlay overlay;
     hf_transposer *transposer;
-} factor_layer;
+} factor_overlay;
 
 typedef struct {
     hf_formula formula;
-    const factor_layer *layer;
+    const factor_overlay *overlay;
     const hf_tensor *stored;
 } factor;
 
@@ -64,21 +64,21 @@ static bool transpose_rows(const hf_formula *formula, uint64_t first_row, size_t
     const factor *f = (const factor *)formula;
     size_t count = rows * (size_t)f->stored->shape[0];
     void *narrow = gguf_alloc_aligned(count, (size_t)hf_tensor_bytes(f->stored, 1), err);
-    bool ok = narrow && hf_transposer_read(f->layer->transposer, f->layer->layer.below, f->stored, first_row,
-                                           rows, narrow, err);
+    bool ok = narrow && hf_transposer_read(f->overlay->transposer, f->overlay->overlay.below, f->stored,
+                                           first_row, rows, narrow, err);
     if (ok) quant_decode(f->stored->dtype, narrow, out, count);
     free(narrow);
     return ok;
 }
 
-static bool add_factor(factor_layer *self, const hf_tensor *stored, gguf_error *err) {
-    factor *f = gguf_arena_alloc(&self->layer.store.arena, 1, sizeof *f, err);
+static bool add_factor(factor_overlay *self, const hf_tensor *stored, gguf_error *err) {
+    factor *f = gguf_arena_alloc(&self->overlay.store.arena, 1, sizeof *f, err);
     if (!f) return false;
-    *f = (factor){ { transpose_rows }, self, hf_layer_take(&self->layer, stored) };
+    *f = (factor){ { transpose_rows }, self, hf_overlay_take(&self->overlay, stored) };
     hf_tensor transposed = *stored;
     transposed.shape[0] = stored->shape[1];
     transposed.shape[1] = stored->shape[0];
-    return hf_layer_add(&self->layer, transposed, GGUF_F32, &f->formula, err);
+    return hf_overlay_add(&self->overlay, transposed, GGUF_F32, &f->formula, err);
 }
 
 static bool is_factor(const hf_tensor *tensor) {
@@ -93,8 +93,8 @@ static bool can_merge(const gguf_arch *arch, const hf_tensor *tensor) {
                   hf_outer_name(arch, GGUF_ROLE_TOKEN_EMBD).text) != 0;
 }
 
-static bool add_factors(factor_layer *self, const gguf_arch *arch, gguf_error *err) {
-    const hf_store *below = self->layer.below;
+static bool add_factors(factor_overlay *self, const gguf_arch *arch, gguf_error *err) {
+    const hf_store *below = self->overlay.below;
     size_t widest = 1;
     for (const hf_tensor *tensor = below->tensors; tensor < below->tensors + below->count; tensor++) {
         if (!can_merge(arch, tensor)) {
@@ -108,10 +108,10 @@ static bool add_factors(factor_layer *self, const gguf_arch *arch, gguf_error *e
         if (!add_factor(self, tensor, err)) return false;
         widest = GGUF_MAX(widest, (size_t)hf_tensor_bytes(tensor, tensor->shape[0]));
     }
-    return (self->transposer = hf_transposer_create(widest, err)) && hf_layer_finish(&self->layer, err);
+    return (self->transposer = hf_transposer_create(widest, err)) && hf_overlay_finish(&self->overlay, err);
 }
 
-static void release(hf_layer *layer) { hf_transposer_destroy(((factor_layer *)layer)->transposer); }
+static void release(hf_overlay *overlay) { hf_transposer_destroy(((factor_overlay *)overlay)->transposer); }
 
 bool lora_open_mlx(lora_adapter *adapter, const gguf_arch *arch, gguf_env *env, gguf_error *err) {
     /* The pattern leaves out the numbered copies that training saves on its way. */
@@ -121,7 +121,7 @@ bool lora_open_mlx(lora_adapter *adapter, const gguf_arch *arch, gguf_env *env, 
     };
     hf_store *stored =
         translate_config(adapter, err) ? hf_weight_files_open(adapter->folder, formats, env, err) : NULL;
-    factor_layer *layer = stored ? hf_layer_create(sizeof *layer, stored, release, err) : NULL;
-    if (layer) adapter->store = &layer->layer.store;
-    return layer && add_factors(layer, arch, err);
+    factor_overlay *overlay = stored ? hf_overlay_create(sizeof *overlay, stored, release, err) : NULL;
+    if (overlay) adapter->store = &overlay->overlay.store;
+    return overlay && add_factors(overlay, arch, err);
 }

@@ -4,10 +4,10 @@
  *   weight_packed       (outputs, inputs * bits / 32), each code plus 2^(bits - 1), with weight_shape
  *   weight_scale        (blocks of outputs, groups of inputs)
  *   weight_zero_point   if it is not symmetric: like the scales, or packed along outputs like the codes
- *   weight_g_idx        if its groups are no runs: the group of each input
+ *   weight_g_idx        if its groups are not contiguous: the group of each input
  *
- * Each of the config_groups is a scheme. A module's is told by its shapes, since targets can name classes
- * that only the model's code knows. */
+ * Each of the config_groups is a scheme. A module's scheme is inferred from its shapes, since targets can
+ * name classes that only the model's code knows. */
 #include "convert/quantized/method.h"
 
 #define PACKED ".weight_packed"
@@ -96,10 +96,10 @@ static const cJSON *choose_scheme(const hf_quantization *q, grid *g, gguf_error 
 
 static bool read_true_shape(dequantizer *d, const hf_tensor *codes, hf_tensor *weight, gguf_error *err) {
     const hf_tensor *shape =
-        hf_layer_take(&d->layer, quantized_require(d, codes, PACKED, ".weight_shape", err));
+        hf_overlay_take(&d->overlay, quantized_require(d, codes, PACKED, ".weight_shape", err));
     float sizes[2] = { 0 };
     if (!shape ||
-        (hf_tensor_values(shape) == 2 && !hf_store_read_floats(d->layer.below, shape, 0, 2, sizes, err)))
+        (hf_tensor_values(shape) == 2 && !hf_store_read_floats(d->overlay.below, shape, 0, 2, sizes, err)))
         return false;
     for (int i = 0; i < 2; i++) {
         if (!(sizes[i] >= 1 && sizes[i] < 0x1p24f)) {
@@ -111,7 +111,7 @@ static bool read_true_shape(dequantizer *d, const hf_tensor *codes, hf_tensor *w
     return true;
 }
 
-/* The same matrix of another layer or expert. */
+/* Whether they are the same matrix of two layers or experts. */
 static bool are_packed_alike(const hf_tensor *a, const hf_tensor *b) {
     hf_new_name module = hf_renamed(a->name, PACKED, "");
     const char *kind = strrchr(module.text, '.');
@@ -149,7 +149,7 @@ static bool add_module(dequantizer *d, const hf_tensor *codes, const char *endin
     bool is_symmetric = !cJSON_IsFalse(json_member(weights, "symmetric"));
     if (!is_symmetric && !quantized_require(d, codes, ending, ".weight_zero_point", err)) return false;
     if (is_packed && !zeros->packing) zeros->offset = (float)(1 << (g.bits - 1));
-    hf_layer_take(&d->layer, quantized_find(d, codes, ending, ".weight_shape"));
+    hf_overlay_take(&d->overlay, quantized_find(d, codes, ending, ".weight_shape"));
     return quantized_add_grid(d, g, is_symmetric && !g.group_of_input, err);
 }
 

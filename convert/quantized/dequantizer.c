@@ -1,10 +1,10 @@
-/* The layer that puts weights in place of codes and scales. */
+/* The overlay that puts weights in place of codes and scales. */
 #include "convert/quantized/method.h"
 #include "libgguf/support/infile.h"
 
 const hf_tensor *quantized_find(const dequantizer *d, const hf_tensor *codes, const char *own_ending,
                                 const char *ending) {
-    return hf_store_find(d->layer.below, hf_renamed(codes->name, own_ending, ending).text);
+    return hf_store_find(d->overlay.below, hf_renamed(codes->name, own_ending, ending).text);
 }
 
 const hf_tensor *quantized_require(const dequantizer *d, const hf_tensor *codes, const char *own_ending,
@@ -28,20 +28,20 @@ bool quantized_start_weight(dequantizer *d, const hf_tensor *codes, const char *
     }
     hf_new_name name = hf_renamed(codes->name, own_ending, ending);
     *weight = *codes;
-    weight->name = gguf_arena_copy(&d->layer.store.arena, name.text, strlen(name.text), err);
+    weight->name = gguf_arena_copy(&d->overlay.store.arena, name.text, strlen(name.text), err);
     return weight->name != NULL;
 }
 
 bool quantized_add_grid(dequantizer *d, grid g, bool has_symmetric_runs, gguf_error *err) {
-    grid *kept = grid_check(&g, err) ? gguf_arena_alloc(&d->layer.store.arena, 1, sizeof g, err) : NULL;
+    grid *kept = grid_check(&g, err) ? gguf_arena_alloc(&d->overlay.store.arena, 1, sizeof g, err) : NULL;
     if (!kept) return false;
     g.formula.compute = grid_compute;
-    g.store = d->layer.below;
+    g.store = d->overlay.below;
     g.transposers = d->transposers;
     *kept = g;
-    hf_layer_take(&d->layer, g.group_of_input);
+    hf_overlay_take(&d->overlay, g.group_of_input);
     for (int kind = 0; kind < GRID_TABLES; kind++) {
-        const hf_tensor *tensor = hf_layer_take(&d->layer, g.tables[kind].tensor);
+        const hf_tensor *tensor = hf_overlay_take(&d->overlay, g.tables[kind].tensor);
         if (tensor && g.tables[kind].is_transposed)
             d->widest_transposed[kind] =
                 GGUF_MAX(d->widest_transposed[kind], (size_t)hf_tensor_bytes(tensor, tensor->shape[0]));
@@ -49,7 +49,7 @@ bool quantized_add_grid(dequantizer *d, grid g, bool has_symmetric_runs, gguf_er
     /* Sixteen bits would round the weights off the grid. */
     bool suits_q4_0 = has_symmetric_runs && g.bits <= 4 && g.group_inputs % 32 == 0;
     d->on_grid += suits_q4_0;
-    return hf_layer_add(&d->layer, g.weight, suits_q4_0 ? GGUF_F32 : d->dtype, &kept->formula, err);
+    return hf_overlay_add(&d->overlay, g.weight, suits_q4_0 ? GGUF_F32 : d->dtype, &kept->formula, err);
 }
 
 /* The type that holds most of the weights that are left as they are. */
@@ -64,15 +64,15 @@ static gguf_dtype usual_dtype(const hf_store *store) {
     return values[narrow] > values[GGUF_F32] ? narrow : GGUF_F32;
 }
 
-static size_t take_activation_scales(hf_layer *layer) {
+static size_t take_activation_scales(hf_overlay *overlay) {
     size_t count = 0;
-    for (size_t i = 0; i < layer->below->count; i++)
-        if (quantized_is_activation_scale(layer->below->tensors[i].name))
-            count += hf_layer_take(layer, &layer->below->tensors[i]) != NULL;
+    for (size_t i = 0; i < overlay->below->count; i++)
+        if (quantized_is_activation_scale(overlay->below->tensors[i].name))
+            count += hf_overlay_take(overlay, &overlay->below->tensors[i]) != NULL;
     return count;
 }
 
-static void tell(const dequantizer *d, size_t activation_scales, const gguf_env *env) {
+static void note_changes(const dequantizer *d, size_t activation_scales, const gguf_env *env) {
     const char *path = d->quantization->path, *method = d->quantization->method->name;
     if (d->on_grid && d->dtype != GGUF_F32)
         gguf_note(env,
@@ -92,20 +92,20 @@ static void tell(const dequantizer *d, size_t activation_scales, const gguf_env 
 }
 
 static bool build(dequantizer *d, const gguf_env *env, gguf_error *err) {
-    const hf_store *below = d->layer.below;
+    const hf_store *below = d->overlay.below;
     for (size_t i = 0; i < below->count; i++)
         if (!d->quantization->method->visit(d, &below->tensors[i], err)) return false;
     for (int kind = 0; kind < GRID_TABLES; kind++)
         if (d->widest_transposed[kind] &&
             !(d->transposers[kind] = hf_transposer_create(d->widest_transposed[kind], err)))
             return false;
-    tell(d, take_activation_scales(&d->layer), env);
-    return hf_layer_finish(&d->layer, err);
+    note_changes(d, take_activation_scales(&d->overlay), env);
+    return hf_overlay_finish(&d->overlay, err);
 }
 
-static void release(hf_layer *layer) {
+static void release(hf_overlay *overlay) {
     for (int kind = 0; kind < GRID_TABLES; kind++)
-        hf_transposer_destroy(((dequantizer *)layer)->transposers[kind]);
+        hf_transposer_destroy(((dequantizer *)overlay)->transposers[kind]);
 }
 
 hf_store *hf_dequantize(hf_store *stored, hf_quantization *quantization, bool unrounded, const gguf_env *env,
@@ -117,12 +117,12 @@ hf_store *hf_dequantize(hf_store *stored, hf_quantization *quantization, bool un
         return NULL;
     }
     if (is_plain) return stored;
-    dequantizer *d = hf_layer_create(sizeof *d, stored, release, err);
+    dequantizer *d = hf_overlay_create(sizeof *d, stored, release, err);
     if (!d) return NULL;
     d->quantization = quantization;
     d->is_remote = gguf_inputs_are_remote(env);
     d->dtype = unrounded ? GGUF_F32 : usual_dtype(stored);
-    if (build(d, env, err)) return &d->layer.store;
-    hf_store_close(&d->layer.store);
+    if (build(d, env, err)) return &d->overlay.store;
+    hf_store_close(&d->overlay.store);
     return NULL;
 }

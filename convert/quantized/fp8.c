@@ -11,10 +11,10 @@ static bool visit(dequantizer *d, const hf_tensor *codes, gguf_error *err) {
     if (!scales || !quantized_start_weight(d, codes, "", "", true, &g.weight, err)) return false;
 
     uint64_t outputs = codes->shape[codes->rank - 2], inputs = hf_tensor_columns(codes);
-    bool one_a_matrix = hf_tensor_values(scales) == hf_tensor_values(codes) / outputs / inputs;
-    g.block_outputs = one_a_matrix ? outputs : 1;
+    bool is_per_matrix = hf_tensor_values(scales) == hf_tensor_values(codes) / outputs / inputs;
+    g.block_outputs = is_per_matrix ? outputs : 1;
     g.group_inputs = inputs;
-    if (!one_a_matrix && json_member(q->settings, "weight_block_size") &&
+    if (!is_per_matrix && json_member(q->settings, "weight_block_size") &&
         !quantized_block_size(q, q->settings, "weight_block_size", &g, err))
         return false;
     return quantized_add_grid(d, g, false, err);

@@ -10,7 +10,7 @@
 
 #define CODES ".qweight"
 
-enum { USUAL_BITS = 4, USUAL_GROUP = 128 };
+enum { DEFAULT_BITS = 4, DEFAULT_GROUP_SIZE = 128 };
 
 /* Older tools had other names for some settings. */
 static const char *spelling(const hf_quantization *q, const char *name, const char *other) {
@@ -21,7 +21,7 @@ static bool can_read_bits(int64_t bits) { return (bits >= 2 && bits <= 4) || bit
 
 static bool read_bits(const hf_quantization *q, int64_t *bits, gguf_error *err) {
     const char *name = spelling(q, "w_bit", "bits");
-    *bits = USUAL_BITS;
+    *bits = DEFAULT_BITS;
     if (!quantized_integer(q, q->settings, name, bits, err)) return false;
     if (q->method == &quantized_awq)
         return *bits == 4 || quantized_refuse(q, q->settings, name, "only 4 can be read", err);
@@ -32,7 +32,7 @@ static bool read_bits(const hf_quantization *q, int64_t *bits, gguf_error *err) 
 /* -1 stands for a whole row. */
 static bool read_group_size(const hf_quantization *q, int64_t *size, gguf_error *err) {
     const char *name = spelling(q, "q_group_size", "group_size");
-    *size = USUAL_GROUP;
+    *size = DEFAULT_GROUP_SIZE;
     return quantized_integer(q, q->settings, name, size, err) &&
            (*size > 0 || *size == -1 || quantized_refuse(q, q->settings, name, "must be a size, or -1", err));
 }
@@ -100,8 +100,8 @@ static bool has_largest_number(const uint8_t *bytes, size_t size, unsigned bits)
 }
 
 /* AutoGPTQ saved a bias of zeros for modules that have none. */
-static bool excuse_empty_bias(dequantizer *d, const hf_tensor *codes, gguf_error *err) {
-    hf_store *below = d->layer.below;
+static bool allow_zero_bias(dequantizer *d, const hf_tensor *codes, gguf_error *err) {
+    hf_store *below = d->overlay.below;
     const hf_tensor *bias = quantized_find(d, codes, CODES, ".bias");
     bool matters = false;
     if (!bias || !bias->is_readable) return true;
@@ -110,8 +110,9 @@ static bool excuse_empty_bias(dequantizer *d, const hf_tensor *codes, gguf_error
     return true;
 }
 
-/* What the two have in common. The weight's shape is left to the caller. */
-static bool start(dequantizer *d, const hf_tensor *codes, grid_packing outputs, grid *g, gguf_error *err) {
+/* What GPTQ and AWQ have in common. The weight's shape is left to the caller. */
+static bool start_grid(dequantizer *d, const hf_tensor *codes, grid_packing outputs, grid *g,
+                       gguf_error *err) {
     const hf_tensor *scales = quantized_require(d, codes, CODES, ".scales", err);
     const hf_tensor *zeros = scales ? quantized_require(d, codes, CODES, ".qzeros", err) : NULL;
     int64_t bits, group_size;
@@ -125,7 +126,7 @@ static bool start(dequantizer *d, const hf_tensor *codes, grid_packing outputs, 
         .group_inputs = group_size > 0 ? (uint64_t)group_size : HF_MAX_VALUES,
     };
     return quantized_start_weight(d, codes, CODES, ".weight", false, &g->weight, err) &&
-           excuse_empty_bias(d, codes, err);
+           allow_zero_bias(d, codes, err);
 }
 
 /* Under "dynamic" a module has its own bits and group size. Given g_idx, the shapes tell both. */
@@ -148,12 +149,12 @@ static bool visit_gptq(dequantizer *d, const hf_tensor *codes, gguf_error *err) 
     const hf_quantization *q = d->quantization;
     grid g;
     if (!gguf_ends_with(codes->name, CODES)) return true;
-    if (!start(d, codes, GRID_ALONG_OUTPUTS, &g, err)) return false;
+    if (!start_grid(d, codes, GRID_ALONG_OUTPUTS, &g, err)) return false;
     g.tables[GRID_CODES].packing = GRID_ALONG_INPUTS;
     grid_table *zeros = &g.tables[GRID_ZEROS];
     zeros->is_less_one = has_format(q, gptq_format_field(q), "gptq", "gptq");
-    bool is_shuffled = cJSON_IsTrue(json_member(q->settings, "desc_act"));
-    if (is_shuffled && !quantized_require(d, codes, CODES, ".g_idx", err)) return false;
+    bool has_act_order = cJSON_IsTrue(json_member(q->settings, "desc_act"));
+    if (has_act_order && !quantized_require(d, codes, CODES, ".g_idx", err)) return false;
     g.group_of_input = quantized_find(d, codes, CODES, ".g_idx");
     uint64_t listed = g.group_of_input ? hf_tensor_values(g.group_of_input) : 0;
     if (listed && json_member(q->settings, "dynamic")) infer_own_sizes(&g, listed);
@@ -162,9 +163,9 @@ static bool visit_gptq(dequantizer *d, const hf_tensor *codes, gguf_error *err) 
     zeros->borrows = zeros->is_less_one && 32 % g.bits == 0 && is_from_gptqmodel(q);
 
     bool is_symmetric = !cJSON_IsFalse(json_member(q->settings, "sym")), wraps = false;
-    if (!quantized_add_grid(d, g, is_symmetric && !is_shuffled, err)) return false;
+    if (!quantized_add_grid(d, g, is_symmetric && !has_act_order, err)) return false;
     if (!is_symmetric && zeros->is_less_one && !zeros->borrows && !d->is_remote &&
-        !any_piece(d->layer.below, zeros->tensor, g.bits, has_largest_number, &wraps, err))
+        !any_piece(d->overlay.below, zeros->tensor, g.bits, has_largest_number, &wraps, err))
         return false;
     d->wrapped_zeros += wraps;
     return true;
@@ -173,7 +174,7 @@ static bool visit_gptq(dequantizer *d, const hf_tensor *codes, gguf_error *err) 
 static bool visit_awq(dequantizer *d, const hf_tensor *codes, gguf_error *err) {
     grid g;
     if (!gguf_ends_with(codes->name, CODES)) return true;
-    if (!start(d, codes, GRID_ALONG_OUTPUTS_EVEN_FIRST, &g, err)) return false;
+    if (!start_grid(d, codes, GRID_ALONG_OUTPUTS_EVEN_FIRST, &g, err)) return false;
     g.weight.shape[0] = codes->shape[1] * 8;
     g.weight.shape[1] = codes->shape[0];
     return quantized_add_grid(d, g, cJSON_IsFalse(json_member(d->quantization->settings, "zero_point")), err);

@@ -6,7 +6,7 @@
 #ifndef CONVERT_QUANTIZED_GRID_H
 #define CONVERT_QUANTIZED_GRID_H
 
-#include "convert/store/layer.h"
+#include "convert/store/overlay.h"
 #include "convert/store/transposer.h"
 
 /* Packed numbers are unsigned, and fill a run of I32 words from the lowest bit, with no gaps. */
@@ -22,8 +22,8 @@ typedef struct {
     const hf_tensor *tensor;
     grid_packing packing;
     bool is_transposed; /* It is stored with the outputs last. */
-    bool is_less_one;   /* Packed numbers were stored less one. */
-    bool borrows;       /* And that was done to whole words, so a 0 took from its neighbour. */
+    bool is_less_one;   /* Packed numbers were stored minus one, as GPTQ v1's zero points are. */
+    bool borrows;       /* The ones were subtracted from whole words, so a 0 borrowed from its neighbour. */
     float offset;       /* Is added to each number. Without a tensor, it stands for all of them. */
 } grid_table;
 
@@ -35,9 +35,9 @@ typedef struct {
     hf_transposer *const *transposers; /* One for each kind of table. */
     hf_tensor weight;                  /* Its name, path and shape: outputs by inputs, maybe stacked. */
     grid_table tables[GRID_TABLES];
-    unsigned bits; /* Of a packed number. */
+    unsigned bits; /* Per packed number. */
     uint64_t block_outputs, group_inputs;
-    const hf_tensor *group_of_input; /* NULL if the groups are runs. */
+    const hf_tensor *group_of_input; /* g_idx, or NULL if the groups are contiguous. */
 } grid;
 
 /* Whether the tables have the types and shapes that the rest calls for. No size may be 0. */

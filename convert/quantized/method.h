@@ -1,4 +1,4 @@
-/* What the readers of the quantization methods share. */
+/* The dequantizer's state, and the helpers for the reader of each quantization method. */
 #ifndef CONVERT_QUANTIZED_METHOD_H
 #define CONVERT_QUANTIZED_METHOD_H
 
@@ -6,16 +6,16 @@
 #include "convert/quantized/quantized.h"
 
 typedef struct {
-    hf_layer layer;
+    hf_overlay overlay;
     hf_transposer *transposers[GRID_TABLES];
     /* The rest is for opening. */
     const hf_quantization *quantization;
     gguf_dtype dtype;
-    bool is_remote; /* Each read is a request, so what can wait for the real opening does. */
+    bool is_remote; /* Each read is a request, so checks of values wait until the files are downloaded. */
     struct {
         const hf_tensor *codes;
         uint64_t shape[2];
-    } unpacked[16]; /* For that case: the true shapes of some packed codes, which stand for all alike. */
+    } unpacked[16]; /* If remote: true shapes read so far, reused for the same matrix of other layers. */
     size_t widest_transposed[GRID_TABLES];
     size_t on_grid;       /* Matrices that Q4_0 can hold as they are. */
     size_t wrapped_zeros; /* Matrices with a zero point that readers disagree on. */
@@ -65,8 +65,8 @@ const hf_tensor *quantized_require(const dequantizer *d, const hf_tensor *codes,
  * `may_be_stacked` no stack of them. */
 bool quantized_start_weight(dequantizer *d, const hf_tensor *codes, const char *own_ending,
                             const char *ending, bool may_be_stacked, hf_tensor *weight, gguf_error *err);
-/* Checks the grid, takes its tensors and adds its weight. With `has_symmetric_runs`, each group is a run of
- * inputs, and its zero is the middle code. */
+/* Checks the grid, takes its tensors and adds its weight. With `has_symmetric_runs`, each group is
+ * contiguous, and its zero is the middle code. */
 bool quantized_add_grid(dequantizer *d, grid g, bool has_symmetric_runs, gguf_error *err);
 /* The same for MXFP4 codes, two to a byte, with a scale byte for every 32. */
 bool quantized_add_mxfp4(dequantizer *d, hf_tensor weight, const hf_tensor *codes, const hf_tensor *scales,

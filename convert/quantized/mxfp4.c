@@ -58,12 +58,13 @@ bool quantized_add_mxfp4(dequantizer *d, hf_tensor weight, const hf_tensor *code
                        hf_tensor_shape(scales).text);
         return hf_fail_in_tensor(err, codes);
     }
-    repacker *self = gguf_arena_alloc(&d->layer.store.arena, 1, sizeof *self, err);
+    repacker *self = gguf_arena_alloc(&d->overlay.store.arena, 1, sizeof *self, err);
     if (!self) return false;
-    *self = (repacker){
-        { repack }, d->layer.below, hf_layer_take(&d->layer, codes), hf_layer_take(&d->layer, scales)
-    };
-    return hf_layer_add(&d->layer, weight, GGUF_MXFP4, &self->formula, err);
+    *self = (repacker){ { repack },
+                        d->overlay.below,
+                        hf_overlay_take(&d->overlay, codes),
+                        hf_overlay_take(&d->overlay, scales) };
+    return hf_overlay_add(&d->overlay, weight, GGUF_MXFP4, &self->formula, err);
 }
 
 static bool visit(dequantizer *d, const hf_tensor *codes, gguf_error *err) {

@@ -9,7 +9,7 @@ typedef struct {
     const cJSON *settings;                 /* NULL if the checkpoint has none. */
     const struct quantized_method *method; /* Set by hf_dequantize(), if there is something to decode. */
     const char *path, *field; /* Where the settings stand. `field` is NULL if they are a whole file. */
-    char *own_path;           /* These two if that is not config.json. */
+    char *own_path;           /* With own_json, set if the settings are in a file of their own. */
     cJSON *own_json;
 } hf_quantization;
 
@@ -18,9 +18,10 @@ bool hf_quantization_open(hf_quantization *out, const char *folder, const cJSON 
                           const char *config_path, gguf_env *env, gguf_error *err);
 void hf_quantization_close(hf_quantization *quantization);
 
-/* Takes over `stored`, and returns a store in which each module has one plain tensor in place of its codes
- * and scales. That is F32 if `unrounded`, or if a block type can hold it exactly; otherwise it has the type
- * of the checkpoint's other weights. MXFP4 stays MXFP4. A method that cannot be read is refused by name. */
+/* Takes ownership of `stored`, and returns a store in which each module has one plain tensor in place of its
+ * codes and scales. That is F32 if `unrounded`, or if a block type can hold it exactly; otherwise it has the
+ * type of the checkpoint's other weights. MXFP4 stays MXFP4. A method that cannot be read is refused by name.
+ */
 hf_store *hf_dequantize(hf_store *stored, hf_quantization *quantization, bool unrounded, const gguf_env *env,
                         gguf_error *err);
 

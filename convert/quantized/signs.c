@@ -34,7 +34,7 @@ bool quantized_is_activation_scale(const char *name) {
     return false;
 }
 
-/* GPT-2's masks and BERT's positions are no floats either. */
+/* GPT-2's masks and BERT's position ids are not floats, but are not codes either. */
 static bool holds_codes(const hf_tensor *tensor) {
     return !tensor->is_readable && tensor->rank >= 2 && !gguf_ends_with(tensor->name, "bias") &&
            !gguf_ends_with(tensor->name, "_ids");
@@ -48,7 +48,7 @@ bool quantized_has_codes(const hf_store *store) {
     return false;
 }
 
-/* The setting by which plain weights are rounded or turned as the model runs, or NULL. */
+/* The setting by which plain weights are rounded or rotated as the model runs, or NULL. */
 static const char *setting_that_still_acts(const hf_quantization *q) {
     const char *method = quantized_method_name(q);
     const cJSON *transforms = json_member(q->settings, "transform_config");

@@ -11,10 +11,10 @@ enum { HF_MAX_RANK = 8 };
 
 typedef struct {
     const char *name;
-    const char *path;          /* Of the file that holds it. */
+    const char *path;          /* The file that holds it. */
     const char *type_name;     /* For messages. */
     const hf_element *element; /* NULL if it is made of blocks. */
-    bool is_readable;   /* As weights. Masks, codes and other buffers come in types that no weight has. */
+    bool is_readable;   /* Its type is one for weights, unlike that of masks, codes and other buffers. */
     bool may_go_unused; /* Leaving it out changes nothing: a bias of zeros that a quantizer added. */
     bool is_remote;     /* Each read of it is a request to the Hub. */
     gguf_dtype dtype;   /* If it is readable: F32, F16, BF16, or MXFP4 in GGUF's blocks. */
@@ -27,8 +27,8 @@ typedef struct {
 typedef struct hf_store hf_store;
 
 typedef struct {
-    /* Copies `count` values as they are stored, from value `first` on in row-major order. Both numbers mean
-     * whole bytes and whole blocks. Thread-safe. */
+    /* Copies `count` values as they are stored, from value `first` on in row-major order. Both numbers must
+     * fall on whole bytes and whole blocks. Thread-safe. */
     bool (*read)(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count, void *out,
                  gguf_error *err);
     /* Releases what the implementation added, but not the store itself. Must accept a half-built one. */
@@ -48,7 +48,7 @@ struct hf_store {
 const hf_tensor *hf_store_find(const hf_store *store, const char *name);
 void hf_store_close(hf_store *store); /* Accepts NULL. */
 
-/* Whether it has at most HF_MAX_VALUES. The rest is for tensors that do. */
+/* Whether it has at most HF_MAX_VALUES. The functions below need that. */
 bool hf_tensor_is_possible(const hf_tensor *tensor);
 bool hf_tensor_same_shape(const hf_tensor *a, const hf_tensor *b);
 uint64_t hf_tensor_values(const hf_tensor *tensor);
@@ -74,7 +74,7 @@ hf_new_name hf_renamed(const char *name, const char *old_ending, const char *end
 /* ops->read(), and the values as floats. Refuses a type that is not understood. */
 bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
                           float *out, gguf_error *err);
-/* Whether two tensors of one shape, in any types, have the same values. Of remote ones it looks at a sample.
+/* Whether two tensors of one shape, in any types, have the same values. Remote tensors are only sampled.
  */
 bool hf_store_compare(const hf_store *store, const hf_tensor *a, const hf_tensor *b, bool *same,
                       gguf_error *err);

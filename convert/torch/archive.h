@@ -13,7 +13,7 @@
 typedef struct {
     const char *name;
     uint64_t size, packed_size;
-    uint64_t offset; /* Of its local header. Once it is ready, of its bytes. */
+    uint64_t offset; /* Where its local header is, or once is_ready is set, where its bytes are. */
     uint32_t crc;
     bool is_deflated;
     atomic_bool is_ready;

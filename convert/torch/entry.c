@@ -37,7 +37,7 @@ static const hf_element *parse_storage(const pickle_value *storage, torch_entry 
     const pickle_value *id = storage->argument;
     if (storage->kind != PICKLE_PERSISTENT || id->kind != PICKLE_LIST || id->count < 5 ||
         !pickle_is(id->items[0], PICKLE_TEXT, "storage") || id->items[2]->kind != PICKLE_TEXT ||
-        id->items[2]->text.size > TORCH_LONGEST_KEY || (id->count > 5 && id->items[5]->kind != PICKLE_OTHER))
+        id->items[2]->text.size > TORCH_MAX_KEY || (id->count > 5 && id->items[5]->kind != PICKLE_OTHER))
         return NULL;
     entry->key = id->items[2]->text;
     entry->stored_count = (uint64_t)id->items[4]->integer;

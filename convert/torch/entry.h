@@ -8,15 +8,15 @@
 /* Whether a dictionary of tensors may name that global. */
 bool torch_allows(const char *global);
 
-enum { TORCH_LONGEST_KEY = 100 };
+enum { TORCH_MAX_KEY = 100 };
 
 /* A tensor as the pickle describes it. Its view has no storage yet. */
 typedef struct {
     hf_tensor tensor;
     torch_view view;
-    gguf_str key;             /* Of the storage, */
-    const hf_element *stored; /* its type, */
-    uint64_t stored_count;    /* and how many of those it says it has. */
+    gguf_str key;             /* The storage's name. */
+    const hf_element *stored; /* The storage's type. */
+    uint64_t stored_count;    /* The elements that the storage claims to have. */
 } torch_entry;
 
 /* Reads the call that would rebuild a tensor. */

@@ -16,7 +16,7 @@ enum {
 /* clang-format on */
 
 /* Room for over 50,000 tensors. */
-enum { MOST_ARENA_MIB = 128, MOST_SLOTS = 1 << 22 };
+enum { MAX_ARENA_MIB = 128, MAX_SLOTS = 1 << 22 };
 
 typedef struct {
     pickle_value **values;
@@ -58,7 +58,7 @@ static bool take_number(const machine *m, size_t size, uint64_t *number) {
 }
 
 static bool put(const machine *m, slots *list, uint64_t index, pickle_value *value) {
-    if (index >= MOST_SLOTS) return refuse_size(m, MOST_SLOTS, "values");
+    if (index >= MAX_SLOTS) return refuse_size(m, MAX_SLOTS, "values");
     pickle_value **values =
         gguf_grow((void *)list->values, &list->capacity, (size_t)index + 1, sizeof(pickle_value *), m->err);
     if (!values) return false;
@@ -108,11 +108,11 @@ static bool push_line(machine *m) {
 
 /* From the module and the name on the stack. */
 static bool make_global(machine *m) {
-    pickle_value **parts = top(m, 2);
-    if (!parts) return false;
-    if (parts[0]->kind != PICKLE_TEXT || parts[1]->kind != PICKLE_TEXT)
+    pickle_value **operands = top(m, 2);
+    if (!operands) return false;
+    if (operands[0]->kind != PICKLE_TEXT || operands[1]->kind != PICKLE_TEXT)
         return refuse(m, "has a name that is no text");
-    gguf_str module = parts[0]->text, name = parts[1]->text;
+    gguf_str module = operands[0]->text, name = operands[1]->text;
     char *text = gguf_arena_alloc(m->stream->arena, module.size + name.size + 2, 1, m->err);
     if (!text) return false;
     memcpy(text, module.data, module.size);
@@ -171,12 +171,12 @@ static bool add_items(machine *m, size_t count, bool in_pairs) {
 }
 
 static bool make_call(machine *m) {
-    pickle_value **parts = top(m, 2);
-    if (!parts) return false;
-    if (parts[0]->kind != PICKLE_GLOBAL || parts[1]->kind != PICKLE_LIST)
+    pickle_value **operands = top(m, 2);
+    if (!operands) return false;
+    if (operands[0]->kind != PICKLE_GLOBAL || operands[1]->kind != PICKLE_LIST)
         return refuse(m, "calls something that is no function");
     m->stack.count -= 2;
-    return push_new(m, (pickle_value){ PICKLE_CALL, .text = parts[0]->text, .argument = parts[1] });
+    return push_new(m, (pickle_value){ PICKLE_CALL, .text = operands[0]->text, .argument = operands[1] });
 }
 
 static bool make_persistent(machine *m) {
@@ -193,12 +193,12 @@ static bool drop_state(machine *m) {
     return true;
 }
 
-static bool remember(machine *m, uint64_t index) {
+static bool memo_put(machine *m, uint64_t index) {
     pickle_value **value = top(m, 1);
     return value && put(m, &m->memo, index, *value);
 }
 
-static bool recall(machine *m, uint64_t index) {
+static bool memo_get(machine *m, uint64_t index) {
     return index < m->memo.count && m->memo.values[index] ? push(m, m->memo.values[index])
                                                           : refuse(m, "recalls a value that it has not kept");
 }
@@ -238,11 +238,11 @@ static bool step(machine *m, uint64_t code) {
     case REDUCE: return make_call(m);
     case BUILD: return drop_state(m);
     case BINPERSID: return make_persistent(m);
-    case MEMOIZE: return remember(m, m->memo.count);
+    case MEMOIZE: return memo_put(m, m->memo.count);
     case BINPUT:
-    case LONG_BINPUT: return take_number(m, code == BINPUT ? 1 : 4, &n) && remember(m, n);
+    case LONG_BINPUT: return take_number(m, code == BINPUT ? 1 : 4, &n) && memo_put(m, n);
     case BINGET:
-    case LONG_BINGET: return take_number(m, code == BINGET ? 1 : 4, &n) && recall(m, n);
+    case LONG_BINGET: return take_number(m, code == BINGET ? 1 : 4, &n) && memo_get(m, n);
     default:
         return gguf_fail(m->err, GGUF_ERR_UNSUPPORTED,
                          "its pickle has the instruction 0x%02X, which no dictionary of plain tensors needs. "
@@ -256,9 +256,9 @@ const pickle_value *pickle_read(pickle_stream *stream, gguf_error *err) {
     uint64_t code;
     bool ok;
     while ((ok = take_number(&m, 1, &code)) && code != STOP)
-        if (!(ok = stream->arena->size < MOST_ARENA_MIB * GGUF_MIB
+        if (!(ok = stream->arena->size < MAX_ARENA_MIB * GGUF_MIB
                        ? step(&m, code)
-                       : refuse_size(&m, MOST_ARENA_MIB, "MiB of memory")))
+                       : refuse_size(&m, MAX_ARENA_MIB, "MiB of memory")))
             break;
     const pickle_value *result = ok && top(&m, 1) ? m.stack.values[m.stack.count - 1] : NULL;
     free((void *)m.stack.values);

@@ -10,10 +10,10 @@ typedef enum {
     PICKLE_OTHER, /* None, a float, or an integer beyond 64 bits. */
     PICKLE_INTEGER,
     PICKLE_TEXT,
-    PICKLE_LIST,   /* Or a tuple. */
-    PICKLE_DICT,   /* `items` are keys and values in turn. */
-    PICKLE_GLOBAL, /* `text` is "module.name". */
-    PICKLE_CALL, /* Of the global `text`, with `argument`. `items` are those set afterwards, as in a dict. */
+    PICKLE_LIST,       /* Or a tuple. */
+    PICKLE_DICT,       /* `items` are keys and values in turn. */
+    PICKLE_GLOBAL,     /* `text` is "module.name". */
+    PICKLE_CALL,       /* `text`(`argument`). `items` are those set afterwards, as in a dict. */
     PICKLE_PERSISTENT, /* Something outside the pickle, which `argument` identifies. */
 } pickle_kind;
 

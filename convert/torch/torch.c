@@ -4,7 +4,7 @@
 
 #include "convert/torch/entry.h"
 
-enum { MOST_PICKLE_BYTES = 32 << 20, LONGEST_NAME = 1023 };
+enum { MAX_PICKLE_BYTES = 32 << 20, MAX_NAME = 1023 };
 
 #define BIG_ENDIAN_FILE "it was saved on a big-endian machine; save the model as safetensors there"
 
@@ -38,9 +38,9 @@ static const pickle_value *pairs_of(const pickle_value *dictionary) {
 typedef bool tensor_visitor(reader *r, const torch_entry *entry, gguf_error *err);
 
 static bool visit_entry(reader *r, pickle_value *const pair[2], tensor_visitor *visit, gguf_error *err) {
-    if (pair[0]->text.size > LONGEST_NAME)
+    if (pair[0]->text.size > MAX_NAME)
         return gguf_fail(err, GGUF_ERR_FORMAT, "a tensor's name passes the limit of %d bytes" ARCHIVE_DAMAGED,
-                         LONGEST_NAME);
+                         MAX_NAME);
     if (pair[0]->kind != PICKLE_TEXT || strlen(pair[0]->text.data) != pair[0]->text.size)
         return gguf_fail(err, GGUF_ERR_FORMAT, "a tensor's name is no text" ARCHIVE_DAMAGED);
     torch_entry entry = { { pair[0]->text.data, r->archive->file.path }, { r->archive } };
@@ -67,7 +67,7 @@ static bool add_tensor(reader *r, const torch_entry *entry, gguf_error *err) {
     hf_tensor tensor = entry->tensor;
     torch_view view = entry->view;
     torch_store *self = r->self;
-    char name[sizeof "data/" + TORCH_LONGEST_KEY];
+    char name[sizeof "data/" + TORCH_MAX_KEY];
     snprintf(name, sizeof name, "%s%s", r->key_prefix, entry->key.data);
     view.storage = archive_find(r->archive, gguf_str_of(name));
     if (!view.storage)
@@ -97,9 +97,9 @@ static bool read_zip(reader *r, gguf_error *err) {
     if (!record)
         return gguf_fail(err, GGUF_ERR_FORMAT,
                          "it is a zip archive with no data.pkl, so no PyTorch checkpoint; unpack it first");
-    if (record->size > MOST_PICKLE_BYTES)
+    if (record->size > MAX_PICKLE_BYTES)
         return gguf_fail(err, GGUF_ERR_FORMAT, "its pickle passes the limit of %d MiB" ARCHIVE_DAMAGED,
-                         MOST_PICKLE_BYTES >> 20);
+                         MAX_PICKLE_BYTES >> 20);
     char *bytes = gguf_alloc((size_t)record->size, 1, err);
     pickle_stream stream = { bytes, (size_t)record->size, torch_allows, &r->values };
     const pickle_value *root =
@@ -123,7 +123,7 @@ static bool read_old_pickles(reader *r, const pickle_value *pickles[OLD_PICKLES]
         while (ok && count < OLD_PICKLES) ok = (pickles[count++] = pickle_read(&stream, err)) != NULL;
         free(bytes);
         *end = size - stream.left;
-        if (ok || !stream.ran_out || size == file->size || size >= MOST_PICKLE_BYTES) return ok;
+        if (ok || !stream.ran_out || size == file->size || size >= MAX_PICKLE_BYTES) return ok;
         gguf_arena_free(&r->values);
     }
 }

@@ -19,7 +19,7 @@ static uint64_t place_of(const torch_view *view, const hf_tensor *tensor, uint64
     return place;
 }
 
-/* How many values lie side by side, in order, wherever the view is cut at a multiple of that. */
+/* The length of the view's contiguous runs: the product of its last dimensions that are stored in order. */
 static uint64_t run_length(const torch_view *view, const hf_tensor *tensor) {
     uint64_t run = 1;
     for (uint32_t i = tensor->rank; i-- > 0 && (view->strides[i] == run || tensor->shape[i] == 1);)

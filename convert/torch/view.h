@@ -1,4 +1,5 @@
-/* A PyTorch tensor is a view of a storage: an offset, and a stride for each dimension. Views may share one.
+/* A PyTorch tensor is a view of a storage: an offset, and a stride for each dimension. Several views may have
+ * one storage.
  */
 #ifndef CONVERT_TORCH_VIEW_H
 #define CONVERT_TORCH_VIEW_H
@@ -14,7 +15,7 @@ typedef struct {
 
 /* Whether all of the view lies inside its storage. */
 bool torch_view_check(const torch_view *view, const hf_tensor *tensor, gguf_error *err);
-/* As a store reads. */
+/* As hf_store_ops.read. */
 bool torch_view_read(const torch_view *view, const hf_tensor *tensor, uint64_t first, size_t count, void *out,
                      gguf_error *err);
 

@@ -9,7 +9,7 @@
 
 enum { ENTRY_BYTES = 46, END64_BYTES = 56, LOCATOR_BYTES = 20, END_BYTES = 22 };
 enum { STORED = 0, DEFLATED = 8, ENCRYPTED = 1, ZIP64_FIELD = 1 };
-enum { MOST_DIRECTORY_MIB = 64 };
+enum { MAX_DIRECTORY_MIB = 64 };
 
 static bool refuse_directory(gguf_error *err) {
     return gguf_fail(err, GGUF_ERR_FORMAT, "its zip directory is invalid" ARCHIVE_DAMAGED);
@@ -34,9 +34,9 @@ static bool read_end(const gguf_infile *file, const char *tail, size_t tail_size
         *offset = archive_number(end + 48, 8);
     }
     if (*offset > file->size || *size > file->size - *offset) return refuse_directory(err);
-    return *size <= MOST_DIRECTORY_MIB * GGUF_MIB ||
+    return *size <= MAX_DIRECTORY_MIB * GGUF_MIB ||
            gguf_fail(err, GGUF_ERR_FORMAT, "its zip directory passes the limit of %d MiB" ARCHIVE_DAMAGED,
-                     MOST_DIRECTORY_MIB);
+                     MAX_DIRECTORY_MIB);
 }
 
 static bool find_directory(const gguf_infile *file, uint64_t *offset, uint64_t *size, gguf_error *err) {

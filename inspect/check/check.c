@@ -102,7 +102,7 @@ static void report_non_finite(void *context, const inspect_piece *piece, const v
     if (!at-- || check->reported == tensor) return;
     inspect_report(check->findings, INSPECT_FAULT, INSPECT_IN_TENSOR(tensor->name),
                    "it holds NaN or infinity, first in row %" PRIu64 " at column %" PRIu64
-                   "; download the file again, or make it again from a sound source",
+                   "; download the file again, or make it again from an undamaged source",
                    at / tensor->shape[0], at % tensor->shape[0]);
     check->reported = tensor;
 }

@@ -37,7 +37,7 @@ void inspect_check_templates(const gguf_source *source, inspect_findings *findin
  * tokenizer, so it is not among the structural checks. */
 void inspect_check_chat(const gguf_source *source, inspect_findings *findings);
 
-/* `words` are parted by single spaces. */
+/* `words` are separated by single spaces. */
 bool inspect_is_word_of(const char *words, const char *word);
 void inspect_require_key(const gguf_keys *keys, const char *name, const char *remedy,
                          inspect_findings *findings);
@@ -47,7 +47,7 @@ bool inspect_is_token_id_key(const char *name);
 #define INSPECT_CONVERT_AGAIN "; convert the model again"
 #define INSPECT_UNKNOWN_NAME                                                                                 \
     " is unknown to llama.cpp build 10572; use a later build that has it, or convert the model again"
-/* Follows a fault that one key's new value mends. */
+/* The remedy for a fault that setting one key fixes. */
 #define INSPECT_SET_IT "; run gguf-edit FILE --set "
 
 #endif

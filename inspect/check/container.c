@@ -6,7 +6,7 @@
 #include "libgguf/reader.h"
 #include "libgguf/support/show.h"
 
-#define COPY_IT "; `gguf-convert FILE -o OUT` writes a sound copy"
+#define COPY_IT "; `gguf-convert FILE -o OUT` writes a valid copy"
 
 static void check_keys(const gguf_keys *keys, inspect_findings *findings) {
     for (size_t i = 0; i < keys->count; i++) {

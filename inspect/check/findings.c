@@ -4,7 +4,7 @@
 
 #include "libgguf/support/show.h"
 
-enum { KEPT_OF_A_KIND = 20 };
+enum { KEPT_PER_KIND = 20 };
 
 static const struct {
     const char *label, *json_label, *json_total;
@@ -19,7 +19,7 @@ static bool is_one_too_many(inspect_findings *findings, inspect_severity severit
                                 *last = kind + GGUF_COUNT_OF(findings->kinds[severity]) - 1;
     while (kind < last && kind->format && kind->format != format) kind++;
     kind->format = format;
-    return ++kind->count > KEPT_OF_A_KIND;
+    return ++kind->count > KEPT_PER_KIND;
 }
 
 static const char *keep(inspect_findings *findings, const char *text) {
@@ -56,7 +56,7 @@ void inspect_findings_free(inspect_findings *findings) {
     gguf_arena_free(&findings->arena);
 }
 
-static void print_part(FILE *stream, const char *before, const char *text) {
+static void print_field(FILE *stream, const char *before, const char *text) {
     if (!text) return;
     fputs(before, stream);
     show_escaped(stream, gguf_str_of(text));
@@ -69,10 +69,10 @@ void inspect_print_findings(FILE *stream, const inspect_findings *findings) {
             const inspect_finding *finding = &findings->items[i];
             if (finding->severity != severity) continue;
             fputs(severities[severity].label, stream);
-            print_part(stream, ": ", finding->place.file);
-            print_part(stream, ": key ", finding->place.key);
-            print_part(stream, ": tensor ", finding->place.tensor);
-            print_part(stream, ": ", finding->text);
+            print_field(stream, ": ", finding->place.file);
+            print_field(stream, ": key ", finding->place.key);
+            print_field(stream, ": tensor ", finding->place.tensor);
+            print_field(stream, ": ", finding->text);
             fputc('\n', stream);
             left--;
         }

@@ -45,7 +45,7 @@ void inspect_findings_free(inspect_findings *findings);
 #define INSPECT_IN_KEY(name) ((inspect_place){ .key = (name) })
 #define INSPECT_IN_TENSOR(name) ((inspect_place){ .tensor = (name) })
 
-/* The gravest first, then a verdict. */
+/* The most severe first, then a verdict. */
 void inspect_print_findings(FILE *stream, const inspect_findings *findings);
 /* The member "check". */
 void inspect_json_findings(json_writer *json, const inspect_findings *findings, bool with_folders);

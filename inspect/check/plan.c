@@ -20,7 +20,7 @@ static gguf_source *preview(const gguf_plan *plan, const char *path, gguf_error 
     return NULL;
 }
 
-/* One part of the model, checked as it is and as it will be. */
+/* One area of the model, checked as it is and as it will be. */
 typedef struct {
     const gguf_source *source, *output;
     inspect_area area;
@@ -39,17 +39,17 @@ static bool is_among(const inspect_finding *fault, const inspect_findings *findi
     return false;
 }
 
-static bool mends_a_fault(const plan_check *v) {
-    for (size_t i = 0; i < v->before.count; i++)
-        if (v->before.items[i].severity == INSPECT_FAULT && !is_among(&v->before.items[i], &v->after))
+static bool fixes_a_fault(const plan_check *c) {
+    for (size_t i = 0; i < c->before.count; i++)
+        if (c->before.items[i].severity == INSPECT_FAULT && !is_among(&c->before.items[i], &c->after))
             return true;
     return false;
 }
 
-/* An array may be mended an item at a time. */
-static bool sets_or_removes(const plan_check *v, const char *key) {
-    const gguf_value *old = gguf_keys_find(&v->source->keys, key),
-                     *new = gguf_keys_find(&v->output->keys, key);
+/* An array may be fixed an item at a time. */
+static bool sets_or_removes(const plan_check *c, const char *key) {
+    const gguf_value *old = gguf_keys_find(&c->source->keys, key),
+                     *new = gguf_keys_find(&c->output->keys, key);
     return old && new ? !new->is_array && !gguf_value_equal(old, new) : old != new;
 }
 
@@ -61,28 +61,28 @@ static bool is_checkpoint(const char *path) {
 
 /* A checkpoint appears as its conversion, so its faults arise in this job. But templates are copied as they
  * are, a tokenizer may be absent, and the names that a conversion gives are known to a later llama.cpp. */
-static bool comes_from_converting(const plan_check *v, const inspect_finding *fault) {
-    return is_checkpoint(v->source->path) && v->area != INSPECT_TEMPLATES &&
+static bool comes_from_converting(const plan_check *c, const inspect_finding *fault) {
+    return is_checkpoint(c->source->path) && c->area != INSPECT_TEMPLATES &&
            !gguf_ends_with(fault->text, INSPECT_UNKNOWN_NAME) &&
-           (v->area != INSPECT_TOKENIZER || gguf_keys_find(&v->source->keys, "tokenizer.ggml.tokens"));
+           (c->area != INSPECT_TOKENIZER || gguf_keys_find(&c->source->keys, "tokenizer.ggml.tokens"));
 }
 
 typedef enum {
     INHERITED,
-    EXCUSED, /* New, but no reason to stop. */
+    TOLERATED, /* New, but no reason to stop. */
     CONVERTED,
     ADDED,
     ORIGIN_COUNT
 } origin;
 
-static origin origin_of(const plan_check *v, const inspect_finding *fault) {
+static origin origin_of(const plan_check *c, const inspect_finding *fault) {
     const char *key = fault->place.key;
-    if (is_among(fault, &v->before)) return comes_from_converting(v, fault) ? CONVERTED : INHERITED;
+    if (is_among(fault, &c->before)) return comes_from_converting(c, fault) ? CONVERTED : INHERITED;
     /* llama.cpp gains architectures every month, and other programs have their own. */
     if (same_text(key, "general.architecture") && gguf_ends_with(fault->text, INSPECT_UNKNOWN_NAME))
-        return EXCUSED;
-    /* Mending one fault can bring another to light. */
-    return (key && sets_or_removes(v, key)) || !mends_a_fault(v) ? ADDED : EXCUSED;
+        return TOLERATED;
+    /* Fixing one fault can uncover another. */
+    return (key && sets_or_removes(c, key)) || !fixes_a_fault(c) ? ADDED : TOLERATED;
 }
 
 typedef struct {
@@ -113,31 +113,31 @@ static bool refuse(const inspect_finding *fault, origin from, const gguf_env *en
                         remedy ? remedy + strlen(INSPECT_SET_IT) : "");
 }
 
-/* Tells the first fault of each origin. */
-static bool judge(const plan_check *v, const gguf_env *env, gguf_error *err) {
-    bool is_told[ORIGIN_COUNT] = { false };
-    for (size_t i = 0; i < v->after.count; i++) {
-        const inspect_finding *fault = &v->after.items[i];
+/* Refuses a fault that the job causes, or notes the first fault of each origin. */
+static bool report_faults(const plan_check *c, const gguf_env *env, gguf_error *err) {
+    bool is_reported[ORIGIN_COUNT] = { false };
+    for (size_t i = 0; i < c->after.count; i++) {
+        const inspect_finding *fault = &c->after.items[i];
         if (fault->severity != INSPECT_FAULT) continue;
-        origin from = origin_of(v, fault);
+        origin from = origin_of(c, fault);
         if (from >= CONVERTED && (env->refused & GGUF_IN_LLAMA_CPP)) return refuse(fault, from, env, err);
-        if (!is_told[from])
+        if (!is_reported[from])
             gguf_note(env, "%s: %s; see gguf-inspect --check",
                       from == INHERITED ? "like its source, the output is not a whole model, or has a fault"
                                         : "the output has a fault",
                       describe(fault).text);
-        is_told[from] = true;
+        is_reported[from] = true;
     }
     return true;
 }
 
-static bool check_area(plan_check *v, const gguf_env *env, gguf_error *err) {
-    bool ok = inspect_check_area(v->output, v->area, &v->after, err);
-    if (ok && v->after.totals[INSPECT_FAULT])
-        ok = inspect_check_area(v->source, v->area, &v->before, err) &&
-             (judge(v, env, err) || gguf_fail_in_file(err, v->source->path));
-    inspect_findings_free(&v->after);
-    inspect_findings_free(&v->before);
+static bool check_area(plan_check *c, const gguf_env *env, gguf_error *err) {
+    bool ok = inspect_check_area(c->output, c->area, &c->after, err);
+    if (ok && c->after.totals[INSPECT_FAULT])
+        ok = inspect_check_area(c->source, c->area, &c->before, err) &&
+             (report_faults(c, env, err) || gguf_fail_in_file(err, c->source->path));
+    inspect_findings_free(&c->after);
+    inspect_findings_free(&c->before);
     return ok;
 }
 

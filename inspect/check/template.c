@@ -46,7 +46,8 @@ static bool spells(gguf_str text, gguf_str token) {
     return false;
 }
 
-/* A template that passes a limit gives the same status, but that is a finding. */
+/* Tells a real lack of memory from a template that exceeds a limit, which has the same status but is a
+ * finding. */
 static void note_lack_of_memory(const gguf_error *failure, inspect_findings *findings) {
     findings->failed |=
         failure->status == GGUF_ERR_MEMORY && gguf_starts_with(failure->what, "out of memory");
@@ -113,7 +114,7 @@ static void check_one(const gguf_keys *keys, const char *key, gguf_str template,
 }
 
 void inspect_check_templates(const gguf_source *source, inspect_findings *findings) {
-    enum { MOST_TEMPLATES = 8 }; /* Each may take as long as the limits allow. */
+    enum { MAX_TEMPLATES = 8 }; /* Each may take as long as the limits allow. */
     size_t count = 0;
     for (size_t i = 0; i < source->keys.count; i++) {
         const gguf_key *key = &source->keys.items[i];
@@ -122,10 +123,10 @@ void inspect_check_templates(const gguf_source *source, inspect_findings *findin
         if ((!is_default && !gguf_starts_with(name, CHAT_TEMPLATE_KEY ".")) ||
             key->value.kind != GGUF_KIND_STRING || key->value.is_array)
             continue;
-        if (is_default || ++count < MOST_TEMPLATES)
+        if (is_default || ++count < MAX_TEMPLATES)
             check_one(&source->keys, name, *(const gguf_str *)key->value.items, findings);
         else
             inspect_report(findings, INSPECT_UNCHECKED, INSPECT_IN_KEY(name),
-                           "a template beyond the first %d", MOST_TEMPLATES);
+                           "a template beyond the first %d", MAX_TEMPLATES);
     }
 }

@@ -51,7 +51,7 @@ typedef struct {
     diff_result diff;
 } job;
 
-/* Whatever can be refused is, before the work. */
+/* Opens every input and output, so that errors come before the work. */
 static bool open_all(job *j, cli *app, const diff_options *opt, gguf_error *err) {
     text_request text = { opt->files.items,
                           opt->files.count,
@@ -73,21 +73,21 @@ static bool open_all(job *j, cli *app, const diff_options *opt, gguf_error *err)
 /* The run comes first, as it needs the most memory. But if one model is too broken to run, the other
  * differences are just what the user needs to see. */
 static bool compare(job *j, bool runs, const gguf_env *env, gguf_error *err) {
-    gguf_error fault;
+    gguf_error failure;
     bool has_run = !runs || diff_compare_streams(j->sources[0], j->sources[1], &j->request, &j->diff.stream,
-                                                 env, &fault);
-    if (has_run || (fault.status == GGUF_ERR_FORMAT && !j->diff.stream.depths)) {
+                                                 env, &failure);
+    if (has_run || (failure.status == GGUF_ERR_FORMAT && !j->diff.stream.depths)) {
         if (!diff_compare_keys(&j->sources[0]->keys, &j->sources[1]->keys, &j->diff.keys, err) ||
             !diff_compare_weights(j->sources[0], j->sources[1], &j->diff.weights, env, err))
             return false;
         if (has_run) return true;
         if (!diff_is_identical(&j->diff)) {
-            gguf_note(env, "the models were not run: %s: %s%s%s%s", fault.file, fault.key, fault.tensor,
-                      fault.key[0] || fault.tensor[0] ? ": " : "", fault.what);
+            gguf_note(env, "the models were not run: %s: %s%s%s%s", failure.file, failure.key, failure.tensor,
+                      failure.key[0] || failure.tensor[0] ? ": " : "", failure.what);
             return true;
         }
     }
-    *err = fault;
+    *err = failure;
     return false;
 }
 
@@ -132,7 +132,7 @@ int main(int argc, char **argv) {
         .usage = "A B [-f TEXT [--chunks N]] [--html FILE]",
         .summary =
             "Compares two models: keys, tokenizers and weights, across types, and names common converter\n"
-            "faults. With a text it finds the layer where they part. Exit status 1 if they differ.",
+            "faults. With a text it finds the layer where they diverge. Exit status 1 if they differ.",
         .examples = "  gguf-diff ./SmolLM2-135M-Instruct their-Q4_K_M.gguf\n"
                     "  gguf-diff good.gguf bad.gguf -f sample.txt --chunks 2 --html report.html",
         .options = options,

@@ -58,8 +58,8 @@ static bool run(cli *app, void *values, gguf_error *err) {
     edit_request *request = values;
     edit_result result = { 0 };
     if (!edit_lock(app->model, request, &app->env, err)) return false;
-    model_options opening = { .output = request->split_max_size ? NULL : request->output };
-    gguf_source *source = model_open(app->model, &opening, &app->env, err);
+    model_options open_options = { .output = request->split_max_size ? NULL : request->output };
+    gguf_source *source = model_open(app->model, &open_options, &app->env, err);
     bool ok = source && edit_model(source, request, &result, &app->env, err);
     if (ok) (app->json ? print_json : print_text)(&result);
     edit_result_free(&result);

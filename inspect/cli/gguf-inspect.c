@@ -94,8 +94,8 @@ static uint64_t bytes_for_keys(const gguf_keys *keys, const inspect_options *opt
     return shows_summary(opt) && !in_json ? inspect_index_bytes(keys) : 0;
 }
 
-static bool work(const gguf_source *source, inspect_options *opt, results *out, gguf_env *env,
-                 gguf_error *err) {
+static bool compute_results(const gguf_source *source, inspect_options *opt, results *out, gguf_env *env,
+                            gguf_error *err) {
     gguf_cache_settings cache = { (uint64_t)opt->context, cache_type(opt->key_type, opt->cache_type),
                                   cache_type(opt->value_type, opt->cache_type) };
     bool has_values = inspect_has_values(source);
@@ -153,14 +153,14 @@ static void note_if_partial(const gguf_source *source, const gguf_env *env) {
 static bool run(cli *app, void *values, gguf_error *err) {
     inspect_options *opt = values;
     results found = { 0 };
-    model_options opening = { .component = opt->component,
-                              .components = &found.components,
-                              .header_only = !(opt->stats || opt->hash || opt->manifest) };
-    gguf_source *source = inspect_open(app->model, &opening, &app->env, err);
+    model_options open_options = { .component = opt->component,
+                                   .components = &found.components,
+                                   .header_only = !(opt->stats || opt->hash || opt->manifest) };
+    gguf_source *source = inspect_open(app->model, &open_options, &app->env, err);
     if (!source) return false;
     if (!opt->check && !opt->get) note_if_partial(source, &app->env);
     bool ok = inspect_has_room(&app->env, bytes_for_keys(&source->keys, opt, app->json), err) &&
-              work(source, opt, &found, &app->env, err);
+              compute_results(source, opt, &found, &app->env, err);
     if (ok && app->json)
         print_json(source, opt, &found);
     else if (ok)

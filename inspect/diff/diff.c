@@ -13,10 +13,12 @@ void diff_free(diff_result *d) {
     diff_keys_free(&d->keys);
 }
 
-static size_t tensors_alone(const diff_weights *w) { return w->alone_count[0] + w->alone_count[1]; }
+static size_t unmatched_tensors(const diff_weights *w) {
+    return w->unmatched_count[0] + w->unmatched_count[1];
+}
 
 bool diff_is_identical(const diff_result *d) {
-    return !d->keys.count && !tensors_alone(&d->weights) && d->weights.identical == d->weights.count;
+    return !d->keys.count && !unmatched_tensors(&d->weights) && d->weights.identical == d->weights.count;
 }
 
 static void print_rest(FILE *stream, size_t count, size_t shown) {
@@ -24,16 +26,16 @@ static void print_rest(FILE *stream, size_t count, size_t shown) {
     fputc('\n', stream);
 }
 
-static void print_alone(FILE *stream, const diff_weights *w, int side, size_t most) {
-    if (!w->alone_count[side]) return;
+static void print_unmatched(FILE *stream, const diff_weights *w, int side, size_t limit) {
+    if (!w->unmatched_count[side]) return;
     fprintf(stream, "tensors only in %c\n", "AB"[side]);
-    for (size_t i = 0; i < w->alone_count[side] && i < most; i++) {
-        const gguf_tensor *tensor = w->alone[side][i];
+    for (size_t i = 0; i < w->unmatched_count[side] && i < limit; i++) {
+        const gguf_tensor *tensor = w->unmatched[side][i];
         fputs("  ", stream);
         show_escaped(stream, gguf_str_of(tensor->name));
         fprintf(stream, "  %s %s\n", gguf_dtype_name(tensor->dtype), gguf_tensor_shape(tensor).text);
     }
-    print_rest(stream, w->alone_count[side], most);
+    print_rest(stream, w->unmatched_count[side], limit);
 }
 
 static void print_tensor(FILE *stream, const diff_tensor *t, size_t width) {
@@ -56,16 +58,16 @@ static bool is_any_unfolded(const diff_weights *w) {
     return false;
 }
 
-static void print_tensors(FILE *stream, const diff_weights *w, size_t most) {
+static void print_tensors(FILE *stream, const diff_weights *w, size_t limit) {
     size_t count = w->count - w->identical, width = strlen("tensor");
     if (!count) return;
-    for (size_t i = 0; i < count && i < most; i++)
+    for (size_t i = 0; i < count && i < limit; i++)
         width = inspect_widen_column(width, strlen(w->tensors[i].a->name));
     fprintf(stream, "weights, the worst first%s\n  %-*s  %-7s  %-7s  %9s  %9s  %9s  %s\n",
             is_any_unfolded(w) ? ", with folded scales fitted out" : "", (int)width, "tensor", "A", "B",
             "error", "cosine", "largest", "at row, column");
-    for (size_t i = 0; i < count && i < most; i++) print_tensor(stream, &w->tensors[i], width);
-    print_rest(stream, count, most);
+    for (size_t i = 0; i < count && i < limit; i++) print_tensor(stream, &w->tensors[i], width);
+    print_rest(stream, count, limit);
 }
 
 /* How many of the tensors have the explanation of number `index`; 0 unless that is the first of them. */
@@ -80,14 +82,14 @@ static size_t count_alike(const diff_tensor *tensors, size_t count, size_t index
 }
 
 /* A converter makes the same mistake in every layer, so tensors with one explanation share a line. */
-static void print_faults(FILE *stream, const diff_weights *w, size_t most) {
-    enum { MOST_COMPARED = 4096 };
-    size_t lines = 0, end = GGUF_MIN(w->count, (size_t)MOST_COMPARED);
+static void print_faults(FILE *stream, const diff_weights *w, size_t limit) {
+    enum { MAX_COMPARED = 4096 };
+    size_t lines = 0, end = GGUF_MIN(w->count, (size_t)MAX_COMPARED);
     for (size_t i = 0; i < w->count; i++) {
         const diff_tensor *t = &w->tensors[i];
         if (!t->fault) continue;
-        size_t alike = most != SIZE_MAX && i < end ? count_alike(w->tensors, end, i) : 1;
-        if (!alike || lines++ >= most) continue;
+        size_t alike = limit != SIZE_MAX && i < end ? count_alike(w->tensors, end, i) : 1;
+        if (!alike || lines++ >= limit) continue;
         fputs(lines == 1 ? "findings\n  " : "  ", stream);
         show_escaped(stream, gguf_str_of(t->a->name));
         if (alike > 1) fprintf(stream, " and %zu more", alike - 1);
@@ -95,7 +97,7 @@ static void print_faults(FILE *stream, const diff_weights *w, size_t most) {
         show_escaped(stream, gguf_str_of(t->explanation));
         fputc('\n', stream);
     }
-    if (lines) print_rest(stream, lines, most);
+    if (lines) print_rest(stream, lines, limit);
 }
 
 /* Values are compared as floats, which round those of these types. */
@@ -119,16 +121,16 @@ void diff_print_verdict(FILE *stream, const diff_result *d) {
     fprintf(stream, "different: %zu key%s, and %zu of %zu common tensor%s", d->keys.count,
             inspect_plural(d->keys.count), w->count - w->identical, w->count, inspect_plural(w->count));
     if (restored) fprintf(stream, " (%zu only in how the same values are stored)", restored);
-    if (tensors_alone(w)) fprintf(stream, "; %zu on one side only", tensors_alone(w));
+    if (unmatched_tensors(w)) fprintf(stream, "; %zu on one side only", unmatched_tensors(w));
     fputc('\n', stream);
 }
 
-void diff_print(FILE *stream, const diff_result *d, size_t most) {
+void diff_print(FILE *stream, const diff_result *d, size_t limit) {
     diff_print_keys(stream, &d->keys);
-    print_alone(stream, &d->weights, 0, most);
-    print_alone(stream, &d->weights, 1, most);
-    print_tensors(stream, &d->weights, most);
-    print_faults(stream, &d->weights, most);
+    print_unmatched(stream, &d->weights, 0, limit);
+    print_unmatched(stream, &d->weights, 1, limit);
+    print_tensors(stream, &d->weights, limit);
+    print_faults(stream, &d->weights, limit);
     if (d->stream.depths) diff_print_stream(stream, &d->stream);
     diff_print_verdict(stream, d);
 }
@@ -156,7 +158,8 @@ void diff_json_measures(json_writer *json, const diff_result *d) {
     json_put_bool(json, "identical", diff_is_identical(d));
     for (int side = 0; side < 2; side++) {
         json_begin_array(json, side ? "only_in_b" : "only_in_a");
-        for (size_t i = 0; i < w->alone_count[side]; i++) json_put_text(json, NULL, w->alone[side][i]->name);
+        for (size_t i = 0; i < w->unmatched_count[side]; i++)
+            json_put_text(json, NULL, w->unmatched[side][i]->name);
         json_end_array(json);
     }
     json_begin_array(json, "tensors");

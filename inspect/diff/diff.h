@@ -17,8 +17,8 @@ void diff_free(diff_result *diff);
 /* Equal keys and tensors, in any order. */
 bool diff_is_identical(const diff_result *diff);
 
-/* Lists at most `most` tensors of each sort. */
-void diff_print(FILE *stream, const diff_result *diff, size_t most);
+/* Lists at most `limit` tensors of each sort. */
+void diff_print(FILE *stream, const diff_result *diff, size_t limit);
 /* Its last line. */
 void diff_print_verdict(FILE *stream, const diff_result *diff);
 /* Every member but "keys". */

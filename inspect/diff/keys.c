@@ -9,7 +9,8 @@ static bool are_lists_of_one_kind(const diff_key *key) {
     return key->a && key->b && key->a->is_array && key->b->is_array && key->a->kind == key->b->kind;
 }
 
-static bool count_strangers(const gguf_value *list, const gguf_value *other, size_t *count, gguf_error *err) {
+static bool count_missing_from(const gguf_value *list, const gguf_value *other, size_t *count,
+                               gguf_error *err) {
     gguf_strmap known = { 0 };
     bool ok = true;
     for (size_t i = 0; ok && i < other->count; i++)
@@ -24,8 +25,8 @@ static bool add_if_changed(diff_keys *out, diff_key key, gguf_error *err) {
     if (gguf_starts_with(key.name.data, "split.") || (key.a && key.b && gguf_value_equal(key.a, key.b)))
         return true;
     bool ok = !are_lists_of_one_kind(&key) || key.a->kind != GGUF_KIND_STRING ||
-              (count_strangers(key.a, key.b, &key.only_in_a, err) &&
-               count_strangers(key.b, key.a, &key.only_in_b, err));
+              (count_missing_from(key.a, key.b, &key.only_in_a, err) &&
+               count_missing_from(key.b, key.a, &key.only_in_b, err));
     out->items[out->count++] = key;
     return ok;
 }
@@ -63,7 +64,7 @@ static void print_item(FILE *stream, const gguf_value *value, size_t index, size
         fputc('"', stream);
     } else {
         const char *item = (const char *)value->items + index * gguf_kind_size(value->kind);
-        inspect_print_value_briefly(stream, &(gguf_value){ value->kind, false, 1, item });
+        inspect_print_value_briefly(stream, &(gguf_value){ .kind = value->kind, .count = 1, .items = item });
     }
 }
 
@@ -98,7 +99,7 @@ static void print_lists(FILE *stream, const diff_key *key) {
     }
 }
 
-/* Two long strings, such as chat templates, are shown where they part. */
+/* Two long strings, such as chat templates, are shown from where they first differ. */
 static bool print_if_long_texts(FILE *stream, const diff_key *key) {
     if (!key->a || !key->b || key->a->is_array || key->b->is_array || key->a->kind != GGUF_KIND_STRING ||
         key->b->kind != GGUF_KIND_STRING)

@@ -8,8 +8,8 @@
 typedef struct {
     gguf_str name;
     const gguf_value *a, *b; /* NULL where the key is absent. */
-    size_t only_in_a,
-        only_in_b; /* For two lists of strings, such as tokens: the items that the other lacks. */
+    /* For two lists of strings, such as tokens: the items that the other lacks. */
+    size_t only_in_a, only_in_b;
 } diff_key;
 
 /* Start from { 0 }. Borrows from both models. */

@@ -13,7 +13,7 @@ void diff_sums_merge(diff_sums *sums, const diff_sums *later) {
     sums->largest_at = later->largest_at;
 }
 
-static void add_carefully(diff_sums *sums, const float *a, const float *b, size_t count, uint64_t first) {
+static void add_in_double(diff_sums *sums, const float *a, const float *b, size_t count, uint64_t first) {
     for (size_t i = 0; i < count; i++) {
         double x = a[i], y = b[i], d = y - x;
         if (isfinite(d))
@@ -32,7 +32,7 @@ static void add_tile(diff_sums *sums, const float *a, const float *b, size_t cou
                        k->dot(GGUF_F32, a, b, count), k->dot(GGUF_F32, gaps, gaps, count),
                        k->max(gaps, count) };
     if (!isfinite(tile.aa + tile.bb + tile.dd) || (tile.largest > 0 && tile.largest < 1e-15)) {
-        add_carefully(sums, a, b, count, first);
+        add_in_double(sums, a, b, count, first);
         return;
     }
     if (tile.largest > sums->largest) tile.largest_at = first + quant_index_of_max(gaps, count);

@@ -8,9 +8,9 @@
 /* Start from { 0 }. Places where either side is NaN or infinite stay out of the sums. */
 typedef struct {
     double aa, bb, ab, dd; /* Sums of products, with d = b - a. */
-    double largest;        /* Of |d|, */
-    uint64_t largest_at;   /* and its first place. */
-    uint64_t non_finite;   /* Such places where the sides differ. */
+    double largest;        /* The largest |d|. */
+    uint64_t largest_at;   /* Its first index. */
+    uint64_t non_finite;   /* Places where the sides differ, and one is NaN or infinite. */
 } diff_sums;
 
 /* `first` is the place of a[0] in the whole. */

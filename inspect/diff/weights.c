@@ -13,9 +13,9 @@ size_t diff_rows_at_once(const gguf_tensor *tensor) {
 }
 
 unsigned diff_workers(const gguf_env *env, gguf_error *err) {
-    enum { USUAL_WORKER_BYTES = 4 << 20, MOST_WORKERS = 32 };
+    enum { USUAL_WORKER_BYTES = 4 << 20, MAX_WORKERS = 32 };
     return (unsigned)gguf_env_fit(env, 0, USUAL_WORKER_BYTES,
-                                  GGUF_MIN(gguf_pool_threads(env->pool), (unsigned)MOST_WORKERS), err);
+                                  GGUF_MIN(gguf_pool_threads(env->pool), (unsigned)MAX_WORKERS), err);
 }
 
 bool diff_read_rows(const gguf_source *source, const gguf_tensor *tensor, uint64_t first_row, size_t rows,
@@ -37,11 +37,12 @@ static bool pair_up(diff_weights *w, gguf_error *err) {
     if (!(w->tensors = gguf_alloc(w->sources[0]->tensor_count, sizeof *w->tensors, err))) return false;
     for (int side = 0; side < 2; side++) {
         const gguf_source *source = w->sources[side];
-        if (!(w->alone[side] = gguf_alloc(source->tensor_count, sizeof(gguf_tensor *), err))) return false;
+        if (!(w->unmatched[side] = gguf_alloc(source->tensor_count, sizeof(gguf_tensor *), err)))
+            return false;
         for (size_t i = 0; i < source->tensor_count; i++) {
             const gguf_tensor *other = gguf_source_tensor(w->sources[1 - side], source->tensors[i].name);
             if (!other)
-                w->alone[side][w->alone_count[side]++] = &source->tensors[i];
+                w->unmatched[side][w->unmatched_count[side]++] = &source->tensors[i];
             else if (side == 0)
                 w->tensors[w->count++] = (diff_tensor){ &source->tensors[i], other };
         }
@@ -162,6 +163,6 @@ bool diff_compare_weights(const gguf_source *a, const gguf_source *b, diff_weigh
 
 void diff_weights_free(diff_weights *weights) {
     free(weights->tensors);
-    free(weights->alone[0]);
-    free(weights->alone[1]);
+    free(weights->unmatched[0]);
+    free(weights->unmatched[1]);
 }

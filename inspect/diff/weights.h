@@ -10,19 +10,19 @@
 typedef struct {
     const gguf_tensor *a, *b;
     bool is_identical; /* In type, shape and bytes. */
-    bool is_measured;  /* The shapes agree, but perhaps for the number of rows; then the common rows count. */
+    bool is_measured;  /* `sums` is set. If only the number of rows differs, it covers the common rows. */
     bool is_unfolded;  /* Scales of rows and columns were fitted out first. */
     diff_sums sums;
-    const char *fault;     /* NULL, or one word for a kind of difference that was recognised, */
-    char explanation[192]; /* and a sentence. */
+    const char *fault;     /* One word for a kind of difference that was recognised, or NULL. */
+    char explanation[192]; /* The same as a sentence. */
 } diff_tensor;
 
 typedef struct {
     const gguf_source *sources[2];
     diff_tensor *tensors; /* The worst first. */
     size_t count, identical;
-    const gguf_tensor **alone[2]; /* Those that only A has, and only B. */
-    size_t alone_count[2];
+    const gguf_tensor **unmatched[2]; /* Those that only A has, and only B. */
+    size_t unmatched_count[2];
 } diff_weights;
 
 /* Free the result even after a failure. */
@@ -37,7 +37,7 @@ static inline bool diff_shapes_agree(const diff_tensor *t) {
 /* The relative error; NaN where there is none, for shapes that do not match or values that are not finite. */
 double diff_error_of(const diff_tensor *tensor);
 
-/* Its parts. */
+/* The steps of diff_compare_weights(). */
 
 /* Measures the differing tensors of the layers, if either model has folded scales. */
 bool diff_measure_folded(diff_weights *weights, const gguf_env *env, gguf_error *err);

@@ -39,7 +39,7 @@ static bool rename_prefixed(gguf_keys *keys, const char *from, const char *to, g
     return true;
 }
 
-static bool settle_split_keys(const job *j, gguf_keys *keys, gguf_error *err) {
+static bool update_split_keys(const job *j, gguf_keys *keys, gguf_error *err) {
     static const char *const live[] = { "split.no", "split.count", "split.tensors.count",
                                         GGUF_SPLIT_FINGERPRINT };
     bool was_split = gguf_keys_int(keys, "split.count", 0) > 0, splits = j->request->split_max_size > 0;
@@ -61,7 +61,7 @@ static bool make_plan(job *j, gguf_error *err) {
     gguf_keys_borrow(&plan->keys, &j->source->keys);
     plan->edited_version = j->parts ? j->parts[0].version : 0;
     plan->split_max_size = r->split_max_size;
-    return settle_split_keys(j, &plan->keys, err) &&
+    return update_split_keys(j, &plan->keys, err) &&
            (!r->pruned_layers || gguf_plan_prune(plan, r->pruned_layers, j->origins, err)) &&
            edit_keys(&plan->keys, r, j->env, err) && inspect_check_plan(plan, j->source, j->env, err);
 }
@@ -198,7 +198,7 @@ static bool write_beside(job *j, gguf_error *err) {
 }
 
 /* What is wrong with the request, or NULL. */
-static const char *obstacle(const job *j) {
+static const char *conflict(const job *j) {
     const edit_request *r = j->request;
     if (r->merge && gguf_part_of(&j->source->keys).shard.count &&
         !gguf_keys_find(&j->source->keys, "split.count"))
@@ -218,7 +218,7 @@ bool edit_model(const gguf_source *source, const edit_request *request, edit_res
     job j = { source, .request = request, .result = result, .env = env };
     j.parts = gguf_source_parts(source, &j.part_count);
     *result = (edit_result){ .in_place = edit_is_in_place(request) };
-    bool ok = (!obstacle(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", obstacle(&j))) &&
+    bool ok = (!conflict(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", conflict(&j))) &&
               inspect_has_room(env, edit_keys_bytes(&source->keys, request), err) && check_one_set(&j, err) &&
               check_parts_of_job(&j, err) && make_plan(&j, err) &&
               diff_compare_keys(&source->keys, &result->plan.keys, &result->changes, err) &&

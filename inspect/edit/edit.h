@@ -19,7 +19,7 @@ static inline bool edit_is_in_place(const edit_request *request) {
     return !request->output && !request->merge && !request->split_max_size;
 }
 
-/* Edits in place take turns, so that each starts from the result of the last. Lock before the model is
+/* Edits in place are serialized, so that each starts from the result of the last. Lock before the model is
  * opened. Closing the model ends the lock too. */
 bool edit_lock(const char *path, edit_request *request, const gguf_env *env, gguf_error *err);
 void edit_unlock(edit_request *request);
@@ -28,7 +28,7 @@ typedef struct {
     gguf_plan plan;
     gguf_plan_size size;
     diff_keys changes;
-    char *path; /* Of the first file written. */
+    char *path; /* The first file that was written. */
     bool in_place;
     bool is_copied; /* Otherwise at most the header was written. */
 } edit_result;
@@ -38,7 +38,7 @@ bool edit_model(const gguf_source *source, const edit_request *request, edit_res
                 gguf_error *err);
 void edit_result_free(edit_result *result);
 
-/* Its parts. */
+/* The steps of edit_model(). */
 
 bool edit_keys(gguf_keys *keys, const edit_request *request, gguf_env *env, gguf_error *err);
 /* The most memory that changing, checking and writing the keys takes. */

@@ -60,7 +60,7 @@ void edit_unlock(edit_request *request) {
 }
 
 /* Whether the plan's tensors lie just where the file has them. */
-static bool stays_put(const gguf_part_file *part, const gguf_plan *plan, size_t header_bytes) {
+static bool keeps_offsets(const gguf_part_file *part, const gguf_plan *plan, size_t header_bytes) {
     if (!plan->tensor_count || plan->tensor_count != part->tensor_count ||
         gguf_round_up(header_bytes, part->alignment) != part->data_offset)
         return false;
@@ -96,7 +96,7 @@ bool edit_patch_header(const gguf_source *source, const gguf_plan *plan, int fd,
     gguf_header_encode(&plan->keys, plan->tensors, plan->tensor_count, part->alignment, &new);
     *done = false;
     bool ok = gguf_buffer_finish(&new, err);
-    if (ok && is_only_copy(&part->file, fd, env) && stays_put(part, plan, new.size)) {
+    if (ok && is_only_copy(&part->file, fd, env) && keeps_offsets(part, plan, new.size)) {
         /* The version stays, and a shorter header's tail becomes padding. */
         size_t first = strlen("GGUF") + sizeof part->version, end = (size_t)part->data_offset;
         while (new.size < end && !new.failed) gguf_buffer_append(&new, "", 1);

@@ -96,7 +96,7 @@ static bool parse_line(inspect_manifest *m, char *text, size_t number, const pri
                          : "give the saved output of --hash or llama-gguf-hash");
 }
 
-/* The manifest may come from Windows. */
+/* 2 for the same path, 1 for the same file name, and otherwise 0. The manifest may come from Windows. */
 static int likeness(const char *listed, const char *path) {
     const char *name = gguf_base_name(listed), *backslash = strrchr(name, '\\');
     return !strcmp(listed, path) + (!strcmp(name, gguf_base_name(path)) ||

@@ -8,7 +8,7 @@ typedef struct {
     inspect_hash_kind kind;
     const char *digest, *path;
     const char *tensor;  /* NULL for the whole model. */
-    const char *problem; /* NULL if the line holds. */
+    const char *problem; /* NULL if the hash matches. */
 } inspect_manifest_line;
 
 /* Start from { 0 }. */

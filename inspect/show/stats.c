@@ -29,18 +29,18 @@ static size_t finite_tile(const gathering *g, const inspect_piece *piece, size_t
     return kept;
 }
 
-/* Deviations are summed about each part's own mean, so a large mean does not drown them. */
-static void merge_moments(inspect_stats *into, const inspect_stats *part) {
-    into->non_finite += part->non_finite;
-    if (!part->finite) return;
-    double step = part->mean - into->mean,
-           fraction = (double)part->finite / (double)(into->finite + part->finite);
-    into->squared_deviations += part->squared_deviations + step * step * fraction * (double)into->finite;
+/* Deviations are summed about each subset's own mean, so a large mean does not drown them. */
+static void merge_moments(inspect_stats *into, const inspect_stats *subset) {
+    into->non_finite += subset->non_finite;
+    if (!subset->finite) return;
+    double step = subset->mean - into->mean,
+           fraction = (double)subset->finite / (double)(into->finite + subset->finite);
+    into->squared_deviations += subset->squared_deviations + step * step * fraction * (double)into->finite;
     into->mean += step * fraction;
-    into->min = into->finite ? fmin(into->min, part->min) : part->min;
-    into->max = into->finite ? fmax(into->max, part->max) : part->max;
-    into->finite += part->finite;
-    into->zeros += part->zeros;
+    into->min = into->finite ? fmin(into->min, subset->min) : subset->min;
+    into->max = into->finite ? fmax(into->max, subset->max) : subset->max;
+    into->finite += subset->finite;
+    into->zeros += subset->zeros;
 }
 
 /* Sums are taken about the first value, so copies of that can fill the last lanes. */
@@ -70,14 +70,14 @@ static void add_tile(inspect_stats *into, float *tile, size_t count) {
 }
 
 static bool take_moments(void *context, const inspect_piece *piece, void *result, gguf_error *err) {
-    inspect_stats *part = result;
+    inspect_stats *subset = result;
     float tile[INSPECT_TILE];
     (void)err;
     for (size_t at = 0; at < piece->values; at += INSPECT_TILE) {
         size_t count = finite_tile(context, piece, at, tile);
-        if (count) add_tile(part, tile, count);
+        if (count) add_tile(subset, tile, count);
     }
-    part->non_finite = piece->values - part->finite;
+    subset->non_finite = piece->values - subset->finite;
     return true;
 }
 

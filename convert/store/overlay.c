@@ -1,11 +1,11 @@
-#include "convert/store/layer.h"
+#include "convert/store/overlay.h"
 
 #include "quant/encode/encode.h"
 
 enum { STEP_VALUES = 1 << 17 };
 
 /* A tensor's `file` says which kind it is, and its `offset` is its number below or among the formulas. */
-enum { SHOWS_THROUGH, COMPUTED };
+enum { PASSED_THROUGH, COMPUTED };
 
 static bool narrow(const hf_tensor *tensor, const float *values, size_t count, void *out, gguf_error *err) {
     if (quant_encode(tensor->dtype, values, 1, count, NULL, out)) return true;
@@ -42,61 +42,61 @@ static bool compute_values(const hf_formula *formula, const hf_tensor *tensor, u
 
 static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
                         void *out, gguf_error *err) {
-    const hf_layer *self = (const hf_layer *)store;
+    const hf_overlay *self = (const hf_overlay *)store;
     const hf_store *below = self->below;
-    if (tensor->file == SHOWS_THROUGH)
+    if (tensor->file == PASSED_THROUGH)
         return below->ops->read(below, &below->tensors[tensor->offset], first, count, out, err);
     return !count || compute_values(self->formulas[tensor->offset], tensor, first, count, out, err);
 }
 
-static void release_layer(hf_store *store) {
-    hf_layer *self = (hf_layer *)store;
+static void release_overlay(hf_store *store) {
+    hf_overlay *self = (hf_overlay *)store;
     if (self->release) self->release(self);
     free((void *)self->formulas);
     free(self->taken);
     hf_store_close(self->below);
 }
 
-void *hf_layer_create(size_t size, hf_store *below, void (*release)(hf_layer *), gguf_error *err) {
-    static const hf_store_ops ops = { read_values, release_layer };
-    hf_layer *self = gguf_alloc(1, size, err);
+void *hf_overlay_create(size_t size, hf_store *below, void (*release)(hf_overlay *), gguf_error *err) {
+    static const hf_store_ops ops = { read_values, release_overlay };
+    hf_overlay *self = gguf_alloc(1, size, err);
     if (!self) {
         hf_store_close(below);
         return NULL;
     }
-    *self = (hf_layer){ .store.ops = &ops, .below = below, .release = release };
+    *self = (hf_overlay){ .store.ops = &ops, .below = below, .release = release };
     self->taken = gguf_alloc(below ? below->count : 0, sizeof *self->taken, err);
     if (self->taken) return self;
     hf_store_close(&self->store);
     return NULL;
 }
 
-const hf_tensor *hf_layer_take(hf_layer *layer, const hf_tensor *tensor) {
-    if (tensor) layer->taken[tensor - layer->below->tensors] = true;
+const hf_tensor *hf_overlay_take(hf_overlay *overlay, const hf_tensor *tensor) {
+    if (tensor) overlay->taken[tensor - overlay->below->tensors] = true;
     return tensor;
 }
 
-bool hf_layer_add(hf_layer *layer, hf_tensor like, gguf_dtype dtype, const hf_formula *formula,
-                  gguf_error *err) {
-    size_t number = layer->store.count;
-    const hf_formula **formulas =
-        gguf_grow((void *)layer->formulas, &layer->formula_capacity, number + 1, sizeof(hf_formula *), err);
+bool hf_overlay_add(hf_overlay *overlay, hf_tensor like, gguf_dtype dtype, const hf_formula *formula,
+                    gguf_error *err) {
+    size_t number = overlay->store.count;
+    const hf_formula **formulas = gguf_grow((void *)overlay->formulas, &overlay->formula_capacity, number + 1,
+                                            sizeof(hf_formula *), err);
     if (!formulas) return false;
-    layer->formulas = formulas;
+    overlay->formulas = formulas;
     formulas[number] = formula;
     hf_tensor_set_dtype(&like, dtype);
     like.may_go_unused = false;
     like.file = COMPUTED;
     like.offset = number;
-    return hf_store_add(&layer->store, like, err);
+    return hf_store_add(&overlay->store, like, err);
 }
 
-bool hf_layer_finish(hf_layer *layer, gguf_error *err) {
-    for (size_t i = 0; i < layer->below->count; i++) {
-        hf_tensor tensor = layer->below->tensors[i];
-        tensor.file = SHOWS_THROUGH;
+bool hf_overlay_finish(hf_overlay *overlay, gguf_error *err) {
+    for (size_t i = 0; i < overlay->below->count; i++) {
+        hf_tensor tensor = overlay->below->tensors[i];
+        tensor.file = PASSED_THROUGH;
         tensor.offset = i;
-        if (!layer->taken[i] && !hf_store_add(&layer->store, tensor, err)) return false;
+        if (!overlay->taken[i] && !hf_store_add(&overlay->store, tensor, err)) return false;
     }
     return true;
 }
