@@ -151,11 +151,11 @@ static bool plan_streams(job *j, const transcode_item *items, gguf_error *err) {
 
 bool transcode(const gguf_source *source, const gguf_plan *plan, const transcode_item *items,
                gguf_writer *writer, const char *label, const gguf_env *env, gguf_error *err) {
-    job j = { source,
-              plan,
-              writer,
-              { .listener = label ? env->listener : NULL },
-              gguf_alloc(plan->tensor_count, sizeof(stream), err) };
+    job j = { .source = source,
+              .plan = plan,
+              .writer = writer,
+              .progress = { .listener = label ? env->listener : NULL },
+              .streams = gguf_alloc(plan->tensor_count, sizeof(stream), err) };
     bool ok = j.streams && (j.watches = gguf_alloc(plan->tensor_count, sizeof *j.watches, err)) &&
               plan_streams(&j, items, err);
     if (ok && j.values) {

@@ -22,9 +22,11 @@ static imatrix_entry *add_entry(imatrix *m, const char *name, size_t columns, si
     imatrix_entry *entries = gguf_grow(m->entries, &m->capacity, m->count + 1, sizeof *entries, err);
     if (!entries) return NULL;
     m->entries = entries;
-    imatrix_entry entry = { gguf_arena_copy(&m->memory, name, strlen(name), err), columns, experts,
-                            gguf_arena_alloc(&m->memory, columns * experts, sizeof(double), err),
-                            gguf_arena_alloc(&m->memory, experts, sizeof(double), err) };
+    imatrix_entry entry = { .name = gguf_arena_copy(&m->memory, name, strlen(name), err),
+                            .columns = columns,
+                            .experts = experts,
+                            .sums = gguf_arena_alloc(&m->memory, columns * experts, sizeof(double), err),
+                            .counts = gguf_arena_alloc(&m->memory, experts, sizeof(double), err) };
     if (!entry.name || !entry.sums || !entry.counts ||
         !gguf_strmap_add(&m->index, gguf_str_of(entry.name), (uint32_t)m->count, NULL, err))
         return NULL;

@@ -16,19 +16,19 @@ bool text_load(const text_request *request, builtin_text purpose, const gguf_sou
                data_set *storage, gguf_sha *sha, gguf_env *env, gguf_error *err) {
     *text = (run_text){ .length = request->length,
                         .skip = request->skip,
-                        .most = request->most,
+                        .most = request->max_chunks,
                         .parse_special = request->parse_special };
     if (!request->file_count) {
         take_builtin(purpose, text, sha);
         return true;
     }
-    uint64_t chunks = request->most ? (uint64_t)request->skip + request->most : 0;
-    data_request data = { request->files,
-                          request->file_count,
-                          request->field,
-                          chunks * (request->length ? request->length : RUN_USUAL_LENGTH),
-                          request->parse_special,
-                          .samples = purpose == TEXT_CALIBRATION && (request->most || request->skip),
+    uint64_t chunks = request->max_chunks ? (uint64_t)request->skip + request->max_chunks : 0;
+    data_request data = { .paths = request->files,
+                          .path_count = request->file_count,
+                          .field = request->field,
+                          .tokens = chunks * (request->length ? request->length : RUN_USUAL_LENGTH),
+                          .parse_special = request->parse_special,
+                          .samples = purpose == TEXT_CALIBRATION && (request->max_chunks || request->skip),
                           .fixes_date = purpose == TEXT_CALIBRATION,
                           .sha = sha };
     if (!data_set_read(&data, source, storage, env, err)) return false;

@@ -12,8 +12,8 @@ typedef enum { TEXT_CALIBRATION, TEXT_VERIFICATION } builtin_text;
 typedef struct {
     const char *const *files; /* With none, the built-in text is taken. */
     size_t file_count;
-    const char *field;         /* The member of a record that holds its text, or NULL. */
-    size_t length, skip, most; /* As in run_text. */
+    const char *field;               /* The member of a record that holds its text, or NULL. */
+    size_t length, skip, max_chunks; /* As in run_text. */
     bool parse_special;
 } text_request;
 

@@ -27,7 +27,9 @@ static void release(gguf_source *source) {
 static bool add_tensor(view *v, const imatrix_entry *entry, const char *suffix, gguf_dtype dtype,
                        const double *values, size_t columns, gguf_error *err) {
     char *name = gguf_format(err, "%s%s", entry->name, suffix);
-    gguf_tensor tensor = { name, dtype, entry->experts > 1 ? 2 : 1, { columns, entry->experts } };
+    gguf_tensor tensor = {
+        .name = name, .dtype = dtype, .rank = entry->experts > 1 ? 2 : 1, .shape = { columns, entry->experts }
+    };
     v->values[v->source.tensor_count] = values;
     bool ok = name && gguf_source_add_tensor(&v->source, tensor, err);
     free(name);

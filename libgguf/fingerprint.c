@@ -45,7 +45,8 @@ bool gguf_fingerprint_sample(uint64_t *hash, const gguf_source *source, const gg
     void *row = gguf_alloc_aligned(1, (size_t)gguf_tensor_row_bytes(tensor), err);
     bool ok = row != NULL;
     for (size_t i = 0; ok && i < GGUF_COUNT_OF(rows); i++)
-        ok = add_rows(&(hashing){ source, tensor, hash, 1 }, rows[i], 1, row, err);
+        ok = add_rows(&(hashing){ .source = source, .tensor = tensor, .hashes = hash, .count = 1 }, rows[i],
+                      1, row, err);
     free(row);
     return ok;
 }

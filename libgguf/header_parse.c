@@ -128,7 +128,7 @@ static bool take_value(cursor *c, gguf_arena *arena, gguf_kind kind, int depth, 
     if (is_array && !take_array_start(c, depth, &kind, &count)) return false;
     void *items = gguf_arena_alloc(arena, (size_t)count, gguf_kind_size(kind), c->err);
     if (!items) return false;
-    *out = (gguf_value){ kind, is_array, (size_t)count, items };
+    *out = (gguf_value){ .kind = kind, .is_array = is_array, .count = (size_t)count, .items = items };
     if (kind != GGUF_KIND_STRING && kind != GGUF_KIND_ARRAY)
         return take(c, items, (size_t)count * gguf_kind_size(kind));
     for (size_t i = 0; i < count; i++)

@@ -174,7 +174,7 @@ void gguf_keys_set_text(gguf_keys *keys, const char *name, const char *value) {
 }
 
 void gguf_keys_set_array(gguf_keys *keys, const char *name, gguf_kind kind, const void *items, size_t count) {
-    gguf_keys_set(keys, name, (gguf_value){ kind, true, count, items });
+    gguf_keys_set(keys, name, (gguf_value){ .kind = kind, .is_array = true, .count = count, .items = items });
 }
 
 void gguf_keys_borrow(gguf_keys *keys, const gguf_keys *from) {

@@ -178,7 +178,11 @@ static bool write_folder(const gguf_source *source, cli *app, const convert_opti
     bool ok = adapters && check_export_type(source, o, &app->env, err) &&
               (!original || (like = model_folder(original, false, &app->env, err))) &&
               (path = output_folder(app, o->output, err));
-    export_request request = { path, like, o->dtype, app->split_max_size, adapters };
+    export_request request = { .folder = path,
+                               .like = like,
+                               .dtype = o->dtype,
+                               .shard_max_bytes = app->split_max_size,
+                               .adapters = adapters };
     for (size_t i = 0; ok && i < app->adapters.count; i++)
         if (is_folder(app->adapters.items[i]))
             ok = (adapters[request.adapter_count++] =

@@ -60,10 +60,10 @@ bool quantized_add_mxfp4(dequantizer *d, hf_tensor weight, const hf_tensor *code
     }
     repacker *self = gguf_arena_alloc(&d->overlay.store.arena, 1, sizeof *self, err);
     if (!self) return false;
-    *self = (repacker){ { repack },
-                        d->overlay.below,
-                        hf_overlay_take(&d->overlay, codes),
-                        hf_overlay_take(&d->overlay, scales) };
+    *self = (repacker){ .formula = { repack },
+                        .store = d->overlay.below,
+                        .codes = hf_overlay_take(&d->overlay, codes),
+                        .scales = hf_overlay_take(&d->overlay, scales) };
     return hf_overlay_add(&d->overlay, weight, GGUF_MXFP4, &self->formula, err);
 }
 

@@ -101,7 +101,9 @@ static bool read_zip(reader *r, gguf_error *err) {
         return gguf_fail(err, GGUF_ERR_FORMAT, "its pickle passes the limit of %d MiB" ARCHIVE_DAMAGED,
                          MAX_PICKLE_BYTES >> 20);
     char *bytes = gguf_alloc((size_t)record->size, 1, err);
-    pickle_stream stream = { bytes, (size_t)record->size, torch_allows, &r->values };
+    pickle_stream stream = {
+        .at = bytes, .left = (size_t)record->size, .allows = torch_allows, .arena = &r->values
+    };
     const pickle_value *root =
         bytes && archive_read(a, record, 0, bytes, stream.left, err) ? pickle_read(&stream, err) : NULL;
     free(bytes);
@@ -118,7 +120,7 @@ static bool read_old_pickles(reader *r, const pickle_value *pickles[OLD_PICKLES]
     for (size_t wanted = 1 << 17;; wanted *= 4) {
         size_t size = (size_t)GGUF_MIN(wanted, file->size), count = 0;
         char *bytes = gguf_alloc(size, 1, err);
-        pickle_stream stream = { bytes, size, torch_allows, &r->values };
+        pickle_stream stream = { .at = bytes, .left = size, .allows = torch_allows, .arena = &r->values };
         bool ok = bytes && gguf_infile_read(file, 0, bytes, size, err);
         while (ok && count < OLD_PICKLES) ok = (pickles[count++] = pickle_read(&stream, err)) != NULL;
         free(bytes);

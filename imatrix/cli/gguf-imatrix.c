@@ -71,9 +71,13 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
 
 static bool cut_text(cli *app, const options *o, const run_model *model, run_chunks *chunks,
                      gguf_error *err) {
-    text_request text = { o->files.items,     o->files.count,  o->field,
-                          (size_t)o->context, (size_t)o->skip, (size_t)GGUF_MAX(o->chunks, 0),
-                          app->parse_special };
+    text_request text = { .files = o->files.items,
+                          .file_count = o->files.count,
+                          .field = o->field,
+                          .length = (size_t)o->context,
+                          .skip = (size_t)o->skip,
+                          .max_chunks = (size_t)GGUF_MAX(o->chunks, 0),
+                          .parse_special = app->parse_special };
     return text_chunks(&text, TEXT_CALIBRATION, model, chunks, NULL, &app->env, err);
 }
 

@@ -113,8 +113,8 @@ bool inspect_check(const gguf_source *source, bool with_values, inspect_findings
     for (inspect_area area = 0; area < INSPECT_AREA_COUNT; area++)
         if (!inspect_check_area(source, area, findings, err)) return false;
     inspect_check_chat(source, findings);
-    inspect_scan scan = { "checking values",
-                          { source },
+    inspect_scan scan = { .label = "checking values",
+                          .sources = { source },
                           .context = &(value_check){ source, findings },
                           .visit = find_non_finite,
                           .result_size = sizeof(uint64_t),

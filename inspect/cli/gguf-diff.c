@@ -53,13 +53,13 @@ typedef struct {
 
 /* Opens every input and output, so that errors come before the work. */
 static bool open_all(job *j, cli *app, const diff_options *opt, gguf_error *err) {
-    text_request text = { opt->files.items,
-                          opt->files.count,
-                          opt->field,
-                          (size_t)opt->context,
-                          0,
-                          (size_t)GGUF_MAX(opt->chunks, 0),
-                          app->parse_special };
+    text_request text = { .files = opt->files.items,
+                          .file_count = opt->files.count,
+                          .field = opt->field,
+                          .length = (size_t)opt->context,
+
+                          .max_chunks = (size_t)GGUF_MAX(opt->chunks, 0),
+                          .parse_special = app->parse_special };
     j->request = (diff_stream_request){ .precision = opt->exact ? QUANT_EXACT : QUANT_AS_USED,
                                         .threshold = opt->threshold };
     return data_set_check(opt->files.items, opt->files.count, opt->field, err) &&

@@ -17,7 +17,12 @@ static void add_in_double(diff_sums *sums, const float *a, const float *b, size_
     for (size_t i = 0; i < count; i++) {
         double x = a[i], y = b[i], d = y - x;
         if (isfinite(d))
-            diff_sums_merge(sums, &(diff_sums){ x * x, y * y, x * y, d * d, fabs(d), first + i });
+            diff_sums_merge(sums, &(diff_sums){ .aa = x * x,
+                                                .bb = y * y,
+                                                .ab = x * y,
+                                                .dd = d * d,
+                                                .largest = fabs(d),
+                                                .largest_at = first + i });
         else
             sums->non_finite += x != y && !(isnan(x) && isnan(y));
     }
@@ -28,9 +33,11 @@ static void add_tile(diff_sums *sums, const float *a, const float *b, size_t cou
     const quant_kernels *k = quant_active();
     float gaps[INSPECT_TILE];
     for (size_t i = 0; i < count; i++) gaps[i] = fabsf(b[i] - a[i]);
-    diff_sums tile = { k->dot(GGUF_F32, a, a, count), k->dot(GGUF_F32, b, b, count),
-                       k->dot(GGUF_F32, a, b, count), k->dot(GGUF_F32, gaps, gaps, count),
-                       k->max(gaps, count) };
+    diff_sums tile = { .aa = k->dot(GGUF_F32, a, a, count),
+                       .bb = k->dot(GGUF_F32, b, b, count),
+                       .ab = k->dot(GGUF_F32, a, b, count),
+                       .dd = k->dot(GGUF_F32, gaps, gaps, count),
+                       .largest = k->max(gaps, count) };
     if (!isfinite(tile.aa + tile.bb + tile.dd) || (tile.largest > 0 && tile.largest < 1e-15)) {
         add_in_double(sums, a, b, count, first);
         return;

@@ -78,10 +78,13 @@ static bool is_known_to_differ(void *context, size_t item) {
 static bool find_identical(diff_weights *w, selection s, const gguf_env *env, gguf_error *err) {
     for (diff_tensor *t = w->tensors; t < w->tensors + w->count; t++)
         if (t->a->dtype == t->b->dtype && diff_shapes_agree(t)) select_pair(&s, t);
-    inspect_scan scan = {
-        "comparing bytes",      { w->sources[0], w->sources[1] }, s.items, s.count, .context = &s,
-        .visit = compare_bytes, .is_settled = is_known_to_differ
-    };
+    inspect_scan scan = { .label = "comparing bytes",
+                          .sources = { w->sources[0], w->sources[1] },
+                          .items = s.items,
+                          .item_count = s.count,
+                          .context = &s,
+                          .visit = compare_bytes,
+                          .is_settled = is_known_to_differ };
     if (!inspect_scan_run(&scan, env, err)) return false;
     for (size_t i = 0; i < s.count; i++) {
         s.tensors[i]->is_identical = s.tensors[i]->is_measured = !s.differs[i];
@@ -118,10 +121,10 @@ static bool measure_the_rest(diff_weights *w, selection s, const gguf_env *env, 
         select_pair(&s, t);
         t->is_measured = true;
     }
-    inspect_scan scan = { "comparing values",
-                          { w->sources[0], w->sources[1] },
-                          s.items,
-                          s.count,
+    inspect_scan scan = { .label = "comparing values",
+                          .sources = { w->sources[0], w->sources[1] },
+                          .items = s.items,
+                          .item_count = s.count,
                           .context = &s,
                           .visit = compare_values,
                           .result_size = sizeof(diff_sums),
@@ -147,7 +150,7 @@ bool diff_compare_weights(const gguf_source *a, const gguf_source *b, diff_weigh
                           gguf_error *err) {
     *out = (diff_weights){ { a, b } };
     selection room = { 0 };
-    /* Of all the steps, these workers need most. */
+    /* Check the memory first: no step needs more than these workers. */
     bool ok = diff_workers(env, err) && pair_up(out, err) &&
               (room.tensors = gguf_alloc(out->count, sizeof(diff_tensor *), err)) &&
               (room.items = gguf_alloc(out->count, sizeof *room.items, err)) &&

@@ -138,8 +138,13 @@ static bool write_copy(job *j, const char *path, const gguf_env *env, gguf_error
         if (!may_drop_trailing_bytes(j, &j->parts[i], err)) return false;
     inspect_item *items = gguf_alloc(plan->tensor_count, sizeof *items, err);
     for (size_t i = 0; items && i < plan->tensor_count; i++) items[i].of[0] = j->origins[i];
-    inspect_scan scan = { "copying",    { j->source },      items, plan->tensor_count, .whole_rows = true,
-                          .context = j, .visit = copy_piece };
+    inspect_scan scan = { .label = "copying",
+                          .sources = { j->source },
+                          .items = items,
+                          .item_count = plan->tensor_count,
+                          .whole_rows = true,
+                          .context = j,
+                          .visit = copy_piece };
     bool ok = items && (j->writer = gguf_writer_open(plan, path, env, err)) &&
               (j->result->path || (j->result->path = gguf_format(err, "%s", gguf_writer_path(j->writer)))) &&
               inspect_scan_run(&scan, env, err) && gguf_writer_commit(j->writer, err);
@@ -215,7 +220,7 @@ static const char *conflict(const job *j) {
 
 bool edit_model(const gguf_source *source, const edit_request *request, edit_result *result, gguf_env *env,
                 gguf_error *err) {
-    job j = { source, .request = request, .result = result, .env = env };
+    job j = { .source = source, .request = request, .result = result, .env = env };
     j.parts = gguf_source_parts(source, &j.part_count);
     *result = (edit_result){ .in_place = edit_is_in_place(request) };
     bool ok = (!conflict(&j) || gguf_fail(err, GGUF_ERR_ARGUMENT, "%s", conflict(&j))) &&

@@ -89,7 +89,11 @@ static bool parse_line(inspect_manifest *m, char *text, size_t number, const pri
     for (inspect_hash_kind kind = 0; kind < INSPECT_HASH_COUNT; kind++)
         if (strcasecmp(name, inspect_hash_name(kind)) == 0 && strlen(digest) == digits[kind] && *text &&
             strspn(digest, "0123456789abcdefABCDEF") == digits[kind])
-            return append(m, (inspect_manifest_line){ kind, digest, text, take_tensor(text, names) }, err);
+            return append(
+                m,
+                (inspect_manifest_line){
+                    .kind = kind, .digest = digest, .path = text, .tensor = take_tensor(text, names) },
+                err);
     return gguf_fail(err, GGUF_ERR_FORMAT, "line %zu is not \"KIND DIGEST PATH[:TENSOR]\"; %s", number,
                      strlen(name) == GGUF_SHA256_DIGITS
                          ? "check hashes of whole files with `sha256sum -c`"

@@ -65,8 +65,12 @@ static void add_tile(inspect_stats *into, float *tile, size_t count) {
         low[0] = GGUF_MIN(low[0], low[j]), high[0] = GGUF_MAX(high[0], high[j]);
     }
     double shift = sums[0] / (double)count;
-    merge_moments(into, &(inspect_stats){ count, 0, zeros, 0, low[0], high[0], first + shift,
-                                          fmax(squares[0] - shift * sums[0], 0) });
+    merge_moments(into, &(inspect_stats){ .finite = count,
+                                          .zeros = zeros,
+                                          .min = low[0],
+                                          .max = high[0],
+                                          .mean = first + shift,
+                                          .squared_deviations = fmax(squares[0] - shift * sums[0], 0) });
 }
 
 static bool take_moments(void *context, const inspect_piece *piece, void *result, gguf_error *err) {
@@ -111,14 +115,14 @@ static void add_bins(void *context, const inspect_piece *piece, const void *resu
 
 inspect_stats *inspect_stats_take(const gguf_source *source, const gguf_env *env, gguf_error *err) {
     gathering g = { source, gguf_alloc(source->tensor_count, sizeof *g.stats, err) };
-    inspect_scan moments = { "measuring values",
-                             { source },
+    inspect_scan moments = { .label = "measuring values",
+                             .sources = { source },
                              .context = &g,
                              .visit = take_moments,
                              .result_size = sizeof(inspect_stats),
                              .merge = add_moments };
-    inspect_scan bins = { "counting outliers",
-                          { source },
+    inspect_scan bins = { .label = "counting outliers",
+                          .sources = { source },
                           .context = &g,
                           .visit = take_bins,
                           .result_size = (INSPECT_BINS + 1) * sizeof(uint32_t),

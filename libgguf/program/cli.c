@@ -81,8 +81,12 @@ static size_t gather_tables(const cli_program *program, cli *app, void *options,
 
 static void print_help(const cli_program *program, const cli_table *tables, size_t table_count,
                        const char *format) {
-    cli_manual manual = { program->name,     program->usage, program->summary,
-                          program->examples, tables,         table_count };
+    cli_manual manual = { .name = program->name,
+                          .usage = program->usage,
+                          .summary = program->summary,
+                          .examples = program->examples,
+                          .tables = tables,
+                          .table_count = table_count };
     if (!format)
         cli_print_help(&manual);
     else if (strcmp(format, "man") == 0)

@@ -125,7 +125,7 @@ bool ggufkit_writer_set_strings(ggufkit_writer *writer, const char *key, const c
     if (!texts) return publish(writer, false, error);
     for (size_t i = 0; i < count; i++)
         texts[i] = (gguf_str){ strings[i], sizes ? sizes[i] : strlen(strings[i]) };
-    gguf_value value = { GGUF_KIND_STRING, true, count, texts };
+    gguf_value value = { .kind = GGUF_KIND_STRING, .is_array = true, .count = count, .items = texts };
     bool ok = ggufkit_writer_set_value(writer, key, (const ggufkit_value *)&value, error);
     free(texts);
     return ok;

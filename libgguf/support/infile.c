@@ -30,7 +30,10 @@ bool gguf_infile_open_directly(gguf_infile *file, const char *path, gguf_env *en
     int fd = open_input(path, O_NONBLOCK, &status, env, err); /* Do not hang on a named pipe. */
     if (fd < 0) return false;
     if (S_ISREG(status.st_mode))
-        *file = (gguf_infile){ gguf_format(err, "%s", path), fd, (uint64_t)status.st_size, .is_watched = true,
+        *file = (gguf_infile){ .path = gguf_format(err, "%s", path),
+                               .fd = fd,
+                               .size = (uint64_t)status.st_size,
+                               .is_watched = true,
                                .write_time = gguf_platform_write_time(&status) };
     else
         gguf_error_set(err, GGUF_ERR_IO, "it is %s; name a regular file",

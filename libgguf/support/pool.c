@@ -153,7 +153,11 @@ static void try_task(void *context, size_t index, unsigned worker) {
 
 bool gguf_pool_try(gguf_pool *pool, unsigned workers, size_t count, gguf_fallible_task *task, void *context,
                    gguf_error *err) {
-    fallible_loop loop = { task, context, SIZE_MAX, PTHREAD_MUTEX_INITIALIZER, err };
+    fallible_loop loop = { .task = task,
+                           .context = context,
+                           .first_failure = SIZE_MAX,
+                           .lock = PTHREAD_MUTEX_INITIALIZER,
+                           .err = err };
     run_loop(pool, workers, count, try_task, &loop);
     pthread_mutex_destroy(&loop.lock);
     return atomic_load(&loop.first_failure) == SIZE_MAX;

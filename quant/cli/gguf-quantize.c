@@ -193,7 +193,7 @@ static text_request text_of(const cli *app, const options *o, gguf_strings files
     return (text_request){ .files = files.items,
                            .file_count = files.count,
                            .field = o->field,
-                           .most = (size_t)GGUF_MAX(chunks, 0),
+                           .max_chunks = (size_t)GGUF_MAX(chunks, 0),
                            .parse_special = app->parse_special };
 }
 

@@ -111,8 +111,10 @@ static void damp_diagonal(const quant_statistics *s, size_t n, float *roots) {
 bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *s, gguf_pool *pool,
                          float *scratch, gguf_error *err) {
     /* One allocation holds `weight`, job.by_position and `damped`. */
-    *fb = (quant_feedback){ columns, gguf_alloc(columns, sizeof(uint32_t), err),
-                            gguf_alloc(3 * columns, sizeof(float), err), s->h };
+    *fb = (quant_feedback){ .columns = columns,
+                            .order = gguf_alloc(columns, sizeof(uint32_t), err),
+                            .weight = gguf_alloc(3 * columns, sizeof(float), err),
+                            .feed = s->h };
     if (!fb->order || !fb->weight) return false;
     pass job = { fb, .by_position = fb->weight + columns };
     float *roots = fb->weight;

@@ -95,8 +95,10 @@ static block block_at(const quant_format *f, const float *x) {
         highest = GGUF_MAX(highest, size & ~negative);
         lowest = GGUF_MAX(lowest, size & negative);
     }
-    return (block){ f, x, lowest > highest ? -quant_float_of(lowest) : quant_float_of(highest),
-                    !(any & 0xFFFF) };
+    return (block){ .format = f,
+                    .x = x,
+                    .peak = lowest > highest ? -quant_float_of(lowest) : quant_float_of(highest),
+                    .is_bf16 = !(any & 0xFFFF) };
 }
 
 /* The peak may lie on any level. Of equal fits the first stays: the finest grid, with a positive d. */

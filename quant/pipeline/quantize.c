@@ -12,12 +12,21 @@
 #include "quant/pipeline/prepare.h"
 
 static calibration calibration_of(quantize_job *j) {
-    return (calibration){ j->model,  &j->chunks, j->settings, &j->result->plan,
-                          j->writer, &j->resume, &j->progress };
+    return (calibration){ .model = j->model,
+                          .chunks = &j->chunks,
+                          .settings = j->settings,
+                          .plan = &j->result->plan,
+                          .writer = j->writer,
+                          .resume = &j->resume,
+                          .progress = &j->progress };
 }
 
 static shard_job shard_job_of(const quantize_job *j, bool folds) {
-    return (shard_job){ j->part_path, j->source, j->request->calibrate, j->fingerprints[folds], j->env };
+    return (shard_job){ .part_path = j->part_path,
+                        .source = j->source,
+                        .calibrates = j->request->calibrate,
+                        .calibration = j->fingerprints[folds],
+                        .env = j->env };
 }
 
 /* A guess at what a budget will choose, for the progress estimate. Below 3.5 bits per weight, most tensors
@@ -121,7 +130,7 @@ static bool encode(quantize_job *j, gguf_error *err) {
         gguf_note(j->env, "column scales are folded into the weights, so LoRA adapters and imatrix files "
                           "made for the source will not fit the output");
     calibration c = calibration_of(j);
-    shard_inputs saved = { j->model, &j->chunks, plan, j->part_path };
+    shard_inputs saved = { .model = j->model, .chunks = &j->chunks, .plan = plan, .part_path = j->part_path };
     bool is_saved = false;
     if (j->part_path && !shard_inputs_find(&saved, &is_saved, err)) return false;
     if (is_saved) c.saved = &saved;
@@ -145,7 +154,9 @@ static bool write_model(void *context, const char *path, gguf_error *err) {
 
 static bool write_shard_inputs(quantize_job *j, gguf_error *err) {
     quantize_result *result = j->result;
-    shard_inputs inputs = { j->model, &j->chunks, &result->plan, j->part_path };
+    shard_inputs inputs = {
+        .model = j->model, .chunks = &j->chunks, .plan = &result->plan, .part_path = j->part_path
+    };
     result->is_shard_inputs = true;
     j->progress.stage = WORK_RUNNING;
     return shard_inputs_save(&inputs, &result->path, &result->size.bytes, err);

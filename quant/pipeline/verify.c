@@ -4,9 +4,12 @@ bool verify_output(gguf_writer *writer, run_model *source, const run_chunks *chu
                    gguf_env *env, gguf_error *err) {
     gguf_source *written = gguf_writer_read_back(writer, err);
     run_model *model = written ? run_model_open(written, env, err) : NULL;
-    run_score_request request = {
-        model, source, NULL, chunks, QUANT_AS_USED, "verifying", .checks_parity = true
-    };
+    run_score_request request = { .model = model,
+                                  .reference = source,
+                                  .chunks = chunks,
+                                  .precision = QUANT_AS_USED,
+                                  .label = "verifying",
+                                  .checks_parity = true };
     bool ok = model && run_measure(&request, &result->score, err);
     run_model_close(model);
     gguf_source_close(written);

@@ -68,10 +68,12 @@ static bool take_chunks_from_logits(cli *app, const options *o, const run_model 
 
 static bool take_chunks_from_text(cli *app, const options *o, const run_model *model, logits_file *file,
                                   run_chunks *chunks, gguf_error *err) {
-    text_request text = {
-        o->files.items,    o->files.count, o->field, (size_t)o->context, 0, (size_t)GGUF_MAX(o->chunks, 0),
-        app->parse_special
-    };
+    text_request text = { .files = o->files.items,
+                          .file_count = o->files.count,
+                          .field = o->field,
+                          .length = (size_t)o->context,
+                          .max_chunks = (size_t)GGUF_MAX(o->chunks, 0),
+                          .parse_special = app->parse_special };
     bool ok = text_chunks(&text, TEXT_VERIFICATION, model, chunks, NULL, &app->env, err);
     if (!ok || !o->logits_file) return ok;
     file->out = gguf_outfile_open(o->logits_file, &app->env, err);
@@ -94,19 +96,24 @@ static bool measure(cli *app, const options *o, run_model *const *models, size_t
                     const run_model *reference, gguf_error *err) {
     logits_file file = { 0 };
     run_chunks chunks = { 0 };
-    run_score_request request = { models[0],
-                                  reference,
-                                  o->logits_file ? &file : NULL,
-                                  &chunks,
-                                  o->exact ? QUANT_EXACT : QUANT_AS_USED,
-                                  "scoring",
+    run_score_request request = { .model = models[0],
+                                  .reference = reference,
+                                  .file = o->logits_file ? &file : NULL,
+                                  .chunks = &chunks,
+                                  .precision = o->exact ? QUANT_EXACT : QUANT_AS_USED,
+                                  .label = "scoring",
                                   .others = (const run_model *const *)models + 1,
                                   .other_count = count - 1,
                                   .worst_count = (size_t)o->worst,
                                   .checks_parity = true };
     run_score *scores = gguf_alloc(count, sizeof *scores, err);
     char *text_name = name_text(o, err);
-    score_report report = { models, scores, count, reference, &chunks, text_name };
+    score_report report = { .models = models,
+                            .scores = scores,
+                            .count = count,
+                            .reference = reference,
+                            .chunks = &chunks,
+                            .text_path = text_name };
     bool ok = scores && text_name &&
               (o->reads_logits ? take_chunks_from_logits(app, o, models[0], &file, &chunks, err)
                                : take_chunks_from_text(app, o, models[0], &file, &chunks, err));

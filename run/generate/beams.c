@@ -132,7 +132,7 @@ static bool explore(search *s, float *logits, gguf_error *err) {
 }
 
 bool run_search_beams(run_generator *g, float *logits, run_reply *reply, gguf_error *err) {
-    search s = { g, reply, g->beams, .alive = 1 };
+    search s = { .g = g, .reply = reply, .width = g->beams, .alive = 1 };
     gguf_arena arena = { 0 };
     double started = gguf_platform_seconds();
     bool ok = reply->ending || (allocate(&s, &arena, err) && explore(&s, logits, err));

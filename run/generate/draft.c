@@ -67,9 +67,10 @@ run_draft *run_draft_create(run_runner *runner, run_sequence *sequence, run_draf
                             const run_sampling *sampling, gguf_error *err) {
     run_draft *draft = gguf_alloc(1, sizeof *draft, err);
     if (!draft) return NULL;
-    *draft = (run_draft){
-        settings, sampling, { runner, sequence }, { runner->draft, run_sequence_create(runner->draft, err) }
-    };
+    *draft = (run_draft){ .settings = settings,
+                          .sampling = sampling,
+                          .target = { runner, sequence },
+                          .drafter = { runner->draft, run_sequence_create(runner->draft, err) } };
     if (draft->drafter.sequence && prepare_saving(&draft->target, err) &&
         prepare_saving(&draft->drafter, err))
         return draft;
@@ -103,7 +104,10 @@ static bool roll_back(const speculation *s, const token_list *text, size_t most,
 static float *catch_up(const speculation *s, const token_list *text, size_t guesses, run_origin origin,
                        gguf_error *err) {
     size_t length = length_of(s->sequence);
-    return run_sequences_feed(&(run_feed){ s->sequence, text->ids + length, text->count - length, guesses },
+    return run_sequences_feed(&(run_feed){ .sequence = s->sequence,
+                                           .tokens = text->ids + length,
+                                           .count = text->count - length,
+                                           .guesses = guesses },
                               1, origin, err);
 }
 

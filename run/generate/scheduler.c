@@ -95,7 +95,9 @@ static double rate_of(throughput t) { return t.tokens ? (double)t.tokens / t.sec
 
 bool run_generate_parallel(run_generator *generator, const token_list *prompts, run_reply *replies,
                            size_t count, size_t parallel, run_rates *rates, gguf_error *err) {
-    scheduler s = { generator, replies, count, .slot_count = GGUF_MIN(parallel, count) };
+    scheduler s = {
+        .generator = generator, .replies = replies, .count = count, .slot_count = GGUF_MIN(parallel, count)
+    };
     bool ok = set_up(&s, prompts, err);
     if (ok) {
         gguf_progress_begin(generator->model->env, "generating", count, "replies");

@@ -47,8 +47,10 @@ static bool measure_one(const run_score_request *r, run_score *score, gguf_error
     run_work *ours = group ? run_work_create(r->model, length, r->precision, err) : NULL;
     run_work *theirs = ours ? run_work_create(r->reference, length, r->precision, err) : NULL;
     float *states = theirs ? gguf_alloc_aligned(2 * group, floats * sizeof(float), err) : NULL;
-    *score =
-        (run_score){ r->chunks->count, r->chunks->count * length, .is_of_embeddings = true, .cosine_min = 1 };
+    *score = (run_score){ .chunks = r->chunks->count,
+                          .positions = r->chunks->count * length,
+                          .is_of_embeddings = true,
+                          .cosine_min = 1 };
     gguf_progress_begin(env, r->label, 2 * score->positions, "tokens");
     bool ok = states && compare(r, (run_work *[]){ ours, theirs },
                                 (float *[]){ states, states + group * floats }, group, score, err);

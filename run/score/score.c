@@ -19,13 +19,13 @@ typedef struct {
 
 typedef struct {
     const run_score_request *request;
-    side sides[2]; /* The model at hand, then the reference, whose logits may come from the file instead. */
+    side sides[2]; /* The current model, then the reference, whose logits may come from the file instead. */
     size_t models; /* The sides that are run: 2 with a reference model. */
     bool reads_file, compares;
     size_t vocabulary, positions, group, tile;
     float *scratch;        /* A row for each thread. */
     run_outcome *outcomes; /* For each model, one for each position. */
-    run_outcome *found;    /* Those of the model at hand. */
+    run_outcome *found;    /* The current model's outcomes. */
     size_t first_position; /* Where the current tile starts. */
     double head_cost;      /* The head's cost per position, where a token through the layers costs 1. */
 } scoring;
@@ -223,8 +223,8 @@ static void release(scoring *s) {
 static bool measure_logits(const run_score_request *request, run_score *scores, gguf_error *err) {
     const run_chunks *chunks = request->chunks;
     const gguf_env *env = request->model->env;
-    scoring s = { request,
-                  { { request->model }, { request->reference } },
+    scoring s = { .request = request,
+                  .sides = { { request->model }, { request->reference } },
                   .models = request->reference ? 2 : 1,
                   .vocabulary = request->model->hp.vocabulary,
                   .positions = chunks->count * run_scored_in_chunk(chunks),

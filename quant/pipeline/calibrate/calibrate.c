@@ -179,10 +179,15 @@ static bool calibrate_head(pass *p, size_t index, gguf_error *err) {
     bool ok =
         rounding_init_head(&r, p->c->plan->file.tensors[index].dtype, &p->hessians, &p->c->settings, err);
     for (size_t row = 0; ok && row < model->hp.vocabulary; row += max_rows) {
-        quant_matrix part = { model->head->dtype, p->work->layer_memory,
-                              GGUF_MIN(max_rows, model->hp.vocabulary - row), model->hp.width };
-        ok = transcode_read(model->source, model->head, row, part.rows, p->work->layer_memory, err) &&
-             write_rows(&(rows_job){ p, index, { part, .feedback = &r.feedback[GGUF_INPUT_MIXER] }, row },
+        quant_matrix slice = { .dtype = model->head->dtype,
+                               .data = p->work->layer_memory,
+                               .rows = GGUF_MIN(max_rows, model->hp.vocabulary - row),
+                               .columns = model->hp.width };
+        ok = transcode_read(model->source, model->head, row, slice.rows, p->work->layer_memory, err) &&
+             write_rows(&(rows_job){ .p = p,
+                                     .index = index,
+                                     .tensor = { .matrix = slice, .feedback = &r.feedback[GGUF_INPUT_MIXER] },
+                                     .first_row = row },
                         err);
     }
     rounding_free(&r);

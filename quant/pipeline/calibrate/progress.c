@@ -65,7 +65,9 @@ static void end_stage(gguf_listener *self) { (void)self; }
 void progress_open(job_progress *p, const char *label, gguf_env *env) {
     if (!env->listener) return;
     gguf_progress_begin(env, label, STEPS, NULL);
-    p->listener = (gguf_listener){ pass_note, begin_stage, advance_stage, end_stage };
+    p->listener = (gguf_listener){
+        .note = pass_note, .begin = begin_stage, .advance = advance_stage, .end = end_stage
+    };
     p->outer = env->listener;
     p->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     p->last_time = gguf_platform_seconds();

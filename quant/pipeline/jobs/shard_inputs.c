@@ -56,13 +56,16 @@ static bool plan_file(inputs_file *s, gguf_error *err) {
         tensor_name name = name_for(layer);
         const char *kept = gguf_arena_copy(&file->keys.arena, name.text, strlen(name.text), err);
         if (!kept) return false;
-        file->tensors[file->tensor_count++] = (gguf_tensor){
-            kept, GGUF_F32, 2, { run_chunk_floats(s->job->chunks, model), s->chunks.count, 1, 1 }
-        };
+        file->tensors[file->tensor_count++] =
+            (gguf_tensor){ .name = kept,
+                           .dtype = GGUF_F32,
+                           .rank = 2,
+                           .shape = { run_chunk_floats(s->job->chunks, model), s->chunks.count, 1, 1 } };
     }
     size_t count = file->tensor_count;
     if (count)
-        file->tensors[file->tensor_count++] = (gguf_tensor){ CHECKSUMS, GGUF_I64, 2, { 1, count, 1, 1 } };
+        file->tensors[file->tensor_count++] =
+            (gguf_tensor){ .name = CHECKSUMS, .dtype = GGUF_I64, .rank = 2, .shape = { 1, count, 1, 1 } };
     return true;
 }
 

@@ -123,8 +123,10 @@ bool allocate_types(uint64_t ceiling, quant_plan *plan, const forecast *forecast
         for (size_t i = 0; i < file->tensor_count; i++)
             if (plan->is_open[i]) file->tensors[i].dtype = smallest_of(forecasts[i].types, &file->tensors[i]);
         if (!gguf_plan_measure(file, &size, err)) return false;
-        knapsack k = { file->tensors, forecasts, file->tensor_count,
-                       ceiling - GGUF_MIN(size.bytes + reserved, ceiling) };
+        knapsack k = { .tensors = file->tensors,
+                       .forecasts = forecasts,
+                       .count = file->tensor_count,
+                       .room = ceiling - GGUF_MIN(size.bytes + reserved, ceiling) };
         if (!solve(&k, err) || !top_up(&k, (uint64_t)((1 - TARGET_FRACTION) * (double)ceiling), err) ||
             !gguf_plan_measure(file, &size, err))
             return false;

@@ -17,8 +17,7 @@ void method_record_calibration(gguf_keys *keys, const text_identity *text, const
     if (text->bytes <= UINT32_MAX)
         gguf_keys_set_u32(keys, "ggufkit.calibration.text_bytes", (uint32_t)text->bytes);
     else
-        gguf_keys_set(keys, "ggufkit.calibration.text_bytes",
-                      (gguf_value){ GGUF_KIND_U64, false, 1, &text->bytes });
+        gguf_keys_set(keys, "ggufkit.calibration.text_bytes", gguf_scalar(GGUF_KIND_U64, &text->bytes));
     gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_count", (uint32_t)chunks->count);
     gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_size", (uint32_t)chunks->length);
 }

@@ -91,8 +91,11 @@ static bool is_70b(const char *arch, const mix_model *model) {
 
 mix_model mix_model_of(const gguf_keys *keys, const gguf_tensor *tensors, size_t count, bool has_imatrix) {
     int heads = count_of(keys, "attention.head_count"), kv_heads = count_of(keys, "attention.head_count_kv");
-    mix_model model = { count_of(keys, "block_count"), kv_heads ? heads / kv_heads : 1,
-                        count_of(keys, "expert_count"), .is_tied = true, .has_imatrix = has_imatrix };
+    mix_model model = { .layers = count_of(keys, "block_count"),
+                        .queries_per_key = kv_heads ? heads / kv_heads : 1,
+                        .experts = count_of(keys, "expert_count"),
+                        .is_tied = true,
+                        .has_imatrix = has_imatrix };
     for (size_t i = 0; i < count; i++) {
         mix_kind kind = mix_kind_of(&tensors[i]);
         model.layers = GGUF_MAX(model.layers, gguf_slot_of(tensors[i].name).layer + 1);

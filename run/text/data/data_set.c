@@ -219,7 +219,12 @@ bool data_set_check(const char *const *paths, size_t count, const char *field, g
 
 bool data_set_read(const data_request *request, const gguf_source *source, data_set *out, gguf_env *env,
                    gguf_error *err) {
-    reader r = { request, source, env, err, .sample = { source, env, request->tokens }, .gap = "" };
+    reader r = { .request = request,
+                 .source = source,
+                 .env = env,
+                 .err = err,
+                 .sample = { source, env, request->tokens },
+                 .gap = "" };
     data_files files = { 0 };
     bool ok = list_files(request->paths, request->path_count, &files, err);
     r.sample.shuffles =

@@ -93,7 +93,7 @@ bool data_sample_offer(data_sample *s, const chat_prompt *given, size_t gap, ggu
     passage *passages = gguf_grow(s->passages, &s->capacity, s->count + 1, sizeof *passages, err);
     if (!passages) return false;
     s->passages = passages;
-    passages[s->count] = (passage){ rank, 0, given->text.size, gap };
+    passages[s->count] = (passage){ .rank = rank, .size = given->text.size, .gap = gap };
     return copy_passage(&passages[s->count++], given, &s->kept, err) &&
            (s->kept.text.size <= GGUF_MAX(s->next_trim, FIRST_TRIM_BYTES) || trim(s, err));
 }

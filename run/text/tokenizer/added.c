@@ -77,9 +77,12 @@ static bool build_set(added_set *set, set_builder *builder, bool normalized, ggu
         bool is_control = token_is_added(table, id) && table->types[id] != GGUF_TOKEN_USER_DEFINED;
         bool is_prefixed = gguf_is_space_mark_at(text, 0) && !gguf_is_space_mark_at(table->texts[id], 0);
         tokens[count] =
-            (added_token){ (int32_t)id, (uint32_t)text.size,
-                           flags,       is_prefixed ? GGUF_SPACE_MARK_SIZE : 0,
-                           is_control,  is_control || gguf_is_visible_marker(table->texts[id].data) };
+            (added_token){ .id = (int32_t)id,
+                           .size = (uint32_t)text.size,
+                           .flags = flags,
+                           .lead = is_prefixed ? GGUF_SPACE_MARK_SIZE : 0,
+                           .is_control = is_control,
+                           .is_marker = is_control || gguf_is_visible_marker(table->texts[id].data) };
         builder->patterns[count++] = text;
     }
     return !count || (set->finder = string_finder_create(builder->patterns, count, err));
@@ -87,8 +90,10 @@ static bool build_set(added_set *set, set_builder *builder, bool normalized, ggu
 
 bool added_tokens_read(added_tokens *added, const gguf_keys *keys, const token_table *table,
                        const gguf_normalizer *normalizer, gguf_error *err) {
-    set_builder builder = { table, normalizer, gguf_alloc(table->count, 1, err),
-                            gguf_alloc(table->count, sizeof(gguf_str), err) };
+    set_builder builder = { .table = table,
+                            .normalizer = normalizer,
+                            .flags = gguf_alloc(table->count, 1, err),
+                            .patterns = gguf_alloc(table->count, sizeof(gguf_str), err) };
     bool ok = builder.flags && builder.patterns && read_flags(keys, table, builder.flags, err) &&
               build_set(&added->raw, &builder, false, err) &&
               build_set(&added->normalized, &builder, true, err);

@@ -100,4 +100,6 @@ static void decode(gguf_str token, gguf_buffer *out) {
     }
 }
 
-const tokenizer_algorithm tokenizer_byte_level_bpe = { open_bpe, close_bpe, encode, decode };
+const tokenizer_algorithm tokenizer_byte_level_bpe = {
+    .open = open_bpe, .close = close_bpe, .encode = encode, .decode = decode
+};

@@ -72,7 +72,9 @@ bool merge_tail(merger *self, token_list *list, size_t first, gguf_error *err) {
     uint32_t count = (uint32_t)(list->count - first);
     if (count < 2) return true;
     if (!reserve(self, count, err)) return false;
-    merging word = { self, list->ids + first, self->symbols, count, self->heap, 0 };
+    merging word = {
+        .self = self, .ids = list->ids + first, .symbols = self->symbols, .count = count, .heap = self->heap
+    };
     for (uint32_t at = 0; at < count; at++)
         word.symbols[at] = (merge_symbol){ .previous = at - 1, .next = at + 1 };
     for (uint32_t at = 0; at < count; at++) rank_pair(&word, at);

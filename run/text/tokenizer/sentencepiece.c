@@ -218,5 +218,9 @@ static void decode(gguf_str token, gguf_buffer *out) {
         gguf_unmark_spaces(token, out);
 }
 
-const tokenizer_algorithm tokenizer_sentencepiece = { open_scored, close_spm, encode, decode };
-const tokenizer_algorithm tokenizer_character_bpe = { open_merged, close_spm, encode, decode };
+const tokenizer_algorithm tokenizer_sentencepiece = {
+    .open = open_scored, .close = close_spm, .encode = encode, .decode = decode
+};
+const tokenizer_algorithm tokenizer_character_bpe = {
+    .open = open_merged, .close = close_spm, .encode = encode, .decode = decode
+};

@@ -111,7 +111,13 @@ bool splitter_run(const splitter *split, gguf_str text, splitter_visit *visit, v
     char *copy;
     if (!stand_ins_apply(text, &copy, err)) return false;
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    split_job job = { split, text.data, copy ? copy : text.data, match, visit, context, err };
+    split_job job = { .split = split,
+                      .text = text.data,
+                      .classed = copy ? copy : text.data,
+                      .match = match,
+                      .visit = visit,
+                      .context = context,
+                      .err = err };
     bool ok = match ? cut(&job, 0, 0, text.size) : gguf_fail_memory(err);
     pcre2_match_data_free(match);
     free(copy);

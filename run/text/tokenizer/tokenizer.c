@@ -174,7 +174,11 @@ static bool move_ranges(encoding *job, gguf_str stretch, stretch_place place, si
 static bool encode_raw(void *context, gguf_str text, stretch_place place, gguf_error *err) {
     encoding *job = context;
     const added_set *late = &job->tok->added.normalized;
-    added_job split = { job->whole.parse_special, job->moved, 0, job->whole.out, encode_normalized, job };
+    added_job split = { .parse_special = job->whole.parse_special,
+                        .plain = job->moved,
+                        .out = job->whole.out,
+                        .encode = encode_normalized,
+                        .context = job };
     return (!late->finder || move_ranges(job, text, place, &split.plain_count, err)) &&
            normalizer_run(&job->tok->normalizer, &text, place, &job->scratch, err) &&
            added_set_split(late, text, place, &split, err);

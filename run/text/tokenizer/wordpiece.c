@@ -113,5 +113,6 @@ static bool encode(const void *state, gguf_str text, bool is_first, token_list *
     return ok;
 }
 
-const tokenizer_algorithm tokenizer_wordpiece = { open_wordpiece, close_wordpiece, encode,
-                                                  gguf_unmark_spaces };
+const tokenizer_algorithm tokenizer_wordpiece = {
+    .open = open_wordpiece, .close = close_wordpiece, .encode = encode, .decode = gguf_unmark_spaces
+};
