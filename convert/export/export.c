@@ -107,8 +107,8 @@ static bool open_like(job *j, gguf_error *err) {
     gguf_listener *listener = j->env->listener;
     unsigned refused = j->env->refused;
 
-    j->env->listener =
-        NULL; /* The checkpoint of --like is not converted, so notes about converting it are not shown. */
+    /* The checkpoint of --like is not converted, so notes about converting it are not shown. */
+    j->env->listener = NULL;
     j->env->refused = 0;
     bool ok = read_like(j, &difference, err) && find_unmerged(j, &unmerged, err);
     j->env->listener = listener;

@@ -137,9 +137,8 @@ static bool read_roles(token_reader *reader) {
         for (const cJSON *entry = hf_first_item(json_member(i % 2 ? tok->map : tok->settings, lists[i / 2]));
              entry; entry = entry->next)
             if (!mark_special(reader, entry)) return false;
-    return mark_special(
-        reader, json_member(tok->implied,
-                            "mask_token")); /* The tokenizer's class may imply a mask token that has flags. */
+    /* The tokenizer's class may imply a mask token that has flags. */
+    return mark_special(reader, json_member(tok->implied, "mask_token"));
 }
 
 static bool check_rows(const token_reader *reader) {

@@ -138,8 +138,8 @@ static jinja_node *parse_choice(jinja_parser *p) {
         node = wrap(p, JINJA_NODE_CHOICE, node);
         node->condition = jinja_parse_or(p);
         if (jinja_accept(p, "else")) node->right = jinja_parse_expression(p);
-        p->unknown = unknown; /* The expression is conditional, so an unknown filter in it fails only if it is
-                                 reached. */
+        /* The expression is conditional, so an unknown filter in it fails only if it is reached. */
+        p->unknown = unknown;
     }
     return node;
 }
