@@ -76,6 +76,7 @@ FORMS = {
     "jq": {"a.json": lines(RECORDS, indent=2)},
     "windows": {"a.jsonl": lines(RECORDS, ensure_ascii=False).decode().replace("\n", "\r\n\r\n").encode("utf-16")},
     "cat": {"a.jsonl": b"".join(b"\xef\xbb\xbf" + lines([record]) for record in RECORDS).rstrip()},
+    "long": {"a.jsonl": lines(r | {"unused": '\\"}' * 9000 * i} for i, r in enumerate(RECORDS))},
     "two": {"z.jsonl": lines(RECORDS[:5]), "a.json": json.dumps(SHAREGPT[5:])},
     "alpaca": {"a.json": json.dumps([{"instruction": q, "input": "", "output": a, "text": "?"} for q, a in PAIRS])},
     "completion": {"a.jsonl": lines({"prompt": q, "completion": a} for q, a in PAIRS)},
@@ -101,6 +102,12 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_the_same_chats_in_every_form(model, form):
     assert tokens(model, *write(FORMS[form])) == tokens_of(model, rendered(CHATS))
+
+
+def test_a_record_without_an_end_is_refused_at_its_line(model):
+    given = write({"a.jsonl": WHOLE + b'{"text": "' + b"a" * (17 << 20)})
+    wanted = f"line {len(RECORDS) + 1}: the record that starts here does not end within 16 MiB"
+    assert wanted in refusal("perplexity", model, *given)
 
 
 @pytest.mark.parametrize("start", ["", "{{ bos_token }}{{ strftime_now('%Y') }}"])

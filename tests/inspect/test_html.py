@@ -45,6 +45,13 @@ def test_the_page_of_a_diff_holds_what_json_prints():
     assert shown == {name: value for name, value in found.items() if name != "keys"}
 
 
+def test_the_page_shows_every_one_of_many_keys():
+    model, names = container.llama(), [f"many.key.{i:05}" for i in range(20_000)]
+    model.keys |= dict.fromkeys(names, ("str", "x"))
+    run("inspect", model.write(), "--html", "page.html")
+    assert re.findall(r"many\.key\.\d+", Page().data["models"][0]["keys"]) == names
+
+
 def test_the_page_uses_no_network():
     run("inspect", container.llama().write(), "--html", "page.html")
     text = Page().text
