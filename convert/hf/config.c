@@ -2,7 +2,6 @@
 
 #include <float.h>
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "convert/hf/classes.h"
 
@@ -99,6 +98,9 @@ static bool lift_text_config(hf_config *config, gguf_error *err) {
                        "it passes the limit of %d fields; check that it is the right file", MOST_FIELDS);
         return gguf_fail_in_file(err, config->path);
     }
+    const char *type = json_text(text, "model_type", NULL);
+    if (type && !cJSON_AddStringToObject(config->json, HF_TEXT_MODEL_TYPE, type))
+        return gguf_fail_memory(err);
     cJSON_DetachItemViaPointer(config->json, text);
     for (cJSON *item = text->child, *next; item; item = next) {
         const char *name = item->string;
@@ -115,21 +117,29 @@ static bool lift_text_config(hf_config *config, gguf_error *err) {
     return true;
 }
 
+static bool check_rule(const hf_config *config, const hf_rule *rule, const char *value, const gguf_env *env,
+                       gguf_error *err) {
+    if (is_among(value, rule->exact)) return true;
+    if (is_among(value, rule->close)) {
+        gguf_note(env, "%s: %s is %s, but GGUF's %s %s, so results will differ slightly", config->path,
+                  rule->name, value, config->arch->name, rule->fixed);
+        return true;
+    }
+    gguf_error_set(
+        err, GGUF_ERR_UNSUPPORTED,
+        "it %s %s, but GGUF's %s %s, so the model would run wrong; only a checkpoint with %s can be "
+        "converted",
+        rule->is_for_items ? "has" : "is", value, config->arch->name, rule->fixed, rule->exact[0]);
+    return hf_fail_in_field(err, config, rule->name);
+}
+
 static bool check_rules(const hf_config *config, const hf_rule *rules, const gguf_env *env, gguf_error *err) {
     for (const hf_rule *rule = rules; rule->name; rule++) {
         const cJSON *item = json_member(config->json, rule->name);
-        json_shown value = json_show(item);
-        if (!item && rule->if_absent) snprintf(value.text, sizeof value.text, "%s", rule->if_absent);
-        if ((!item && !rule->if_absent) || is_among(value.text, rule->exact)) continue;
-        if (!is_among(value.text, rule->close)) {
-            gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
-                           "it is %s, but GGUF's %s %s, so the model would run wrong; only a checkpoint with "
-                           "%s can be converted",
-                           value.text, config->arch->name, rule->fixed, rule->exact[0]);
-            return hf_fail_in_field(err, config, rule->name);
-        }
-        gguf_note(env, "%s: %s is %s, but GGUF's %s %s, so results will differ slightly", config->path,
-                  rule->name, value.text, config->arch->name, rule->fixed);
+        if (!item && rule->if_absent && !check_rule(config, rule, rule->if_absent, env, err)) return false;
+        bool has_items = rule->is_for_items && cJSON_IsArray(item);
+        for (item = has_items ? item->child : item; item; item = has_items ? item->next : NULL)
+            if (!check_rule(config, rule, json_show(item).text, env, err)) return false;
     }
     return true;
 }

@@ -69,6 +69,11 @@ const hf_rule hf_decoder_rules[] = {
     { "linear_value_head_dim",   "ssm.inner_size",                   COUNT, .for_each = "ssm.time_step_rank" }
 #define LOGIT_CAP_FIELD \
     { "final_logit_softcapping", "final_logit_softcapping",          REAL, .may_be_null = true }
+#define MULTIPLIER_FIELDS \
+    { "attention_multiplier",    "attention.scale",                  REAL }, \
+    { "embedding_multiplier",    "embedding_scale",                  REAL }, \
+    { "residual_multiplier",     "residual_scale",                   REAL }, \
+    { "logits_scaling",          "logit_scale",                      REAL }
 #define GEMMA4_FIELDS LLAMA_FIELDS, LOGIT_CAP_FIELD, \
     { "head_dim",                "attention.key_length_swa",         COUNT }, \
     { "head_dim",                "attention.value_length_swa",       COUNT }, \
@@ -85,18 +90,22 @@ const hf_rule hf_decoder_rules[] = {
 #define HOLDS(component) .may_hold[HF_##component] = true
 #define KV_HEADS(count) { "num_key_value_heads", count }
 #define TIED { "tie_word_embeddings", true }
+#define LLAMA_SIZES SIZES(32000, 32, 2048, 4096, 11008, 32, 1e-6, 10000)
+#define GRANITE_DEFAULTS LLAMA_SIZES, { "attention_multiplier", 1 }, { "embedding_multiplier", 1 }, \
+    { "residual_multiplier", 1 }, { "logits_scaling", 1 }
 #define GEMMA_DEFAULTS KV_HEADS(4), { "head_dim", 256 }, TIED
 #define QWEN35_DEFAULTS { "head_dim", 256 }, { "partial_rotary_factor", 0.25 }, { "full_attention_interval", 4 }, \
     { "linear_conv_kernel_dim", 4 }, { "linear_key_head_dim", 128 }, { "linear_value_head_dim", 128 }, \
     { "linear_num_key_heads", 16 }, { "linear_num_value_heads", 32 }
-#define LLAMA_BIASES \
-    { { "attention_bias", GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_OUTPUT }, { "mlp_bias", GGUF_ROLE_FFN_GATE, GGUF_ROLE_FFN_DOWN } }
+#define ATTENTION_BIASES { "attention_bias", GGUF_ROLE_ATTN_Q, GGUF_ROLE_ATTN_OUTPUT }
+#define LLAMA_BIASES { ATTENTION_BIASES, { "mlp_bias", GGUF_ROLE_FFN_GATE, GGUF_ROLE_FFN_DOWN } }
+#define LLAMA_WITH_TOWER FIELDS(LLAMA_FIELDS), DEFAULTS(LLAMA_SIZES), \
+    RULES({ HF_TEXT_MODEL_TYPE, "has Llama's layers", { "\"llama\"" } }, SILU), .bias_flags = LLAMA_BIASES, HOLDS(VISION)
 
 const hf_family hf_families[] = {
     {
         "llama", "llama", { "LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel" },
-        FIELDS(LLAMA_FIELDS), DEFAULTS(SIZES(32000, 32, 2048, 4096, 11008, 32, 1e-6, 10000)), RULES(SILU),
-        .bias_flags = LLAMA_BIASES,
+        FIELDS(LLAMA_FIELDS), DEFAULTS(LLAMA_SIZES), RULES(SILU), .bias_flags = LLAMA_BIASES,
     },
     {
         "mistral", "llama", { "MistralForCausalLM", "MistralModel" },
@@ -111,14 +120,27 @@ const hf_family hf_families[] = {
                  { "num_experts_per_tok", 2 }),
         RULES(SILU), .window = HF_WINDOW_IF_SET,
     },
+    { "idefics3", "llama", { "Idefics3ForConditionalGeneration", "Idefics3Model" }, LLAMA_WITH_TOWER },
+    { "smolvlm", "llama", { "SmolVLMForConditionalGeneration", "SmolVLMModel" }, LLAMA_WITH_TOWER },
     {
         "granite", "granite", { "GraniteForCausalLM", "GraniteModel" },
-        FIELDS(LLAMA_FIELDS, { "attention_multiplier", "attention.scale", REAL },
-               { "embedding_multiplier", "embedding_scale", REAL }, { "residual_multiplier", "residual_scale", REAL },
-               { "logits_scaling", "logit_scale", REAL }),
-        DEFAULTS(SIZES(32000, 32, 2048, 4096, 11008, 32, 1e-6, 10000), { "attention_multiplier", 1 },
-                 { "embedding_multiplier", 1 }, { "residual_multiplier", 1 }, { "logits_scaling", 1 }),
-        RULES(SILU), .bias_flags = LLAMA_BIASES,
+        FIELDS(LLAMA_FIELDS, MULTIPLIER_FIELDS), DEFAULTS(GRANITE_DEFAULTS), RULES(SILU), .bias_flags = LLAMA_BIASES,
+    },
+    {
+        "granitemoe", "granitemoe", { "GraniteMoeForCausalLM", "GraniteMoeModel" },
+        FIELDS(LLAMA_FIELDS, MULTIPLIER_FIELDS, EXPERT_FIELDS("num_local_experts", NULL)),
+        DEFAULTS(GRANITE_DEFAULTS, { "num_local_experts", 8 }, { "num_experts_per_tok", 2 }),
+        RULES(SILU), .bias_flags = { ATTENTION_BIASES },
+    },
+    {
+        "granitemoehybrid", "granite", { "GraniteMoeHybridForCausalLM", "GraniteMoeHybridModel" },
+        FIELDS(SIZE_FIELDS, { "shared_intermediate_size", "feed_forward_length", COUNT }, ATTENTION_FIELDS, MULTIPLIER_FIELDS),
+        DEFAULTS(GRANITE_DEFAULTS, { "shared_intermediate_size", 1024 }),
+        RULES({ "layer_types", "has no Mamba layers", { "\"attention\"", "\"full_attention\"" }, .if_absent = "\"mamba\"",
+                .is_for_items = true },
+              { "num_local_experts", "is written without experts", { "0" }, .if_absent = "8" },
+              { "position_embedding_type", "is written with RoPE", { "\"rope\"" }, .if_absent = "null" }, SILU),
+        .bias_flags = { ATTENTION_BIASES },
     },
     {
         "smollm3", "smollm3", { "SmolLM3ForCausalLM", "SmolLM3Model" },

@@ -34,7 +34,11 @@ typedef struct {
     const char *exact[6];  /* The values, in JSON, that mean just that. */
     const char *close[3];  /* Those that differ so little that a note will do. */
     const char *if_absent; /* What transformers then takes, unless that is exact. */
+    bool is_for_items;     /* The field is a list, and the rule holds for each item. */
 } hf_rule;
+
+/* For rules: the model_type inside text_config. */
+#define HF_TEXT_MODEL_TYPE "text_config.model_type"
 
 /* A flag that says whether the roles from `first` to `last` have their optional biases. With no name, they
  * always do. */

@@ -114,18 +114,6 @@ static bool import_recurrent_layers(importer *in, gguf_error *err) {
     return true;
 }
 
-/* A hybrid family may share its name with checkpoints that have only attention. */
-static bool check_none_recurrent(const importer *in, gguf_error *err) {
-    const cJSON *item;
-    cJSON_ArrayForEach(item, json_member(in->config->json, "layer_types")) {
-        const char *type = cJSON_GetStringValue(item);
-        if (type && strcmp(type, "mamba") == 0) return refuse(in, "layer_types", "has no mamba layers", err);
-        if (type && strcmp(type, "linear_attention") == 0)
-            return refuse(in, "layer_types", "has no linear_attention layers", err);
-    }
-    return true;
-}
-
 static void import_draft_layers(const importer *in) {
     set_count(in, "block_count", in->layers + in->config->draft_layers);
     set_count(in, "nextn_predict_layers", in->config->draft_layers);
@@ -255,7 +243,7 @@ bool hf_layer_kinds_import(const hf_config *config, gguf_keys *keys, const gguf_
     bool ok = (config->family->window != HF_WINDOW_BY_TYPE || import_windows(&in, env, err)) &&
               (!arch->has_local_heads || import_layer_sizes(&in, err)) &&
               (!arch->shares_kv_cache || check_shared_caches(&in, env, err)) &&
-              (arch->attention_period ? import_recurrent_layers(&in, err) : check_none_recurrent(&in, err)) &&
+              (!arch->attention_period || import_recurrent_layers(&in, err)) &&
               (!arch->no_rope_period || check_no_rope_layers(&in, err));
     if (ok && config->draft_layers) import_draft_layers(&in);
     return ok;

@@ -14,12 +14,14 @@
 #define LONG_ROPE \
     { GGUF_ROLE_ROPE_LONG,          NULL,                              OPTIONAL }, \
     { GGUF_ROLE_ROPE_SHORT,         NULL,                              OPTIONAL }
-#define ATTENTION(bias, output_bias, layout) \
-    { GGUF_ROLE_ATTN_NORM,          "input_layernorm.",                REQUIRED }, \
+#define PROJECTIONS(bias, output_bias, layout) \
     { GGUF_ROLE_ATTN_Q,             "self_attn.q_proj.",               REQUIRED, bias,     GGUF_LAYOUT_##layout }, \
     { GGUF_ROLE_ATTN_K,             "self_attn.k_proj.",               REQUIRED, bias,     GGUF_LAYOUT_##layout }, \
     { GGUF_ROLE_ATTN_V,             "self_attn.v_proj.",               REQUIRED, bias }, \
     { GGUF_ROLE_ATTN_OUTPUT,        "self_attn.o_proj.",               REQUIRED, output_bias }
+#define ATTENTION(...) \
+    { GGUF_ROLE_ATTN_NORM,          "input_layernorm.",                REQUIRED }, \
+    PROJECTIONS(__VA_ARGS__)
 #define HEAD_NORMS \
     { GGUF_ROLE_ATTN_Q_NORM,        "self_attn.q_norm.",               REQUIRED }, \
     { GGUF_ROLE_ATTN_K_NORM,        "self_attn.k_norm.",               REQUIRED }
@@ -64,12 +66,33 @@
     { GGUF_ROLE_OUTPUT,             "lm_head.",                        presence }, \
     { GGUF_ROLE_OTHER }
 
+#define LLAMA_START \
+    EMBEDDING, ROPE_DIVISORS, LONG_ROPE, ATTENTION(OPTIONAL, OPTIONAL, INTERLEAVE_HALVES), SECOND_NORM(FFN_NORM)
+
 static const gguf_arch_tensor llama[] = {
-    EMBEDDING, ROPE_DIVISORS, LONG_ROPE,
-    ATTENTION(OPTIONAL, OPTIONAL, INTERLEAVE_HALVES), SECOND_NORM(FFN_NORM), FEED_FORWARD(OPTIONAL),
+    LLAMA_START, FEED_FORWARD(OPTIONAL),
     { GGUF_ROLE_FFN_ROUTER,         "block_sparse_moe.gate.",          REQUIRED },
     { GGUF_ROLE_FFN_ROUTER,         "mlp.gate.",                       REQUIRED },
     EXPERTS("block_sparse_moe", "w1", "w3", "w2"),
+    HEAD(OPTIONAL),
+};
+
+static const gguf_arch_tensor granite[] = {
+    LLAMA_START,
+    { GGUF_ROLE_FFN_GATE,           "mlp.gate_proj.",                  REQUIRED, OPTIONAL },
+    { GGUF_ROLE_FFN_GATE,           "shared_mlp.input_linear.",        REQUIRED, NEVER,    GGUF_LAYOUT_FIRST_HALF },
+    { GGUF_ROLE_FFN_UP,             "mlp.up_proj.",                    REQUIRED, OPTIONAL },
+    { GGUF_ROLE_FFN_UP,             "shared_mlp.input_linear.",        REQUIRED, NEVER,    GGUF_LAYOUT_SECOND_HALF },
+    { GGUF_ROLE_FFN_DOWN,           "mlp.down_proj.",                  REQUIRED, OPTIONAL },
+    { GGUF_ROLE_FFN_DOWN,           "shared_mlp.output_linear.",       REQUIRED },
+    { GGUF_ROLE_FFN_ROUTER,         "block_sparse_moe.router.layer.",  REQUIRED },
+    { GGUF_ROLE_FFN_ROUTER,         "block_sparse_moe.router.",        REQUIRED },
+    { GGUF_ROLE_FFN_GATE_EXPERTS,   "block_sparse_moe.input_linear.",  REQUIRED, NEVER,    GGUF_LAYOUT_FIRST_HALF },
+    { GGUF_ROLE_FFN_GATE_EXPERTS,   "block_sparse_moe.experts.gate_up_proj", REQUIRED, NEVER, GGUF_LAYOUT_FIRST_HALF },
+    { GGUF_ROLE_FFN_UP_EXPERTS,     "block_sparse_moe.input_linear.",  REQUIRED, NEVER,    GGUF_LAYOUT_SECOND_HALF },
+    { GGUF_ROLE_FFN_UP_EXPERTS,     "block_sparse_moe.experts.gate_up_proj", REQUIRED, NEVER, GGUF_LAYOUT_SECOND_HALF },
+    { GGUF_ROLE_FFN_DOWN_EXPERTS,   "block_sparse_moe.output_linear.", REQUIRED },
+    { GGUF_ROLE_FFN_DOWN_EXPERTS,   "block_sparse_moe.experts.down_proj", REQUIRED },
     HEAD(OPTIONAL),
 };
 
@@ -201,7 +224,8 @@ static const gguf_arch_tensor bert[] = {
     WITH(ATTENTION), .positions = GGUF_POSITIONS_ROPE_##rope, .hf_body_prefix = "model.", .hf_layer_prefix = "layers."
 #define LLAMA DECODER(PAIRS), WITH(DENSE), WITH(EXPERTS), EITHER_QKV, .experts_use_ffn_length = true
 #define GRANITE LLAMA, .has_multipliers = true, .rope_is_optional = true, \
-    .loader.also_reads = "expert_shared_feed_forward_length"
+    .loader.also_reads = "expert_shared_feed_forward_length", \
+    .loader.also_takes = "ffn_gate_shexp.weight ffn_up_shexp.weight ffn_down_shexp.weight"
 #define QWEN35 DECODER(HALVES), WITH(DELTA_NET), WITH(DRAFT), .attention_period = 4, .ffn_norm = GGUF_ROLE_ATTN_POST_NORM, \
     .turns_part = true, .has_rope_sections = true, .gates_attention = true, .hf_norms_less_one = true, \
     .loader.needs = "rope.dimension_sections", \
@@ -212,7 +236,8 @@ static const gguf_arch_tensor bert[] = {
 const gguf_arch *const gguf_archs[] = {
     ARCH("llama", llama, LLAMA, .loader.also_reads = "vocab_size"),
     ARCH("gpt2", gpt2, CLASSIC, .hf_body_prefix = "transformer.", .hf_layer_prefix = "h."),
-    ARCH("granite", llama, GRANITE),
+    ARCH("granite", granite, GRANITE),
+    ARCH("granitemoe", granite, GRANITE),
     ARCH("smollm3", smollm3, DECODER(PAIRS), WITH(DENSE), EITHER_QKV, .no_rope_period = 4),
     ARCH("qwen2", qwen2, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .heads_span_width = true,
          .loader.also_takes = "output.bias"),
@@ -267,7 +292,7 @@ const gguf_arch *const gguf_archs[] = {
     ARCH("dbrx"), ARCH("deci"), ARCH("deepseek"), ARCH("deepseek2-ocr"), ARCH("dots1"), ARCH("dream"),
     ARCH("ernie4_5"), ARCH("ernie4_5-moe"), ARCH("eurobert"), ARCH("exaone"), ARCH("falcon"), ARCH("falcon-h1"),
     ARCH("gemma"), ARCH("glm-dsa"), ARCH("glm4"), ARCH("glm4moe"), ARCH("gptneox"), ARCH("granitehybrid"),
-    ARCH("granitemoe"), ARCH("grok"), ARCH("grovemoe"), ARCH("hunyuan-moe"), ARCH("internlm2"), ARCH("jais"),
+    ARCH("grok"), ARCH("grovemoe"), ARCH("hunyuan-moe"), ARCH("internlm2"), ARCH("jais"),
     ARCH("jais2"), ARCH("jamba"), ARCH("jina-bert-v2"), ARCH("jina-bert-v3"), ARCH("kimi-linear"), ARCH("lfm2"),
     ARCH("lfm2moe"), ARCH("llada"), ARCH("llada-moe"), ARCH("llama-embed"), ARCH("maincoder"), ARCH("mamba"),
     ARCH("mamba2"), ARCH("mimo2"), ARCH("minicpm"), ARCH("minimax-m2"), ARCH("mistral3"), ARCH("mistral4"),

@@ -56,8 +56,12 @@ GEMMA4_SMALL |= {"vocab_size_per_layer_input": tiny.VOCABULARY}
 GEMMA4_MOE = GEMMA4 | {"layer_types": [SLIDING, FULL], "hidden_size_per_layer_input": 0, "attention_k_eq_v": True}
 GEMMA4_MOE |= {"num_global_key_value_heads": 1, "enable_moe_block": True, "num_experts": 7, "top_k_experts": 3}
 GEMMA4_MOE |= {"moe_intermediate_size": 64}
-GRANITE = GROUPED | {"attention_multiplier": 0.4, "embedding_multiplier": 5.0, "residual_multiplier": 0.3}
-GRANITE |= {"logits_scaling": 1.5, "attention_bias": True, "mlp_bias": True}
+MULTIPLIERS = {"attention_multiplier": 0.4, "embedding_multiplier": 5.0, "residual_multiplier": 0.3}
+MULTIPLIERS |= {"logits_scaling": 1.5}
+GRANITE = GROUPED | MULTIPLIERS | {"attention_bias": True, "mlp_bias": True}
+GRANITE_MOE = GROUPED | MULTIPLIERS | {"num_local_experts": 5, "num_experts_per_tok": 3}
+GRANITE4 = GROUPED | MULTIPLIERS | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope"}
+GRANITE4 |= {"num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 128, "mamba_n_heads": 4}
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 PATCHES = {"patch_size": 2, "mm_embed_dim": 16, "mm_posemb_size": 4, "output_proj_dims": 16}
 
@@ -68,6 +72,14 @@ MODELS: dict[str, tuple[str, Config]] = {
     "mixtral": ("MixtralForCausalLM", MIXTRAL),
     "mixtral-stacked": ("MixtralForCausalLM", MIXTRAL | {"num_hidden_layers": 1}),
     "granite": ("GraniteForCausalLM", GRANITE),
+    "granite-moe": ("GraniteMoeForCausalLM", GRANITE_MOE | {"tie_word_embeddings": True}),
+    "granite-moe-stacked": ("GraniteMoeForCausalLM", GRANITE_MOE | {"num_hidden_layers": 1, "attention_bias": True}),
+    "granite4": ("GraniteMoeHybridForCausalLM", GRANITE4),
+    "idefics3-vision": ("Idefics3ForConditionalGeneration", {"text_config": USUAL, "vision_config": TOWER}),
+    "smolvlm-vision": (
+        "SmolVLMForConditionalGeneration",
+        {"text_config": GROUPED | {"model_type": "llama", "num_hidden_layers": 1}, "vision_config": TOWER},
+    ),
     "smollm3": ("SmolLM3ForCausalLM", GROUPED | {"num_hidden_layers": 5}),
     "phi3": ("Phi3ForCausalLM", GROUPED),
     "phi4-short": ("Phi3ForCausalLM", PHI4 | {"original_max_position_embeddings": 320}),

@@ -23,6 +23,10 @@ COMPONENTS = {
         ("model.vision_embedder.", "model.embed_vision."),
         {"model.vision_embedder.pos_embedding": "v.pos_embedding"},
     ),
+    ("idefics3-vision", "vision"): (
+        ("model.vision_model.", "model.connector."),
+        {"model.vision_model.encoder.layers.0.layer_norm1.weight": "v.blk.0.layer_norm1.weight"},
+    ),
     ("qwen35-mtp-vision", "vision"): (
         ("model.visual.",),
         {

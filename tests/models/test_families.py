@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import families, tiny
+from support.container import File
 from support.logits import LLAMA_EXACT, dumped, listed, llama_perplexity
 from support.models import converted, quantized, types_of, values_of
 from support.programs import ROOT, llama, refusal, report, run
@@ -139,6 +140,9 @@ def test_departures_are_noted(name, settings, words):
     ("name", "settings"),
     [
         ("gemma2", {"query_pre_attn_scalar": 48}),
+        ("granite4", {"num_local_experts": 4}),
+        ("granite4", {"position_embedding_type": "nope"}),
+        ("granite4", {"position_embedding_type": None}),
         ("qwen3-moe", {"norm_topk_prob": False}),
         ("smollm3", {"no_rope_layers": [1, 0, 1, 1, 1]}),
         ("gpt-oss", {"swiglu_limit": 5}),
@@ -147,6 +151,28 @@ def test_departures_are_noted(name, settings, words):
 )
 def test_what_gguf_cannot_express_is_refused_by_name(name, settings):
     assert next(iter(settings)) in refusal("convert", families.checkpoint(name, **settings).save(), "-o", "out.gguf")
+
+
+@pytest.mark.parametrize("types", [["attention", "mamba"], ["linear_attention", "full_attention"], None])
+def test_granite_with_mamba_layers_is_refused_for_those(types):
+    checkpoint = families.checkpoint("granite4", layer_types=types, num_local_experts=4, position_embedding_type="nope")
+    assert "has no Mamba layers" in refusal("convert", checkpoint.save(), "-o", "out.gguf")
+
+
+def test_a_tower_on_another_text_model_is_refused():
+    checkpoint = families.checkpoint("idefics3-vision")
+    checkpoint.config["text_config"]["model_type"] = "granite"
+    assert "text_config.model_type" in refusal("convert", checkpoint.save(), "-o", "out.gguf")
+
+
+@pytest.mark.real
+def test_a_file_with_granites_shared_expert_is_sound_but_is_not_run_without_it():
+    file = File.read(converted(families.checkpoint("granite-moe-stacked")))
+    file.keys["granitemoe.expert_shared_feed_forward_length"] = ("u32", 96)
+    file.tensors |= {f"blk.0.ffn_{m}_shexp.weight": file.tensors["blk.0.attn_q.weight"] for m in ["gate", "up", "down"]}
+    llama_perplexity(file.write("shared.gguf"), tiny.TEXT, 64, 1, "-t", 1)
+    run("inspect", "shared.gguf", "--check")
+    assert "shexp" in refusal("run", "shared.gguf", "-p", "a")
 
 
 def test_every_listed_family_is_tested_and_documented():
