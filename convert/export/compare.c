@@ -21,13 +21,13 @@ static void compare_blocks(export_difference *difference, const gguf_hparams *th
                            const gguf_hparams *ours, uint32_t layer) {
     const gguf_layer *a = &theirs->layer[layer], *b = &ours->layer[layer];
     for (gguf_block_kind kind = 0; kind < GGUF_BLOCK_KINDS; kind++)
-        compare(difference, hf_renamed("a layer's use of ", "", gguf_block_types[kind]->name).text,
+        compare(difference, hf_renamed("a layer's use of ", "", gguf_descriptors[kind]->name).text,
                 gguf_layer_has(a, kind), gguf_layer_has(b, kind));
     for (gguf_block_cursor at = { b }; !difference->text[0] && gguf_next_block(&at);)
         for (gguf_dim dim = 0; dim < GGUF_MAX_DIMS; dim++)
-            if (at.type->dim_names[dim])
-                compare(difference, at.type->dim_names[dim], (double)gguf_block_dim(at.type, theirs, a, dim),
-                        (double)gguf_block_dim(at.type, ours, b, dim));
+            if (at.desc->dim_names[dim])
+                compare(difference, at.desc->dim_names[dim], (double)gguf_block_dim(at.desc, theirs, a, dim),
+                        (double)gguf_block_dim(at.desc, ours, b, dim));
 }
 
 static void compare_sizes(export_difference *difference, const gguf_hparams *theirs,

@@ -106,28 +106,28 @@ static void add_divisors(const describer *d, const char *name, const float *divi
 /* Llama 3's divisors do not tell the four numbers that they were made from, so they are left out. */
 static void describe_rope(const describer *d, const gguf_rope *rope, bool is_local) {
     float *const *divisors = d->model->divisors;
-    const float *shares =
+    const float *proportional =
         !is_local && d->hp->arch->rope_is_proportional ? divisors[GGUF_ROLE_ROPE_FREQS] : NULL;
     bool is_long = !is_local && divisors[GGUF_ROLE_ROPE_LONG] && divisors[GGUF_ROLE_ROPE_SHORT];
-    uint32_t pairs = rope->size / 2, turning = 0;
+    uint32_t pairs = rope->size / 2, rotated = 0;
     gguf_buffer_printf(d->text, "{\"rope_type\": \"%s\"",
-                       shares              ? "proportional"
+                       proportional        ? "proportional"
                        : is_long           ? "longrope"
                        : rope->is_yarn     ? "yarn"
                        : rope->factor != 1 ? "linear"
                                            : "default");
     add_real(d, "rope_theta", rope->base);
-    float factor = shares ? shares[0] : rope->factor;
+    float factor = proportional ? proportional[0] : rope->factor;
     if (is_long) factor = (float)d->hp->context / (float)rope->original_context;
     if (factor != 1 || rope->is_yarn) add_real(d, "factor", factor);
-    while (shares && turning < pairs && shares[turning] == shares[0]) turning++;
-    /* A share is multiplied out and rounded down, so it must not fall short. */
-    double share = shares                    ? (double)turning / pairs
-                   : d->hp->arch->turns_part ? (double)rope->size / d->hp->head_size
-                                             : 0;
-    if (share > 0)
-        gguf_buffer_printf(d->text, ", \"partial_rotary_factor\": %.9g%s", ceil(share * 1e9) / 1e9,
-                           share < 1 ? "" : ".0");
+    while (proportional && rotated < pairs && proportional[rotated] == proportional[0]) rotated++;
+    /* A fraction is multiplied out and rounded down, so it must not fall short. */
+    double fraction = proportional                    ? (double)rotated / pairs
+                      : d->hp->arch->has_partial_rope ? (double)rope->size / d->hp->head_size
+                                                      : 0;
+    if (fraction > 0)
+        gguf_buffer_printf(d->text, ", \"partial_rotary_factor\": %.9g%s", ceil(fraction * 1e9) / 1e9,
+                           fraction < 1 ? "" : ".0");
     if (is_long || rope->is_yarn)
         gguf_buffer_printf(d->text, ", \"original_max_position_embeddings\": %" PRIu32,
                            rope->original_context);

@@ -81,9 +81,8 @@ hf_tensor hf_layout_shape(const hf_layout *l) {
 static size_t in_value_heads(const hf_layout *l, size_t index, size_t count) {
     size_t start = count - l->value_heads * l->head;
     if (index < start) return index;
-    size_t head = (index - start) / l->head, sharers = l->value_heads / l->key_heads;
-    return start + (head % l->key_heads * sharers + head / l->key_heads) * l->head +
-           (index - start) % l->head;
+    size_t head = (index - start) / l->head, group = l->value_heads / l->key_heads;
+    return start + (head % l->key_heads * group + head / l->key_heads) * l->head + (index - start) % l->head;
 }
 
 size_t hf_layout_row(const hf_layout *l, size_t row) {

@@ -5,7 +5,7 @@
 
 #define TAU 6.283185307179586
 #define ORIGINAL "original_max_position_embeddings"
-#define SHARE "partial_rotary_factor"
+#define PARTIAL "partial_rotary_factor"
 
 enum { MOST_PAIRS = 1 << 11 };
 
@@ -18,7 +18,7 @@ typedef struct {
     const cJSON *settings; /* For all layers, or those without a window. May be NULL. */
     const cJSON *local;    /* For the others. */
     const cJSON *fallback; /* Where rope_theta may stand if `settings` lack it. */
-    double base, share, context;
+    double base, fraction, context;
     size_t pairs;
 } importer;
 
@@ -84,10 +84,10 @@ static bool import_llama3(const importer *in, gguf_error *err) {
         !read_real(in, "high_freq_factor", &high, err) || !read_original(in, &original, err))
         return false;
     for (size_t i = 0; i < in->pairs; i++) {
-        /* A pair that turns often within the original context keeps its frequency, and one that turns seldom
-         * is slowed by the whole factor. Between the two, the frequencies are blended. */
-        double turns = original / (TAU * pow(in->base, (double)i / (double)in->pairs));
-        double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+        /* A pair that rotates often within the original context keeps its frequency, and one that rotates
+         * seldom is slowed by the whole factor. Between the two, the frequencies are blended. */
+        double rotations = original / (TAU * pow(in->base, (double)i / (double)in->pairs));
+        double kept = rotations >= high ? 1 : rotations <= low ? 0 : (rotations - low) / (high - low);
         divisors[i] = (float)(1 / (kept + (1 - kept) / factor));
     }
     if (high >= low) return true;
@@ -95,13 +95,13 @@ static bool import_llama3(const importer *in, gguf_error *err) {
     return hf_fail_in_field(err, in->config, "high_freq_factor");
 }
 
-/* The frequencies are those of the whole head, but only a share of the pairs turn. */
+/* The frequencies are those of the whole head, but only a fraction of the pairs rotate. */
 static bool import_proportional(const importer *in, gguf_error *err) {
     double factor = 1;
     float *divisors = add_divisors(in, GGUF_ROLE_ROPE_FREQS, "proportional RoPE", err);
     if (!divisors || !read_real(in, "factor", &factor, err)) return false;
     for (size_t i = 0; i < in->pairs; i++)
-        divisors[i] = (double)i + 1 <= in->share * (double)in->pairs ? (float)factor : 1e30f;
+        divisors[i] = (double)i + 1 <= in->fraction * (double)in->pairs ? (float)factor : 1e30f;
     return true;
 }
 
@@ -260,21 +260,21 @@ static bool import_size(importer *in, const char *kind, gguf_error *err) {
     const gguf_arch *arch = in->config->arch;
     double head = gguf_keys_real(in->keys, key_of(in, "rope.dimension_count").text, 0);
     bool keeps_size = kind && strcmp(kind, "proportional") == 0;
-    if (in->share > 1 || (in->share < 1 && !arch->turns_part && !keeps_size)) {
+    if (in->fraction > 1 || (in->fraction < 1 && !arch->has_partial_rope && !keeps_size)) {
         gguf_error_set(
             err, GGUF_ERR_UNSUPPORTED,
             "it is %g, but GGUF's %s turns %s of each head; only a checkpoint with 1 can be converted",
-            in->share, arch->name, arch->turns_part ? "at most the whole" : "the whole");
-        return hf_fail_in_field(err, in->config, SHARE);
+            in->fraction, arch->name, arch->has_partial_rope ? "at most the whole" : "the whole");
+        return hf_fail_in_field(err, in->config, PARTIAL);
     }
-    uint32_t size = (uint32_t)(keeps_size ? head : head * in->share);
+    uint32_t size = (uint32_t)(keeps_size ? head : head * in->fraction);
     gguf_keys_set_u32(in->keys, key_of(in, "rope.dimension_count").text, size);
     in->pairs = GGUF_MIN(size / 2, MOST_PAIRS); /* More are refused with the head's size. */
     return true;
 }
 
-/* For images, pairs take turns to follow time, height and width; for text the three are one. llama.cpp leaves
- * a pair unturned if its turn falls outside the sections, so uneven ones give way to the usual. */
+/* M-RoPE: pair i follows time, height or width by i mod 3; for text the three are one. llama.cpp does not
+ * rotate a pair that falls outside its axis's section, so uneven sections give way to the usual ones. */
 static void import_sections(const importer *in) {
     const cJSON *list = json_member(in->settings, "mrope_section");
     int32_t sections[4] = { 11, 11, 10, 0 }, given[4] = { 0 };
@@ -291,7 +291,7 @@ static void import_sections(const importer *in) {
 static bool import(importer *in, const cJSON *usual, gguf_error *err) {
     const gguf_arch *arch = in->config->arch;
     if (!find_settings(in, usual, err) || !read_either(in, "rope_theta", &in->base, err) ||
-        !read_either(in, SHARE, &in->share, err))
+        !read_either(in, PARTIAL, &in->fraction, err))
         return false;
     const char *kind = kind_of(in->settings);
     gguf_keys_set_f32(in->keys, key_of(in, "rope.freq_base").text, (float)in->base);
@@ -307,13 +307,13 @@ static bool import(importer *in, const cJSON *usual, gguf_error *err) {
 bool hf_rope_import(const hf_config *config, gguf_keys *keys, hf_rope *rope, const gguf_env *env,
                     gguf_error *err) {
     if (config->arch->positions == GGUF_POSITIONS_LEARNED) return true;
-    double share = hf_config_default(config, SHARE);
+    double fraction = hf_config_default(config, PARTIAL);
     importer in = { config,
                     env,
                     keys,
                     rope,
                     .base = hf_config_default(config, "rope_theta"),
-                    .share = share > 0 ? share : 1,
+                    .fraction = fraction > 0 ? fraction : 1,
                     .context = gguf_keys_real(keys, gguf_arch_key(keys, "context_length").text, 0) };
     const char *text = config->family->usual_rope;
     cJSON *usual = text ? json_parse(gguf_str_of(text), "the family's RoPE", err) : NULL;

@@ -149,11 +149,11 @@ typedef struct {
     hf_formula formula;
     const upper_overlay *upper;
     const hf_tensor *upright;
-} turned;
+} transposition;
 
-static bool turn_rows(const hf_formula *formula, uint64_t first_row, size_t rows, void *out,
-                      gguf_error *err) {
-    const turned *t = (const turned *)formula;
+static bool transpose_rows(const hf_formula *formula, uint64_t first_row, size_t rows, void *out,
+                           gguf_error *err) {
+    const transposition *t = (const transposition *)formula;
     size_t count = rows * (size_t)t->upright->shape[t->upright->rank - 2];
     void *stored = gguf_alloc_aligned(count, (size_t)hf_tensor_bytes(t->upright, 1), err);
     bool ok = stored && hf_transposer_read(t->upper->transposer, t->upper->overlay.below, t->upright,
@@ -163,17 +163,17 @@ static bool turn_rows(const hf_formula *formula, uint64_t first_row, size_t rows
     return ok;
 }
 
-static bool turn_tensors(upper_overlay *upper, const hf_layout *layouts, size_t count, gguf_error *err) {
+static bool transpose_tensors(upper_overlay *upper, const hf_layout *layouts, size_t count, gguf_error *err) {
     hf_overlay *overlay = &upper->overlay;
     size_t widest = 0;
     for (const hf_layout *l = layouts; l < layouts + count; l++) {
         if (!l->is_transposed || is_second_half(l)) continue;
         const hf_tensor *upright =
             hf_overlay_take(overlay, hf_store_find(overlay->below, hf_layout_name(l, "", 0).text));
-        turned *t = gguf_arena_alloc(&overlay->store.arena, 1, sizeof *t, err);
+        transposition *t = gguf_arena_alloc(&overlay->store.arena, 1, sizeof *t, err);
         if (!t || !hf_overlay_add(overlay, transposed(*upright), upright->dtype, &t->formula, err))
             return false;
-        *t = (turned){ { turn_rows }, upper, upright };
+        *t = (transposition){ { transpose_rows }, upper, upright };
         widest = GGUF_MAX(widest, (size_t)hf_tensor_bytes(upright, l->stored_rows));
     }
     return (!widest || (upper->transposer = hf_transposer_create(widest, err))) &&
@@ -199,7 +199,7 @@ hf_store *hf_unconvert(const gguf_source *source, const gguf_hparams *hp, const 
         ok = !layouts[i].entry || add_gathered(lower, source, layouts, i, keeps_mxfp4, err);
     upper_overlay *upper = lower ? hf_overlay_create(sizeof *upper, &lower->store, release_upper, err) : NULL;
     if (!upper) return NULL;
-    if (ok && turn_tensors(upper, layouts, source->tensor_count, err)) return &upper->overlay.store;
+    if (ok && transpose_tensors(upper, layouts, source->tensor_count, err)) return &upper->overlay.store;
     hf_store_close(&upper->overlay.store);
     return NULL;
 }

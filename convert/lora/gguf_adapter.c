@@ -94,12 +94,13 @@ typedef struct {
 
 /* Whether they are further apart than the base's type explains. */
 static bool rows_differ(const float *copy, const float *base, size_t columns, gguf_dtype dtype) {
-    double length = 0, distance = 0, share = gguf_dtype_is_quantized(dtype) ? 0.75 : 0.01;
+    double length = 0, distance = 0, tolerance = gguf_dtype_is_quantized(dtype) ? 0.75 : 0.01;
     for (size_t i = 0; i < columns; i++) {
         length += (double)copy[i] * copy[i];
         distance += ((double)copy[i] - base[i]) * ((double)copy[i] - base[i]);
     }
-    return distance > share * share * length + 1e-12 * (double)columns; /* F16 has no smaller values. */
+    return distance >
+           tolerance * tolerance * length + 1e-12 * (double)columns; /* F16 has no smaller values. */
 }
 
 /* PEFT saves the base's embedding and head in case they were changed before training, as for new tokens. */

@@ -82,7 +82,7 @@ static bool reads(const gguf_arch *arch, size_t block, const gguf_block_key *key
 static void check_block_keys(const gguf_keys *keys, size_t block, inspect_findings *findings) {
     const gguf_arch *arch = gguf_arch_of(keys);
     int64_t layers = gguf_keys_int(keys, gguf_arch_key(keys, "block_count").text, 0);
-    for (const gguf_block_key *key = gguf_block_types[block]->keys; key && key->name; key++) {
+    for (const gguf_block_key *key = gguf_descriptors[block]->keys; key && key->name; key++) {
         gguf_key_text name = gguf_arch_key(keys, key->name);
         const gguf_value *value = gguf_keys_find(keys, name.text);
         if (is_listed(arch->loader.needs, key->name) && inspect_content_of(keys) == INSPECT_MODEL)
@@ -135,7 +135,7 @@ bool inspect_is_token_id_key(const char *name) {
 void inspect_check_key_types(const gguf_keys *keys, inspect_findings *findings) {
     for (const gguf_block_key *key = general_keys; key < general_keys + GGUF_COUNT_OF(general_keys); key++)
         check_type(key->name, gguf_keys_find(keys, key->name), key, true, findings);
-    for (size_t block = 0; gguf_block_types[block]; block++) check_block_keys(keys, block, findings);
+    for (size_t block = 0; gguf_descriptors[block]; block++) check_block_keys(keys, block, findings);
     for (size_t i = 0; i < keys->count; i++) {
         const gguf_key *key = &keys->items[i];
         if (inspect_is_token_id_key(key->name.data))

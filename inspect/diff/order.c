@@ -44,7 +44,7 @@ bool diff_test_transposed(const diff_weights *w, diff_tensor *t, gguf_error *err
     return ok;
 }
 
-/* RoPE turns element i of a head with element i + size/2 in one convention, and 2i with 2i + 1 in the other.
+/* RoPE pairs element i of a head with element i + size/2 in one convention, and 2i with 2i + 1 in the other.
  */
 static uint64_t interleaved(uint64_t row, uint64_t head_size) {
     uint64_t i = row % head_size, half = head_size / 2;

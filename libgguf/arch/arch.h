@@ -25,8 +25,8 @@ typedef enum {
 } gguf_ffn;
 typedef enum {
     GGUF_POSITIONS_LEARNED,     /* A table, added to the embedding. */
-    GGUF_POSITIONS_ROPE_PAIRS,  /* Elements 2i and 2i + 1 of each query and key turn together, */
-    GGUF_POSITIONS_ROPE_HALVES, /* or i and i + n/2, of the n that turn. */
+    GGUF_POSITIONS_ROPE_PAIRS,  /* Elements 2i and 2i + 1 of each query and key rotate together, */
+    GGUF_POSITIONS_ROPE_HALVES, /* or i and i + n/2, of the n that rotate. */
 } gguf_positions;
 
 /* Where a checkpoint keeps a tensor's rows. convert/hf/layout.h turns these into index maps. */
@@ -94,9 +94,9 @@ typedef struct {
     float logit_cap; /* Without a key. */
 
     gguf_positions positions;
-    bool turns_part;           /* RoPE may leave the end of each head alone. */
+    bool has_partial_rope;     /* RoPE may leave the end of each head alone. */
     bool rope_is_optional;     /* A key turns it off. */
-    bool rope_is_proportional; /* Its divisors say which pairs turn, and are always there. */
+    bool rope_is_proportional; /* Its divisors say which pairs rotate, and are always there. */
     bool has_rope_sections;    /* Pairs follow time, height or width. For text the three are one. */
     bool has_local_rope;       /* Layers with a window have their own base, and no scaling. */
     uint32_t no_rope_period;   /* The last of every so many layers has no positions. */

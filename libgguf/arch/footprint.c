@@ -14,7 +14,7 @@ static double size_of(const gguf_keys *keys, const char *suffix, uint32_t layer)
 
 typedef struct {
     bool has_tensors;
-    uint32_t types; /* A bit for each of gguf_block_types that its tensors show. */
+    uint32_t kinds; /* A bit for each of gguf_descriptors that its tensors show. */
 } layer_blocks;
 
 /* Hybrid models say in many ways which layers do what, but their tensors always show it. */
@@ -24,9 +24,9 @@ static void find_blocks(const gguf_source *source, layer_blocks layers[GGUF_MAX_
         int layer = gguf_slot_of(name).layer;
         if (layer == GGUF_NO_LAYER || layer >= GGUF_MAX_LAYERS) continue;
         layers[layer].has_tensors = true;
-        for (size_t k = 0; gguf_block_types[k]; k++)
-            if (gguf_block_types[k]->marker && strstr(name, gguf_block_types[k]->marker))
-                layers[layer].types |= 1u << k;
+        for (size_t k = 0; gguf_descriptors[k]; k++)
+            if (gguf_descriptors[k]->marker && strstr(name, gguf_descriptors[k]->marker))
+                layers[layer].kinds |= 1u << k;
     }
 }
 
@@ -88,11 +88,11 @@ static bool sum_up(const gguf_source *source, const gguf_cache_settings *setting
     find_blocks(source, blocks);
     for (uint32_t layer = 0; layer < layers_with_memory(keys); layer++) {
         bool has_cache = !blocks[layer].has_tensors;
-        for (size_t k = 0; gguf_block_types[k]; k++) {
-            const gguf_block_type *type = gguf_block_types[k];
-            if (!(blocks[layer].types >> k & 1)) continue;
-            has_cache |= type->has_kv_cache;
-            if (type->state_floats) state += sizeof(float) * type->state_floats(keys);
+        for (size_t k = 0; gguf_descriptors[k]; k++) {
+            const gguf_descriptor *desc = gguf_descriptors[k];
+            if (!(blocks[layer].kinds >> k & 1)) continue;
+            has_cache |= desc->has_kv_cache;
+            if (desc->state_floats) state += sizeof(float) * desc->state_floats(keys);
         }
         if (has_cache && !add_cache(keys, settings, layer, &cache, err)) return false;
     }

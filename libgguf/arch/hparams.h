@@ -17,7 +17,7 @@ enum { GGUF_MAX_LAYERS = 512, GGUF_MAX_EXPERTS = 512, GGUF_MAX_BLOCKS = 4 /* In 
 typedef enum { GGUF_POOL_NONE, GGUF_POOL_MEAN, GGUF_POOL_FIRST, GGUF_POOL_LAST } gguf_pooling; /* By key. */
 
 typedef struct {
-    uint32_t size; /* The elements of a head that turn. */
+    uint32_t size; /* The elements of a head that rotate. */
     float base;
     float factor; /* Positions are divided by it; with YaRN, only for the slow pairs. */
     bool is_yarn;

@@ -42,7 +42,7 @@ static void read_blocks(gguf_settings *s, gguf_hparams *hp) {
     for (uint32_t i = 0; i < gguf_all_layers(hp); i++)
         hp->layer[i] = (gguf_layer){ .rope = GGUF_ROPE_NONE, .cache_layer = (uint16_t)i };
     for (gguf_block_kind kind = 0; !s->failed && kind < GGUF_BLOCK_KINDS; kind++)
-        if (arch->blocks[kind]) gguf_block_types[kind]->read(s, hp);
+        if (arch->blocks[kind]) gguf_descriptors[kind]->read(s, hp);
     for (uint32_t i = 0; i < gguf_all_layers(hp); i++)
         hp->ffn_width = GGUF_MAX(hp->ffn_width, hp->layer[i].ffn_width);
     /* For old_names.h. */

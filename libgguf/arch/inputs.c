@@ -7,7 +7,7 @@ static bool is_among(const gguf_role *roles, gguf_role role) {
 
 static const gguf_block_input *find_by_role(gguf_role role, bool is_producer) {
     for (gguf_block_kind kind = 0; kind < GGUF_BLOCK_KINDS; kind++)
-        for (const gguf_block_input *in = gguf_block_types[kind]->inputs; in && in->columns; in++)
+        for (const gguf_block_input *in = gguf_descriptors[kind]->inputs; in && in->columns; in++)
             if (is_among(is_producer ? in->producers : in->readers, role)) return in;
     return NULL;
 }
@@ -21,20 +21,20 @@ const gguf_block_input *gguf_input_made_by(gguf_role role) { return find_by_role
 
 gguf_input gguf_input_origin(const gguf_hparams *hp, gguf_input input) {
     for (gguf_block_kind kind = 0; kind < GGUF_BLOCK_KINDS; kind++)
-        if (gguf_block_types[kind]->origin) input = gguf_block_types[kind]->origin(hp->arch, input);
+        if (gguf_descriptors[kind]->origin) input = gguf_descriptors[kind]->origin(hp->arch, input);
     return input;
 }
 
 /* Leaves the cursor at the block that has it. */
 static const gguf_block_input *find_in_layer(gguf_block_cursor *at, gguf_input input) {
     while (gguf_next_block(at))
-        for (const gguf_block_input *in = at->type->inputs; in && in->columns; in++)
+        for (const gguf_block_input *in = at->desc->inputs; in && in->columns; in++)
             if (in->input == input) return in;
     return NULL;
 }
 
 static size_t dim_at(const gguf_hparams *hp, const gguf_block_cursor *at, gguf_dim dim) {
-    return (size_t)gguf_block_dim(at->type, hp, at->layer, dim);
+    return (size_t)gguf_block_dim(at->desc, hp, at->layer, dim);
 }
 
 size_t gguf_input_columns(const gguf_hparams *hp, int layer, gguf_input input) {
@@ -54,7 +54,7 @@ size_t gguf_widest_input(const gguf_hparams *hp) {
     size_t widest = hp->width;
     for (const gguf_layer *l = hp->layer; l < hp->layer + hp->layers; l++)
         for (gguf_block_cursor at = { l }; gguf_next_block(&at);)
-            for (const gguf_block_tensor *t = at.type->tensors; t->role; t++)
+            for (const gguf_block_tensor *t = at.desc->tensors; t->role; t++)
                 widest = GGUF_MAX(widest, dim_at(hp, &at, t->shape[0]));
     return widest;
 }

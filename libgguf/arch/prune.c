@@ -80,8 +80,8 @@ static bool check_depth(const pruning *p, gguf_error *err) {
 }
 
 static bool check_keys(const pruning *p, gguf_error *err) {
-    for (const gguf_block_type *const *type = gguf_block_types; *type; type++) {
-        for (const gguf_block_key *key = (*type)->keys; key && key->name; key++) {
+    for (const gguf_descriptor *const *desc = gguf_descriptors; *desc; desc++) {
+        for (const gguf_block_key *key = (*desc)->keys; key && key->name; key++) {
             if (key->prune != GGUF_PRUNE_REFUSE || !setting(p, key->name)) continue;
             gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
                            "it ties the layers to tensors outside them, so none can be dropped; prune the "
@@ -130,8 +130,8 @@ static bool cut_arrays(const pruning *p, gguf_error *err) {
 
 /* Keys that count the first or the last layers. */
 static void recount(const pruning *p) {
-    for (const gguf_block_type *const *type = gguf_block_types; *type; type++) {
-        for (const gguf_block_key *key = (*type)->keys; key && key->name; key++) {
+    for (const gguf_descriptor *const *desc = gguf_descriptors; *desc; desc++) {
+        for (const gguf_block_key *key = (*desc)->keys; key && key->name; key++) {
             bool from_the_end = key->prune == GGUF_PRUNE_RECOUNT_LAST;
             int count = from_the_end || key->prune == GGUF_PRUNE_RECOUNT_FIRST ? setting(p, key->name) : 0;
             int first = from_the_end ? p->before - count : 0;

@@ -7,12 +7,13 @@ static void read_size_and_base(gguf_settings *s, const gguf_hparams *hp, const c
                                const char *base, gguf_rope *rope) {
     rope->size = setting_count(s, size, head_size, SETTING_MAX_HEADS);
     rope->base = setting_real(s, base, 10000);
-    bool turns_part = hp->arch->turns_part;
+    bool has_partial_rope = hp->arch->has_partial_rope;
     setting_check(s, size,
-                  rope->size % 2 == 0 && (turns_part ? rope->size <= head_size : rope->size == head_size),
+                  rope->size % 2 == 0 &&
+                      (has_partial_rope ? rope->size <= head_size : rope->size == head_size),
                   GGUF_ERR_FORMAT,
-                  turns_part ? "it must be even, and at most the key length"
-                             : "it must be even, and equal the key length");
+                  has_partial_rope ? "it must be even, and at most the key length"
+                                   : "it must be even, and equal the key length");
     setting_check(s, base, rope->base > 0, GGUF_ERR_FORMAT, "it must not be 0");
 }
 

@@ -6,12 +6,12 @@
 /* A tensor's entry in the descriptor that has it. */
 typedef struct {
     const gguf_layer *layer;
-    const gguf_block_type *type;
+    const gguf_descriptor *desc;
     const gguf_block_tensor *entry; /* NULL if none has. */
 } located;
 
-static const gguf_block_tensor *entry_in(const gguf_block_type *type, gguf_role role) {
-    for (const gguf_block_tensor *entry = type->tensors; entry->role; entry++)
+static const gguf_block_tensor *entry_in(const gguf_descriptor *desc, gguf_role role) {
+    for (const gguf_block_tensor *entry = desc->tensors; entry->role; entry++)
         if (entry->role == role) return entry;
     return NULL;
 }
@@ -22,7 +22,7 @@ static located locate(const gguf_hparams *hp, gguf_slot slot) {
     if (layer >= (int)gguf_all_layers(hp)) return (located){ 0 };
     located found = { &hp->layer[layer], &gguf_frame, entry_in(&gguf_frame, slot.role) };
     for (gguf_block_cursor at = { found.layer }; !found.entry && gguf_next_block(&at);)
-        found.entry = entry_in(found.type = at.type, slot.role);
+        found.entry = entry_in(found.desc = at.desc, slot.role);
     return found;
 }
 
@@ -33,7 +33,7 @@ gguf_tensor gguf_hparams_shape(const gguf_hparams *hp, gguf_slot slot) {
     /* A matrix's bias has no columns. */
     for (size_t i = slot.is_bias && !gguf_role_is_vector(slot.role);
          i < GGUF_COUNT_OF(at.entry->shape) && at.entry->shape[i]; i++)
-        tensor.shape[tensor.rank++] = gguf_block_dim(at.type, hp, at.layer, at.entry->shape[i]);
+        tensor.shape[tensor.rank++] = gguf_block_dim(at.desc, hp, at.layer, at.entry->shape[i]);
     return tensor;
 }
 
@@ -45,7 +45,7 @@ bool gguf_hparams_is_unread(const gguf_hparams *hp, gguf_slot slot) {
 gguf_presence gguf_hparams_presence(const gguf_hparams *hp, gguf_slot slot) {
     const gguf_arch_tensor *listed = gguf_arch_tensor_for(hp->arch, slot.role);
     located at = locate(hp, slot);
-    if (!listed || !at.entry || (at.type->lacks && at.type->lacks(hp, at.layer, slot.role)))
+    if (!listed || !at.entry || (at.desc->lacks && at.desc->lacks(hp, at.layer, slot.role)))
         return GGUF_NEVER;
     gguf_presence presence = slot.is_bias ? listed->bias : listed->weight;
     return presence && gguf_hparams_is_unread(hp, slot) ? GGUF_OPTIONAL : presence;

@@ -227,7 +227,7 @@ static const gguf_arch_tensor bert[] = {
     .loader.also_reads = "expert_shared_feed_forward_length", \
     .loader.also_takes = "ffn_gate_shexp.weight ffn_up_shexp.weight ffn_down_shexp.weight"
 #define QWEN35 DECODER(HALVES), WITH(DELTA_NET), WITH(DRAFT), .attention_period = 4, .ffn_norm = GGUF_ROLE_ATTN_POST_NORM, \
-    .turns_part = true, .has_rope_sections = true, .gates_attention = true, .hf_norms_less_one = true, \
+    .has_partial_rope = true, .has_rope_sections = true, .gates_attention = true, .hf_norms_less_one = true, \
     .loader.needs = "rope.dimension_sections", \
     .loader.also_takes = "attn_q.bias attn_k.bias attn_v.bias nextn.embed_tokens.weight nextn.shared_head_head.weight"
 #define GEMMA DECODER(HALVES), WITH(DENSE), .ffn = GGUF_FFN_GEGLU, .scales_embedding = true, .caps_logits = true
@@ -253,7 +253,7 @@ const gguf_arch *const gguf_archs[] = {
          .has_local_rope = true, .rope_is_proportional = true, .has_local_heads = true, .shares_kv_cache = true,
          .norms_values = true, .has_unscaled_scores = true, .fuses_experts = true, .has_dense_beside_experts = true,
          .loader.needs = "attention.sliding_window embedding_length_per_layer_input rope.dimension_count_swa"),
-    ARCH("phi3", phi3, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .heads_span_width = true, .turns_part = true,
+    ARCH("phi3", phi3, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .heads_span_width = true, .has_partial_rope = true,
          .fuses_gate = true, .loader.also_reads = "attention.sliding_window"),
     ARCH("gpt-oss", gpt_oss, DECODER(HALVES), WITH(EXPERTS), EITHER_QKV, .ffn = GGUF_FFN_CLAMPED_SWIGLU,
          .ffn_norm = GGUF_ROLE_ATTN_POST_NORM, .window = { 2 }, .loader.needs = "attention.sliding_window"),

@@ -169,7 +169,7 @@ static const gguf_block_input inputs[] = {
     { 0 },
 };
 
-const gguf_block_type gguf_attention = {
+const gguf_descriptor gguf_attention = {
     .name = "attention",
     .place = GGUF_PLACE_MIXER,
     .keys = keys,

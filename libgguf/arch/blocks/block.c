@@ -1,9 +1,9 @@
 #include "libgguf/arch/blocks/block.h"
 
-extern const gguf_block_type gguf_delta_net, gguf_attention, gguf_experts, gguf_dense, gguf_layer_input,
+extern const gguf_descriptor gguf_delta_net, gguf_attention, gguf_experts, gguf_dense, gguf_layer_input,
     gguf_draft, gguf_short_convolution, gguf_rwkv;
 
-const gguf_block_type *const gguf_block_types[] = {
+const gguf_descriptor *const gguf_descriptors[] = {
     [GGUF_BLOCK_DELTA_NET] = &gguf_delta_net,
     [GGUF_BLOCK_ATTENTION] = &gguf_attention,
     [GGUF_BLOCK_EXPERTS] = &gguf_experts,
@@ -22,7 +22,7 @@ static gguf_role if_any(const gguf_arch *arch, gguf_role role) {
 
 static gguf_block with_norms(const gguf_arch *arch, gguf_block_kind kind) {
     gguf_role ffn_norm = arch->ffn_norm ? arch->ffn_norm : GGUF_ROLE_FFN_NORM;
-    switch (gguf_block_types[kind]->place) {
+    switch (gguf_descriptors[kind]->place) {
     case GGUF_PLACE_MIXER:
         return (gguf_block){
             .kind = kind,
@@ -38,18 +38,18 @@ static gguf_block with_norms(const gguf_arch *arch, gguf_block_kind kind) {
             .update_norm = if_any(arch, GGUF_ROLE_FFN_POST_NORM),
             .stream_norm = if_any(arch, GGUF_ROLE_FFN_OUTPUT_NORM),
         };
-    default: return (gguf_block){ .kind = kind, .update_norm = gguf_block_types[kind]->update_norm };
+    default: return (gguf_block){ .kind = kind, .update_norm = gguf_descriptors[kind]->update_norm };
     }
 }
 
 bool gguf_layer_add(const gguf_settings *s, const gguf_arch *arch, gguf_layer *l, gguf_block_kind kind) {
-    const gguf_block_type *type = gguf_block_types[kind];
+    const gguf_descriptor *desc = gguf_descriptors[kind];
     if (s->failed) return false;
-    for (uint32_t i = 0; type->place != GGUF_PLACE_AFTER && i < l->block_count; i++)
-        if (gguf_block_types[l->blocks[i].kind]->place == type->place) return false;
+    for (uint32_t i = 0; desc->place != GGUF_PLACE_AFTER && i < l->block_count; i++)
+        if (gguf_descriptors[l->blocks[i].kind]->place == desc->place) return false;
     l->blocks[l->block_count++] = with_norms(arch, kind);
-    l->has_kv_cache |= type->has_kv_cache;
-    if (type->state_floats) l->state_floats += (uint64_t)type->state_floats(s->keys);
+    l->has_kv_cache |= desc->has_kv_cache;
+    if (desc->state_floats) l->state_floats += (uint64_t)desc->state_floats(s->keys);
     return true;
 }
 
@@ -59,23 +59,23 @@ bool gguf_layer_has(const gguf_layer *l, gguf_block_kind kind) {
     return false;
 }
 
-uint64_t gguf_block_dim(const gguf_block_type *type, const gguf_hparams *hp, const gguf_layer *l,
+uint64_t gguf_block_dim(const gguf_descriptor *desc, const gguf_hparams *hp, const gguf_layer *l,
                         gguf_dim dim) {
     switch (dim) {
     case GGUF_DIM_NONE: return 0;
     case GGUF_DIM_ONE: return 1;
     case GGUF_DIM_WIDTH: return hp->width;
-    default: return type->dim(hp, l, dim);
+    default: return desc->dim(hp, l, dim);
     }
 }
 
 bool gguf_next_block(gguf_block_cursor *at) {
-    if (at->type && at->type->inner) {
-        at->type = at->type->inner;
+    if (at->desc && at->desc->inner) {
+        at->desc = at->desc->inner;
         return true;
     }
     at->block = at->block ? at->block + 1 : at->layer->blocks;
     if (at->block == at->layer->blocks + at->layer->block_count) return false;
-    at->type = gguf_block_types[at->block->kind];
+    at->desc = gguf_descriptors[at->block->kind];
     return true;
 }

@@ -68,11 +68,11 @@ typedef struct {
 typedef enum { GGUF_PLACE_MIXER, GGUF_PLACE_FEED_FORWARD, GGUF_PLACE_AFTER } gguf_place;
 
 /* Each list ends with an entry of zeros, and may be NULL. */
-typedef struct gguf_block_type {
+typedef struct gguf_descriptor {
     const char *name; /* For messages. */
     gguf_place place;
     gguf_role update_norm;               /* With GGUF_PLACE_AFTER. */
-    const struct gguf_block_type *inner; /* A kind whose tensors and inputs it has too. */
+    const struct gguf_descriptor *inner; /* A kind whose tensors and inputs it has too. */
 
     const gguf_block_key *keys;
     /* Reads them, and gives the block to the layers that have it, with gguf_layer_add(). */
@@ -92,24 +92,24 @@ typedef struct gguf_block_type {
     const char *marker;
     bool has_kv_cache;
     double (*state_floats)(const gguf_keys *keys); /* NULL unless it is recurrent. */
-} gguf_block_type;
+} gguf_descriptor;
 
 /* By kind. After those come the frame, the blocks of which only the state is known, and NULL. */
-extern const gguf_block_type *const gguf_block_types[];
+extern const gguf_descriptor *const gguf_descriptors[];
 /* What lies outside and between the blocks: embeddings, norms and the head. */
-extern const gguf_block_type gguf_frame;
+extern const gguf_descriptor gguf_frame;
 
 /* Appends a block, unless another has its place. Returns whether it did. */
 bool gguf_layer_add(const gguf_settings *s, const gguf_arch *arch, gguf_layer *l, gguf_block_kind kind);
 bool gguf_layer_has(const gguf_layer *l, gguf_block_kind kind);
-uint64_t gguf_block_dim(const gguf_block_type *type, const gguf_hparams *hp, const gguf_layer *l,
+uint64_t gguf_block_dim(const gguf_descriptor *desc, const gguf_hparams *hp, const gguf_layer *l,
                         gguf_dim dim);
 
 /* Steps through the descriptors of a layer's blocks, inner ones included. Start from { layer }. */
 typedef struct {
     const gguf_layer *layer;
     const gguf_block *block;
-    const gguf_block_type *type;
+    const gguf_descriptor *desc;
 } gguf_block_cursor;
 
 bool gguf_next_block(gguf_block_cursor *at);

@@ -74,7 +74,7 @@ static const gguf_block_input inputs[] = {
     { 0 },
 };
 
-const gguf_block_type gguf_delta_net = {
+const gguf_descriptor gguf_delta_net = {
     .name = "DeltaNet",
     .place = GGUF_PLACE_MIXER,
     .keys = keys,

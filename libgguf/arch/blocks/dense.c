@@ -47,7 +47,7 @@ static const gguf_block_input inputs[] = {
     { 0 },
 };
 
-const gguf_block_type gguf_dense = {
+const gguf_descriptor gguf_dense = {
     .name = "a dense feed-forward",
     .place = GGUF_PLACE_FEED_FORWARD,
     .keys = keys,

@@ -27,7 +27,7 @@ static const gguf_block_tensor tensors[] = {
     { 0 },
 };
 
-const gguf_block_type gguf_draft = {
+const gguf_descriptor gguf_draft = {
     .name = "multi-token prediction",
     .place = GGUF_PLACE_AFTER,
     .keys = keys,

@@ -94,9 +94,9 @@ static gguf_input origin(const gguf_arch *arch, gguf_input input) {
     return is_routed && !gguf_arch_has(arch, GGUF_ROLE_EXPERTS_NORM) ? GGUF_INPUT_FFN : input;
 }
 
-extern const gguf_block_type gguf_dense;
+extern const gguf_descriptor gguf_dense;
 
-const gguf_block_type gguf_experts = {
+const gguf_descriptor gguf_experts = {
     .name = "experts",
     .place = GGUF_PLACE_FEED_FORWARD,
     .inner = &gguf_dense,

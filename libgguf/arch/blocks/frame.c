@@ -59,4 +59,4 @@ static const gguf_block_tensor tensors[] = {
     { 0 },
 };
 
-const gguf_block_type gguf_frame = { .keys = keys, .tensors = tensors, .dim = dim };
+const gguf_descriptor gguf_frame = { .keys = keys, .tensors = tensors, .dim = dim };

@@ -41,7 +41,7 @@ static const gguf_block_input inputs[] = {
     { 0 },
 };
 
-const gguf_block_type gguf_layer_input = {
+const gguf_descriptor gguf_layer_input = {
     .name = "an input of its own",
     .place = GGUF_PLACE_AFTER,
     .update_norm = GGUF_ROLE_LAYER_INPUT_NORM,

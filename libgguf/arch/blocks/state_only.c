@@ -16,6 +16,6 @@ static double rwkv_floats(const gguf_keys *keys) {
     return head > 0 ? width_of(keys) * (head + gguf_layer_setting(keys, "token_shift_count", 0, 2)) : 0;
 }
 
-const gguf_block_type gguf_short_convolution = { .marker = ".shortconv.",
+const gguf_descriptor gguf_short_convolution = { .marker = ".shortconv.",
                                                  .state_floats = short_convolution_floats };
-const gguf_block_type gguf_rwkv = { .marker = ".time_mix_", .state_floats = rwkv_floats };
+const gguf_descriptor gguf_rwkv = { .marker = ".time_mix_", .state_floats = rwkv_floats };

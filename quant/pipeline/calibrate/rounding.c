@@ -7,7 +7,7 @@
 #include "quant/pipeline/calibrate/folding.h"
 
 /* The fewer tokens there are for each column, the more of the correlations is chance. With very few, so is
- * the diagonal. Both are shares of it, as in quant_statistics. */
+ * the diagonal. Both are fractions of it, as in quant_statistics. */
 static const float DAMPING = 0.06f;
 static const float DAMPING_BY_SCARCITY = 0.1f;
 static const float FLOOR = 0.01f;
@@ -78,7 +78,7 @@ static void add_spread_rows(void *context, size_t task, unsigned worker) {
     }
 }
 
-/* Whether the role's matrix takes in these very values, or some tokens' share of them. */
+/* Whether the role's matrix takes in these very values, or those of some tokens. */
 static bool reads(const rounding *r, const gguf_hparams *hp, gguf_role role, gguf_input input) {
     gguf_input own = gguf_input_of(role);
     return r->weights.weight[role].data && own != GGUF_INPUT_COUNT &&
@@ -123,9 +123,9 @@ static void allow_for(quant_statistics *s, gguf_dtype type, size_t columns,
     const quant_format *format = quant_format_of(type);
     if (!format) return;
     s->unit_sizes |= quant_feedback_unit_sizes(format);
-    for (size_t span = QUANT_OCTET; settings->for_any_type && span <= QUANT_MAX_BLOCK && columns % span == 0;
-         span *= 2)
-        s->unit_sizes |= span;
+    for (size_t unit = QUANT_OCTET; settings->for_any_type && unit <= QUANT_MAX_BLOCK && columns % unit == 0;
+         unit *= 2)
+        s->unit_sizes |= unit;
 }
 
 static bool factorize(rounding *r, gguf_input input, size_t columns, const quant_statistics *s, hessians *h,

@@ -52,7 +52,7 @@ bool rounding_init_head(rounding *r, gguf_dtype type, hessians *h, const roundin
                         gguf_error *err);
 void rounding_free(rounding *r);
 
-/* The share of the damping that stands for what the text has missed, and so is a loss to expect on other
+/* The fraction of the damping that stands for what the text has missed, and so is a loss to expect on other
  * text. */
 float rounding_chance_fraction(const rounding *r, size_t columns);
 
