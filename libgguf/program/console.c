@@ -65,7 +65,8 @@ static void advance_stage(gguf_listener *self, uint64_t amount, const char *deta
     out->done += amount;
     if (detail) snprintf(out->detail, sizeof out->detail, "%s", detail);
     double now = gguf_platform_seconds();
-    if (now >= out->next_shown) show_progress(out, now, false);
+    /* The advance that completes the stage is shown by end_stage(). */
+    if (now >= out->next_shown && out->done != out->total) show_progress(out, now, false);
     pthread_mutex_unlock(&out->lock);
 }
 
