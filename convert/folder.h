@@ -5,8 +5,7 @@
 #include "libgguf/support/memory.h"
 #include "libgguf/support/str.h"
 
-/* A dangling link counts, and so does a path that is too long, so that opening it gives the error.
- */
+/* A dangling link counts, and so does a path that is too long, so that opening it gives the error. */
 bool hf_folder_has(const char *folder, const char *name);
 bool hf_folder_has_tokenizer(const char *folder);
 /* Whether a name from an index or a config stays within the folder. Only the name counts: the file may be a

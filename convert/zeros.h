@@ -1,6 +1,6 @@
 /* Notices matrices that hold only zeros: from the start, or once they are rounded. A checkpoint with the
- * first kind is refused as it is read; a GGUF file may be an adapter or of any architecture, and gets a note.
- */
+ * first kind is refused as it is read; a GGUF file may be an adapter or of any architecture, and gets
+ * a note. */
 #ifndef CONVERT_ZEROS_H
 #define CONVERT_ZEROS_H
 

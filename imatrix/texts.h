@@ -1,5 +1,5 @@
-/* The text of a job: the user's data set, or a built-in text. Those are model-written: see texts/README.md.
- */
+/* The text of a job: the user's data set, or a built-in text. Those are model-written:
+ * see texts/README.md. */
 #ifndef IMATRIX_TEXTS_H
 #define IMATRIX_TEXTS_H
 

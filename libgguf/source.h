@@ -88,8 +88,8 @@ void gguf_source_close(gguf_source *source); /* Accepts NULL. */
 
 /* For implementations: `size` zeroed bytes that begin with a source. */
 void *gguf_source_create(size_t size, const gguf_source_ops *ops, const char *path, gguf_error *err);
-/* Validates the tensor, copies its name, and refuses a name that is taken. Sizes from `rank` on are ignored.
- */
+/* Validates the tensor, copies its name, and refuses a name that is taken. Sizes from `rank` on
+ * are ignored. */
 bool gguf_source_add_tensor(gguf_source *source, gguf_tensor tensor, gguf_error *err);
 
 #endif

@@ -20,8 +20,8 @@ void hf_quantization_close(hf_quantization *quantization);
 
 /* Takes ownership of `stored`, and returns a store in which each module has one plain tensor in place of its
  * codes and scales. That is F32 if `unrounded`, or if a block type can hold it exactly; otherwise it has the
- * type of the checkpoint's other weights. MXFP4 stays MXFP4. A method that cannot be read is refused by name.
- */
+ * type of the checkpoint's other weights. MXFP4 stays MXFP4. A method that cannot be read is refused
+ * by name. */
 hf_store *hf_dequantize(hf_store *stored, hf_quantization *quantization, bool unrounded, const gguf_env *env,
                         gguf_error *err);
 

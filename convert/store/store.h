@@ -74,8 +74,7 @@ hf_new_name hf_renamed(const char *name, const char *old_ending, const char *end
 /* ops->read(), and the values as floats. Refuses a type that is not understood. */
 bool hf_store_read_floats(const hf_store *store, const hf_tensor *tensor, uint64_t first, size_t count,
                           float *out, gguf_error *err);
-/* Whether two tensors of one shape, in any types, have the same values. Remote tensors are only sampled.
- */
+/* Whether two tensors of one shape, in any types, have the same values. Remote tensors are only sampled. */
 bool hf_store_compare(const hf_store *store, const hf_tensor *a, const hf_tensor *b, bool *same,
                       gguf_error *err);
 

@@ -1,5 +1,5 @@
-/* Reads Python's pickles as inert data. Where Python would import or call something, the result only says so.
- */
+/* Reads Python's pickles as inert data. Where Python would import or call something, the result only
+ * says so. */
 #ifndef CONVERT_TORCH_PICKLE_H
 #define CONVERT_TORCH_PICKLE_H
 

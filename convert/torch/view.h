@@ -1,6 +1,5 @@
 /* A PyTorch tensor is a view of a storage: an offset, and a stride for each dimension. Several views may have
- * one storage.
- */
+ * one storage. */
 #ifndef CONVERT_TORCH_VIEW_H
 #define CONVERT_TORCH_VIEW_H
 

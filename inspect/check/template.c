@@ -11,8 +11,8 @@
     "{\"role\": \"assistant\", \"content\": " open "\"" ANSWER "\"" close "}, "                              \
     "{\"role\": \"user\", \"content\": " open "\"" FOLLOW_UP "\"" close "}]"
 
-/* Some templates are only for tools, or only for contents in parts. One that takes none of these is broken.
- */
+/* Some templates are only for tools, or only for contents in parts. One that takes none of these
+ * is broken. */
 static const char *const samples[] = {
     "{" TURNS("", "") "}",
     "{" TURNS(

@@ -18,8 +18,8 @@ typedef struct {
     uint64_t bins[INSPECT_BINS];
 } inspect_stats;
 
-/* One for each tensor. Reads the model twice, since outliers are known by the deviation. Release with free().
- */
+/* One for each tensor. Reads the model twice, since outliers are known by the deviation. Release
+ * with free(). */
 inspect_stats *inspect_stats_take(const gguf_source *source, const gguf_env *env, gguf_error *err);
 
 void inspect_print_stats(FILE *stream, const gguf_source *source, const inspect_stats *stats);

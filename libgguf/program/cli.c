@@ -113,8 +113,8 @@ static void on_fatal_signal(int signal_number) {
     raise(signal_number); /* The default action is back, so the parent sees the signal. */
 }
 
-/* A mapped file was truncated, or its disk failed. Several threads may fault at once; only the first reports.
- */
+/* A mapped file was truncated, or its disk failed. Several threads may fault at once; only the
+ * first reports. */
 static void on_bus_error(int signal_number, siginfo_t *fault, void *context) {
     static atomic_flag is_reported = ATOMIC_FLAG_INIT;
     const char *path = gguf_mapped_path(fault->si_addr);

@@ -1,5 +1,5 @@
-/* Replacing the file at an output's path: following links, keeping permissions, and renaming without a race.
- */
+/* Replacing the file at an output's path: following links, keeping permissions, and renaming without
+ * a race. */
 #ifndef LIBGGUF_SUPPORT_DESTINATION_H
 #define LIBGGUF_SUPPORT_DESTINATION_H
 
@@ -14,8 +14,7 @@ char *gguf_destination(const char *path, gguf_error *err);
 /* Fails if `folder` is such a cache's snapshot of a model. */
 bool gguf_check_not_snapshot(const char *folder, gguf_error *err);
 
-/* Gives an open file the owner and permissions of the one at `path`, if there is one, limited to `mask`.
- */
+/* Gives an open file the owner and permissions of the one at `path`, if there is one, limited to `mask`. */
 void gguf_inherit_access(int fd, const char *path, mode_t mask);
 /* Unlike rename(), fails if `to` exists. Returns 0 or an errno value. */
 int gguf_rename_exclusively(const char *from, const char *to);

@@ -22,8 +22,8 @@ void *gguf_alloc_aligned(size_t count, size_t size, gguf_error *err);
 /* A new string. Release with free(). */
 char *gguf_format(gguf_error *err, const char *format, ...) GGUF_PRINTF(2);
 
-/* Returns `items` with room for at least `needed` > 0 of them, maybe moved. On failure `items` stays valid.
- */
+/* Returns `items` with room for at least `needed` > 0 of them, maybe moved. On failure `items`
+ * stays valid. */
 void *gguf_grow(void *items, size_t *capacity, size_t needed, size_t size, gguf_error *err);
 
 /* Bytes that grow, always followed by a NUL. Start from { 0 }. After one failure, appends do nothing,

@@ -20,8 +20,8 @@ const char *gguf_outfile_inside(const gguf_outfile *folder);
 /* A file in such a folder, with no permission beyond `mask`. A link there may be shared with another model,
  * so the link is replaced, and not its target. */
 gguf_outfile *gguf_outfile_open_entry(const char *path, mode_t mask, const gguf_env *env, gguf_error *err);
-/* Whether gguf_outfile_open() would succeed, for an output that can only be opened after a long computation.
- */
+/* Whether gguf_outfile_open() would succeed, for an output that can only be opened after a
+ * long computation. */
 bool gguf_outfile_check(const char *path, const gguf_env *env, gguf_error *err);
 /* Sets the size, so that a disk that is too small shows now. Bytes never written are zero. */
 bool gguf_outfile_reserve(gguf_outfile *file, uint64_t size, gguf_error *err);

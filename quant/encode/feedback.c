@@ -10,8 +10,8 @@
 
 enum { LEVELS = 7 /* Units of 256 down to 8 columns, and of 1. */, MIRROR_TILE = 32 };
 
-/* A column's sort key: the importance of each unit that it is in, from the largest unit to the column itself.
- */
+/* A column's sort key: the importance of each unit that it is in, from the largest unit to the
+ * column itself. */
 typedef struct {
     struct {
         float importance;

@@ -9,8 +9,8 @@
  * rounding of the products to F16 or BF16. */
 bool quant_is_on_grid(const quant_format *format, const float *row, size_t columns);
 
-/* Encodes rows up to the first that is on no grid, whose output bytes it may overwrite. Returns their number.
- */
+/* Encodes rows up to the first that is on no grid, whose output bytes it may overwrite. Returns
+ * their number. */
 size_t quant_encode_while_on_grid(const quant_format *format, const float *in, size_t rows, size_t columns,
                                   void *out);
 

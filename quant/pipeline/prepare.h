@@ -1,5 +1,4 @@
-/* The first half of a gguf-quantize job: everything that could refuse it is checked before any work is done.
- */
+/* The first half of a gguf-quantize job: whatever could refuse it is checked before any work is done. */
 #ifndef QUANT_PIPELINE_PREPARE_H
 #define QUANT_PIPELINE_PREPARE_H
 

@@ -42,8 +42,8 @@ bool run_sample(run_sampler *sampler, float *logits, size_t count, const token_l
                 gguf_error *err);
 void run_sampler_free(run_sampler *sampler);
 
-/* Fills `out` with the `wanted` <= `count` likeliest tokens, in order. Of equals, the lower id comes first.
- */
+/* Fills `out` with the `wanted` <= `count` likeliest tokens, in order. Of equals, the lower id
+ * comes first. */
 void run_top_tokens(const float *logits, size_t count, run_candidate *out, size_t wanted);
 /* What to subtract from a logit to get its log-probability. */
 double run_log_sum_exp(const float *logits, size_t count);

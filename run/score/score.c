@@ -167,8 +167,8 @@ static side_needs needs_of(const run_score_request *request, size_t side_index) 
     return needs;
 }
 
-/* Each chunk of a group adds TILE_PER_CHUNK positions to the tile of logits, so that the two shrink together.
- */
+/* Each chunk of a group adds TILE_PER_CHUNK positions to the tile of logits, so that the two
+ * shrink together. */
 static uint64_t bytes_for(const run_score_request *request, size_t chunks_at_once) {
     const run_chunks *chunks = request->chunks;
     uint64_t floats = scratch_floats(request->model) + (uint64_t)chunks_at_once * TILE_PER_CHUNK *

@@ -1,6 +1,6 @@
 /* The calibrated pass: all chunks go through one layer of the source, that layer is rounded by their
- * statistics and written, and then the next one. Memory is one layer, its statistics, and the hidden states.
- */
+ * statistics and written, and then the next one. Memory is one layer, its statistics, and the
+ * hidden states. */
 #ifndef QUANT_PIPELINE_CALIBRATE_CALIBRATE_H
 #define QUANT_PIPELINE_CALIBRATE_CALIBRATE_H
 

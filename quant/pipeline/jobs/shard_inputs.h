@@ -4,8 +4,8 @@
  * head.
  *
  * Its file is a GGUF named PART.states, with an F32 tensor "states.LAYER" that has a row for each chunk.
- * The last tensor, "checksums", has an I64 for each of those, so that a reader can check just what it needs.
- */
+ * The last tensor, "checksums", has an I64 for each of those, so that a reader can check just what
+ * it needs. */
 #ifndef QUANT_PIPELINE_JOBS_SHARD_INPUTS_H
 #define QUANT_PIPELINE_JOBS_SHARD_INPUTS_H
 

@@ -25,8 +25,8 @@ static bool is_choice(const knapsack *k, size_t i, gguf_dtype type) {
     return (k->forecasts[i].types & type_bit(type)) && isfinite(k->forecasts[i].kld[type]);
 }
 
-/* The bytes that `type` adds to the tensor's present type. For a smaller type this wraps, and so never fits.
- */
+/* The bytes that `type` adds to the tensor's present type. For a smaller type this wraps, and so
+ * never fits. */
 static uint64_t extra_bytes(const knapsack *k, size_t i, gguf_dtype type) {
     return bytes_as(&k->tensors[i], type) - bytes_as(&k->tensors[i], k->tensors[i].dtype);
 }

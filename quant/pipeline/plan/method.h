@@ -8,8 +8,8 @@
 #define METHOD_FOLDED_KEY "ggufkit.folded"
 #define METHOD_UNLABELLED UINT32_MAX /* general.file_type, until the types are known. */
 
-/* Replaces the keys that say how the source was made. ggufkit.folded stays, since the columns stay rescaled.
- */
+/* Replaces the keys that say how the source was made. ggufkit.folded stays, since the columns
+ * stay rescaled. */
 void method_record(gguf_keys *keys, uint32_t label);
 void method_record_calibration(gguf_keys *keys, const text_identity *text, const run_chunks *chunks);
 /* A label must name one of llama.cpp's mixes, so it is that of the type that most weights have. */

@@ -18,8 +18,8 @@ void mix_list(gguf_buffer *out);
 /* The plain mix of a type, to label a file that is mostly made of it. */
 gguf_file_type mix_label_for(gguf_dtype base);
 
-/* The rules match substrings of a tensor's name, so that they reach architectures whose roles we do not know.
- */
+/* The rules match substrings of a tensor's name, so that they reach architectures whose roles we do
+ * not know. */
 typedef enum {
     MIX_OTHER,
     MIX_OUTPUT,

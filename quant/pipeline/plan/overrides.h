@@ -1,5 +1,5 @@
-/* The user's own choices of type: PATTERN=TYPE, where the pattern is a regular expression to find in a name.
- */
+/* The user's own choices of type: PATTERN=TYPE, where the pattern is a regular expression to find in
+ * a name. */
 #ifndef QUANT_PIPELINE_PLAN_OVERRIDES_H
 #define QUANT_PIPELINE_PLAN_OVERRIDES_H
 
@@ -10,8 +10,8 @@
 typedef struct {
     struct override *items;
     size_t count, capacity;
-    /* A saved plan has a pattern for each tensor. Such whole names are looked up, and only the rest is tried.
-     */
+    /* A saved plan has a pattern for each tensor. Such whole names are looked up, and only the rest
+     * is tried. */
     gguf_strmap names; /* In lower case, to their items. */
     size_t *searches, search_count, search_capacity;
 } overrides;

@@ -20,8 +20,8 @@ static gguf_dtype chosen_by_user(recipe *r, const mix_model *model, const gguf_t
     return chosen == NO_CHOICE && kind == MIX_OUTPUT && r->leave_output ? tensor->dtype : chosen;
 }
 
-/* gpt-oss is released with experts that were trained in MXFP4. No other type holds them better at that size.
- */
+/* gpt-oss is released with experts that were trained in MXFP4. No other type holds them better at
+ * that size. */
 static bool is_trained_blocks(const recipe *r, const gguf_tensor *tensor) {
     return tensor->dtype == GGUF_MXFP4 && gguf_role_is_stacked(gguf_slot_of(tensor->name).role) &&
            !r->allow_requantize;

@@ -3,8 +3,8 @@
 #include "libgguf/arch/text_rules.h"
 #include "run/cli/gguf-run/job.h"
 
-/* --logits is for comparing with other programs, so like gguf-perplexity it does not round keys and values.
- */
+/* --logits is for comparing with other programs, so like gguf-perplexity it does not round keys
+ * and values. */
 static gguf_dtype cache_type(const options *o, const char *own) {
     gguf_dtype dtype = o->exact || o->logits ? GGUF_F32 : GGUF_F16;
     if (own || o->cache_type) gguf_dtype_named(own ? own : o->cache_type, &dtype);

@@ -14,8 +14,8 @@ typedef struct {
 } chat_conversation;
 
 void chat_begin(chat_conversation *chat, bool parses_markers, gguf_error *err);
-/* Starts with what `chat` has, which must outlive it. Messages added to the branch take only its own memory.
- */
+/* Starts with what `chat` has, which must outlive it. Messages added to the branch take only its
+ * own memory. */
 void chat_branch(chat_conversation *branch, const chat_conversation *chat);
 void chat_release(chat_conversation *chat);
 

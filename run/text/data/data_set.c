@@ -13,8 +13,8 @@ enum {
     /* A long text is sampled by passages of about a chunk. */
     PASSAGE_BYTES = 2048,
     MAX_PASSAGE_BYTES = 4 * PASSAGE_BYTES,
-    /* This much is read even if less is needed. It takes no time, and finds every fault in a small data set.
-     */
+    /* This much is read even if less is needed. It takes no time, and finds every fault in a small
+     * data set. */
     CHECKED_BYTES = 16 << 20,
 };
 
@@ -173,8 +173,8 @@ static bool starts_with_record(gguf_str head, const char *field) {
     return !chat.memory.failed;
 }
 
-/* Refuses a file that its name would have read in the wrong way: a pointer file, a web page, or JSON records.
- */
+/* Refuses a file that its name would have read in the wrong way: a pointer file, a web page, or
+ * JSON records. */
 static bool check_is_as_named(reader *r, const char *path, gguf_str head) {
     const char *meaning = head.size ? gguf_identify_bytes(head.data, head.size) : NULL;
     if (meaning && (strstr(meaning, " pointer;") || (holds_records(path) && head.data[0] == '<')))

@@ -10,8 +10,8 @@ typedef struct added_token {
     bool is_control, is_marker;
 } added_token;
 
-/* Other converters store no match flags. llama.cpp infers them from the pre-tokenizer's or the model's name.
- */
+/* Other converters store no match flags. llama.cpp infers them from the pre-tokenizer's or the
+ * model's name. */
 static void imply_flags(const gguf_keys *keys, const token_table *table, uint8_t *flags) {
     if (gguf_starts_with(gguf_keys_text(keys, "tokenizer.ggml.pre", ""), "jina-v2-")) {
         uint32_t mask = gguf_strmap_find(&table->ids, gguf_str_of("<mask>"));
@@ -133,8 +133,8 @@ static bool encode_stretch(const added_job *job, gguf_str text, stretch_place pl
                                        start ? STRETCH_LATER : place, err);
 }
 
-/* Whether the bytes from `start` to `end` reach into a plain range. `*next` only moves on, as `start` does.
- */
+/* Whether the bytes from `start` to `end` reach into a plain range. `*next` only moves on, as
+ * `start` does. */
 static bool reaches_plain(const added_job *job, size_t *next, size_t start, size_t end) {
     while (*next < job->plain_count && job->plain[*next].end <= GGUF_MAX(start, job->plain[*next].start))
         ++*next;

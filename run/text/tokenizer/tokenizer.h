@@ -9,8 +9,8 @@ typedef struct tokenizer tokenizer;
 
 /* The source must outlive the tokenizer. */
 tokenizer *tokenizer_open(const gguf_source *source, gguf_error *err);
-/* Reads the keys as llama.cpp b10572 does: without ggufkit's own, with its defaults, and splitting its way.
- */
+/* Reads the keys as llama.cpp b10572 does: without ggufkit's own, with its defaults, and splitting
+ * its way. */
 tokenizer *tokenizer_open_as_llama_cpp(const gguf_source *source, gguf_error *err);
 void tokenizer_close(tokenizer *tok); /* Accepts NULL. */
 /* The most memory that opening one takes. */
