@@ -167,7 +167,7 @@ static bool transpose_tensors(upper_overlay *upper, const hf_layout *layouts, si
     hf_overlay *overlay = &upper->overlay;
     size_t widest = 0;
     for (const hf_layout *l = layouts; l < layouts + count; l++) {
-        if (!l->is_transposed || is_second_half(l)) continue;
+        if (!l->entry || !l->is_transposed || is_second_half(l)) continue;
         const hf_tensor *upright =
             hf_overlay_take(overlay, hf_store_find(overlay->below, hf_layout_name(l, "", 0).text));
         transposition *t = gguf_arena_alloc(&overlay->store.arena, 1, sizeof *t, err);
