@@ -1,52 +1,35 @@
 #include "imatrix/imatrix.h"
 
-enum { COLUMNS_A_TASK = 256 };
-
-/* The entries that share one input. */
-typedef struct {
-    const run_sighting *sighting;
-    imatrix_entry *entries[GGUF_ROLE_COUNT];
-    size_t count;
-} sharers;
-
-/* Threads take columns, not tokens, so that each sum has one order. */
-static void add_squares(void *context, size_t task, unsigned worker) {
-    const sharers *s = context;
-    size_t first = task * COLUMNS_A_TASK, columns = s->sighting->columns,
-           width = GGUF_MIN(COLUMNS_A_TASK, columns - first);
-    float sums[COLUMNS_A_TASK] = { 0 };
-    (void)worker;
-    for (size_t t = 0; t < s->sighting->tokens; t++) {
-        const float *row = s->sighting->values + t * columns + first;
-        for (size_t i = 0; i < width; i++) sums[i] += row[i] * row[i];
-    }
-    for (size_t e = 0; e < s->count; e++)
-        for (size_t i = 0; i < width; i++)
-            s->entries[e]->sums[s->sighting->expert * columns + first + i] += sums[i];
-}
-
 typedef struct {
     imatrix *m;
-    const run_model *model;
+    run_work *work;
+    float *squares; /* Of one batch, for each column. */
 } collector;
 
-static void add_sighting(const collector *c, sharers *s) {
-    gguf_pool_run(c->model->env->pool, gguf_div_up(s->sighting->columns, COLUMNS_A_TASK), add_squares, s);
-    for (size_t e = 0; e < s->count; e++)
-        s->entries[e]->counts[s->sighting->expert] += (double)s->sighting->tokens;
+static void sum_squares(const collector *c, quant_buffer values) {
+    quant_device *d = c->work->device;
+    quant_buffer squares = quant_attach_rows(d, c->squares, 1, values.columns);
+    d->clear(d, squares);
+    d->add_squares(d, squares, values);
+    quant_read_back(d, c->squares, squares);
 }
 
-static void see(void *context, const run_sighting *sighting) {
+static void add_to_entry(const collector *c, imatrix_entry *entry, size_t expert, quant_buffer values) {
+    for (size_t i = 0; i < values.columns; i++) entry->sums[expert * values.columns + i] += c->squares[i];
+    entry->counts[expert] += (double)values.rows;
+}
+
+static void observe(void *context, const run_observation *o) {
     const collector *c = context;
-    sharers s = { sighting };
+    bool is_summed = false;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
-        imatrix_entry *entry =
-            gguf_input_of(role) == sighting->input
-                ? imatrix_find(c->m, gguf_slot_name((gguf_slot){ role, sighting->layer }).text)
-                : NULL;
-        if (entry) s.entries[s.count++] = entry;
+        if (gguf_input_of(role) != o->input) continue;
+        imatrix_entry *entry = imatrix_find(c->m, gguf_slot_name((gguf_slot){ role, o->layer }).text);
+        if (!entry) continue;
+        if (!is_summed) sum_squares(c, o->values);
+        is_summed = true;
+        add_to_entry(c, entry, o->expert, o->values);
     }
-    if (s.count) add_sighting(c, &s);
 }
 
 static bool add_entries(imatrix *m, const run_model *model, bool head, gguf_error *err) {
@@ -62,12 +45,15 @@ static bool add_entries(imatrix *m, const run_model *model, bool head, gguf_erro
     return true;
 }
 
-static void see_head(const collector *c, run_work *work, const run_chunks *chunks, size_t count,
-                     float *states) {
-    for (size_t i = 0; i < count; i++, states += run_chunk_floats(chunks, c->model)) {
-        run_final_norm(work, states, chunks->length);
-        run_sighting sighting = { .values = states, .tokens = chunks->length, .columns = c->model->hp.width };
-        add_sighting(c, &(sharers){ &sighting, { imatrix_find(c->m, c->model->head->name) }, 1 });
+static void observe_head(const collector *c, const run_chunks *chunks, size_t count, float *states) {
+    const run_model *model = c->work->model;
+    quant_device *d = c->work->device;
+    for (size_t i = 0; i < count; i++, states += run_chunk_floats(chunks, model)) {
+        run_final_norm(c->work, states, chunks->length);
+        quant_buffer values = quant_attach_rows(d, states, chunks->length, model->hp.width);
+        sum_squares(c, values);
+        add_to_entry(c, imatrix_find(c->m, model->head->name), 0, values);
+        d->detach(d, values.memory);
     }
 }
 
@@ -86,18 +72,19 @@ bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunk
                                 floats * sizeof(float), GGUF_MIN(RUN_USUAL_GROUP, chunks->count), err);
     run_work *work = group ? run_work_create(model, chunks->length, QUANT_ROUGH, err) : NULL;
     float *states = work ? gguf_alloc_aligned(group, floats * sizeof(float), err) : NULL;
-    collector c = { m, model };
-    bool ok = states != NULL;
-    if (ok) work->observer = (run_observer){ see, &c };
+    collector c = { m, work, states ? gguf_alloc(gguf_widest_input(&model->hp), sizeof(float), err) : NULL };
+    bool ok = c.squares != NULL;
+    if (ok) work->observer = (run_observer){ observe, &c };
 
     gguf_progress_begin(env, "collecting", chunks->count * chunks->length, "tokens");
     for (size_t first = 0; ok && first < chunks->count; first += group) {
         size_t count = GGUF_MIN(group, chunks->count - first);
         ok = run_chunks_sweep(work, chunks, first, count, states, err);
-        if (ok && head) see_head(&c, work, chunks, count, states);
+        if (ok && head) observe_head(&c, chunks, count, states);
     }
     gguf_progress_end(env);
     m->chunk_count += chunks->count;
+    free(c.squares);
     free(states);
     run_work_destroy(work);
     return ok;

@@ -2,11 +2,10 @@
 
 #include <math.h>
 
-#include "quant/compute/symmetric.h"
-#include "quant/kernels/kernels.h"
+#include "run/model/blocks/experts/experts.h"
 
 enum { TOKENS_A_COLUMN = 2 };               /* An expert with fewer of its own gets stand-ins, */
-static const float STAND_IN_WEIGHT = 0.25f; /* and each has this share of the weight of one of those. */
+static const float STAND_IN_WEIGHT = 0.25f; /* and each has this fraction of the weight of one of those. */
 
 static bool is_of_one_expert(gguf_input input) {
     return input == GGUF_INPUT_EXPERT || input == GGUF_INPUT_EXPERT_HIDDEN;
@@ -19,36 +18,53 @@ static size_t floats_of(const gguf_hparams *hp, gguf_input input) {
     return is_kept ? gguf_most_columns(hp, input) * gguf_most_columns(hp, input) : 0;
 }
 
-static uint64_t lay_out(hessians *h, const gguf_hparams *hp, size_t tokens, char *memory) {
-    gguf_carver carver = { memory };
-    uint64_t routed = hp->experts ? tokens : 0;
-    h->scratch = gguf_carve(&carver, quant_symmetric_scratch(gguf_widest_input(hp)), sizeof(float));
+static void lay_out(hessians *h, const gguf_hparams *hp, size_t tokens, gguf_carver *host,
+                    quant_carver *device) {
+    size_t routed = hp->experts ? tokens : 0;
+    h->scratch = gguf_carve(host, HESSIANS_SCRATCH_ROWS * gguf_widest_input(hp), sizeof(float));
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
-        if (floats_of(hp, input)) h->sums[input] = gguf_carve(&carver, floats_of(hp, input), sizeof(float));
-    h->routed.inputs = gguf_carve(&carver, routed * hp->width, sizeof(float));
-    h->routed.stream_weights = gguf_carve(&carver, routed, sizeof(float));
-    h->routed.choices = gguf_carve(&carver, routed * hp->experts_used, sizeof(run_choice));
-    return carver.size;
+        if (floats_of(hp, input)) h->sums[input] = gguf_carve(host, floats_of(hp, input), sizeof(float));
+    h->routed.stream_weights = gguf_carve(host, routed, sizeof(float));
+    h->routed.choices = gguf_carve(host, (uint64_t)routed * hp->experts_used, sizeof(quant_choice));
+    h->routed.inputs = quant_carve(device, routed, hp->width);
+    h->column = quant_carve(device, RUN_BATCH, 1);
+    h->picks = quant_carve(device, RUN_BATCH, 2);
 }
 
 uint64_t hessians_bytes(const gguf_hparams *hp, size_t tokens) {
-    return lay_out(&(hessians){ 0 }, hp, tokens, NULL);
+    gguf_carver host = { 0 };
+    quant_carver device = { 0 };
+    lay_out(&(hessians){ 0 }, hp, tokens, &host, &device);
+    return host.size + device.used * sizeof(float);
 }
 
 bool hessians_init(hessians *h, run_work *work, size_t tokens, gguf_error *err) {
     const gguf_hparams *hp = &work->model->hp;
-    *h = (hessians){ work, work->model };
-    char *memory = gguf_alloc_aligned(1, (size_t)hessians_bytes(hp, tokens), err);
-    if (memory) lay_out(h, hp, tokens, memory);
+    gguf_carver host = { 0 };
+    quant_carver device = { 0 };
+    *h = (hessians){ .work = work, .model = work->model };
+    lay_out(h, hp, tokens, &host, &device);
+    char *bytes = gguf_alloc_aligned(1, (size_t)host.size, err);
+    quant_memory *memory =
+        bytes ? work->device->allocate(work->device, device.used * sizeof(float), err) : NULL;
+    lay_out(h, hp, tokens, &(gguf_carver){ bytes }, &(quant_carver){ memory });
     return memory != NULL;
 }
 
+static void stop_growing(hessians *h, gguf_input input) {
+    if (h->growing[input].memory) h->work->device->detach(h->work->device, h->growing[input].memory);
+    h->growing[input].memory = NULL;
+}
+
 void hessians_free(hessians *h) {
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) stop_growing(h, input);
+    if (h->work) h->work->device->release(h->work->device, h->column.memory);
     free(h->scratch);
     *h = (hessians){ 0 };
 }
 
 static void clear_input(hessians *h, gguf_input input) {
+    stop_growing(h, input);
     if (h->sums[input]) memset(h->sums[input], 0, floats_of(&h->model->hp, input) * sizeof(float));
     h->mass[input] = 0;
 }
@@ -58,58 +74,80 @@ void hessians_clear(hessians *h) {
     h->routed.tokens = 0;
 }
 
+float *hessians_sums(hessians *h, gguf_input input) {
+    if (h->growing[input].memory) h->work->device->read(h->work->device, h->sums[input], h->growing[input]);
+    stop_growing(h, input);
+    return h->sums[input];
+}
+
+static void add_gram(hessians *h, gguf_input input, quant_buffer rows, quant_buffer scales) {
+    quant_device *d = h->work->device;
+    if (!h->growing[input].memory)
+        h->growing[input] = quant_attach_rows(d, h->sums[input], rows.columns, rows.columns);
+    d->add_gram(d, h->growing[input], rows, scales);
+}
+
 /* At most RUN_BATCH rows. */
-static void add_rows(hessians *h, gguf_input input, const float *rows, size_t count, size_t columns,
-                     const float *weights) {
+static void add_rows(hessians *h, gguf_input input, quant_buffer rows, const float *weights) {
+    quant_buffer column = quant_buffer_rows(h->column, 0, rows.rows);
     float scales[RUN_BATCH];
-    for (size_t t = 0; t < count; t++) {
+    for (size_t t = 0; t < rows.rows; t++) {
         scales[t] = sqrtf(weights[t]);
         h->mass[input] += weights[t];
     }
-    quant_add_gram(h->model->env->pool, rows, count, scales, columns, h->sums[input], h->scratch);
+    h->work->device->write(h->work->device, column, scales);
+    add_gram(h, input, rows, column);
 }
 
-static float inverse_mean_square(const gguf_hparams *hp, const float *rows, size_t t) {
-    if (!rows) return 1;
-    const float *row = rows + t * hp->width;
-    return 1 / (quant_active()->dot(GGUF_F32, row, row, hp->width) / (float)hp->width + hp->norm_epsilon +
-                1e-12f);
+/* Divides each of at most RUN_BATCH weights by the mean square of its row, if there are rows. */
+static void divide_by_mean_squares(const hessians *h, quant_buffer rows, float *weights) {
+    if (!rows.memory) return;
+    quant_device *d = h->work->device;
+    quant_buffer column = quant_buffer_rows(h->column, 0, rows.rows);
+    float squares[RUN_BATCH];
+    d->clear(d, column);
+    d->add_dot(d, column, rows, rows);
+    d->read(d, squares, column);
+    for (size_t t = 0; t < rows.rows; t++)
+        weights[t] *= 1 / (squares[t] / (float)rows.columns + h->model->hp.norm_epsilon + 1e-12f);
+}
+
+static void keep_routed(hessians *h, quant_buffer values, quant_buffer choices, const float *weights) {
+    quant_device *d = h->work->device;
+    size_t first = h->routed.tokens;
+    d->copy(d, quant_buffer_rows(h->routed.inputs, first, values.rows), values);
+    d->read(d, h->routed.choices + first * h->model->hp.experts_used, choices);
+    memcpy(h->routed.stream_weights + first, weights, values.rows * sizeof *weights);
+    h->routed.tokens += values.rows;
 }
 
 /* What is added to the residual stream matters relative to it, since the next reader normalizes it. A few
  * tokens have huge states, and inputs to match, which would otherwise drown all the rest. An update with a
  * norm of its own matters relative to itself as well. */
-static float stream_weight(const hessians *h, const run_sighting *s, size_t t) {
-    return inverse_mean_square(&h->model->hp, s->states, t) *
-           inverse_mean_square(&h->model->hp, s->unnormed, t);
+static void observe_rows(hessians *h, const run_observation *o, size_t first, size_t count) {
+    quant_buffer values = quant_buffer_rows(o->values, first, count);
+    float ones[RUN_BATCH], weights[RUN_BATCH];
+    for (size_t t = 0; t < count; t++) ones[t] = weights[t] = 1;
+    divide_by_mean_squares(h, quant_buffer_rows(o->states, first, count), weights);
+    divide_by_mean_squares(h, quant_buffer_rows(o->unnormed, first, count), weights);
+    bool is_routed = o->input == GGUF_INPUT_ROUTED;
+    if (is_routed) keep_routed(h, values, quant_buffer_rows(o->choices, first, count), weights);
+    if (h->sums[o->input]) add_rows(h, o->input, values, is_routed ? ones : weights);
 }
 
-static void keep_routed(hessians *h, const run_sighting *s) {
-    size_t first = h->routed.tokens, used = h->model->hp.experts_used;
-    memcpy(h->routed.inputs + first * s->columns, s->values, s->tokens * s->columns * sizeof(float));
-    memcpy(h->routed.choices + first * used, s->choices, s->tokens * used * sizeof(run_choice));
-    for (size_t t = 0; t < s->tokens; t++) h->routed.stream_weights[first + t] = stream_weight(h, s, t);
-    h->routed.tokens += s->tokens;
+static void observe(void *context, const run_observation *o) {
+    for (size_t first = 0; !is_of_one_expert(o->input) && first < o->values.rows; first += RUN_BATCH)
+        observe_rows(context, o, first, GGUF_MIN(RUN_BATCH, o->values.rows - first));
 }
 
-static void see(void *context, const run_sighting *s) {
-    hessians *h = context;
-    if (s->input == GGUF_INPUT_ROUTED) keep_routed(h, s);
-    if (!h->sums[s->input] || is_of_one_expert(s->input)) return;
-    for (size_t first = 0; first < s->tokens; first += RUN_BATCH) {
-        float weights[RUN_BATCH];
-        size_t count = GGUF_MIN(RUN_BATCH, s->tokens - first);
-        for (size_t t = 0; t < count; t++)
-            weights[t] = s->input == GGUF_INPUT_ROUTED ? 1 : stream_weight(h, s, first + t);
-        add_rows(h, s->input, s->values + first * s->columns, count, s->columns, weights);
-    }
-}
-
-run_observer hessians_observer(hessians *h) { return (run_observer){ see, h }; }
+run_observer hessians_observer(hessians *h) { return (run_observer){ observe, h }; }
 
 void hessians_add_head(hessians *h, const float *inputs, size_t tokens) {
-    quant_add_gram(h->model->env->pool, inputs, tokens, NULL, h->model->hp.width, h->sums[GGUF_INPUT_MIXER],
-                   h->scratch);
+    quant_device *d = h->work->device;
+    quant_buffer rows = quant_attach_rows(d, inputs, tokens, h->model->hp.width);
+    add_gram(h, GGUF_INPUT_MIXER, rows, (quant_buffer){ 0 });
+    hessians_sums(h, GGUF_INPUT_MIXER); /* This waits, so the inputs are the caller's again. */
+    d->detach(d, rows.memory);
     h->mass[GGUF_INPUT_MIXER] += (double)tokens;
 }
 
@@ -125,23 +163,24 @@ typedef struct {
     hessians *h;
     const run_weights *expert;
     size_t count;
-    uint32_t tokens[RUN_BATCH];
+    quant_pick picks[RUN_BATCH];
     float weights[RUN_BATCH];
 } queue;
 
 static void flush(queue *q) {
     hessians *h = q->h;
     if (!q->count) return;
-    run_expert_inputs(h->work, q->expert, h->routed.inputs, q->tokens, q->count);
-    add_rows(h, GGUF_INPUT_EXPERT, h->work->experts.rows, q->count, h->model->hp.width, q->weights);
-    for (size_t i = 0; i < q->count; i++) q->weights[i] *= h->routed.stream_weights[q->tokens[i]];
-    add_rows(h, GGUF_INPUT_EXPERT_HIDDEN, h->work->experts.hidden, q->count, h->model->hp.expert_width,
-             q->weights);
+    quant_buffer picks = quant_buffer_rows(h->picks, 0, q->count);
+    h->work->device->write(h->work->device, picks, q->picks);
+    expert_pass pass = run_expert_inputs(h->work, q->expert, h->routed.inputs, picks);
+    add_rows(h, GGUF_INPUT_EXPERT, pass.rows, q->weights);
+    for (size_t i = 0; i < q->count; i++) q->weights[i] *= h->routed.stream_weights[q->picks[i].row];
+    add_rows(h, GGUF_INPUT_EXPERT_HIDDEN, pass.mlp.hidden, q->weights);
     q->count = 0;
 }
 
 static void enqueue(queue *q, size_t token, float weight) {
-    q->tokens[q->count] = (uint32_t)token;
+    q->picks[q->count] = (quant_pick){ .row = (uint32_t)token };
     q->weights[q->count++] = weight;
     if (q->count == GGUF_MIN(q->h->work->batch, RUN_BATCH)) flush(q);
 }

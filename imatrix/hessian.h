@@ -11,17 +11,21 @@
 typedef struct {
     run_work *work;
     const run_model *model;
-    float *sums[GGUF_INPUT_COUNT]; /* Upper triangles. NULL for an input that is not its own origin, or has no
-                                     use. */
+    /* Upper triangles. NULL for an input that is not its own origin, or has no use. */
+    float *sums[GGUF_INPUT_COUNT];
+    quant_buffer growing[GGUF_INPUT_COUNT]; /* The same on the device, while tokens are added. */
     double mass[GGUF_INPUT_COUNT]; /* The sum of the tokens' weights, which turns the sums into means. */
-    float *scratch;                /* As quant_symmetric_scratch() asks, for the widest. */
+    float *scratch;                /* For the caller: HESSIANS_SCRATCH_ROWS of the widest input. */
+    quant_buffer column, picks;    /* RUN_BATCH rows each. */
     struct {
         size_t tokens;
-        float *inputs;
+        quant_buffer inputs;
         float *stream_weights; /* How much what is added to each token's state matters. */
-        run_choice *choices;
+        quant_choice *choices;
     } routed;
 } hessians;
+
+enum { HESSIANS_SCRATCH_ROWS = 64 };
 
 /* For at most `tokens` between two calls of hessians_clear(). */
 uint64_t hessians_bytes(const gguf_hparams *hp, size_t tokens);
@@ -34,6 +38,8 @@ void hessians_clear(hessians *h);
 run_observer hessians_observer(hessians *h);
 /* Adds the head's inputs, in the place of GGUF_INPUT_MIXER, which is as wide. */
 void hessians_add_head(hessians *h, const float *inputs, size_t tokens);
+/* Brings an input's sums to the host, where the caller may use them up. NULL if it has none. */
+float *hessians_sums(hessians *h, gguf_input input);
 
 /* The tokens that chose the expert. */
 size_t hessians_expert_tokens(const hessians *h, size_t expert);

@@ -44,8 +44,7 @@ typedef struct {
     uint16_t rope;        /* GGUF_ROPE_... */
     uint16_t cache_layer; /* The layer that makes its keys and values: itself, or an earlier one. */
     uint16_t borrowers;   /* The later layers that read its keys and values. */
-    bool is_delta;
-    bool fuses_experts; /* Their gate and up matrices are one tensor. */
+    bool fuses_experts;   /* Their gate and up matrices are one tensor. */
     bool has_kv_cache;
     uint64_t state_floats; /* What a sequence carries through its recurrent blocks. */
     uint32_t block_count;
@@ -60,10 +59,9 @@ typedef struct {
     uint32_t experts, experts_used, expert_width;
     struct {
         uint32_t key_heads, value_heads, head_size, taps;
-    } ssm, delta;         /* Of the recurrent blocks. */
+    } ssm;                /* Of the recurrent blocks. */
     uint32_t layer_input; /* The size of the input that each layer has of its own, or 0. */
     uint32_t token_types;
-    gguf_role ffn_norm; /* Of the feed-forward's input; GGUF_ROLE_OTHER if norms follow the blocks instead. */
     float norm_epsilon;
     float embedding_scale, attention_scale, update_scale, logit_scale; /* All are multiplied in. */
     float attention_cap, logit_cap; /* x becomes cap tanh(x / cap), unless 0. */
@@ -99,7 +97,5 @@ typedef bool gguf_fault_handler(void *context, const gguf_error *fault);
  * a handler, that is the first. */
 bool gguf_hparams_check_tensors(const gguf_hparams *hp, const gguf_source *source,
                                 gguf_fault_handler *handler, void *context, gguf_error *err);
-
-#include "libgguf/arch/old_names.h"
 
 #endif

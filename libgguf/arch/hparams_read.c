@@ -45,10 +45,6 @@ static void read_blocks(gguf_settings *s, gguf_hparams *hp) {
         if (arch->blocks[kind]) gguf_descriptors[kind]->read(s, hp);
     for (uint32_t i = 0; i < gguf_all_layers(hp); i++)
         hp->ffn_width = GGUF_MAX(hp->ffn_width, hp->layer[i].ffn_width);
-    /* For old_names.h. */
-    for (uint32_t i = 0; i < hp->layers; i++) hp->layer[i].is_delta = hp->layer[i].state_floats > 0;
-    hp->delta = hp->ssm;
-    hp->ffn_norm = hp->layer[0].blocks[1].norm;
 }
 
 static void read_scales(gguf_settings *s, gguf_hparams *hp) {

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "libgguf/support/memory.h"
-#include "quant/compute/symmetric.h"
 #include "quant/encode/on_grid.h"
 #include "quant/kernels/kernels.h"
 
@@ -109,7 +108,7 @@ static void damp_diagonal(const quant_statistics *s, size_t n, float *roots) {
 }
 
 bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *s, gguf_pool *pool,
-                         float *scratch, gguf_error *err) {
+                         quant_device *device, gguf_error *err) {
     /* One allocation holds `weight`, job.by_position and `damped`. */
     *fb = (quant_feedback){ .columns = columns,
                             .order = gguf_alloc(columns, sizeof(uint32_t), err),
@@ -130,7 +129,10 @@ bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statist
     gguf_pool_run(pool, columns, permute_row, &job);
     gguf_pool_run(pool, columns / MIRROR_TILE, mirror_rows, &job);
     float least = s->damping / (1 + s->damping);
-    quant_cholesky(pool, fb->feed, columns, least, scratch);
+    quant_buffer h = quant_attach_rows(device, fb->feed, columns, columns);
+    device->cholesky(device, h, least);
+    quant_read_back(device, fb->feed, h);
+    if (!device->finish(device, err)) return false;
     for (size_t p = 0; p < columns; p++)
         fb->rank += fb->feed[p * columns + p] > sqrtf(1.25f * (least + s->floor));
     gguf_pool_run(pool, columns, scale_row, &job);

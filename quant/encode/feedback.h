@@ -4,6 +4,7 @@
 #define QUANT_ENCODE_FEEDBACK_H
 
 #include "libgguf/support/pool.h"
+#include "quant/compute/ops.h"
 #include "quant/kernels/feedback_factor.h"
 
 typedef struct {
@@ -20,9 +21,9 @@ static inline size_t quant_feedback_unit_sizes(const quant_format *format) {
     return format->block | QUANT_MAX_GROUP | format->group | (format->codebook ? QUANT_OCTET : 0);
 }
 
-/* Release with quant_feedback_free(), also after a failure. `scratch` is that of quant_cholesky(). */
+/* Release with quant_feedback_free(), also after a failure. The device does the factorization. */
 bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *statistics,
-                         gguf_pool *pool, float *scratch, gguf_error *err);
+                         gguf_pool *pool, quant_device *device, gguf_error *err);
 void quant_feedback_free(quant_feedback *fb);
 /* Adapts to weights whose columns are multiplied by `scales`, and whose inputs are divided by them. */
 void quant_feedback_rescale(quant_feedback *fb, const float *scales, gguf_pool *pool);

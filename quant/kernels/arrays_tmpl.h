@@ -65,16 +65,16 @@ static float dot(gguf_dtype dtype, const void *weights, const float *x, size_t c
 /* The inputs that share a scale are those that do in llama.cpp, so that our noise is the noise that users
  * get. */
 static void round_to_bytes(const quant_format *f, const float *in, const quant_bytes *out) {
-    size_t span = quant_input_span(f);
-    for (size_t start = 0, g = 0; start < out->columns; start += span) {
+    size_t block = quant_input_block(f);
+    for (size_t start = 0, g = 0; start < out->columns; start += block) {
         vfloat peaks = v_set(0), poison = v_set(0); /* NaN once any input is not finite. */
-        for (size_t i = start; i < start + span; i += LANES) {
+        for (size_t i = start; i < start + block; i += LANES) {
             peaks = v_max(peaks, v_abs(v_load(in + i)));
             poison = v_muladd(v_load(in + i), v_set(0), poison);
         }
         float step = v_largest(peaks) / 127 + v_sum(poison);
         vfloat inverse = v_divide(v_set(1), v_set(step));
-        for (size_t i = start; i < start + span; g++) {
+        for (size_t i = start; i < start + block; g++) {
             vfloat sum = v_set(0);
             for (size_t end = i + f->group; i < end; i += LANES) {
                 vfloat level = v_round(v_max(v_load(in + i) * inverse, v_set(-127)));

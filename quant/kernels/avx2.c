@@ -31,6 +31,6 @@ void quant_kernels_add_avx2(quant_kernels *kernels) {
     kernels->panel = 2 * LANES;
     kernels->strip = strip;
     add_byte_kernels(kernels);
-    add_span_kernels(kernels);
+    add_superblock_kernels(kernels);
 }
 #endif

@@ -8,6 +8,6 @@
 
 void quant_kernels_add_avx2_vnni(quant_kernels *kernels) {
     add_byte_kernels(kernels);
-    add_span_kernels(kernels);
+    add_superblock_kernels(kernels);
 }
 #endif

@@ -7,6 +7,6 @@
 
 void quant_kernels_add_avx512_vnni(quant_kernels *kernels) {
     add_byte_kernels(kernels);
-    quant_kernels_add_avx512_vnni_spans(kernels);
+    quant_kernels_add_avx512_vnni_superblocks(kernels);
 }
 #endif

@@ -1,4 +1,4 @@
-/* The operations of spans_tmpl.h and dots_tmpl.h: on 32 codes of a byte each, and on eight scales. */
+/* The operations of superblocks_tmpl.h and dots_tmpl.h: on 32 codes of a byte each, and on eight scales. */
 #ifndef QUANT_KERNELS_CODES_AVX2_H
 #define QUANT_KERNELS_CODES_AVX2_H
 

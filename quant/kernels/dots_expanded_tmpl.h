@@ -1,9 +1,9 @@
 /* Dot products of any format with a few tokens: two rows are expanded, a piece at a time, and meet each token
- * in turn. Needs spans_tmpl.h. */
+ * in turn. Needs superblocks_tmpl.h. */
 #include "quant/kernels/two_rows.h"
 
 /* A piece of every token's inputs stays in the level 1 cache while a band of rows passes by. */
-enum { PIECE = 4 * SPAN, PIECE_GROUPS = PIECE / 16, BAND = 32, FOUR_CODES = 4 * 32 };
+enum { PIECE = 4 * SUPERBLOCK, PIECE_GROUPS = PIECE / 16, BAND = 32, FOUR_CODES = 4 * 32 };
 
 typedef struct {
     alignas(64) uint8_t levels[2][PIECE];
@@ -13,7 +13,7 @@ typedef struct {
     int zero; /* What makes the levels signed. */
 } piece_of_rows;
 
-/* The levels of its whole spans are interleaved. */
+/* The levels of its whole superblocks are interleaved. */
 typedef struct {
     alignas(64) int8_t levels[PIECE];
     float steps[PIECE_GROUPS], sums[PIECE_GROUPS];
@@ -28,7 +28,8 @@ static bool is_read_signed(const quant_format *f) {
 
 static void take_piece(const quant_format *f, quant_bytes x, size_t column, size_t count,
                        piece_of_token *out) {
-    size_t whole = count / SPAN * SPAN, first = column / f->group, bytes = count / f->group * sizeof(float);
+    size_t whole = count / SUPERBLOCK * SUPERBLOCK, first = column / f->group,
+           bytes = count / f->group * sizeof(float);
     for (size_t start = 0; start < whole; start += FOUR_CODES) {
         vcodes codes[4];
         for (size_t i = 0; i < 4; i++) codes[i] = codes_load(x.levels + column + start + 32 * i);
@@ -41,13 +42,13 @@ static void take_piece(const quant_format *f, quant_bytes x, size_t column, size
 }
 
 /* The first two arguments are constants. */
-CODES_INLINE void dot_whole_spans(bool is_signed, size_t group, const piece_of_rows *w,
-                                  const piece_of_token *x, size_t tokens, vtwo *restrict totals) {
-    for (size_t span = 0; span + SPAN <= w->count; span += SPAN) {
+CODES_INLINE void dot_whole_superblocks(bool is_signed, size_t group, const piece_of_rows *w,
+                                        const piece_of_token *x, size_t tokens, vtwo *restrict totals) {
+    for (size_t superblock = 0; superblock + SUPERBLOCK <= w->count; superblock += SUPERBLOCK) {
 #pragma GCC unroll 2
         for (size_t half = 0; half < 2; half++) {
-            size_t at = span + half * FOUR_CODES, g = at / group,
-                   vectors = is_signed || half ? 0 : SPAN / group / LANES;
+            size_t at = superblock + half * FOUR_CODES, g = at / group,
+                   vectors = is_signed || half ? 0 : SUPERBLOCK / group / LANES;
             vtwo_weights weights =
                 two_weights(w->levels[0] + at, w->levels[1] + at, is_signed ? -w->zero : 0,
                             steps_load(w->steps[0] + g, group), steps_load(w->steps[1] + g, group));
@@ -65,12 +66,12 @@ CODES_INLINE void dot_whole_spans(bool is_signed, size_t group, const piece_of_r
     }
 }
 
-/* The small blocks after the last span. */
+/* The small blocks after the last superblock. */
 static void dot_tail(size_t group, const piece_of_rows *w, const piece_of_token *x, vtwo *total) {
     size_t shift = group == 16 ? 4 : 5;
     vfloat totals[2];
     memcpy(totals, total, sizeof totals);
-    for (size_t i = w->count / SPAN * SPAN; i < w->count; i += 32) {
+    for (size_t i = w->count / SUPERBLOCK * SUPERBLOCK; i < w->count; i += 32) {
         size_t g = i >> shift, last = (i + 16) >> shift;
         for (size_t row = 0; row < 2; row++) {
             float offset = w->is_signed ? 0 : -w->offsets[row][g];
@@ -84,13 +85,13 @@ static void dot_tail(size_t group, const piece_of_rows *w, const piece_of_token 
 
 static void dot_piece(size_t group, const piece_of_rows *w, const piece_of_token *x, size_t tokens,
                       vtwo *totals) {
-#define SPANS(is_signed, group) dot_whole_spans(is_signed, group, w, x, tokens, totals)
+#define SUPERBLOCKS(is_signed, group) dot_whole_superblocks(is_signed, group, w, x, tokens, totals)
     if (w->is_signed)
-        group == 16 ? SPANS(true, 16) : SPANS(true, 32);
+        group == 16 ? SUPERBLOCKS(true, 16) : SUPERBLOCKS(true, 32);
     else
-        group == 16 ? SPANS(false, 16) : SPANS(false, 32);
-#undef SPANS
-    for (size_t t = 0; w->count % SPAN && t < tokens; t++) dot_tail(group, w, x + t, totals + t);
+        group == 16 ? SUPERBLOCKS(false, 16) : SUPERBLOCKS(false, 32);
+#undef SUPERBLOCKS
+    for (size_t t = 0; w->count % SUPERBLOCK && t < tokens; t++) dot_tail(group, w, x + t, totals + t);
 }
 
 static void dot_band(const quant_format *f, const uint8_t *weights, size_t rows, const quant_bytes *x,

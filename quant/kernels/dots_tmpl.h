@@ -3,7 +3,7 @@
  *
  * There are two ways, which must round alike to the bit, or a draft could change what greedy decoding gives:
  * one token reads the common formats straight from their blocks, and all else expands them first. */
-#include "quant/kernels/spans_tmpl.h"
+#include "quant/kernels/superblocks_tmpl.h"
 
 #include "quant/kernels/dots_expanded_tmpl.h"
 
@@ -13,17 +13,18 @@ enum { STREAMS = 4, PREFETCH_BYTES = 512 };
 
 #define FOR_EACH_STREAM(s) _Pragma("GCC unroll 4") for (size_t s = 0; (s) < STREAMS; (s)++)
 
-/* Adds the products of the spans at `column`, which lie `at` bytes into `rows`, to any lanes of `totals`. */
-CODES_INLINE void dot_spans(gguf_dtype dtype, const uint8_t *const rows[STREAMS], size_t at,
-                            const quant_bytes *x, size_t column, vfloat totals[STREAMS]) {
+/* Adds the products of the superblocks at `column`, which lie `at` bytes into `rows`, to any lanes of
+ * `totals`. */
+CODES_INLINE void dot_superblocks(gguf_dtype dtype, const uint8_t *const rows[STREAMS], size_t at,
+                                  const quant_bytes *x, size_t column, vfloat totals[STREAMS]) {
     size_t per_32 = has_groups_of_16(dtype) ? 2 : 1, first = column / 32 * per_32;
-    size_t lines = dtype == GGUF_Q8_0 ? 5 : dtype == GGUF_Q6_K ? 4 : 3; /* That a span may take. */
+    size_t lines = dtype == GGUF_Q8_0 ? 5 : dtype == GGUF_Q6_K ? 4 : 3; /* That a superblock may take. */
     alignas(32) float steps[STREAMS][QUANT_MAX_GROUPS];
     FOR_EACH_STREAM(s) {
 #pragma GCC unroll 5
         for (size_t i = 0; i < lines; i++) quant_prefetch(rows[s] + at, PREFETCH_BYTES + 64 * i);
-        span_scales scales;
-        span_scales_of(dtype, rows[s] + at, &scales);
+        superblock_scales scales;
+        superblock_scales_of(dtype, rows[s] + at, &scales);
         for (size_t g = 0; g < 8 * per_32; g += LANES) {
             v_store(steps[s] + g, v_load(scales.steps + g) * v_load(x->steps + first + g));
             if (!has_signed_codes(dtype))
@@ -36,39 +37,40 @@ CODES_INLINE void dot_spans(gguf_dtype dtype, const uint8_t *const rows[STREAMS]
         for (size_t j = 0; j < 8; j += 4) {
             vcodes codes[4];
 #pragma GCC unroll 4
-            for (size_t i = 0; i < 4; i++) codes[i] = span_codes(dtype, rows[s] + at, (int)(j + i));
+            for (size_t i = 0; i < 4; i++) codes[i] = superblock_codes(dtype, rows[s] + at, (int)(j + i));
             totals[s] = codes_dot_four(totals[s], codes, has_signed_codes(dtype), x->levels + column + 32 * j,
                                        steps_load(&steps[s][j * per_32], 32 / per_32));
         }
     }
 }
 
-/* For the small blocks after the last span. Each starts with d, and then m if it has one. */
+/* For the small blocks after the last superblock. Each starts with d, and then m if it has one. */
 CODES_INLINE vfloat dot_block(gguf_dtype dtype, const quant_format *f, const uint8_t *block,
                               const quant_bytes *x, size_t column) {
     float d = load_f16(block), step = d * x->steps[column / 32];
     float offset = has_signed_codes(dtype) ? 0 : f->has_min ? load_f16(block + 2) : d * (float)-f->zero;
-    return codes_dot(v_set(offset * x->sums[column / 32] / LANES), span_codes(dtype, block, 0),
+    return codes_dot(v_set(offset * x->sums[column / 32] / LANES), superblock_codes(dtype, block, 0),
                      has_signed_codes(dtype), x->levels + column, step, step);
 }
 
 CODES_INLINE void dot_rows_as(gguf_dtype dtype, const quant_format *f, const uint8_t *weights, size_t count,
                               const quant_bytes *inputs, float *y) {
     const quant_bytes x = *inputs; /* No store can alias this copy. */
-    size_t block_bytes = small_block_bytes(dtype), span_bytes = block_bytes ? 8 * block_bytes : f->bytes;
-    size_t row_bytes = x.columns / f->block * f->bytes, share = gguf_div_up(count, STREAMS);
-    for (size_t row = 0; row < share; row++) {
+    size_t block_bytes = small_block_bytes(dtype),
+           superblock_bytes = block_bytes ? 8 * block_bytes : f->bytes;
+    size_t row_bytes = x.columns / f->block * f->bytes, each = gguf_div_up(count, STREAMS);
+    for (size_t row = 0; row < each; row++) {
         size_t column = 0, at = 0, numbers[STREAMS];
         const uint8_t *rows[STREAMS];
         vfloat totals[STREAMS];
         FOR_EACH_STREAM(s) {
             numbers[s] =
-                GGUF_MIN(row + s * share, count - 1); /* A stream that has run out repeats the last. */
+                GGUF_MIN(row + s * each, count - 1); /* A stream that has run out repeats the last. */
             rows[s] = weights + numbers[s] * row_bytes;
             totals[s] = v_set(0);
         }
-        for (; column + SPAN <= x.columns; column += SPAN, at += span_bytes)
-            dot_spans(dtype, rows, at, &x, column, totals);
+        for (; column + SUPERBLOCK <= x.columns; column += SUPERBLOCK, at += superblock_bytes)
+            dot_superblocks(dtype, rows, at, &x, column, totals);
         for (; block_bytes && column < x.columns; column += 32, at += block_bytes) {
             FOR_EACH_STREAM(s) { totals[s] += dot_block(dtype, f, rows[s] + at, &x, column); }
         }
@@ -87,7 +89,7 @@ static void dot_bytes(const quant_format *f, const void *weights, size_t rows, c
 #undef DOT
 }
 
-static void add_span_kernels(quant_kernels *kernels) {
+static void add_superblock_kernels(quant_kernels *kernels) {
     kernels->expand = expand;
     kernels->dot_bytes = dot_bytes;
 }

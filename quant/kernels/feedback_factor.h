@@ -14,7 +14,7 @@
 
 typedef struct {
     size_t columns;
-    uint32_t *order; /* The column at each position. Spans stay together. */
+    uint32_t *order; /* The column at each position. A unit (see quant_statistics) stays together. */
     float *weight;   /* For each position. */
     float *feed;     /* columns by columns, above the diagonal. It takes over the memory of H. */
     float *damped;   /* For each position: what damping added to the diagonal, and so to every loss. */

@@ -12,8 +12,8 @@ typedef struct {
     const quant_format *f, *searched; /* See round_with_feedback(). */
     size_t vectors;                   /* Those that hold rows. */
     vfloat *errors;                   /* The weights, until their position is rounded. */
-    vfloat *targets;                  /* Of the span of positions at hand, from `span` on. */
-    size_t span;
+    vfloat *targets;                  /* Of the segment of positions at hand, from `start` on. */
+    size_t start;
     vfloat *levels; /* Of the block at hand: for each vector, by column. */
     block_scales scales[VECTORS];
     vfloat losses[VECTORS];
@@ -25,7 +25,7 @@ static void feed_back(const tile *t, size_t first, size_t count, size_t from, si
     if (from < end)
         quant_gemm(count, t->vectors * LANES, end - from, quant_rows(t->fb->feed + first * n + from, n),
                    quant_rows((const float *)(t->errors + from * VECTORS), QUANT_FEEDBACK_ROWS),
-                   (float *)(t->targets + (first - t->span) * VECTORS), QUANT_FEEDBACK_ROWS, true);
+                   (float *)(t->targets + (first - t->start) * VECTORS), QUANT_FEEDBACK_ROWS, true);
 }
 
 /* A block's d and dmin must be fixed before its groups are rounded, so they come from the plain search, on
@@ -38,7 +38,7 @@ static void start_block(tile *t, size_t first, size_t v) {
     float sum = 0;
     for (size_t p = 0; p < f->block; p++) sum += t->fb->weight[first + p];
     for (size_t p = 0; p < f->block; p++) {
-        x[p] = t->targets[(first - t->span + p) * VECTORS + v] * v_set(HEADROOM);
+        x[p] = t->targets[(first - t->start + p) * VECTORS + v] * v_set(HEADROOM);
         w[p] = v_set(t->fb->weight[first + p] / sum);
     }
     fit_block(t->searched, x, w, fits, &t->scales[v]);
@@ -54,7 +54,7 @@ static void round_group(tile *t, size_t first, size_t v) {
                         .order = fb->order + first };
     for (size_t p = 0; p < f->group; p++) {
         g.original[p] = t->errors[(first + p) * VECTORS + v];
-        g.target[p] = t->targets[(first - t->span + p) * VECTORS + v];
+        g.target[p] = t->targets[(first - t->start + p) * VECTORS + v];
     }
     candidate best;
     size_t index = fb->order[first] % f->block / f->group;
@@ -77,14 +77,14 @@ static void round_group(tile *t, size_t first, size_t v) {
     t->losses[v] += best.loss;
 }
 
-/* Rounds the positions from t->span to `end`: at most QUANT_MAX_BLOCK of them, whole blocks. */
-static bool round_span(tile *t, size_t end, size_t rows, uint8_t *out) {
+/* Rounds the positions from t->start to `end`: at most QUANT_MAX_BLOCK of them, whole blocks. */
+static bool round_segment(tile *t, size_t end, size_t rows, uint8_t *out) {
     const quant_format *f = t->f;
     size_t row_bytes = t->fb->columns / f->block * f->bytes;
     bool fits = true;
-    memcpy(t->targets, t->errors + t->span * VECTORS, (end - t->span) * VECTORS * sizeof(vfloat));
-    feed_back(t, t->span, end - t->span, end, t->fb->columns);
-    for (size_t first = end; first > t->span;) {
+    memcpy(t->targets, t->errors + t->start * VECTORS, (end - t->start) * VECTORS * sizeof(vfloat));
+    feed_back(t, t->start, end - t->start, end, t->fb->columns);
+    for (size_t first = end; first > t->start;) {
         if (f->scale_high && first % f->block == 0)
             for (size_t v = 0; v < t->vectors; v++) start_block(t, first - f->block, v);
         first -= f->group;
@@ -117,9 +117,9 @@ static bool round_with_feedback(const quant_feedback *fb, const quant_format *fo
                 scratch[p * QUANT_FEEDBACK_ROWS + row] = in[row * n + fb->order[p]];
 
     bool fits = true;
-    for (size_t end = n; end; end = t.span) {
-        t.span = (end - 1) / QUANT_MAX_BLOCK * QUANT_MAX_BLOCK;
-        fits &= round_span(&t, end, rows, out);
+    for (size_t end = n; end; end = t.start) {
+        t.start = (end - 1) / QUANT_MAX_BLOCK * QUANT_MAX_BLOCK;
+        fits &= round_segment(&t, end, rows, out);
     }
     memcpy(losses, t.losses, rows * sizeof *losses);
     return fits;

@@ -39,7 +39,7 @@ typedef struct {
     size_t stride, count, size;
 } quant_rowset;
 
-static inline size_t quant_input_span(const quant_format *format) { return format->block == 256 ? 256 : 32; }
+static inline size_t quant_input_block(const quant_format *format) { return format->block == 256 ? 256 : 32; }
 
 /* The bytes that one group of columns takes in the integer GEMM's operands. Their layout is the kernel's own.
  */
@@ -135,7 +135,7 @@ void quant_kernels_add_avx2(quant_kernels *kernels);
 void quant_kernels_add_avx2_vnni(quant_kernels *kernels);
 void quant_kernels_add_avx512(quant_kernels *kernels);
 void quant_kernels_add_avx512_vnni(quant_kernels *kernels);
-void quant_kernels_add_avx512_vnni_spans(quant_kernels *kernels);
+void quant_kernels_add_avx512_vnni_superblocks(quant_kernels *kernels);
 void quant_kernels_add_avx512_bf16(quant_kernels *kernels);
 void quant_kernels_add_neon(quant_kernels *kernels);
 void quant_kernels_add_neon_dotprod(quant_kernels *kernels);

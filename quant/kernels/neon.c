@@ -23,7 +23,7 @@ static inline void transpose_tile(const char *in, size_t in_bytes, char *out, si
 void quant_kernels_add_neon(quant_kernels *kernels) {
     add_common_kernels(kernels);
     add_byte_kernels(kernels);
-    add_span_kernels(kernels);
+    add_superblock_kernels(kernels);
     kernels->transpose = transpose;
     kernels->panel = 2 * LANES;
     kernels->strip = strip;

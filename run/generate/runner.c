@@ -40,7 +40,7 @@ static uint64_t cache_bytes(const run_model *model, const run_settings *s, size_
 
 /* Decides which models are held, and how much is left for caches. The draft comes first: it is the smaller,
  * and takes more passes. */
-static bool share_memory(run_model *model, const run_settings *s, uint64_t *room, gguf_error *err) {
+static bool divide_memory(run_model *model, const run_settings *s, uint64_t *room, gguf_error *err) {
     const gguf_env *env = model->env;
     run_model *models[] = { s->draft, model };
     uint64_t needed = 0, expected = 0, taken = 0;
@@ -79,9 +79,10 @@ static run_runner *create(const run_model *model, const run_settings *s, gguf_er
         return NULL;
     }
     lay_out(runner, model, s, (char *)runner);
-    runner->work->context = s->context;
+    runner->work->rope.context = s->context;
     runner->work->profile = s->profile;
     runner->cache_kind.room = &runner->room;
+    runner->cache_kind.device = runner->work->device;
     return runner;
 }
 
@@ -89,7 +90,7 @@ run_runner *run_runner_create(run_model *model, const run_settings *settings, gg
     uint64_t room;
     if (!check_model(model, settings, err) || !run_model_check_positions(model, settings->context, err) ||
         (settings->draft && !check_model(settings->draft, settings, err)) ||
-        !share_memory(model, settings, &room, err))
+        !divide_memory(model, settings, &room, err))
         return NULL;
     run_runner *runner = create(model, settings, err);
     if (!runner) return NULL;

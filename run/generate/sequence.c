@@ -78,10 +78,10 @@ static bool check_feed(const run_feed *feed, gguf_error *err) {
            gguf_fail(err, GGUF_ERR_ARGUMENT, "the context of %zu tokens is full", runner->context);
 }
 
-static bool compute_logits(run_runner *runner, const float *states, size_t count, bool alone,
+static bool compute_logits(run_runner *runner, const float *states, size_t count, bool is_decode,
                            gguf_error *err) {
     const run_model *model = runner->work->model;
-    if (!run_head(runner->work, states, count, alone, runner->logits, err)) return false;
+    if (!run_head(runner->work, states, count, is_decode, runner->logits, err)) return false;
     if (quant_is_finite(GGUF_F32, runner->logits, count * model->hp.vocabulary)) return true;
     bool may_overflow = runner->cache_kind.key_type != GGUF_F32 || runner->cache_kind.value_type != GGUF_F32;
     gguf_error_set(err, GGUF_ERR_FORMAT, RUN_DAMAGED_LOGITS "%s",

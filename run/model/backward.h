@@ -13,25 +13,26 @@ typedef struct run_backward run_backward;
 /* For whole sequences of work->positions <= RUN_BATCH tokens. The work must stream its weights. */
 uint64_t run_backward_bytes(const run_model *model, size_t positions);
 run_backward *run_backward_create(run_work *work, gguf_error *err);
-void run_backward_destroy(run_backward *b); /* Accepts NULL. */
+void run_backward_destroy(run_backward *pass); /* Accepts NULL. */
 
 /* The last tokens of a sequence, whose outputs count. */
 static inline size_t run_backward_counted(const gguf_hparams *hp, size_t tokens) {
     return hp->arch->is_encoder ? tokens : gguf_div_up(tokens, 2);
 }
 
-/* Replaces a sequence's last states by their gradients. Adds to `*doubt` the sum of p (1 - p) over the
- * counted positions and the vocabulary: the weight of noise in the head's outputs. */
-bool run_backward_head(run_backward *b, float *states, uint64_t seed, double *doubt, gguf_error *err);
+/* Replaces a sequence's last states by their gradients. Adds to `*logit_variance` the sum of p (1 - p) over
+ * the counted positions and the vocabulary: the weight of noise in the head's outputs. */
+bool run_backward_head(run_backward *pass, float *states, uint64_t seed, double *logit_variance,
+                       gguf_error *err);
 
-/* Runs a layer on a sequence's `inputs`, with the work's observer, and takes `gradients` from its outputs to
+/* Runs a layer on a sequence's `inputs`, with the work's observer, and takes `d_states` from its outputs to
  * its inputs. Adds the square of each matrix output's gradient to squares[role][row]. */
-void run_backward_layer(run_backward *b, int layer, const run_weights *weights, const float *inputs,
-                        float *gradients, float *const squares[GGUF_ROLE_COUNT]);
+void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, const float *inputs,
+                        float *d_states, float *const squares[GGUF_ROLE_COUNT]);
 
 /* Uses up the gradients of the first layer's inputs. Adds to squares[role] the sum of the squared gradients
  * of all the values that `tokens` look up in that table. */
-bool run_backward_tables(run_backward *b, const int32_t *tokens, float *gradients,
+bool run_backward_tables(run_backward *pass, const int32_t *tokens, float *d_states,
                          double squares[GGUF_ROLE_COUNT], gguf_error *err);
 
 #endif

@@ -2,27 +2,31 @@
 
 #include <inttypes.h>
 
-enum { PAGE_HEADER = 64 }; /* A page follows the number of its users, and starts on a cache line. */
+/* A layer has a shelf of pages for each of these. Its recurrent state is a single page. */
+enum { KEYS, VALUES, STATE, SHELVES };
 
-/* The pages of a layer's keys, or of its values. A DeltaNet state is a shelf of one page. */
 typedef struct {
-    size_t page_bytes; /* 0 if the layer keeps nothing here. */
-    char **pages;      /* Those from `first` to `end` are held. */
+    size_t page_bytes;    /* 0 if the layer keeps nothing here. */
+    quant_memory **pages; /* Those from `first` to `end` are held, */
+    size_t **users;       /* each by so many caches. */
     size_t first, end, capacity;
 } shelf;
 
 struct run_cache {
     const run_cache_kind *kind;
     size_t length, shelf_count;
-    shelf shelves[]; /* Two for each layer. */
+    shelf shelves[];
 };
 
+static gguf_dtype type_of(const run_cache_kind *kind, size_t index) {
+    return index % SHELVES == KEYS ? kind->key_type : kind->value_type;
+}
+
 static size_t page_bytes_of(const run_cache_kind *kind, size_t index) {
-    const gguf_layer *layer = &kind->hp->layer[index / 2];
-    if (layer->is_delta) return index % 2 ? 0 : (size_t)gguf_hparams_delta_floats(kind->hp) * sizeof(float);
-    if (layer->cache_layer != index / 2) return 0;
-    return (size_t)QUANT_PAGE * layer->kv_heads *
-           gguf_dtype_bytes(index % 2 ? kind->value_type : kind->key_type, layer->head_size);
+    const gguf_layer *layer = &kind->hp->layer[index / SHELVES];
+    if (index % SHELVES == STATE) return (size_t)layer->state_floats * sizeof(float);
+    if (!layer->has_kv_cache || layer->cache_layer != index / SHELVES) return 0;
+    return (size_t)QUANT_PAGE * layer->kv_heads * gguf_dtype_bytes(type_of(kind, index), layer->head_size);
 }
 
 /* The widest of all the layers that read this one's keys; 0 is no window. */
@@ -39,10 +43,10 @@ static size_t first_page_seen(size_t window, size_t position) {
 }
 
 bool run_cache_check(const run_cache_kind *kind, gguf_error *err) {
-    for (size_t i = 0; i < 2 * (size_t)kind->hp->layers; i++) {
-        const gguf_layer *layer = &kind->hp->layer[i / 2];
-        gguf_dtype dtype = i % 2 ? kind->value_type : kind->key_type;
-        if (!layer->is_delta && !gguf_dtype_fits(dtype, layer->head_size))
+    for (size_t i = 0; i < SHELVES * (size_t)kind->hp->layers; i++) {
+        const gguf_layer *layer = &kind->hp->layer[i / SHELVES];
+        gguf_dtype dtype = type_of(kind, i);
+        if (layer->has_kv_cache && !gguf_dtype_fits(dtype, layer->head_size))
             return gguf_fail(err, GGUF_ERR_UNSUPPORTED,
                              "its heads of %" PRIu32 " values do not divide into %s blocks; use an f16 cache",
                              layer->head_size, gguf_dtype_name(dtype));
@@ -52,15 +56,19 @@ bool run_cache_check(const run_cache_kind *kind, gguf_error *err) {
 
 uint64_t run_cache_bytes(const run_cache_kind *kind, size_t positions, size_t batch) {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < 2 * (size_t)kind->hp->layers; i++) {
-        uint64_t window = window_of(kind->hp, i / 2), pages = gguf_div_up(positions, QUANT_PAGE);
+    for (size_t i = 0; i < SHELVES * (size_t)kind->hp->layers; i++) {
+        uint64_t window = window_of(kind->hp, i / SHELVES), pages = gguf_div_up(positions, QUANT_PAGE);
         if (window) pages = GGUF_MIN(pages, gguf_div_up(window + batch, QUANT_PAGE) + 2);
-        bytes += page_bytes_of(kind, i) * (kind->hp->layer[i / 2].is_delta ? 1 : pages);
+        bytes += page_bytes_of(kind, i) * (i % SHELVES == STATE ? 1 : pages);
     }
     return bytes;
 }
 
-bool run_cache_is_recurrent(const gguf_hparams *hp) { return gguf_hparams_delta_floats(hp) > 0; }
+bool run_cache_is_recurrent(const gguf_hparams *hp) {
+    for (size_t layer = 0; layer < hp->layers; layer++)
+        if (hp->layer[layer].state_floats) return true;
+    return false;
+}
 
 bool run_cache_forgets(const gguf_hparams *hp) {
     for (size_t layer = 0; layer < hp->layers; layer++)
@@ -68,60 +76,72 @@ bool run_cache_forgets(const gguf_hparams *hp) {
     return run_cache_is_recurrent(hp);
 }
 
-static size_t *users_of(char *page) { return (void *)(page - PAGE_HEADER); }
-
-static bool is_shared(char *page) { return *users_of(page) > 1; }
-
-static char *new_page(const run_cache *cache, const shelf *s, gguf_error *err) {
-    if (*cache->kind->room < s->page_bytes) {
-        gguf_error_set(
+/* Puts a page that no other cache has in a slot, without releasing what was there. */
+static bool add_page(const run_cache *cache, shelf *s, size_t slot, gguf_error *err) {
+    quant_device *d = cache->kind->device;
+    if (*cache->kind->room < s->page_bytes)
+        return gguf_fail(
             err, GGUF_ERR_MEMORY,
             "after %zu tokens the cache outgrows --max-memory; raise that, or use --cache-type q8_0",
             cache->length);
-        return NULL;
+    size_t *users = gguf_alloc(1, sizeof *users, err);
+    quant_memory *page = users ? d->allocate(d, s->page_bytes, err) : NULL;
+    if (!page) {
+        free(users);
+        return false;
     }
-    size_t *users = gguf_alloc_aligned(1, PAGE_HEADER + s->page_bytes, err);
-    if (!users) return NULL;
     *users = 1;
     *cache->kind->room -= s->page_bytes;
-    return (char *)users + PAGE_HEADER;
+    s->pages[slot] = page;
+    s->users[slot] = users;
+    return true;
 }
 
-static void release(const run_cache *cache, const shelf *s, char *page) {
-    if (--*users_of(page)) return;
+static void release(const run_cache *cache, const shelf *s, size_t slot) {
+    if (--*s->users[slot]) return;
     *cache->kind->room += s->page_bytes;
-    free(users_of(page));
+    cache->kind->device->release(cache->kind->device, s->pages[slot]);
+    free(s->users[slot]);
 }
 
 static void keep_before(const run_cache *cache, shelf *s, size_t end) {
-    while (s->end > GGUF_MAX(end, s->first)) release(cache, s, s->pages[--s->end]);
+    while (s->end > GGUF_MAX(end, s->first)) release(cache, s, --s->end);
     if (s->end == s->first) s->first = s->end = 0;
 }
 
 static bool make_slots(shelf *s, size_t count, gguf_error *err) {
     if (count <= s->capacity) return true;
-    char **pages = gguf_grow(s->pages, &s->capacity, count, sizeof *pages, err);
+    size_t **users = gguf_grow(s->users, &(size_t){ s->capacity }, count, sizeof *users, err);
+    if (!users) return false;
+    s->users = users;
+    quant_memory **pages = gguf_grow(s->pages, &s->capacity, count, sizeof(quant_memory *), err);
     if (pages) s->pages = pages;
     return pages != NULL;
 }
 
-/* Makes the pages from `first` to `end` exist, and this cache's alone. */
+static quant_buffer page_as_row(const shelf *s, size_t slot) {
+    return quant_buffer_of(s->pages[slot], 1, s->page_bytes / sizeof(float));
+}
+
+/* Makes the pages from `first` to `end` exist, and no other cache's. */
 static bool make_writable(const run_cache *cache, shelf *s, size_t first, size_t end, gguf_error *err) {
-    if (first < s->end && is_shared(s->pages[first])) {
-        char *own = new_page(cache, s, err);
-        if (!own) return false;
-        memcpy(own, s->pages[first], s->page_bytes);
-        release(cache, s, s->pages[first]);
-        s->pages[first] = own;
+    if (first<s->end && * s->users[first]> 1) {
+        quant_device *d = cache->kind->device;
+        quant_buffer shared = page_as_row(s, first);
+        size_t *users = s->users[first];
+        if (!add_page(cache, s, first, err)) return false;
+        d->copy(d, page_as_row(s, first), shared);
+        --*users;
+        if (!d->finish(d, err)) return false; /* The copy is no token's row. */
     }
     if (!make_slots(s, end, err)) return false;
     for (; s->end < end; s->end++)
-        if (!(s->pages[s->end] = new_page(cache, s, err))) return false;
+        if (!add_page(cache, s, s->end, err)) return false;
     return true;
 }
 
 run_cache *run_cache_create(const run_cache_kind *kind, gguf_error *err) {
-    size_t count = 2 * (size_t)kind->hp->layers;
+    size_t count = SHELVES * (size_t)kind->hp->layers;
     run_cache *cache = gguf_alloc(1, sizeof *cache + count * sizeof(shelf), err);
     if (!cache) return NULL;
     cache->kind = kind;
@@ -133,7 +153,10 @@ run_cache *run_cache_create(const run_cache_kind *kind, gguf_error *err) {
 void run_cache_destroy(run_cache *cache) {
     if (!cache) return;
     run_cache_rewind(cache, 0);
-    for (size_t i = 0; i < cache->shelf_count; i++) free(cache->shelves[i].pages);
+    for (size_t i = 0; i < cache->shelf_count; i++) {
+        free(cache->shelves[i].pages);
+        free(cache->shelves[i].users);
+    }
     free(cache);
 }
 
@@ -147,7 +170,8 @@ bool run_cache_copy(run_cache *to, const run_cache *from, gguf_error *err) {
         s->end = from->shelves[i].end;
         for (size_t page = s->first; page < s->end; page++) {
             s->pages[page] = from->shelves[i].pages[page];
-            ++*users_of(s->pages[page]);
+            s->users[page] = from->shelves[i].users[page];
+            ++*s->users[page];
         }
     }
     to->length = from->length;
@@ -157,8 +181,9 @@ bool run_cache_copy(run_cache *to, const run_cache *from, gguf_error *err) {
 void run_cache_forget(run_cache *cache) {
     for (size_t i = 0; i < cache->shelf_count; i++) {
         shelf *s = &cache->shelves[i];
-        size_t seen = first_page_seen(window_of(cache->kind->hp, i / 2), cache->length);
-        while (s->first + 1 < GGUF_MIN(seen, s->end)) release(cache, s, s->pages[s->first++]);
+        if (s->first + 1 >= s->end) continue;
+        size_t seen = first_page_seen(window_of(cache->kind->hp, i / SHELVES), cache->length);
+        while (s->first + 1 < GGUF_MIN(seen, s->end)) release(cache, s, s->first++);
     }
 }
 
@@ -168,7 +193,7 @@ bool run_cache_extend(run_cache *cache, size_t tokens, gguf_error *err) {
     for (size_t i = 0; i < cache->shelf_count; i++) {
         shelf *s = &cache->shelves[i];
         if (!s->page_bytes) continue;
-        bool is_state = cache->kind->hp->layer[i / 2].is_delta;
+        bool is_state = i % SHELVES == STATE;
         if (!make_writable(cache, s, is_state ? 0 : first, is_state ? 1 : end, err)) return false;
     }
     cache->length += tokens;
@@ -179,21 +204,26 @@ bool run_cache_rewind(run_cache *cache, size_t length) {
     const gguf_hparams *hp = cache->kind->hp;
     if (length && run_cache_is_recurrent(hp)) return length == cache->length;
     for (size_t i = 0; length && i < cache->shelf_count; i++)
-        if (cache->shelves[i].first > first_page_seen(window_of(hp, i / 2), length - 1)) return false;
+        if (cache->shelves[i].first > first_page_seen(window_of(hp, i / SHELVES), length - 1)) return false;
     for (size_t i = 0; i < cache->shelf_count; i++)
         keep_before(cache, &cache->shelves[i], (size_t)gguf_div_up(length, QUANT_PAGE));
     cache->length = length;
     return true;
 }
 
+static const shelf *shelf_of(const run_cache *cache, int layer, size_t which) {
+    return &cache->shelves[SHELVES * (size_t)layer + which];
+}
+
 quant_history run_cache_keys(const run_cache *cache, int layer) {
-    return (quant_history){ cache->kind->key_type, cache->shelves[2 * (size_t)layer].pages };
+    return (quant_history){ .dtype = cache->kind->key_type, .pages = shelf_of(cache, layer, KEYS)->pages };
 }
 
 quant_history run_cache_values(const run_cache *cache, int layer) {
-    return (quant_history){ cache->kind->value_type, cache->shelves[2 * (size_t)layer + 1].pages };
+    return (quant_history){ .dtype = cache->kind->value_type,
+                            .pages = shelf_of(cache, layer, VALUES)->pages };
 }
 
-float *run_cache_delta_state(const run_cache *cache, int layer) {
-    return (void *)cache->shelves[2 * (size_t)layer].pages[0];
+quant_buffer run_cache_state(const run_cache *cache, int layer) {
+    return page_as_row(shelf_of(cache, layer, STATE), 0);
 }

@@ -4,12 +4,13 @@
 #define RUN_MODEL_CACHE_H
 
 #include "libgguf/arch/hparams.h"
-#include "quant/compute/attention.h"
+#include "quant/compute/ops.h"
 
 typedef struct {
     const gguf_hparams *hp;
     gguf_dtype key_type, value_type;
-    uint64_t *room; /* The bytes that pages may still take. */
+    uint64_t *room;       /* The bytes that pages may still take. */
+    quant_device *device; /* Where they are. */
 } run_cache_kind;
 
 /* Fails if the heads do not divide into the types' blocks. */
@@ -21,6 +22,16 @@ bool run_cache_is_recurrent(const gguf_hparams *hp);
 bool run_cache_forgets(const gguf_hparams *hp);
 
 typedef struct run_cache run_cache;
+
+/* Tokens in a row of one sequence. The spans of a batch share each pass over the weights. */
+typedef struct {
+    /* Holds the positions before the first, and has been extended by these. NULL for a whole sequence, which
+     * needs none. */
+    run_cache *cache;
+    size_t first_position, tokens;
+    bool is_decode; /* They are generated tokens: see the device's multiply(). The spans of a batch agree in
+                       it. */
+} run_span;
 
 /* `kind` must outlive the cache. */
 run_cache *run_cache_create(const run_cache_kind *kind, gguf_error *err);
@@ -38,7 +49,7 @@ bool run_cache_rewind(run_cache *cache, size_t length);
 /* Of a layer that is its own cache_layer. */
 quant_history run_cache_keys(const run_cache *cache, int layer);
 quant_history run_cache_values(const run_cache *cache, int layer);
-/* A DeltaNet layer keeps gguf_hparams_delta_floats() instead. */
-float *run_cache_delta_state(const run_cache *cache, int layer);
+/* One row of the layer's state_floats. */
+quant_buffer run_cache_state(const run_cache *cache, int layer);
 
 #endif

@@ -107,6 +107,7 @@ bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, in
     snprintf(detail, sizeof detail, "layer %d of %zu", layer + 1, layers);
     for (size_t i = 0; i < count; i++, states += floats) {
         run_layer(work, layer, weights, &(run_span){ .tokens = chunks->length }, 1, states);
+        if (!work->device->finish(work->device, err)) return false;
         if (!quant_is_finite(GGUF_F32, states, floats)) return refuse_layer(model, layer, weights, err);
         gguf_progress_advance(model->env,
                               chunks->length * (done + 1) / layers - chunks->length * done / layers, detail);

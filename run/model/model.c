@@ -32,7 +32,7 @@ static bool is_multiplied(const gguf_tensor *tensor) {
     gguf_slot slot = gguf_slot_of(tensor->name);
     if (slot.role == GGUF_ROLE_OUTPUT || slot.role == GGUF_ROLE_TOKEN_EMBD)
         return true; /* Even of one row. */
-    return gguf_tensor_rows(tensor) > 1 && !slot.is_bias && slot.role != GGUF_ROLE_DELTA_CONV;
+    return gguf_tensor_rows(tensor) > 1 && !slot.is_bias && gguf_role_form(slot.role) >= GGUF_FORM_MATRIX;
 }
 
 /* The rest is used element by element. If it is not F32, it is read behind the room for its floats. */

@@ -6,7 +6,7 @@
 
 #include "libgguf/arch/hparams.h"
 #include "libgguf/support/env.h"
-#include "quant/compute/matmul.h"
+#include "quant/compute/buffer.h"
 
 /* The tensors of one layer, by role. A norm's weight is a matrix of one row. The experts' matrices
  * are stacked into one. What is not multiplied as a matrix is F32, and `data` is
@@ -23,9 +23,11 @@ void run_expert_weights(const gguf_hparams *hp, const run_weights *layer, size_t
 /* A token carries each layer's own input, and then the keys and values of each layer that others borrow from.
  */
 size_t run_carried_before(const gguf_hparams *hp, uint32_t layer);
-/* Of the table's share in a layer's own input. */
-static inline float run_layer_input_scale(const gguf_hparams *hp) {
-    return sqrtf(0.5f * (float)hp->layer_input);
+
+/* What the states are multiplied by after the layer's last block. */
+static inline float run_layer_scale(const run_weights *layer) {
+    const float *scale = layer->weight[GGUF_ROLE_LAYER_SCALE].data;
+    return scale ? *scale : 1;
 }
 
 typedef struct {

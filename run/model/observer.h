@@ -3,27 +3,22 @@
 #define RUN_MODEL_OBSERVER_H
 
 #include "libgguf/arch/inputs.h"
+#include "quant/compute/buffer.h"
 
-typedef struct {
-    uint32_t expert;
-    float weight; /* Of its output. */
-} run_choice;
-
+/* The buffers are on the work's device, have a row for each token, and last for the call. */
 typedef struct {
     int layer;
     gguf_input input;
-    const float *values; /* A row of `columns` for each token. */
-    size_t tokens, columns;
-    /* If the input leads to an update of the residual stream: the states after it, */
-    const float *states;
-    const float *unnormed;     /* and the update as it was before its own norm, if it has one. */
-    const run_choice *choices; /* With GGUF_INPUT_ROUTED: hp.experts_used for each token. */
-    size_t expert;             /* Whose input it is, or 0. */
-} run_sighting;
+    size_t expert; /* Whose input it is, or 0. */
+    quant_buffer values;
+    quant_buffer states;   /* If the input leads to an update of the residual stream: the states after it, */
+    quant_buffer unnormed; /* and the update as it was before its own norm, if it has one. */
+    quant_buffer choices;  /* With GGUF_INPUT_ROUTED: see quant_routing. */
+} run_observation;
 
-/* Called on the caller's thread, so it may use the pool. */
+/* Called on the caller's thread, so it may use the pool and the device. */
 typedef struct {
-    void (*see)(void *context, const run_sighting *sighting);
+    void (*observe)(void *context, const run_observation *observation);
     void *context;
 } run_observer;
 

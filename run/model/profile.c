@@ -1,5 +1,4 @@
 #include "run/model/profile.h"
-#include "libgguf/arch/inputs.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -17,7 +16,7 @@ const char *const run_operation_names[RUN_OP_COUNT] = {
     [RUN_OP_EMBEDDING] = "embedding",
     [RUN_OP_QKV] = "attn_qkv",
     [RUN_OP_ATTENTION] = "attention",
-    [RUN_OP_DELTA_NET] = "delta_net",
+    [RUN_OP_RECURRENCE] = "delta_net",
     [RUN_OP_ATTN_OUTPUT] = "attn_output",
     [RUN_OP_FFN_UP] = "ffn_gate_up",
     [RUN_OP_FFN_DOWN] = "ffn_down",
@@ -43,26 +42,6 @@ struct run_profile {
         gguf_error err;
     } trace;
 };
-
-run_operation run_operation_of(gguf_role role) {
-    switch (role) {
-    case GGUF_ROLE_ATTN_OUTPUT:
-    case GGUF_ROLE_DELTA_OUTPUT: return RUN_OP_ATTN_OUTPUT;
-    case GGUF_ROLE_FFN_DOWN:
-    case GGUF_ROLE_FFN_DOWN_SHARED: return RUN_OP_FFN_DOWN;
-    case GGUF_ROLE_FFN_ROUTER:
-    case GGUF_ROLE_FFN_ROUTER_SHARED: return RUN_OP_ROUTER;
-    default: break;
-    }
-    switch (gguf_input_of(role)) {
-    case GGUF_INPUT_FFN: return RUN_OP_FFN_UP;
-    case GGUF_INPUT_EXPERT:
-    case GGUF_INPUT_EXPERT_HIDDEN: return RUN_OP_EXPERTS;
-    case GGUF_INPUT_LAYER_GATE:
-    case GGUF_INPUT_LAYER_GATED: return RUN_OP_LAYER_INPUT;
-    default: return RUN_OP_QKV;
-    }
-}
 
 run_profile *run_profile_create(gguf_outfile *trace, gguf_error *err) {
     run_profile *profile = gguf_alloc(1, sizeof *profile, err);

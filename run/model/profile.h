@@ -11,7 +11,7 @@ typedef enum {
     RUN_OP_EMBEDDING,
     RUN_OP_QKV,
     RUN_OP_ATTENTION,
-    RUN_OP_DELTA_NET,
+    RUN_OP_RECURRENCE,
     RUN_OP_ATTN_OUTPUT,
     RUN_OP_FFN_UP,
     RUN_OP_FFN_DOWN,
@@ -25,9 +25,6 @@ typedef enum {
 } run_operation;
 
 extern const char *const run_operation_names[RUN_OP_COUNT];
-
-/* What a product with this matrix counts as. */
-run_operation run_operation_of(gguf_role role);
 
 typedef struct run_profile run_profile;
 

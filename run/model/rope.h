@@ -1,15 +1,22 @@
-/* Rotary positions: private to the forward and backward passes. */
+/* The tables of rotary positions for a batch. They are made on the host, in doubles. */
 #ifndef RUN_MODEL_ROPE_H
 #define RUN_MODEL_ROPE_H
 
-#include "run/model/forward.h"
+#include "run/model/cache.h"
+#include "run/model/model.h"
 
-/* Gives each token of a batch the cosine and sine of each pair's angle. Those of the last batch are kept if
- * they still hold, as they do from one layer to the next. */
-void run_set_turns(run_work *work, const run_span *spans, size_t count);
-/* Turns the pairs of every head in a token's row, if the layer has RoPE. A `direction` of -1 is the
- * transpose. */
-void run_rotate(const run_work *work, const gguf_layer *layer, size_t token, float direction, float *row,
-                size_t heads);
+typedef struct {
+    const run_model *model;
+    size_t context;                 /* What LongRoPE goes by. It may be changed until the first update. */
+    float *tables[GGUF_ROPE_KINDS]; /* For each token, the cosine and sine of each pair's angle. */
+    size_t rows, *positions;        /* What each row was last made for. */
+    float *frequencies[GGUF_ROPE_KINDS]; /* Radians a position, for each pair. */
+    bool has_frequencies;
+} run_rope;
+
+void run_rope_lay_out(run_rope *rope, const run_model *model, size_t rows, size_t context,
+                      gguf_carver *carver);
+/* Rows of the last batch are kept if they still hold, as they do from one layer to the next. */
+void run_rope_update(run_rope *rope, const run_span *spans, size_t count);
 
 #endif

@@ -1,7 +1,7 @@
 /* Attention and its kernels against double precision, on every instruction set. */
 #include <float.h>
 
-#include "quant/compute/attention.h"
+#include "quant/compute/cpu/device.h"
 #include "tests/unit/levels.h"
 
 static const gguf_dtype cache_types[] = { GGUF_F32, GGUF_F16, GGUF_Q8_0 };
@@ -66,6 +66,9 @@ static void check_rows(check *t) {
                 check_rows_of(t, cache_types[i], 1 + check_below(t, 9), size);
 }
 
+static quant_device *device;
+static const float sinks[] = { 3, -2, 0, 6 };
+
 typedef struct {
     quant_attention shape;
     size_t first_position, tokens;
@@ -76,15 +79,16 @@ static quant_history paged(check *t, const scene *s, gguf_dtype dtype, float *ro
     const quant_attention *shape = &s->shape;
     size_t positions = s->first_position + s->tokens, count = gguf_div_up(positions, QUANT_PAGE);
     size_t size = shape->head_size, bytes = gguf_dtype_bytes(dtype, size), wrong = 0;
-    char **pages = check_alloc(t, count, sizeof *pages);
+    quant_memory **pages = check_alloc(t, count, sizeof(quant_memory *));
     for (size_t i = 0; i < count; i++) pages[i] = check_alloc(t, QUANT_PAGE * shape->kv_heads, bytes);
     quant_history history = { dtype, pages };
-    quant_history_store(&history, shape, 0, positions, rows);
+    device->store(device, &history, 0, quant_attach_rows(device, rows, positions, shape->kv_heads * size),
+                  size);
     float *stored = check_alloc(t, size, sizeof *stored);
     for (size_t i = 0; i < positions * shape->kv_heads; i++, rows += size) {
         size_t position = i / shape->kv_heads,
                in_page = i % shape->kv_heads * QUANT_PAGE + position % QUANT_PAGE;
-        quant_decode(dtype, pages[position / QUANT_PAGE] + in_page * bytes, stored, size);
+        quant_decode(dtype, (char *)pages[position / QUANT_PAGE] + in_page * bytes, stored, size);
         /* No value exceeds 3.5. */
         for (size_t k = 0; k < size; k++)
             wrong += fabsf(stored[k] - rows[k]) > (dtype == GGUF_F32   ? 0
@@ -102,7 +106,7 @@ static void estimate_head(const scene *s, size_t token, size_t head, const float
                           const float *values, estimate *out) {
     const quant_attention *shape = &s->shape;
     size_t size = shape->head_size, own = s->first_position + token;
-    double total = shape->sinks ? exp((double)shape->sinks[head]) : 0;
+    double total = shape->sinks.memory ? exp((double)sinks[head]) : 0;
     memset(out, 0, size * sizeof *out);
     for (size_t position = 0; position < s->first_position + s->tokens; position++) {
         if ((position > own && !shape->sees_ahead) || (shape->window && position + shape->window <= own))
@@ -118,31 +122,38 @@ static void estimate_head(const scene *s, size_t token, size_t head, const float
 }
 
 static float *attended(check *t, const scene *s, quant_queries queries, const quant_history history[2]) {
-    float *out = check_alloc(t, queries.tokens * s->shape.heads * s->shape.head_size, sizeof *out);
-    quant_attend(NULL, &s->shape, &queries, &history[0], &history[1], out);
+    float *out = check_alloc(t, queries.rows.rows * queries.rows.columns, sizeof *out);
+    quant_buffer mixed = quant_attach_rows(device, out, queries.rows.rows, queries.rows.columns);
+    device->attend(device, mixed, &queries, &history[0], &history[1], &s->shape);
+    quant_read_back(device, out, mixed);
     return out;
 }
 
 static void check_scene(check *t, const scene *s, gguf_dtype key_type, gguf_dtype value_type) {
     size_t size = s->shape.head_size, row = s->shape.heads * size;
-    size_t floats = (s->first_position + s->tokens) * s->shape.kv_heads * size;
+    size_t positions = s->first_position + s->tokens, key_row = s->shape.kv_heads * size,
+           floats = positions * key_row;
     float *keys = check_floats(t, floats, 1), *values = check_floats(t, floats, 1);
     const float *queries = check_floats(t, s->tokens * row, 1);
     const quant_history pages[] = { paged(t, s, key_type, keys), paged(t, s, value_type, values) },
-                        plain[] = { { GGUF_F32, .rows = keys }, { GGUF_F32, .rows = values } };
+                        plain[] = { { GGUF_F32, .rows = quant_attach_rows(device, keys, positions, key_row) },
+                                    { GGUF_F32,
+                                      .rows = quant_attach_rows(device, values, positions, key_row) } };
     estimate *wanted = check_alloc(t, s->tokens * row, sizeof *wanted);
     for (size_t i = 0; i < s->tokens * s->shape.heads; i++)
         estimate_head(s, i / s->shape.heads, i % s->shape.heads, queries + i * size, keys, values,
                       wanted + i * size);
     FOR_EACH_LEVEL(t, cpu) {
-        for (int alone = 0; alone < 2; alone++) {
-            quant_queries all = { queries, s->first_position, s->tokens, alone };
+        for (int is_decode = 0; is_decode < 2; is_decode++) {
+            quant_queries all = { quant_attach_rows(device, queries, s->tokens, row), s->first_position,
+                                  is_decode };
             const float *got = attended(t, s, all, pages);
             check_near(t, got, wanted, s->tokens * row);
             check_same(t, got, attended(t, s, all, plain), s->tokens * row * sizeof *got,
                        "that of plain rows");
             size_t token = s->shape.sees_ahead ? s->tokens - 1 : check_below(t, s->tokens);
-            quant_queries one = { queries + token * row, s->first_position + token, 1, alone };
+            quant_queries one = { quant_buffer_rows(all.rows, token, 1), s->first_position + token,
+                                  is_decode };
             check_same(t, got + token * row, attended(t, s, one, pages), row * sizeof *got,
                        "that of one query");
         }
@@ -151,15 +162,15 @@ static void check_scene(check *t, const scene *s, gguf_dtype key_type, gguf_dtyp
 }
 
 static void check_attention(check *t) {
-    static const float sinks[] = { 3, -2, 0, 6 };
-    static const scene scenes[] = {
+    quant_buffer with_sinks = quant_attach_rows(device, sinks, 1, GGUF_COUNT_OF(sinks));
+    const scene scenes[] = {
         { { 2, 2, 32, 0.3f }, 0, 1 },
         { { 4, 2, 64, 0.2f }, 511, 3 },
         { { 2, 1, 22, 0.5f }, 190, 101 },
         { { 1, 1, 288, 0.1f }, 250, 9 },
-        { { 4, 1, 32, 0.5f, .cap = 2, .sinks = sinks }, 60, 8 },
+        { { 4, 1, 32, 0.5f, .cap = 2, .sinks = with_sinks }, 60, 8 },
         { { 2, 2, 96, 0.2f, .window = 1 }, 127, 4 },
-        { { 2, 1, 32, 0.3f, .window = 70, .sinks = sinks }, 300, 100 },
+        { { 2, 1, 32, 0.3f, .window = 70, .sinks = with_sinks }, 300, 100 },
         { { 2, 2, 32, 0.3f, .sees_ahead = true }, 0, 260 },
     };
     for (size_t i = 0; i < GGUF_COUNT_OF(scenes); i++) {
@@ -177,5 +188,9 @@ static void check_attention(check *t) {
 
 int main(int argc, char **argv) {
     static check_suite *const suites[] = { print_levels, check_soft_cap, check_rows, check_attention };
-    return check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
+    check_require((device = quant_cpu_device_create(NULL, QUANT_EXACT, 1, 1, &(gguf_error){ 0 })),
+                  "no device");
+    int status = check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
+    device->destroy(device);
+    return status;
 }

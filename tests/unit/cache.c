@@ -1,11 +1,11 @@
 /* Caches that grow, fork and go back at random keep what each was given, and no more memory than they say. */
 #include "run/model/cache.h"
+#include "quant/compute/cpu/device.h"
 #include "tests/unit/check.h"
 
 enum { CACHES = 4, LONGEST = 900, BATCH = 100, WINDOW = 70, BORROWED_WINDOW = 150, PLENTY = 1 << 30 };
 
-/* A head of one value holds a tag for its position. */
-static const quant_attention one_value = { 1, 1, 1 };
+static quant_device *device;
 
 typedef struct {
     run_cache *cache;
@@ -19,21 +19,23 @@ static void check_tags(check *t, const subject *s, int layer, size_t window) {
     for (size_t i = window && s->length > window ? s->length - window : 0; i < s->length; i++) {
         size_t page = i / QUANT_PAGE, at = i % QUANT_PAGE * sizeof(float);
         float key, value;
-        memcpy(&key, keys.pages[page] + at, sizeof key);
-        memcpy(&value, values.pages[page] + at, sizeof value);
+        memcpy(&key, (char *)keys.pages[page] + at, sizeof key);
+        memcpy(&value, (char *)values.pages[page] + at, sizeof value);
         wrong += key != s->tags[i] || value != s->tags[i];
     }
     check_that(t, !wrong, "layer %d has %zu of %zu positions wrong", layer, wrong, s->length);
 }
 
+/* A head of one value holds a tag for its position. */
 static void extend(check *t, subject *s, size_t count) {
     gguf_error err;
     check_require(run_cache_extend(s->cache, count, &err), "a cache cannot grow");
     for (size_t i = 0; i < count; i++) s->tags[s->length + i] = check_normal(t);
+    quant_buffer tags = quant_attach_rows(device, s->tags + s->length, count, 1);
     for (int layer = 0; layer < 3; layer++) {
         quant_history keys = run_cache_keys(s->cache, layer), values = run_cache_values(s->cache, layer);
-        quant_history_store(&keys, &one_value, s->length, count, s->tags + s->length);
-        quant_history_store(&values, &one_value, s->length, count, s->tags + s->length);
+        device->store(device, &keys, s->length, tags, 1);
+        device->store(device, &values, s->length, tags, 1);
     }
     s->length += count;
 }
@@ -63,10 +65,10 @@ static void change(check *t, subject *s, const subject *other) {
 static const gguf_hparams *three_windows(void) {
     static const gguf_hparams hp = {
         .layers = 4,
-        .layer = { { 1, 1, .cache_layer = 0 },
-                   { 1, 1, .window = WINDOW, .cache_layer = 1 },
-                   { 1, 1, .window = WINDOW, .cache_layer = 2, .borrowers = 1 },
-                   { 1, 1, .window = BORROWED_WINDOW, .cache_layer = 2 } },
+        .layer = { { 1, 1, .has_kv_cache = true, .cache_layer = 0 },
+                   { 1, 1, .has_kv_cache = true, .window = WINDOW, .cache_layer = 1 },
+                   { 1, 1, .has_kv_cache = true, .window = WINDOW, .cache_layer = 2, .borrowers = 1 },
+                   { 1, 1, .has_kv_cache = true, .window = BORROWED_WINDOW, .cache_layer = 2 } },
     };
     return &hp;
 }
@@ -74,7 +76,7 @@ static const gguf_hparams *three_windows(void) {
 static void check_random_lives(check *t) {
     check_subject(t, "random lives");
     uint64_t room = PLENTY;
-    run_cache_kind kind = { three_windows(), GGUF_F32, GGUF_F32, &room };
+    run_cache_kind kind = { three_windows(), GGUF_F32, GGUF_F32, &room, device };
     subject subjects[CACHES] = { { 0 } };
     gguf_error err;
     for (size_t i = 0; i < CACHES; i++)
@@ -98,7 +100,7 @@ static void check_random_lives(check *t) {
 static void check_costs(check *t) {
     check_subject(t, "costs");
     uint64_t room = PLENTY, both_pages = 2 * sizeof(float) * QUANT_PAGE;
-    run_cache_kind kind = { three_windows(), GGUF_F32, GGUF_F32, &room };
+    run_cache_kind kind = { three_windows(), GGUF_F32, GGUF_F32, &room, device };
     gguf_error err;
     subject s = { run_cache_create(&kind, &err) };
     run_cache *copy = run_cache_create(&kind, &err);
@@ -126,5 +128,9 @@ static void check_costs(check *t) {
 
 int main(int argc, char **argv) {
     static check_suite *const suites[] = { check_random_lives, check_costs };
-    return check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
+    check_require((device = quant_cpu_device_create(NULL, QUANT_EXACT, 1, 1, &(gguf_error){ 0 })),
+                  "no device");
+    int status = check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
+    device->destroy(device);
+    return status;
 }

@@ -1,6 +1,7 @@
 /* Gram matrices, Cholesky factors and error feedback, against their definitions in double precision. */
 #include "quant/encode/feedback.h"
-#include "quant/compute/symmetric.h"
+#include "quant/compute/cpu/device.h"
+#include "quant/compute/cpu/symmetric.h"
 #include "quant/encode/encode.h"
 #include "tests/unit/levels.h"
 
@@ -87,7 +88,9 @@ static void check_feedback_of(check *t, const quant_format *f) {
     quant_feedback fb;
     quant_statistics statistics = { check_copy(t, h, n * n, sizeof *h), scales, DAMPING, 0,
                                     quant_feedback_unit_sizes(f) };
-    check_require(quant_feedback_init(&fb, n, &statistics, NULL, scratch, &err), "out of memory");
+    quant_device *device = quant_cpu_device_create(NULL, QUANT_EXACT, 0, n, &err);
+    check_require(device && quant_feedback_init(&fb, n, &statistics, NULL, device, &err), "out of memory");
+    device->destroy(device);
     quant_feedback_rescale(&fb, scales, NULL);
     float *tile = gguf_alloc_aligned(quant_feedback_scratch(n), sizeof(float), &err), losses[ROWS];
     uint8_t *fed = check_alloc(t, gguf_dtype_bytes(f->dtype, ROWS * n), 1),

@@ -138,8 +138,8 @@ static void check_exponentials(check *t) {
 static void check_byte_values(check *t, const quant_format *f, const float *x, const quant_bytes *got) {
     for (size_t start = 0, g = 0; start < got->columns; start += f->group, g++) {
         double peak = 0, sum = 0, worst = 0;
-        size_t span = f->block == 256 ? 256 : 32;
-        for (size_t i = 0; i < span; i++) peak = fmax(peak, fabsf(x[start / span * span + i]));
+        size_t block = f->block == 256 ? 256 : 32;
+        for (size_t i = 0; i < block; i++) peak = fmax(peak, fabsf(x[start / block * block + i]));
         double step = peak / 127;
         for (size_t i = start; i < start + f->group; i++) {
             sum += step * got->levels[i];
@@ -172,8 +172,8 @@ static void check_round_to_bytes_of(check *t, const quant_format *f) {
         check_same(t, got.steps, plain.steps, groups * sizeof *got.steps, "plain C's steps");
         check_same(t, got.sums, plain.sums, groups * sizeof *got.sums, "plain C's sums");
     }
-    x[check_below(t, quant_input_span(f))] = NAN;
-    x[count - 1 - check_below(t, quant_input_span(f))] = -INFINITY;
+    x[check_below(t, quant_input_block(f))] = NAN;
+    x[count - 1 - check_below(t, quant_input_block(f))] = -INFINITY;
     quant_bytes got = alloc_bytes(t, f, 1, count);
     FOR_EACH_LEVEL(t, cpu) {
         quant_active()->round_to_bytes(f, x, &got);

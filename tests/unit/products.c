@@ -1,6 +1,6 @@
 /* Whole matrix products on every level: near the result in double precision, and the same to the bit however
  * the work is divided. */
-#include "quant/compute/matmul.h"
+#include "quant/compute/cpu/matmul.h"
 #include "quant/kernels/gemm.h"
 #include "tests/unit/operands.h"
 
@@ -107,8 +107,8 @@ static void multiply_batch(const quant_multiplier *m, const quant_matrix *w, con
 
 static void check_matmul(check *t, const product *p, const output *y) {
     float *whole = check_copy(t, y->values, y->count, sizeof *whole);
-    quant_multiplier alone = multiplier(t, p, NULL, p->tokens), shared = alone;
-    multiply_batch(&alone, &p->matrix, p->x, p->tokens, whole, y->stride);
+    quant_multiplier serial = multiplier(t, p, NULL, p->tokens), shared = serial;
+    multiply_batch(&serial, &p->matrix, p->x, p->tokens, whole, y->stride);
     check_near(t, whole, y->wanted, y->count);
 
     float *parts = check_copy(t, y->values, y->count, sizeof *parts);
@@ -119,18 +119,18 @@ static void check_matmul(check *t, const product *p, const output *y) {
     check_same(t, parts, whole, y->count * sizeof *whole, "one batch on one thread");
 }
 
-static void multiply_alone(const quant_multiplier *m, const quant_matrix *w, const float *x, float *y) {
-    quant_multiply(m, &(quant_inputs){ x, 1, .alone = true }, &(quant_product){ w, y }, 1);
+static void decode_one(const quant_multiplier *m, const quant_matrix *w, const float *x, float *y) {
+    quant_multiply(m, &(quant_inputs){ x, 1, .is_decode = true }, &(quant_product){ w, y }, 1);
 }
 
 static void check_matvec(check *t, const product *p, const output *y) {
     size_t rows = p->matrix.rows;
     float *got = check_alloc(t, rows, sizeof *got), *threaded = check_alloc(t, rows, sizeof *threaded);
     quant_multiplier m = multiplier(t, p, NULL, 1);
-    multiply_alone(&m, &p->matrix, p->x, got);
+    decode_one(&m, &p->matrix, p->x, got);
     check_near(t, got, y->wanted, rows);
     m.pool = p->pool;
-    multiply_alone(&m, &p->matrix, p->x, threaded);
+    decode_one(&m, &p->matrix, p->x, threaded);
     check_same(t, threaded, got, rows * sizeof *got, "one thread");
 }
 
@@ -138,11 +138,11 @@ static void check_company(check *t, const product *p, const output *y) {
     float *together = check_copy(t, y->values, y->count, sizeof *together);
     float *apart = check_copy(t, y->values, y->count, sizeof *apart);
     quant_multiplier m = multiplier(t, p, p->pool, p->tokens);
-    quant_multiply(&m, &(quant_inputs){ p->x, p->tokens, .alone = true },
+    quant_multiply(&m, &(quant_inputs){ p->x, p->tokens, .is_decode = true },
                    &(quant_product){ &p->matrix, together, y->stride }, 1);
     check_near(t, together, y->wanted, y->count);
     for (size_t i = 0; i < p->tokens; i++)
-        multiply_alone(&m, &p->matrix, p->x + i * p->matrix.columns, apart + i * y->stride);
+        decode_one(&m, &p->matrix, p->x + i * p->matrix.columns, apart + i * y->stride);
     check_same(t, together, apart, y->count * sizeof *apart, "each token by itself");
 }
 
@@ -191,7 +191,7 @@ static void copy_row(const void *context, size_t token) {
 
 /* Matrices of several types take inputs that are made on the way, and the last overwrites what they came
  * from. */
-static void check_shared_inputs(check *t, gguf_pool *pool, size_t tokens, bool alone) {
+static void check_shared_inputs(check *t, gguf_pool *pool, size_t tokens, bool is_decode) {
     enum { COLUMNS = 256, COUNT = 4 };
     static const gguf_dtype dtypes[COUNT] = { GGUF_Q4_K, GGUF_Q4_K, GGUF_F16, GGUF_Q8_0 };
     check_subject(t, "several products of %zu tokens", tokens);
@@ -205,13 +205,13 @@ static void check_shared_inputs(check *t, gguf_pool *pool, size_t tokens, bool a
         w[i] = (quant_matrix){ dtypes[i], make_weights(t, dtypes[i], MIXED, rows * COLUMNS).stored, rows,
                                COLUMNS };
         wanted[i] = check_alloc(t, tokens * rows, sizeof(float));
-        quant_multiply(&m, &(quant_inputs){ x, tokens, alone }, &(quant_product){ &w[i], wanted[i], rows },
-                       1);
+        quant_multiply(&m, &(quant_inputs){ x, tokens, is_decode },
+                       &(quant_product){ &w[i], wanted[i], rows }, 1);
         products[i] =
             (quant_product){ &w[i], i + 1 < COUNT ? check_alloc(t, tokens * rows, sizeof(float)) : x, rows };
     }
     row_copier copier = { x, check_alloc(t, tokens * COLUMNS, sizeof(float)), COLUMNS };
-    quant_multiply(&m, &(quant_inputs){ copier.to, tokens, alone, copy_row, &copier }, products, COUNT);
+    quant_multiply(&m, &(quant_inputs){ copier.to, tokens, is_decode, copy_row, &copier }, products, COUNT);
     for (size_t i = 0; i < COUNT; i++)
         check_same(t, products[i].y, wanted[i], tokens * w[i].rows * sizeof(float), "a call of its own");
     check_release(t);

@@ -87,7 +87,7 @@ static bool reads(const rounding *r, const gguf_hparams *hp, gguf_role role, ggu
 
 /* The RMS of each column over all the matrices that share the input, once each row has an RMS of 1. */
 static void measure_spread(const rounding *r, gguf_input input, hessians *h, size_t columns, float *spread) {
-    enum { TASKS = 32 }; /* Fixed, so that the sums do not depend on the threads. */
+    enum { TASKS = HESSIANS_SCRATCH_ROWS / 2 }; /* Fixed, so that the sums do not depend on the threads. */
     spreading s = { .rows = h->scratch, .sums = h->scratch + TASKS * columns };
     size_t rows = 0;
     memset(s.sums, 0, TASKS * columns * sizeof *s.sums);
@@ -114,7 +114,7 @@ float rounding_chance_fraction(const rounding *r, size_t columns) {
 }
 
 static quant_statistics statistics_of(const rounding *r, hessians *h, gguf_input input, size_t columns) {
-    return (quant_statistics){ h->sums[input], .damping = damping_for(r, columns),
+    return (quant_statistics){ hessians_sums(h, input), .damping = damping_for(r, columns),
                                .floor = FLOOR + FLOOR_TOKENS / (float)r->tokens };
 }
 
@@ -137,7 +137,7 @@ static bool factorize(rounding *r, gguf_input input, size_t columns, const quant
                 "the model's activations are too large for statistics; quantize it without calibration");
         r->dead_columns += s->h[j * columns + j] == 0;
     }
-    if (!quant_feedback_init(&r->feedback[input], columns, s, h->model->env->pool, h->scratch, err))
+    if (!quant_feedback_init(&r->feedback[input], columns, s, h->model->env->pool, h->work->device, err))
         return false;
     r->singular_inputs += r->feedback[input].rank < columns / 10;
     return true;

@@ -16,16 +16,16 @@ typedef struct {
 } sample_scratch;
 
 typedef struct {
-    const sample_scratch *bench;
+    const sample_scratch *scratch;
     const folded *tensor;
-    size_t rows;                /* At most SAMPLE_ROWS. */
-    double caution;             /* The share of the damping that is no real loss. */
-    double shares[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
+    size_t rows;                     /* At most SAMPLE_ROWS. */
+    double damping_fraction;         /* The part of the damping that counts as no real loss. */
+    double row_weights[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
     forecast *out;
     double errors[GGUF_DTYPE_COUNT]; /* Plain mean squares. */
 } sample_rounding;
 
-/* Rounds the bench's sample, and adds to the forecast. */
+/* Rounds the scratch's sample, and adds to the forecast. */
 bool sample_rounding_run(sample_rounding *t, gguf_error *err);
 /* Draws the sample from the tensor's matrix first. `squares` has each row's sum of squared gradients, and is
  * used up; `weight` turns that times a loss into KLD. */

@@ -23,10 +23,11 @@ typedef struct {
     run_backward *backward;
     hessians hessians;
     float *gradients;
+    float *head_inputs; /* Of one chunk. */
     float *checkpoints; /* The inputs of every `stride`-th layer, then of the layers between two such. */
     size_t stride;
     float *squares[GGUF_ROLE_COUNT]; /* For each row: the sum of its squared gradients. */
-    sample_scratch bench;
+    sample_scratch scratch;
     double head_errors[GGUF_DTYPE_COUNT]; /* Mean squares, as rounded with feedback. */
     gguf_arena memory;
 } sensitivity;
@@ -36,8 +37,11 @@ static bool forecast_matrix(sensitivity *s, const rounding *r, gguf_slot slot, s
                             gguf_error *err) {
     folded tensor = rounding_tensor(r, slot);
     tensor.row_divisors = NULL; /* The gradients are the source's, and no type minds a row's scale. */
-    sample_rounding t = { &s->bench, &tensor, gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
-                          1 - rounding_chance_fraction(r, tensor.matrix.columns), .out = out };
+    sample_rounding t = { .scratch = &s->scratch,
+                          .tensor = &tensor,
+                          .rows = gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
+                          .damping_fraction = 1 - rounding_chance_fraction(r, tensor.matrix.columns),
+                          .out = out };
     return sample_rounding_on_matrix(&t, s->squares[slot.role] + expert * tensor.matrix.rows,
                                      1 / (2 * s->predicted * s->hessians.mass[gguf_input_of(slot.role)]),
                                      err);
@@ -86,7 +90,7 @@ static bool try_table(const sensitivity *s, sample_rounding *t, const gguf_tenso
         int32_t token = s->chunks.tokens[k * (s->chunks.count * s->chunks.length) / SAMPLE_ROWS];
         if (!transcode_read(s->model->source, table, (uint64_t)token, 1, s->work->table_row, err))
             return false;
-        quant_decode(table->dtype, s->work->table_row, s->bench.sample + k * columns, columns);
+        quant_decode(table->dtype, s->work->table_row, s->scratch.sample + k * columns, columns);
     }
     return sample_rounding_run(t, err);
 }
@@ -95,16 +99,19 @@ static bool is_head(const sensitivity *s, size_t index) {
     return !s->hp->only_embeds && s->plan->items[index].from == s->model->head;
 }
 
-static bool forecast_head(sensitivity *s, size_t index, double doubt, gguf_error *err) {
+static bool forecast_head(sensitivity *s, size_t index, double logit_variance, gguf_error *err) {
     rounding r;
     bool ok = rounding_init_head(&r, any_type_for(s->hp->width), &s->hessians, &s->settings, err);
     const quant_feedback *fb = &r.feedback[GGUF_INPUT_MIXER];
-    sample_rounding t = { &s->bench,
-                          &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL },
-                          SAMPLE_ROWS, 1 - rounding_chance_fraction(&r, s->hp->width),
+    sample_rounding t = { .scratch = &s->scratch,
+                          .tensor =
+                              &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL },
+                          .rows = SAMPLE_ROWS,
+                          .damping_fraction = 1 - rounding_chance_fraction(&r, s->hp->width),
                           .out = &s->forecasts[index] };
     for (size_t k = 0; k < SAMPLE_ROWS; k++)
-        t.shares[k] = doubt / SAMPLE_ROWS / s->hessians.mass[GGUF_INPUT_MIXER] / (2 * s->predicted);
+        t.row_weights[k] =
+            logit_variance / SAMPLE_ROWS / s->hessians.mass[GGUF_INPUT_MIXER] / (2 * s->predicted);
     ok = ok && try_table(s, &t, s->model->head, err);
     memcpy(s->head_errors, t.errors, sizeof t.errors);
     rounding_free(&r);
@@ -122,7 +129,9 @@ static bool forecast_tables(sensitivity *s, gguf_error *err) {
         const gguf_tensor *table = s->plan->items[i].from;
         double weight = squares[gguf_slot_of(table->name).role] / (2 * s->predicted);
         if (weight == 0) continue;
-        sample_rounding t = { &s->bench, &(folded){ { .columns = (size_t)table->shape[0] } }, SAMPLE_ROWS,
+        sample_rounding t = { .scratch = &s->scratch,
+                              .tensor = &(folded){ { .columns = (size_t)table->shape[0] } },
+                              .rows = SAMPLE_ROWS,
                               .out = &s->forecasts[i] };
         if (!is_head(s, i) && !try_table(s, &t, table, err)) return false;
         for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
@@ -153,16 +162,16 @@ static bool go_forward(sensitivity *s, size_t first, size_t end, gguf_error *err
 
 static bool turn_at_head(sensitivity *s, gguf_error *err) {
     size_t floats = run_chunk_floats(&s->chunks, s->model);
-    double doubt = 0;
+    double logit_variance = 0;
     hessians_clear(&s->hessians);
     for (size_t i = 0; i < s->chunks.count; i++) {
-        memcpy(s->work->update, s->gradients + i * floats, s->chunks.length * s->hp->width * sizeof(float));
-        run_final_norm(s->work, s->work->update, s->chunks.length);
-        hessians_add_head(&s->hessians, s->work->update, s->chunks.length);
-        if (!run_backward_head(s->backward, s->gradients + i * floats, i, &doubt, err)) return false;
+        memcpy(s->head_inputs, s->gradients + i * floats, s->chunks.length * s->hp->width * sizeof(float));
+        run_final_norm(s->work, s->head_inputs, s->chunks.length);
+        hessians_add_head(&s->hessians, s->head_inputs, s->chunks.length);
+        if (!run_backward_head(s->backward, s->gradients + i * floats, i, &logit_variance, err)) return false;
     }
     for (size_t i = 0; i < s->plan->file.tensor_count; i++)
-        if (is_head(s, i) && !forecast_head(s, i, doubt, err)) return false;
+        if (is_head(s, i) && !forecast_head(s, i, logit_variance, err)) return false;
     return true;
 }
 
@@ -230,6 +239,7 @@ static size_t checkpoints_for(const gguf_hparams *hp, size_t stride) {
 static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, size_t stride) {
     uint64_t floats =
         (1 + checkpoints_for(&model->hp, stride)) * (uint64_t)sample->count * run_chunk_floats(sample, model);
+    floats += (uint64_t)sample->length * model->hp.width;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) floats += most_rows(&model->hp, role);
     return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
            hessians_bytes(&model->hp, sample->count * sample->length) + floats * sizeof(float) +
@@ -247,12 +257,12 @@ static bool allocate(sensitivity *s, gguf_error *err) {
     size_t length = s->chunks.length, threads = gguf_pool_threads(env->pool);
     uint64_t each = rounder_bytes(s->hp);
     gguf_error ignored;
-    s->bench.model = s->model;
+    s->scratch.model = s->model;
     s->stride = gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, 1), each, threads + 1, &ignored) > threads
                     ? 1
                     : thriftiest_stride(s->hp);
     size_t slots = checkpoints_for(s->hp, s->stride);
-    if (!(s->bench.workers =
+    if (!(s->scratch.workers =
               gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, s->stride), each, threads, err)))
         return false;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
@@ -262,10 +272,11 @@ static bool allocate(sensitivity *s, gguf_error *err) {
            (s->backward = run_backward_create(s->work, err)) &&
            hessians_init(&s->hessians, s->work, s->chunks.count * length, err) &&
            (s->gradients = gguf_arena_alloc(&s->memory, s->floats, sizeof(float), err)) &&
+           (s->head_inputs = gguf_arena_alloc(&s->memory, length * s->hp->width, sizeof(float), err)) &&
            (s->checkpoints = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
-           (s->bench.sample =
+           (s->scratch.sample =
                 gguf_arena_alloc(&s->memory, SAMPLE_ROWS * gguf_widest_input(s->hp), sizeof(float), err)) &&
-           rounders_init(&s->bench.rounders, s->hp, s->bench.workers, err);
+           rounders_init(&s->scratch.rounders, s->hp, s->scratch.workers, err);
 }
 
 bool sensitivity_measure(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
@@ -288,7 +299,7 @@ bool sensitivity_measure(const run_model *model, const run_chunks *chunks, bool 
         gguf_note(model->env,
                   "a model that only embeds has no KLD: what is predicted under that name is 1 - cosine of "
                   "each token's last state");
-    free(s.bench.rounders.memory);
+    free(s.scratch.rounders.memory);
     hessians_free(&s.hessians);
     run_backward_destroy(s.backward);
     run_work_destroy(s.work);

@@ -1,126 +1,156 @@
 #include "run/model/blocks/batch.h"
 
-enum { TOKENS_A_TASK = 4 };
-
-static void step_token(const void *context, size_t token) {
-    const batch *b = context;
-    b->step(b, token);
+batch batch_outside_layers(run_work *work, size_t tokens) {
+    const gguf_hparams *hp = &work->model->hp;
+    batch b = { .work = work,
+                .device = work->device,
+                .hp = hp,
+                .layer = GGUF_NO_LAYER,
+                .shape = hp->layer,
+                .weights = &work->model->outer,
+                .tokens = tokens,
+                .scratch = { work->scratch } };
+    b.normed = batch_buffer(&b, hp->width);
+    b.spare = batch_buffer(&b, hp->width);
+    return b;
 }
 
-static void step_tokens(void *context, size_t task, unsigned worker) {
-    const batch *b = context;
-    (void)worker;
-    for (size_t t = task * TOKENS_A_TASK; t < GGUF_MIN((task + 1) * TOKENS_A_TASK, b->tokens); t++)
-        b->step(b, t);
+batch batch_in_layer(run_work *work, int layer, const run_weights *weights, size_t tokens) {
+    batch b = batch_outside_layers(work, tokens);
+    b.layer = layer;
+    b.shape = &b.hp->layer[layer];
+    b.weights = weights;
+    return b;
 }
 
-void batch_for_each_token(batch *b, token_step *step) {
-    b->step = step;
-    gguf_pool_run(b->work->multiplier.pool, gguf_div_up(b->tokens, TOKENS_A_TASK), step_tokens, b);
-    run_account(b->work, RUN_OP_ELEMENTWISE, b->shape ? b->layer : GGUF_NO_LAYER, 0, 0);
+void batch_set_spans(batch *b, const run_span *spans, size_t count) {
+    b->spans = spans;
+    b->span_count = count;
+    b->is_decode = spans->is_decode;
+    run_rope_update(&b->work->rope, spans, count);
 }
 
-void batch_multiply(batch *b, token_step *make, const float *in,
-                    const batch_product wanted[BATCH_MOST_PRODUCTS]) {
-    quant_product products[BATCH_MOST_PRODUCTS];
+quant_buffer batch_buffer(batch *b, size_t columns) {
+    return quant_buffer_rows(quant_carve(&b->scratch, b->work->batch, columns), 0, b->tokens);
+}
+
+static quant_buffer attach_floats(const batch *b, const void *host, size_t rows, size_t columns) {
+    quant_buffer x =
+        quant_buffer_of(run_attach(b->work, host, rows * columns * sizeof(float)), rows, columns);
+    if (rows == 1) x.stride = 0;
+    return x;
+}
+
+quant_buffer batch_tensor(const batch *b, gguf_role role) {
+    const quant_matrix *w = &b->weights->weight[role];
+    return attach_floats(b, w->data, w->rows, w->columns);
+}
+
+quant_buffer batch_bias(const batch *b, gguf_role role, size_t size) {
+    return attach_floats(b, b->weights->bias[role], 1, size);
+}
+
+static void add_bias(const batch *b, gguf_role role, quant_buffer x) {
+    if (b->weights->bias[role]) b->device->add(b->device, x, batch_bias(b, role, x.columns), 1);
+}
+
+bool batch_look_up(const batch *b, gguf_role table, const int32_t *tokens, quant_buffer out,
+                   gguf_error *err) {
+    const gguf_tensor *tensor = gguf_slot_tensor(b->work->model->source, (gguf_slot){ .role = table });
+    for (size_t t = 0; t < b->tokens; t++) {
+        if (!run_read_table_row(b->work, tensor, (uint64_t)tokens[t], err)) return false;
+        b->device->write(b->device, quant_buffer_rows(out, t, 1), b->work->table_row);
+    }
+    return true;
+}
+
+void batch_project(const batch *b, run_operation operation, quant_buffer x,
+                   const quant_projection *projections, size_t count) {
+    b->device->multiply(b->device, projections, count, x, b->is_decode);
+    if (!b->work->profile) return;
+    uint64_t weights = 0, bytes = 0;
+    for (const quant_projection *p = projections; p < projections + count; p++) {
+        weights += p->weights.rows * p->weights.columns;
+        bytes += p->weights.rows * gguf_dtype_bytes(p->weights.dtype, p->weights.columns);
+    }
+    batch_account(b, operation, 2 * x.rows * weights, bytes);
+}
+
+void batch_multiply(const batch *b, run_operation operation, quant_buffer x,
+                    const batch_product products[QUANT_MOST_PRODUCTS]) {
+    quant_projection projections[QUANT_MOST_PRODUCTS];
     size_t count = 0;
-    for (size_t i = 0; i < BATCH_MOST_PRODUCTS; i++) {
-        const quant_matrix *matrix = &b->weights->weight[wanted[i].role];
-        if (matrix->data) products[count++] = (quant_product){ matrix, wanted[i].out, matrix->rows };
-    }
-    b->step = make;
-    run_multiply(b->work, run_operation_of(wanted->role), b->layer,
-                 &(quant_inputs){ in, b->tokens, b->alone, make ? step_token : NULL, b }, products, count);
+    for (const batch_product *p = products; p < products + QUANT_MOST_PRODUCTS; p++)
+        if (batch_has(b, p->role))
+            projections[count++] =
+                (quant_projection){ p->out, run_attach_matrix(b->work, &b->weights->weight[p->role]) };
+    batch_project(b, operation, x, projections, count);
+    for (const batch_product *p = products; p < products + QUANT_MOST_PRODUCTS; p++)
+        if (batch_has(b, p->role)) add_bias(b, p->role, p->out);
 }
 
-float *batch_finished_row(const batch *b, gguf_role role, float *product, size_t t) {
-    size_t size = b->weights->weight[role].rows;
-    batch_add(product + t * size, b->weights->bias[role], size);
-    return product + t * size;
+quant_norm batch_norm_of(const batch *b, gguf_role role) {
+    quant_buffer weight = batch_tensor(b, role);
+    return (quant_norm){ .size = weight.columns, .weight = weight, .epsilon = b->hp->norm_epsilon };
 }
 
-static float inverse_rms(const batch *b, const float *x, size_t count) {
-    return 1 / sqrtf(quant_active()->dot(GGUF_F32, x, x, count) / (float)count + b->hp->norm_epsilon);
-}
-
-void batch_rms_norm(const batch *b, const float *weight, const float *in, float *out, size_t count) {
-    float scale = inverse_rms(b, in, count);
-    if (weight)
-        for (size_t i = 0; i < count; i++) out[i] = in[i] * scale * weight[i];
-    else
-        for (size_t i = 0; i < count; i++) out[i] = in[i] * scale;
-}
-
-void batch_center(const float *in, float *out, size_t count) {
-    double sum = 0;
-    for (size_t i = 0; i < count; i++) sum += in[i];
-    float mean = (float)(sum / (double)count);
-    for (size_t i = 0; i < count; i++) out[i] = in[i] - mean;
-}
-
-void batch_normalize(const batch *b, gguf_role role, const float *in, float *out) {
-    size_t width = b->hp->width;
+void batch_norm(const batch *b, gguf_role role, quant_buffer out, quant_buffer x) {
+    quant_device *d = b->device;
     if (!batch_has(b, role)) {
-        if (out != in) memcpy(out, in, width * sizeof *in);
+        d->copy(d, out, x);
         return;
     }
-    if (b->hp->arch->norm == GGUF_NORM_LAYER) {
-        batch_center(in, out, width);
-        in = out;
+    quant_norm norm = batch_norm_of(b, role);
+    bool centers = b->hp->arch->norm == GGUF_NORM_LAYER;
+    if (centers) d->center(d, out, x);
+    d->norm(d, out, centers ? out : x, &norm);
+    add_bias(b, role, out);
+}
+
+void batch_rope(const batch *b, quant_buffer x, bool is_inverse) {
+    size_t kind = b->shape->rope;
+    if (kind == GGUF_ROPE_NONE) return;
+    quant_rope rope = { .table =
+                            attach_floats(b, b->work->rope.tables[kind], b->tokens, b->hp->rope[kind].size),
+                        .head_size = b->shape->head_size,
+                        .is_interleaved = b->hp->arch->positions == GGUF_POSITIONS_ROPE_PAIRS,
+                        .is_inverse = is_inverse };
+    b->device->rope(b->device, x, &rope);
+}
+
+quant_activation batch_activation(const batch *b) {
+    static const quant_activation kinds[] = { [GGUF_FFN_SWIGLU] = QUANT_SWIGLU,
+                                              [GGUF_FFN_GELU] = QUANT_GELU,
+                                              [GGUF_FFN_GEGLU] = QUANT_GEGLU,
+                                              [GGUF_FFN_CLAMPED_SWIGLU] = QUANT_CLAMPED_SWIGLU };
+    return kinds[b->hp->arch->ffn];
+}
+
+void batch_add_normed(const batch *b, quant_buffer out, quant_buffer update) {
+    if (batch_has(b, b->block->update_norm)) {
+        batch_norm(b, b->block->update_norm, b->spare, update);
+        update = b->spare;
     }
-    batch_rms_norm(b, batch_vector(b, role), in, out, width);
-    batch_add(out, b->weights->bias[role], width);
+    b->device->add(b->device, out, update, b->hp->update_scale);
 }
 
-void batch_normalize_for_mixer(const batch *b, size_t t) {
-    batch_normalize(b, GGUF_ROLE_ATTN_NORM, batch_row(b, b->states, t), batch_row(b, b->work->normed, t));
+void batch_add_update(const batch *b, quant_buffer update) {
+    batch_add_normed(b, b->states, update);
+    batch_norm(b, b->block->stream_norm, b->states, b->states);
 }
 
-void batch_add_update(const batch *b, size_t t, const float *update, gguf_role norm) {
-    size_t width = b->hp->width;
-    const float *weight = batch_vector(b, norm);
-    float *state = batch_row(b, b->states, t),
-          scale = weight ? inverse_rms(b, update, width) : b->hp->update_scale;
-    if (weight)
-        for (size_t i = 0; i < width; i++) state[i] += update[i] * scale * weight[i];
-    else
-        for (size_t i = 0; i < width; i++) state[i] += update[i] * scale;
-}
-
-/* hidden = a sigmoid(1.702 a) (b + 1), for a gate a of at most 7 and b within 7 of zero. */
-static void activate_clamped(const float *gate, const float *up, float *hidden, size_t count) {
-    enum { PIECE = 256 };
-    const float limit = BATCH_CLAMP, slope = BATCH_CLAMPED_SLOPE;
-    for (size_t first = 0; first < count; first += PIECE, gate += PIECE, up += PIECE, hidden += PIECE) {
-        size_t size = GGUF_MIN(PIECE, count - first);
-        float steep[PIECE];
-        for (size_t i = 0; i < size; i++) {
-            steep[i] = slope * (gate[i] > limit ? limit : gate[i]);
-            hidden[i] = ((up[i] > limit ? limit : up[i] < -limit ? -limit : up[i]) + 1) * (1 / slope);
-        }
-        quant_active()->swiglu(hidden, steep, size);
-    }
-}
-
-void batch_activate(const batch *b, const float *gate, const float *up, float *hidden, size_t count) {
-    gguf_ffn kind = b->hp->arch->ffn;
-    if (kind == GGUF_FFN_CLAMPED_SWIGLU) {
-        activate_clamped(gate, up, hidden, count);
-        return;
-    }
-    memcpy(hidden, kind == GGUF_FFN_GEGLU ? gate : up, count * sizeof *hidden);
-    if (kind == GGUF_FFN_SWIGLU)
-        quant_active()->swiglu(hidden, gate, count);
-    else
-        quant_active()->gelu(hidden, count);
-    for (size_t i = 0; kind == GGUF_FFN_GEGLU && i < count; i++) hidden[i] *= up[i];
-}
-
-void batch_show(const batch *b, run_sighting sighting) {
+void batch_show(const batch *b, run_observation observation) {
     const run_observer *observer = &b->work->observer;
-    if (!observer->see) return;
-    sighting.layer = b->layer;
-    sighting.tokens = b->tokens;
-    sighting.columns = gguf_input_columns(b->hp, b->layer, sighting.input);
-    observer->see(observer->context, &sighting);
+    if (!observer->observe) return;
+    observation.layer = b->layer;
+    observation.expert = b->expert;
+    observer->observe(observer->context, &observation);
+}
+
+void batch_show_update(const batch *b, gguf_input input, quant_buffer values, quant_buffer update) {
+    batch_show(b, (run_observation){ .input = input,
+                                     .values = values,
+                                     .states = b->states,
+                                     .unnormed = batch_has(b, b->block->update_norm) ? update
+                                                                                     : (quant_buffer){ 0 } });
 }

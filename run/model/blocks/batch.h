@@ -1,143 +1,77 @@
-/* A batch of tokens on its way through a layer, and what the kinds of block have in common. Private to run/.
- */
+/* A batch of tokens on its way through a layer, and the steps that blocks have in common: the device's
+ * operations, with the layer's tensors found by role. */
 #ifndef RUN_MODEL_BLOCKS_BATCH_H
 #define RUN_MODEL_BLOCKS_BATCH_H
 
-#include <math.h>
+#include "run/model/work.h"
 
-#include "quant/kernels/kernels.h"
-#include "run/model/forward.h"
-
-typedef struct batch batch;
-typedef void token_step(const batch *b, size_t token);
-struct batch {
+typedef struct {
     run_work *work;
+    quant_device *device;
     const gguf_hparams *hp;
     int layer;
-    const gguf_layer *shape; /* hp->layer[layer] */
+    const gguf_layer *shape; /* hp->layer[layer], or outside the layers the first. */
+    const gguf_block *block;
     const run_weights *weights;
+    size_t expert; /* Whose weights they are, or 0. */
+
     const run_span *spans;
     size_t span_count, tokens;
-    size_t earlier; /* The rows of work->keys and work->values that earlier batches of a whole sequence
-                       filled. */
-    bool alone;     /* See quant_inputs. */
-    float *states, *carried;
-    token_step *step; /* For batch_for_each_token() and batch_multiply(). */
-};
+    bool is_decode;
 
-/* For tokens on their way into the first layer, or out of the last. */
-batch batch_outside_layers(run_work *work, float *states, size_t count);
-/* For spans that fit one batch. */
-batch batch_in_layer(run_work *work, int layer, const run_weights *weights, const run_span *spans,
-                     size_t span_count, float *states);
+    quant_buffer states, carried;
+    quant_buffer normed,
+        spare; /* As wide as the states. Any block may overwrite them, and `spare` any step. */
+    quant_carver scratch;
+} batch;
 
-/* The blocks. A mixer leaves its output in work->update, without its bias. The feed-forward adds that to the
- * states on its way in, and its own output at the end. */
-void batch_attend(batch *b);
-void batch_delta_net(batch *b);
-void batch_feed_forward(batch *b);
-void batch_layer_input(batch *b);
-/* Fills work->experts.sum from the states and work->normed. */
-void batch_experts(batch *b);
+/* Both leave the states to the caller. */
+batch batch_outside_layers(run_work *work, size_t tokens);
+batch batch_in_layer(run_work *work, int layer, const run_weights *weights, size_t tokens);
+void batch_set_spans(batch *b, const run_span *spans, size_t count);
 
-static inline const float *batch_vector(const batch *b, gguf_role role) {
-    return b->weights->weight[role].data;
-}
+/* A buffer with a row for each token. */
+quant_buffer batch_buffer(batch *b, size_t columns);
+
 static inline bool batch_has(const batch *b, gguf_role role) { return b->weights->weight[role].data != NULL; }
-/* Token `t`'s row of an array that is as wide as the states. */
-static inline float *batch_row(const batch *b, float *rows, size_t t) { return rows + t * b->hp->width; }
-static inline float *batch_carried(const batch *b, size_t t) {
-    return b->carried + t * b->work->model->carried;
-}
-
-void batch_for_each_token(batch *b, token_step *step);
+/* An F32 tensor, which may be absent. One of a single row serves every token. */
+quant_buffer batch_tensor(const batch *b, gguf_role role);
+quant_buffer batch_bias(const batch *b, gguf_role role, size_t size);
+/* The rows of a table, for the batch's tokens. */
+bool batch_look_up(const batch *b, gguf_role table, const int32_t *tokens, quant_buffer out, gguf_error *err);
 
 typedef struct {
     gguf_role role;
-    float *out;
+    quant_buffer out;
 } batch_product;
 
-enum { BATCH_MOST_PRODUCTS = 4 };
+/* Multiplies `x` by those of the matrices that the layer has, and adds their biases. */
+void batch_multiply(const batch *b, run_operation operation, quant_buffer x,
+                    const batch_product products[QUANT_MOST_PRODUCTS]);
+#define INTO(...) ((const batch_product[QUANT_MOST_PRODUCTS]){ __VA_ARGS__ })
+void batch_project(const batch *b, run_operation operation, quant_buffer x,
+                   const quant_projection *projections, size_t count);
 
-/* Multiplies `in`, whose rows `make` fills if it is not NULL, by those of the matrices that the layer has.
- * Leaves the biases to batch_finished_row(). */
-void batch_multiply(batch *b, token_step *make, const float *in,
-                    const batch_product products[BATCH_MOST_PRODUCTS]);
-#define INTO(...) ((const batch_product[BATCH_MOST_PRODUCTS]){ __VA_ARGS__ })
-/* Token `t`'s row of a product, with its bias added. */
-float *batch_finished_row(const batch *b, gguf_role role, float *product, size_t t);
+/* The model's kind of norm, on runs as long as the weight: a head, or a whole row. Without the tensor it is a
+ * copy. `out` may be `x`. */
+void batch_norm(const batch *b, gguf_role role, quant_buffer out, quant_buffer x);
+quant_norm batch_norm_of(const batch *b, gguf_role role);
+/* Rotates each head of `x`, if the layer has rotary positions. */
+void batch_rope(const batch *b, quant_buffer x, bool is_inverse);
+quant_activation batch_activation(const batch *b);
 
-/* out = in / rms(in) * weight. The two may be one, and `weight` NULL. */
-void batch_rms_norm(const batch *b, const float *weight, const float *in, float *out, size_t count);
-/* The model's kind of norm on a state, or a copy if there is no such tensor. */
-void batch_normalize(const batch *b, gguf_role role, const float *in, float *out);
-/* Fills a token's row of work->normed for a mixer. */
-void batch_normalize_for_mixer(const batch *b, size_t t);
-/* Adds to a token's state, through the norm if the layer has it. */
-void batch_add_update(const batch *b, size_t t, const float *update, gguf_role norm);
-/* `gate` is not read without one, and `up` is not changed. */
-void batch_activate(const batch *b, const float *gate, const float *up, float *hidden, size_t count);
+/* out += the update, through the block's norm of it and the model's scale. */
+void batch_add_normed(const batch *b, quant_buffer out, quant_buffer update);
+/* The end of every block: that on the states, and then their own norm if the block has one. */
+void batch_add_update(const batch *b, quant_buffer update);
 
-/* Fills in the layer, the tokens and the columns. */
-void batch_show(const batch *b, run_sighting sighting);
+/* Fills in the layer and the expert. */
+void batch_show(const batch *b, run_observation observation);
+/* For the input of the matrix that made `update`, once that has been added. */
+void batch_show_update(const batch *b, gguf_input input, quant_buffer values, quant_buffer update);
 
-/* out = in - mean(in). The two may be one. */
-void batch_center(const float *in, float *out, size_t count);
-
-/* Accepts a `from` of NULL. */
-static inline void batch_add(float *to, const float *from, size_t count) {
-    for (size_t i = 0; from && i < count; i++) to[i] += from[i];
+static inline void batch_account(const batch *b, run_operation operation, uint64_t flops, uint64_t bytes) {
+    run_account(b->work, operation, b->layer, flops, bytes);
 }
-
-static inline void batch_scale(float *x, size_t count, float scale) {
-    for (size_t i = 0; i < count; i++) x[i] *= scale;
-}
-
-/* Unlike fmaxf() it keeps a NaN, by which damaged weights are noticed. */
-static inline float batch_at_least(float x, float least) { return x < least ? least : x; }
-
-static inline float batch_logistic(float x) { return 1 / (1 + expf(-batch_at_least(x, -60))); }
-
-/* The parts of the blocks that the backward pass needs too. */
-
-/* Sums the rows of the tables into the states. */
-bool batch_look_up(const batch *b, const int32_t *tokens, const run_span *spans, size_t span_count,
-                   gguf_error *err);
-/* From the states to the layers' own inputs, as they are before their norm. */
-void batch_project_layer_inputs(const batch *b);
-
-static inline size_t batch_query_row(const batch *b) { return (size_t)b->hp->heads * b->shape->head_size; }
-static inline size_t batch_key_row(const batch *b) {
-    return (size_t)b->shape->kv_heads * b->shape->head_size;
-}
-static inline bool batch_borrows(const batch *b) { return b->shape->cache_layer != b->layer; }
-quant_attention batch_attention_shape(const batch *b);
-/* From the states to the bare products that make queries, keys and values. */
-void batch_project_heads(batch *b);
-
-static inline gguf_role batch_mixer_output(const batch *b) {
-    return b->shape->is_delta ? GGUF_ROLE_DELTA_OUTPUT : GGUF_ROLE_ATTN_OUTPUT;
-}
-/* post_attention_norm is the feed-forward's own in a model that has no other. */
-static inline gguf_role batch_mixer_norm(const batch *b) {
-    return b->hp->ffn_norm == GGUF_ROLE_ATTN_POST_NORM ? GGUF_ROLE_OTHER : GGUF_ROLE_ATTN_POST_NORM;
-}
-
-#define BATCH_CLAMP 7.0f /* Of GGUF_FFN_CLAMPED_SWIGLU. */
-#define BATCH_CLAMPED_SLOPE 1.702f
-#define BATCH_DELTA_EPSILON 1e-6f
-
-/* What one token brings to one of DeltaNet's value heads. */
-typedef struct {
-    const float *query, *key, *value;
-    float fade, strength;
-} batch_delta_inputs;
-
-batch_delta_inputs batch_delta_token(const batch *b, size_t head, size_t t);
-/* A memory has a row for each element of the key. */
-void batch_delta_step(batch_delta_inputs x, size_t size, float *memory, float *out);
-void batch_recall(const float *memory, const float *key, float *out, size_t size);
-void batch_remember(float *restrict memory, float fade, const float *key, const float *restrict change,
-                    size_t size);
 
 #endif

@@ -1,0 +1,35 @@
+/* Arithmetic on one row, which several operations use. Private to quant/compute/cpu/. */
+#ifndef QUANT_COMPUTE_CPU_ARRAYS_H
+#define QUANT_COMPUTE_CPU_ARRAYS_H
+
+#include <math.h>
+#include <string.h>
+
+#include "libgguf/support/memory.h"
+#include "quant/kernels/kernels.h"
+
+/* Unlike fmaxf() it keeps a NaN, by which damaged weights are noticed. */
+static inline float cpu_at_least(float x, float least) { return x < least ? least : x; }
+
+static inline float cpu_sigmoid(float x) { return 1 / (1 + expf(-cpu_at_least(x, -60))); }
+
+static inline float cpu_dot(const float *x, const float *y, size_t count) {
+    return quant_active()->dot(GGUF_F32, x, y, count);
+}
+
+static inline void cpu_scale(float *x, size_t count, float factor) {
+    for (size_t i = 0; i < count; i++) x[i] *= factor;
+}
+
+static inline void cpu_add(float *out, const float *x, size_t count, float factor) {
+    for (size_t i = 0; i < count; i++) out[i] += x[i] * factor;
+}
+
+/* Takes `d` back through x / rms(x), in place. */
+static inline void cpu_rms_backward(float *d, const float *x, size_t count, float epsilon) {
+    float square = cpu_dot(x, x, count) / (float)count + epsilon;
+    float along = cpu_dot(x, d, count) / (float)count / square, scale = 1 / sqrtf(square);
+    for (size_t i = 0; i < count; i++) d[i] = scale * (d[i] - along * x[i]);
+}
+
+#endif

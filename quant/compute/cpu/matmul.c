@@ -1,0 +1,225 @@
+#include "quant/compute/cpu/matmul.h"
+
+#include <stdalign.h>
+#include <string.h>
+
+#include "libgguf/support/memory.h"
+#include "quant/kernels/gemm.h"
+#include "quant/kernels/values.h"
+
+enum {
+    TASKS_A_THREAD = 8,                    /* So that none waits long for the last. */
+    LEAST_TOKENS_A_TASK = 8 * QUANT_STRIP, /* With fewer, unpacking the weights again costs too much. */
+    LEAST_BYTES_A_TASK = 1 << 16,          /* Of weights when decoding: long runs for the prefetcher. */
+};
+
+/* Products of one type, which take their inputs in one form. */
+typedef struct {
+    const quant_kernels *kernels;
+    const quant_inputs *x;
+    const quant_product *products;
+    gguf_dtype dtype;
+    size_t columns, row_bytes;
+    bool runs_prologue;
+    const quant_format *format; /* Set if the inputs are rounded to bytes: */
+    quant_bytes bytes;          /* here when decoding, */
+    uint8_t *strips;            /* and otherwise here. */
+    quant_byte_sizes sizes;
+    uint16_t *halves; /* Set if they are rounded to BF16. */
+    size_t rows_a_task, tokens_a_task;
+} batch;
+
+/* One task's part of a product. */
+typedef struct {
+    const batch *b;
+    const uint8_t *weights;
+    size_t rows, first_token, tokens;
+    float *y;
+    size_t y_row;
+} part;
+
+size_t quant_matmul_scratch(size_t tokens, size_t columns) {
+    return QUANT_MOST_STRIP_BYTES * gguf_round_up(tokens, QUANT_STRIP) * columns;
+}
+
+static uint8_t *strip_at(const batch *b, size_t token, size_t column) {
+    return b->strips + (token / QUANT_STRIP * b->columns + column) / b->format->group * b->sizes.strip;
+}
+
+static void round_tokens(const batch *b, size_t first, size_t count) {
+    quant_bytes out = quant_bytes_of_token(b->format, &b->bytes, first);
+    out.columns *= count;
+    b->kernels->round_to_bytes(b->format, b->x->values + first * b->columns, &out);
+}
+
+static void prepare_strip(void *context, size_t strip, unsigned worker) {
+    const batch *b = context;
+    size_t first = strip * QUANT_STRIP, count = GGUF_MIN(QUANT_STRIP, b->x->tokens - first);
+    const float *values = b->x->values + first * b->columns;
+    (void)worker;
+    for (size_t i = 0; b->runs_prologue && i < count; i++) b->x->prologue(b->x->context, first + i);
+    if (b->strips)
+        b->kernels->pack_strip(b->format, values, count, b->columns, strip_at(b, first, 0));
+    else if (b->format)
+        round_tokens(b, first, count);
+    else if (b->halves)
+        b->kernels->to_bf16(values, b->halves + first * b->columns, count * b->columns);
+}
+
+static void prepare_inputs(const quant_multiplier *m, batch *b) {
+    if (m->precision != QUANT_EXACT) b->format = quant_format_of(b->dtype);
+    if (b->format && b->x->is_decode) {
+        size_t groups = b->x->tokens * b->columns / b->format->group;
+        float *floats = m->scratch;
+        b->bytes = (quant_bytes){ (int8_t *)(floats + 2 * groups), floats, floats + groups, b->columns };
+    } else if (b->format) {
+        b->strips = m->scratch;
+        b->sizes = b->kernels->byte_sizes(b->format);
+    } else if (m->precision == QUANT_ROUGH && b->dtype == GGUF_BF16 && b->columns % 2 == 0 &&
+               !b->x->is_decode && b->kernels->strip_bf16) {
+        b->halves = m->scratch;
+    }
+    if (b->runs_prologue || b->format || b->halves)
+        gguf_pool_run(m->pool, gguf_div_up(b->x->tokens, QUANT_STRIP), prepare_strip, b);
+}
+
+/* Each of these two unpacks `depth` columns of the part's weights once, and multiplies all its tokens. */
+
+static void multiply_floats(const part *p, size_t column, size_t depth) {
+    const batch *b = p->b;
+    alignas(64) float panels[QUANT_BLOCK_COLUMNS * QUANT_BLOCK_DEPTH], decoded[8 * QUANT_BLOCK_DEPTH];
+    size_t panel = b->kernels->panel, words = b->halves ? depth / 2 : depth;
+    const uint8_t *weights = p->weights + gguf_dtype_bytes(b->dtype, column);
+    if (p->rows % panel) memset(panels, 0, sizeof panels);
+    for (size_t first = 0; first < p->rows; first += 8, weights += 8 * b->row_bytes) {
+        size_t count = GGUF_MIN(8, p->rows - first);
+        for (size_t i = 0; !b->halves && i < count; i++)
+            quant_decode(b->dtype, weights + i * b->row_bytes, decoded + i * words, depth);
+        b->kernels->transpose(b->halves ? (const void *)weights : decoded, b->halves ? b->columns / 2 : words,
+                              count, words, panels + first / panel * panel * words + first % panel, panel);
+    }
+    size_t at = p->first_token * b->columns + column;
+    quant_view x = b->halves ? quant_rows((const void *)(b->halves + at), b->columns / 2)
+                             : quant_rows(b->x->values + at, b->columns);
+    quant_gemm_packed(b->halves ? b->kernels->strip_bf16 : b->kernels->strip, p->tokens, p->rows, words, x,
+                      panels, p->y, p->y_row, column > 0);
+}
+
+typedef struct {
+    const part *p;
+    size_t column, depth, panel_bytes;
+    const uint8_t *panels;
+} byte_block;
+
+static void byte_tile(const void *context, size_t token, size_t tokens, size_t row, float *c, size_t c_row,
+                      bool add) {
+    const byte_block *block = context;
+    const batch *b = block->p->b;
+    b->kernels->strip_bytes(b->format, tokens, block->depth,
+                            strip_at(b, block->p->first_token + token, block->column),
+                            block->panels + row / b->kernels->panel * block->panel_bytes, c, c_row, add);
+}
+
+static void multiply_bytes(const part *p, size_t column, size_t depth) {
+    const batch *b = p->b;
+    alignas(64) uint8_t panels[QUANT_MOST_STRIP_BYTES * QUANT_BLOCK_COLUMNS * QUANT_BYTE_DEPTH];
+    byte_block block = { p, column, depth, depth / b->format->group * b->sizes.panel, panels };
+    const uint8_t *weights = p->weights + gguf_dtype_bytes(b->dtype, column);
+    for (size_t row = 0, panel = b->kernels->panel; row < p->rows; row += panel)
+        b->kernels->pack_panel(b->format, weights + row * b->row_bytes, b->row_bytes,
+                               GGUF_MIN(panel, p->rows - row), depth,
+                               panels + row / panel * block.panel_bytes);
+    quant_for_each_tile(p->tokens, p->rows, byte_tile, &block, p->y, p->y_row, column > 0);
+}
+
+static void dot_floats(const part *p, const uint8_t *weights, float *y) {
+    const batch *b = p->b;
+    bool is_plain = b->dtype == GGUF_F32 || b->dtype == GGUF_F16 || b->dtype == GGUF_BF16;
+    size_t depth = is_plain ? b->columns : QUANT_BLOCK_DEPTH;
+    float decoded[QUANT_BLOCK_DEPTH];
+    for (size_t column = 0; column < b->columns; column += depth) {
+        size_t count = GGUF_MIN(depth, b->columns - column);
+        if (!is_plain) quant_decode(b->dtype, weights + gguf_dtype_bytes(b->dtype, column), decoded, count);
+        for (size_t t = 0; t < p->tokens; t++) {
+            const float *x = b->x->values + (p->first_token + t) * b->columns + column;
+            float sum = is_plain ? b->kernels->dot(b->dtype, weights, x, count)
+                                 : b->kernels->dot(GGUF_F32, decoded, x, count);
+            y[t * p->y_row] = column ? y[t * p->y_row] + sum : sum;
+        }
+    }
+}
+
+static void multiply_for_decode(const part *p) {
+    const batch *b = p->b;
+    if (b->format) {
+        quant_bytes x = quant_bytes_of_token(b->format, &b->bytes, p->first_token);
+        b->kernels->dot_bytes(b->format, p->weights, p->rows, &x, p->tokens, p->y, p->y_row);
+    } else {
+        for (size_t row = 0; row < p->rows; row++) dot_floats(p, p->weights + row * b->row_bytes, p->y + row);
+    }
+}
+
+static size_t row_tasks(const batch *b, const quant_product *product) {
+    return gguf_div_up(product->w->rows, b->rows_a_task);
+}
+
+static void multiply_part(void *context, size_t task, unsigned worker) {
+    const batch *b = context;
+    const quant_product *product = b->products;
+    size_t token_tasks = gguf_div_up(b->x->tokens, b->tokens_a_task),
+           token = task % token_tasks * b->tokens_a_task;
+    (void)worker;
+    for (task /= token_tasks; task >= row_tasks(b, product); product++) task -= row_tasks(b, product);
+    size_t row = task * b->rows_a_task;
+    part p = { b,
+               (const uint8_t *)product->w->data + row * b->row_bytes,
+               GGUF_MIN(b->rows_a_task, product->w->rows - row),
+               token,
+               GGUF_MIN(b->tokens_a_task, b->x->tokens - token),
+               product->y + token * product->y_row + row,
+               product->y_row };
+    if (b->x->is_decode) {
+        multiply_for_decode(&p);
+        return;
+    }
+    size_t depth =
+        quant_block_depth(b->columns, b->format ? QUANT_BYTE_DEPTH : (b->halves ? 2 : 1) * QUANT_BLOCK_DEPTH,
+                          GGUF_MAX(gguf_dtype_info_of(b->dtype)->block_values, 2));
+    for (size_t column = 0; column < b->columns; column += depth)
+        (b->format ? multiply_bytes : multiply_floats)(&p, column, GGUF_MIN(depth, b->columns - column));
+}
+
+/* Large tasks reuse the inputs and the unpacked weights best, but every thread must get several. */
+static size_t cut_into_tasks(batch *b, size_t count, unsigned threads) {
+    size_t rows = 0, wanted = threads > 1 ? (size_t)TASKS_A_THREAD * threads : 1, tasks = 0,
+           tokens = b->x->tokens;
+    for (size_t i = 0; i < count; i++) rows += b->products[i].w->rows;
+    if (b->x->is_decode) /* Whole cache lines of results. */
+        b->rows_a_task = gguf_round_up(GGUF_MAX(rows / wanted, LEAST_BYTES_A_TASK / b->row_bytes + 1), 16);
+    else
+        b->rows_a_task = rows >= wanted * QUANT_BLOCK_COLUMNS ? QUANT_BLOCK_COLUMNS : QUANT_MAX_PANEL;
+    for (size_t i = 0; i < count; i++) tasks += row_tasks(b, &b->products[i]);
+    b->tokens_a_task = gguf_round_up(
+        GGUF_MAX(gguf_div_up(tokens, gguf_div_up(wanted, GGUF_MAX(tasks, 1))), LEAST_TOKENS_A_TASK),
+        QUANT_STRIP);
+    if (b->x->is_decode) b->tokens_a_task = QUANT_MOST_DOTTED;
+    return tasks * gguf_div_up(tokens, b->tokens_a_task);
+}
+
+void quant_multiply(const quant_multiplier *m, const quant_inputs *x, const quant_product *products,
+                    size_t count) {
+    for (size_t first = 0, end; first < count; first = end) {
+        const quant_matrix *w = products[first].w;
+        for (end = first + 1; end < count && products[end].w->dtype == w->dtype;) end++;
+        batch b = { .kernels = quant_active(),
+                    .x = x,
+                    .products = products + first,
+                    .dtype = w->dtype,
+                    .columns = w->columns,
+                    .row_bytes = gguf_dtype_bytes(w->dtype, w->columns),
+                    .runs_prologue = x->prologue && !first };
+        prepare_inputs(m, &b);
+        gguf_pool_run(m->pool, cut_into_tasks(&b, end - first, gguf_pool_threads(m->pool)), multiply_part,
+                      &b);
+    }
+}

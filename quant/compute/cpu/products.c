@@ -1,0 +1,110 @@
+/* The entries for products with weights, and for statistics. */
+#include "quant/compute/cpu/arrays.h"
+#include "quant/compute/cpu/matmul.h"
+#include "quant/compute/cpu/queue.h"
+#include "quant/compute/cpu/symmetric.h"
+#include "quant/kernels/gemm.h"
+#include "quant/kernels/values.h"
+
+static quant_matrix matrix_of(const quant_weights *w) {
+    return (quant_matrix){ .dtype = w->dtype, .data = w->memory, .rows = w->rows, .columns = w->columns };
+}
+
+/* The steps that wait become the product's prologue. */
+static void multiply(quant_device *d, const quant_projection *projections, size_t count, quant_buffer x,
+                     bool is_decode) {
+    cpu_device *cpu = cpu_of(d)->rows == x.rows ? cpu_of(d) : cpu_flush(d);
+    quant_matrix matrices[QUANT_MOST_PRODUCTS];
+    quant_product products[QUANT_MOST_PRODUCTS];
+    for (size_t i = 0; i < count; i++) {
+        matrices[i] = matrix_of(&projections[i].weights);
+        products[i] =
+            (quant_product){ &matrices[i], cpu_row(&projections[i].out, 0), projections[i].out.stride };
+    }
+    quant_inputs inputs = { .values = cpu_row(&x, 0),
+                            .tokens = x.rows,
+                            .is_decode = is_decode,
+                            .prologue = cpu->step_count ? cpu_run_row : NULL,
+                            .context = cpu };
+    quant_multiply(&(quant_multiplier){ cpu->pool, cpu->precision, cpu->scratch }, &inputs, products, count);
+    cpu->step_count = 0;
+}
+
+/* Some rows of a matrix, which are decoded at once. */
+typedef struct {
+    quant_matrix w;
+    float *decoded;
+    quant_buffer d_x, d_out;
+    bool add;
+} band;
+
+static void decode_row(void *context, size_t row, unsigned worker) {
+    const band *b = context;
+    (void)worker;
+    quant_decode(b->w.dtype, (const char *)b->w.data + row * gguf_dtype_bytes(b->w.dtype, b->w.columns),
+                 b->decoded + row * b->w.columns, b->w.columns);
+}
+
+static void multiply_columns(void *context, size_t block, unsigned worker) {
+    const band *b = context;
+    size_t first = block * QUANT_BLOCK_COLUMNS, columns = b->w.columns;
+    (void)worker;
+    quant_gemm(b->d_x.rows, GGUF_MIN(QUANT_BLOCK_COLUMNS, columns - first), b->w.rows,
+               quant_rows(cpu_row(&b->d_out, 0), b->d_out.stride), quant_rows(b->decoded + first, columns),
+               cpu_row(&b->d_x, 0) + first, b->d_x.stride, b->add);
+}
+
+static void multiply_backward(quant_device *d, quant_buffer d_x, quant_buffer d_out, const quant_weights *w,
+                              bool add) {
+    const cpu_device *cpu = cpu_flush(d);
+    for (size_t row = 0; row < w->rows; row += QUANT_BLOCK_DEPTH) {
+        band b = { .w = matrix_of(w), .decoded = cpu->scratch, .d_x = d_x, .add = add || row };
+        b.w.data = (const char *)b.w.data + row * gguf_dtype_bytes(w->dtype, w->columns);
+        b.w.rows = GGUF_MIN(QUANT_BLOCK_DEPTH, w->rows - row);
+        b.d_out = quant_buffer_columns(d_out, row, b.w.rows);
+        gguf_pool_run(cpu->pool, b.w.rows, decode_row, &b);
+        gguf_pool_run(cpu->pool, gguf_div_up(w->columns, QUANT_BLOCK_COLUMNS), multiply_columns, &b);
+    }
+}
+
+enum { SQUARED_COLUMNS = 256 };
+
+typedef struct {
+    quant_buffer sums, x;
+} squaring;
+
+/* Threads take columns, not tokens, so that each sum has one order. */
+static void square_columns(void *context, size_t task, unsigned worker) {
+    const squaring *s = context;
+    size_t first = task * SQUARED_COLUMNS, width = GGUF_MIN(SQUARED_COLUMNS, s->x.columns - first);
+    float *restrict sums = cpu_row(&s->sums, 0) + first;
+    (void)worker;
+    for (size_t t = 0; t < s->x.rows; t++) {
+        const float *row = cpu_row(&s->x, t) + first;
+        for (size_t i = 0; i < width; i++) sums[i] += row[i] * row[i];
+    }
+}
+
+static void add_squares(quant_device *d, quant_buffer sums, quant_buffer x) {
+    gguf_pool_run(cpu_flush(d)->pool, gguf_div_up(x.columns, SQUARED_COLUMNS), square_columns,
+                  &(squaring){ sums, x });
+}
+
+static void add_gram(quant_device *d, quant_buffer h, quant_buffer x, quant_buffer scales) {
+    const cpu_device *cpu = cpu_flush(d);
+    quant_add_gram(cpu->pool, cpu_row(&x, 0), x.rows, cpu_row(&scales, 0), x.columns, cpu_row(&h, 0),
+                   cpu->scratch);
+}
+
+static void cholesky(quant_device *d, quant_buffer h, float least) {
+    const cpu_device *cpu = cpu_flush(d);
+    quant_cholesky(cpu->pool, cpu_row(&h, 0), h.columns, least, cpu->scratch);
+}
+
+void cpu_add_products(quant_device *table) {
+    table->multiply = multiply;
+    table->multiply_backward = multiply_backward;
+    table->add_squares = add_squares;
+    table->add_gram = add_gram;
+    table->cholesky = cholesky;
+}

@@ -1,0 +1,220 @@
+/* A device is a table of operations on whole batches. The blocks of a model, their observers and the
+ * statistics of calibration compute through it alone.
+ *
+ * Operations take effect in order, but maybe later: only read() and finish() wait. The output comes first,
+ * and its rows are those that are computed. `d_x` is the gradient of x. No result depends on the number of
+ * threads, or on which other tokens are in the batch. */
+#ifndef QUANT_COMPUTE_OPS_H
+#define QUANT_COMPUTE_OPS_H
+
+#include "libgguf/error.h"
+#include "quant/compute/buffer.h"
+
+typedef enum {
+    QUANT_AS_USED, /* Quantized weights meet 8-bit inputs, as in llama.cpp. The rest is F32. */
+    QUANT_EXACT,   /* All in F32. */
+    QUANT_ROUGH, /* As used, and BF16 weights meet BF16 inputs where the CPU is faster so. For statistics. */
+} quant_precision;
+
+enum { QUANT_MOST_PRODUCTS = 4 };
+
+typedef struct {
+    quant_buffer out;
+    quant_weights weights;
+} quant_projection;
+
+/* Each run of `size` values in a row is divided by its RMS, and multiplied by `weight` if there is one. */
+typedef struct {
+    size_t size;
+    quant_buffer weight;
+    float epsilon;
+} quant_norm;
+
+typedef enum {
+    QUANT_SWIGLU,         /* silu(gate) up */
+    QUANT_GEGLU,          /* gelu(gate) up */
+    QUANT_GELU,           /* gelu(up), with no gate */
+    QUANT_CLAMPED_SWIGLU, /* gate sigmoid(1.702 gate) (up + 1), for a gate of at most 7 and up within 7 of 0
+                           */
+    QUANT_SIGMOID_GATE,   /* sigmoid(gate) up. A gate of one column serves the whole row. */
+} quant_activation;
+
+typedef struct {
+    quant_buffer table; /* For each token, the cosine and sine of each pair's angle. */
+    size_t head_size;
+    bool is_interleaved; /* Elements 2i and 2i + 1 of a head are a pair, and not i and i + the pairs. */
+    bool is_inverse;
+} quant_rope;
+
+typedef struct {
+    size_t heads, kv_heads, head_size; /* Neighbouring heads share one of the kv_heads. */
+    float scale;                       /* Of the product of a query and a key. Above 0. */
+    float cap;                         /* If not 0, a score s becomes cap * tanh(s / cap). */
+    size_t window;                     /* If not 0, a query sees this many keys, up to its own. */
+    bool sees_ahead;                   /* Whether it also sees all later keys, as in an encoder. */
+    quant_buffer sinks;                /* Optional: for each head one more score, which has no value. */
+} quant_attention;
+
+enum { QUANT_PAGE = 64 };
+
+/* The keys of a sequence, or its values: in pages, or else in `rows`. */
+typedef struct {
+    gguf_dtype dtype;           /* F32, or in pages also F16 or Q8_0. */
+    quant_memory *const *pages; /* Each has QUANT_PAGE positions of the first KV head, then of the next. */
+    quant_buffer rows;          /* For each position from 0, a row of all KV heads. */
+} quant_history;
+
+typedef struct {
+    quant_buffer rows; /* All heads of each token, with no gap between rows. */
+    size_t first_position;
+    bool is_decode; /* As for multiply(). */
+} quant_queries;
+
+/* Queries, keys and values of a whole sequence. */
+typedef struct {
+    quant_buffer q, k, v;
+} quant_heads;
+
+/* A causal convolution of each column by itself, followed by SiLU. If `key_heads` is not 0, a row starts with
+ * so many queries, which are then scaled to a length of 1 / sqrt(head_size), and as many keys, scaled to 1.
+ */
+typedef struct {
+    quant_buffer weights; /* A row of taps for each column of the input. */
+    size_t head_size, key_heads;
+} quant_convolution;
+
+/* The gated delta rule. Each value head has a square memory M from keys to values. At each token,
+ *   fade = exp(decay softplus(alpha + step)),  u = sigmoid(beta) (v - fade M^T k),  M = fade M + k u^T,
+ * and the output is M^T q. Value head i uses query and key i % key_heads. */
+typedef struct {
+    size_t key_heads, value_heads, head_size;
+    quant_buffer decay, step; /* One value for each value head. */
+} quant_delta_rule;
+
+typedef struct {
+    quant_buffer qkv;         /* Side by side. */
+    quant_buffer alpha, beta; /* A column for each value head. */
+} quant_delta_inputs;
+
+/* Both take two columns of a buffer. */
+typedef struct {
+    uint32_t expert;
+    float weight; /* Of its output. */
+} quant_choice;
+
+typedef struct {
+    uint32_t row;
+    float weight;
+} quant_pick;
+
+/* Each token chooses the experts with the highest scores, and weighs them by the softmax of those. */
+typedef struct {
+    quant_buffer scores;  /* A column for each expert. */
+    quant_buffer scales;  /* Optional: a factor for each expert's weight. */
+    quant_buffer choices; /* Each token's quant_choices, the best first. */
+    quant_buffer picks;   /* A quant_pick for each choice, sorted by expert and then by token. */
+} quant_routing;
+
+typedef struct quant_device quant_device;
+
+struct quant_device {
+    /* Memory. The contents of a new block are undefined. */
+    quant_memory *(*allocate)(quant_device *d, uint64_t bytes, gguf_error *err);
+    void (*release)(quant_device *d, quant_memory *memory); /* Accepts NULL. */
+    /* Memory that starts with the host's bytes. It may be those very bytes, so the host leaves them alone
+     * until it has waited, and sees what operations write there only through read(). */
+    quant_memory *(*attach)(quant_device *d, const void *host, size_t bytes);
+    void (*detach)(quant_device *d, quant_memory *memory);
+    /* The host's rows have no gaps. */
+    void (*read)(quant_device *d, void *host, quant_buffer x);
+    void (*write)(quant_device *d, quant_buffer x, const void *host);
+    /* Waits. After a failure, operations do nothing and this reports it. */
+    bool (*finish)(quant_device *d, gguf_error *err);
+    void (*destroy)(quant_device *d);
+
+    /* Row t of the output depends only on row t of the operands, and `out` may be `x` or `up`. A device may
+     * take a token through several of these, and into the product that follows, before it starts on the next
+     * token. So buffers that overlap there must agree on which token a value belongs to. */
+    void (*clear)(quant_device *d, quant_buffer out);
+    void (*copy)(quant_device *d, quant_buffer out, quant_buffer x);
+    void (*scale)(quant_device *d, quant_buffer x, float factor);
+    void (*add)(quant_device *d, quant_buffer out, quant_buffer x, float factor);       /* out += factor x */
+    void (*add_dot)(quant_device *d, quant_buffer out, quant_buffer x, quant_buffer y); /* out += x . y */
+    void (*center)(quant_device *d, quant_buffer out, quant_buffer x); /* out = x - mean(x) */
+    void (*norm)(quant_device *d, quant_buffer out, quant_buffer x, const quant_norm *norm);
+    void (*activate)(quant_device *d, quant_buffer out, quant_buffer gate, quant_buffer up,
+                     quant_activation kind);
+    void (*rope)(quant_device *d, quant_buffer x, const quant_rope *rope);
+    void (*soft_cap)(quant_device *d, quant_buffer x, float cap); /* Leaves a row that is not finite alone. */
+    /* `both` has `size` values of `even`, then as many of `odd`, and so on. */
+    void (*unzip)(quant_device *d, quant_buffer even, quant_buffer odd, quant_buffer both, size_t size);
+    void (*zip)(quant_device *d, quant_buffer both, quant_buffer even, quant_buffer odd, size_t size);
+
+    /* out = x weights^T for each projection. The rows of `x` have no gaps. `is_decode` picks a way that is
+     * faster for a few tokens, and equals the other only to within rounding. */
+    void (*multiply)(quant_device *d, const quant_projection *projections, size_t count, quant_buffer x,
+                     bool is_decode);
+
+    /* Mixing the tokens of one sequence. store() writes keys or values to pages that exist. */
+    void (*store)(quant_device *d, const quant_history *history, size_t first_position, quant_buffer x,
+                  size_t head_size);
+    void (*attend)(quant_device *d, quant_buffer out, const quant_queries *queries, const quant_history *keys,
+                   const quant_history *values, const quant_attention *shape);
+    /* These two carry a state from call to call, which starts as zeros: the last taps - 1 rows of `x`, and a
+     * row for each head's memory. */
+    void (*convolve)(quant_device *d, quant_buffer out, quant_buffer x, quant_buffer state,
+                     const quant_convolution *convolution);
+    void (*gated_delta_rule)(quant_device *d, quant_buffer out, const quant_delta_inputs *x,
+                             quant_buffer state, const quant_delta_rule *rule);
+
+    /* Experts. route() waits, and tells the host how many picks each expert has. */
+    void (*route)(quant_device *d, const quant_routing *routing, uint32_t *counts);
+    /* out[i] = x[picks[i].row], and out[picks[i].row] += x[i] for rows that differ. `is_weighted` multiplies
+     * by the pick's weight. */
+    void (*gather)(quant_device *d, quant_buffer out, quant_buffer x, quant_buffer picks, bool is_weighted);
+    void (*scatter)(quant_device *d, quant_buffer out, quant_buffer x, quant_buffer picks, bool is_weighted);
+
+    /* Statistics. Of a symmetric matrix only the upper triangle counts, and the rest is scratch. */
+    void (*add_squares)(quant_device *d, quant_buffer sums, quant_buffer x); /* Of each column. */
+    /* h += (scales x)^T (scales x). The optional `scales` has one for each row of `x`. */
+    void (*add_gram)(quant_device *d, quant_buffer h, quant_buffer x, quant_buffer scales);
+    /* Replaces h by the upper triangular U with U^T U = h. The caller knows that no eigenvalue is below
+     * `least`, and a pivot that rounding has pushed under it is raised to it. */
+    void (*cholesky)(quant_device *d, quant_buffer h, float least);
+
+    /* Gradients. Where there is one `d_x`, it comes in as the gradient of the output. Sequences are whole,
+     * and `scratch` has a row for each of the host's threads, as long as the functions below say. */
+    void (*multiply_backward)(quant_device *d, quant_buffer d_x, quant_buffer d_out,
+                              const quant_weights *weights, bool add);
+    void (*norm_backward)(quant_device *d, quant_buffer d_x, quant_buffer x, const quant_norm *norm);
+    /* `d_up` may be `d_out`. */
+    void (*activate_backward)(quant_device *d, quant_buffer d_gate, quant_buffer d_up, quant_buffer d_out,
+                              quant_buffer gate, quant_buffer up, quant_activation kind);
+    void (*attend_backward)(quant_device *d, const quant_heads *d_x, quant_buffer d_out, const quant_heads *x,
+                            const quant_attention *shape, quant_buffer scratch);
+    void (*convolve_backward)(quant_device *d, quant_buffer d_x, quant_buffer x,
+                              const quant_convolution *convolution, quant_buffer scratch);
+    void (*gated_delta_rule_backward)(quant_device *d, const quant_delta_inputs *d_x, quant_buffer d_out,
+                                      const quant_delta_inputs *x, const quant_delta_rule *rule,
+                                      quant_buffer scratch);
+    /* From the gradients of the logarithms of the chosen experts' weights, to those of the scores. */
+    void (*route_backward)(quant_device *d, quant_buffer d_scores, const quant_routing *routing);
+};
+
+/* The host's rows as a buffer, */
+static inline quant_buffer quant_attach_rows(quant_device *d, const float *host, size_t rows,
+                                             size_t columns) {
+    return quant_buffer_of(d->attach(d, host, rows * columns * sizeof *host), rows, columns);
+}
+
+/* and the end of that, for rows that operations have changed. */
+static inline void quant_read_back(quant_device *d, float *host, quant_buffer x) {
+    d->read(d, host, x);
+    d->detach(d, x.memory);
+}
+
+size_t quant_attend_backward_scratch(size_t tokens);
+size_t quant_delta_rule_backward_scratch(size_t tokens,
+                                         size_t head_size); /* Enough for its convolution too. */
+
+#endif

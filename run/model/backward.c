@@ -1,0 +1,186 @@
+#include "run/model/backward.h"
+
+#include "run/model/blocks/block.h"
+#include "run/model/seeds.h"
+
+struct run_backward {
+    run_work *work;
+    run_span span;                        /* The whole sequence. */
+    float *embedded, *logits;             /* On the host. */
+    quant_buffer states, carried;         /* What the blocks run forward on. */
+    quant_buffer inputs[GGUF_MAX_BLOCKS]; /* The states as each block found them. */
+    gradients g;                          /* Its scratch is what follows these buffers. */
+};
+
+/* Returns the bytes on the host. `pass` is at the start of `host`, unless that is NULL. */
+static uint64_t lay_out(run_backward *pass, const run_model *model, size_t tokens, char *host,
+                        quant_memory *memory) {
+    const gguf_hparams *hp = &model->hp;
+    quant_carver device = { memory };
+    pass->span = (run_span){ .tokens = tokens };
+    pass->states = quant_carve(&device, tokens, hp->width);
+    pass->carried = quant_carve(&device, tokens, model->carried);
+    for (size_t i = 0; i < GGUF_MAX_BLOCKS; i++) pass->inputs[i] = quant_carve(&device, tokens, hp->width);
+    pass->g.normed = quant_carve(&device, tokens, hp->width);
+    pass->g.update = quant_carve(&device, tokens, hp->width);
+    pass->g.scratch = device;
+
+    gguf_carver carver = { host, sizeof *pass };
+    pass->embedded = gguf_carve(&carver, run_state_floats(model, tokens), sizeof(float));
+    pass->logits =
+        gguf_carve(&carver, hp->only_embeds ? 0 : (uint64_t)RUN_SEEDED_ROWS * hp->vocabulary, sizeof(float));
+    return carver.size;
+}
+
+/* The blocks use the scratch one after another. */
+static uint64_t device_bytes(const run_backward *pass, const run_model *model) {
+    run_work work = { .model = model, .positions = pass->span.tokens, .batch = pass->span.tokens };
+    size_t most = 0;
+    for (int layer = 0; layer < (int)model->hp.layers; layer++) {
+        batch b = batch_in_layer(&work, layer, NULL, work.batch);
+        for (size_t i = 0; i < b.shape->block_count; i++) {
+            gradients g = pass->g;
+            run_block_enter(&b, i)->reserve_backward(&b, &g);
+            most = GGUF_MAX(most, g.scratch.used);
+        }
+    }
+    return (uint64_t)most * sizeof(float);
+}
+
+uint64_t run_backward_bytes(const run_model *model, size_t positions) {
+    run_backward sizes = { 0 };
+    uint64_t host = lay_out(&sizes, model, positions, NULL, NULL);
+    return host + device_bytes(&sizes, model);
+}
+
+run_backward *run_backward_create(run_work *work, gguf_error *err) {
+    run_backward sizes = { 0 };
+    run_backward *pass =
+        gguf_alloc_aligned(1, (size_t)lay_out(&sizes, work->model, work->positions, NULL, NULL), err);
+    quant_memory *memory =
+        pass ? work->device->allocate(work->device, device_bytes(&sizes, work->model), err) : NULL;
+    if (!memory) {
+        free(pass);
+        return NULL;
+    }
+    *pass = (run_backward){ .work = work };
+    lay_out(pass, work->model, work->positions, (char *)pass, memory);
+    return pass;
+}
+
+void run_backward_destroy(run_backward *pass) {
+    if (pass) pass->work->device->release(pass->work->device, pass->states.memory);
+    free(pass);
+}
+
+/* Gives the batch a copy of the host's states, and attaches their gradients. */
+static gradients begin(const run_backward *pass, batch *b, const float *states, const float *d_states) {
+    size_t floats = b->tokens * b->hp->width;
+    gradients g = pass->g;
+    b->device->write(b->device, b->states = pass->states, states);
+    b->device->write(b->device, b->carried = pass->carried, states + floats);
+    g.states = quant_attach_rows(b->device, d_states, b->tokens, b->states.columns);
+    g.carried = quant_attach_rows(b->device, d_states + floats, b->tokens, b->carried.columns);
+    return g;
+}
+
+static void end(const batch *b, const gradients *g, float *d_states) {
+    quant_read_back(b->device, d_states, g->states);
+    quant_read_back(b->device, d_states + b->tokens * b->hp->width, g->carried);
+    run_detach_weights(b->work);
+}
+
+void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, const float *inputs,
+                        float *d_states, float *const squares[GGUF_ROLE_COUNT]) {
+    batch b = batch_in_layer(pass->work, layer, weights, pass->span.tokens), before[GGUF_MAX_BLOCKS];
+    quant_device *d = b.device;
+    size_t count = b.shape->block_count;
+    batch_set_spans(&b, &pass->span, 1);
+    gradients g = begin(pass, &b, inputs, d_states);
+    g.squares = squares;
+    for (size_t i = 0; i < count; i++) {
+        before[i] = b;
+        d->copy(d, before[i].states = pass->inputs[i], b.states);
+        run_block_enter(&b, i)->forward(&b);
+        run_detach_weights(b.work);
+    }
+    d->scale(d, g.states, run_layer_scale(weights));
+    for (size_t i = count; i-- > 0;) {
+        gradients own = g;
+        run_block_enter(&before[i], i)->backward(&before[i], &own);
+        run_detach_weights(b.work);
+    }
+    end(&b, &g, d_states);
+}
+
+bool run_backward_tables(run_backward *pass, const int32_t *tokens, float *d_states,
+                         double squares[GGUF_ROLE_COUNT], gguf_error *err) {
+    if (!run_look_up(pass->work, tokens, &pass->span, 1, pass->embedded, err)) return false;
+    batch b = batch_outside_layers(pass->work, pass->span.tokens);
+    gradients g = begin(pass, &b, pass->embedded, d_states);
+    g.table_squares = squares;
+    for (size_t i = b.shape->block_count; i-- > 0;) {
+        const run_block *block = run_block_enter(&b, i);
+        if (block->embed_backward) block->embed_backward(&b, &g);
+    }
+    backward_norm(&b, GGUF_ROLE_TOKEN_EMBD_NORM, g.states, b.states);
+    backward_look_up(&b, &g, GGUF_ROLE_TOKEN_EMBD, g.states, b.hp->embedding_scale);
+    end(&b, &g, d_states);
+    return b.device->finish(b.device, err);
+}
+
+/* d_normed += the gradients of its rows' logits, times the head. */
+static bool backward_logits(const run_backward *pass, quant_buffer d_normed, gguf_error *err) {
+    run_work *work = pass->work;
+    quant_device *d = work->device;
+    quant_buffer d_logits = quant_attach_rows(d, pass->logits, d_normed.rows, work->model->hp.vocabulary);
+    quant_matrix part;
+    size_t row = 0;
+    for (; row < d_logits.columns && run_head_rows(work, row, &part, err); row += part.rows) {
+        quant_weights head = run_attach_matrix(work, &part);
+        d->multiply_backward(d, d_normed, quant_buffer_columns(d_logits, row, part.rows), &head, true);
+        run_detach_weights(work);
+    }
+    d->detach(d, d_logits.memory);
+    return row == d_logits.columns && d->finish(d, err);
+}
+
+static bool seed_predictions(const run_backward *pass, const float *normed, uint64_t seed,
+                             double *logit_variance, gguf_error *err) {
+    const run_model *model = pass->work->model;
+    size_t tokens = pass->span.tokens;
+    pass->work->device->clear(pass->work->device, pass->g.normed);
+    for (size_t t = tokens - run_backward_counted(&model->hp, tokens); t < tokens; t += RUN_SEEDED_ROWS) {
+        size_t rows = GGUF_MIN(RUN_SEEDED_ROWS, tokens - t);
+        if (!run_head(pass->work, normed + t * model->hp.width, rows, false, pass->logits, err)) return false;
+        run_seed_logits(model, pass->logits, rows, seed + t, logit_variance);
+        if (!backward_logits(pass, quant_buffer_rows(pass->g.normed, t, rows), err)) return false;
+    }
+    return true;
+}
+
+/* Random signs, less their part along the state and over its length, have the Hessian of 1 - cosine. */
+static void seed_directions(const run_backward *pass, uint64_t seed) {
+    quant_device *d = pass->work->device;
+    size_t width = pass->states.columns;
+    run_seed_directions(pass->embedded, pass->span.tokens, width, seed);
+    d->write(d, pass->g.normed, pass->embedded);
+    d->norm_backward(d, pass->g.normed, pass->states, &(quant_norm){ .size = width, .epsilon = 1e-12f });
+}
+
+bool run_backward_head(run_backward *pass, float *states, uint64_t seed, double *logit_variance,
+                       gguf_error *err) {
+    batch b = batch_outside_layers(pass->work, pass->span.tokens);
+    quant_device *d = b.device;
+    d->write(d, pass->states, states);
+    run_final_norm(b.work, states, b.tokens);
+    if (b.hp->only_embeds)
+        seed_directions(pass, seed * RUN_BATCH);
+    else if (!seed_predictions(pass, states, seed * RUN_BATCH, logit_variance, err))
+        return false;
+    backward_norm(&b, GGUF_ROLE_OUTPUT_NORM, pass->g.normed, pass->states);
+    d->read(d, states, pass->g.normed);
+    memset(states + b.tokens * b.hp->width, 0, b.tokens * pass->carried.columns * sizeof *states);
+    run_detach_weights(b.work);
+    return d->finish(d, err);
+}

@@ -1,0 +1,135 @@
+#include "run/model/blocks/experts/experts.h"
+
+static void carve_pass(expert_pass *p) {
+    batch *b = &p->batch;
+    p->rows = batch_buffer(b, b->hp->width);
+    p->mlp = mlp_carve(b, &b->scratch, b->work->batch, b->hp->expert_width);
+}
+
+experts_buffers experts_carve(batch *b) {
+    const gguf_hparams *hp = b->hp;
+    experts_buffers s = { .inputs = batch_buffer(b, hp->width) };
+    s.routing.scores = batch_buffer(b, hp->experts);
+    s.routing.choices = batch_buffer(b, 2 * (size_t)hp->experts_used);
+    s.routing.picks =
+        quant_buffer_reshape(batch_buffer(b, s.routing.choices.columns), 0, b->tokens * hp->experts_used, 2);
+    s.sum = batch_buffer(b, hp->width);
+    s.update = batch_buffer(b, hp->width);
+    if (b->shape->ffn_width) s.dense = dense_carve(b);
+    s.shared_gate = batch_buffer(b, 1);
+    s.pass = b->scratch;
+    expert_pass any = { .batch = *b };
+    carve_pass(&any);
+    b->scratch = any.batch.scratch;
+    return s;
+}
+
+quant_routing experts_routing(const batch *b, const experts_buffers *s) {
+    quant_routing routing = s->routing;
+    routing.scales = batch_tensor(b, GGUF_ROLE_FFN_EXPERT_SCALE);
+    return routing;
+}
+
+/* `b` has the expert's weights, and a token for each pick. */
+static expert_pass begin_pass(const batch *b, quant_buffer inputs, quant_buffer picks) {
+    bool is_fused = batch_has(b, GGUF_ROLE_FFN_GATE_UP_EXPERTS);
+    expert_pass p = { .batch = *b,
+                      .roles = { .gate = GGUF_ROLE_FFN_GATE_EXPERTS,
+                                 .up = is_fused ? GGUF_ROLE_FFN_GATE_UP_EXPERTS : GGUF_ROLE_FFN_UP_EXPERTS,
+                                 .down = GGUF_ROLE_FFN_DOWN_EXPERTS } };
+    carve_pass(&p);
+    run_detach_weights(b->work);
+    b->device->gather(b->device, p.rows, inputs, picks, false);
+    mlp_activate(b, RUN_OP_EXPERTS, p.roles, &p.mlp, p.rows);
+    return p;
+}
+
+expert_pass run_expert_inputs(run_work *work, const run_weights *weights, quant_buffer inputs,
+                              quant_buffer picks) {
+    batch b = batch_in_layer(work, 0, weights, picks.rows);
+    expert_pass p = begin_pass(&b, inputs, picks);
+    run_detach_weights(work);
+    return p;
+}
+
+expert_pass experts_begin(const batch *b, const experts_buffers *s, size_t expert, quant_buffer picks,
+                          run_weights *weights) {
+    run_expert_weights(b->hp, b->weights, expert, weights);
+    batch own = *b;
+    own.weights = weights;
+    own.expert = expert;
+    own.tokens = picks.rows;
+    own.scratch = s->pass;
+    return begin_pass(&own, s->inputs, picks);
+}
+
+/* Fills the router's scores, and the gate of a shared expert. */
+static void score(const batch *b, const experts_buffers *s) {
+    quant_buffer x = s->inputs;
+    if (experts_have_own_norms(b)) {
+        batch_norm(b, GGUF_ROLE_FFN_ROUTER_SCALE, x = b->normed, b->states);
+        b->device->scale(b->device, x, 1 / sqrtf((float)b->hp->width));
+        batch_norm(b, GGUF_ROLE_EXPERTS_NORM, s->inputs, b->states);
+    }
+    batch_multiply(
+        b, RUN_OP_ROUTER, x,
+        INTO({ GGUF_ROLE_FFN_ROUTER, s->routing.scores }, { GGUF_ROLE_FFN_ROUTER_SHARED, s->shared_gate }));
+    batch_show(b, (run_observation){ .input = GGUF_INPUT_ROUTER, .values = x });
+}
+
+static void sum_experts(const batch *b, const experts_buffers *s) {
+    quant_device *d = b->device;
+    quant_routing routing = experts_routing(b, s);
+    uint32_t counts[GGUF_MAX_EXPERTS];
+    run_weights weights = { 0 };
+    d->clear(d, s->sum);
+    d->route(d, &routing, counts);
+    batch_account(b, RUN_OP_ELEMENTWISE, 0, 0);
+    for (size_t expert = 0, first = 0; expert < b->hp->experts; first += counts[expert++]) {
+        if (!counts[expert]) continue;
+        quant_buffer picks = quant_buffer_rows(routing.picks, first, counts[expert]);
+        expert_pass p = experts_begin(b, s, expert, picks, &weights);
+        batch_show(&p.batch, (run_observation){ .input = GGUF_INPUT_EXPERT, .values = p.rows });
+        batch_multiply(&p.batch, RUN_OP_EXPERTS, p.mlp.hidden, INTO({ p.roles.down, p.rows }));
+        batch_show(&p.batch, (run_observation){ .input = GGUF_INPUT_EXPERT_HIDDEN, .values = p.mlp.hidden });
+        d->scatter(d, s->sum, p.rows, picks, true);
+        batch_account(b, RUN_OP_ELEMENTWISE, 0, 0);
+    }
+}
+
+/* The dense branch has a gate, a norm, or neither. */
+static void add_dense(const batch *b, const experts_buffers *s) {
+    quant_device *d = b->device;
+    if (batch_has(b, GGUF_ROLE_FFN_ROUTER_SHARED))
+        d->activate(d, b->spare, s->shared_gate, s->dense.out, QUANT_SIGMOID_GATE);
+    else
+        batch_norm(b, GGUF_ROLE_DENSE_POST_NORM, b->spare, s->dense.out);
+    d->add(d, s->update, b->spare, 1);
+}
+
+static void forward(batch *b) {
+    experts_buffers s = experts_carve(b);
+    bool has_dense = b->shape->ffn_width > 0;
+    batch_norm(b, b->block->norm, s.inputs, b->states);
+    if (has_dense) dense_branch(b, &s.dense, s.inputs);
+    batch_show(b, (run_observation){ .input = GGUF_INPUT_FFN, .values = s.inputs });
+
+    score(b, &s);
+    sum_experts(b, &s);
+
+    batch_norm(b, GGUF_ROLE_EXPERTS_POST_NORM, s.update, s.sum);
+    if (has_dense) add_dense(b, &s);
+    batch_add_update(b, s.update);
+    if (has_dense) batch_show_update(b, GGUF_INPUT_HIDDEN, s.dense.mlp.hidden, s.dense.out);
+    batch_show(b, (run_observation){ .input = GGUF_INPUT_ROUTED,
+                                     .values = s.inputs,
+                                     .states = b->states,
+                                     .choices = s.routing.choices });
+}
+
+static void reserve(batch *b) { experts_carve(b); }
+
+const run_block experts_block = { .reserve = reserve,
+                                  .reserve_backward = experts_reserve_backward,
+                                  .forward = forward,
+                                  .backward = experts_backward };

@@ -1,0 +1,173 @@
+/* Every architecture gives the same bits on a second device as on the CPU: forward, with a cache, backward,
+ * and in its statistics. So no block touches memory itself, and the CPU's fusing changes nothing. */
+#include "imatrix/hessian.h"
+#include "run/model/backward.h"
+#include "tests/unit/random_model.h"
+#include "tests/unit/remote_device.h"
+
+enum { TOKENS = 41, PROMPT = 13 };
+
+/* Jobs add all that they compute to `results`. */
+typedef struct {
+    check *t;
+    run_work *work;
+    const gguf_hparams *hp;
+    int32_t tokens[TOKENS];
+    float *states;
+    gguf_buffer results;
+    gguf_error err;
+} job;
+
+static void keep(job *j, const float *values, size_t count) {
+    size_t broken = 0;
+    for (size_t i = 0; i < count; i++) broken += isfinite(values[i]) ? 0U : 1U;
+    check_that(j->t, !broken, "%zu of %zu values are not finite", broken, count);
+    gguf_buffer_append(&j->results, values, count * sizeof *values);
+}
+
+static void predict(job *j, const run_span *spans, size_t span_count, size_t tokens) {
+    check_require(run_forward(j->work, j->tokens, spans, span_count, j->states, &j->err), j->err.what);
+    keep(j, j->states, tokens * j->hp->width);
+    if (j->hp->only_embeds) return;
+    float *logits = check_floats(j->t, tokens * VOCABULARY, 0);
+    check_require(run_head(j->work, j->states, tokens, spans->is_decode, logits, &j->err), j->err.what);
+    keep(j, logits, tokens * VOCABULARY);
+}
+
+static void run_two_sequences(job *j) {
+    predict(j, (run_span[]){ { .tokens = PROMPT }, { .tokens = TOKENS - PROMPT } }, 2, TOKENS);
+}
+
+/* A prompt, and then two continuations of it, which share its pages at first. */
+static void decode(job *j) {
+    if (j->hp->only_embeds) return;
+    run_cache_kind kind = { j->hp, GGUF_F16, GGUF_F32, &(uint64_t){ UINT64_MAX }, j->work->device };
+    run_cache *a = run_cache_create(&kind, &j->err), *b = run_cache_create(&kind, &j->err);
+    check_require(a && b && run_cache_extend(a, PROMPT, &j->err), j->err.what);
+    predict(j, &(run_span){ .cache = a, .tokens = PROMPT }, 1, PROMPT);
+    check_require(run_cache_copy(b, a, &j->err), j->err.what);
+    for (size_t position = PROMPT; position < PROMPT + 3; position++) {
+        check_require(run_cache_extend(a, 1, &j->err) && run_cache_extend(b, 1, &j->err), j->err.what);
+        predict(j,
+                (run_span[]){ { a, position, 1, .is_decode = true }, { b, position, 1, .is_decode = true } },
+                2, 2);
+    }
+    run_cache_destroy(a);
+    run_cache_destroy(b);
+}
+
+static void keep_statistics(job *j, hessians *h, int layer, const run_weights *weights) {
+    if (j->hp->experts) {
+        run_weights expert = { 0 };
+        run_expert_weights(j->hp, weights, 1, &expert);
+        hessians_take_expert(h, &expert, 1);
+    }
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) {
+        const float *sums = hessians_sums(h, input);
+        size_t columns = gguf_input_columns(j->hp, layer, input);
+        if (sums) keep(j, sums, columns * columns);
+    }
+}
+
+static void go_back_through_layer(job *j, run_backward *backward, hessians *h, int layer,
+                                  const float *inputs) {
+    float *squares[GGUF_ROLE_COUNT];
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        squares[role] = memset(check_alloc(j->t, MOST_ROWS, sizeof(float)), 0, MOST_ROWS * sizeof(float));
+    const run_weights *weights = run_layer_weights(j->work, layer, &j->err);
+    check_require(weights, j->err.what);
+    hessians_clear(h);
+    run_backward_layer(backward, layer, weights, inputs, j->states, squares);
+    keep(j, j->states, run_state_floats(j->work->model, TOKENS));
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) keep(j, squares[role], MOST_ROWS);
+    keep_statistics(j, h, layer, weights);
+}
+
+static void go_forward_and_back(job *j) {
+    run_span span = { .tokens = TOKENS };
+    run_backward *backward = run_backward_create(j->work, &j->err);
+    hessians h;
+    const float *inputs[LAYERS];
+    double variance = 0, table_squares[GGUF_ROLE_COUNT] = { 0 };
+    check_require(backward && hessians_init(&h, j->work, TOKENS, &j->err) &&
+                      run_embed(j->work, j->tokens, &span, 1, j->states, &j->err),
+                  j->err.what);
+    for (int layer = 0; layer < LAYERS; layer++) {
+        inputs[layer] = check_copy(j->t, j->states, run_state_floats(j->work->model, TOKENS), sizeof(float));
+        run_layer(j->work, layer, run_layer_weights(j->work, layer, &j->err), &span, 1, j->states);
+    }
+    check_require(run_backward_head(backward, j->states, 1, &variance, &j->err), j->err.what);
+    j->work->observer = hessians_observer(&h);
+    for (int layer = LAYERS; layer-- > 0;) go_back_through_layer(j, backward, &h, layer, inputs[layer]);
+    j->work->observer = (run_observer){ 0 };
+    check_require(run_backward_tables(backward, j->tokens, j->states, table_squares, &j->err), j->err.what);
+    check_that(j->t, table_squares[GGUF_ROLE_TOKEN_EMBD] > 0, "no gradient reaches the embedding");
+    gguf_buffer_append(&j->results, table_squares, sizeof table_squares);
+    hessians_free(&h);
+    run_backward_destroy(backward);
+}
+
+static gguf_buffer results_of(check *t, run_work *work, void (*run)(job *j)) {
+    job j = { .t = t, .work = work, .hp = &work->model->hp };
+    j.states = check_floats(t, run_state_floats(work->model, TOKENS), 0);
+    for (int32_t i = 0; i < TOKENS; i++) j.tokens[i] = i * 17 % VOCABULARY;
+    run(&j);
+    check_require(gguf_buffer_finish(&j.results, &j.err), j.err.what);
+    return j.results;
+}
+
+/* The most that the matrices of one block take, or the head, or one outside the layers. */
+static size_t largest_block(const run_model *model) {
+    size_t most = gguf_tensor_bytes(model->head);
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        most = GGUF_MAX(most,
+                        model->outer.weight[role].rows * model->outer.weight[role].columns * sizeof(float));
+    for (int layer = 0; layer < LAYERS; layer++) {
+        size_t bytes[GGUF_MAX_BLOCKS] = { 0 };
+        for (gguf_block_cursor at = { &model->hp.layer[layer] }; gguf_next_block(&at);) {
+            size_t *sum = &bytes[at.block - at.layer->blocks];
+            for (const gguf_block_tensor *entry = at.desc->tensors; entry->role; entry++) {
+                const gguf_tensor *w = gguf_slot_tensor(model->source, (gguf_slot){ entry->role, layer });
+                if (w) *sum += gguf_tensor_bytes(w) / w->shape[2]; /* One expert. */
+            }
+            most = GGUF_MAX(most, *sum);
+        }
+    }
+    return most;
+}
+
+static void check_model(check *t, const gguf_arch *arch, bool has_experts) {
+    static void (*const jobs[])(job * j) = { run_two_sequences, decode, go_forward_and_back };
+    gguf_error err = { 0 };
+    gguf_env env = { .pool = gguf_pool_create(2, &err) };
+    gguf_source *source = make_model(t, arch, has_experts);
+    run_model *model = run_model_open(source, &env, &err);
+    check_require(model, err.what);
+    remote *second = remote_create(
+        quant_cpu_device_create(NULL, QUANT_EXACT, RUN_BATCH, gguf_widest_input(&model->hp), &err));
+    run_work *here = run_work_create(model, TOKENS, QUANT_EXACT, &err),
+             *there = run_work_create_on(&second->table, model, TOKENS, &err);
+    check_require(here && there, err.what);
+    for (size_t i = 0; i < GGUF_COUNT_OF(jobs); i++) {
+        check_subject(t, "%s%s, job %zu", arch->name, has_experts ? " with experts" : "", i);
+        gguf_buffer wanted = results_of(t, here, jobs[i]), got = results_of(t, there, jobs[i]);
+        check_require(got.size == wanted.size, "the results differ in size");
+        check_same(t, got.data, wanted.data, got.size, "that of the CPU");
+        gguf_buffer_free(&wanted);
+        gguf_buffer_free(&got);
+    }
+    check_that(t, second->most_weights <= largest_block(model),
+               "the device held more than one block's matrices");
+    run_work_destroy(there);
+    run_work_destroy(here);
+    run_model_close(model);
+    gguf_source_close(source);
+    gguf_pool_destroy(env.pool);
+    check_release(t);
+}
+
+static void check_architectures(check *t) { for_each_architecture(t, check_model); }
+
+int main(int argc, char **argv) {
+    return check_main(argc, argv, (check_suite *[]){ check_architectures }, 1);
+}
