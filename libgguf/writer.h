@@ -16,8 +16,8 @@ bool gguf_plan_measure(const gguf_plan *plan, gguf_plan_size *size, gguf_error *
 
 typedef struct gguf_writer gguf_writer;
 
-/* Reserves the disk space. The plan's tensors must outlive the writer. If the plan needs a split, X.gguf
- * stands for X-00001-of-0000N.gguf and so on. A shard's part takes `path` as it is. */
+/* Reserves the disk space. The plan's tensors and `env` must outlive the writer. If the plan needs a split,
+ * X.gguf stands for X-00001-of-0000N.gguf and so on. A shard's part takes `path` as it is. */
 gguf_writer *gguf_writer_open(const gguf_plan *plan, const char *path, const gguf_env *env, gguf_error *err);
 /* The first file's name. */
 const char *gguf_writer_path(const gguf_writer *writer);

@@ -55,8 +55,9 @@ static bool put_row(void *context, size_t index, unsigned worker, gguf_error *er
 
 /* Opens the writer, and puts all rows but the last `missing` of the shuffled order. */
 static void write_rows(job *j, gguf_pool *pool, size_t missing) {
+    static const gguf_env env;
     gguf_error err;
-    j->writer = gguf_writer_open(&j->plan, PATH, &(gguf_env){ 0 }, &err);
+    j->writer = gguf_writer_open(&j->plan, PATH, &env, &err);
     check_require(j->writer && gguf_pool_try(pool, 0, j->rows - missing, put_row, j, &err), err.what);
 }
 
