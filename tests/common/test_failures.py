@@ -1,6 +1,5 @@
 """Bad input, a full disk and signals: the cause is named, and nothing is left behind."""
 
-import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 
 from support import container, tiny
 from support.models import converted, write_sparse
-from support.programs import command, refusal, run
+from support.programs import command, disk_full_at, file_states, refusal, run, success
 
 TEXT = ["-f", tiny.TEXT, "-c", 32, "--chunks", 1]
 JOBS = {  # Each writes the file "out".
@@ -86,16 +85,18 @@ def test_a_weight_too_large_for_its_type(mix):
     assert "blk.0.ffn_up.weight" in error and "too large" in error
 
 
-@every_program
-def test_a_full_disk_spares_the_file_that_was_there(program):
-    line = [program, small().save(), *JOBS[program], "--force"]
-    run(*line)
+@pytest.mark.parametrize("program", [*JOBS, "convert"])
+def test_a_full_disk_leaves_nothing_and_spares_the_file_that_was_there(program):
+    """At the last byte, the error may only show when the file is closed."""
+    line = [program, small().save(), *JOBS.get(program, ["-o", "out"]), "--force"]
+    success(*line, writes="out")
     size = Path("out").stat().st_size
-    Path("out").write_text("earlier work")
-    for room in (100, size - 1):
-        error = refusal(*line, preexec_fn=lambda room=room: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
-        assert "error: out: " in error and "too large" in error
-        assert Path("out").read_text() == "earlier work"
+    Path("out").unlink()
+    for _ in ("without an earlier file", "with one"):
+        for room in (100, size - 1):
+            error = refusal(*line, preexec_fn=disk_full_at(room))
+            assert "error: out: " in error and "too large" in error
+        Path("out").write_text("earlier work")
 
 
 def has_output_open(process, model):
@@ -113,6 +114,7 @@ def has_output_open(process, model):
 @pytest.mark.parametrize("options", [[], ["--split-max-size", "20M"]], ids=["whole", "split"])
 def test_a_signal_while_writing(ending, options):
     model = write_sparse(container.llama().keys, {f"blk.{i}.ffn_up.weight": (4096, 8192) for i in range(8)})
+    before = file_states()
     with subprocess.Popen(
         command("quantize", model, "out.gguf", "Q2_K", "-t", 2, *options),
         stderr=subprocess.PIPE,
@@ -124,4 +126,4 @@ def test_a_signal_while_writing(ending, options):
         process.send_signal(ending)
         assert "error: interrupted by a signal" in process.stderr.read()
     assert process.returncode == -ending
-    assert list(Path().iterdir()) == [Path(model)]
+    assert file_states() == before

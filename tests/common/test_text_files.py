@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from kept.write import MODEL
+from kept.write import MODEL, READING, TEXT
 from support.container import File
-from support.programs import refusal, run
+from support.programs import refusal, run, success
 
 RUSSIAN = "Съешь ещё этих мягких булок,\r\nда выпей же чаю. " * 2000
 
@@ -33,6 +33,14 @@ def test_a_mark_names_the_encoding(encoding):
 def test_an_encoding_that_is_named(name, text):
     """It does not apply to the checkpoint's own files. iconv holds the last letter of cp1258 back."""
     assert decoded(text.encode(name), "--encoding", name) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_text_with_a_mark_scores_as_the_plain_one(encoding):
+    """A mark that stayed would shift every chunk."""
+    Path("text").write_bytes(f"\ufeff{TEXT.read_text('utf-8')}".encode(encoding))
+    marked, plain = (success("perplexity", MODEL, "-f", path, *READING[2:], "--json").stdout for path in ("text", TEXT))
+    assert '"perplexity"' in plain and marked == plain
 
 
 def test_the_mark_of_a_named_encoding_is_dropped():

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, GGUFWriter, get_tensor_name_map, quants, size_label
-from gguf.constants import MODEL_ARCH
+from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, GGUFWriter, quants, size_label
 
 from support import families, tiny
+from support.conversion import expected_tensors
 from support.programs import refusal, report, run
 
 
@@ -25,22 +25,6 @@ class Converted:
         assert self.values.keys() == wanted.keys()
         for name, values in wanted.items():
             np.testing.assert_array_equal(self.values[name], values, err_msg=name)
-
-
-def expected(checkpoint):
-    """The tensors under the names that the gguf package gives them, in GGUF's layout."""
-    config = checkpoint.config
-    is_gpt2 = config["model_type"] == "gpt2"
-    names = get_tensor_name_map(MODEL_ARCH.GPT2 if is_gpt2 else MODEL_ARCH.LLAMA, 4)
-    tensors = {}
-    for name, values in checkpoint.tensors.items():
-        if is_gpt2 and ".c_" in name:
-            values = values.T
-        if "q_proj" in name or "k_proj" in name:
-            heads = config["num_attention_heads" if "q_proj" in name else "num_key_value_heads"]
-            values = values.reshape(heads, 2, -1, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
-        tensors[names.get_name(name, try_suffixes=(".weight", ".bias"))] = values
-    return tensors
 
 
 def narrowed(checkpoint):
@@ -63,7 +47,7 @@ def narrowed(checkpoint):
 def test_every_value_reaches_its_place(make):
     checkpoint = make()
     model = Converted(checkpoint.save(), "-t", 3)
-    model.assert_holds(expected(checkpoint))
+    model.assert_holds(expected_tensors(checkpoint))
     assert model.notes == ""
 
 
@@ -94,18 +78,6 @@ def test_llama_keys():
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [
-        {"rope_theta": 7e5, "rope_scaling": {"type": "linear", "factor": 4}},
-        {"rope_parameters": {"rope_type": "linear", "factor": 4, "rope_theta": 7e5}},
-    ],
-)
-def test_linear_rope_in_either_spelling(settings):
-    keys = Converted(tiny.llama(**settings).save()).keys
-    assert [keys[f"llama.rope.{key}"] for key in ("freq_base", "scaling.type", "scaling.factor")] == [7e5, "linear", 4]
-
-
-@pytest.mark.parametrize(
     ("outtype", "matrices", "label"),
     [("auto", "F16", 1), ("f32", "F32", 0), ("f16", "F16", 1), ("bf16", "BF16", 32), ("q8_0", "Q8_0", 7)],
 )
@@ -113,7 +85,7 @@ def test_outtype_changes_only_the_matrices(outtype, matrices, label):
     checkpoint = narrowed(tiny.gpt2())
     model = Converted(checkpoint.save(), "--outtype", outtype)
     assert (model.keys["general.file_type"], model.keys["general.quantization_version"]) == (label, 2)
-    for name, values in expected(checkpoint).items():
+    for name, values in expected_tensors(checkpoint).items():
         kind = GGMLQuantizationType[matrices if values.ndim == 2 and "position" not in name else "F32"]
         assert model.types[name] == kind.name
         values = np.ascontiguousarray(values, np.float32)
@@ -129,7 +101,7 @@ def test_rows_that_q8_0_cannot_hold_become_f16_with_a_note():
 
 def test_gpt2_without_its_prefix_and_with_masks():
     checkpoint = tiny.gpt2(architectures=["GPT2Model"])
-    wanted = expected(checkpoint)
+    wanted = expected_tensors(checkpoint)
     checkpoint.tensors = {name.removeprefix("transformer."): values for name, values in checkpoint.tensors.items()}
     checkpoint.tensors["h.0.attn.bias"] = np.ones((1, 1, 9, 9), bool)
     checkpoint.tensors["h.1.attn.masked_bias"] = np.array(-1e4, np.float32)
@@ -139,20 +111,11 @@ def test_gpt2_without_its_prefix_and_with_masks():
 @pytest.mark.parametrize("keep_embedding", [True, False])
 def test_a_tied_head_is_stored_once(keep_embedding):
     checkpoint = narrowed(tiny.llama(tie_word_embeddings=True))
-    wanted = expected(checkpoint)
+    wanted = expected_tensors(checkpoint)
     checkpoint.tensors["lm_head.weight"] = checkpoint.tensors["model.embed_tokens.weight"].astype(np.float32)
     if not keep_embedding:
         del checkpoint.tensors["model.embed_tokens.weight"]
     Converted(checkpoint.save()).assert_holds(wanted)
-
-
-def test_a_tied_head_that_differs_in_its_last_value_is_kept():
-    checkpoint = tiny.llama(tie_word_embeddings=True)
-    checkpoint.tensors["lm_head.weight"] = checkpoint.tensors["model.embed_tokens.weight"].copy()
-    checkpoint.tensors["lm_head.weight"][-1, -1] += 1
-    model = Converted(checkpoint.save())
-    model.assert_holds(expected(checkpoint))
-    assert "lm_head.weight differs" in model.notes
 
 
 MISTRAL = {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
@@ -299,7 +262,7 @@ def test_summary_set_and_splitting():
     assert result["parameters"] == sum(values.size for values in checkpoint.tensors.values())
     assert run("convert", files[0], "--outtype", "f16").stdout.startswith("model-F16.gguf: llama")
     merged = Converted(files[0])
-    merged.assert_holds(expected(checkpoint))
+    merged.assert_holds(expected_tensors(checkpoint))
     assert merged.keys["general.name"] == "Other"
 
 

@@ -35,6 +35,7 @@ def assert_refused(model, *words):
         ),
         (tiny.llama, {"rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_fast": "9"}}, ["beta_fast", '"9"']),
         (tiny.llama, {"rope_parameters": {"type": "dynamic", "factor": 4}}, ["rope_parameters", "dynamic"]),
+        (tiny.llama, {"rope_scaling": {"rope_type": "spiral", "factor": 4}}, ["rope_scaling", "spiral"]),
         (tiny.llama, {"rope_scaling": {"factor": 4}}, ["no rope_type"]),
         (tiny.llama, {"rope_scaling": {"rope_type": "linear"}}, ["factor", "missing"]),
         (tiny.llama, {"rope_scaling": "linear"}, ["rope_scaling", "object"]),

@@ -12,7 +12,7 @@ import pytest
 
 from support import families, stored, tiny, torch_file
 from support.models import bytes_of, converted
-from support.programs import command, refusal, run
+from support.programs import command, refusal, run, success
 from support.torch_file import Call, Global
 
 FILE = "model/pytorch_model.bin"
@@ -31,7 +31,7 @@ def without_weights(checkpoint):
 
 
 def conversion(*options):
-    run("convert", "model", "-o", "out.gguf", "--force", "-t", 3, *options)
+    success("convert", "model", "-o", "out.gguf", "--force", "-t", 3, *options, writes="out.gguf")
     return bytes_of("out.gguf")
 
 

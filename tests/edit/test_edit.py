@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -14,7 +13,7 @@ import pytest
 from support import container, tiny
 from support.container import File, Tensor
 from support.models import bytes_of, converted, keys_of, quantized, write_sparse
-from support.programs import command, llama, refusal, report, run
+from support.programs import command, disk_full_at, llama, refusal, report, run, success
 
 LONG_NAME = ["--set", "general.name=" + "long " * 20]  # It moves the tensors.
 
@@ -144,8 +143,11 @@ def test_bytes_after_the_tensors_are_not_dropped_silently():
 
 def test_in_place_survives_a_full_disk():
     model = container.llama()
-    full = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))}
-    assert "free some space" in refusal("edit", model.write(), *LONG_NAME, **full)
+    error = refusal("edit", model.write(), *LONG_NAME, preexec_fn=disk_full_at(50_000))
+    assert "model.gguf: " in error and "too large; free some space" in error
+    assert content("model.gguf") == model.encode()
+    success("edit", "model.gguf", "--set", f"general.name={'Long' * 1000}", writes="model.gguf")
+    model.keys["general.name"] = ("str", "Long" * 1000)
     assert content("model.gguf") == model.encode()
 
 

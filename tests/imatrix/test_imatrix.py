@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from support import tiny
+from support.container import File
 from support.models import bytes_of, converted, keys_of, quantized, values_of, write_imatrix
-from support.programs import ROOT, llama, refusal, report, run
+from support.programs import ROOT, llama, refusal, report, run, success
 
 CALIBRATION = ROOT / "imatrix/texts/calibration.txt"
 CHUNKS = ["-f", tiny.TEXT, "-c", 64, "--chunks", 4]
@@ -196,3 +197,18 @@ def test_experts_merge_across_the_two_formats():
     merged = values_of("both.gguf")
     assert np.array_equal(merged["blk.0.ffn_up_exps.weight.in_sum2"], means * 2048)
     assert merged["blk.0.ffn_up_exps.weight.counts"].ravel().tolist() == [2048] * 4
+
+
+def test_a_text_shorter_than_one_chunk_is_refused_with_both_counts(model):
+    text = "a quiet river.\na stone bridge."
+    Path("text.txt").write_text(text)
+    error = refusal("imatrix", model, "-f", "text.txt", "-c", 64, "-o", "out.gguf")
+    assert f"has {len(tiny.llama().encode(text))} tokens, and at least 64 are needed" in error
+
+
+def test_chat_markers_in_the_text_get_a_note(model):
+    """Whether they are parsed changes the statistics."""
+    Path("text.txt").write_text("<|im_start|>user\na quiet river.<|im_end|>\n" * 20)
+    notes = success("imatrix", model, "-f", "text.txt", *CHUNKS[2:], "-o", "out.gguf", writes="out.gguf").stderr
+    assert "special tokens such as <|im_start|>" in notes and "--parse-special" in notes
+    assert "blk.1.ffn_down.weight.in_sum2" in File.read_strictly("out.gguf").tensors

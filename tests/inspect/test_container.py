@@ -14,7 +14,8 @@ import pytest
 
 from support import container
 from support.container import File, Tensor
-from support.programs import command, llama, refusal, report, run
+from support.models import write_sparse
+from support.programs import command, llama, memory_cap, refusal, report, run, success
 
 EXTREMES = {
     "u8": [0, 255],
@@ -166,11 +167,21 @@ def test_a_file_cut_anywhere_is_refused():
 
 @pytest.mark.parametrize("count", [1 << 29, 1 << 62])
 def test_no_count_is_believed(count):
+    options, limits = ["--tensors", "--json"], {"preexec_fn": memory_cap(384 << 20), "timeout": 30}
+    success("inspect", container.llama().write(), *options, **limits)
     sound = container.llama().encode()
     tokens, embedding = (sound.index(name) + len(name) for name in (b"tokenizer.ggml.tokens", b"token_embd.weight"))
     for at in (8, 16, 24, tokens + 8, tokens + 16, embedding + 4):
         Path("bad.gguf").write_bytes(sound[:at] + struct.pack("<Q", count) + sound[at + 8 :])
-        assert "damaged" in refusal("inspect", "bad.gguf")
+        error = refusal("inspect", "bad.gguf", *options, **limits)
+        assert "bad.gguf: " in error and "damaged" in error and "memory" not in error
+
+
+def test_a_tensor_whose_size_overflows_32_bits_and_whose_count_31():
+    rows = (1 << 23) + 256
+    path = write_sparse(container.llama().keys, {"blk.0.ffn_up.weight": (256, rows), "output_norm.weight": (256,)})
+    tensors = json.loads(success("inspect", path, "--tensors", "--json").stdout)["tensors"]
+    assert [tensor["bytes"] for tensor in tensors] == [rows * 256 * 2, 1024]
 
 
 def test_mutations_never_crash():

@@ -11,7 +11,7 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 from support import tiny
-from support.programs import ROOT, refusal, report, run, shared
+from support.programs import ROOT, refusal, report, run, shared, success
 from support.vocabularies import COMMON, RARE, add_token, around, llama_tokenize, random_text, tokenize, wordpiece_json
 
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -87,7 +87,7 @@ def with_structure(name, tokenizer_json):
 
 
 def convert(source, *options):
-    run("convert", source.save(), "-o", "model.gguf", *options)
+    success("convert", source.save(), "-o", "model.gguf", *options, writes="model.gguf")
     return "model.gguf"
 
 
@@ -241,8 +241,17 @@ def test_an_added_token_that_nearly_matches_everywhere_takes_linear_time():
     assert report("run", model, "-f", "text.txt", "--tokenize")["prompt_tokens"] == [1]
 
 
-def test_an_enormous_word():
-    source, text = tiny.llama(), random_text(1, "etaoinsh", 300_000)
+@pytest.mark.parametrize("letters", ["etaoinsh", "z"])
+def test_an_enormous_word(letters):
+    """A run of one letter has a merge at every place, all of one rank."""
+    source, text = tiny.llama(vocab_size=tiny.VOCABULARY + 1), f"the river {random_text(1, letters, 300_001)} in winter"
+    source.tokenizer["model"]["vocab"]["zz"] = tiny.VOCABULARY
+    source.tokenizer["model"]["merges"].append(["z", "z"])
+    assert tokenize(convert(source), text) == source.encode(text)
+
+
+def test_carriage_returns_in_a_file_are_kept():
+    source, text = tiny.llama(), "a quiet river.\r\n" * 6 + "a stone bridge."
     assert tokenize(convert(source), text) == source.encode(text)
 
 

@@ -1,5 +1,6 @@
 """GGUF files put together byte by byte, so that any part can be wrong."""
 
+import io
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,7 @@ class Tensor:
     type: int = F32
     gap: int = 0  # Bytes of nothing before it.
     offset: int | None = None  # What the header says, if not the truth.
+    hole: int = 0  # Zero bytes that its data starts with, which take no room on disk.
 
     @classmethod
     def of(cls, array):
@@ -55,23 +57,43 @@ class File:
             keys, {t.name: Tensor(tuple(map(int, t.shape)), t.data.tobytes(), t.tensor_type) for t in reader.tensors}
         )
 
-    def encode(self):
+    @classmethod
+    def read_strictly(cls, path):
+        """Its tensors must lie in order, with just the padding that the alignment asks for, also at the end."""
+        file = cls.read(path)
+        is_canonical = file.encode() == Path(path).read_bytes()  # A diff of megabytes would take pytest minutes.
+        assert is_canonical, path
+        return file
+
+    def _write_to(self, stream):
         alignment = self.keys.get("general.alignment", ("u32", 32))[1] or 32
-        header, data = b"GGUF" + struct.pack("<IQQ", self.version, len(self.tensors), len(self.keys)), b""
+        header = b"GGUF" + struct.pack("<IQQ", self.version, len(self.tensors), len(self.keys))
         for name, (kind, value) in self.keys.items():
             header += _text(name) + struct.pack("<I", KINDS.index("array" if isinstance(value, list) else kind))
             header += _value(kind, value)
+        end, pieces = 0, []
         for name, tensor in self.tensors.items():
-            data += bytes(-len(data) % alignment + tensor.gap)
-            rank, offset = len(tensor.shape), len(data) if tensor.offset is None else tensor.offset
+            start = end + -end % alignment + tensor.gap
+            rank, offset = len(tensor.shape), start if tensor.offset is None else tensor.offset
             header += _text(name) + struct.pack(f"<I{rank}QIQ", rank, *tensor.shape, tensor.type, offset)
-            data += tensor.data
-        if not self.tensors:
-            return header
-        return header + bytes(-len(header) % alignment) + data + bytes(-len(data) % alignment * self.final_padding)
+            pieces.append((bytes(start - end), tensor))
+            end = start + tensor.hole + len(tensor.data)
+        stream.write(header + bytes(-len(header) % alignment * bool(self.tensors)))
+        for padding, tensor in pieces:
+            stream.write(padding)
+            stream.seek(tensor.hole, io.SEEK_CUR)
+            stream.write(tensor.data)
+        stream.write(bytes(-end % alignment * self.final_padding))
+
+    def encode(self):
+        stream = io.BytesIO()
+        self._write_to(stream)
+        return stream.getvalue()
 
     def write(self, name="model.gguf"):
-        Path(name).write_bytes(self.encode())
+        with open(name, "wb") as stream:
+            self._write_to(stream)
+            stream.truncate()  # Makes a hole at the end a part of the file.
         return name
 
 

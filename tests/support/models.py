@@ -1,8 +1,6 @@
 """GGUF files as the gguf package reads them, and files that are made to measure."""
 
-import os
 from math import prod
-from pathlib import Path
 
 import numpy as np
 from gguf import GGUFReader, quants
@@ -45,13 +43,11 @@ def quantized(model, mix, *options, name="out.gguf", **settings):
 
 def write_sparse(keys, shapes, name="model.gguf"):
     """A file of zeros that takes no room. A shape starts with its columns; matrices are F16."""
-    file, size = container.File(keys), 0
+    file = container.File(keys)
     for tensor, shape in shapes.items():
         kind, width = (container.F16, 2) if len(shape) > 1 else (container.F32, 4)
-        file.tensors[tensor] = container.Tensor(shape, b"", kind, offset=size)
-        size += -(-prod(shape) * width // 32) * 32
-    os.truncate(file.write(name), Path(name).stat().st_size + size)
-    return name
+        file.tensors[tensor] = container.Tensor(shape, b"", kind, hole=prod(shape) * width)
+    return file.write(name)
 
 
 def write_imatrix(means, name="imatrix.gguf"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from functools import cache
@@ -19,14 +20,14 @@ def command(program, *arguments):
     return [str(BUILD / "bin" / f"gguf-{program}"), *map(str, arguments)]
 
 
-def run(program, *arguments, status=0, env=None, **options):
+def run(program, *arguments, status=0, env=None, timeout=900, **options):
     done = subprocess.run(
         command(program, *arguments),
         capture_output=True,
         encoding="utf-8",
         errors="surrogateescape",
         env=os.environ | (env or {}),
-        timeout=900,
+        timeout=timeout,
         **options,
     )
     assert status is None or done.returncode == status, done.stderr
@@ -38,13 +39,44 @@ def report(program, *arguments, **options):
     return json.loads(run(program, *arguments, "--json", **options).stdout)
 
 
+def file_states():
+    """What changes when a file below the working folder is written or replaced. A folder has None."""
+
+    def state(path):
+        found = path.lstat()
+        return None if path.is_dir() else (found.st_ino, found.st_size, found.st_mtime_ns)
+
+    return {path: state(path) for path in Path().rglob("*")}
+
+
+def _run_watched(program, arguments, status, touches, env=None, timeout=120, **options):
+    """With TMPDIR here, a forgotten temporary file shows too."""
+    before, env = file_states(), {"TMPDIR": os.getcwd()} | (env or {})
+    done = run(program, *arguments, status=status, env=env, timeout=timeout, **options)
+    assert {path for path, _ in before.items() ^ file_states().items()} == touches
+    return done
+
+
+def success(program, *arguments, writes=None, **options):
+    """Like run(), for a command that must write that file and touch nothing else in the working folder."""
+    return _run_watched(program, arguments, 0, {Path(writes)} if writes else set(), **options)
+
+
 def refusal(program, *arguments, **options):
-    """The error line of a command that must end with status 2 and leave the working folder as it was."""
-    before = set(Path().rglob("*"))
-    last = run(program, *arguments, status=2, **options).stderr.splitlines()[-1]
-    assert set(Path().rglob("*")) == before
+    """The error line of a command that must end with status 2, and neither leave nor change a file."""
+    last = _run_watched(program, arguments, 2, set(), **options).stderr.splitlines()[-1]
     assert last.startswith(f"gguf-{program}: error: ")
     return last
+
+
+def disk_full_at(size):
+    """A preexec_fn. A write past that size of a file fails."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def memory_cap(size):
+    """A preexec_fn, which leaves mapped files free. The sanitizers cannot start under a cap, so they get none."""
+    return None if has_sanitizers() else lambda: resource.setrlimit(resource.RLIMIT_DATA, (size, size))
 
 
 @cache

@@ -14,6 +14,7 @@ from support.programs import ROOT
 TEXT = ROOT / "imatrix/texts/verification.txt"
 VOCABULARY = 600
 MARKERS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4}  # For llama(), if K-quants play no part.
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -53,6 +54,19 @@ class Checkpoint:
         for stem in ("config", "tokenizer", "tokenizer_config"):
             (folder / f"{stem}.json").write_text(json.dumps(getattr(self, stem)))
         save_file(self.tensors, folder / "model.safetensors", metadata={"format": "pt"})
+        return folder
+
+    def save_in_shards(self, name="model"):
+        folder = self.save(name)
+        (folder / "model.safetensors").unlink()
+        homes = {tensor: SHARDS[2 * i // len(self.tensors)] for i, tensor in enumerate(self.tensors)}
+        for shard in SHARDS:
+            save_file({tensor: self.tensors[tensor] for tensor in homes if homes[tensor] == shard}, folder / shard)
+        index = {
+            "metadata": {"total_size": sum(values.nbytes for values in self.tensors.values())},
+            "weight_map": homes,
+        }
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index))
         return folder
 
 

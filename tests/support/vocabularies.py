@@ -11,7 +11,7 @@ import sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from support import tiny
-from support.programs import llama, refusal, report, run
+from support.programs import llama, refusal, run, success
 
 MARK = "\u2581"
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -165,7 +165,8 @@ def tokenizer_keys(path="model.gguf"):
 
 def tokenize(model, text, *options):
     Path("text.txt").write_bytes(text.encode())
-    return report("run", model, "-f", "text.txt", "--tokenize", *options)["prompt_tokens"]
+    printed = success("run", model, "-f", "text.txt", "--tokenize", "--json", *options).stdout
+    return json.loads(printed)["prompt_tokens"]
 
 
 def llama_tokenize(model, text):
