@@ -110,10 +110,11 @@ def test_a_set_of_parts_is_finished(kept, name):
         run("edit", first, "--merge", "-o", "joined.gguf")
         joined = File.read("joined.gguf").tensors
         assert all(joined[key] == tensor for key, tensor in File.read(kept / first).tensors.items())
-    # Another version or CPU may round otherwise, and two roundings to Q4_0 differ by about a seventh.
+    # Across instruction sets the blocks are the same, and the floats differ by the order of sums: 1.1e-6 at most.
+    # A release that changes an encoder on purpose will need a bound for the matrices of that type.
     differences = report("diff", "joined.gguf", f"{name}.gguf", status=None)
     assert not differences["only_in_a"] and not differences["only_in_b"]
-    assert max(tensor["relative_rmse"] for tensor in differences["tensors"]) < (0.02 if name == "statistics" else 0.3)
+    assert max(tensor["relative_rmse"] for tensor in differences["tensors"]) < 1e-5
 
 
 @pytest.fixture
