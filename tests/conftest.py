@@ -1,4 +1,6 @@
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +52,12 @@ def smollm():
 @pytest.fixture(scope="session")
 def distilgpt2():
     return _snapshot("distilbert/distilgpt2")
+
+
+@pytest.fixture(scope="session")
+def llama_vocabularies(pytestconfig):
+    script = pytestconfig.rootpath / "scripts/vocabularies"
+    return Path(subprocess.run([script], stdout=subprocess.PIPE, text=True, check=True).stdout.strip())
 
 
 @pytest.fixture

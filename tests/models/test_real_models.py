@@ -9,19 +9,16 @@ from tokenizers import Tokenizer
 from support import tiny
 from support.logits import by_transformers, cut, llama_divergence, llama_perplexity, losses, predictions
 from support.models import quantized, types_of
-from support.programs import ROOT, SHARED, llama, report, run
+from support.programs import ROOT, llama, report, run
 
 pytestmark = pytest.mark.real
-
-WIKITEXT = SHARED / "data/text/wiki.test.raw"
-TEXT = WIKITEXT if WIKITEXT.exists() else tiny.TEXT
 
 
 @pytest.fixture(scope="module")
 def excerpt(tmp_path_factory):
     """The start of the text, since every program tokenizes all that it is given."""
     path = tmp_path_factory.mktemp("text") / "excerpt.txt"
-    path.write_text(TEXT.read_text("utf-8")[:20000], "utf-8")
+    path.write_text(tiny.TEXT.read_text("utf-8")[:20000], "utf-8")
     return path
 
 

@@ -11,7 +11,7 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 from support import tiny
-from support.programs import ROOT, refusal, report, run, shared, success
+from support.programs import ROOT, refusal, report, run, success
 from support.vocabularies import COMMON, RARE, add_token, around, llama_tokenize, random_text, tokenize, wordpiece_json
 
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -293,10 +293,24 @@ def test_bad_keys_are_refused_by_name(keys, words):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "deepseek-coder", "llama-spm", "phi-3", "bert-bge"])
-def test_the_vocabularies_of_llama_cpp_pass_their_strings(name):
-    model = shared(f"data/vocab/ggml-vocab-{name}.gguf")
-    texts = Path(f"{model}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gpt-2",
+        "starcoder",
+        "deepseek-coder",
+        "llama-spm",
+        "phi-3",
+        "bert-bge",
+        "llama-bpe",
+        "qwen2",
+        "qwen35",
+        "gemma-4",
+    ],
+)
+def test_the_vocabularies_of_llama_cpp_pass_their_strings(name, llama_vocabularies):
+    model, separator = llama_vocabularies / f"ggml-vocab-{name}.gguf", "\n__ggml_vocab_test__\n"
+    texts = Path(f"{model}.inp").read_bytes().decode().removesuffix(separator).split(separator)
     expected = [list(map(int, line.split())) for line in Path(f"{model}.out").read_text().splitlines()]
     assert len(texts) > 40
     assert [tokenize(model, text, "--no-bos", "--no-parse-special") for text in texts] == expected
@@ -304,13 +318,9 @@ def test_the_vocabularies_of_llama_cpp_pass_their_strings(name):
 
 @pytest.mark.real
 @pytest.mark.parametrize("checkpoint", ["smollm", "distilgpt2"])
-@pytest.mark.parametrize("corpus", ["wikitext", "code and languages"])
-def test_real_tokenizers_on_real_text(checkpoint, corpus, request):
+def test_real_tokenizers_on_prose_code_and_languages(checkpoint, request):
     folder = request.getfixturevalue(checkpoint)
-    if corpus == "wikitext":
-        files = [shared("data/text/wiki.test.raw")]
-    else:
-        files = sorted([*ROOT.glob("imatrix/texts/*.txt"), *ROOT.glob("run/text/tokenizer/*.c")])
+    files = sorted([*ROOT.glob("imatrix/texts/*.txt"), *ROOT.glob("docs/*.md"), *ROOT.glob("run/**/*.c")])
     text = "".join(file.read_bytes().decode() for file in files)
     expected = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids
     run("convert", folder, "-o", "model.gguf")

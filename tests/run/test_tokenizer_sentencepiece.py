@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from support import tiny
-from support.programs import peak_memory, refusal, report, run, shared
+from support.programs import peak_memory, refusal, report, run
 from support.vocabularies import (
     BYTE_TOKENS,
     COMMON,
@@ -142,8 +142,8 @@ def test_the_name_makes_llama_cpp_strip_spaces_as_phi_3_does(folder, name):
 
 
 @pytest.mark.real
-def test_the_vocabulary_of_llama_2_is_rebuilt_from_its_merges():
-    keys = tokenizer_keys(shared("data/vocab/ggml-vocab-llama-spm.gguf"))
+def test_the_vocabulary_of_llama_2_is_rebuilt_from_its_merges(llama_vocabularies):
+    keys = tokenizer_keys(llama_vocabularies / "ggml-vocab-llama-spm.gguf")
     vocab, content = {token: i for i, token in enumerate(keys["tokens"])}, sentencepiece_json()
     pairs = [[t[:i], t[i:]] for t in vocab for i in range(1, len(t)) if t[:i] in vocab and t[i:] in vocab]
     content["model"] |= {"vocab": vocab, "merges": sorted(pairs, key=lambda p: -keys["scores"][vocab["".join(p)]])}

@@ -12,7 +12,6 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GGUFKIT_BUILD", ROOT / "build")).resolve()
-SHARED = ROOT.parent / "shared"
 
 
 def command(program, *arguments):
@@ -116,10 +115,3 @@ def llama(program, *arguments, status=0):
     )
     assert status is None or done.returncode == status, done.stderr[-2000:]
     return done
-
-
-def shared(relative):
-    """A path in the folder of public data beside the checkout. Skips the test where that is absent."""
-    if not (SHARED / relative).exists():
-        pytest.skip(f"../shared/{relative} is absent")
-    return SHARED / relative
