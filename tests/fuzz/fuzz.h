@@ -7,12 +7,13 @@
 
 #include "libgguf/source.h"
 #include "libgguf/support/env.h"
+#include "run/text/chat/template.h"
 
 /* Returns whether the parser took the input. If not, `err` must say why. */
 typedef bool fuzz_target(gguf_str input, gguf_env *env, gguf_error *err);
 
-fuzz_target fuzz_checkpoint, fuzz_gguf, fuzz_imatrix, fuzz_model, fuzz_safetensors, fuzz_sentencepiece,
-    fuzz_template, fuzz_tokenizer, fuzz_torch;
+fuzz_target fuzz_checkpoint, fuzz_data, fuzz_gguf, fuzz_imatrix, fuzz_model, fuzz_safetensors,
+    fuzz_sentencepiece, fuzz_template, fuzz_tokenizer, fuzz_torch;
 
 /* Runs the target of that name, which is also that of its folder in corpus/. */
 bool fuzz_run(const char *name, gguf_str input, gguf_error *err);
@@ -30,6 +31,8 @@ const char *fuzz_file(const char *name, gguf_str content);
 void fuzz_files(gguf_str input);
 /* Takes what comes before `mark` off `rest`, with the mark; or all of it. */
 gguf_str fuzz_cut(gguf_str *rest, const char *mark);
+/* Requires what the tokenizer relies on. */
+void fuzz_check_prompt(const chat_prompt *prompt);
 /* Discards what is written to it. */
 FILE *fuzz_sink(void);
 

@@ -10,6 +10,7 @@ static const struct {
     fuzz_target *run;
 } targets[] = {
     { "checkpoint", fuzz_checkpoint },
+    { "data", fuzz_data },
     { "gguf", fuzz_gguf },
     { "imatrix", fuzz_imatrix },
     { "model", fuzz_model },
@@ -22,6 +23,8 @@ static const struct {
 
 static const char *const file_names[] = {
     "input",
+    "input.jsonl",
+    "input.txt",
     "input-00001-of-00002.gguf",
     "input-00002-of-00002.gguf",
     "README.md",

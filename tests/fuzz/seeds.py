@@ -3,6 +3,7 @@
 cd tests && "$(../scripts/judges)/python" -m fuzz.seeds FOLDER [TARGET]...
 """
 
+import gzip
 import json
 import pickle
 import re
@@ -235,6 +236,37 @@ def template() -> Seeds:
     return seeds | {name: whole + json.dumps(request).encode() for name, request in chat.REQUESTS.items()}
 
 
+def data() -> Seeds:
+    records, template, field, few, sample = (1 << bit for bit in range(5))  # As in targets/data.c.
+    said = [chat.message("user", "ab é"), chat.message("assistant", "b a")]
+    forms = [
+        {"text": "ab ab 中 abb", "id": 1.5},
+        {"messages": said},
+        {"messages": [chat.message("user", [{"type": "text", "text": "a"}]), said[1]], "tools": [{"name": "a"}]},
+        {"conversations": [{"from": "human", "value": "a"}, {"from": "gpt", "value": "b"}]},
+        {"instruction": "a", "input": "b", "output": "ab"},
+        {"prompt": said[:1], "completion": said[1:]},
+    ]
+    lines, plain = "".join(json.dumps(form) + "\n" for form in forms), "ab a\r\n\nb é abb\n" * 4
+    files = {
+        "lines": (records | template, lines.encode()),
+        "array": (records | template, json.dumps(forms, indent=1).encode()),
+        "spread": (records | template, "\n".join(json.dumps(form, indent=1) for form in forms).encode()),
+        "gzip": (records | template, gzip.compress(lines[:50].encode()) + gzip.compress(lines[50:].encode())),
+        "utf-16": (records | template, lines.encode("utf-16")),
+        "two": (records | template, lines.encode() + MARK + plain.encode()),
+        "no-template": (records, b'{"prompt": "a", "completion": "b"}'),
+        "field": (records | field, b'{"body": "ab"}\n{"body": "a b"}'),
+        "plain": (0, plain.encode()),
+    }
+    amounts = {"all": 0, "start": few, "sample": few | sample}
+    return {
+        f"{name}-{amount}": bytes([options | more]) + content
+        for name, (options, content) in files.items()
+        for amount, more in amounts.items()
+    }
+
+
 CARD = "---\nlicense: 'mit'\ntags:\n- a # b\nlanguage: [en, \"fr\"]\nbase_model: a/b\n---\n"
 
 
@@ -265,7 +297,7 @@ def model() -> Seeds:
 
 TARGETS: dict[str, Callable[[], Seeds]] = {
     make.__name__: make
-    for make in (checkpoint, gguf, imatrix, model, safetensors, sentencepiece, template, tokenizer, torch)
+    for make in (checkpoint, data, gguf, imatrix, model, safetensors, sentencepiece, template, tokenizer, torch)
 }
 
 

@@ -21,13 +21,12 @@ static bool is_boundary(const gguf_buffer *text, size_t at) {
     return at <= text->size && (text->data[at] & 0xC0) != 0x80;
 }
 
-/* What the tokenizer relies on. */
-static void check_prompt(const chat_prompt *prompt) {
+void fuzz_check_prompt(const chat_prompt *prompt) {
     FUZZ_REQUIRE(gguf_utf8_valid_prefix(prompt->text.data, prompt->text.size) == prompt->text.size);
     for (size_t i = 0, end = 0; i < prompt->typed_count; end = prompt->typed[i++].end) {
-        tokenizer_range span = prompt->typed[i];
-        FUZZ_REQUIRE(end <= span.start && span.start <= span.end);
-        FUZZ_REQUIRE(is_boundary(&prompt->text, span.start) && is_boundary(&prompt->text, span.end));
+        tokenizer_range range = prompt->typed[i];
+        FUZZ_REQUIRE(end <= range.start && range.start <= range.end);
+        FUZZ_REQUIRE(is_boundary(&prompt->text, range.start) && is_boundary(&prompt->text, range.end));
     }
 }
 
@@ -39,7 +38,7 @@ bool fuzz_template(gguf_str input, gguf_env *env, gguf_error *err) {
     chat_begin(&chat, false, err);
     bool ok = (!input.size || chat_add_json(&chat, input, env)) && is_modest(&chat, template, err) &&
               chat_render(&chat, template, &(gguf_keys){ 0 }, &prompt, env, err);
-    if (ok) check_prompt(&prompt);
+    if (ok) fuzz_check_prompt(&prompt);
     chat_prompt_free(&prompt);
     chat_release(&chat);
     return ok;
