@@ -92,12 +92,13 @@ static void check_block_keys(const gguf_keys *keys, size_t block, inspect_findin
     }
 }
 
-/* In some architectures it is a period, and in others a list. */
+/* In some architectures it is a list. Where it is a period, a list is ignored. */
 static void check_window_pattern(const gguf_keys *keys, inspect_findings *findings) {
     const gguf_arch *arch = gguf_arch_of(keys);
     gguf_key_text name = gguf_arch_key(keys, "attention.sliding_window_pattern");
-    if (arch->tensors && arch->window.period)
-        check_type(name.text, gguf_keys_find(keys, name.text), &one_count, true, findings);
+    const gguf_value *value = gguf_keys_find(keys, name.text);
+    if (arch->tensors && arch->window.period && value && !value->is_array)
+        check_type(name.text, value, &one_count, true, findings);
 }
 
 static void check_rope_sections(const gguf_keys *keys, inspect_findings *findings) {

@@ -94,12 +94,13 @@ typedef struct {
     float logit_cap; /* Without a key. */
 
     gguf_positions positions;
-    bool has_partial_rope;     /* RoPE may leave the end of each head alone. */
-    bool rope_is_optional;     /* A key turns it off. */
-    bool rope_is_proportional; /* Its divisors say which pairs rotate, and are always there. */
-    bool has_rope_sections;    /* Pairs follow time, height or width. For text the three are one. */
-    bool has_local_rope;       /* Layers with a window have their own base, and no scaling. */
-    uint32_t no_rope_period;   /* The last of every so many layers has no positions. */
+    bool has_partial_rope;        /* RoPE may leave the end of each head alone. */
+    bool rope_is_optional;        /* A key turns it off. */
+    bool rope_is_proportional;    /* Its divisors say which pairs rotate, and are always there. */
+    bool has_rope_sections;       /* Pairs follow time, height or width. For text the three are one. */
+    bool has_local_rope;          /* Layers with a window have their own base, and no scaling. */
+    bool has_unscaled_local_rope; /* They have the same base, and no scaling. */
+    uint32_t no_rope_period;      /* The last of every so many layers has no positions. */
 
     gguf_window_rule window;
     uint32_t attention_period;    /* All but the last of every so many layers are recurrent. */

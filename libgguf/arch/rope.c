@@ -40,6 +40,8 @@ bool settings_read_ropes(gguf_settings *s, gguf_hparams *hp, uint32_t full_size,
         *local = (gguf_rope){ .factor = 1, .magnitude = rope->magnitude };
         read_size_and_base(s, hp, "rope.dimension_count_swa", local_size, "rope.freq_base_swa", local);
     }
+    if (hp->arch->has_unscaled_local_rope)
+        *local = (gguf_rope){ .size = rope->size, .base = rope->base, .factor = 1, .magnitude = 1 };
     if (rope->is_yarn && rope->factor > 1) rope->magnitude *= 1 + 0.1f * logf(rope->factor);
     return true;
 }

@@ -60,7 +60,7 @@ static bool check_windows(gguf_settings *s, const gguf_hparams *hp) {
         setting_check(s, pattern,
                       list && list->is_array && list->kind == GGUF_KIND_BOOL && list->count == hp->layers,
                       GGUF_ERR_FORMAT, "it must have a bool for each layer");
-    else
+    else if (!list || !list->is_array) /* llama.cpp ignores a list here, as OLMo 3's files have. */
         setting_count(s, pattern, rule->period, UINT32_MAX);
     return !s->failed;
 }
@@ -111,7 +111,7 @@ static void read_keys(gguf_settings *s, gguf_hparams *hp) {
         setting_check(s, "attention.head_count_kv", l->kv_heads && hp->heads % l->kv_heads == 0,
                       GGUF_ERR_FORMAT, "it must divide the number of heads");
         if (attends && has_rope && !(arch->no_rope_period && (i + 1) % arch->no_rope_period == 0))
-            l->rope = l->window && arch->has_local_rope ? GGUF_ROPE_LOCAL : GGUF_ROPE_GLOBAL;
+            l->rope = l->window && hp->rope[GGUF_ROPE_LOCAL].size ? GGUF_ROPE_LOCAL : GGUF_ROPE_GLOBAL;
         hp->kv_heads = GGUF_MAX(hp->kv_heads, l->kv_heads);
         hp->head_size = GGUF_MAX(hp->head_size, l->head_size);
     }
