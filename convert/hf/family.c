@@ -149,6 +149,11 @@ const hf_family hf_families[] = {
         RULES(SILU, NO_BIAS("attention_bias"), NO_BIAS("mlp_bias")), .window = HF_WINDOW_IF_USED,
     },
     {
+        "olmo2", "olmo2", { "Olmo2ForCausalLM", "Olmo2Model" },
+        FIELDS(LLAMA_FIELDS), DEFAULTS(SIZES(50304, 32, 2048, 4096, 11008, 32, 1e-5, 10000)),
+        RULES(SILU, NO_BIAS("attention_bias")),
+    },
+    {
         "phi3", "phi3", { "Phi3ForCausalLM", "Phi3Model" },
         FIELDS(LLAMA_FIELDS, { "sliding_window", "attention.sliding_window", COUNT, .may_be_null = true }),
         DEFAULTS(SIZES(32064, 32, 4096, 3072, 8192, 32, 1e-5, 10000), { "original_max_position_embeddings", 4096 }),

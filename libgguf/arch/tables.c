@@ -100,6 +100,12 @@ static const gguf_arch_tensor smollm3[] = {
     EMBEDDING, ATTENTION(NEVER, NEVER, INTERLEAVE_HALVES), SECOND_NORM(FFN_NORM), FEED_FORWARD(NEVER), HEAD(OPTIONAL),
 };
 
+static const gguf_arch_tensor olmo2[] = {
+    EMBEDDING, PROJECTIONS(NEVER, NEVER, AS_IS), HEAD_NORMS, SECOND_NORM(ATTN_POST_NORM), FEED_FORWARD(NEVER),
+    { GGUF_ROLE_FFN_POST_NORM,      "post_feedforward_layernorm.",     REQUIRED },
+    HEAD(REQUIRED),
+};
+
 static const gguf_arch_tensor qwen2[] = {
     EMBEDDING, ATTENTION(OPTIONAL, NEVER, AS_IS), SECOND_NORM(FFN_NORM), FEED_FORWARD(NEVER), HEAD(OPTIONAL),
 };
@@ -239,6 +245,8 @@ const gguf_arch *const gguf_archs[] = {
     ARCH("granite", granite, GRANITE),
     ARCH("granitemoe", granite, GRANITE),
     ARCH("smollm3", smollm3, DECODER(PAIRS), WITH(DENSE), EITHER_QKV, .no_rope_period = 4),
+    ARCH("olmo2", olmo2, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .heads_span_width = true,
+         .norms_whole_projections = true, .window = { 4 }, .has_unscaled_local_rope = true),
     ARCH("qwen2", qwen2, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .heads_span_width = true,
          .loader.also_takes = "output.bias"),
     ARCH("qwen3", qwen3, DECODER(HALVES), WITH(DENSE), EITHER_QKV, .loader.also_takes = "cls.output.weight"),
@@ -281,7 +289,6 @@ const gguf_arch *const gguf_archs[] = {
     RECENT("minimax-01", .attention_period = 4, .loader.by_depth = { "the decay of each layer" }),
     ARCH("modern-bert", .window = { 3, .full_is_first = true }),
     RECENT("muse-glimmer", .window = { 4 }),
-    ARCH("olmo2", .window = { 4 }),
     ARCH("plamo3", .window = { 8 }),
     ARCH("qwen3next", .attention_period = 4),
     ARCH("rwkv7", .loader.needs_first_layer = true),

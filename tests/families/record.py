@@ -75,6 +75,7 @@ MODELS: dict[str, tuple[str, Config]] = {
     "granite-moe": ("GraniteMoeForCausalLM", GRANITE_MOE | {"tie_word_embeddings": True}),
     "granite-moe-stacked": ("GraniteMoeForCausalLM", GRANITE_MOE | {"num_hidden_layers": 1, "attention_bias": True}),
     "granite4": ("GraniteMoeHybridForCausalLM", GRANITE4),
+    "olmo2": ("Olmo2ForCausalLM", GROUPED),
     "idefics3-vision": ("Idefics3ForConditionalGeneration", {"text_config": USUAL, "vision_config": TOWER}),
     "smolvlm-vision": (
         "SmolVLMForConditionalGeneration",

@@ -14,7 +14,7 @@ from support.programs import ROOT, llama, refusal, report, run
 CALIBRATE = ["--calibrate", "--chunks", 4, "-c", 256]
 # Between them, these have every kind of block, and every place where scales are folded or must not be.
 KINDS = ["granite", "phi3", "gemma3", "gemma4", "gemma4-moe-vision", "qwen35-mtp-vision", "qwen35-moe-stacked"]
-KINDS += ["mixtral", "gpt-oss"]
+KINDS += ["mixtral", "gpt-oss", "granite-moe", "olmo2"]
 
 
 def verified(model, *options):
@@ -70,7 +70,16 @@ def test_folding_leaves_the_model_as_it_was(name):
     plain = verified(model, "Q8_0")["kld_median"]
     assert verified(model, "Q8_0", *CALIBRATE, "--fold")["kld_median"] < 1.1 * plain
     before, after = values_of(model), values_of("out.gguf")
-    assert np.std(after["blk.0.attn_norm.weight"] / before["blk.0.attn_norm.weight"]) > 0.05
+    if name == "olmo2":  # No norm comes before a block, so only matrices take scales.
+        assert all(
+            np.array_equal(after[tensor], before[tensor]) for tensor in before if "blk" in tensor and "norm" in tensor
+        )
+        scales = np.linalg.norm(after["blk.0.ffn_up.weight"], axis=1) / np.linalg.norm(
+            before["blk.0.ffn_up.weight"], axis=1
+        )
+    else:
+        scales = after["blk.0.attn_norm.weight"] / before["blk.0.attn_norm.weight"]
+    assert np.std(scales) > 0.05
 
 
 @pytest.mark.statistical
@@ -163,6 +172,21 @@ def test_a_tower_on_another_text_model_is_refused():
     checkpoint = families.checkpoint("idefics3-vision")
     checkpoint.config["text_config"]["model_type"] = "granite"
     assert "text_config.model_type" in refusal("convert", checkpoint.save(), "-o", "out.gguf")
+
+
+@pytest.mark.real
+def test_a_file_of_olmo_3_runs_as_in_llama_cpp():
+    """It is an olmo2 with windows, which are listed, and with YaRN only in the other layers."""
+    yarn = {"rope_type": "yarn", "factor": 20.0, "original_max_position_embeddings": 32}
+    checkpoint = families.checkpoint("olmo2", num_hidden_layers=4, rope_scaling=yarn)
+    for tensor, values in list(checkpoint.tensors.items()):
+        checkpoint.tensors[tensor.replace(".0.", ".2.").replace(".1.", ".3.")] = values.copy()
+    file = File.read(converted(checkpoint))
+    file.keys["olmo2.attention.sliding_window"] = ("u32", 11)
+    file.keys["olmo2.attention.sliding_window_pattern"] = ("bool", [True, True, True, False])
+    model = file.write("olmo3.gguf")
+    run("inspect", model, "--check")
+    assert llama_perplexity(model, tiny.TEXT, 256, 2, "-t", 1)[0] == pytest.approx(perplexity(model), rel=1e-3)
 
 
 @pytest.mark.real

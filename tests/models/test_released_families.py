@@ -16,7 +16,7 @@ from support.programs import report, run
 pytestmark = pytest.mark.real
 
 SMALL = ["HuggingFaceTB/SmolVLM-256M-Instruct", "ibm-granite/granite-4.0-350m"]
-LARGE = ["ibm-granite/granite-3.1-1b-a400m-instruct"]
+LARGE = ["ibm-granite/granite-3.1-1b-a400m-instruct", "allenai/OLMo-2-0425-1B-Instruct"]
 LENGTH = 64
 
 
