@@ -11,26 +11,50 @@ os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 
 # They take longest, so they start first, and no core idles at the end.
-SLOW_FILES = ["test_real_models.py", "test_install.py", "test_emulated.py", "test_types.py", "test_families.py"]
+SLOW_FILES = [
+    "test_real_models.py",
+    "test_released_families.py",
+    "test_install.py",
+    "test_emulated.py",
+    "test_types.py",
+    "test_families.py",
+]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sample", action="store_true", help="run only the first and the last case of each test")
+    parser.addoption("--tier", choices=TIERS, help="run only the tests of that tier, as their markers say")
 
 
-def _sampled(items):
-    cases = {}
+def _for_quick(cases, marks):
+    if marks & {"real", "statistical", "slow"}:
+        return []
+    return cases if "quick" in marks else cases[:1]
+
+
+def _for_sanitizers(cases, marks):
+    if marks & {"real", "statistical"} and "sanitized" not in marks:
+        return []
+    return [cases[0], cases[-1]] if "repeats" in marks and not os.environ.get("GGUFKIT_THOROUGH") else cases
+
+
+# Each chooses among the cases of one test that have the same marks.
+TIERS = {"quick": _for_quick, "sanitizers": _for_sanitizers}
+
+
+def _chosen(items, choose):
+    groups = {}
     for item in items:
-        cases.setdefault((item.path, item.originalname), []).append(item)
-    kept = {item for group in cases.values() for item in (group[0], group[-1])}
-    return [item for item in items if item in kept or item.path.name == "test_fuzz.py"]
+        marks = frozenset(mark.name for mark in item.iter_markers())
+        groups.setdefault((item.path, item.originalname, marks), []).append(item)
+    kept = {item for (_, _, marks), cases in groups.items() for item in choose(cases, marks)}
+    return [item for item in items if item in kept]
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: [*SLOW_FILES, item.path.name].index(item.path.name))
-    if config.getoption("--sample"):
-        items[:] = _sampled(items)
+    if tier := config.getoption("--tier"):
+        items[:] = _chosen(items, TIERS[tier])
 
 
 @pytest.fixture(autouse=True)

@@ -110,6 +110,7 @@ def test_a_record_without_an_end_is_refused_at_its_line(model):
     assert wanted in refusal("perplexity", model, *given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["", "{{ bos_token }}{{ strftime_now('%Y') }}"])
 def test_the_perplexity_is_that_of_the_text_that_transformers_renders(start):
     from transformers import AutoTokenizer

@@ -62,6 +62,7 @@ def check_memory_faults(job, fault, most):
     assert failures > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", MAIN_JOBS + OTHER_JOBS)
 def test_one_allocation_fails(job):
     check_memory_faults(job, "allocation", None if job in MAIN_JOBS else 40)

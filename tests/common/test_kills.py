@@ -71,6 +71,7 @@ def start(job):
     return subprocess.Popen(line_of(f"{job} -t 2"), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", WRITERS)
 def test_kills_at_random_moments(job):
     """Only kills that find the job still at work count."""

@@ -29,6 +29,7 @@ def context_of(model):
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -77,6 +78,7 @@ def test_such_a_file_goes_back_into_its_checkpoint():
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 def test_a_scale_of_attention_that_has_no_key():
     folder = families.checkpoint("gemma2", query_pre_attn_scalar=28).save()
     np.testing.assert_allclose(dumped(folder, families.TOKENS), by_transformers(folder), atol=2e-4)
@@ -111,6 +113,7 @@ def with_experts_in_their_other_form(model):
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize("name", ["qwen35-moe-stacked", "gemma4-moe-vision"])
 def test_experts_with_gate_and_up_fused_or_apart(name):
     model = with_experts_in_their_other_form(converted(families.checkpoint(name)))

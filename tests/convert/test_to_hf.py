@@ -252,6 +252,7 @@ def test_like_may_name_its_weights_and_the_new_config_does_not():
     stored.assert_identical(stored.load("back"), checkpoint.tensors)
 
 
+@pytest.mark.slow
 @needs_preloading
 def test_a_long_header_is_whole_or_not_written_when_memory_runs_out():
     """It must outgrow the first buffer of a memory stream, which has 8 KiB."""

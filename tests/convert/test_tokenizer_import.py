@@ -390,6 +390,7 @@ def test_added_tokens_have_the_ids_that_the_library_gives():
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize("added, agrees", [(["#@", "@%%"], False), (["##@", "@%"], True), (["##", "###"], True)])
 def test_llama_cpp_agrees_on_added_tokens_that_overlap_or_the_conversion_is_refused(added, agrees):
     source, text = checkpoint(2), random_text(1, "#@%", 2000)
@@ -448,6 +449,7 @@ def test_tokens_with_a_nul_keep_their_bytes_unless_llama_cpp_would_confuse_them(
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 def test_llama_cpp_loads_tokens_with_a_nul():
     source = with_nuls()
     convert(source)

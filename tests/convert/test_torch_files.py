@@ -170,6 +170,7 @@ def test_a_changed_byte_of_the_pickle_never_crashes():
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize(
     "options", [{}, {"pickle_protocol": 5}, {"_use_new_zipfile_serialization": False}], ids=["zip", "newest", "old"]
 )

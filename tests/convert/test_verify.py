@@ -84,6 +84,7 @@ def test_a_key_that_changes_nothing_passes(setting):
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize(
     "normalizer, settings, kind",
     [
@@ -102,6 +103,7 @@ def test_an_example_has_the_tokens_of_the_library_and_of_llama_cpp(normalizer, s
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 def test_where_llama_cpp_splits_otherwise_than_the_library_is_a_limit():
     content = tiny.llama().tokenizer
     content["model"]["vocab"]["eÌ"] = len(content["model"]["vocab"])  # "e", and the first byte of a combining accent.

@@ -171,6 +171,7 @@ def written_by(process):
     return int(counts.read_text().partition("wchar:")[2].split()[0])
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("seed", range(12))
 def test_a_split_keeps_its_limit_and_merges_to_the_same_bytes(seed):
     generator = random.Random(seed)
@@ -235,6 +236,7 @@ def test_splits_of_llama_cpp_merge_to_the_same_bytes(options):
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize("other", [{"intermediate_size": 128}, "Q8_0"])
 def test_mixed_splits_of_llama_cpp_are_refused_where_that_shows(other):
     model = quantized(converted(tiny.llama(**tiny.SMALL)), "F16", name="a.gguf")

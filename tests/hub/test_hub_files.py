@@ -64,7 +64,7 @@ def test_whatever_needs_the_weights_downloads_every_part(hub):
     assert hub.downloads() == list(parts)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_the_cached_copy_serves_when_the_hub_fails(hub):
     hashes = report("inspect", ADDRESS, "--hash")
     hub.tamper = lambda *_: Answer(503)

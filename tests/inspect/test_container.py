@@ -184,6 +184,7 @@ def test_a_tensor_whose_size_overflows_32_bits_and_whose_count_31():
     assert [tensor["bytes"] for tensor in tensors] == [rows * 256 * 2, 1024]
 
 
+@pytest.mark.slow
 def test_mutations_never_crash():
     model = container.llama()
     model.keys |= {"nested": nested(2)} | dict(list(every_kind().items())[::4])

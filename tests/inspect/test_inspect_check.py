@@ -135,6 +135,7 @@ def test_llama_cpp_agrees(finding):
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 def test_llama_cpp_refuses_what_cannot_be_read():
     run("edit", SOUND.write(), "--split-max-size", "60K")
     Path("model-00002-of-00004.gguf").unlink()

@@ -25,6 +25,7 @@ def perplexity(model):
     return report("perplexity", model, "-f", tiny.TEXT, "-c", 256, "--chunks", 2)["perplexity"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("spelling", ["config", "saved_config"])
 @pytest.mark.parametrize("name", families.DECODERS)
 def test_logits_are_those_of_transformers(name, spelling):

@@ -24,6 +24,7 @@ def in_llama_cpp(path, family, *options):
     return llama(*program, "-m", path, "-p", "abc", "-t", 1, "--no-warmup", "-fit", "off", *options, status=None)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("family", families.NAMES)
 def test_a_good_file_has_no_finding_and_a_damaged_layer_is_found(family):
     path = converted(families.checkpoint(family))

@@ -25,6 +25,7 @@ def encoded():
     return model.encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "job",
     [

@@ -127,6 +127,7 @@ def test_an_output_in_a_folder_that_does_not_exist():
     )
 
 
+@pytest.mark.slow
 def test_a_tensor_larger_than_memory_arrives_whole():
     """Each large matrix is 512 MiB as F32, and the process may have 384. Each is zero but for 256 final ones."""
     skip_under_sanitizers()

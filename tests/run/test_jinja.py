@@ -119,6 +119,7 @@ def test_statements(model, template):
     assert_same(model, template)
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("seed", range(4))
 def test_whitespace_around_tags(model, seed):
     pick = random.Random(seed).choice

@@ -173,6 +173,7 @@ def test_overlapping_added_tokens_are_matched_like_the_library(parse_special):
     assert tokenize(convert(source, "--allow-inexact"), text, *options) == library.encode(text).ids
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("seed", range(4))
 def test_the_flags_of_added_tokens_work_as_in_the_library(seed):
     rng, content = random.Random(seed), tiny.llama().tokenizer | {"normalizer": {"type": "NFC"} if seed % 2 else None}
@@ -200,6 +201,7 @@ def assigned_characters():
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize("form", ["NFC", "NFKC"])
 def test_every_character_is_normalized_as_by_the_library(form):
     source, characters = tiny.llama(), assigned_characters()
@@ -210,6 +212,7 @@ def test_every_character_is_normalized_as_by_the_library(form):
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize("steps", [None, ["NFKD", "StripAccents", "Lowercase"]])
 def test_every_character_is_cleaned_and_split_as_by_the_library(steps):
     content, characters = wordpiece_json(), assigned_characters() + "\ue000\u0378\ua7ce\U00016ea0\U000e0001"

@@ -60,6 +60,7 @@ def test_random_text_with_added_tokens_has_the_ids_of_the_library(spaces):
 
 
 @pytest.mark.real
+@pytest.mark.sanitized
 @pytest.mark.parametrize("spaces", SPACES)
 def test_llama_cpp_agrees_or_the_conversion_says_so(spaces):
     source = checkpoint(sentencepiece_json(spaces))
@@ -81,6 +82,7 @@ def test_a_plain_one_gives_the_keys_of_llama_cpp_alone():
     assert run("inspect", "model.gguf", "--check").returncode == 0
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("seed", range(4))
 def test_scores_stand_for_any_list_of_merges(seed):
     """The merges are shuffled, a token has several or none, and some come before those of their parts."""
