@@ -34,33 +34,33 @@ static bool is_config_of(const hf_family *family, const char *class) {
 
 /* A family's first releases bring a copy of the code that transformers later took in, under the same names.
  * Classes for other tasks, and the tokenizer's, say nothing about the model that is converted. */
-static bool check_auto_map(const hf_config *config, const gguf_env *env, gguf_error *err) {
+static bool check_auto_map(const hf_family *family, const cJSON *config, const char *path,
+                           const gguf_env *env, gguf_error *err) {
     static const char *const loaders[] = { "AutoModelForCausalLM",     "AutoModel",
                                            "AutoModelForMaskedLM",     "AutoModelForImageTextToText",
                                            "AutoModelForMultimodalLM", "AutoConfig" };
-    const hf_family *family = config->family;
     bool has_code = false;
     for (size_t i = 0; i < GGUF_COUNT_OF(loaders); i++) {
-        const char *path = json_text(json_member(config->json, "auto_map"), loaders[i], NULL);
-        if (!path) continue;
-        const char *class = strrchr(path, '.') ? strrchr(path, '.') + 1 : path;
+        const char *code = json_text(json_member(config, "auto_map"), loaders[i], NULL);
+        if (!code) continue;
+        const char *class = strrchr(code, '.') ? strrchr(code, '.') + 1 : code;
         if (!hf_is_class_of(family, class) && !is_config_of(family, class))
             return gguf_inexact(
                 env, GGUF_EVERYWHERE, err,
                 "auto_map in config.json names %.200s, the model's own code, and a plain %s may "
                 "compute something else; remove auto_map if that code changes nothing",
-                path, family->classes[0]);
+                code, family->classes[0]);
         has_code = true;
     }
     if (has_code)
         gguf_note(env, "%s: auto_map names a copy of the family's code, which is not used; it is a plain %s",
-                  config->path, family->classes[0]);
+                  path, family->classes[0]);
     return true;
 }
 
-static bool check_saved_class(const hf_config *config, const gguf_env *env, gguf_error *err) {
-    const hf_family *family = config->family;
-    const char *class = hf_class_of(config->json);
+static bool check_saved_class(const hf_family *family, const cJSON *config, const char *path,
+                              const gguf_env *env, gguf_error *err) {
+    const char *class = hf_class_of(config);
     if (!class || hf_is_class_of(family, class)) return true;
     if (gguf_ends_with(class, "ForCausalLM"))
         return gguf_inexact(env, GGUF_EVERYWHERE, err,
@@ -70,9 +70,12 @@ static bool check_saved_class(const hf_config *config, const gguf_env *env, gguf
     gguf_error_set(err, GGUF_ERR_UNSUPPORTED,
                    "%s is not a plain %s model, and GGUF cannot express it; use a %s checkpoint", class,
                    family->model_type, family->classes[0]);
-    return hf_fail_in_field(err, config, "architectures");
+    gguf_error_set_key(err, "architectures");
+    return gguf_fail_in_file(err, path);
 }
 
-bool hf_check_classes(const hf_config *config, const gguf_env *env, gguf_error *err) {
-    return check_saved_class(config, env, err) && check_auto_map(config, env, err);
+bool hf_check_classes(const hf_family *family, const cJSON *config, const char *path, const gguf_env *env,
+                      gguf_error *err) {
+    return check_saved_class(family, config, path, env, err) &&
+           check_auto_map(family, config, path, env, err);
 }

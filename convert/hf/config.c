@@ -160,7 +160,8 @@ bool hf_config_open(hf_config *config, const char *folder, gguf_env *env, gguf_e
 }
 
 bool hf_config_interpret(hf_config *config, const gguf_env *env, gguf_error *err) {
-    return find_family(config, err) && lift_text_config(config, err) && hf_check_classes(config, env, err) &&
+    return find_family(config, err) && lift_text_config(config, err) &&
+           hf_check_classes(config->family, config->json, config->path, env, err) &&
            check_rules(config, hf_common_rules, env, err) &&
            (config->arch->is_encoder || check_rules(config, hf_decoder_rules, env, err)) &&
            check_rules(config, config->family->rules, env, err) &&
