@@ -23,8 +23,8 @@ size_t run_sequence_shares(const run_sequence *sequence, const int32_t *tokens, 
 bool run_sequence_copy(run_sequence *to, const run_sequence *from, gguf_error *err);
 
 /* Goes back to at most `length` tokens; the caller looks at how many are left, and feeds the rest again. A
- * sliding window has forgotten what lies over a page before the last pass, and DeltaNet cannot go back at
- * all. Then it goes to the mark, or to the start. */
+ * sliding window has forgotten what lies over a page before the last pass, and a recurrent block cannot go
+ * back at all. Then it goes to the mark, or to the start. */
 void run_sequence_rewind(run_sequence *sequence, size_t length);
 /* Forgets all that the next pass would. How far it can then go back does not depend on how its tokens were
  * cut into passes. */

@@ -3,7 +3,7 @@
 #define QUANT_PIPELINE_CALIBRATE_SAMPLE_ROUNDING_H
 
 #include "quant/pipeline/calibrate/rounding.h"
-#include "quant/pipeline/calibrate/sensitivity.h"
+#include "quant/pipeline/plan/forecast.h"
 
 enum { SAMPLE_ROWS = 32 };
 

@@ -7,8 +7,8 @@
 extern const run_block attention_block;
 
 typedef struct {
-    quant_buffer qkv;          /* As the matrices give them, side by side, */
-    quant_heads raw;           /* and the three parts of that. */
+    quant_heads raw;           /* As the matrices give them: in the place of `heads`, */
+    quant_buffer qkv;          /* or side by side here, if they are fused or normed. */
     quant_buffer q_and_gate;   /* If the output is gated: what attn_q gives, */
     quant_buffer gate;         /* and the half of it that is not the queries. */
     quant_buffer keys, values; /* Normed and rotated, for every position of a sequence that has no cache. */

@@ -16,15 +16,25 @@ quant_heads attention_lent(const batch *b, quant_buffer carried) {
                           .v = quant_buffer_columns(carried, first + key_size(b), key_size(b)) };
 }
 
+/* Otherwise the products go straight to where attention reads them. */
+static bool keeps_raw_heads(const gguf_arch *arch) {
+    return gguf_arch_has(arch, GGUF_ROLE_ATTN_QKV) || gguf_arch_has(arch, GGUF_ROLE_ATTN_Q_NORM) ||
+           gguf_arch_has(arch, GGUF_ROLE_ATTN_K_NORM) || arch->norms_values;
+}
+
 attention_buffers attention_carve(batch *b) {
-    attention_buffers s = { .qkv = batch_buffer(b, query_size(b) + 2 * key_size(b)) };
-    s.raw = attention_split(b, s.qkv);
+    attention_buffers s = { 0 };
     s.keys = quant_carve(&b->scratch, b->work->positions, key_size(b));
     s.values = quant_carve(&b->scratch, b->work->positions, key_size(b));
     size_t earlier = b->spans && !b->spans->cache ? b->spans->first_position : 0;
     s.heads.q = batch_buffer(b, query_size(b));
     s.heads.k = quant_buffer_rows(s.keys, earlier, b->tokens);
     s.heads.v = quant_buffer_rows(s.values, earlier, b->tokens);
+    s.raw = s.heads;
+    if (keeps_raw_heads(b->hp->arch)) {
+        s.qkv = batch_buffer(b, query_size(b) + 2 * key_size(b));
+        s.raw = attention_split(b, s.qkv);
+    }
     s.gated = s.mixed = batch_buffer(b, query_size(b));
     if (b->hp->arch->gates_attention) {
         s.q_and_gate = batch_buffer(b, 2 * query_size(b));
@@ -64,10 +74,10 @@ static void copy_keys_and_values(quant_device *d, quant_heads to, quant_heads fr
 static void make_keys_and_values(const batch *b, const attention_buffers *s) {
     quant_device *d = b->device;
     quant_norm value_norm = attention_value_norm(b);
-    batch_norm(b, GGUF_ROLE_ATTN_K_NORM, s->heads.k, s->raw.k);
-    batch_rope(b, s->heads.k, false);
     d->copy(d, s->heads.v, attention_has_values(b) ? s->raw.v : s->raw.k);
     if (b->hp->arch->norms_values) d->norm(d, s->heads.v, s->heads.v, &value_norm);
+    batch_norm(b, GGUF_ROLE_ATTN_K_NORM, s->heads.k, s->raw.k);
+    batch_rope(b, s->heads.k, false);
     if (b->shape->borrowers) copy_keys_and_values(d, attention_lent(b, b->carried), s->heads);
 }
 
