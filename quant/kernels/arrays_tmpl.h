@@ -130,10 +130,10 @@ static inline vfloat v_gelu(vfloat x) {
     return x / (v_set(1) + v_exp(power));
 }
 
-static void swiglu(float *up, const float *gate, size_t count) {
+static void swiglu(float *out, const float *gate, const float *up, size_t count) {
     size_t i = 0;
-    for (; i + LANES <= count; i += LANES) v_store(up + i, v_load(up + i) * v_silu(v_load(gate + i)));
-    v_store_some(up + i, count - i,
+    for (; i + LANES <= count; i += LANES) v_store(out + i, v_load(up + i) * v_silu(v_load(gate + i)));
+    v_store_some(out + i, count - i,
                  v_load_some(up + i, count - i, 0) * v_silu(v_load_some(gate + i, count - i, 0)));
 }
 

@@ -96,9 +96,10 @@ typedef struct {
     float (*max)(const float *x, size_t count);
     /* x = exp(scale * (x - shift)), which must not overflow. Returns the sum. */
     float (*exp_sum)(float *x, size_t count, float shift, float scale);
-    void (*swiglu)(float *up, const float *gate, size_t count); /* up *= silu(gate) */
-    void (*gelu)(float *x, size_t count);                       /* The tanh form. */
-    void (*soft_cap)(float *x, size_t count, float cap);        /* x = cap * tanh(x / cap) */
+    /* out = silu(gate) up. `out` may be `up`. */
+    void (*swiglu)(float *out, const float *gate, const float *up, size_t count);
+    void (*gelu)(float *x, size_t count);                /* The tanh form. */
+    void (*soft_cap)(float *x, size_t count, float cap); /* x = cap * tanh(x / cap) */
 } quant_kernels;
 
 /* The address may lie beyond the array. */

@@ -127,7 +127,7 @@ static size_t time_exp_sum(const timed *a) {
 }
 
 static size_t time_swiglu(const timed *a) {
-    a->k->swiglu(fresh_input(a), a->x, TIMED_COUNT);
+    a->k->swiglu(a->out, a->x, a->x, TIMED_COUNT);
     return TIMED_COUNT;
 }
 

@@ -102,7 +102,7 @@ static void check_swiglu_of(check *t, size_t count, float deviation) {
     }
     FOR_EACH_LEVEL(t, cpu) {
         float *got = check_copy(t, up, count, sizeof *up);
-        quant_active()->swiglu(got, gate, count);
+        quant_active()->swiglu(got, gate, got, count);
         check_near(t, got, wanted, count);
     }
     check_release(t);

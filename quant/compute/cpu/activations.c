@@ -15,7 +15,7 @@ static void clamped_swiglu(float *out, const float *gate, const float *up, size_
             steep[i] = CLAMPED_SLOPE * (gate[i] > CLAMP ? CLAMP : gate[i]);
             out[i] = ((up[i] > CLAMP ? CLAMP : up[i] < -CLAMP ? -CLAMP : up[i]) + 1) * (1 / CLAMPED_SLOPE);
         }
-        quant_active()->swiglu(out, steep, size);
+        quant_active()->swiglu(out, steep, out, size);
     }
 }
 
@@ -33,7 +33,7 @@ static void activate_row(const cpu_step *s, size_t t) {
     float *out = cpu_row(&s->out, t);
     size_t count = s->out.columns, bytes = count * sizeof *out;
     switch (s->activation.kind) {
-    case QUANT_SWIGLU: quant_active()->swiglu(memmove(out, up, bytes), gate, count); break;
+    case QUANT_SWIGLU: quant_active()->swiglu(out, gate, up, count); break;
     case QUANT_GEGLU: geglu(out, gate, up, count); break;
     case QUANT_GELU: quant_active()->gelu(memmove(out, up, bytes), count); break;
     case QUANT_CLAMPED_SWIGLU: clamped_swiglu(out, gate, up, count); break;

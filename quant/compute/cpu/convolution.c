@@ -27,7 +27,7 @@ static void convolve_token(const job *j, size_t t) {
             for (size_t i = 0; i < count; i++) sums[i] += weights[i * taps] * in[i];
         }
         for (size_t i = 0; i < count; i++) out[first + i] = 1;
-        quant_active()->swiglu(out + first, sums, count);
+        quant_active()->swiglu(out + first, sums, out + first, count);
     }
     for (size_t head = 0; head < 2 * j->c->key_heads; head++, out += size) {
         float length = head < j->c->key_heads ? 1 / sqrtf((float)size) : 1;
