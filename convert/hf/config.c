@@ -137,7 +137,7 @@ static bool check_rules(const hf_config *config, const hf_rule *rules, const ggu
     for (const hf_rule *rule = rules; rule->name; rule++) {
         const cJSON *item = json_member(config->json, rule->name);
         if (!item && rule->if_absent && !check_rule(config, rule, rule->if_absent, env, err)) return false;
-        bool has_items = rule->is_for_items && cJSON_IsArray(item);
+        bool has_items = item && rule->is_for_items && cJSON_IsArray(item);
         for (item = has_items ? item->child : item; item; item = has_items ? item->next : NULL)
             if (!check_rule(config, rule, json_show(item).text, env, err)) return false;
     }
