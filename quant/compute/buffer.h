@@ -38,8 +38,7 @@ static inline quant_buffer quant_buffer_reshape(quant_buffer x, size_t first, si
     return other;
 }
 
-/* Lays buffers out in one block of memory, each on a cache line. Without memory it only adds up their size.
- */
+/* Lays buffers out in one block of memory, each on a cache line. Without memory it only measures them. */
 typedef struct {
     quant_memory *memory;
     size_t used; /* In floats. */

@@ -34,8 +34,7 @@ typedef enum {
     QUANT_SWIGLU,         /* silu(gate) up */
     QUANT_GEGLU,          /* gelu(gate) up */
     QUANT_GELU,           /* gelu(up), with no gate */
-    QUANT_CLAMPED_SWIGLU, /* gate sigmoid(1.702 gate) (up + 1), for a gate of at most 7 and up within 7 of 0
-                           */
+    QUANT_CLAMPED_SWIGLU, /* gate sigmoid(1.702 gate) (up + 1), with gate and |up| clamped to 7 */
     QUANT_SIGMOID_GATE,   /* sigmoid(gate) up. A gate of one column serves the whole row. */
 } quant_activation;
 
@@ -76,8 +75,7 @@ typedef struct {
 } quant_heads;
 
 /* A causal convolution of each column by itself, followed by SiLU. If `key_heads` is not 0, a row starts with
- * so many queries, which are then scaled to a length of 1 / sqrt(head_size), and as many keys, scaled to 1.
- */
+ * so many queries, which then get a length of 1 / sqrt(head_size), and as many keys, which get 1. */
 typedef struct {
     quant_buffer weights; /* A row of taps for each column of the input. */
     size_t head_size, key_heads;

@@ -26,8 +26,7 @@ bool run_look_up(const run_work *work, const int32_t *tokens, const run_span *sp
 /* That, and all else that makes the states that enter the first layer. */
 bool run_embed(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count, float *states,
                gguf_error *err);
-/* Takes the states of the spans through a layer. One span may be of any length; several must fit one batch.
- */
+/* Takes the states of the spans through a layer. One span may have any length; several must fit a batch. */
 void run_layer(run_work *work, int layer, const run_weights *weights, const run_span *spans,
                size_t span_count, float *states);
 /* Turns the last layer's states into the head's inputs. */

@@ -20,8 +20,7 @@ typedef struct {
 /* Sets the matrices and biases of the experts' roles in `out` to those of one expert. */
 void run_expert_weights(const gguf_hparams *hp, const run_weights *layer, size_t expert, run_weights *out);
 
-/* A token carries each layer's own input, and then the keys and values of each layer that others borrow from.
- */
+/* A token carries each layer's own input, and then the keys and values of each layer that lends them. */
 size_t run_carried_before(const gguf_hparams *hp, uint32_t layer);
 
 /* What the states are multiplied by after the layer's last block. */

@@ -70,8 +70,7 @@ static void flush_trace(run_profile *p) {
     pending->size = 0;
 }
 
-/* An event at the present time, in microseconds. `members` are all others but its phase, each after a comma.
- */
+/* An event at the present time, in microseconds. `members` are all but its phase, each after a comma. */
 GGUF_PRINTF(3) static void trace(run_profile *p, char phase, const char *members, ...) {
     if (!p->trace.file) return;
     char text[192];

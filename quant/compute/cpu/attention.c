@@ -154,7 +154,7 @@ static void attend_block(void *context, size_t task, unsigned worker) {
     size_t first = (gguf_div_up(tokens, QUERY_BLOCK) - 1 - task / s->heads) * QUERY_BLOCK;
     alignas(64) float scores[QUERY_BLOCK * SCORE_ROW];
     running_softmax softmax[QUERY_BLOCK];
-    const float *sinks = cpu_row(&s->sinks, 0);
+    const float *sinks = cpu_optional(&s->sinks);
     block b = { .a = a,
                 .kv_head = head / (s->heads / s->kv_heads),
                 .count = GGUF_MIN(QUERY_BLOCK, tokens - first),

@@ -1,5 +1,4 @@
-/* The gated delta rule, a head to a task, and its gradient. A memory has a row for each element of the key.
- */
+/* The gated delta rule, a head to a task, and its gradient. A memory has a row for each key element. */
 #include "quant/compute/cpu/arrays.h"
 #include "quant/compute/cpu/queue.h"
 

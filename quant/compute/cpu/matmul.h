@@ -21,9 +21,8 @@ typedef struct {
      * tokens. A token's result is the same to the bit in any company, but equals that of the other way only
      * to within rounding. */
     bool is_decode;
-    /* Optional. Fills a token's row, on any thread, just before that is rounded: so a norm or an activation
-     * function costs no pass over memory of its own. It is called for all tokens before any `y` is written.
-     */
+    /* Optional. Fills a token's row, on any thread, just before that is rounded. It is called for all tokens
+     * before any `y` is written. */
     void (*prologue)(const void *context, size_t token);
     const void *context;
 } quant_inputs;

@@ -92,7 +92,7 @@ static void add_squares(quant_device *d, quant_buffer sums, quant_buffer x) {
 
 static void add_gram(quant_device *d, quant_buffer h, quant_buffer x, quant_buffer scales) {
     const cpu_device *cpu = cpu_flush(d);
-    quant_add_gram(cpu->pool, cpu_row(&x, 0), x.rows, cpu_row(&scales, 0), x.columns, cpu_row(&h, 0),
+    quant_add_gram(cpu->pool, cpu_row(&x, 0), x.rows, cpu_optional(&scales), x.columns, cpu_row(&h, 0),
                    cpu->scratch);
 }
 

@@ -38,10 +38,12 @@ typedef struct {
 
 static inline cpu_device *cpu_of(quant_device *d) { return (cpu_device *)d; }
 
-/* NULL for an operand that is absent. */
 static inline float *cpu_row(const quant_buffer *x, size_t row) {
-    return x->memory ? (float *)x->memory + x->offset + row * x->stride : NULL;
+    return (float *)x->memory + x->offset + row * x->stride;
 }
+
+/* The first row, or NULL for an operand that is absent. */
+static inline const float *cpu_optional(const quant_buffer *x) { return x->memory ? cpu_row(x, 0) : NULL; }
 
 void cpu_enqueue(quant_device *d, size_t rows, const cpu_step *step);
 /* Takes one row through all the steps that wait. `device` is a cpu_device. */

@@ -8,7 +8,7 @@ static quant_pick *pick_at(const quant_buffer *picks, size_t i) { return (void *
 
 /* Of equal scores the first wins. So does a NaN, or a damaged router would only lose an expert. */
 static void choose(const cpu_step *s, size_t t) {
-    const float *scores = cpu_row(&s->x, t), *scales = cpu_row(&s->y, 0);
+    const float *scores = cpu_row(&s->x, t), *scales = cpu_optional(&s->y);
     size_t used = s->out.columns / 2, count = 0;
     quant_choice *best = choices_of(&s->out, t);
     for (uint32_t expert = 0; expert < s->x.columns; expert++) {

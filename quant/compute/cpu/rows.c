@@ -56,7 +56,7 @@ static void center(quant_device *d, quant_buffer out, quant_buffer x) {
 }
 
 static void norm_row(const cpu_step *s, size_t t) {
-    const float *x = cpu_row(&s->x, t), *weight = cpu_row(&s->norm.weight, 0);
+    const float *x = cpu_row(&s->x, t), *weight = cpu_optional(&s->norm.weight);
     float *out = cpu_row(&s->out, t);
     size_t size = s->norm.size;
     for (const float *end = out + s->out.columns; out < end; out += size, x += size) {
@@ -73,7 +73,7 @@ static void norm(quant_device *d, quant_buffer out, quant_buffer x, const quant_
 }
 
 static void norm_backward_row(const cpu_step *s, size_t t) {
-    const float *x = cpu_row(&s->x, t), *weight = cpu_row(&s->norm.weight, 0);
+    const float *x = cpu_row(&s->x, t), *weight = cpu_optional(&s->norm.weight);
     float *d = cpu_row(&s->out, t);
     size_t size = s->norm.size;
     for (const float *end = d + s->out.columns; d < end; d += size, x += size) {

@@ -63,8 +63,7 @@ void quant_add_gram(gguf_pool *pool, const float *x, size_t count, const float *
                                 GGUF_MIN(QUANT_BLOCK_DEPTH, count - t), size, h, size, scratch });
 }
 
-/* A band of rows that is being factorized. What is not factorized yet is held negated, so that updates add.
- */
+/* A band of rows that is being factorized. What remains to be done is held negated, so that updates add. */
 typedef struct {
     float *corner; /* The band's first diagonal element. */
     size_t stride, rows, columns;

@@ -1,5 +1,4 @@
-/* The feed-forward that all tokens pass. Its MLP also serves as each expert, and as the branch beside them.
- */
+/* The feed-forward that all tokens pass. Its MLP is also each expert, and the branch beside them. */
 #ifndef RUN_MODEL_BLOCKS_DENSE_DENSE_H
 #define RUN_MODEL_BLOCKS_DENSE_DENSE_H
 
