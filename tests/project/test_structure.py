@@ -71,6 +71,19 @@ def test_folders_side_by_side_make_no_circle(archive):
         pytest.fail(" <- ".join(map(str, error.args[1])))
 
 
+def test_no_two_files_include_each_other_in_a_circle():
+    """A file and its header count as one."""
+    graph = TopologicalSorter()
+    for pair in includes():
+        user, used = (path.removesuffix(".c").removesuffix(".h") for path in pair)
+        if user != used:
+            graph.add(user, used)
+    try:
+        graph.prepare()
+    except CycleError as error:
+        pytest.fail(" <- ".join(error.args[1]))
+
+
 def test_libraries_neither_print_nor_end_the_process():
     found = {}
     for path, text in sources().items():
