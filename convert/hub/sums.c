@@ -3,6 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
+/* Where the library has it, this makes XXH3 use the CPU's widest vectors, for the same sums. */
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
 
 #include "convert/hub/cache.h"
 
