@@ -2,17 +2,13 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <xxhash.h>
-/* Where the library has it, this makes XXH3 use the CPU's widest vectors, for the same sums. */
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
-#include <xxh_x86dispatch.h>
-#endif
 
 #include "convert/hub/cache.h"
+#include "quant/kernels/kernels.h"
 
 enum { PIECE_BYTES = 1 << 18 };
 
-uint64_t hub_sum_of(const void *chunk, size_t size) { return XXH3_64bits(chunk, size); }
+uint64_t hub_sum_of(const void *chunk, size_t size) { return quant_active()->checksum(chunk, size); }
 
 static uint64_t size_offset(const hub_blob *blob) {
     return gguf_div_up(blob->size, HUB_CHUNK_BYTES) * sizeof(uint64_t);

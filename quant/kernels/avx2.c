@@ -1,6 +1,10 @@
 #include "quant/kernels/kernels.h"
 
 #ifdef __x86_64__
+#define XXH_INLINE_ALL /* So that it is compiled for AVX2. The library has only SSE2, at a third of the      \
+                          speed. */
+#include <xxhash.h>
+
 #include "quant/kernels/codes_avx2.h"
 
 #define STRIP_MULADD v_muladd
@@ -25,11 +29,14 @@ static inline void transpose_tile(const char *in, size_t in_bytes, char *out, si
 
 #include "quant/kernels/transpose_tmpl.h"
 
+static uint64_t checksum(const void *bytes, size_t size) { return XXH3_64bits(bytes, size); }
+
 void quant_kernels_add_avx2(quant_kernels *kernels) {
     add_common_kernels(kernels);
     kernels->transpose = transpose;
     kernels->panel = 2 * LANES;
     kernels->strip = strip;
+    kernels->checksum = checksum;
     add_byte_kernels(kernels);
     add_superblock_kernels(kernels);
 }

@@ -100,6 +100,8 @@ typedef struct {
     void (*swiglu)(float *out, const float *gate, const float *up, size_t count);
     void (*gelu)(float *x, size_t count);                /* The tanh form. */
     void (*soft_cap)(float *x, size_t count, float cap); /* x = cap * tanh(x / cap) */
+
+    uint64_t (*checksum)(const void *bytes, size_t size); /* XXH3 */
 } quant_kernels;
 
 /* The address may lie beyond the array. */

@@ -1,4 +1,6 @@
 /* Plain C: what every other level is checked against. */
+#include <xxhash.h>
+
 #include "quant/kernels/vector_scalar.h"
 
 #include "quant/kernels/common_tmpl.h"
@@ -116,6 +118,8 @@ static void dot_bytes(const quant_format *f, const void *weights, size_t rows, c
     }
 }
 
+static uint64_t checksum(const void *bytes, size_t size) { return XXH3_64bits(bytes, size); }
+
 void quant_kernels_add_scalar(quant_kernels *kernels) {
     add_common_kernels(kernels);
     kernels->transpose = transpose;
@@ -127,4 +131,5 @@ void quant_kernels_add_scalar(quant_kernels *kernels) {
     kernels->strip_bytes = strip_bytes;
     kernels->expand = quant_expand;
     kernels->dot_bytes = dot_bytes;
+    kernels->checksum = checksum;
 }

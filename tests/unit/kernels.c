@@ -3,6 +3,8 @@
  *
  * Conversions are checked in halves.c, and encoders in encoders.c. `--bench [NAME]` times all of them,
  * and `--limits THREADS` the machine. */
+#include <xxhash.h>
+
 #include "tests/unit/kernel_timing.h"
 #include "tests/unit/machine_limits.h"
 #include "tests/unit/operands.h"
@@ -277,10 +279,22 @@ static void check_byte_products(check *t) {
     }
 }
 
+/* Files keep these sums, so they must be the library's on every CPU. */
+static void check_checksum(check *t) {
+    static uint8_t bytes[20000];
+    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)(i * i >> 3);
+    for (size_t size = 0; size < sizeof bytes; size += 1 + size / 4) {
+        FOR_EACH_LEVEL(t, cpu) {
+            check_that(t, quant_active()->checksum(bytes + 1, size) == XXH3_64bits(bytes + 1, size),
+                       "the checksum of %zu bytes differs", size);
+        }
+    }
+}
+
 int main(int argc, char **argv) {
-    static check_suite *const suites[] = { print_levels, check_transpose,    check_dot,
-                                           check_max,    check_exponentials, check_round_to_bytes,
-                                           check_strips, check_byte_products };
+    static check_suite *const suites[] = { print_levels, check_transpose,     check_dot,
+                                           check_max,    check_exponentials,  check_round_to_bytes,
+                                           check_strips, check_byte_products, check_checksum };
     if (argc > 1 && strcmp(argv[1], "--bench") == 0) return time_kernels(argc > 2 ? argv[2] : "");
     if (argc == 3 && strcmp(argv[1], "--limits") == 0)
         return print_machine_limits((unsigned)strtoul(argv[2], NULL, 10));
