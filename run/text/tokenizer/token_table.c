@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 void tokenizer_key_error(const gguf_keys *keys, const char *key, const char *wanted, gguf_error *err) {
-    gguf_error_set(
-        err, GGUF_ERR_FORMAT, "%s %s; convert the checkpoint again, or fix the key with gguf-edit",
-        gguf_keys_find(keys, key) ? "it must be" : "it is missing, and the tokenizer needs", wanted);
+    gguf_error_set(err, GGUF_ERR_FORMAT, "%s %s; convert the checkpoint again, or fix the key with gguf-edit",
+                   gguf_keys_find(keys, key) ? "it must be" : "it is missing, and the tokenizer needs",
+                   wanted);
     gguf_error_set_key(err, key);
 }
 
