@@ -90,7 +90,7 @@ class Bench:
         tensors = json.loads(measure([ours("inspect"), self.source, "--json"]).output)["tensors"]
         return sum(math.prod(tensor["shape"]) for tensor in tensors if tensor["name"].startswith("blk."))
 
-    def share(self, per_second: float, limit: str, label: str) -> str:
+    def fraction(self, per_second: float, limit: str, label: str) -> str:
         return f"{per_second / 1e9 / self.limits[limit]:.0%} of {label}" if limit in self.limits else ""
 
     def writing(self, *commands: Command, **environment: str) -> Run:
@@ -141,8 +141,8 @@ def quantize(b: Bench) -> None:
         contenders = [partial(b.quantizing, ours("quantize"), mix, b.threads, **cap) for cap in caps.values()]
         *own, theirs = in_turn(b.rounds, [*contenders, partial(b.quantizing, b.llama("quantize"), mix, b.threads)])
         for label, runs in zip(caps, own, strict=True):
-            share = f"{b.copy_seconds / middle(runs):.0%} of a copy"
-            print_comparison(f"Quantize to {mix}{label}", "s", runs, "llama.cpp", theirs, share)
+            fraction = f"{b.copy_seconds / middle(runs):.0%} of a copy"
+            print_comparison(f"Quantize to {mix}{label}", "s", runs, "llama.cpp", theirs, fraction)
 
 
 def put_in_hub_cache(source: Path, repository: Path) -> tuple[Path, Path]:
@@ -177,9 +177,9 @@ def checksums(b: Bench) -> None:
             print_comparison("The same in CPU time", "s", checked, "a plain file", plain)
 
 
-def beside_peers(b: Bench, job: str, own: list[Run], theirs: list[list[Run]], share: str) -> None:
+def beside_peers(b: Bench, job: str, own: list[Run], theirs: list[list[Run]], fraction: str) -> None:
     for i, (name, runs) in enumerate(zip(b.peers, theirs, strict=True)):
-        print_comparison(job, "tokens/s", own, name, runs, "" if i else share)
+        print_comparison(job, "tokens/s", own, name, runs, "" if i else fraction)
 
 
 def prompt(b: Bench) -> None:
@@ -187,8 +187,8 @@ def prompt(b: Bench) -> None:
         path = b.quantized(mix)
         peers = [partial(b.their_rate, folder, path, PROMPT_TOKENS, 0) for folder in b.peers.values()]
         own, *theirs = in_turn(b.rounds, [partial(b.our_prompt, path, b.threads), *peers])
-        share = b.share(2 * b.layer_weights * middle(own), "byte_operations", "multiply-adds")
-        beside_peers(b, f"Prompt, {mix}", own, theirs, share)
+        fraction = b.fraction(2 * b.layer_weights * middle(own), "byte_operations", "multiply-adds")
+        beside_peers(b, f"Prompt, {mix}", own, theirs, fraction)
 
 
 def decode(b: Bench) -> None:
@@ -197,7 +197,7 @@ def decode(b: Bench) -> None:
         peers = [partial(b.their_rate, folder, path, 0, DECODED_TOKENS) for folder in b.peers.values()]
         own, *theirs = in_turn(b.rounds, [partial(b.our_decoding, path, "-p", STORIES[0]), *peers])
         beside_peers(
-            b, f"Decode, {mix}", own, theirs, b.share(path.stat().st_size * middle(own), "bytes_read", "memory")
+            b, f"Decode, {mix}", own, theirs, b.fraction(path.stat().st_size * middle(own), "bytes_read", "memory")
         )
 
 

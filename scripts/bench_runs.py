@@ -86,7 +86,7 @@ def print_row(*cells: str) -> None:
 
 
 def print_head() -> None:
-    print_row("Job", "ggufkit", "Beside", "Theirs", "Times as fast", "Our share of the limit")
+    print_row("Job", "ggufkit", "Beside", "Theirs", "Times as fast", "Our fraction of the limit")
     print_row("---", "---:", "---", "---:", "---:", "---")
 
 
@@ -96,7 +96,7 @@ def _figure(runs: Sequence[Run], unit: str) -> str:
 
 
 def print_comparison(
-    job: str, unit: str, ours: Sequence[Run], name: str, theirs: Sequence[Run], share: str = ""
+    job: str, unit: str, ours: Sequence[Run], name: str, theirs: Sequence[Run], fraction: str = ""
 ) -> None:
     speed = ratio(theirs, ours) if unit == "s" else ratio(ours, theirs)
-    print_row(job, _figure(ours, unit), name, _figure(theirs, unit), speed, share)
+    print_row(job, _figure(ours, unit), name, _figure(theirs, unit), speed, fraction)

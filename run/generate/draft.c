@@ -93,10 +93,10 @@ static bool save(const speculation *s, gguf_error *err) {
 
 /* Cuts the sequence back to a prefix of the text's first `most` tokens. */
 static bool roll_back(const speculation *s, const token_list *text, size_t most, gguf_error *err) {
-    if (s->saved && run_sequence_shares(s->sequence, text->ids, most) < length_of(s->sequence) &&
+    if (s->saved && run_sequence_common_prefix(s->sequence, text->ids, most) < length_of(s->sequence) &&
         !run_sequence_copy(s->sequence, s->saved, err))
         return false;
-    run_sequence_rewind(s->sequence, run_sequence_shares(s->sequence, text->ids, most));
+    run_sequence_rewind(s->sequence, run_sequence_common_prefix(s->sequence, text->ids, most));
     return true;
 }
 

@@ -65,7 +65,7 @@ static float *prefill(run_generator *g, const token_list *prompt, run_reply *rep
     double started = gguf_platform_seconds();
     run_sequence_forget(
         g->sequence); /* Or a draft would change which tokens are run again, and so the logits' last bits. */
-    run_sequence_rewind(g->sequence, run_sequence_shares(g->sequence, prompt->ids, prompt->count - 1));
+    run_sequence_rewind(g->sequence, run_sequence_common_prefix(g->sequence, prompt->ids, prompt->count - 1));
     size_t cached = reply->cached_count = run_sequence_tokens(g->sequence)->count;
     if (g->expects_more && run_cache_forgets(&g->model->hp)) {
         size_t stable = prompt->count - GGUF_MIN(UNSTABLE_TOKENS, prompt->count - cached);

@@ -31,7 +31,7 @@ void run_sequence_destroy(run_sequence *sequence) {
 
 const token_list *run_sequence_tokens(const run_sequence *sequence) { return &sequence->tokens; }
 
-size_t run_sequence_shares(const run_sequence *sequence, const int32_t *tokens, size_t count) {
+size_t run_sequence_common_prefix(const run_sequence *sequence, const int32_t *tokens, size_t count) {
     size_t shared = 0;
     while (shared < GGUF_MIN(count, sequence->tokens.count) && sequence->tokens.ids[shared] == tokens[shared])
         shared++;
@@ -45,7 +45,7 @@ static void drop_mark(run_sequence *sequence) {
 
 bool run_sequence_copy(run_sequence *to, const run_sequence *from, gguf_error *err) {
     if (to == from) return true;
-    size_t shared = to->tokens.count = run_sequence_shares(to, from->tokens.ids, from->tokens.count);
+    size_t shared = to->tokens.count = run_sequence_common_prefix(to, from->tokens.ids, from->tokens.count);
     if (shared < to->marked) drop_mark(to);
     for (size_t i = shared; i < from->tokens.count; i++)
         if (!token_list_append(&to->tokens, from->tokens.ids[i], err)) return false;

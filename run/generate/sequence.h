@@ -16,7 +16,7 @@ run_sequence *run_sequence_create(run_runner *runner, gguf_error *err);
 void run_sequence_destroy(run_sequence *sequence); /* Accepts NULL. */
 const token_list *run_sequence_tokens(const run_sequence *sequence);
 /* How many of `tokens` it starts with. */
-size_t run_sequence_shares(const run_sequence *sequence, const int32_t *tokens, size_t count);
+size_t run_sequence_common_prefix(const run_sequence *sequence, const int32_t *tokens, size_t count);
 
 /* Makes `to` what `from` is. The two share their pages until one writes to them. `to` keeps its own mark if
  * the tokens up to that stay the same. */

@@ -8,15 +8,16 @@
 typedef struct {
     const gguf_source *source;
     const gguf_tensor *tensor;
-    uint64_t first_row, rows, rows_a_task;
+    uint64_t first_row, rows, rows_per_task;
     char *out;
 } reading;
 
 static bool read_part(void *context, size_t task, unsigned worker, gguf_error *err) {
     const reading *r = context;
-    uint64_t row = task * r->rows_a_task;
+    uint64_t row = task * r->rows_per_task;
     (void)worker;
-    return gguf_source_read(r->source, r->tensor, r->first_row + row, GGUF_MIN(r->rows_a_task, r->rows - row),
+    return gguf_source_read(r->source, r->tensor, r->first_row + row,
+                            GGUF_MIN(r->rows_per_task, r->rows - row),
                             r->out + row * gguf_tensor_row_bytes(r->tensor), err);
 }
 
@@ -25,7 +26,7 @@ bool run_model_read(const run_model *model, const gguf_tensor *tensor, uint64_t 
     reading r = {
         model->source, tensor, first_row, rows, gguf_div_up(GGUF_MIB, gguf_tensor_row_bytes(tensor)), out
     };
-    return gguf_pool_try(model->env->pool, 0, (size_t)gguf_div_up(rows, r.rows_a_task), read_part, &r, err);
+    return gguf_pool_try(model->env->pool, 0, (size_t)gguf_div_up(rows, r.rows_per_task), read_part, &r, err);
 }
 
 static bool is_multiplied(const gguf_tensor *tensor) {

@@ -61,7 +61,7 @@ static void set_row(const run_rope *r, size_t token) {
     }
 }
 
-enum { ROWS_A_TASK = 16 };
+enum { ROWS_PER_TASK = 16 };
 
 typedef struct {
     const run_rope *rope;
@@ -71,7 +71,7 @@ typedef struct {
 static void set_stale_rows(void *context, size_t task, unsigned worker) {
     const stale_rows *stale = context;
     (void)worker;
-    for (size_t t = task * ROWS_A_TASK; t < GGUF_MIN((task + 1) * ROWS_A_TASK, stale->end); t++)
+    for (size_t t = task * ROWS_PER_TASK; t < GGUF_MIN((task + 1) * ROWS_PER_TASK, stale->end); t++)
         set_row(stale->rope, t);
 }
 
@@ -87,5 +87,5 @@ void run_rope_update(run_rope *rope, const run_span *spans, size_t count) {
         }
     }
     if (stale.end)
-        gguf_pool_run(rope->model->env->pool, gguf_div_up(stale.end, ROWS_A_TASK), set_stale_rows, &stale);
+        gguf_pool_run(rope->model->env->pool, gguf_div_up(stale.end, ROWS_PER_TASK), set_stale_rows, &stale);
 }

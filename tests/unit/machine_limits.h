@@ -42,12 +42,12 @@ static void read_piece(void *context, size_t task, unsigned worker) {
 
 /* Billions a second, in the best of a few rounds. */
 static void print_limit(gguf_pool *pool, const char *name, gguf_task *task, void *context, size_t tasks,
-                        double work_a_task) {
+                        double work_per_task) {
     double best = 0;
     for (int round = 0; round < 5; round++) {
         double start = gguf_platform_seconds();
         gguf_pool_run(pool, tasks, task, context);
-        best = fmax(best, (double)tasks * work_a_task / (gguf_platform_seconds() - start));
+        best = fmax(best, (double)tasks * work_per_task / (gguf_platform_seconds() - start));
     }
     printf(", \"%s\": %.1f", name, best / 1e9);
 }

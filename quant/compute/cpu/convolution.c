@@ -4,7 +4,7 @@
 
 static const float LENGTH_EPSILON = 1e-6f;
 
-enum { TOKENS_A_TASK = 4, PIECE = 256 };
+enum { TOKENS_PER_TASK = 4, PIECE = 256 };
 
 typedef struct {
     const quant_convolution *c;
@@ -38,14 +38,14 @@ static void convolve_token(const job *j, size_t t) {
 static void convolve_tokens(void *context, size_t task, unsigned worker) {
     const job *j = context;
     (void)worker;
-    for (size_t t = task * TOKENS_A_TASK; t < GGUF_MIN((task + 1) * TOKENS_A_TASK, j->out.rows); t++)
+    for (size_t t = task * TOKENS_PER_TASK; t < GGUF_MIN((task + 1) * TOKENS_PER_TASK, j->out.rows); t++)
         convolve_token(j, t);
 }
 
 static void convolve(quant_device *d, quant_buffer out, quant_buffer x, quant_buffer state,
                      const quant_convolution *c) {
     job j = { .c = c, .out = out, .x = x, .state = state };
-    gguf_pool_run(cpu_flush(d)->pool, gguf_div_up(out.rows, TOKENS_A_TASK), convolve_tokens, &j);
+    gguf_pool_run(cpu_flush(d)->pool, gguf_div_up(out.rows, TOKENS_PER_TASK), convolve_tokens, &j);
     for (size_t i = 0; i < state.rows; i++)
         memcpy(input_at(&j, i), input_at(&j, out.rows + i), x.columns * sizeof(float));
 }

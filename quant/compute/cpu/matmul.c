@@ -8,9 +8,9 @@
 #include "quant/kernels/values.h"
 
 enum {
-    TASKS_A_THREAD = 8,                    /* So that none waits long for the last. */
-    LEAST_TOKENS_A_TASK = 8 * QUANT_STRIP, /* With fewer, unpacking the weights again costs too much. */
-    LEAST_BYTES_A_TASK = 1 << 16,          /* Of weights when decoding: long runs for the prefetcher. */
+    TASKS_A_THREAD = 8,                      /* So that none waits long for the last. */
+    LEAST_TOKENS_PER_TASK = 8 * QUANT_STRIP, /* With fewer, unpacking the weights again costs too much. */
+    LEAST_BYTES_PER_TASK = 1 << 16,          /* Of weights when decoding: long runs for the prefetcher. */
 };
 
 /* Products of one type, which take their inputs in one form. */
@@ -26,7 +26,7 @@ typedef struct {
     uint8_t *strips;            /* and otherwise here. */
     quant_byte_sizes sizes;
     uint16_t *halves; /* Set if they are rounded to BF16. */
-    size_t rows_a_task, tokens_a_task;
+    size_t rows_per_task, tokens_per_task;
 } batch;
 
 /* One task's part of a product. */
@@ -160,22 +160,22 @@ static void multiply_for_decode(const part *p) {
 }
 
 static size_t row_tasks(const batch *b, const quant_product *product) {
-    return gguf_div_up(product->w->rows, b->rows_a_task);
+    return gguf_div_up(product->w->rows, b->rows_per_task);
 }
 
 static void multiply_part(void *context, size_t task, unsigned worker) {
     const batch *b = context;
     const quant_product *product = b->products;
-    size_t token_tasks = gguf_div_up(b->x->tokens, b->tokens_a_task),
-           token = task % token_tasks * b->tokens_a_task;
+    size_t token_tasks = gguf_div_up(b->x->tokens, b->tokens_per_task),
+           token = task % token_tasks * b->tokens_per_task;
     (void)worker;
     for (task /= token_tasks; task >= row_tasks(b, product); product++) task -= row_tasks(b, product);
-    size_t row = task * b->rows_a_task;
+    size_t row = task * b->rows_per_task;
     part p = { b,
                (const uint8_t *)product->w->data + row * b->row_bytes,
-               GGUF_MIN(b->rows_a_task, product->w->rows - row),
+               GGUF_MIN(b->rows_per_task, product->w->rows - row),
                token,
-               GGUF_MIN(b->tokens_a_task, b->x->tokens - token),
+               GGUF_MIN(b->tokens_per_task, b->x->tokens - token),
                product->y + token * product->y_row + row,
                product->y_row };
     if (b->x->is_decode) {
@@ -195,15 +195,16 @@ static size_t cut_into_tasks(batch *b, size_t count, unsigned threads) {
            tokens = b->x->tokens;
     for (size_t i = 0; i < count; i++) rows += b->products[i].w->rows;
     if (b->x->is_decode) /* Whole cache lines of results. */
-        b->rows_a_task = gguf_round_up(GGUF_MAX(rows / wanted, LEAST_BYTES_A_TASK / b->row_bytes + 1), 16);
+        b->rows_per_task =
+            gguf_round_up(GGUF_MAX(rows / wanted, LEAST_BYTES_PER_TASK / b->row_bytes + 1), 16);
     else
-        b->rows_a_task = rows >= wanted * QUANT_BLOCK_COLUMNS ? QUANT_BLOCK_COLUMNS : QUANT_MAX_PANEL;
+        b->rows_per_task = rows >= wanted * QUANT_BLOCK_COLUMNS ? QUANT_BLOCK_COLUMNS : QUANT_MAX_PANEL;
     for (size_t i = 0; i < count; i++) tasks += row_tasks(b, &b->products[i]);
-    b->tokens_a_task = gguf_round_up(
-        GGUF_MAX(gguf_div_up(tokens, gguf_div_up(wanted, GGUF_MAX(tasks, 1))), LEAST_TOKENS_A_TASK),
+    b->tokens_per_task = gguf_round_up(
+        GGUF_MAX(gguf_div_up(tokens, gguf_div_up(wanted, GGUF_MAX(tasks, 1))), LEAST_TOKENS_PER_TASK),
         QUANT_STRIP);
-    if (b->x->is_decode) b->tokens_a_task = QUANT_MOST_DOTTED;
-    return tasks * gguf_div_up(tokens, b->tokens_a_task);
+    if (b->x->is_decode) b->tokens_per_task = QUANT_MOST_DOTTED;
+    return tasks * gguf_div_up(tokens, b->tokens_per_task);
 }
 
 void quant_multiply(const quant_multiplier *m, const quant_inputs *x, const quant_product *products,

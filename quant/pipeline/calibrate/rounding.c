@@ -61,7 +61,7 @@ bool rounding_settings_for(rounding_settings *settings, const run_model *model, 
 
 typedef struct {
     const quant_matrix *matrix;
-    size_t rows_a_task;
+    size_t rows_per_task;
     float *rows, *sums; /* For each task. */
 } spreading;
 
@@ -70,7 +70,8 @@ static void add_spread_rows(void *context, size_t task, unsigned worker) {
     size_t columns = s->matrix->columns;
     float *row = s->rows + task * columns, *sums = s->sums + task * columns;
     (void)worker;
-    for (size_t i = task * s->rows_a_task; i < GGUF_MIN((task + 1) * s->rows_a_task, s->matrix->rows); i++) {
+    for (size_t i = task * s->rows_per_task; i < GGUF_MIN((task + 1) * s->rows_per_task, s->matrix->rows);
+         i++) {
         folded_rows(&(folded){ *s->matrix }, i, 1, row);
         float energy = quant_active()->dot(GGUF_F32, row, row, columns),
               scale = energy > 1e-30f ? (float)columns / energy : 0;
@@ -94,7 +95,7 @@ static void measure_spread(const rounding *r, gguf_input input, hessians *h, siz
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
         s.matrix = &r->weights.weight[role];
         if (!reads(r, &h->model->hp, role, input)) continue;
-        s.rows_a_task = gguf_div_up(s.matrix->rows, TASKS);
+        s.rows_per_task = gguf_div_up(s.matrix->rows, TASKS);
         gguf_pool_run(h->model->env->pool, TASKS, add_spread_rows, &s);
         rows += s.matrix->rows;
     }
@@ -159,8 +160,8 @@ static void choose_scales(const quant_feedback *fb, const gguf_producer *produce
         scales[j] = fminf(fmaxf(expf(scales[j] - h->scratch[fb->columns / 2]), 1 / MOST_SCALE), MOST_SCALE);
 }
 
-static size_t spans_needed(const rounding *r, const gguf_hparams *hp, gguf_input input,
-                           const gguf_dtype *types, const rounding_settings *settings) {
+static size_t unit_sizes_needed(const rounding *r, const gguf_hparams *hp, gguf_input input,
+                                const gguf_dtype *types, const rounding_settings *settings) {
     quant_statistics s = { 0 };
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
         if (reads(r, hp, role, input)) allow_for(&s, types[role], r->weights.weight[role].columns, settings);
@@ -172,7 +173,7 @@ static bool init_input(rounding *r, gguf_input input, const gguf_dtype *types, h
     const gguf_hparams *hp = &h->model->hp;
     size_t columns = gguf_input_columns(hp, r->layer, input);
     quant_statistics s = statistics_of(r, h, input, columns);
-    if (!s.h || !(s.unit_sizes = spans_needed(r, hp, input, types, settings))) return true;
+    if (!s.h || !(s.unit_sizes = unit_sizes_needed(r, hp, input, types, settings))) return true;
 
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     if (!spread) return false;
@@ -211,8 +212,8 @@ bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert,
     *r = (rounding){ layer->layer, .scales[GGUF_INPUT_EXPERT] = layer->scales[GGUF_INPUT_EXPERT],
                      .tokens = settings->tokens };
     run_expert_weights(hp, &layer->weights, expert, &r->weights);
-    if (!spans_needed(r, hp, GGUF_INPUT_EXPERT, types, settings) &&
-        !spans_needed(r, hp, GGUF_INPUT_EXPERT_HIDDEN, types, settings))
+    if (!unit_sizes_needed(r, hp, GGUF_INPUT_EXPERT, types, settings) &&
+        !unit_sizes_needed(r, hp, GGUF_INPUT_EXPERT_HIDDEN, types, settings))
         return true;
     size_t worth = hessians_take_expert(h, &r->weights, expert);
     r->tokens = GGUF_MIN(r->tokens, worth);

@@ -1,4 +1,4 @@
-/* Spans in which markers stay text: they change nothing else, whatever the normalizer does around them. */
+/* Ranges in which markers stay text: they change nothing else, whatever the normalizer does around them. */
 #include "libgguf/arch/text_rules.h"
 #include "libgguf/arch/vocabulary.h"
 #include "run/text/tokenizer/tokenizer.h"
@@ -11,7 +11,7 @@ static const char *const spellings[] = { "<r>", "<l>", "<channel|>", "<w>",     
                                          "a",   "b",   "ab",         "\u2581a", "\u00e1" };
 enum { SPELLED = GGUF_COUNT_OF(spellings), TOKENS = SPELLED + 256, TURNS = 8 };
 
-/* Normalizers lengthen or shorten most of these, and the marks and Hangul compose across a span's edge. */
+/* Normalizers lengthen or shorten most of these, and the marks and Hangul compose across a range's edge. */
 static const char *const fillers[] = { "a",      "b",      " ",      "<w>",    "\u0301",
                                        "\ufdfa", "\uff21", "\u1100", "\u1161", "\uffc2" };
 
@@ -59,11 +59,11 @@ static dialogue make_dialogue(check *t, bool has_markers, bool disguised) {
 }
 
 /* Frees the dialogue. A capital's byte token becomes that of the small letter, which undoes a disguise. */
-static token_list encode(const tokenizer *tok, dialogue d, size_t span_count) {
+static token_list encode(const tokenizer *tok, dialogue d, size_t range_count) {
     gguf_error err = { 0 };
     token_list ids = { 0 };
-    check_require(tokenizer_encode_ranges(tok, (gguf_str){ d.text.data, d.text.size }, d.messages, span_count,
-                                          TOKENIZER_PARSE_SPECIAL, &ids, &err),
+    check_require(tokenizer_encode_ranges(tok, (gguf_str){ d.text.data, d.text.size }, d.messages,
+                                          range_count, TOKENIZER_PARSE_SPECIAL, &ids, &err),
                   err.what);
     gguf_buffer_free(&d.text);
     for (size_t i = 0; i < ids.count; i++)
