@@ -164,7 +164,8 @@ def checksums(b: Bench) -> None:
     """Q8_0 is the quickest type, so it shows the cost most."""
 
     def quantizing(path: Path, mix: str) -> Run:
-        return b.writing([ours("quantize"), path, "OUT", mix, b.threads])
+        """The sums go to the temporary folder, so that the first read finds none."""
+        return b.writing(["env", f"XDG_CACHE_HOME={folder}", ours("quantize"), path, "OUT", mix, b.threads])
 
     with tempfile.TemporaryDirectory(dir=b.stem.parent) as folder:
         paths = put_in_hub_cache(b.source, Path(folder))
