@@ -46,13 +46,14 @@ MAINS := $(wildcard */cli/*.c)
 # A program that outgrows its main file has the rest in a folder of the same name. Those of one cli/ share common/.
 PROGRAM_PARTS := $(wildcard */cli/*/*.c */cli/*/*/*.c)
 # Each archive depends only on those after it.
-ARCHIVES := program inspect pipeline imatrix convert run quant gguf
-LIBRARY_SOURCES := $(filter-out $(MAINS) $(PROGRAM_PARTS),$(sort $(shell find libgguf quant run convert imatrix inspect -name '*.c')))
+ARCHIVES := program inspect pipeline imatrix convert run gpu quant gguf
+LIBRARY_SOURCES := $(filter-out $(MAINS) $(PROGRAM_PARTS),$(sort $(shell find libgguf quant gpu run convert imatrix inspect -name '*.c')))
 sources_in = $(filter $(1)/%,$(LIBRARY_SOURCES))
 SOURCES_program := $(call sources_in,libgguf/program)
 SOURCES_pipeline := $(call sources_in,quant/pipeline)
 SOURCES_gguf := $(filter-out $(SOURCES_program),$(call sources_in,libgguf))
 SOURCES_quant := $(filter-out $(SOURCES_pipeline),$(call sources_in,quant))
+SOURCES_gpu := $(call sources_in,gpu)
 SOURCES_run := $(call sources_in,run)
 SOURCES_convert := $(call sources_in,convert)
 SOURCES_imatrix := $(call sources_in,imatrix)
@@ -100,6 +101,7 @@ $(call objects_of,$(PUBLIC_SOURCES)): FOR_LIBRARY := -fPIC -fno-semantic-interpo
 $(call objects_of,imatrix/texts.c): $(wildcard imatrix/texts/*.txt)
 $(call objects_of,run/text/pairs/rankings.c): run/text/pairs/queries.txt
 $(call objects_of,imatrix/text_kinds.c): imatrix/texts/verification_kinds.tsv
+$(call objects_of,$(wildcard gpu/*.c gpu/ops/*.c)): $(wildcard gpu/*.cl gpu/ops/*.cl)
 $(call objects_of,inspect/html/page.c): $(wildcard inspect/html/*.css inspect/html/*.js)
 
 $(BUILD)/lib/lib%.a: $$(call objects_of,$$(SOURCES_$$*))

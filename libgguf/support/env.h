@@ -31,9 +31,12 @@ typedef enum {
 /* Opens input files that are remote, or are checked as they are read: see infile.h. */
 typedef struct gguf_provider gguf_provider;
 
+typedef struct gguf_gpu gguf_gpu; /* See gpu/gpu.h. */
+
 /* { 0 } is one silent thread with no limit. */
 typedef struct {
     gguf_pool *pool;
+    gguf_gpu *gpu; /* Where models run; NULL is the CPU. */
     gguf_listener *listener;
     uint64_t max_memory;     /* Peak resident bytes, or 0. */
     bool force;              /* An output may replace a file that exists. */

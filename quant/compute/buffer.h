@@ -62,6 +62,7 @@ typedef struct {
     gguf_dtype dtype;
     quant_memory *memory;
     size_t rows, columns;
+    size_t offset; /* In bytes, and a multiple of a row's or of 64. */
 } quant_weights;
 
 #endif

@@ -3,7 +3,7 @@
  *
  * Operations take effect in order, but maybe later: only read() and finish() wait. The output comes first,
  * and its rows are those that are computed. `d_x` is the gradient of x. No result depends on the number of
- * threads, or on which other tokens are in the batch. */
+ * threads. On the CPU, none depends on which other tokens are in the batch either. */
 #ifndef QUANT_COMPUTE_OPS_H
 #define QUANT_COMPUTE_OPS_H
 
@@ -166,11 +166,16 @@ typedef struct {
 typedef struct quant_device quant_device;
 
 struct quant_device {
+    bool is_host; /* Its memory is the host's, so attaching copies nothing. */
+
     /* Memory. The contents of a new block are undefined. */
     quant_memory *(*allocate)(quant_device *d, uint64_t bytes, gguf_error *err);
     void (*release)(quant_device *d, quant_memory *memory); /* Accepts NULL. */
+    /* The bytes that could still be allocated or attached, less some for the operations' own use. */
+    uint64_t (*room)(quant_device *d);
     /* Memory that starts with the host's bytes. It may be those very bytes, so the host leaves them alone
-     * until it has waited, and sees what operations write there only through read(). */
+     * until it has waited, and sees what operations write there only through read(). A copy overlaps the
+     * operations that were queued before. */
     quant_memory *(*attach)(quant_device *d, const void *host, size_t bytes);
     void (*detach)(quant_device *d, quant_memory *memory);
     /* The host's rows have no gaps. */

@@ -10,7 +10,7 @@ import pytest
 from support.programs import ROOT
 
 # Each depends only on those before it.
-ARCHIVES = ["libgguf", "quant", "run", "convert", "imatrix", "quant/pipeline", "inspect", "libgguf/program"]
+ARCHIVES = ["libgguf", "quant", "gpu", "run", "convert", "imatrix", "quant/pipeline", "inspect", "libgguf/program"]
 LEAVES = ("libgguf/error.h", "libgguf/version.h")
 BASICS = (*LEAVES, "libgguf/dtype.h", *(f"libgguf/support/{name}.h" for name in ("memory", "platform", "pool")))
 PRINTING_OR_ENDING = (

@@ -17,6 +17,12 @@ static void release(quant_device *d, quant_memory *memory) {
     free(memory);
 }
 
+/* gguf_env_fit() guards the host's memory. */
+static uint64_t room(quant_device *d) {
+    (void)d;
+    return UINT64_MAX;
+}
+
 static quant_memory *attach(quant_device *d, const void *host, size_t bytes) {
     (void)d, (void)bytes;
     return (quant_memory *)host;
@@ -57,7 +63,9 @@ quant_device *quant_cpu_device_create(gguf_pool *pool, quant_precision precision
     cpu_device *cpu = gguf_alloc_aligned(1, (size_t)quant_cpu_device_bytes(tokens, columns), err);
     if (!cpu) return NULL;
     *cpu = (cpu_device){ .pool = pool, .precision = precision, .scratch = (char *)cpu + header_bytes() };
-    cpu->table = (quant_device){ .allocate = allocate,
+    cpu->table = (quant_device){ .is_host = true,
+                                 .allocate = allocate,
+                                 .room = room,
                                  .release = release,
                                  .attach = attach,
                                  .detach = detach,

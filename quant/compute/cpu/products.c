@@ -7,7 +7,9 @@
 #include "quant/kernels/values.h"
 
 static quant_matrix matrix_of(const quant_weights *w) {
-    return (quant_matrix){ .dtype = w->dtype, .data = w->memory, .rows = w->rows, .columns = w->columns };
+    return (quant_matrix){
+        .dtype = w->dtype, .data = (const char *)w->memory + w->offset, .rows = w->rows, .columns = w->columns
+    };
 }
 
 /* The steps that wait become the product's prologue. */

@@ -1,0 +1,3 @@
+#include "gpu/ops/table.h"
+
+void gpu_add_operations(quant_device *table) { gpu_add_rows(table); }

@@ -1,0 +1,12 @@
+/* Each file fills its own entries of a GPU's table of operations. */
+#ifndef GPU_OPS_TABLE_H
+#define GPU_OPS_TABLE_H
+
+#include "gpu/launch.h"
+
+/* All of them, but those for memory. */
+void gpu_add_operations(quant_device *table);
+
+void gpu_add_rows(quant_device *table);
+
+#endif

@@ -1,0 +1,11 @@
+/* The trials of each file. */
+#ifndef GPU_TRIALS_LISTS_H
+#define GPU_TRIALS_LISTS_H
+
+#include "gpu/trials/trial.h"
+
+extern const gpu_trial *const gpu_trial_lists[]; /* All of them, and then NULL. */
+
+extern const gpu_trial gpu_row_trials[];
+
+#endif
