@@ -144,32 +144,3 @@ bool run_forward(run_work *work, const int32_t *tokens, const run_span *spans, s
     run_final_norm(work, states, tokens_in(spans, span_count));
     return run_finish(work, err);
 }
-
-static bool compute_logits(const batch *b, quant_buffer logits, gguf_error *err) {
-    quant_device *d = b->device;
-    quant_matrix part;
-    for (size_t row = 0; row < logits.columns; row += part.rows) {
-        if (!run_head_rows(b->work, row, &part, err)) return false;
-        quant_projection head = { quant_buffer_columns(logits, row, part.rows),
-                                  run_attach_matrix(b->work, &part) };
-        batch_project(b, RUN_OP_HEAD, b->states, &head, 1);
-        run_detach_weights(b->work);
-    }
-    d->scale(d, logits, b->hp->logit_scale);
-    if (b->hp->logit_cap > 0) d->soft_cap(d, logits, b->hp->logit_cap);
-    batch_account(b, RUN_OP_ELEMENTWISE, 0, 0);
-    return true;
-}
-
-bool run_head(run_work *work, const float *inputs, size_t count, bool is_decode, float *logits,
-              gguf_error *err) {
-    if (!run_model_check_head(work->model, err)) return false;
-    batch b = batch_outside_layers(work, count);
-    b.is_decode = is_decode;
-    b.states = quant_attach_rows(b.device, inputs, count, b.hp->width);
-    quant_buffer out = quant_attach_rows(b.device, logits, count, b.hp->vocabulary);
-    bool ok = compute_logits(&b, out, err);
-    quant_read_back(b.device, logits, out);
-    b.device->detach(b.device, b.states.memory);
-    return ok && run_finish(work, err);
-}

@@ -6,7 +6,7 @@
 #ifndef RUN_MODEL_FORWARD_H
 #define RUN_MODEL_FORWARD_H
 
-#include "run/model/work.h"
+#include "run/model/head.h"
 
 static inline size_t run_state_floats(const run_model *model, size_t count) {
     return count * (model->hp.width + model->carried);
@@ -42,11 +42,5 @@ static inline void run_final_norm(run_work *work, float *states, size_t count) {
 /* run_embed(), every layer, and run_final_norm(). */
 bool run_forward(run_work *work, const int32_t *tokens, const run_span *spans, size_t span_count,
                  float *states, gguf_error *err);
-/* A row of hp.vocabulary logits for each of at most RUN_BATCH inputs. `is_decode` is as in a span. */
-bool run_head(run_work *work, const float *inputs, size_t count, bool is_decode, float *logits,
-              gguf_error *err);
-
-#define RUN_DAMAGED_LOGITS                                                                                   \
-    "the logits hold NaN or infinity, so the weights are damaged; gguf-inspect --check names the tensor"
 
 #endif

@@ -10,26 +10,6 @@ const run_weights *run_layer_weights(run_work *work, int layer, gguf_error *err)
     return &work->layer;
 }
 
-size_t run_head_rows_at_once(const run_model *model) {
-    return model->resident_head
-               ? model->hp.vocabulary
-               : (size_t)GGUF_MAX(model->layer_bytes / gguf_tensor_row_bytes(model->head), 1);
-}
-
-bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_error *err) {
-    const run_model *model = work->model;
-    *part = (quant_matrix){ .dtype = model->head->dtype,
-                            .data = model->resident_head ? model->resident_head : work->layer_memory,
-                            .rows = GGUF_MIN(run_head_rows_at_once(model), model->hp.vocabulary - first_row),
-                            .columns = model->hp.width };
-    if (model->resident_head) return true;
-    if (!work->device->finish(work->device, err) || /* It may still be reading the last part. */
-        !run_model_read(model, model->head, first_row, part->rows, work->layer_memory, err))
-        return false;
-    run_account(work, RUN_OP_READ_WEIGHTS, GGUF_NO_LAYER, 0, part->rows * gguf_tensor_row_bytes(model->head));
-    return true;
-}
-
 bool run_read_table_row(const run_work *work, const gguf_tensor *table, uint64_t row, gguf_error *err) {
     size_t count = (size_t)table->shape[0];
     if (!gguf_source_read(work->model->source, table, row, 1, work->table_row + count, err)) return false;

@@ -34,9 +34,6 @@ typedef struct {
 
 /* Valid until the next call, or until run_head(). */
 const run_weights *run_layer_weights(run_work *work, int layer, gguf_error *err);
-/* The head passes through work->layer_memory, this many rows at a time. */
-size_t run_head_rows_at_once(const run_model *model);
-bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_error *err);
 /* Decodes a row of an embedding into work->table_row. */
 bool run_read_table_row(const run_work *work, const gguf_tensor *table, uint64_t row, gguf_error *err);
 /* Adds `scale` times that row to `to`, if there is a table. */
