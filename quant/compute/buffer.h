@@ -65,4 +65,10 @@ typedef struct {
     size_t offset; /* In bytes, and a multiple of a row's or of 64. */
 } quant_weights;
 
+static inline quant_weights quant_weights_rows(quant_weights w, size_t first, size_t count) {
+    w.offset += first * (size_t)gguf_dtype_bytes(w.dtype, w.columns);
+    w.rows = count;
+    return w;
+}
+
 #endif

@@ -208,6 +208,7 @@ struct quant_device {
      * not `x`. */
     void (*interleave)(quant_device *d, quant_buffer out, quant_buffer x, size_t size);
 
+    void (*decode)(quant_device *d, quant_buffer out, const quant_weights *weights); /* As quant_decode(). */
     /* out = x weights^T for each projection. The rows of `x` have no gaps. `is_decode` picks a way that is
      * faster for a few tokens, and equals the other only to within rounding. */
     void (*multiply)(quant_device *d, const quant_projection *projections, size_t count, quant_buffer x,

@@ -160,6 +160,7 @@ typedef quant_buffer buffer;
     X(route, (const quant_routing *r, uint32_t *counts), (ROUTING(r), counts)) \
     X(gather, (buffer out, buffer x, buffer picks, bool weighs), (L(out), L(x), L(picks), weighs)) \
     X(scatter, (buffer out, buffer x, buffer picks, bool weighs), (L(out), L(x), L(picks), weighs)) \
+    X(decode, (buffer out, const quant_weights *w), (L(out), (quant_weights[]){ local_weights(d, *w) })) \
     X(add_squares, (buffer sums, buffer x), (L(sums), L(x))) \
     X(add_gram, (buffer h, buffer x, buffer scales), (L(h), L(x), L(scales))) \
     X(cholesky, (buffer h, float least), (L(h), least)) \

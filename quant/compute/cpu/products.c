@@ -32,39 +32,47 @@ static void multiply(quant_device *d, const quant_projection *projections, size_
     cpu->step_count = 0;
 }
 
-/* Some rows of a matrix, which are decoded at once. */
 typedef struct {
+    quant_buffer out;
     quant_matrix w;
-    float *decoded;
-    quant_buffer d_x, d_out;
-    bool add;
-} band;
+} decoding;
 
 static void decode_row(void *context, size_t row, unsigned worker) {
-    const band *b = context;
+    const decoding *job = context;
+    const quant_matrix *w = &job->w;
     (void)worker;
-    quant_decode(b->w.dtype, (const char *)b->w.data + row * gguf_dtype_bytes(b->w.dtype, b->w.columns),
-                 b->decoded + row * b->w.columns, b->w.columns);
+    quant_decode(w->dtype, (const char *)w->data + row * gguf_dtype_bytes(w->dtype, w->columns),
+                 cpu_row(&job->out, row), w->columns);
 }
+
+static void decode(quant_device *d, quant_buffer out, const quant_weights *w) {
+    gguf_pool_run(cpu_flush(d)->pool, w->rows, decode_row, &(decoding){ out, matrix_of(w) });
+}
+
+/* Some rows of a matrix, which are decoded at once. */
+typedef struct {
+    quant_buffer w, d_x, d_out;
+    bool add;
+} band;
 
 static void multiply_columns(void *context, size_t block, unsigned worker) {
     const band *b = context;
     size_t first = block * QUANT_BLOCK_COLUMNS, columns = b->w.columns;
     (void)worker;
     quant_gemm(b->d_x.rows, GGUF_MIN(QUANT_BLOCK_COLUMNS, columns - first), b->w.rows,
-               quant_rows(cpu_row(&b->d_out, 0), b->d_out.stride), quant_rows(b->decoded + first, columns),
-               cpu_row(&b->d_x, 0) + first, b->d_x.stride, b->add);
+               quant_rows(cpu_row(&b->d_out, 0), b->d_out.stride),
+               quant_rows(cpu_row(&b->w, 0) + first, columns), cpu_row(&b->d_x, 0) + first, b->d_x.stride,
+               b->add);
 }
 
 static void multiply_backward(quant_device *d, quant_buffer d_x, quant_buffer d_out, const quant_weights *w,
                               bool add) {
     const cpu_device *cpu = cpu_flush(d);
     for (size_t row = 0; row < w->rows; row += QUANT_BLOCK_DEPTH) {
-        band b = { .w = matrix_of(w), .decoded = cpu->scratch, .d_x = d_x, .add = add || row };
-        b.w.data = (const char *)b.w.data + row * gguf_dtype_bytes(w->dtype, w->columns);
-        b.w.rows = GGUF_MIN(QUANT_BLOCK_DEPTH, w->rows - row);
-        b.d_out = quant_buffer_columns(d_out, row, b.w.rows);
-        gguf_pool_run(cpu->pool, b.w.rows, decode_row, &b);
+        quant_weights stored = quant_weights_rows(*w, row, GGUF_MIN(QUANT_BLOCK_DEPTH, w->rows - row));
+        band b = { quant_buffer_of(cpu->scratch, stored.rows, stored.columns), d_x,
+                   quant_buffer_columns(d_out, row, stored.rows), add || row };
+        decode(d, b.w, &stored);
         gguf_pool_run(cpu->pool, gguf_div_up(w->columns, QUANT_BLOCK_COLUMNS), multiply_columns, &b);
     }
 }
@@ -104,6 +112,7 @@ static void cholesky(quant_device *d, quant_buffer h, float least) {
 }
 
 void cpu_add_products(quant_device *table) {
+    table->decode = decode;
     table->multiply = multiply;
     table->multiply_backward = multiply_backward;
     table->add_squares = add_squares;
