@@ -1,3 +1,7 @@
 #include "gpu/ops/table.h"
 
-void gpu_add_operations(quant_device *table) { gpu_add_rows(table); }
+void gpu_add_operations(quant_device *table) {
+    gpu_add_rows(table);
+    gpu_add_activations(table);
+    gpu_add_routing(table);
+}

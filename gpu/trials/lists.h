@@ -7,5 +7,6 @@
 extern const gpu_trial *const gpu_trial_lists[]; /* All of them, and then NULL. */
 
 extern const gpu_trial gpu_row_trials[];
+extern const gpu_trial gpu_routing_trials[];
 
 #endif

@@ -8,7 +8,9 @@
 #define QUANT_COMPUTE_OPS_H
 
 #include "libgguf/error.h"
+#include "quant/compute/activation.h"
 #include "quant/compute/buffer.h"
+#include "quant/compute/router.h"
 
 typedef enum {
     QUANT_AS_USED, /* Quantized weights meet 8-bit inputs, as in llama.cpp. The rest is F32. */
@@ -29,22 +31,6 @@ typedef struct {
     quant_buffer weight;
     float epsilon;
 } quant_norm;
-
-typedef enum {
-    QUANT_SWIGLU,         /* silu(gate) up */
-    QUANT_GEGLU,          /* gelu(gate) up */
-    QUANT_GELU,           /* gelu(up), with no gate */
-    QUANT_EXACT_GEGLU,    /* Those two approximate GELU by tanh, */
-    QUANT_EXACT_GELU,     /* and these use erf. */
-    QUANT_RELU2,          /* max(up, 0)^2, with no gate */
-    QUANT_PRODUCT,        /* gate up */
-    QUANT_CLAMPED_SWIGLU, /* gate sigmoid(1.702 gate) (up + 1), with gate and |up| clamped to 7 */
-    QUANT_SIGMOID_GATE,   /* sigmoid(gate) up. A gate of one column serves the whole row. */
-} quant_activation;
-
-static inline bool quant_has_gate(quant_activation kind) {
-    return kind != QUANT_GELU && kind != QUANT_EXACT_GELU && kind != QUANT_RELU2;
-}
 
 typedef struct {
     quant_buffer table; /* For each token, the cosine and sine of each pair's angle. */
@@ -122,36 +108,6 @@ typedef struct {
 
 /* A prompt that is scanned in several calls gives the same bits if it is cut at multiples of this. */
 enum { QUANT_SCAN_CHUNK = 32 };
-
-/* Both take two columns of a buffer. */
-typedef struct {
-    uint32_t expert;
-    float weight; /* Of its output. */
-} quant_choice;
-
-typedef struct {
-    uint32_t row;
-    float weight;
-} quant_pick;
-
-enum { QUANT_MOST_EXPERTS = 512 };
-
-/* What a token's scores become: its affinities to the experts. */
-typedef enum {
-    QUANT_TOP_SOFTMAX, /* They stay, and the chosen experts are weighed by the softmax of theirs. */
-    QUANT_SOFTMAX,
-    QUANT_SIGMOID,
-} quant_gating;
-
-typedef struct {
-    quant_gating gating;
-    /* If not 0, the experts form equal groups, ranked by the sum of their two best, and only the first count.
-     */
-    uint32_t groups, groups_used;
-    bool ranks_by_best; /* By their best alone. */
-    bool normalizes;    /* The weights are divided by their sum, */
-    float scale;        /* and then multiplied by this. */
-} quant_router;
 
 /* Each token chooses the experts with the highest affinities, and weighs them by those. */
 typedef struct {

@@ -6,14 +6,8 @@
 #include <string.h>
 
 #include "libgguf/support/memory.h"
+#include "quant/compute/scalars.h"
 #include "quant/kernels/kernels.h"
-
-/* Unlike fmaxf() it keeps a NaN, by which damaged weights are noticed. */
-static inline float cpu_at_least(float x, float least) { return x < least ? least : x; }
-
-static inline float cpu_sigmoid(float x) { return 1 / (1 + expf(-cpu_at_least(x, -60))); }
-
-static inline float cpu_softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
 static inline float cpu_dot(const float *x, const float *y, size_t count) {
     return quant_active()->dot(GGUF_F32, x, y, count);

@@ -65,13 +65,13 @@ static void backward_head(void *context, size_t head, unsigned worker) {
             sums[i] = bias ? bias[first + i] : 0;
             for (size_t back = 0; back < taps && back <= t; back++)
                 sums[i] += weights[(i + 1) * taps - 1 - back] * in[(t - back) * j->x.stride + i];
-            active[i] = sums[i] * cpu_sigmoid(sums[i]);
+            active[i] = sums[i] * sigmoid(sums[i]);
         }
         if (head < 2 * key_heads) { /* A length of 1 is an RMS of 1 / sqrt(size). */
             cpu_rms_backward(row, active, size, LENGTH_EPSILON / (float)size);
             cpu_scale(row, size, head < key_heads ? 1 / (float)size : 1 / sqrtf((float)size));
         }
-        for (size_t i = 0; i < size; i++) row[i] *= cpu_sigmoid(sums[i]) * (1 + sums[i] - active[i]);
+        for (size_t i = 0; i < size; i++) row[i] *= sigmoid(sums[i]) * (1 + sums[i] - active[i]);
     }
     for (size_t t = 0; t < tokens; t++) {
         for (size_t i = 0; i < size; i++) {

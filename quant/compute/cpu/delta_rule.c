@@ -31,8 +31,8 @@ static operands operands_of(const quant_delta_rule *rule, const quant_delta_inpu
 
 /* The floor keeps slow subnormals out of the memory. */
 static float fade_of(const quant_delta_rule *rule, size_t head, float alpha) {
-    float step = cpu_softplus(alpha + cpu_row(&rule->step, 0)[head]);
-    return expf(cpu_at_least(cpu_row(&rule->decay, 0)[head] * step, -40));
+    float step = softplus(alpha + cpu_row(&rule->step, 0)[head]);
+    return expf(at_least(cpu_row(&rule->decay, 0)[head] * step, -40));
 }
 
 static quant_rowset rows_of(const float *memory, size_t size) {
@@ -48,7 +48,7 @@ static void recall(float *out, const float *memory, const float *key, size_t siz
 static void step(const job *j, size_t head, size_t t, float *memory, float *out) {
     operands x = operands_of(j->rule, j->x, head, t);
     size_t size = j->rule->head_size;
-    float fade = fade_of(j->rule, head, *x.alpha), strength = cpu_sigmoid(*x.beta);
+    float fade = fade_of(j->rule, head, *x.alpha), strength = sigmoid(*x.beta);
     recall(out, memory, x.key, size);
     for (size_t i = 0; i < size; i++) out[i] = strength * (x.value[i] - fade * out[i]);
     cpu_remember(memory, fade, x.key, size, out, size);
@@ -107,7 +107,7 @@ static void backward_token(const head_pass *h, size_t t, const float *memory) {
     const quant_delta_rule *rule = h->j->rule;
     operands x = operands_of(rule, h->j->x, h->head, t), d = operands_of(rule, h->j->d_x, h->head, t);
     size_t size = h->size;
-    float fade = fade_of(rule, h->head, *x.alpha), strength = cpu_sigmoid(*x.beta);
+    float fade = fade_of(rule, h->head, *x.alpha), strength = sigmoid(*x.beta);
     const float *d_out = cpu_row(&h->j->out, t) + h->head * size;
     float *recalled = h->vectors, *change = recalled + size, *d_change = change + size;
 
@@ -121,7 +121,7 @@ static void backward_token(const head_pass *h, size_t t, const float *memory) {
     float d_fade = cpu_dot(h->d_memory, memory, h->area) - strength * cpu_dot(d_change, recalled, size);
     *d.beta = cpu_dot(d_change, change, size) * (1 - strength);
     *d.alpha = d_fade * fade * cpu_row(&rule->decay, 0)[h->head] *
-               cpu_sigmoid(*x.alpha + cpu_row(&rule->step, 0)[h->head]);
+               sigmoid(*x.alpha + cpu_row(&rule->step, 0)[h->head]);
     float *d_recalled = recalled;
     for (size_t i = 0; i < size; i++) {
         d.value[i] = strength * d_change[i];

@@ -2,76 +2,18 @@
 #include "quant/compute/cpu/arrays.h"
 #include "quant/compute/cpu/queue.h"
 
+#define GLOBAL
+#include "quant/compute/routing_tmpl.h"
+
 static quant_choice *choices_of(const quant_buffer *choices, size_t t) { return (void *)cpu_row(choices, t); }
 
 static quant_pick *pick_at(const quant_buffer *picks, size_t i) { return (void *)cpu_row(picks, i); }
 
-static void find_affinities(quant_gating gating, const float *scores, size_t count, float *out) {
-    if (gating != QUANT_SOFTMAX) {
-        for (size_t i = 0; i < count; i++)
-            out[i] = gating == QUANT_SIGMOID ? cpu_sigmoid(scores[i]) : scores[i];
-        return;
-    }
-    float highest = scores[0], total = 0;
-    for (size_t i = 1; i < count; i++) highest = cpu_at_least(highest, scores[i]);
-    for (size_t i = 0; i < count; i++) total += out[i] = expf(scores[i] - highest);
-    cpu_scale(out, count, 1 / total);
-}
-
-/* The `used` highest values, with their indices. Of equal ones the first wins. So does a NaN, or a damaged
- * router would only lose an expert. */
-static void find_best(const float *values, size_t count, quant_choice *best, size_t used) {
-    for (uint32_t i = 0; i < count; i++) {
-        size_t place = GGUF_MIN(i, used);
-        for (; place && (values[i] > best[place - 1].weight || isnan(values[i])); place--)
-            if (place < used) best[place] = best[place - 1];
-        if (place < used) best[place] = (quant_choice){ i, values[i] };
-    }
-}
-
-static void exclude_groups(const quant_router *router, float *ranks, size_t experts) {
-    size_t size = experts / router->groups;
-    float sums[QUANT_MOST_EXPERTS / 2];
-    quant_choice order[QUANT_MOST_EXPERTS / 2];
-    for (size_t group = 0; group < router->groups; group++) {
-        quant_choice two[2] = { 0 };
-        find_best(ranks + group * size, size, two, 2);
-        sums[group] = two[0].weight + (router->ranks_by_best ? 0 : two[1].weight);
-    }
-    find_best(sums, router->groups, order, router->groups);
-    for (size_t place = router->groups_used; place < router->groups; place++)
-        for (size_t i = 0; i < size; i++) ranks[order[place].expert * size + i] = -INFINITY;
-}
-
-/* An expert's weight, before it is normalized and scaled. */
-static float raw_weight(const quant_router *router, const float *affinities, const quant_choice *choices,
-                        size_t i) {
-    float affinity = affinities[choices[i].expert];
-    return router->gating == QUANT_TOP_SOFTMAX ? expf(affinity - affinities[choices->expert]) : affinity;
-}
-
-static float total_weight(const quant_router *router, const float *affinities, const quant_choice *choices,
-                          size_t used) {
-    float total = 0;
-    for (size_t i = 0; i < used; i++) total += raw_weight(router, affinities, choices, i);
-    return total + 1e-20f;
-}
-
 static void choose(const cpu_step *s, size_t t) {
     const quant_routing *r = &s->routing;
-    const float *scales = cpu_optional(&r->scales);
-    size_t experts = r->scores.columns, used = r->choices.columns / 2;
-    float affinities[QUANT_MOST_EXPERTS], ranks[QUANT_MOST_EXPERTS];
-    quant_choice *best = choices_of(&r->choices, t);
-    find_affinities(r->router.gating, cpu_row(&r->scores, t), experts, affinities);
-    memcpy(ranks, affinities, experts * sizeof *ranks);
-    if (r->bias.memory) cpu_add(ranks, cpu_row(&r->bias, 0), experts, 1);
-    if (r->router.groups) exclude_groups(&r->router, ranks, experts);
-    find_best(ranks, experts, best, used);
-    float total = r->router.normalizes ? total_weight(&r->router, affinities, best, used) : 1;
-    for (size_t i = 0; i < used; i++)
-        best[i].weight = raw_weight(&r->router, affinities, best, i) *
-                         (r->router.scale * (scales ? scales[best[i].expert] : 1) / total);
+    float scratch[QUANT_ROUTING_SCRATCH(QUANT_MOST_EXPERTS)];
+    choose_experts(&r->router, cpu_row(&r->scores, t), cpu_optional(&r->bias), cpu_optional(&r->scales),
+                   r->scores.columns, choices_of(&r->choices, t), r->choices.columns / 2, scratch);
 }
 
 /* A counting sort, in which `counts` holds each expert's next place for a while. */
@@ -97,23 +39,11 @@ static void route(quant_device *d, const quant_routing *r, uint32_t *counts) {
     sort_picks(r, counts);
 }
 
-/* Back through the normalizing, to the logarithms of the raw weights, and then through the gating. */
 static void route_backward_row(const cpu_step *s, size_t t) {
-    const quant_router *router = &s->routing.router;
-    const quant_choice *choices = choices_of(&s->routing.choices, t);
-    size_t experts = s->out.columns, used = s->routing.choices.columns / 2;
-    float affinities[QUANT_MOST_EXPERTS], *d = cpu_row(&s->out, t), d_total = 0;
-    find_affinities(router->gating, cpu_row(&s->routing.scores, t), experts, affinities);
-    for (size_t i = 0; i < used; i++) d_total += d[choices[i].expert];
-    if (router->normalizes) {
-        float total = total_weight(router, affinities, choices, used);
-        for (size_t i = 0; i < used; i++)
-            d[choices[i].expert] -= raw_weight(router, affinities, choices, i) / total * d_total;
-    } else if (router->gating == QUANT_SOFTMAX) {
-        cpu_add(d, affinities, experts, -d_total);
-    }
-    for (size_t i = 0; router->gating == QUANT_SIGMOID && i < used; i++)
-        d[choices[i].expert] *= 1 - affinities[choices[i].expert];
+    const quant_routing *r = &s->routing;
+    float affinities[QUANT_MOST_EXPERTS];
+    choose_experts_backward(&r->router, cpu_row(&s->out, t), cpu_row(&r->scores, t), s->out.columns,
+                            choices_of(&r->choices, t), r->choices.columns / 2, affinities);
 }
 
 static void route_backward(quant_device *d, quant_buffer d_scores, const quant_routing *r) {

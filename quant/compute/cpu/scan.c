@@ -61,10 +61,10 @@ static void enter_chunk(pass *p, size_t chunk) {
 /* Going back, the memory comes to a token through the fade of the next. */
 static void take_steps(pass *p, const job *j, size_t head) {
     for (size_t i = 0, t = p->first; i < p->count; i++, t++) {
-        float step = cpu_softplus(raw_step(j, head, t));
+        float step = softplus(raw_step(j, head, t));
         p->weights[i] = p->is_reversed ? 1 : step;
         p->gains[i] = p->is_reversed ? step : 1;
-        if (p->is_reversed) step = t + 1 < p->out.rows ? cpu_softplus(raw_step(j, head, t + 1)) : 0;
+        if (p->is_reversed) step = t + 1 < p->out.rows ? softplus(raw_step(j, head, t + 1)) : 0;
         p->fades[i] = fade_of(j, head, step);
     }
 }
@@ -144,7 +144,7 @@ static void scan_tokens(void *context, size_t head, unsigned worker) {
     (void)worker;
     for (size_t t = 0; t < j->out.rows; t++) {
         const float *x = cpu_row(&j->x->x, t) + head * size;
-        float *out = cpu_row(&j->out, t) + head * size, step = cpu_softplus(raw_step(j, head, t));
+        float *out = cpu_row(&j->out, t) + head * size, step = softplus(raw_step(j, head, t));
         cpu_scale_to(out, x, size, step);
         cpu_remember(memory, fade_of(j, head, step), cpu_row(&b, t), b.columns, out, size);
         cpu_scale_to(out, x, size, cpu_row(&j->scan->skip, 0)[head]);
@@ -190,10 +190,10 @@ static void backward_head(const job *j, size_t head, unsigned worker) {
     double d_log_fade = 0;
     for (size_t t = xs.rows; t-- > 0;) {
         const float *x = cpu_row(&xs, t), *d_y = cpu_row(&p.v, t);
-        float *d_u = cpu_row(&p.out, t), raw = raw_step(j, head, t), step = cpu_softplus(raw);
+        float *d_u = cpu_row(&p.out, t), raw = raw_step(j, head, t), step = softplus(raw);
         float d_step = cpu_dot(d_u, x, size);
         d_log_fade += cpu_dot(d_y, cpu_row(&ys, t), size) - skip * cpu_dot(d_y, x, size) - step * d_step;
-        cpu_row(&j->d_x->dt, t)[head] = (d_step + decay * (float)d_log_fade) * cpu_sigmoid(raw);
+        cpu_row(&j->d_x->dt, t)[head] = (d_step + decay * (float)d_log_fade) * sigmoid(raw);
         cpu_scale(d_u, size, step);
         cpu_add(d_u, d_y, size, skip);
     }

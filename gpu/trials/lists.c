@@ -1,0 +1,14 @@
+#include "gpu/trials/lists.h"
+
+const gpu_trial *const gpu_trial_lists[] = {
+    gpu_row_trials,
+    gpu_routing_trials,
+    NULL,
+};
+
+bool gpu_check(gguf_gpu *gpu, gguf_error *err) {
+    for (const gpu_trial *const *list = gpu_trial_lists; *list; list++)
+        for (const gpu_trial *which = *list; which->name; which++)
+            if (!gpu_trial_run(gpu, which, 0, 1, err)) return false;
+    return true;
+}
