@@ -8,6 +8,7 @@
 #define QUANT_COMPUTE_OPS_H
 
 #include "libgguf/error.h"
+#include "libgguf/support/pool.h"
 #include "quant/compute/activation.h"
 #include "quant/compute/buffer.h"
 #include "quant/compute/router.h"
@@ -119,6 +120,22 @@ typedef struct {
     quant_buffer picks;   /* A quant_pick for each choice, sorted by expert and then by token. */
 } quant_routing;
 
+/* Rounding to a block type with error feedback. quant/kernels/feedback_factor.h explains the factor. */
+typedef struct {
+    gguf_dtype dtype;
+    quant_buffer feed;     /* With no gaps. Only what is above the diagonal is read. */
+    const float *weight;   /* On the host, */
+    const uint32_t *order; /* as is this. */
+    gguf_pool *pool;       /* For the host's part of the work. */
+} quant_rounding;
+
+/* On the host. */
+typedef struct {
+    void *blocks;
+    float *losses; /* For each row. One that is on a grid (quant/encode/on_grid.h) is exact, and has 0. */
+    bool fits;     /* No value is too large for the type. */
+} quant_rounded;
+
 typedef struct quant_device quant_device;
 
 struct quant_device {
@@ -198,6 +215,10 @@ struct quant_device {
     /* Replaces h by the upper triangular U with U^T U = h. The caller knows that no eigenvalue is below
      * `least`, and a pivot that rounding has pushed under it is raised to it. */
     void (*cholesky)(quant_device *d, quant_buffer h, float least);
+
+    /* Waits, as finish() does. The rows of `x` have no gaps, and stay as they are. */
+    bool (*round_with_feedback)(quant_device *d, quant_rounded *out, quant_buffer x,
+                                const quant_rounding *how, gguf_error *err);
 
     /* Gradients. Where there is one `d_x`, it comes in as the gradient of the output. Sequences are whole,
      * and `scratch` has a row for each of the host's threads, as long as the functions below say. */

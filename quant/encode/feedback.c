@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "libgguf/support/memory.h"
-#include "quant/encode/on_grid.h"
 #include "quant/kernels/kernels.h"
 
 enum { LEVELS = 7 /* Units of 256 down to 8 columns, and of 1. */, MIRROR_TILE = 32 };
@@ -150,20 +149,4 @@ void quant_feedback_rescale(quant_feedback *fb, const float *scales, gguf_pool *
     pass job = { fb, .by_position = fb->weight + fb->columns };
     for (size_t p = 0; p < fb->columns; p++) job.by_position[p] = 1 / scales[fb->order[p]];
     gguf_pool_run(pool, fb->columns, scale_row, &job);
-}
-
-size_t quant_feedback_scratch(size_t columns) {
-    return (columns + 2 * QUANT_MAX_BLOCK) * QUANT_FEEDBACK_ROWS;
-}
-
-bool quant_feedback_round(const quant_feedback *fb, const quant_format *format, const float *in, size_t rows,
-                          float *scratch, void *out, float *losses) {
-    size_t n = fb->columns, kept = quant_encode_while_on_grid(format, in, rows, n, out);
-    memset(losses, 0, kept * sizeof *losses);
-    if (kept == rows) return true;
-    uint8_t *rest = (uint8_t *)out + gguf_dtype_bytes(format->dtype, kept * n);
-    in += kept * n, losses += kept, rows -= kept;
-    bool fits = quant_active()->round_with_feedback(fb, format, in, rows, scratch, rest, losses);
-    quant_restore_grids(format, in, rows, n, rest, losses);
-    return fits;
 }

@@ -29,12 +29,4 @@ void quant_feedback_free(quant_feedback *fb);
 /* Adapts to weights whose columns are multiplied by `scales`, and whose inputs are divided by them. */
 void quant_feedback_rescale(quant_feedback *fb, const float *scales, gguf_pool *pool);
 
-/* The floats of scratch that quant_feedback_round() needs. */
-size_t quant_feedback_scratch(size_t columns);
-/* Encodes up to QUANT_FEEDBACK_ROWS rows, and gives each one's loss, which is 0 if it is on a grid
- * (on_grid.h). False if a value is too large for the format. `scratch` is aligned to 64
- * bytes. Thread-safe. */
-bool quant_feedback_round(const quant_feedback *fb, const quant_format *format, const float *in, size_t rows,
-                          float *scratch, void *out, float *losses);
-
 #endif

@@ -3,6 +3,7 @@
 #include "quant/compute/cpu/device.h"
 #include "quant/compute/cpu/symmetric.h"
 #include "quant/encode/encode.h"
+#include "quant/encode/feedback_round.h"
 #include "tests/unit/levels.h"
 
 static const float DAMPING = 0.02f;

@@ -4,6 +4,7 @@
 
 #include "libgguf/support/platform.h"
 #include "quant/encode/feedback.h"
+#include "quant/encode/feedback_round.h"
 #include "tests/unit/operands.h"
 
 enum { TIMED_ROWS = QUANT_MAX_PANEL, TIMED_DEPTH = 256, TIMED_COUNT = TIMED_ROWS * TIMED_DEPTH };

@@ -210,6 +210,14 @@ static void remote_attend(quant_device *d, buffer out, const quant_queries *q, c
         &v, &own);
 }
 
+static bool remote_round(quant_device *d, quant_rounded *out, buffer x, const quant_rounding *how,
+                         gguf_error *err) {
+    quant_device *cpu = ((remote *)d)->cpu;
+    quant_rounding own = *how;
+    own.feed = L(how->feed);
+    return cpu->round_with_feedback(cpu, out, L(x), &own, err);
+}
+
 /* It takes over `cpu`. */
 static remote *remote_create(quant_device *cpu) {
     remote *r = gguf_alloc(1, sizeof *r, &(gguf_error){ 0 });
@@ -225,6 +233,7 @@ static remote *remote_create(quant_device *cpu) {
                                .multiply = remote_multiply,
                                .store = remote_store,
                                .attend = remote_attend,
+                               .round_with_feedback = remote_round,
                                PLAIN_OPERATIONS(ENTRY) };
     return r;
 }

@@ -82,5 +82,6 @@ quant_device *quant_cpu_device_create(gguf_pool *pool, quant_precision precision
     cpu_add_delta_rule(&cpu->table);
     cpu_add_scan(&cpu->table);
     cpu_add_routing(&cpu->table);
+    cpu_add_rounding(&cpu->table);
     return &cpu->table;
 }

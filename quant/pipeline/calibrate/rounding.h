@@ -5,6 +5,7 @@
 
 #include "imatrix/hessian.h"
 #include "quant/encode/feedback.h"
+#include "quant/encode/feedback_round.h"
 
 /* A tensor as it is to be written: matrix[i][j] * column_scales[j] / row_divisors[i]. Either may be NULL. */
 typedef struct {
