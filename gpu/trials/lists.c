@@ -3,6 +3,7 @@
 const gpu_trial *const gpu_trial_lists[] = {
     gpu_row_trials,
     gpu_routing_trials,
+    gpu_statistics_trials,
     NULL,
 };
 

@@ -215,6 +215,18 @@ struct quant_device {
     /* Replaces h by the upper triangular U with U^T U = h. The caller knows that no eigenvalue is below
      * `least`, and a pivot that rounding has pushed under it is raised to it. */
     void (*cholesky)(quant_device *d, quant_buffer h, float least);
+    /* Divides each of a column of `weights` by epsilon plus the mean square of its row of `x`. `roots` gets
+     * their square roots. */
+    void (*weigh)(quant_device *d, quant_buffer weights, quant_buffer roots, quant_buffer x, float epsilon);
+    /* The sum of the squares in each column of all the matrices, once each row has an RMS of 1, or is zero.
+     */
+    void (*spread)(quant_device *d, quant_buffer out, const quant_weights *matrices, size_t count);
+    /* out[p][q] = h[order[p]][order[q]] / (roots[p] roots[q]), but 1 on the diagonal. `order` holds uint32_t,
+     * the size is a multiple of 32, and `out` may be `h`. */
+    void (*reorder)(quant_device *d, quant_buffer out, quant_buffer h, quant_buffer order,
+                    quant_buffer roots);
+    /* Multiplies the columns of an upper triangle by `scales`, and then divides each row by its diagonal. */
+    void (*scale_factor)(quant_device *d, quant_buffer u, quant_buffer scales);
 
     /* Waits, as finish() does. The rows of `x` have no gaps, and stay as they are. */
     bool (*round_with_feedback)(quant_device *d, quant_rounded *out, quant_buffer x,

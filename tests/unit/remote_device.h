@@ -164,6 +164,9 @@ typedef quant_buffer buffer;
     X(add_squares, (buffer sums, buffer x), (L(sums), L(x))) \
     X(add_gram, (buffer h, buffer x, buffer scales), (L(h), L(x), L(scales))) \
     X(cholesky, (buffer h, float least), (L(h), least)) \
+    X(weigh, (buffer weights, buffer roots, buffer x, float epsilon), (L(weights), L(roots), L(x), epsilon)) \
+    X(reorder, (buffer out, buffer h, buffer order, buffer roots), (L(out), L(h), L(order), L(roots))) \
+    X(scale_factor, (buffer u, buffer scales), (L(u), L(scales))) \
     X(multiply_backward, (buffer d_x, buffer d_out, const quant_weights *w, bool add), \
       (L(d_x), L(d_out), (quant_weights[]){ local_weights(d, *w) }, add)) \
     X(norm_backward, (buffer d_x, buffer x, const quant_norm *n), (L(d_x), L(x), NORM(n))) \
@@ -191,6 +194,12 @@ static void remote_multiply(quant_device *d, const quant_projection *p, size_t c
                             bool is_decode) {
     for (size_t i = 0; i < count; i++)
         RUN(multiply, &(quant_projection){ L(p[i].out), local_weights(d, p[i].weights) }, 1, L(x), is_decode);
+}
+
+static void remote_spread(quant_device *d, buffer out, const quant_weights *matrices, size_t count) {
+    quant_weights own[MOST_HANDLES];
+    for (size_t i = 0; i < count; i++) own[i] = local_weights(d, matrices[i]);
+    RUN(spread, L(out), own, count);
 }
 
 static void remote_store(quant_device *d, const quant_history *history, size_t first, buffer x,
@@ -231,6 +240,7 @@ static remote *remote_create(quant_device *cpu) {
                                .finish = remote_finish,
                                .destroy = remote_destroy,
                                .multiply = remote_multiply,
+                               .spread = remote_spread,
                                .store = remote_store,
                                .attend = remote_attend,
                                .round_with_feedback = remote_round,

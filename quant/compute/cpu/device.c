@@ -52,7 +52,7 @@ static void destroy(quant_device *d) { free(d); }
 
 static uint64_t header_bytes(void) { return gguf_round_up(sizeof(cpu_device), 64); }
 
-/* The rows that multiply_backward() decodes fit the scratch of a symmetric matrix. */
+/* The rows that multiply_backward() and spread() decode fit the scratch of a symmetric matrix. */
 uint64_t quant_cpu_device_bytes(size_t tokens, size_t columns) {
     return header_bytes() +
            GGUF_MAX(quant_matmul_scratch(tokens, columns), quant_symmetric_scratch(columns) * sizeof(float));
@@ -83,5 +83,6 @@ quant_device *quant_cpu_device_create(gguf_pool *pool, quant_precision precision
     cpu_add_scan(&cpu->table);
     cpu_add_routing(&cpu->table);
     cpu_add_rounding(&cpu->table);
+    cpu_add_statistics(&cpu->table);
     return &cpu->table;
 }

@@ -64,5 +64,6 @@ void cpu_add_delta_rule(quant_device *table);
 void cpu_add_scan(quant_device *table);
 void cpu_add_routing(quant_device *table);
 void cpu_add_rounding(quant_device *table);
+void cpu_add_statistics(quant_device *table);
 
 #endif
