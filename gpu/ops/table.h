@@ -8,6 +8,7 @@
 void gpu_add_operations(quant_device *table);
 
 void gpu_add_rows(quant_device *table);
+void gpu_add_scores(quant_device *table);
 void gpu_add_statistics(quant_device *table);
 void gpu_add_activations(quant_device *table);
 void gpu_add_routing(quant_device *table);

@@ -136,6 +136,37 @@ typedef struct {
     bool fits;     /* No value is too large for the type. */
 } quant_rounded;
 
+/* What the softmax finds in a row of logits. Token i has the probability exp(row[i] - largest) / total. */
+typedef struct {
+    float largest, total, log_total;
+    float loss, top_loss; /* -log p of the target, and of the first of the likeliest tokens, */
+    uint32_t top;         /* which is this one. */
+    uint32_t is_finite;   /* If a logit is not, all is 0. */
+} quant_softmax;
+
+static inline float quant_log_probability(const quant_softmax *softmax, float logit) {
+    return logit - softmax->largest - softmax->log_total;
+}
+
+typedef struct {
+    quant_buffer logits, softmaxes;
+} quant_predictions;
+
+/* Of two rows a and b. So that no sum overflows, each is divided by its unit first, and d = b - a by the
+ * larger unit. The sums are 0 if a side is broken. */
+typedef struct {
+    float aa, bb, ab, dd;
+    float units[2];        /* Powers of two. */
+    float peaks[2];        /* The largest finite size of a value. */
+    uint32_t is_broken[2]; /* It holds NaN or infinity. */
+} quant_comparison;
+
+enum {
+    QUANT_SOFTMAX_COLUMNS = sizeof(quant_softmax) / sizeof(float),
+    QUANT_COMPARISON_COLUMNS = sizeof(quant_comparison) / sizeof(float),
+    QUANT_MOST_COMPARED = 2048,
+};
+
 typedef struct quant_device quant_device;
 
 struct quant_device {
@@ -231,6 +262,15 @@ struct quant_device {
     /* Waits, as finish() does. The rows of `x` have no gaps, and stay as they are. */
     bool (*round_with_feedback)(quant_device *d, quant_rounded *out, quant_buffer x,
                                 const quant_rounding *how, gguf_error *err);
+
+    /* Scores. `scratch` has a row as long as the logits for each of the host's threads. softmax() fills
+     * x->softmaxes, for the token that each row of `targets` has as a uint32_t. */
+    void (*softmax)(quant_device *d, const quant_predictions *x, quant_buffer targets, quant_buffer scratch);
+    /* out = the Kullback-Leibler divergence of `x` from the reference. It uses up x->logits. */
+    void (*divergence)(quant_device *d, quant_buffer out, const quant_predictions *x,
+                       const quant_predictions *reference, quant_buffer scratch);
+    /* A quant_comparison for each row, of at most QUANT_MOST_COMPARED values. */
+    void (*compare)(quant_device *d, quant_buffer out, quant_buffer a, quant_buffer b);
 
     /* Gradients. Where there is one `d_x`, it comes in as the gradient of the output. Sequences are whole,
      * and `scratch` has a row for each of the host's threads, as long as the functions below say. */

@@ -121,6 +121,8 @@ static quant_attention local_shape(quant_device *d, quant_attention shape) {
     &(quant_scan) {                                                                                          \
         (s)->heads, (s)->head_size, (s)->groups, (s)->state_size, L((s)->decay), L((s)->step), L((s)->skip)  \
     }
+#define PREDICTIONS(x)                                                                                       \
+    &(quant_predictions) { L((x)->logits), L((x)->softmaxes) }
 #define ROUTING(r)                                                                                           \
     &(quant_routing) {                                                                                       \
         (r)->router, L((r)->bias), L((r)->scores), L((r)->scales), L((r)->choices), L((r)->picks)            \
@@ -167,6 +169,10 @@ typedef quant_buffer buffer;
     X(weigh, (buffer weights, buffer roots, buffer x, float epsilon), (L(weights), L(roots), L(x), epsilon)) \
     X(reorder, (buffer out, buffer h, buffer order, buffer roots), (L(out), L(h), L(order), L(roots))) \
     X(scale_factor, (buffer u, buffer scales), (L(u), L(scales))) \
+    X(softmax, (const quant_predictions *x, buffer targets, buffer scratch), (PREDICTIONS(x), L(targets), L(scratch))) \
+    X(divergence, (buffer out, const quant_predictions *x, const quant_predictions *reference, buffer scratch), \
+      (L(out), PREDICTIONS(x), PREDICTIONS(reference), L(scratch))) \
+    X(compare, (buffer out, buffer a, buffer b), (L(out), L(a), L(b))) \
     X(multiply_backward, (buffer d_x, buffer d_out, const quant_weights *w, bool add), \
       (L(d_x), L(d_out), (quant_weights[]){ local_weights(d, *w) }, add)) \
     X(norm_backward, (buffer d_x, buffer x, const quant_norm *n), (L(d_x), L(x), NORM(n))) \

@@ -38,7 +38,7 @@ static void read_rows(quant_device *d, void *host, quant_buffer x) {
 
 static void write_rows(quant_device *d, quant_buffer x, const void *host) {
     cpu_flush(d);
-    for (size_t t = 0; t < x.rows; t++)
+    for (size_t t = 0; host != cpu_row(&x, 0) && t < x.rows; t++)
         memcpy(cpu_row(&x, t), (const float *)host + t * x.columns, x.columns * sizeof(float));
 }
 
@@ -82,6 +82,7 @@ quant_device *quant_cpu_device_create(gguf_pool *pool, quant_precision precision
     cpu_add_delta_rule(&cpu->table);
     cpu_add_scan(&cpu->table);
     cpu_add_routing(&cpu->table);
+    cpu_add_scores(&cpu->table);
     cpu_add_rounding(&cpu->table);
     cpu_add_statistics(&cpu->table);
     return &cpu->table;

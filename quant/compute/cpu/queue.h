@@ -63,6 +63,7 @@ void cpu_add_convolution(quant_device *table);
 void cpu_add_delta_rule(quant_device *table);
 void cpu_add_scan(quant_device *table);
 void cpu_add_routing(quant_device *table);
+void cpu_add_scores(quant_device *table);
 void cpu_add_rounding(quant_device *table);
 void cpu_add_statistics(quant_device *table);
 
