@@ -22,31 +22,63 @@ bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_er
     return true;
 }
 
-static bool compute_logits(const batch *b, quant_buffer logits, gguf_error *err) {
-    quant_device *d = b->device;
-    quant_matrix part;
-    for (size_t row = 0; row < logits.columns; row += part.rows) {
-        if (!run_head_rows(b->work, row, &part, err)) return false;
-        quant_projection head = { quant_buffer_columns(logits, row, part.rows),
-                                  run_attach_matrix(b->work, &part) };
-        batch_project(b, RUN_OP_HEAD, b->states, &head, 1);
-        run_detach_weights(b->work);
+bool run_head_keep(run_work *work, run_kept_head *kept, gguf_error *err) {
+    quant_device *d = work->device;
+    if (d->is_host) return true;
+    size_t rows = run_head_rows_at_once(work->model), count = gguf_div_up(work->model->hp.vocabulary, rows);
+    if (!(kept->parts = gguf_alloc(count, sizeof *kept->parts, err))) return false;
+    for (quant_matrix w; kept->count < count; kept->count++) {
+        if (!run_head_rows(work, kept->count * rows, &w, err)) return false;
+        quant_memory *memory = d->attach(d, w.data, w.rows * gguf_dtype_bytes(w.dtype, w.columns));
+        kept->parts[kept->count] = (quant_weights){ w.dtype, memory, w.rows, w.columns };
     }
-    d->scale(d, logits, b->hp->logit_scale);
-    if (b->hp->logit_cap > 0) d->soft_cap(d, logits, b->hp->logit_cap);
-    batch_account(b, RUN_OP_ELEMENTWISE, 0, 0);
+    return run_finish(work, err);
+}
+
+void run_head_release(quant_device *device, run_kept_head *kept) {
+    for (size_t i = 0; i < kept->count; i++) device->detach(device, kept->parts[i].memory);
+    free(kept->parts);
+    *kept = (run_kept_head){ 0 };
+}
+
+bool run_head_part(run_work *work, const run_kept_head *kept, size_t first_row, quant_weights *part,
+                   gguf_error *err) {
+    quant_matrix w;
+    if (!kept->count && !run_head_rows(work, first_row, &w, err)) return false;
+    *part = kept->count ? kept->parts[first_row / kept->parts->rows] : run_attach_matrix(work, &w);
+    return true;
+}
+
+bool run_logits(run_work *work, const run_kept_head *kept, const run_head_batch *batches, size_t count,
+                gguf_error *err) {
+    if (!run_model_check_head(work->model, err)) return false;
+    batch b = batch_outside_layers(work, 0);
+    quant_projection head;
+    for (size_t row = 0; row < b.hp->vocabulary; row += head.weights.rows) {
+        if (!run_head_part(work, kept, row, &head.weights, err)) return false;
+        for (size_t i = 0; i < count; i++) {
+            head.out = quant_buffer_columns(batches[i].logits, row, head.weights.rows);
+            b.is_decode = batches[i].is_decode;
+            batch_project(&b, RUN_OP_HEAD, batches[i].inputs, &head, 1);
+        }
+        run_detach_weights(work);
+    }
+    for (size_t i = 0; i < count; i++) {
+        b.device->scale(b.device, batches[i].logits, b.hp->logit_scale);
+        if (b.hp->logit_cap > 0) b.device->soft_cap(b.device, batches[i].logits, b.hp->logit_cap);
+    }
+    batch_account(&b, RUN_OP_ELEMENTWISE, 0, 0);
     return true;
 }
 
 bool run_head(run_work *work, const float *inputs, size_t count, bool is_decode, float *logits,
               gguf_error *err) {
-    if (!run_model_check_head(work->model, err)) return false;
-    batch b = batch_outside_layers(work, count);
-    b.is_decode = is_decode;
-    b.states = quant_attach_rows(b.device, inputs, count, b.hp->width);
-    quant_buffer out = quant_attach_rows(b.device, logits, count, b.hp->vocabulary);
-    bool ok = compute_logits(&b, out, err);
-    quant_read_back(b.device, logits, out);
-    b.device->detach(b.device, b.states.memory);
+    quant_device *d = work->device;
+    const gguf_hparams *hp = &work->model->hp;
+    run_head_batch one = { quant_attach_rows(d, logits, count, hp->vocabulary),
+                           quant_attach_rows(d, inputs, count, hp->width), is_decode };
+    bool ok = run_logits(work, &(run_kept_head){ 0 }, &one, 1, err);
+    quant_read_back(d, logits, one.logits);
+    d->detach(d, one.inputs.memory);
     return ok && run_finish(work, err);
 }
