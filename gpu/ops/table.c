@@ -2,6 +2,8 @@
 
 void gpu_add_operations(quant_device *table) {
     gpu_add_rows(table);
+    gpu_add_weights(table);
+    gpu_add_symmetric(table);
     gpu_add_scores(table);
     gpu_add_statistics(table);
     gpu_add_activations(table);

@@ -8,6 +8,8 @@
 void gpu_add_operations(quant_device *table);
 
 void gpu_add_rows(quant_device *table);
+void gpu_add_weights(quant_device *table);
+void gpu_add_symmetric(quant_device *table);
 void gpu_add_scores(quant_device *table);
 void gpu_add_statistics(quant_device *table);
 void gpu_add_activations(quant_device *table);
