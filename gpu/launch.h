@@ -80,6 +80,14 @@ void gpu_multiply(quant_device *d, const gpu_product *product);
 /* Rows for the time of one operation. Their memory is NULL after a failure. Give it to d->release(), which
  * does not wait: memory is reused in the order of the queue. */
 quant_buffer gpu_temporary(quant_device *d, size_t rows, size_t columns);
+
+static inline void gpu_release(quant_device *d, const quant_buffer *temporaries, size_t count) {
+    for (size_t i = 0; i < count; i++) d->release(d, temporaries[i].memory);
+}
+#define GPU_RELEASE(d, ...)                                                                                  \
+    gpu_release(d, (const quant_buffer[]){ __VA_ARGS__ },                                                    \
+                GGUF_COUNT_OF(((const quant_buffer[]){ __VA_ARGS__ })))
+
 /* A table that never changes. It is copied once, and stays until the GPU is closed. */
 quant_memory *gpu_constant(quant_device *d, const void *host, size_t bytes);
 

@@ -8,6 +8,10 @@
 void gpu_add_operations(quant_device *table);
 
 void gpu_add_rows(quant_device *table);
+void gpu_add_attention(quant_device *table);
+void gpu_add_pages(quant_device *table);
+void gpu_add_convolution(quant_device *table);
+void gpu_add_recurrences(quant_device *table);
 void gpu_add_weights(quant_device *table);
 void gpu_add_symmetric(quant_device *table);
 void gpu_add_scores(quant_device *table);

@@ -1,13 +1,9 @@
 #include "gpu/trials/lists.h"
 
 const gpu_trial *const gpu_trial_lists[] = {
-    gpu_row_trials,
-    gpu_weight_trials,
-    gpu_symmetric_trials,
-    gpu_score_trials,
-    gpu_routing_trials,
-    gpu_statistics_trials,
-    NULL,
+    gpu_row_trials,     gpu_attention_trials,  gpu_recurrence_trials,
+    gpu_weight_trials,  gpu_symmetric_trials,  gpu_score_trials,
+    gpu_routing_trials, gpu_statistics_trials, NULL,
 };
 
 bool gpu_check(gguf_gpu *gpu, gguf_error *err) {

@@ -7,6 +7,8 @@
 extern const gpu_trial *const gpu_trial_lists[]; /* All of them, and then NULL. */
 
 extern const gpu_trial gpu_row_trials[];
+extern const gpu_trial gpu_attention_trials[];
+extern const gpu_trial gpu_recurrence_trials[];
 extern const gpu_trial gpu_weight_trials[];
 extern const gpu_trial gpu_symmetric_trials[];
 extern const gpu_trial gpu_score_trials[];

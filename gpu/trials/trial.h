@@ -38,6 +38,11 @@ quant_buffer trial_packed(trial *t, size_t rows, size_t columns, float deviation
 quant_buffer trial_copy(trial *t, const void *host, size_t rows, size_t columns);
 /* Memory that is not compared: weights, pages or scratch. */
 quant_memory *trial_attach(trial *t, const void *host, size_t bytes);
+/* For a backward operation. The CPU runs trials on one thread. */
+static inline quant_buffer trial_scratch(trial *t, size_t floats) {
+    return quant_buffer_of(trial_attach(t, trial_alloc(t, floats, sizeof(float)), floats * sizeof(float)), 1,
+                           floats);
+}
 /* A result on the host. */
 void trial_keep(trial *t, const float *values, size_t count);
 

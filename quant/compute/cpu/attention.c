@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "libgguf/support/memory.h"
-#include "quant/compute/cpu/attention_range.h"
+#include "quant/compute/attention_range.h"
 #include "quant/compute/cpu/queue.h"
 #include "quant/formats/half.h"
 #include "quant/kernels/gemm.h"
@@ -40,12 +40,11 @@ typedef struct {
 } running_softmax;
 
 static size_t first_seen(const attention *a, size_t token) {
-    return cpu_first_seen(a->shape, a->queries.first_position + token);
+    return quant_first_seen(a->shape, a->queries.first_position + token);
 }
 
 static size_t end_seen(const attention *a, size_t token) {
-    size_t first = a->queries.first_position, length = first + a->queries.rows.rows;
-    return a->queries.are_mutual ? length : cpu_end_seen(a->shape, first + token, length);
+    return quant_end_seen_by(a->shape, &a->queries, a->queries.first_position + token);
 }
 
 /* Turns a row of products with keys `start` to `end` into weights, and rescales `out` to match them. */

@@ -1,6 +1,6 @@
 /* The gradient of attention over a whole sequence, a block of queries at a time. */
+#include "quant/compute/attention_range.h"
 #include "quant/compute/cpu/arrays.h"
-#include "quant/compute/cpu/attention_range.h"
 #include "quant/compute/cpu/queue.h"
 #include "quant/kernels/gemm.h"
 
@@ -24,7 +24,7 @@ typedef struct {
 
 static void backward_softmax(const quant_attention *s, size_t head, size_t position, query q) {
     const quant_kernels *kernels = quant_active();
-    size_t first = cpu_first_seen(s, position), end = cpu_end_seen(s, position, q.seen);
+    size_t first = quant_first_seen(s, position), end = quant_end_seen(s, position, q.seen);
     size_t count = end - first;
     float *p = q.weights + first, *d = q.d_scores + first, cap = s->cap / s->scale;
     if (cap > 0) kernels->soft_cap(p, count, cap);
@@ -47,7 +47,7 @@ static void backward_block(const job *j, size_t head, size_t first, float *scrat
     const quant_heads *x = j->x, *d = j->d_x;
     size_t tokens = j->d_out.rows, size = s->head_size, own = head * size,
            shared = head / (s->heads / s->kv_heads) * size;
-    size_t count = GGUF_MIN(QUERY_BLOCK, tokens - first), seen = cpu_end_seen(s, first + count - 1, tokens);
+    size_t count = GGUF_MIN(QUERY_BLOCK, tokens - first), seen = quant_end_seen(s, first + count - 1, tokens);
     quant_view queries = quant_rows(cpu_row(&x->q, first) + own, x->q.stride),
                d_out = quant_rows(cpu_row(&j->d_out, first) + own, j->d_out.stride);
     const float *keys = cpu_row(&x->k, 0) + shared, *values = cpu_row(&x->v, 0) + shared;
