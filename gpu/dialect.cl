@@ -91,7 +91,7 @@ typedef struct {
 } view;
 
 #define ROWS(x) GLOBAL float *x##_memory, const view x
-#define ROW(x, row) (x##_memory + x.offset + (row) * x.stride)
+#define ROW(x, row) (x##_memory + x.offset + (row)*x.stride)
 #define HAS(x) (x##_memory != 0)
 #define PASS(x) x##_memory, x /* To a function that declares ROWS. */
 
@@ -107,14 +107,6 @@ typedef struct {
 #define FOR_SHARE(i, count) for (uint64_t i = THREAD; i < (count); i += THREADS)
 
 #define GROUP_THREADS 256 /* GPU_THREADS */
-
-/* Unlike fmaxf() these keep a NaN, by which damaged weights are noticed. */
-static inline float at_least(float x, float least) { return x < least ? least : x; }
-static inline float at_most(float x, float most) { return x > most ? most : x; }
-
-static inline bool is_finite(float x) { return fabsf(x) < INFINITY; }
-static inline float sigmoid(float x) { return 1 / (1 + expf(-at_least(x, -60))); }
-static inline float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
 /* All GROUP_THREADS threads call these, and all get the result. `shared` has a float for each. */
 static inline float group_reduce(float x, bool takes_max, LOCAL float *shared) {

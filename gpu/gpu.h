@@ -42,5 +42,6 @@ typedef struct {
 } gpu_counts;
 
 gpu_counts gpu_counts_of(const gguf_gpu *gpu);
+void gpu_reset_counts(gguf_gpu *gpu);
 
 #endif

@@ -9,8 +9,8 @@
 
 quant_precision gpu_precision(const quant_device *d);
 
-/* Kernels that are compiled together, when one is first launched. Their source is dialect.cl and then
- * `parts`. A module is known by its name. */
+/* Kernels that are compiled together, when one is first launched. Their source is dialect.cl,
+ * quant/compute/scalars.h and then `parts`. A module is known by its name. */
 typedef struct {
     const char *name;
     const char *parts[12];

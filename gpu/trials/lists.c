@@ -10,5 +10,6 @@ bool gpu_check(gguf_gpu *gpu, gguf_error *err) {
     for (const gpu_trial *const *list = gpu_trial_lists; *list; list++)
         for (const gpu_trial *which = *list; which->name; which++)
             if (!gpu_trial_run(gpu, which, 0, 1, err)) return false;
+    gpu_reset_counts(gpu);
     return true;
 }

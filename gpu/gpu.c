@@ -1,0 +1,124 @@
+/* Opening a GPU, and the devices on it. */
+#include "gpu/ops/table.h"
+#include "gpu/state.h"
+
+static const struct {
+    const char *name;
+    size_t (*list)(gpu_info found[GPU_MOST_LISTED], gguf_error *err);
+    gpu_driver *(*open)(unsigned index, gguf_error *err);
+} apis[GPU_API_COUNT] = { [GPU_CUDA] = { "cuda", gpu_cuda_list, gpu_cuda_open },
+                          [GPU_OPENCL] = { "opencl", gpu_opencl_list, gpu_opencl_open } };
+
+const char *gpu_api_name(gpu_api api) { return apis[api].name; }
+
+size_t gpu_list(gpu_api api, gpu_info found[GPU_MOST_LISTED], gguf_error *err) {
+    return apis[api].list(found, err);
+}
+
+static bool find(gpu_api api, unsigned index, gpu_info *info, gguf_error *err) {
+    gpu_info found[GPU_MOST_LISTED];
+    size_t count = gpu_list(api, found, err);
+    if (!count) return false;
+    if (index >= count)
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "there is no device %s:%u, since the last is %s:%zu; see --list-devices",
+                         apis[api].name, index, apis[api].name, count - 1);
+    *info = found[index];
+    return true;
+}
+
+gguf_gpu *gpu_open(gpu_api api, unsigned index, const gguf_env *env, gguf_error *err) {
+    gguf_gpu *gpu = gguf_alloc(1, sizeof *gpu, err);
+    if (!gpu) return NULL;
+    gpu->env = env;
+    if (find(api, index, &gpu->info, err)) gpu->driver = apis[api].open(index, err);
+    if (gpu->driver && gpu_heap_init(gpu, err) && gpu_profile_init(gpu, err)) return gpu;
+    gpu_close(gpu);
+    return NULL;
+}
+
+void gpu_drain(gguf_gpu *gpu) {
+    for (gpu_queue queue = 0; queue < GPU_QUEUE_COUNT; queue++)
+        gpu_ok(gpu, gpu->driver->drain(gpu->driver, queue));
+}
+
+void gpu_close(gguf_gpu *gpu) {
+    if (gpu && gpu->driver) {
+        gpu_drain(gpu);
+        gpu_profile_close(gpu);
+        gpu_modules_free(gpu);
+        gpu_rings_free(gpu);
+        gpu_heap_free(gpu);
+        free(gpu->constants);
+        gpu->driver->close(gpu->driver);
+    }
+    free(gpu);
+}
+
+const gpu_info *gpu_info_of(const gguf_gpu *gpu) { return &gpu->info; }
+gpu_counts gpu_counts_of(const gguf_gpu *gpu) { return gpu->counts; }
+
+void gpu_reset_counts(gguf_gpu *gpu) { gpu->counts = (gpu_counts){ .peak_bytes = gpu->heap.held }; }
+
+static bool report(const gguf_gpu *gpu, gguf_error *err) {
+    if (gpu_has_failed(gpu)) *err = gpu->error;
+    return !gpu_has_failed(gpu);
+}
+
+static quant_memory *allocate(quant_device *d, uint64_t bytes, gguf_error *err) {
+    return report(gpu_of(d), err) ? (quant_memory *)gpu_heap_take(gpu_of(d), bytes, err) : NULL;
+}
+
+static void release(quant_device *d, quant_memory *memory) {
+    if (memory) gpu_heap_give(gpu_of(d), gpu_block_of(memory));
+}
+
+static uint64_t room(quant_device *d) { return gpu_heap_room(gpu_of(d)); }
+
+static bool finish(quant_device *d, gguf_error *err) {
+    gguf_gpu *gpu = gpu_of(d);
+    gpu->counts.waits++;
+    if (!gpu_has_failed(gpu)) gpu_ok(gpu, gpu->driver->drain(gpu->driver, GPU_WORK_QUEUE));
+    return report(gpu, err);
+}
+
+static void destroy(quant_device *d) { free(d); }
+
+quant_device *gpu_device_create(gguf_gpu *gpu, quant_precision precision, gguf_error *err) {
+    gpu_device *device = gguf_alloc(1, sizeof *device, err);
+    if (!device) return NULL;
+    *device = (gpu_device){ { .allocate = allocate,
+                              .release = release,
+                              .room = room,
+                              .detach = release,
+                              .finish = finish,
+                              .destroy = destroy },
+                            gpu,
+                            precision };
+    gpu_add_copies(&device->table);
+    gpu_add_operations(&device->table);
+    return &device->table;
+}
+
+quant_precision gpu_precision(const quant_device *d) { return ((const gpu_device *)d)->precision; }
+
+quant_buffer gpu_temporary(quant_device *d, size_t rows, size_t columns) {
+    gguf_gpu *gpu = gpu_of(d);
+    gpu_block *block = gpu_has_failed(gpu)
+                           ? NULL
+                           : gpu_heap_take(gpu, (uint64_t)rows * columns * sizeof(float), &gpu->error);
+    return quant_buffer_of((quant_memory *)block, rows, columns);
+}
+
+quant_memory *gpu_constant(quant_device *d, const void *host, size_t bytes) {
+    gguf_gpu *gpu = gpu_of(d);
+    if (gpu_has_failed(gpu)) return NULL;
+    for (size_t i = 0; i < gpu->constant_count; i++)
+        if (gpu->constants[i].host == host) return gpu->constants[i].memory;
+    gpu_table *tables = gguf_grow(gpu->constants, &gpu->constant_capacity, gpu->constant_count + 1,
+                                  sizeof *tables, &gpu->error);
+    if (!tables) return NULL;
+    gpu->constants = tables;
+    tables[gpu->constant_count] = (gpu_table){ host, d->attach(d, host, bytes) };
+    return tables[gpu->constant_count++].memory;
+}
