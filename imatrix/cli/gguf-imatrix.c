@@ -1,4 +1,5 @@
 #include "convert/model.h"
+#include "gpu/report.h"
 #include "imatrix/coverage.h"
 #include "imatrix/parts.h"
 #include "imatrix/ranking.h"
@@ -63,8 +64,9 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
             err, GGUF_ERR_ARGUMENT,
             "--shard only writes a part in GGUF; leave out --rank-layers, and keep --in-file and "
             "--output-format for joining the parts");
+    app->runs_no_model = o->merged.count && !o->files.count;
     if (!o->output) o->output = strcmp(o->format, "dat") == 0 ? "imatrix.dat" : "imatrix.gguf";
-    return app->model || (o->merged.count && !o->files.count) ||
+    return app->model || app->runs_no_model ||
            gguf_fail(err, GGUF_ERR_ARGUMENT,
                      "no model given; name one, or only merge files with --in-file (see --help)");
 }
@@ -109,6 +111,7 @@ static void print_result(const cli *app, const char *path, const imatrix *m) {
     json_put_uint(&json, "chunks", m->chunk_count);
     json_put_uint(&json, "chunk_size", m->chunk_size);
     coverage_json(m, &json);
+    gpu_json(app->env.gpu, &json);
     json_end_object(&json);
 }
 
@@ -148,7 +151,7 @@ static bool make_imatrix(cli *app, const options *o, gguf_source *source, gguf_e
     job j = { app, o, .m.chunk_size = (uint32_t)o->context };
     char *part = NULL;
     bool ok = imatrix_read_all(&j.m, o->merged.items, o->merged.count, &app->env, err);
-    if (ok && (o->files.count || !o->merged.count))
+    if (ok && !app->runs_no_model)
         ok = (j.model = run_model_open(source, &app->env, err)) && cut_text(app, o, j.model, &j.chunks, err);
     else if (ok && source)
         gguf_note(&app->env, "with --in-file and no -f, the files are only merged, and the model is not run");
@@ -189,7 +192,7 @@ int main(int argc, char **argv) {
                     "  gguf-imatrix --in-file prose.gguf --in-file code.dat -o both.gguf",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
+        .common = CLI_COMPUTES | CLI_RUNS_MODEL | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
         .prepare = prepare,
         .run = run,
         .model_is_optional = true,

@@ -1,3 +1,4 @@
+#include "gpu/report.h"
 #include "imatrix/texts.h"
 #include "inspect/html/page.h"
 #include "inspect/open.h"
@@ -36,6 +37,7 @@ static const cli_option options[] = {
 static bool prepare(cli *app, void *values, gguf_error *err) {
     diff_options *opt = values;
     opt->run |= opt->files.count > 0;
+    app->runs_no_model = !opt->run;
     if (!app->arguments.count)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "no second model given; usage: gguf-diff A B");
     return opt->run || !(opt->chunks || opt->context || opt->exact || opt->field) ||
@@ -116,11 +118,12 @@ static bool write_page(job *j, const gguf_env *env, gguf_error *err) {
                       j->page, err);
 }
 
-static void print_json(const diff_result *diff) {
+static void print_json(const diff_result *diff, const gguf_gpu *gpu) {
     json_writer json = { .stream = stdout };
     json_begin_object(&json, NULL);
     diff_json_measures(&json, diff);
     diff_json_keys(&json, &diff->keys);
+    gpu_json(gpu, &json);
     json_end_object(&json);
 }
 
@@ -129,7 +132,7 @@ static bool run(cli *app, void *values, gguf_error *err) {
     job j = { 0 };
     bool ok = open_all(&j, app, opt, err) && compare(&j, opt->run, &app->env, err) &&
               (!j.page || write_page(&j, &app->env, err));
-    if (ok && app->json) print_json(&j.diff);
+    if (ok && app->json) print_json(&j.diff, app->env.gpu);
     if (ok && !app->json) diff_print(stdout, &j.diff, opt->tensors ? SIZE_MAX : TENSORS_SHOWN);
     app->found_something = ok && !diff_is_identical(&j.diff);
     diff_free(&j.diff);
@@ -153,7 +156,7 @@ int main(int argc, char **argv) {
                     "  gguf-diff good.gguf bad.gguf -f sample.txt --chunks 2 --html report.html",
         .options = options,
         .option_count = GGUF_COUNT_OF(options),
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT,
+        .common = CLI_COMPUTES | CLI_RUNS_MODEL | CLI_WRITES | CLI_READS_TEXT,
         .max_arguments = 1,
         .prepare = prepare,
         .run = run,

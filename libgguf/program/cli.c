@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "gpu/gpu.h"
 #include "libgguf/program/manual.h"
 #include "libgguf/support/mapping.h"
 #include "libgguf/support/outfile.h"
@@ -20,6 +21,16 @@ static const cli_option computing_options[] = {
       CLI_INTEGER, -1, 4096 },
     { "--max-memory", "SIZE", "peak resident size, such as 512MiB; it never changes results",
       FIELD(env.max_memory), CLI_SIZE },
+};
+static const cli_option device_options[] = {
+    { "--device, -dev", "DEVICE",
+      "where to run the model: cpu (the default), cuda[:N], opencl[:N], or gpu for any", FIELD(device.name),
+      CLI_TEXT },
+    { "--list-devices", NULL, "list them, and stop", FIELD(device.lists) },
+    { "-ngl, --gpu-layers, --n-gpu-layers", "N",
+      "unless N is 0, run all the layers on a GPU if there is one that works, and else on the CPU",
+      FIELD(device.gpu_layers), CLI_TEXT },
+    { "-mg, --main-gpu", "N", "with -ngl, the number of that GPU", FIELD(device.main_gpu), CLI_TEXT },
 };
 static const cli_option writing_options[] = {
     { "--force", NULL, "replace an output that exists, and keep its permissions", FIELD(env.force) },
@@ -62,7 +73,7 @@ static const cli_option universal_options[] = {
     { "--version", NULL, "print the version", FIELD(version) },
 };
 
-enum { MAX_TABLES = 8 };
+enum { MAX_TABLES = 9 };
 
 static size_t gather_tables(const cli_program *program, cli *app, void *options,
                             cli_table tables[MAX_TABLES]) {
@@ -74,6 +85,7 @@ static size_t gather_tables(const cli_program *program, cli *app, void *options,
     if (program->common & CLI_WRITES_MODEL) tables[count++] = COMMON(model_writing_options);
     if (program->common & (CLI_USES_MODEL | CLI_WRITES_MODEL)) tables[count++] = COMMON(exactness_options);
     if (program->common & (CLI_WRITES | CLI_WRITES_MODEL)) tables[count++] = COMMON(writing_options);
+    if (program->common & CLI_RUNS_MODEL) tables[count++] = COMMON(device_options);
     if (program->common & CLI_COMPUTES) tables[count++] = COMMON(computing_options);
     tables[count++] = COMMON(universal_options);
     return count;
@@ -186,7 +198,9 @@ static bool run(const cli_program *program, cli *app, void *options, gguf_error 
             gguf_pool_create(app->threads > 0 ? (unsigned)app->threads : gguf_platform_cores(), err);
         if (!app->env.pool) return false;
     }
-    return program->run(app, options, err);
+    return (!(program->common & CLI_RUNS_MODEL) ||
+            cli_open_device(&app->device, !app->runs_no_model, app->quiet, &app->env, err)) &&
+           program->run(app, options, err);
 }
 
 int cli_main(const cli_program *program, int argc, char **argv, void *options) {
@@ -201,6 +215,8 @@ int cli_main(const cli_program *program, int argc, char **argv, void *options) {
         print_help(program, tables, table_count, app.help_format);
     else if (ok && app.version)
         printf("%s (ggufkit) %s\n", program->name, GGUFKIT_VERSION);
+    else if (ok && app.device.lists)
+        cli_list_devices(app.json);
     else if (ok)
         ok = run(program, &app, options, &err);
     if ((fflush(stdout) != 0 || ferror(stdout)) && ok)
@@ -209,6 +225,7 @@ int cli_main(const cli_program *program, int argc, char **argv, void *options) {
 
     for (size_t i = 0; i < table_count; i++) cli_free_lists(&tables[i]);
     free(app.arguments.items);
+    gpu_close(app.env.gpu);
     gguf_env_release(&app.env);
     return !ok ? 2 : app.found_something ? 1 : 0;
 }

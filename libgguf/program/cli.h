@@ -3,6 +3,7 @@
 #define LIBGGUF_PROGRAM_CLI_H
 
 #include "libgguf/program/console.h"
+#include "libgguf/program/device.h"
 #include "libgguf/program/options.h"
 
 /* The common options that a program takes, beside -m, --encoding, --json, --quiet, --help and --version. */
@@ -13,6 +14,7 @@ enum {
     CLI_READS_TEXT = 8,   /* --parse-special */
     CLI_MERGES = 16,      /* --lora */
     CLI_USES_MODEL = 32,  /* --allow-inexact, which CLI_WRITES_MODEL also brings */
+    CLI_RUNS_MODEL = 64,  /* --device, --list-devices, -ngl, -mg */
 };
 
 typedef struct {
@@ -23,6 +25,8 @@ typedef struct {
     int64_t threads;
     gguf_strings set, adapters;
     uint64_t split_max_size;
+    cli_device_options device;
+    bool runs_no_model; /* Set by `prepare` for a job that needs no device. */
     gguf_env env;
     bool found_something; /* Set by a comparison or check that should end in status 1. */
     console console;

@@ -1,4 +1,4 @@
-/* Options of llama.cpp's programs that affect only devices and speed. They are accepted and ignored, so that
+/* Options of llama.cpp's programs that affect only its own speed. They are accepted and ignored, so that
  * commands copied from its manuals run. */
 #ifndef LIBGGUF_PROGRAM_IGNORED_OPTIONS_H
 #define LIBGGUF_PROGRAM_IGNORED_OPTIONS_H
@@ -14,10 +14,7 @@ typedef struct {
 
 /* Rows for a table of options. `at` is the offset of a cli_ignored_options, which nothing reads. */
 #define CLI_IGNORED_OPTIONS(at)                                                                              \
-    { "-ngl, --gpu-layers, --n-gpu-layers", "N", CLI_IGNORED_HELP ": the work is done on the CPU", (at),     \
-      CLI_TEXT },                                                                                            \
-        { "-mg, --main-gpu, -sm, --split-mode, -ts, --tensor-split", "X", CLI_IGNORED_HELP, (at),            \
-          CLI_TEXT },                                                                                        \
+    { "-sm, --split-mode, -ts, --tensor-split", "X", CLI_IGNORED_HELP, (at), CLI_TEXT },                     \
         { "-ncmoe, --n-cpu-moe, --numa", "X", CLI_IGNORED_HELP, (at), CLI_TEXT },                            \
         { "-b, --batch-size, -ub, --ubatch-size, -tb, --threads-batch", "N", CLI_IGNORED_HELP, (at),         \
           CLI_TEXT },                                                                                        \

@@ -221,6 +221,7 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
     r->verify |= r->verifies_long_context || o->verify_files.count || o->verify_chunks ||
                  !isinf(o->max_kld) || o->target_kld > 0;
     r->calibrate |= o->files.count || o->projector.images.count || r->predict || has_budget(o);
+    app->runs_no_model = !(r->calibrate || r->verify) || !quantize_needs_weights(r);
     r->calibration_text = settings_text(app, o->files, o->field, o->chunks);
     r->verification_text = settings_text(app, o->verify_files, o->field, o->verify_chunks);
     r->calibration_text.length = o->fit ? 0 : (size_t)o->context;
@@ -321,7 +322,7 @@ int main(int argc, char **argv) {
             "  gguf-quantize --imatrix imatrix.gguf --tensor-type attn_v=q8_0 model.gguf out.gguf Q4_0",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES_MODEL | CLI_READS_TEXT | CLI_MERGES,
+        .common = CLI_COMPUTES | CLI_RUNS_MODEL | CLI_WRITES_MODEL | CLI_READS_TEXT | CLI_MERGES,
         .max_arguments = 3,
         .prepare = prepare,
         .run = run,

@@ -148,7 +148,7 @@ int main(int argc, char **argv) {
                     "  gguf-release ./SmolLM2-135M-Instruct -o release --mixes Q8_0,Q4_K_M --chunks 16",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES_MODEL | CLI_READS_TEXT | CLI_MERGES,
+        .common = CLI_COMPUTES | CLI_RUNS_MODEL | CLI_WRITES_MODEL | CLI_READS_TEXT | CLI_MERGES,
         .prepare = check_options,
         .run = run,
         .split_max_size = JOB_SPLIT_MAX_SIZE,

@@ -23,10 +23,11 @@ static void estimate_costs(quantize_job *j) {
 }
 
 double quantize_seconds(quantize_job *j) {
-    double cost = quantize_tower_cost(j);
+    double on_host = 0, on_device = quantize_tower_cost(j);
     estimate_costs(j);
-    for (work_kind kind = 0; kind < WORK_KIND_COUNT; kind++) cost += j->progress.cost[kind];
-    return cost_in_seconds(cost, gguf_pool_threads(j->env->pool));
+    for (work_kind kind = 0; kind < WORK_KIND_COUNT; kind++)
+        *(kind == WORK_HASHING || kind == WORK_ENCODING ? &on_host : &on_device) += j->progress.cost[kind];
+    return cost_in_seconds(on_host, on_device, j->env);
 }
 
 static bool make_outputs(quantize_job *j, gguf_error *err) {

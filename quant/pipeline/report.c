@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "gpu/report.h"
 #include "libgguf/support/show.h"
 #include "quant/pipeline/projector.h"
 #include "run/score/compare.h"
@@ -228,5 +229,6 @@ void quantize_print_json(const quantize_job *j, bool as_list, FILE *stream) {
     }
     if (j->search.count) search_json(j, &json);
     quantize_towers_json(j, j->projector_output.path, j->keeps_projector ? "keep" : "make", &json);
+    gpu_json(j->env->gpu, &json);
     json_end_object(&json);
 }

@@ -193,7 +193,7 @@ int main(int argc, char **argv) {
             "  gguf-perplexity q8.gguf q4.gguf q2.gguf -f wiki.test.raw --reference f16.gguf --worst 3",
         .options = option_table,
         .option_count = GGUF_COUNT_OF(option_table),
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
+        .common = CLI_COMPUTES | CLI_RUNS_MODEL | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
         .max_arguments = MAX_MODELS - 1,
         .prepare = prepare,
         .run = run,

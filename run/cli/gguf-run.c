@@ -56,7 +56,7 @@ int main(int argc, char **argv) {
                     "  gguf-run model.gguf -f text.txt --tokenize --json",
         .options = option_table,
         .option_count = option_count,
-        .common = CLI_COMPUTES | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
+        .common = CLI_COMPUTES | CLI_RUNS_MODEL | CLI_WRITES | CLI_READS_TEXT | CLI_MERGES | CLI_USES_MODEL,
         .prepare = prepare_options,
         .run = run,
     };

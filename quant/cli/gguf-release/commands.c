@@ -4,6 +4,7 @@
 
 #include "convert/hub/address.h"
 #include "convert/model.h"
+#include "gpu/report.h"
 #include "libgguf/support/show.h"
 
 /* Text that would act on a terminal is escaped, as $'...' reads it. */
@@ -130,6 +131,7 @@ const char *commands_release(release_job *j, gguf_strings adapters, gguf_error *
         gguf_buffer_printf(&out, " --split-max-size %" PRIu64, app->split_max_size);
     put_flag(&out, "--allow-requantize", o->allow_requantize);
     put_flag(&out, "--allow-inexact", app->allow_inexact);
+    if (app->env.gpu) put_option(&out, "--device", gpu_api_name(gpu_info_of(app->env.gpu)->api));
     return finish(j, &out, ok, err);
 }
 

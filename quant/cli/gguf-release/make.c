@@ -21,17 +21,16 @@ release_estimate make_estimate(release_job *j) {
     uint64_t sums = j->lacks_imatrix ? imatrix_bytes(pass->source) : 0, mended = 0;
     release_estimate e = { .kept_bytes =
                                sums + (j->lacks_projector ? pass->projector_output.size.bytes : 0) };
-    double cost = measure_cost(j), tokens = (double)(pass->chunks.count * pass->chunks.length);
+    double hashing = 0, cost = measure_cost(j), tokens = (double)(pass->chunks.count * pass->chunks.length);
     j->request.dry_run = false; /* What counts is the real job. */
     for (size_t i = 0; i < pass->output_count; i++) e.kept_bytes += pass->outputs[i].size.bytes;
     for (const rung *r = j->rungs; r < job_rungs_end(j); r++) {
         if (!r->needs_mending) continue;
         mended = GGUF_MAX(mended, r->output.size.bytes);
-        cost += cost_of_hashing(r->output.size.values);
+        hashing += cost_of_hashing(r->output.size.values);
     }
     if (j->lacks_imatrix && !pass->output_count) cost += tokens * cost_of_layers(pass->model);
-    e.seconds = cost_in_seconds(cost, gguf_pool_threads(pass->env->pool)) +
-                (pass->output_count ? quantize_seconds(pass) : 0);
+    e.seconds = cost_in_seconds(hashing, cost, pass->env) + (pass->output_count ? quantize_seconds(pass) : 0);
     e.peak_bytes = GGUF_MAX(sums + quantize_disk_bytes(pass), e.kept_bytes + mended);
     return e;
 }

@@ -1,5 +1,6 @@
 #include "quant/pipeline/calibrate/costs.h"
 
+#include "gpu/gpu.h"
 #include "libgguf/support/platform.h"
 #include "quant/compute/cpu/symmetric.h"
 #include "quant/formats/format.h"
@@ -81,7 +82,7 @@ double cost_of_verifying(const run_model *model, const run_chunks *chunks, size_
            (double)(chunks->count * chunks->length);
 }
 
-double cost_in_seconds(double cost, unsigned threads) {
+static double unit_on_one_thread(void) {
     enum { SIZE = 384, ROUNDS = 16 };
     size_t square = (size_t)SIZE * SIZE;
     float *x = gguf_alloc_aligned(2 * square + quant_symmetric_scratch(SIZE), sizeof *x, &(gguf_error){ 0 });
@@ -91,5 +92,35 @@ double cost_in_seconds(double cost, unsigned threads) {
     for (int i = 0; i < ROUNDS; i++) quant_add_gram(NULL, x, SIZE, NULL, SIZE, x + square, x + 2 * square);
     double seconds = gguf_platform_seconds() - start;
     free(x);
-    return cost * seconds / (ROUNDS * SIZE * (double)square / 2) / threads;
+    return seconds / (ROUNDS * SIZE * (double)square / 2);
+}
+
+static double time_gram(quant_device *d, quant_buffer x, quant_buffer h) {
+    d->clear(d, x);
+    d->clear(d, h);
+    d->finish(d, &(gguf_error){ 0 });
+    double start = gguf_platform_seconds();
+    d->add_gram(d, h, x, (quant_buffer){ 0 });
+    return d->finish(d, &(gguf_error){ 0 }) ? gguf_platform_seconds() - start : 0;
+}
+
+/* A GPU needs a large product to reach its speed, and spends most of a job on other things. */
+static double unit_on_gpu(gguf_gpu *gpu) {
+    enum { SLOWER_IN_A_JOB = 3 };
+    size_t size = gpu_info_of(gpu)->is_cpu ? 256 : 4096;
+    quant_device *d = gpu_device_create(gpu, QUANT_ROUGH, &(gguf_error){ 0 });
+    if (!d) return 0;
+    quant_buffer both =
+        quant_buffer_of(d->allocate(d, 2 * size * size * sizeof(float), &(gguf_error){ 0 }), 2 * size, size);
+    double seconds = 0;
+    for (int round = 0; both.memory && round < 2; round++) /* The first loads the kernels. */
+        seconds = time_gram(d, quant_buffer_rows(both, 0, size), quant_buffer_rows(both, size, size));
+    d->release(d, both.memory);
+    d->destroy(d);
+    return SLOWER_IN_A_JOB * seconds / ((double)(size * size * size) / 2);
+}
+
+double cost_in_seconds(double on_host, double on_device, const gguf_env *env) {
+    double unit = unit_on_one_thread() / gguf_pool_threads(env->pool);
+    return on_host * unit + on_device * (env->gpu ? unit_on_gpu(env->gpu) : unit);
 }

@@ -16,7 +16,8 @@ double cost_of_factoring(const gguf_hparams *hp, size_t layer, bool is_expert);
 double cost_of_sensitivity(const run_model *model, size_t tokens);
 double cost_of_verifying(const run_model *model, const run_chunks *chunks, size_t outputs);
 
-/* By the speed of a small product, which it takes a few milliseconds to measure. */
-double cost_in_seconds(double cost, unsigned threads);
+/* `on_device` is the work that a GPU takes over, if there is one. Each goes by the speed of a small product,
+ * which it takes a few milliseconds to measure. */
+double cost_in_seconds(double on_host, double on_device, const gguf_env *env);
 
 #endif

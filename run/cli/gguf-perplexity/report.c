@@ -1,5 +1,6 @@
 #include "run/cli/gguf-perplexity/report.h"
 
+#include "gpu/report.h"
 #include "inspect/overview.h"
 #include "libgguf/support/show.h"
 #include "run/score/compare.h"
@@ -207,6 +208,7 @@ static bool put_score(json_writer *json, const score_report *r, size_t index, co
     const run_model *other = compare_model(r, index, &comparison);
     if (other) run_comparison_json(&comparison, other->source->path, json);
     bool ok = !tok || put_passages(json, &r->scores[index], r->chunks, tok, err);
+    if (r->count == 1) gpu_json(r->models[0]->env->gpu, json);
     json_end_object(json);
     return ok;
 }
@@ -219,6 +221,7 @@ static bool print_json(const score_report *r, const tokenizer *tok, gguf_error *
     json_begin_array(&json, "models");
     for (size_t i = 0; ok && i < r->count; i++) ok = put_score(&json, r, i, tok, err);
     json_end_array(&json);
+    gpu_json(r->models[0]->env->gpu, &json);
     json_end_object(&json);
     return ok;
 }

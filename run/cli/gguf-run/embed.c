@@ -1,4 +1,5 @@
 /* --embed: a vector for each text. */
+#include "gpu/report.h"
 #include "run/cli/gguf-run/job.h"
 #include "run/embedding/embedding.h"
 
@@ -64,6 +65,7 @@ static bool print_embeddings(const job *self, run_model *model, const run_texts 
         return false;
     if (as_json) {
         json_end_array(&p.json);
+        gpu_json(model->env->gpu, &p.json);
         json_end_object(&p.json);
     }
     return true;

@@ -167,7 +167,7 @@ static const char *conflict_in(const options *o) {
 
 bool prepare_options(cli *app, void *values, gguf_error *err) {
     options *o = values;
-    (void)app;
+    app->runs_no_model = o->tokenize || o->show_prompt;
     o->chat |= o->interactive || o->system || o->messages || o->template_file || o->template_variables ||
                o->show_prompt;
     o->interactive |= o->chat && !o->prompts.count && !o->file && !o->messages;

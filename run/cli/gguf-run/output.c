@@ -1,6 +1,7 @@
 /* Prompts and replies, for people and as JSON. */
 #include <math.h>
 
+#include "gpu/report.h"
 #include "libgguf/support/show.h"
 #include "run/cli/gguf-run/job.h"
 
@@ -126,6 +127,7 @@ static void print_json(const job *self, const run_reply *replies, size_t count, 
     json_put_real(&json, "tokens_per_second", rates.tokens_per_second);
     if (self->o->draft) put_draft(&json, &self->generator.draft_counts);
     if (self->o->profile) put_profile(&json, self->generator.settings.profile);
+    gpu_json(self->app->env.gpu, &json);
     json_end_object(&json);
 }
 

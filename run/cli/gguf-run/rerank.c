@@ -1,6 +1,7 @@
 /* --rerank: a score for each document. */
 #include "run/rerank/rerank.h"
 
+#include "gpu/report.h"
 #include "libgguf/support/text.h"
 #include "run/cli/gguf-run/job.h"
 
@@ -36,7 +37,8 @@ static void print_scores(const float *scores, size_t count, size_t labels) {
 }
 
 /* "prompt_tokens" are those of the first pair. With several labels, a document's score is a list. */
-static void put_scores(const run_texts *pairs, const float *scores, size_t labels) {
+static void put_scores(const run_model *model, const run_texts *pairs, const float *scores) {
+    size_t labels = model->hp.scoring.labels;
     json_writer json = { .stream = stdout };
     json_begin_object(&json, NULL);
     json_put_ids(&json, "prompt_tokens", (token_list){ pairs->tokens.ids, pairs->spans[0].tokens });
@@ -48,6 +50,7 @@ static void put_scores(const run_texts *pairs, const float *scores, size_t label
         if (labels > 1) json_end_array(&json);
     }
     json_end_array(&json);
+    gpu_json(model->env->gpu, &json);
     json_end_object(&json);
 }
 
@@ -58,7 +61,7 @@ bool rerank(job *self, gguf_error *err) {
     float *scores =
         read_pairs(self, model, &d, err) ? run_rerank(model, &d.pairs, precision_of(self->o), err) : NULL;
     bool ok = scores != NULL;
-    if (ok && self->app->json) put_scores(&d.pairs.texts, scores, model->hp.scoring.labels);
+    if (ok && self->app->json) put_scores(model, &d.pairs.texts, scores);
     if (ok && !self->app->json) print_scores(scores, d.pairs.texts.count, model->hp.scoring.labels);
     free(scores);
     run_pairs_close(&d.pairs);
