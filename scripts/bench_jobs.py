@@ -51,6 +51,11 @@ def copy_and_flush(source: Path, folder: Path) -> Run:
         return Run(time.perf_counter() - start)
 
 
+def measure_limits(threads: int) -> dict[str, float]:
+    harness = program(BUILD / "tests/kernels", "run make unit first")
+    return dict(json.loads(measure([harness, "--limits", threads]).output))
+
+
 @dataclass
 class Bench:
     model: str
@@ -63,6 +68,10 @@ class Bench:
     vision: str
     threads: int
     rounds: int
+    device: str
+
+    def on_device(self, name: str) -> Command:
+        return [ours(name), "--device", self.device]
 
     def llama(self, name: str) -> Path:
         return program(self.peers["llama.cpp"] / f"llama-{name}", "build it in LLAMA_BIN")
@@ -76,14 +85,10 @@ class Bench:
     def quantized(self, mix: str) -> Path:
         return made_once(Path(f"{self.stem}-{mix}.gguf"), [ours("quantize"), self.source, mix])
 
-    def measure_limits(self, threads: int) -> dict[str, float]:
-        harness = program(BUILD / "tests/kernels", "run make unit first")
-        return dict(json.loads(measure([harness, "--limits", threads]).output))
-
     @cached_property
     def limits(self) -> dict[str, float]:
         """In billions a second. The peaks are known only for x86."""
-        return self.measure_limits(self.threads)
+        return measure_limits(self.threads)
 
     @cached_property
     def copy_seconds(self) -> float:
@@ -95,7 +100,8 @@ class Bench:
         return sum(math.prod(tensor["shape"]) for tensor in tensors if tensor["name"].startswith("blk."))
 
     def fraction(self, per_second: float, limit: str, label: str) -> str:
-        return f"{per_second / 1e9 / self.limits[limit]:.0%} of {label}" if limit in self.limits else ""
+        is_known = limit in self.limits and self.device == "cpu"
+        return f"{per_second / 1e9 / self.limits[limit]:.0%} of {label}" if is_known else ""
 
     def writing(self, *commands: Command, **environment: str) -> Run:
         """Runs the commands, with OUT for a file that is thrown away, and adds their times up."""
@@ -112,7 +118,7 @@ class Bench:
         return self.writing([quantizer, "--imatrix", self.imatrix, self.source, "OUT", mix, threads], **environment)
 
     def our_rate(self, path: Path, key: str, threads: int, *options: str | int | Path) -> Run:
-        command = [ours("run"), path, "-t", threads, "--temp", 0, "--json", *options]
+        command = [*self.on_device("run"), path, "-t", threads, "--temp", 0, "--json", *options]
         return Run(json.loads(measure(command, [path]).output)[key])
 
     def our_prompt(self, path: Path, threads: int) -> Run:
@@ -212,7 +218,7 @@ def decode(b: Bench) -> None:
 
 def imatrix(b: Bench) -> None:
     options: Command = ["-m", b.source, "-f", TEXT, "--chunks", CHUNKS, "-t", b.threads, "-o", "OUT"]
-    commands: list[Command] = [[ours("imatrix"), *options], [b.llama("imatrix"), *options, "--no-ppl"]]
+    commands: list[Command] = [[*b.on_device("imatrix"), *options], [b.llama("imatrix"), *options, "--no-ppl"]]
     own, theirs = in_turn(b.rounds, [partial(b.writing, command) for command in commands])
     print_comparison(f"imatrix of {CHUNKS} chunks", "s", own, "llama.cpp", theirs)
 
@@ -224,14 +230,14 @@ def kld(b: Bench) -> None:
         [perplexity, "-m", b.source, *text, "--kl-divergence-base", "OUT"],
         [perplexity, "-m", path, "-t", b.threads, "--kl-divergence-base", "OUT", "--kl-divergence"],
     ]
-    one_pass: Command = [ours("perplexity"), path, "--reference", b.source, *text]
+    one_pass: Command = [*b.on_device("perplexity"), path, "--reference", b.source, *text]
     own, theirs = in_turn(b.rounds, [partial(b.writing, one_pass), partial(b.writing, *passes)])
     print_comparison(f"KLD of Q4_K_M on {CHUNKS} chunks", "s", own, "llama.cpp", theirs)
 
 
 def scaling(b: Bench) -> None:
     def peak(threads: int) -> Run:
-        return Run(b.measure_limits(threads)["float_operations"])
+        return Run(measure_limits(threads)["float_operations"])
 
     jobs: dict[tuple[str, str], Callable[[int], Run]] = {
         ("Quantize to Q4_K_M", "s"): partial(b.quantizing, ours("quantize"), "Q4_K_M"),
@@ -283,7 +289,7 @@ def image(b: Bench) -> None:
         converting: Command = [ours("convert"), b.vision, "--mmproj", "--outtype", kind.lower()]
         projector = made_once(Path(f"{stem}-mmproj-{kind}.gguf"), converting)
         options: Command = ["-m", text, "--mmproj", projector, "--image", picture, "-p", "Describe it.", "-n", 1]
-        commands: list[Command] = [[ours("run"), *options], [b.llama("mtmd-cli"), *options, "--no-warmup"]]
+        commands: list[Command] = [[*b.on_device("run"), *options], [b.llama("mtmd-cli"), *options, "--no-warmup"]]
         own, theirs = in_turn(b.rounds, [partial(b.writing, [*command, "-t", b.threads]) for command in commands])
         print_comparison(f"An image, with a projector in {kind}", "s", own, "llama.cpp", theirs)
         print_cpu_times(own, "llama.cpp", theirs)

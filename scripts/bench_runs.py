@@ -21,6 +21,7 @@ class Run(NamedTuple):
     peak_bytes: int = 0
     output: str = ""
     cpu_seconds: float = 0
+    user_seconds: float = 0
 
 
 def fail(message: str) -> NoReturn:
@@ -62,7 +63,8 @@ def measure(command: Command, inputs: Sequence[Path] = (), **environment: str) -
         print(f"scripts/bench: {seconds:.2f} s: {shlex.join(words)[:200]}", file=sys.stderr)
         # A child starts as a copy of this script, so no peak reads lower than the script's own 20 MiB or so.
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Run(seconds, peak, output.read().decode(errors="replace"), usage.ru_utime + usage.ru_stime)
+        printed = output.read().decode(errors="replace")
+        return Run(seconds, peak, printed, usage.ru_utime + usage.ru_stime, usage.ru_utime)
 
 
 def in_turn(rounds: int, contenders: Sequence[Callable[[], Run]]) -> list[list[Run]]:
