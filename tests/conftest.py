@@ -12,6 +12,7 @@ os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 # They take longest, so they start first, and no core idles at the end.
 SLOW_FILES = [
+    "test_device_jobs.py",
     "test_real_models.py",
     "test_released_families.py",
     "test_install.py",
@@ -25,16 +26,17 @@ SLOW_FILES = [
 
 def pytest_addoption(parser):
     parser.addoption("--tier", choices=TIERS, help="run only the tests of that tier, as their markers say")
+    parser.addoption("--device", default="opencl", help="the GPU of the tests in tests/device")
 
 
 def _for_quick(cases, marks):
-    if marks & {"real", "statistical", "slow"}:
+    if marks & {"real", "statistical", "device", "slow"}:
         return []
     return cases if "quick" in marks else cases[:1]
 
 
 def _for_sanitizers(cases, marks):
-    if marks & {"real", "statistical"} and "sanitized" not in marks:
+    if marks & {"real", "statistical", "device"} and "sanitized" not in marks:
         return []
     return [cases[0], cases[-1]] if "repeats" in marks and not os.environ.get("GGUFKIT_THOROUGH") else cases
 
@@ -62,6 +64,17 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    """Its full name, such as opencl:0. If it is missing, the tests fail."""
+    from support.programs import report
+
+    wanted, listed = pytestconfig.getoption("--device"), report("run", "--list-devices")
+    found = [each for each in listed["devices"] if wanted in (each["name"], each["name"].partition(":")[0])]
+    assert found, f"there is no device {wanted}: {listed}"
+    return min(found, key=lambda each: each["is_cpu"])["name"]
 
 
 def _snapshot(repository):

@@ -29,7 +29,7 @@ has_option() {
 }
 
 # With one of these the shards would not write the parts, and older ones might be joined in their place.
-for option in -o --output --output-file --shard --states --dry-run -h --help --help-as --version; do
+for option in -o --output --output-file --shard --states --dry-run --list-devices -h --help --help-as --version; do
     ! has_option "$option" || fail "$option cannot be given to the shards; leave it out"
 done
 [[ $output != *-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf ]] ||

@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from support import families, tiny
 from support.programs import BUILD, ROOT
@@ -73,6 +72,8 @@ def checkpoint(name, spelling="config", **settings):
 
 def picture(width, height, path="picture.png"):
     """Noise, so that every pixel counts."""
+    from PIL import Image
+
     bits = np.random.PCG64(width).random_raw(height * width * 3)
     Image.fromarray(np.uint8(bits >> np.uint64(56)).reshape(height, width, 3)).save(path)
     return Path(path)
@@ -105,6 +106,7 @@ def by_transformers(model, processor, path):
     import inspect
 
     import torch
+    from PIL import Image
 
     inputs = processor(Image.open(path), return_tensors="pt")
     wanted = inspect.signature(model.model.get_image_features).parameters
