@@ -17,9 +17,10 @@ typedef struct {
     long index; /* Negative if none was given. */
 } choice;
 
-/* Decimal digits and nothing else, or -1. */
+/* Up to nine digits and nothing else, or -1. */
 static long parse_index(const char *text) {
-    return *text && !text[strspn(text, "0123456789")] ? strtol(text, NULL, 10) : -1;
+    size_t digits = strspn(text, "0123456789");
+    return digits && digits <= 9 && !text[digits] ? strtol(text, NULL, 10) : -1;
 }
 
 /* "cuda", "cuda:1", or as in llama.cpp, "CUDA1". */
@@ -52,8 +53,8 @@ static bool parse_choice(const char *text, choice *c, gguf_error *err) {
                      text);
 }
 
-static bool open_checked(const gpu_info *info, gguf_env *env, gguf_error *err) {
-    gguf_gpu *gpu = gpu_open(info->api, info->index, env, err);
+static bool open_checked(gpu_api api, unsigned index, gguf_env *env, gguf_error *err) {
+    gguf_gpu *gpu = gpu_open(api, index, env, err);
     if (gpu && gpu_check(gpu, err))
         env->gpu = gpu;
     else
@@ -68,10 +69,7 @@ static bool open_of_api(gpu_api api, long index, gguf_env *env, gguf_error *err)
     if (!count) return false;
     for (size_t i = 0; index < 0 && i < count; i++)
         if (!found[i].is_cpu) index = (long)i;
-    if (index < (long)count) return open_checked(&found[GGUF_MAX(index, 0)], env, err);
-    return gguf_fail(err, GGUF_ERR_ARGUMENT,
-                     "there is no device %s:%ld, and the last is %s; see --list-devices", gpu_api_name(api),
-                     index, gpu_name_of(&found[count - 1]).text);
+    return open_checked(api, (unsigned)GGUF_MAX(index, 0), env, err);
 }
 
 /* The GPU of that number in the first API where it works. With no number, the first that works. */
@@ -83,7 +81,7 @@ static bool open_any_gpu(long index, gguf_env *env, gguf_error *err) {
         size_t count = gpu_list(api, found, &later);
         for (size_t i = 0, number = 0; i < count; i++) {
             if (found[i].is_cpu || (index >= 0 && (long)number++ != index)) continue;
-            if (open_checked(&found[i], env, has_tried ? &later : err)) return true;
+            if (open_checked(api, found[i].index, env, has_tried ? &later : err)) return true;
             has_tried = true;
         }
     }

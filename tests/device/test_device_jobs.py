@@ -7,7 +7,7 @@ import pytest
 from gguf import GGUFReader
 
 from support import families, tiny, towers
-from support.programs import ROOT, report, run
+from support.programs import ROOT, refusal, report, run
 
 pytestmark = pytest.mark.device
 
@@ -171,3 +171,19 @@ def test_weights_cross_once_and_states_never(device):
     assert short["bytes_received"] < 0.35 * weights
     assert long["bytes_sent"] - short["bytes_sent"] < states / 4
     assert long["bytes_received"] - short["bytes_received"] < states / 4
+
+
+def test_little_memory_gives_the_same_bytes_and_too_little_is_refused(device):
+    """The states of all the chunks are more than the rest."""
+    job = [saved("llama3"), "out.gguf", "Q4_0", "--calibrate", "-c", 64, "--chunks", 128, "--device", device]
+    error = refusal("quantize", *job, env={"GGUF_GPU_MEMORY": "100K"})
+    assert "the GPU has too little memory" in error and "--device" in error
+    peak = report("quantize", *job)["device"]["peak_bytes"]
+    whole = Path("out.gguf").read_bytes()
+    run("quantize", *job, "--force", env={"GGUF_GPU_MEMORY": f"{(peak - 128 * 64 * 96 * 2) // 1024}K"})
+    assert Path("out.gguf").read_bytes() == whole
+
+
+def test_generating_needs_the_whole_model(device):
+    job = [tiny.llama(num_hidden_layers=8).save(), "-p", "Hello", "-n", 1, "--device", device]
+    assert "--device" in refusal("run", *job, env={"GGUF_GPU_MEMORY": "12M"})

@@ -1,11 +1,14 @@
 """--device, --list-devices and -ngl, as people type them."""
 
+import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from support import tiny
-from support.programs import refusal, report, run
+from support.programs import ROOT, command, refusal, report, run
 
 PROGRAMS = ["quantize", "release", "imatrix", "perplexity", "diff", "run"]
 TEXT = ["-f", tiny.TEXT, "-c", 16, "--chunks", 1]
@@ -35,13 +38,22 @@ def test_the_list_says_why_there_is_no_gpu(program, no_gpu):
         assert reason and line.split(maxsplit=2) == [api, "none", reason]
 
 
-@pytest.mark.parametrize("name", ["", "tpu", "Vulkan0", "cuda:", "cuda:-1", "cuda:1x", "cpu:1", "opencl 0"])
+@pytest.mark.parametrize(
+    "name", ["", "tpu", "Vulkan0", "cuda:", "cuda:-1", "cuda:1x", "cuda:4294967296", "cpu:1", "opencl 0"]
+)
 def test_what_is_no_device(name, model):
     assert f'opencl[:N], not "{name}"' in refusal("quantize", model, "out.gguf", "Q8_0", "--device", name)
 
 
 def test_several_gpus(model):
     assert "--shard" in refusal("imatrix", model, "-dev", "CUDA0,CUDA1")
+
+
+@pytest.mark.skipif(not shutil.which("parallel"), reason="GNU parallel is not installed")
+def test_each_shard_gets_a_device(model):
+    job = [ROOT / "scripts/cluster/on-parallel", "2", "out.gguf", *command("quantize", model, "Q8_0")]
+    done = subprocess.run(job, env=os.environ | {"DEVICES": "cpu cuda:1"}, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and done.stderr.count("needs no GPU") == 1, done.stderr
 
 
 @pytest.mark.parametrize("name", ["cuda", "opencl", "gpu"])
@@ -79,8 +91,7 @@ def test_spellings(model, device):
     done = run("perplexity", model, *TEXT, "--device", device)
     assert f"the work is done on {device}, " in done.stderr
     assert report("perplexity", model, *TEXT, "-dev", api.upper() + index)["device"]["name"] == device
-    for absent in [63, 10**30]:
-        assert f"there is no device {api}:" in refusal("perplexity", model, *TEXT, "--device", f"{api}:{absent}")
+    assert f"there is no device {api}:63" in refusal("perplexity", model, *TEXT, "--device", f"{api}:63")
 
 
 @pytest.mark.device

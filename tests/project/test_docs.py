@@ -31,6 +31,10 @@ SUBSTITUTIONS = {
     "/path/to/llama.cpp/bin": "$LLAMA_JUDGE",
     "/path/to/ik_llama.cpp/bin": "$LLAMA_JUDGE",
     "--sshlogin one,two": "--sshlogin :",  # This machine, without ssh.
+    # tests/device has the GPU's jobs, and models of true size would take an hour.
+    "--device cuda": "--device cpu",
+    "cuda:0 cuda:1": "cpu cpu",
+    "--jobs calibrate,experts": "--help",
     # These two only save time.
     "scripts/bench ": f"scripts/bench --runs 1 --types Q4_0 --jobs {JOBS_BUT_SCALING} ",
     "scripts/quality ": "scripts/quality --models 360M ",
