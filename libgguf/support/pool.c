@@ -116,15 +116,24 @@ static void open_round(gguf_pool *pool, unsigned workers, size_t count, gguf_tas
     wake_sleepers(pool);
 }
 
+void gguf_pool_start(gguf_pool *pool, size_t count, gguf_task *task, void *context) {
+    open_round(pool, 0, count, task, context);
+}
+
+void gguf_pool_wait(gguf_pool *pool) {
+    if (atomic_load(&pool->round) % 2 == 0) return;
+    take_tasks(pool, 0);
+    atomic_fetch_add(&pool->round, 1);
+    await(pool, helpers_left, 0, &pool->spin_limit);
+}
+
 static void run_loop(gguf_pool *pool, unsigned workers, size_t count, gguf_task *task, void *context) {
     if (gguf_pool_threads(pool) == 1 || workers == 1 || count <= 1) {
         for (size_t index = 0; index < count; index++) task(context, index, 0);
         return;
     }
     open_round(pool, workers, count, task, context);
-    take_tasks(pool, 0);
-    atomic_fetch_add(&pool->round, 1);
-    await(pool, helpers_left, 0, &pool->spin_limit);
+    gguf_pool_wait(pool);
 }
 
 void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context) {

@@ -17,8 +17,12 @@ typedef bool gguf_fallible_task(void *context, size_t index, unsigned worker, gg
 
 /* Runs tasks 0 to count - 1, started in that order, and waits for them. A task may not use the pool. */
 void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context);
-/* The same on at most `workers` threads (0 for all), stopping soon after a failure. The error is that of
- * the lowest task that fails, as with one thread. */
+/* The same in two halves, between which the caller does other work, but not with this pool, which is not
+ * NULL. It takes the tasks that are left when it waits. Waiting with nothing started does nothing. */
+void gguf_pool_start(gguf_pool *pool, size_t count, gguf_task *task, void *context);
+void gguf_pool_wait(gguf_pool *pool);
+/* gguf_pool_run() on at most `workers` threads (0 for all), stopping soon after a failure. The error is that
+ * of the lowest task that fails, as with one thread. */
 bool gguf_pool_try(gguf_pool *pool, unsigned workers, size_t count, gguf_fallible_task *task, void *context,
                    gguf_error *err);
 
