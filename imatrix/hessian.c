@@ -18,127 +18,164 @@ static size_t floats_of(const gguf_hparams *hp, gguf_input input) {
     return is_kept ? gguf_most_columns(hp, input) * gguf_most_columns(hp, input) : 0;
 }
 
+/* Of the columns that hold a number for each token. */
+static size_t most_rows(size_t tokens) { return (size_t)gguf_round_up(tokens, RUN_BATCH); }
+
 static void lay_out(hessians *h, const gguf_hparams *hp, size_t tokens, gguf_carver *host,
                     quant_carver *device) {
-    size_t routed = hp->experts ? tokens : 0;
-    h->scratch = gguf_carve(host, HESSIANS_SCRATCH_ROWS * gguf_widest_input(hp), sizeof(float));
-    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
-        if (floats_of(hp, input)) h->sums[input] = gguf_carve(host, floats_of(hp, input), sizeof(float));
-    h->routed.stream_weights = gguf_carve(host, routed, sizeof(float));
-    h->routed.choices = gguf_carve(host, (uint64_t)routed * hp->experts_used, sizeof(quant_choice));
-    h->routed.inputs = quant_carve(device, routed, gguf_expert_columns(hp));
-    h->column = quant_carve(device, RUN_BATCH, 1);
-    h->picks = quant_carve(device, RUN_BATCH, 2);
+    size_t rows = most_rows(tokens), routed = hp->experts ? rows : 0;
+    h->column = gguf_carve(host, rows, sizeof(float));
+    h->routed.host.weights = gguf_carve(host, routed, sizeof(float));
+    h->routed.host.input_weights = gguf_carve(host, routed, sizeof(float));
+    h->routed.host.hidden_weights = gguf_carve(host, routed, sizeof(float));
+    h->routed.host.choices = gguf_carve(host, (uint64_t)routed * hp->experts_used, sizeof(quant_choice));
+    h->routed.host.picks = gguf_carve(host, routed, sizeof(quant_pick));
+    h->roots = quant_carve(device, rows, 1);
+    for (gguf_input input = 0; input < GGUF_INPUT_EXPERT; input++)
+        if (floats_of(hp, input)) h->masses[input].weights = quant_carve(device, rows, 1);
+    h->routed.weights = quant_carve(device, routed, 1);
+    h->routed.choices = quant_carve(device, routed, 2 * (size_t)hp->experts_used);
+    h->routed.picks = quant_carve(device, routed, 2);
 }
 
-uint64_t hessians_bytes(const gguf_hparams *hp, size_t tokens) {
+static uint64_t routed_bytes(const gguf_hparams *hp, size_t tokens) {
+    return hp->experts ? (uint64_t)tokens * gguf_expert_columns(hp) * sizeof(float) : 0;
+}
+
+uint64_t hessians_bytes(const run_model *model, size_t tokens) {
     gguf_carver host = { 0 };
     quant_carver device = { 0 };
-    lay_out(&(hessians){ 0 }, hp, tokens, &host, &device);
-    return host.size + device.used * sizeof(float);
+    lay_out(&(hessians){ 0 }, &model->hp, tokens, &host, &device);
+    if (model->env->gpu) return host.size;
+    uint64_t floats = device.used;
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) floats += floats_of(&model->hp, input);
+    return host.size + floats * sizeof(float) + routed_bytes(&model->hp, tokens);
+}
+
+/* The picks that pass through an expert at once. Cuts at multiples of RUN_BATCH change no bit on the CPU. */
+static size_t most_picks(const hessians *h) {
+    size_t batch = GGUF_MIN(h->work->batch, h->routed.picks.rows);
+    return batch < RUN_BATCH ? batch : batch / RUN_BATCH * RUN_BATCH;
+}
+
+/* They may take half of the room that is left. The rest is for weights, and for rounding. */
+static bool allocate_routed(hessians *h, size_t tokens, gguf_error *err) {
+    const gguf_hparams *hp = &h->model->hp;
+    quant_device *d = h->work->device;
+    size_t rows = tokens;
+    if (routed_bytes(hp, tokens) > d->room(d) / 2) {
+        rows = most_picks(h);
+        uint64_t bytes = routed_bytes(hp, rows + tokens);
+        if (!gguf_env_has_room(h->model->env, bytes, err) ||
+            !(h->routed.spilled = gguf_alloc_aligned(1, (size_t)bytes, err)))
+            return false;
+    }
+    h->routed.inputs =
+        quant_buffer_of(d->allocate(d, routed_bytes(hp, rows), err), rows, gguf_expert_columns(hp));
+    return h->routed.inputs.memory != NULL;
 }
 
 bool hessians_init(hessians *h, run_work *work, size_t tokens, gguf_error *err) {
     const gguf_hparams *hp = &work->model->hp;
+    quant_device *d = work->device;
     gguf_carver host = { 0 };
     quant_carver device = { 0 };
     *h = (hessians){ .work = work, .model = work->model };
     lay_out(h, hp, tokens, &host, &device);
     char *bytes = gguf_alloc_aligned(1, (size_t)host.size, err);
-    quant_memory *memory =
-        bytes ? work->device->allocate(work->device, device.used * sizeof(float), err) : NULL;
+    quant_memory *memory = bytes ? d->allocate(d, device.used * sizeof(float), err) : NULL;
     lay_out(h, hp, tokens, &(gguf_carver){ bytes }, &(quant_carver){ memory });
-    return memory != NULL;
-}
-
-static void stop_growing(hessians *h, gguf_input input) {
-    if (h->growing[input].memory) h->work->device->detach(h->work->device, h->growing[input].memory);
-    h->growing[input].memory = NULL;
+    if (!memory) return false;
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
+        if (floats_of(hp, input) &&
+            !(h->sums[input] = d->allocate(d, floats_of(hp, input) * sizeof(float), err)))
+            return false;
+    return !hp->experts || allocate_routed(h, tokens, err);
 }
 
 void hessians_free(hessians *h) {
-    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) stop_growing(h, input);
-    if (h->work) h->work->device->release(h->work->device, h->column.memory);
-    free(h->scratch);
+    if (!h->work) return;
+    quant_device *d = h->work->device;
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) d->release(d, h->sums[input]);
+    d->release(d, h->routed.inputs.memory);
+    d->release(d, h->roots.memory);
+    free(h->routed.spilled);
+    free(h->column);
     *h = (hessians){ 0 };
 }
 
 static void clear_input(hessians *h, gguf_input input) {
-    stop_growing(h, input);
-    if (h->sums[input]) memset(h->sums[input], 0, floats_of(&h->model->hp, input) * sizeof(float));
-    h->mass[input] = 0;
+    quant_device *d = h->work->device;
+    if (h->sums[input]) d->clear(d, hessians_sums(h, input, gguf_most_columns(&h->model->hp, input)));
+    h->masses[input] = (hessian_mass){ h->masses[input].weights };
 }
 
 void hessians_clear(hessians *h) {
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) clear_input(h, input);
-    h->routed.tokens = 0;
+    h->routed.tokens = h->routed.host.tokens = 0;
 }
 
-float *hessians_sums(hessians *h, gguf_input input) {
-    if (h->growing[input].memory) h->work->device->read(h->work->device, h->sums[input], h->growing[input]);
-    stop_growing(h, input);
-    return h->sums[input];
-}
-
-static void add_gram(hessians *h, gguf_input input, quant_buffer rows, quant_buffer scales) {
+double hessians_mass(hessians *h, gguf_input input) {
     quant_device *d = h->work->device;
-    if (!h->growing[input].memory)
-        h->growing[input] = quant_attach_rows(d, h->sums[input], rows.columns, rows.columns);
-    d->add_gram(d, h->growing[input], rows, scales);
+    hessian_mass *mass = &h->masses[input];
+    if (mass->waiting) d->read(d, h->column, quant_buffer_rows(mass->weights, 0, mass->waiting));
+    for (size_t t = 0; t < mass->waiting; t++) mass->sum += h->column[t];
+    mass->waiting = 0;
+    return mass->sum;
 }
 
-/* At most RUN_BATCH rows. */
-static void add_rows(hessians *h, gguf_input input, quant_buffer rows, const float *weights) {
-    quant_buffer column = quant_buffer_rows(h->column, 0, rows.rows);
-    float scales[RUN_BATCH];
-    for (size_t t = 0; t < rows.rows; t++) {
-        scales[t] = sqrtf(weights[t]);
-        h->mass[input] += weights[t];
-    }
-    h->work->device->write(h->work->device, column, scales);
-    add_gram(h, input, rows, column);
+static void add_gram(hessians *h, gguf_input input, quant_buffer rows, quant_buffer roots) {
+    h->work->device->add_gram(h->work->device, hessians_sums(h, input, rows.columns), rows, roots);
 }
 
-/* Divides each of at most RUN_BATCH weights by the mean square of its row, if there are rows. */
-static void divide_by_mean_squares(const hessians *h, quant_buffer rows, float *weights) {
-    if (!rows.memory) return;
-    quant_device *d = h->work->device;
-    quant_buffer column = quant_buffer_rows(h->column, 0, rows.rows);
-    float squares[RUN_BATCH];
-    d->clear(d, column);
-    d->add_dot(d, column, rows, rows);
-    d->read(d, squares, column);
-    for (size_t t = 0; t < rows.rows; t++)
-        weights[t] *= 1 / (squares[t] / (float)rows.columns + h->model->hp.norm_epsilon + 1e-12f);
-}
-
-static void keep_routed(hessians *h, quant_buffer values, quant_buffer choices, const float *weights) {
-    quant_device *d = h->work->device;
-    size_t first = h->routed.tokens;
-    d->copy(d, quant_buffer_rows(h->routed.inputs, first, values.rows), values);
-    d->read(d, h->routed.choices + first * h->model->hp.experts_used, choices);
-    memcpy(h->routed.stream_weights + first, weights, values.rows * sizeof *weights);
-    h->routed.tokens += values.rows;
+static void add_evenly(hessians *h, gguf_input input, quant_buffer rows) {
+    add_gram(h, input, rows, (quant_buffer){ 0 });
+    h->masses[input].sum += (double)rows.rows;
 }
 
 /* What is added to the residual stream matters relative to it, since the next reader normalizes it. A few
  * tokens have huge states, and inputs to match, which would otherwise drown all the rest. An update with a
  * norm of its own matters relative to itself as well. */
-static void observe_rows(hessians *h, const run_observation *o, size_t first, size_t count) {
-    quant_buffer values = quant_buffer_rows(o->values, first, count);
-    float ones[RUN_BATCH], weights[RUN_BATCH];
-    for (size_t t = 0; t < count; t++) ones[t] = weights[t] = 1;
-    divide_by_mean_squares(h, quant_buffer_rows(o->states, first, count), weights);
-    divide_by_mean_squares(h, quant_buffer_rows(o->unnormed, first, count), weights);
-    bool is_routed = o->input == GGUF_INPUT_ROUTED;
-    if (is_routed) h->routed.layer = o->layer;
-    if (is_routed) keep_routed(h, values, quant_buffer_rows(o->choices, first, count), weights);
-    if (h->sums[o->input]) add_rows(h, o->input, values, is_routed ? ones : weights);
+static void weigh(const hessians *h, const run_observation *o, quant_buffer weights) {
+    quant_device *d = h->work->device;
+    quant_buffer roots = quant_buffer_rows(h->roots, 0, weights.rows);
+    d->clear(d, weights);
+    d->clamp(d, weights, weights, 1, 1);
+    if (o->states.memory) d->weigh(d, weights, roots, o->states, h->model->hp.norm_epsilon);
+    if (o->unnormed.memory) d->weigh(d, weights, roots, o->unnormed, h->model->hp.norm_epsilon);
+}
+
+static void add_weighted(hessians *h, const run_observation *o) {
+    hessian_mass *mass = &h->masses[o->input];
+    size_t count = o->values.rows;
+    if (mass->waiting + count > mass->weights.rows) hessians_mass(h, o->input);
+    weigh(h, o, quant_buffer_rows(mass->weights, mass->waiting, count));
+    mass->waiting += count;
+    add_gram(h, o->input, o->values, quant_buffer_rows(h->roots, 0, count));
+}
+
+static void keep_routed(hessians *h, const run_observation *o) {
+    quant_device *d = h->work->device;
+    size_t first = h->routed.tokens, count = o->values.rows;
+    weigh(h, o, quant_buffer_rows(h->routed.weights, first, count));
+    d->copy(d, quant_buffer_rows(h->routed.choices, first, count), o->choices);
+    if (h->routed.spilled)
+        d->read(d, h->routed.spilled + first * o->values.columns, o->values);
+    else
+        d->copy(d, quant_buffer_rows(h->routed.inputs, first, count), o->values);
+    h->routed.layer = o->layer;
+    h->routed.tokens += count;
 }
 
 static void observe(void *context, const run_observation *o) {
-    for (size_t first = 0; !is_of_one_expert(o->input) && first < o->values.rows; first += RUN_BATCH)
-        observe_rows(context, o, first, GGUF_MIN(RUN_BATCH, o->values.rows - first));
+    hessians *h = context;
+    bool is_routed = o->input == GGUF_INPUT_ROUTED;
+    if (is_routed) keep_routed(h, o);
+    if (is_of_one_expert(o->input) || !h->sums[o->input]) return;
+    if (!is_routed && (o->states.memory || o->unnormed.memory))
+        add_weighted(h, o);
+    else
+        add_evenly(h, o->input, o->values);
 }
 
 run_observer hessians_observer(hessians *h) { return (run_observer){ observe, h }; }
@@ -146,44 +183,80 @@ run_observer hessians_observer(hessians *h) { return (run_observer){ observe, h 
 void hessians_add_head(hessians *h, const float *inputs, size_t tokens) {
     quant_device *d = h->work->device;
     quant_buffer rows = quant_attach_rows(d, inputs, tokens, h->model->hp.width);
-    add_gram(h, GGUF_INPUT_MIXER, rows, (quant_buffer){ 0 });
-    hessians_sums(h, GGUF_INPUT_MIXER); /* This waits, so the inputs are the caller's again. */
+    gguf_error reported_later;
+    add_evenly(h, GGUF_INPUT_MIXER, rows);
+    d->finish(d, &reported_later); /* The inputs are the caller's again. */
     d->detach(d, rows.memory);
-    h->mass[GGUF_INPUT_MIXER] += (double)tokens;
 }
 
-size_t hessians_expert_tokens(const hessians *h, size_t expert) {
+/* The first call for a layer waits for the device. */
+static const quant_choice *fetch_choices(hessians *h) {
+    quant_device *d = h->work->device;
+    size_t tokens = h->routed.tokens;
+    if (h->routed.host.tokens != tokens) {
+        d->read(d, h->routed.host.weights, quant_buffer_rows(h->routed.weights, 0, tokens));
+        d->read(d, h->routed.host.choices, quant_buffer_rows(h->routed.choices, 0, tokens));
+        h->routed.host.tokens = tokens;
+    }
+    return h->routed.host.choices;
+}
+
+size_t hessians_expert_tokens(hessians *h, size_t expert) {
+    const quant_choice *choices = fetch_choices(h);
     size_t count = 0;
     for (size_t i = 0; i < h->routed.tokens * h->model->hp.experts_used; i++)
-        count += h->routed.choices[i].expert == expert;
+        count += choices[i].expert == expert;
     return count;
 }
 
-/* Tokens that wait for their pass through one expert. */
+/* Tokens that wait for their pass through one expert. Their picks and weights are in routed.host. */
 typedef struct {
     hessians *h;
     const run_weights *expert;
     size_t count;
-    quant_pick picks[RUN_BATCH];
-    float weights[RUN_BATCH];
 } queue;
+
+static void add_picks(hessians *h, gguf_input input, quant_buffer rows, const float *weights) {
+    quant_buffer roots = quant_buffer_rows(h->roots, 0, rows.rows);
+    for (size_t i = 0; i < rows.rows; i++) {
+        h->column[i] = sqrtf(weights[i]);
+        h->masses[input].sum += weights[i];
+    }
+    h->work->device->write(h->work->device, roots, h->column);
+    add_gram(h, input, rows, roots);
+}
+
+/* Sends the picked rows to the device, and turns the picks into picks of those. */
+static void send_spilled(hessians *h, size_t count) {
+    quant_device *d = h->work->device;
+    size_t columns = h->routed.inputs.columns;
+    float *batch = h->routed.spilled + h->routed.tokens * columns;
+    for (size_t i = 0; i < count; i++) {
+        quant_pick *pick = &h->routed.host.picks[i];
+        memcpy(batch + i * columns, h->routed.spilled + pick->row * columns, columns * sizeof *batch);
+        pick->row = (uint32_t)i;
+    }
+    d->write(d, quant_buffer_rows(h->routed.inputs, 0, count), batch);
+}
 
 static void flush(queue *q) {
     hessians *h = q->h;
     if (!q->count) return;
-    quant_buffer picks = quant_buffer_rows(h->picks, 0, q->count);
-    h->work->device->write(h->work->device, picks, q->picks);
+    quant_buffer picks = quant_buffer_rows(h->routed.picks, 0, q->count);
+    if (h->routed.spilled) send_spilled(h, q->count);
+    h->work->device->write(h->work->device, picks, h->routed.host.picks);
     run_expert_values values = run_expert(h->work, h->routed.layer, q->expert, h->routed.inputs, picks);
-    add_rows(h, GGUF_INPUT_EXPERT, values.inputs, q->weights);
-    for (size_t i = 0; i < q->count; i++) q->weights[i] *= h->routed.stream_weights[q->picks[i].row];
-    add_rows(h, GGUF_INPUT_EXPERT_HIDDEN, values.hidden, q->weights);
+    add_picks(h, GGUF_INPUT_EXPERT, values.inputs, h->routed.host.input_weights);
+    add_picks(h, GGUF_INPUT_EXPERT_HIDDEN, values.hidden, h->routed.host.hidden_weights);
     q->count = 0;
 }
 
 static void enqueue(queue *q, size_t token, float weight) {
-    q->picks[q->count] = (quant_pick){ .row = (uint32_t)token };
-    q->weights[q->count++] = weight;
-    if (q->count == GGUF_MIN(q->h->work->batch, RUN_BATCH)) flush(q);
+    hessians *h = q->h;
+    h->routed.host.picks[q->count] = (quant_pick){ .row = (uint32_t)token };
+    h->routed.host.input_weights[q->count] = weight;
+    h->routed.host.hidden_weights[q->count++] = weight * h->routed.host.weights[token];
+    if (q->count == most_picks(h)) flush(q);
 }
 
 /* An error in the expert's output counts with the square of the weight that the router gave it. */
@@ -191,13 +264,14 @@ size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expe
     const gguf_hparams *hp = &h->model->hp;
     size_t own = 0, tokens = h->routed.tokens,
            wanted = TOKENS_A_COLUMN * (size_t)GGUF_MAX(gguf_expert_columns(hp), hp->expert_width);
+    const quant_choice *choices = fetch_choices(h);
     double mass = 0;
     queue q = { h, weights };
     clear_input(h, GGUF_INPUT_EXPERT);
     clear_input(h, GGUF_INPUT_EXPERT_HIDDEN);
     for (size_t i = 0; i < tokens * hp->experts_used; i++) {
-        float weight = h->routed.choices[i].weight * h->routed.choices[i].weight;
-        if (h->routed.choices[i].expert != expert) continue;
+        float weight = choices[i].weight * choices[i].weight;
+        if (choices[i].expert != expert) continue;
         enqueue(&q, i / hp->experts_used, weight);
         own++, mass += weight;
     }

@@ -8,28 +8,43 @@
 
 #include "run/model/chunks.h"
 
+/* The tokens of one input. */
+typedef struct {
+    quant_buffer
+        weights; /* Those that are not yet in `sum` wait on the device, in the first `waiting` rows. */
+    size_t waiting;
+    double sum;
+} hessian_mass;
+
 typedef struct {
     run_work *work;
     const run_model *model;
-    /* Upper triangles. NULL for an input that is not its own origin, or has no use. */
-    float *sums[GGUF_INPUT_COUNT];
-    quant_buffer growing[GGUF_INPUT_COUNT]; /* The same on the device, while tokens are added. */
-    double mass[GGUF_INPUT_COUNT]; /* The sum of the tokens' weights, which turns the sums into means. */
-    float *scratch;                /* For the caller: HESSIANS_SCRATCH_ROWS of the widest input. */
-    quant_buffer column, picks;    /* RUN_BATCH rows each. */
+    /* Upper triangles, on the device. NULL for an input that is not its own origin, or has no use. */
+    quant_memory *sums[GGUF_INPUT_COUNT];
+    hessian_mass masses[GGUF_INPUT_COUNT];
+    quant_buffer roots; /* Of the weights of a batch. */
+    float *column;      /* On the host, and as long. */
     struct {
         int layer;
         size_t tokens;
+        /* If the device has no room for the inputs, they are in `spilled`, and a batch passes through both.
+         */
         quant_buffer inputs;
-        float *stream_weights; /* How much what is added to each token's state matters. */
-        quant_choice *choices;
+        float *spilled;
+        quant_buffer weights, choices,
+            picks; /* A weight tells how much an update of its token's state matters. */
+        struct {
+            size_t tokens; /* That have been fetched. */
+            float *weights;
+            quant_choice *choices;
+            quant_pick *picks;                     /* A batch for one expert, */
+            float *input_weights, *hidden_weights; /* and how much each counts in its two inputs. */
+        } host;
     } routed;
 } hessians;
 
-enum { HESSIANS_SCRATCH_ROWS = 64 };
-
-/* For at most `tokens` between two calls of hessians_clear(). */
-uint64_t hessians_bytes(const gguf_hparams *hp, size_t tokens);
+/* The host's, for at most `tokens` between two calls of hessians_clear(). */
+uint64_t hessians_bytes(const run_model *model, size_t tokens);
 /* Release with hessians_free(), also after a failure. */
 bool hessians_init(hessians *h, run_work *work, size_t tokens, gguf_error *err);
 void hessians_free(hessians *h);
@@ -39,11 +54,15 @@ void hessians_clear(hessians *h);
 run_observer hessians_observer(hessians *h);
 /* Adds the head's inputs, in the place of GGUF_INPUT_MIXER, which is as wide. */
 void hessians_add_head(hessians *h, const float *inputs, size_t tokens);
-/* Brings an input's sums to the host, where the caller may use them up. NULL if it has none. */
-float *hessians_sums(hessians *h, gguf_input input);
+/* The caller may use them up. */
+static inline quant_buffer hessians_sums(const hessians *h, gguf_input input, size_t columns) {
+    return quant_buffer_of(h->sums[input], columns, columns);
+}
+/* The sum of the tokens' weights, which turns the sums into means. */
+double hessians_mass(hessians *h, gguf_input input);
 
 /* The tokens that chose the expert. */
-size_t hessians_expert_tokens(const hessians *h, size_t expert);
+size_t hessians_expert_tokens(hessians *h, size_t expert);
 /* Replaces the sums of GGUF_INPUT_EXPERT and GGUF_INPUT_EXPERT_HIDDEN by those of one expert. If few tokens
  * chose it, others stand in at a lower weight, so even one that none chose gets the statistics of the layer's
  * usual inputs. Returns the tokens that they are worth. */

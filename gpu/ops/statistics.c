@@ -1,5 +1,5 @@
 /* What calibration does before and after the products: the tokens' weights, the spread of a matrix's columns,
- * and the passes over a Hessian that is being factored. */
+ * the passes over a Hessian that is being factored, and folding. */
 #include "gpu/ops/table.h"
 
 GGUF_EMBED_TEXT(gpu_statistics_source, "gpu/ops/statistics.cl");
@@ -41,9 +41,14 @@ static void scale_factor(quant_device *d, quant_buffer u, quant_buffer scales) {
     GPU_LAUNCH(d, &module, "scale_factor_rows", gpu_groups(u.rows), gpu_rows(u), gpu_rows(scales));
 }
 
+static void fold(quant_device *d, quant_buffer x, quant_buffer scales, quant_buffer divisors) {
+    GPU_LAUNCH(d, &module, "fold_rows", gpu_each_value(x), gpu_rows(x), gpu_rows(scales), gpu_rows(divisors));
+}
+
 void gpu_add_statistics(quant_device *table) {
     table->weigh = weigh;
     table->spread = spread;
     table->reorder = reorder;
     table->scale_factor = scale_factor;
+    table->fold = fold;
 }

@@ -1,4 +1,4 @@
-/* The tokens' weights, and the passes over a Hessian that is being factored. */
+/* The tokens' weights, the passes over a Hessian that is being factored, and folding. */
 
 KERNEL weigh_rows(ROWS(weights), ROWS(roots), ROWS(x), float epsilon) {
     SHARED float shared[GROUP_THREADS];
@@ -36,4 +36,10 @@ KERNEL scale_factor_rows(ROWS(u), ROWS(scales)) {
     const float inverse = 1 / (row[0] * scale[0]);
     BARRIER(); /* All have read the diagonal. */
     FOR_SHARE(i, u.columns - GROUP) row[i] = i ? row[i] * (scale[i] * inverse) : 1;
+}
+
+KERNEL fold_rows(ROWS(x), ROWS(scales), ROWS(divisors)) {
+    EACH_VALUE(x.rows, x.columns);
+    float value = ROW(x, t)[i] * (HAS(scales) ? ROW(scales, 0)[i] : 1);
+    ROW(x, t)[i] = HAS(divisors) ? value / *ROW(divisors, t) : value;
 }

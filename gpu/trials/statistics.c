@@ -47,8 +47,17 @@ static void try_scale_factor(trial *t) {
     t->device->scale_factor(t->device, u, positive(t, 1, size));
 }
 
-const gpu_trial gpu_statistics_trials[] = { { "weigh", try_weigh, 1e-5f, 1 },
-                                            { "spread", try_spread, 1e-5f, 1 },
-                                            { "reorder", try_reorder, 1e-5f, 1 },
-                                            { "scale_factor", try_scale_factor, 1e-5f, 1 },
-                                            { NULL } };
+static void try_fold(trial *t) {
+    size_t rows = 3 + 40 * t->variant, columns = 20 + 300 * t->variant;
+    quant_buffer x = trial_rows(t, rows, columns, 1), scales = positive(t, 1, columns),
+                 divisors = positive(t, rows, 1);
+    t->device->fold(t->device, x, scales, divisors);
+    t->device->fold(t->device, x, scales, (quant_buffer){ 0 });
+    t->device->fold(t->device, x, (quant_buffer){ 0 }, divisors);
+}
+
+const gpu_trial gpu_statistics_trials[] = {
+    { "weigh", try_weigh, 1e-5f, 1 },     { "spread", try_spread, 1e-5f, 1 },
+    { "reorder", try_reorder, 1e-5f, 1 }, { "scale_factor", try_scale_factor, 1e-5f, 1 },
+    { "fold", try_fold, 1e-5f, 1 },       { NULL }
+};

@@ -258,6 +258,8 @@ struct quant_device {
                     quant_buffer roots);
     /* Multiplies the columns of an upper triangle by `scales`, and then divides each row by its diagonal. */
     void (*scale_factor)(quant_device *d, quant_buffer u, quant_buffer scales);
+    /* Multiplies the columns by a row of `scales`, and divides the rows by a column. Both are optional. */
+    void (*fold)(quant_device *d, quant_buffer x, quant_buffer scales, quant_buffer divisors);
 
     /* Waits, as finish() does. The rows of `x` have no gaps, and stay as they are. */
     bool (*round_with_feedback)(quant_device *d, quant_rounded *out, quant_buffer x,

@@ -1,12 +1,10 @@
 #include "quant/encode/feedback.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "libgguf/support/memory.h"
-#include "quant/kernels/kernels.h"
 
-enum { LEVELS = 7 /* Units of 256 down to 8 columns, and of 1. */, MIRROR_TILE = 32 };
+enum { LEVELS = 7 /* Units of 256 down to 8 columns, and of 1. */ };
 
 /* A column's sort key: the importance of each unit that it is in, from the largest unit to the
  * column itself. */
@@ -54,99 +52,89 @@ static bool choose_order(quant_feedback *fb, const quant_statistics *s, const fl
     return true;
 }
 
-typedef struct {
-    quant_feedback *fb;
-    float *by_position;
-    const float *h;
-} pass;
-
-/* The reordered matrix is built in the free lower triangle, with a diagonal of ones, which keeps the
- * factorization accurate however unequal the inputs are. */
-static void permute_row(void *context, size_t p, unsigned worker) {
-    const pass *job = context;
-    const quant_feedback *fb = job->fb;
-    size_t n = fb->columns, a = fb->order[p];
-    (void)worker;
-    for (size_t q = 0; q < p; q++) {
-        size_t b = fb->order[q];
-        fb->feed[p * n + q] =
-            job->h[GGUF_MIN(a, b) * n + GGUF_MAX(a, b)] / (job->by_position[p] * job->by_position[q]);
-    }
-}
-
-static void mirror_rows(void *context, size_t tile, unsigned worker) {
-    const quant_feedback *fb = ((const pass *)context)->fb;
-    size_t n = fb->columns, first = tile * MIRROR_TILE, end = first + MIRROR_TILE;
-    (void)worker;
-    for (size_t p = first; p < end; p++) {
-        fb->feed[p * n + p] = 1;
-        for (size_t q = p + 1; q < end; q++) fb->feed[p * n + q] = fb->feed[q * n + p];
-    }
-    if (end < n)
-        quant_active()->transpose(fb->feed + end * n + first, n, n - end, MIRROR_TILE,
-                                  fb->feed + first * n + end, n);
-}
-
-/* Multiplies the columns of U by by_position, and brings its row back to the form of feed and weight. */
-static void scale_row(void *context, size_t p, unsigned worker) {
-    const pass *job = context;
-    const quant_feedback *fb = job->fb;
-    float *row = fb->feed + p * fb->columns, diagonal = row[p] * job->by_position[p], inverse = 1 / diagonal;
-    (void)worker;
-    for (size_t i = p + 1; i < fb->columns; i++) row[i] *= job->by_position[i] * inverse;
-    row[p] = 1;
-    fb->weight[p] *= diagonal * diagonal;
-    fb->damped[p] *= job->by_position[p] * job->by_position[p];
-}
-
 /* The square roots of the damped diagonal. Inputs that were all zero get ones. */
 static void damp_diagonal(const quant_statistics *s, size_t n, float *roots) {
     double sum = 0;
-    for (size_t j = 0; j < n; j++) sum += s->h[j * n + j];
+    for (size_t j = 0; j < n; j++) sum += s->diagonal[j];
     double floor = sum > 1e-20 ? s->floor * sum / (double)n : 1;
-    for (size_t j = 0; j < n; j++) roots[j] = (float)sqrt((1 + s->damping) * s->h[j * n + j] + floor);
+    for (size_t j = 0; j < n; j++) roots[j] = (float)sqrt((1 + s->damping) * s->diagonal[j] + floor);
 }
 
-bool quant_feedback_init(quant_feedback *fb, size_t columns, const quant_statistics *s, gguf_pool *pool,
-                         quant_device *device, gguf_error *err) {
-    /* One allocation holds `weight`, job.by_position and `damped`. */
-    *fb = (quant_feedback){ .columns = columns,
-                            .order = gguf_alloc(columns, sizeof(uint32_t), err),
-                            .weight = gguf_alloc(3 * columns, sizeof(float), err),
-                            .feed = s->spare ? s->spare : s->h };
+bool quant_read_diagonal(quant_device *d, float *diagonal, quant_buffer square, gguf_error *err) {
+    square.columns = 1;
+    square.stride++;
+    d->read(d, diagonal, square);
+    return d->finish(d, err);
+}
+
+/* Scratch with a float for each position. */
+static float *by_position(const quant_feedback *fb) { return fb->weight + fb->columns; }
+
+/* Multiplies the columns of U by by_position(), and brings it back to the form of feed and weight. */
+static bool scale_columns(quant_factor *factor, quant_device *d, gguf_error *err) {
+    quant_feedback *fb = &factor->host;
+    quant_buffer scales = quant_attach_rows(d, by_position(fb), 1, fb->columns);
+    d->scale_factor(d, factor->feed, scales);
+    bool ok = d->finish(d, err);
+    d->detach(d, scales.memory);
+    for (size_t p = 0; p < fb->columns; p++) fb->damped[p] *= by_position(fb)[p] * by_position(fb)[p];
+    return ok;
+}
+
+/* The reordered matrix gets a diagonal of ones, which keeps the factorization accurate however unequal the
+ * inputs are. The diagonal of U comes back in `weight`. */
+static bool decompose(quant_factor *factor, quant_buffer h, float least, quant_device *d, gguf_error *err) {
+    quant_feedback *fb = &factor->host;
+    quant_buffer order =
+        quant_buffer_of(d->attach(d, fb->order, fb->columns * sizeof *fb->order), 1, fb->columns);
+    quant_buffer roots = quant_attach_rows(d, by_position(fb), 1, fb->columns);
+    d->reorder(d, factor->feed, h, order, roots);
+    d->cholesky(d, factor->feed, least);
+    bool ok = quant_read_diagonal(d, fb->weight, factor->feed, err);
+    d->detach(d, order.memory);
+    d->detach(d, roots.memory);
+    return ok;
+}
+
+bool quant_factor_init(quant_factor *factor, const quant_statistics *s, quant_device *d, gguf_error *err) {
+    size_t columns = s->h.columns;
+    quant_buffer feed = s->spare ? quant_buffer_of(s->spare, columns, columns) : s->h;
+    /* One allocation holds `weight`, by_position() and `damped`. */
+    *factor = (quant_factor){ { .columns = columns,
+                                .order = gguf_alloc(columns, sizeof(uint32_t), err),
+                                .weight = gguf_alloc(3 * columns, sizeof(float), err),
+                                .feed = d->is_host ? (float *)feed.memory + feed.offset : NULL },
+                              feed };
+    quant_feedback *fb = &factor->host;
     if (!fb->order || !fb->weight) return false;
-    pass job = { fb, .by_position = fb->weight + columns, .h = s->h };
-    float *roots = fb->weight;
+    float *roots = fb->weight, least = s->damping / (1 + s->damping);
     damp_diagonal(s, columns, roots);
     if (!choose_order(fb, s, roots, err)) return false;
     fb->damped = fb->weight + 2 * columns;
     for (size_t p = 0; p < columns; p++) {
-        float root = job.by_position[p] = roots[fb->order[p]];
-        fb->damped[p] = 1 - s->h[fb->order[p] * (columns + 1)] / (root * root);
+        float root = by_position(fb)[p] = roots[fb->order[p]];
+        fb->damped[p] = 1 - s->diagonal[fb->order[p]] / (root * root);
     }
-    for (size_t p = 0; p < columns; p++) fb->weight[p] = 1;
-
-    gguf_pool_run(pool, columns, permute_row, &job);
-    gguf_pool_run(pool, columns / MIRROR_TILE, mirror_rows, &job);
-    float least = s->damping / (1 + s->damping);
-    quant_buffer h = quant_attach_rows(device, fb->feed, columns, columns);
-    device->cholesky(device, h, least);
-    quant_read_back(device, fb->feed, h);
-    if (!device->finish(device, err)) return false;
-    for (size_t p = 0; p < columns; p++)
-        fb->rank += fb->feed[p * columns + p] > sqrtf(1.25f * (least + s->floor));
-    gguf_pool_run(pool, columns, scale_row, &job);
-    return true;
+    if (!decompose(factor, s->h, least, d, err)) return false;
+    for (size_t p = 0; p < columns; p++) {
+        float diagonal = fb->weight[p] * by_position(fb)[p];
+        fb->rank += fb->weight[p] > sqrtf(1.25f * (least + s->floor));
+        fb->weight[p] = diagonal * diagonal;
+    }
+    return scale_columns(factor, d, err);
 }
 
-void quant_feedback_free(quant_feedback *fb) {
-    free(fb->order);
-    free(fb->weight);
-    *fb = (quant_feedback){ 0 };
+void quant_factor_free(quant_factor *factor) {
+    free(factor->host.order);
+    free(factor->host.weight);
+    *factor = (quant_factor){ 0 };
 }
 
-void quant_feedback_rescale(quant_feedback *fb, const float *scales, gguf_pool *pool) {
-    pass job = { fb, .by_position = fb->weight + fb->columns };
-    for (size_t p = 0; p < fb->columns; p++) job.by_position[p] = 1 / scales[fb->order[p]];
-    gguf_pool_run(pool, fb->columns, scale_row, &job);
+bool quant_factor_rescale(quant_factor *factor, const float *scales, quant_device *d, gguf_error *err) {
+    quant_feedback *fb = &factor->host;
+    for (size_t p = 0; p < fb->columns; p++) {
+        float inverse = by_position(fb)[p] = 1 / scales[fb->order[p]];
+        fb->weight[p] *= inverse * inverse;
+    }
+    return scale_columns(factor, d, err);
 }

@@ -63,9 +63,12 @@ static void keep_statistics(job *j, hessians *h, int layer, const run_weights *w
         hessians_take_expert(h, &expert, 1);
     }
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) {
-        const float *sums = hessians_sums(h, input);
         size_t columns = gguf_input_columns(j->hp, layer, input);
-        if (sums) keep(j, sums, columns * columns);
+        if (!h->sums[input]) continue;
+        float *sums = check_alloc(j->t, columns * columns + 1, sizeof *sums);
+        j->work->device->read(j->work->device, sums, hessians_sums(h, input, columns));
+        sums[columns * columns] = (float)hessians_mass(h, input);
+        keep(j, sums, columns * columns + 1);
     }
 }
 

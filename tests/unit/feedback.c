@@ -86,19 +86,27 @@ static void check_feedback_of(check *t, const quant_format *f) {
     }
     memset(w, 0, n * sizeof *w);
 
-    quant_feedback fb;
-    quant_statistics statistics = { check_copy(t, h, n * n, sizeof *h), scales, DAMPING, 0,
+    quant_factor factor;
+    quant_device *d = quant_cpu_device_create(NULL, QUANT_EXACT, 0, n, &err);
+    check_require(d, "out of memory");
+    float *diagonal = check_alloc(t, n, sizeof(float));
+    quant_statistics statistics = { quant_attach_rows(d, check_copy(t, h, n * n, sizeof *h), n, n),
+                                    diagonal,
+                                    scales,
+                                    DAMPING,
+                                    0,
                                     quant_feedback_unit_sizes(f) };
-    quant_device *device = quant_cpu_device_create(NULL, QUANT_EXACT, 0, n, &err);
-    check_require(device && quant_feedback_init(&fb, n, &statistics, NULL, device, &err), "out of memory");
-    device->destroy(device);
-    quant_feedback_rescale(&fb, scales, NULL);
+    check_require(quant_read_diagonal(d, diagonal, statistics.h, &err) &&
+                      quant_factor_init(&factor, &statistics, d, &err) &&
+                      quant_factor_rescale(&factor, scales, d, &err),
+                  "out of memory");
+    d->destroy(d);
     float *tile = gguf_alloc_aligned(quant_feedback_scratch(n), sizeof(float), &err), losses[ROWS];
     uint8_t *fed = check_alloc(t, gguf_dtype_bytes(f->dtype, ROWS * n), 1),
             *plain = check_alloc(t, gguf_dtype_bytes(f->dtype, ROWS * n), 1);
     check_require(tile, "out of memory");
     check_that(t,
-               quant_feedback_round(&fb, f, w, ROWS, tile, fed, losses) &&
+               quant_feedback_round(&factor.host, f, w, ROWS, tile, fed, losses) &&
                    quant_encode(f->dtype, w, ROWS, n, importance, plain),
                "ordinary weights overflow");
 
@@ -113,11 +121,11 @@ static void check_feedback_of(check *t, const quant_format *f) {
     for (int power = 12; f->spacing != QUANT_FP4 && power <= 36; power += 12) {
         float huge = powf(10, (float)power);
         w[n + 1] = huge;
-        check_that(t, !quant_feedback_round(&fb, f, w, 2, tile, fed, losses),
+        check_that(t, !quant_feedback_round(&factor.host, f, w, 2, tile, fed, losses),
                    "a weight of %g does not overflow", huge);
     }
     free(tile);
-    quant_feedback_free(&fb);
+    quant_factor_free(&factor);
     check_release(t);
 }
 

@@ -168,6 +168,7 @@ typedef quant_buffer buffer;
     X(cholesky, (buffer h, float least), (L(h), least)) \
     X(weigh, (buffer weights, buffer roots, buffer x, float epsilon), (L(weights), L(roots), L(x), epsilon)) \
     X(reorder, (buffer out, buffer h, buffer order, buffer roots), (L(out), L(h), L(order), L(roots))) \
+    X(fold, (buffer x, buffer scales, buffer divisors), (L(x), L(scales), L(divisors))) \
     X(scale_factor, (buffer u, buffer scales), (L(u), L(scales))) \
     X(softmax, (const quant_predictions *x, buffer targets, buffer scratch), (PREDICTIONS(x), L(targets), L(scratch))) \
     X(divergence, (buffer out, const quant_predictions *x, const quant_predictions *reference, buffer scratch), \

@@ -1,5 +1,5 @@
 /* What calibration does before and after the products: the tokens' weights, the spread of a matrix's columns,
- * and the passes over a Hessian that is being factored. */
+ * the passes over a Hessian that is being factored, and folding. */
 #include "quant/compute/cpu/arrays.h"
 #include "quant/compute/cpu/queue.h"
 #include "quant/kernels/values.h"
@@ -108,9 +108,21 @@ static void scale_factor(quant_device *d, quant_buffer u, quant_buffer scales) {
     gguf_pool_run(cpu_flush(d)->pool, u.rows, scale_factor_row, &(scaling){ u, cpu_row(&scales, 0) });
 }
 
+static void fold_row(const cpu_step *s, size_t t) {
+    const float *scales = cpu_optional(&s->x), *divisor = s->y.memory ? cpu_row(&s->y, t) : NULL;
+    float *restrict row = cpu_row(&s->out, t);
+    for (size_t j = 0; scales && j < s->out.columns; j++) row[j] *= scales[j];
+    for (size_t j = 0; divisor && j < s->out.columns; j++) row[j] /= *divisor;
+}
+
+static void fold(quant_device *d, quant_buffer x, quant_buffer scales, quant_buffer divisors) {
+    cpu_enqueue(d, x.rows, &(cpu_step){ fold_row, .out = x, .x = scales, .y = divisors });
+}
+
 void cpu_add_statistics(quant_device *table) {
     table->weigh = weigh;
     table->spread = spread;
     table->reorder = reorder;
     table->scale_factor = scale_factor;
+    table->fold = fold;
 }

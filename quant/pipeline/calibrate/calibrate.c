@@ -80,8 +80,8 @@ static size_t positions_of(const calibration *c) {
 uint64_t calibration_least_bytes(const calibration *c) {
     const gguf_hparams *hp = &c->model->hp;
     return run_work_bytes(c->model, positions_of(c)) + (c->pictures ? pictures_tile_bytes(c->pictures) : 0) +
-           hessians_bytes(hp, calibration_tokens(c)) + calibration_state_bytes(c) +
-           layer_writer_bytes(hp, c->output_count) + rounder_bytes(hp);
+           hessians_bytes(c->model, calibration_tokens(c)) + calibration_state_bytes(c) +
+           layer_writer_bytes(c) + rounder_bytes(hp);
 }
 
 static bool allocate(pass *p, gguf_error *err) {

@@ -1,13 +1,10 @@
 #include "quant/pipeline/calibrate/layer_writer.h"
 
-#include "convert/zeros.h"
-#include "quant/encode/encode.h"
 #include "quant/pipeline/calibrate/costs.h"
 
 /* An output, and how it rounds the layer at hand. */
 typedef struct recipient {
     const calibrated_output *output;
-    zero_watch *watches;
     rounding_units units;
     rounding layer, expert, *current;
     gguf_dtype type; /* Of the tensor at hand, */
@@ -46,75 +43,21 @@ static bool round_alike(const recipient *a, const recipient *b, size_t index) {
            a->tensor.row_divisors == b->tensor.row_divisors;
 }
 
-/* Rows of one tensor on their way to the files of a group that rounds alike. */
-typedef struct {
-    const layer_writer *w;
-    group to;
-    size_t index;     /* The tensor's, in the plans. */
-    size_t first_row; /* Where the members' `tensor` starts. */
-} rows_job;
-
-static bool put(const rows_job *job, size_t first, size_t rows, const void *data, gguf_error *err) {
-    for (size_t i = 0; i < job->to.count; i++) {
-        const calibrated_output *o = job->to.members[i]->output;
-        bool in_layer = o->plan->layers[job->index] != GGUF_NO_LAYER;
-        if (!gguf_writer_put(o->writer, job->index, job->first_row + first, rows, data, err) ||
-            (in_layer && !resume_put(o->resume, job->index, job->first_row + first, rows, data, err)))
-            return false;
-    }
-    return true;
-}
-
-static bool refuse_value(const rows_job *job, gguf_error *err) {
-    transcode_error_too_large(err, job->w->c->model->source,
-                              &job->to.members[0]->output->plan->file.tensors[job->index]);
-    return false;
-}
-
-static bool write_tile(void *context, size_t tile, unsigned worker, gguf_error *err) {
-    const rows_job *job = context;
-    const recipient *lead = job->to.members[0];
-    rounder r = rounder_of(&job->w->rounders, worker);
-    size_t first = tile * QUANT_FEEDBACK_ROWS, columns = lead->tensor.matrix.columns,
-           rows = GGUF_MIN(QUANT_FEEDBACK_ROWS, lead->tensor.matrix.rows - first);
-    folded_rows(&lead->tensor, first, rows, r.values);
-    for (size_t i = 0; i < job->to.count; i++)
-        zeros_see_read(&job->to.members[i]->watches[job->index], GGUF_F32, r.values, rows * columns);
-    if (!rounder_encode(&r, &lead->tensor, lead->type, rows)) return refuse_value(job, err);
-    for (size_t i = 0; i < job->to.count; i++)
-        zeros_see_written(&job->to.members[i]->watches[job->index], lead->type, r.encoded, rows * columns);
-    progress_add(job->w->c->progress, WORK_ROUNDING, cost_of_rounding(lead->type, rows, columns));
-    return put(job, first, rows, r.encoded, err);
-}
-
-static bool write_vector(const rows_job *job, gguf_error *err) {
-    const recipient *lead = job->to.members[0];
-    rounder r = rounder_of(&job->w->rounders, 0);
-    size_t rows = lead->tensor.matrix.rows / (size_t)lead->output->plan->file.tensors[job->index].shape[0];
-    folded_rows(&lead->tensor, 0, lead->tensor.matrix.rows, r.values);
-    return quant_encode(lead->type, r.values, 1, lead->tensor.matrix.rows, NULL, r.encoded)
-               ? put(job, 0, rows, r.encoded, err)
-               : refuse_value(job, err);
-}
-
-static bool write_matrix(rows_job *job, gguf_error *err) {
-    const recipient *lead = job->to.members[0];
-    const quant_matrix *matrix = &lead->tensor.matrix;
-    if (output_copies(lead->output, job->index)) return put(job, 0, matrix->rows, matrix->data, err);
-    return gguf_pool_try(job->w->c->model->env->pool, (unsigned)job->w->workers,
-                         gguf_div_up(matrix->rows, QUANT_FEEDBACK_ROWS), write_tile, job, err);
-}
-
 static bool is_vector(gguf_slot slot) { return slot.is_bias || gguf_role_is_vector(slot.role); }
 
 /* Writes each member's `tensor`. */
-static bool write_tensor(const layer_writer *w, group to, size_t index, size_t first_row, bool as_vector,
+static bool write_tensor(layer_writer *w, group to, size_t index, size_t first_row, bool as_vector,
                          gguf_error *err) {
     for (size_t i = 0; i < to.count; i++)
         to.members[i]->type = to.members[i]->output->plan->file.tensors[index].dtype;
     while (to.count) {
-        rows_job job = { w, take_alike(&to, round_alike, index), index, first_row };
-        if (!(as_vector ? write_vector(&job, err) : write_matrix(&job, err))) return false;
+        group alike = take_alike(&to, round_alike, index);
+        tensor_place place = { w->sharing, alike.count, index, first_row };
+        const folded *tensor = &alike.members[0]->tensor;
+        for (size_t i = 0; i < alike.count; i++) w->sharing[i] = alike.members[i]->output;
+        if (!(as_vector ? tensor_writer_write_vector(&w->tensors, &place, tensor, err)
+                        : tensor_writer_write_matrix(&w->tensors, &place, tensor, err)))
+            return false;
     }
     return true;
 }
@@ -132,14 +75,16 @@ static gguf_input factored_input(const layer_writer *w, gguf_slot slot) {
     return input != GGUF_INPUT_COUNT && w->hessians->sums[input] ? input : GGUF_INPUT_COUNT;
 }
 
-static bool write_readers(const layer_writer *w, group to, const portion *p, gguf_input input,
-                          const quant_feedback *feedback, gguf_error *err) {
+static bool write_readers(layer_writer *w, group to, const portion *p, gguf_input input,
+                          const quant_factor *factor, gguf_error *err) {
     for (size_t i = 0; i < p->tensors->count; i++) {
         gguf_slot slot = p->tensors->slots[i];
         if (gguf_role_is_stacked(slot.role) != p->is_stacked || factored_input(w, slot) != input) continue;
         for (size_t k = 0; k < to.count; k++) {
-            to.members[k]->tensor = rounding_tensor(to.members[k]->current, slot);
-            to.members[k]->tensor.feedback = feedback;
+            folded *tensor = &to.members[k]->tensor;
+            *tensor = rounding_tensor(to.members[k]->current, slot);
+            tensor->factor = factor;
+            if (factor) tensor->weights = run_attach_matrix(w->hessians->work, &tensor->matrix);
         }
         size_t first_row = p->expert * (is_vector(slot) ? 1 : to.members[0]->tensor.matrix.rows);
         if (!write_tensor(w, to, p->tensors->indices[i], first_row, is_vector(slot), err)) return false;
@@ -148,31 +93,30 @@ static bool write_readers(const layer_writer *w, group to, const portion *p, ggu
 }
 
 /* The last group that needs a factor makes it in the place of the statistics. */
-static float *room_for_factor(const layer_writer *w, group waiting, gguf_input input) {
+static quant_memory *room_for_factor(const layer_writer *w, group waiting, gguf_input input) {
     for (size_t i = 0; i < waiting.count; i++)
         if (waiting.members[i]->units.of[input]) return w->spare;
     return NULL;
 }
 
-static bool write_input(const layer_writer *w, group rest, const portion *p, gguf_input input,
-                        gguf_error *err) {
+static bool write_input(layer_writer *w, group rest, const portion *p, gguf_input input, gguf_error *err) {
     while (rest.count) {
         group to = take_alike(&rest, factor_alike, input);
         rounding *lead = to.members[0]->current;
-        const quant_feedback *feedback = &lead->feedback[input];
         if (!rounding_factor(lead, input, to.members[0]->units.of[input], room_for_factor(w, rest, input),
                              w->hessians, err))
             return false;
         progress_add(w->c->progress, WORK_FACTORING, 0); /* So that the time counts as that. */
         for (size_t i = 1; i < to.count; i++)
             rounding_share(to.members[i]->current, lead, &w->c->model->hp, input);
-        if (!write_readers(w, to, p, input, feedback->order ? feedback : NULL, err)) return false;
+        if (!write_readers(w, to, p, input, rounding_factor_of(lead, input), err)) return false;
     }
+    run_detach_weights(w->hessians->work);
     return true;
 }
 
 /* Later inputs come first, since their scales are folded into matrices that read earlier ones. */
-static bool write_inputs(const layer_writer *w, group all, const portion *p, gguf_error *err) {
+static bool write_inputs(layer_writer *w, group all, const portion *p, gguf_error *err) {
     gguf_input first = p->is_stacked ? GGUF_INPUT_EXPERT : 0;
     for (gguf_input input = p->is_stacked ? GGUF_INPUT_COUNT : GGUF_INPUT_EXPERT; input-- > first;)
         if (!write_input(w, all, p, input, err)) return false;
@@ -221,22 +165,28 @@ bool layer_writer_write(layer_writer *w, int layer, const run_weights *weights, 
         w->singular_inputs += all.members[i]->layer.singular_inputs;
         rounding_free(&all.members[i]->layer);
     }
-    return ok;
+    return ok && tensor_writer_flush(&w->tensors, err);
 }
 
 /* The head is read into a layer's memory, some rows at a time. */
-static bool write_head_rows(const layer_writer *w, group to, size_t index, const quant_feedback *feedback,
+static bool write_head_rows(layer_writer *w, group to, size_t index, const quant_factor *factor,
                             gguf_error *err) {
     const run_model *model = w->c->model;
+    quant_device *d = w->hessians->work->device;
     void *memory = w->hessians->work->layer_memory;
     size_t max_rows = run_head_rows_at_once(model);
     for (size_t row = 0; row < model->hp.vocabulary; row += max_rows) {
         quant_matrix slice = { model->head->dtype, memory, GGUF_MIN(max_rows, model->hp.vocabulary - row),
                                model->hp.width };
-        for (size_t i = 0; i < to.count; i++) to.members[i]->tensor = (folded){ slice, .feedback = feedback };
-        if (!transcode_read(model->source, model->head, row, slice.rows, memory, err) ||
-            !write_tensor(w, to, index, row, false, err))
-            return false;
+        if (!transcode_read(model->source, model->head, row, slice.rows, memory, err)) return false;
+        quant_weights weights = { slice.dtype,
+                                  d->attach(d, memory, slice.rows * gguf_tensor_row_bytes(model->head)),
+                                  slice.rows, slice.columns };
+        for (size_t i = 0; i < to.count; i++)
+            to.members[i]->tensor = (folded){ slice, .factor = factor, .weights = weights };
+        bool ok = write_tensor(w, to, index, row, false, err);
+        d->detach(d, weights.memory);
+        if (!ok) return false;
     }
     return true;
 }
@@ -258,16 +208,15 @@ bool layer_writer_write_head(layer_writer *w, size_t index, gguf_error *err) {
         rounding r;
         ok = rounding_init_head(&r, to.members[0]->units.of[input], room_for_factor(w, rest, input),
                                 w->hessians, (rounding_settings){ w->c->text_worth }, err) &&
-             write_head_rows(w, to, index, &r.feedback[input], err);
+             write_head_rows(w, to, index, rounding_factor_of(&r, input), err);
         rounding_free(&r);
     }
-    return ok;
+    return ok && tensor_writer_flush(&w->tensors, err);
 }
 
 void layer_writer_note(const layer_writer *w) {
     const run_model *model = w->c->model;
-    for (const recipient *r = w->recipients; r < w->recipients + w->c->output_count; r++)
-        zeros_note(r->watches, &r->output->plan->file, model->source, model->env);
+    tensor_writer_note(&w->tensors);
     coverage_note(&w->coverage, "other tokens of the layer stood in for theirs", model->env);
     if (w->singular_inputs)
         gguf_note(model->env,
@@ -279,30 +228,56 @@ void layer_writer_note(const layer_writer *w) {
                   w->c->pictures ? "all the images" : "the whole text", w->dead_columns == 1 ? "is" : "are");
 }
 
-uint64_t layer_writer_bytes(const gguf_hparams *hp, size_t outputs) {
-    uint64_t widest = 0;
-    for (gguf_input input = 0; outputs > 1 && input < GGUF_INPUT_COUNT; input++)
-        widest = GGUF_MAX(widest, gguf_most_columns(hp, input));
+/* Whether two outputs would factor the input in different ways. An expert's input has the scales of its
+ * origin. */
+static bool factor_apart(const calibration *c, const layer_tensors *tensors, gguf_input input) {
+    const gguf_hparams *hp = &c->model->hp;
+    gguf_input origin = gguf_input_origin(hp, input);
+    const calibrated_output *first = NULL;
+    rounding_units first_units = { 0 };
+    for (const calibrated_output *o = c->outputs; o < c->outputs + c->output_count; o++) {
+        rounding_units units = output_units(o, hp, tensors);
+        if (!units.of[input]) continue;
+        if (!first) first = o, first_units = units;
+        if (o->folds != first->folds || units.of[input] != first_units.of[input] ||
+            units.of[origin] != first_units.of[origin])
+            return true;
+    }
+    return false;
+}
+
+/* The head's factor is counted in any case, as its types are the likeliest to differ. */
+static uint64_t spare_bytes(const calibration *c) {
+    const gguf_hparams *hp = &c->model->hp;
+    if (c->output_count == 1) return 0;
+    uint64_t widest = hp->width;
+    for (int layer = 0; layer < (int)hp->layers; layer++) {
+        layer_tensors tensors = c->outputs ? tensors_of_layer(c, layer) : (layer_tensors){ 0 };
+        for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
+            if (!c->outputs || factor_apart(c, &tensors, input))
+                widest = GGUF_MAX(widest, gguf_most_columns(hp, input));
+    }
     return widest * widest * sizeof(float);
 }
 
+uint64_t layer_writer_bytes(const calibration *c) {
+    return tensor_writer_bytes(c->model->env) + (c->model->env->gpu ? 0 : spare_bytes(c));
+}
+
 bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, size_t workers, gguf_error *err) {
-    const gguf_hparams *hp = &c->model->hp;
-    size_t count = c->output_count, tensors = c->outputs->plan->file.tensor_count;
-    *w = (layer_writer){ c, h, .workers = workers };
+    quant_device *d = h->work->device;
+    size_t count = c->output_count;
+    *w = (layer_writer){ c, h };
     if (!(w->recipients = gguf_arena_alloc(&w->memory, count, sizeof *w->recipients, err))) return false;
-    for (size_t i = 0; i < count; i++) {
-        w->recipients[i].output = &c->outputs[i];
-        if (!(w->recipients[i].watches = gguf_arena_alloc(&w->memory, tensors, sizeof(zero_watch), err)))
-            return false;
-    }
+    for (size_t i = 0; i < count; i++) w->recipients[i].output = &c->outputs[i];
     return (w->grouped = gguf_arena_alloc(&w->memory, count, sizeof(recipient *), err)) &&
-           (count == 1 || (w->spare = gguf_alloc_aligned(1, (size_t)layer_writer_bytes(hp, count), err))) &&
-           rounders_init(&w->rounders, hp, workers, err);
+           (w->sharing = gguf_arena_alloc(&w->memory, count, sizeof(calibrated_output *), err)) &&
+           (count == 1 || (w->spare = d->allocate(d, spare_bytes(c), err))) &&
+           tensor_writer_init(&w->tensors, c, d, workers, err);
 }
 
 void layer_writer_free(layer_writer *w) {
+    if (w->spare) w->hessians->work->device->release(w->hessians->work->device, w->spare);
+    tensor_writer_free(&w->tensors);
     gguf_arena_free(&w->memory);
-    free(w->spare);
-    free(w->rounders.memory);
 }

@@ -6,22 +6,24 @@
 #define QUANT_PIPELINE_CALIBRATE_LAYER_WRITER_H
 
 #include "imatrix/coverage.h"
-#include "quant/pipeline/calibrate/workload.h"
+#include "quant/pipeline/calibrate/tensor_writer.h"
 
 typedef struct {
     const calibration *c;
     hessians *hessians;
     struct recipient *recipients,
-        **grouped; /* One for each output, and pointers that are sorted into groups. */
-    float *spare;  /* For a factor, while another group still needs the statistics. */
-    rounders rounders;
-    size_t workers, dead_columns, singular_inputs;
+        **grouped;                     /* One for each output, and pointers that are sorted into groups. */
+    const calibrated_output **sharing; /* The outputs of one group. */
+    quant_memory *spare;               /* For a factor, while another group still needs the statistics. */
+    tensor_writer tensors;
+    size_t dead_columns, singular_inputs;
     expert_coverage coverage;
     gguf_arena memory;
 } layer_writer;
 
-/* Beside that, each worker takes rounder_bytes(). */
-uint64_t layer_writer_bytes(const gguf_hparams *hp, size_t outputs);
+/* The host's. Beside that, each worker takes rounder_bytes(). The outputs may be NULL, if none is planned
+ * yet. */
+uint64_t layer_writer_bytes(const calibration *c);
 /* Release with layer_writer_free(), also after a failure. */
 bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, size_t workers, gguf_error *err);
 void layer_writer_free(layer_writer *w);

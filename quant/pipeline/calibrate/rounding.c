@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "quant/encode/encode.h"
-#include "quant/kernels/kernels.h"
 #include "quant/pipeline/calibrate/folding.h"
 
 /* The fewer tokens there are for each column, the more of the correlations is chance. With very few, so is
@@ -19,17 +17,6 @@ static const float TIED_FLOOR = 0.05f;
 static const float WEIGHT_POWER = 0.21f;
 
 static const float MOST_SCALE = 20; /* Keeps the blocks' F16 scales, and an F16 value cache, well in range. */
-
-void folded_rows(const folded *tensor, size_t first, size_t rows, float *out) {
-    size_t columns = tensor->matrix.columns;
-    quant_decode(tensor->matrix.dtype,
-                 (const char *)tensor->matrix.data + first * gguf_dtype_bytes(tensor->matrix.dtype, columns),
-                 out, rows * columns);
-    for (size_t i = first; i < first + rows; i++, out += columns) {
-        for (size_t j = 0; tensor->column_scales && j < columns; j++) out[j] *= tensor->column_scales[j];
-        for (size_t j = 0; tensor->row_divisors && j < columns; j++) out[j] /= tensor->row_divisors[i];
-    }
-}
 
 bool rounding_text_worth(const run_model *model, const run_chunks *chunks, size_t *tokens, gguf_error *err) {
     enum { FRESH_USES = 32 }; /* After so many uses, a token tells little that is new. */
@@ -58,26 +45,6 @@ bool rounding_text_worth(const run_model *model, const run_chunks *chunks, size_
     return true;
 }
 
-typedef struct {
-    const quant_matrix *matrix;
-    size_t rows_per_task;
-    float *rows, *sums; /* For each task. */
-} spreading;
-
-static void add_spread_rows(void *context, size_t task, unsigned worker) {
-    const spreading *s = context;
-    size_t columns = s->matrix->columns;
-    float *row = s->rows + task * columns, *sums = s->sums + task * columns;
-    (void)worker;
-    for (size_t i = task * s->rows_per_task; i < GGUF_MIN((task + 1) * s->rows_per_task, s->matrix->rows);
-         i++) {
-        folded_rows(&(folded){ *s->matrix }, i, 1, row);
-        float energy = quant_active()->dot(GGUF_F32, row, row, columns),
-              scale = energy > 1e-30f ? (float)columns / energy : 0;
-        for (size_t j = 0; j < columns; j++) sums[j] += row[j] * row[j] * scale;
-    }
-}
-
 /* Whether the role's matrix takes in these very values, or those of some tokens. */
 static bool reads(const rounding *r, const gguf_hparams *hp, gguf_role role, gguf_input input) {
     gguf_input own = gguf_input_of(role);
@@ -86,23 +53,23 @@ static bool reads(const rounding *r, const gguf_hparams *hp, gguf_role role, ggu
 }
 
 /* The RMS of each column over all the matrices that share the input, once each row has an RMS of 1. */
-static void measure_spread(const rounding *r, gguf_input input, hessians *h, size_t columns, float *spread) {
-    enum { TASKS = HESSIANS_SCRATCH_ROWS / 2 }; /* Fixed, so that the sums do not depend on the threads. */
-    spreading s = { .rows = h->scratch, .sums = h->scratch + TASKS * columns };
-    size_t rows = 0;
-    memset(s.sums, 0, TASKS * columns * sizeof *s.sums);
+static bool measure_spread(const rounding *r, gguf_input input, run_work *work, size_t columns, float *spread,
+                           gguf_error *err) {
+    quant_device *d = work->device;
+    quant_buffer sums = quant_buffer_of(d->allocate(d, columns * sizeof(float), err), 1, columns);
+    quant_weights readers[GGUF_ROLE_COUNT];
+    size_t count = 0, rows = 0;
+    if (!sums.memory) return false;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
-        s.matrix = &r->weights.weight[role];
-        if (!reads(r, &h->model->hp, role, input)) continue;
-        s.rows_per_task = gguf_div_up(s.matrix->rows, TASKS);
-        gguf_pool_run(h->model->env->pool, TASKS, add_spread_rows, &s);
-        rows += s.matrix->rows;
+        if (!reads(r, &work->model->hp, role, input)) continue;
+        readers[count] = run_attach_matrix(work, &r->weights.weight[role]);
+        rows += readers[count++].rows;
     }
-    for (size_t j = 0; j < columns; j++) {
-        float sum = 0;
-        for (size_t task = 0; task < TASKS; task++) sum += s.sums[task * columns + j];
-        spread[j] = sqrtf(sum / (float)GGUF_MAX(rows, 1) + 1e-4f);
-    }
+    d->spread(d, sums, readers, count);
+    d->read(d, spread, sums);
+    d->release(d, sums.memory);
+    for (size_t j = 0; j < columns; j++) spread[j] = sqrtf(spread[j] / (float)GGUF_MAX(rows, 1) + 1e-4f);
+    return true;
 }
 
 static float damping_for(const rounding *r, size_t columns) {
@@ -130,27 +97,32 @@ rounding_units rounding_units_for(const gguf_hparams *hp, const gguf_dtype types
 }
 
 static quant_statistics statistics_of(const rounding *r, hessians *h, gguf_input input, size_t columns,
-                                      size_t unit_sizes, float *spare) {
+                                      size_t unit_sizes, quant_memory *spare) {
     for (size_t unit = QUANT_OCTET;
          r->settings.for_any_type && unit <= QUANT_MAX_BLOCK && columns % unit == 0; unit *= 2)
         unit_sizes |= unit;
-    return (quant_statistics){ hessians_sums(h, input), .damping = damping_for(r, columns),
+    return (quant_statistics){ hessians_sums(h, input, columns), .damping = damping_for(r, columns),
                                .floor = FLOOR + FLOOR_TOKENS / (float)r->settings.tokens,
                                .unit_sizes = unit_sizes, .spare = spare };
 }
 
-static bool factorize(rounding *r, gguf_input input, size_t columns, const quant_statistics *s, hessians *h,
+static bool factorize(rounding *r, gguf_input input, quant_statistics *s, const hessians *h,
                       gguf_error *err) {
+    quant_device *d = h->work->device;
+    size_t columns = s->h.columns;
+    float *diagonal = gguf_arena_alloc(&r->memory, columns, sizeof *diagonal, err);
+    if (!diagonal || !quant_read_diagonal(d, diagonal, s->h, err)) return false;
     for (size_t j = 0; j < columns; j++) {
-        if (!isfinite(s->h[j * columns + j]))
-            return gguf_fail(
-                err, GGUF_ERR_FORMAT,
-                "the model's activations are too large for statistics; quantize it without calibration");
-        r->dead_columns += !s->spare && s->h[j * columns + j] == 0;
+        r->dead_columns += !s->spare && diagonal[j] == 0;
+        if (isfinite(diagonal[j])) continue;
+        gguf_error_set(
+            err, GGUF_ERR_FORMAT,
+            "the model's activations are too large for statistics; quantize it without calibration");
+        return gguf_fail_in_file(err, h->model->source->path);
     }
-    if (!quant_feedback_init(&r->feedback[input], columns, s, h->model->env->pool, h->work->device, err))
-        return false;
-    r->singular_inputs += !s->spare && r->feedback[input].rank < columns / 10;
+    s->diagonal = diagonal;
+    if (!quant_factor_init(&r->factors[input], s, d, err)) return false;
+    r->singular_inputs += !s->spare && r->factors[input].host.rank < columns / 10;
     return true;
 }
 
@@ -160,43 +132,44 @@ static int ascending(const void *a, const void *b) {
 
 /* A block's noise grows with the sum of (s * spread)^2 over its columns, and costs the sum of weight / s^2.
  * The product is least where s^2 = sqrt(weight) / spread. `scales` holds the spread on entry. */
-static void choose_scales(const quant_feedback *fb, const gguf_producer *producer, hessians *h,
+static void choose_scales(const quant_feedback *fb, const gguf_producer *producer, float *sorted,
                           float *scales) {
     for (size_t p = 0; p < fb->columns; p++)
         scales[fb->order[p]] = WEIGHT_POWER * logf(fb->weight[p]) - 0.5f * logf(scales[fb->order[p]]);
     fold_average_repeats(producer, scales);
-    qsort(memcpy(h->scratch, scales, fb->columns * sizeof *scales), fb->columns, sizeof *scales, ascending);
+    qsort(memcpy(sorted, scales, fb->columns * sizeof *scales), fb->columns, sizeof *scales, ascending);
     for (size_t j = 0; j < fb->columns; j++)
-        scales[j] = fminf(fmaxf(expf(scales[j] - h->scratch[fb->columns / 2]), 1 / MOST_SCALE), MOST_SCALE);
+        scales[j] = fminf(fmaxf(expf(scales[j] - sorted[fb->columns / 2]), 1 / MOST_SCALE), MOST_SCALE);
 }
 
 void rounding_begin_layer(rounding *r, int layer, const run_weights *weights, rounding_settings settings) {
     *r = (rounding){ layer, *weights, .settings = settings };
 }
 
-bool rounding_factor(rounding *r, gguf_input input, size_t unit_sizes, float *spare, hessians *h,
+bool rounding_factor(rounding *r, gguf_input input, size_t unit_sizes, quant_memory *spare, hessians *h,
                      gguf_error *err) {
     if (!unit_sizes || !h->sums[input]) return true;
     const gguf_hparams *hp = &h->model->hp;
     size_t columns = gguf_input_columns(hp, r->layer, input);
     quant_statistics s = statistics_of(r, h, input, columns, unit_sizes, spare);
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
-    if (!spread) return false;
-    measure_spread(r, input, h, columns, spread);
     s.spread = spread;
-    if (!factorize(r, input, columns, &s, h, err)) return gguf_fail_in_file(err, h->model->source->path);
+    if (!spread || !measure_spread(r, input, h->work, columns, spread, err) ||
+        !factorize(r, input, &s, h, err))
+        return false;
 
     gguf_producer producer = gguf_producer_of(hp, r->layer, input);
     const quant_matrix *w = &r->weights.weight[producer.role];
     if (r->settings.folds && w->data) {
         size_t rows = gguf_role_is_vector(producer.role) ? w->columns : w->rows;
-        if (!(r->divisors[producer.role] = gguf_arena_alloc(&r->memory, rows, sizeof(float), err)))
+        float *sorted = gguf_arena_alloc(&r->memory, columns, sizeof *sorted, err);
+        if (!sorted || !(r->divisors[producer.role] = gguf_arena_alloc(&r->memory, rows, sizeof(float), err)))
             return false;
-        choose_scales(&r->feedback[input], &producer, h, r->scales[input] = spread);
+        choose_scales(&r->factors[input].host, &producer, sorted, r->scales[input] = spread);
         fold_divisors(&producer, rows, r->scales[input], r->divisors[producer.role]);
     }
-    if (r->scales[input]) quant_feedback_rescale(&r->feedback[input], r->scales[input], h->model->env->pool);
-    return true;
+    return !r->scales[input] ||
+           quant_factor_rescale(&r->factors[input], r->scales[input], h->work->device, err);
 }
 
 void rounding_share(rounding *r, const rounding *from, const gguf_hparams *hp, gguf_input input) {
@@ -236,8 +209,8 @@ bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert, con
     return true;
 }
 
-bool rounding_init_head(rounding *r, size_t unit_sizes, float *spare, hessians *h, rounding_settings settings,
-                        gguf_error *err) {
+bool rounding_init_head(rounding *r, size_t unit_sizes, quant_memory *spare, hessians *h,
+                        rounding_settings settings, gguf_error *err) {
     size_t columns = h->model->hp.width;
     *r = (rounding){ .settings = settings };
     if (!unit_sizes) return true;
@@ -246,12 +219,11 @@ bool rounding_init_head(rounding *r, size_t unit_sizes, float *spare, hessians *
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     for (size_t j = 0; spread && j < columns; j++) spread[j] = 1;
     s.spread = spread;
-    return spread && (factorize(r, GGUF_INPUT_MIXER, columns, &s, h, err) ||
-                      gguf_fail_in_file(err, h->model->source->path));
+    return spread && factorize(r, GGUF_INPUT_MIXER, &s, h, err);
 }
 
 void rounding_free(rounding *r) {
-    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) quant_feedback_free(&r->feedback[input]);
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) quant_factor_free(&r->factors[input]);
     gguf_arena_free(&r->memory);
     *r = (rounding){ 0 };
 }
@@ -263,35 +235,8 @@ folded rounding_tensor(const rounding *r, gguf_slot slot) {
     if (is_matrix && !slot.is_bias)
         return input == GGUF_INPUT_COUNT ? (folded){ weight }
                                          : (folded){ weight, r->scales[input], r->divisors[slot.role],
-                                                     r->feedback[input].order ? &r->feedback[input] : NULL };
+                                                     rounding_factor_of(r, input) };
     quant_matrix vector = { GGUF_F32, slot.is_bias ? r->weights.bias[slot.role] : weight.data,
                             is_matrix ? weight.rows : weight.columns, 1 };
     return (folded){ vector, .row_divisors = r->divisors[slot.role] };
-}
-
-static size_t rounder_floats(size_t widest) {
-    return quant_feedback_scratch(widest) + 2 * QUANT_FEEDBACK_ROWS * widest;
-}
-
-uint64_t rounder_bytes(const gguf_hparams *hp) {
-    return rounder_floats(gguf_widest_input(hp)) * sizeof(float);
-}
-
-bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err) {
-    *all = (rounders){ gguf_alloc_aligned(workers, (size_t)rounder_bytes(hp), err), gguf_widest_input(hp) };
-    return all->memory != NULL;
-}
-
-rounder rounder_of(const rounders *all, unsigned worker) {
-    float *scratch = all->memory + worker * rounder_floats(all->widest);
-    float *values = scratch + quant_feedback_scratch(all->widest);
-    return (rounder){ scratch, values, values + QUANT_FEEDBACK_ROWS * all->widest };
-}
-
-bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows) {
-    const quant_format *format = quant_format_of(type);
-    return format && tensor->feedback
-               ? quant_feedback_round(tensor->feedback, format, r->values, rows, r->scratch, r->encoded,
-                                      r->losses)
-               : quant_encode(type, r->values, rows, tensor->matrix.columns, NULL, r->encoded);
 }

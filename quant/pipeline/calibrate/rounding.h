@@ -4,17 +4,7 @@
 #define QUANT_PIPELINE_CALIBRATE_ROUNDING_H
 
 #include "imatrix/hessian.h"
-#include "quant/encode/feedback.h"
-#include "quant/encode/feedback_round.h"
-
-/* A tensor as it is to be written: matrix[i][j] * column_scales[j] / row_divisors[i]. Either may be NULL. */
-typedef struct {
-    quant_matrix matrix;
-    const float *column_scales, *row_divisors;
-    const quant_feedback *feedback; /* NULL if no block type is planned for its input. */
-} folded;
-
-void folded_rows(const folded *tensor, size_t first, size_t rows, float *out);
+#include "quant/pipeline/calibrate/rounder.h"
 
 typedef struct {
     size_t tokens; /* What the text is worth: fewer than it has, if it repeats itself. */
@@ -29,7 +19,7 @@ bool rounding_text_worth(const run_model *model, const run_chunks *chunks, size_
 typedef struct {
     int layer;
     run_weights weights;
-    quant_feedback feedback[GGUF_INPUT_COUNT];
+    quant_factor factors[GGUF_INPUT_COUNT];
     float *scales[GGUF_INPUT_COUNT];
     float *divisors[GGUF_ROLE_COUNT]; /* For each row of a matrix, or each element of a norm. */
     rounding_settings settings;
@@ -53,8 +43,9 @@ static inline bool rounding_units_need_experts(const rounding_units *units) {
 
 /* Begin a layer, factor its inputs in any order, and end it. */
 void rounding_begin_layer(rounding *r, int layer, const run_weights *weights, rounding_settings settings);
-/* The statistics are used up, unless `spare` has room for the factor. */
-bool rounding_factor(rounding *r, gguf_input input, size_t unit_sizes, float *spare, hessians *h,
+/* The statistics are used up, unless `spare` has room for the factor. It leaves the input's readers attached.
+ */
+bool rounding_factor(rounding *r, gguf_input input, size_t unit_sizes, quant_memory *spare, hessians *h,
                      gguf_error *err);
 /* In place of that: borrows the scales from one that has factored the input in the same way. */
 void rounding_share(rounding *r, const rounding *from, const gguf_hparams *hp, gguf_input input);
@@ -68,11 +59,16 @@ bool rounding_init_layer(rounding *r, int layer, const run_weights *weights, con
                          hessians *h, rounding_settings settings, gguf_error *err);
 bool rounding_init_expert(rounding *r, const rounding *layer, size_t expert, const rounding_units *units,
                           hessians *h, gguf_error *err);
-/* The head's feedback is r->feedback[GGUF_INPUT_MIXER]. Nothing is folded, as it may be the embedding too.
+/* The head's input is GGUF_INPUT_MIXER. Nothing is folded, as it may be the embedding too.
  */
-bool rounding_init_head(rounding *r, size_t unit_sizes, float *spare, hessians *h, rounding_settings settings,
-                        gguf_error *err);
+bool rounding_init_head(rounding *r, size_t unit_sizes, quant_memory *spare, hessians *h,
+                        rounding_settings settings, gguf_error *err);
 void rounding_free(rounding *r);
+
+/* NULL if the input has not been factored. */
+static inline const quant_factor *rounding_factor_of(const rounding *r, gguf_input input) {
+    return r->factors[input].host.order ? &r->factors[input] : NULL;
+}
 
 /* The fraction of the damping that stands for what the text has missed, and so is a loss to expect on other
  * text. */
@@ -80,24 +76,5 @@ float rounding_chance_fraction(const rounding *r, size_t columns);
 
 /* One of the layer's tensors, or the expert's part of a stacked one. A vector is a matrix of one column. */
 folded rounding_tensor(const rounding *r, gguf_slot slot);
-
-/* Encodes tiles of QUANT_FEEDBACK_ROWS rows. Each thread needs one. */
-typedef struct {
-    float *scratch, *values;
-    void *encoded;
-    float losses[QUANT_FEEDBACK_ROWS]; /* Of the rows, for a block type. */
-} rounder;
-
-/* One for each worker. Release `memory` with free(). */
-typedef struct {
-    float *memory;
-    size_t widest;
-} rounders;
-
-uint64_t rounder_bytes(const gguf_hparams *hp);
-bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err);
-rounder rounder_of(const rounders *all, unsigned worker);
-/* From r->values to r->encoded. False if a value is too large for the type. */
-bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows);
 
 #endif

@@ -10,6 +10,7 @@ enum { SAMPLE_ROWS = 32 };
 /* The memory that all roundings of samples share. */
 typedef struct {
     const run_model *model;
+    quant_device *device;
     float *sample; /* SAMPLE_ROWS of the widest input. */
     rounders rounders;
     size_t workers;
@@ -23,6 +24,7 @@ typedef struct {
     double row_weights[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
     forecast *out;
     double errors[GGUF_DTYPE_COUNT]; /* Plain mean squares. */
+    quant_buffer attached;           /* The sample, while a device rounds it. */
 } sample_rounding;
 
 /* Rounds the scratch's sample, and adds to the forecast. */

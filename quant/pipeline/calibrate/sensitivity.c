@@ -37,14 +37,15 @@ static bool forecast_matrix(sensitivity *s, const rounding *r, gguf_slot slot, s
                             gguf_error *err) {
     folded tensor = rounding_tensor(r, slot);
     tensor.row_divisors = NULL; /* The gradients are the source's, and no type minds a row's scale. */
+    tensor.weights = run_attach_matrix(s->work, &tensor.matrix);
     sample_rounding t = { .scratch = &s->scratch,
                           .tensor = &tensor,
                           .rows = gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
                           .damping_fraction = 1 - rounding_chance_fraction(r, tensor.matrix.columns),
                           .out = out };
-    return sample_rounding_on_matrix(&t, s->squares[slot.role] + expert * tensor.matrix.rows,
-                                     1 / (2 * s->predicted * s->hessians.mass[gguf_input_of(slot.role)]),
-                                     err);
+    return sample_rounding_on_matrix(
+        &t, s->squares[slot.role] + expert * tensor.matrix.rows,
+        1 / (2 * s->predicted * hessians_mass(&s->hessians, gguf_input_of(slot.role))), err);
 }
 
 /* A block type, if the rows fit any. */
@@ -57,6 +58,7 @@ static bool forecast_roles(sensitivity *s, const rounding *r, forecast *const *o
         if (outs[slot.role] && gguf_role_is_stacked(slot.role) == stacked &&
             !forecast_matrix(s, r, slot, expert, outs[slot.role], err))
             return false;
+    run_detach_weights(s->work);
     return true;
 }
 
@@ -104,16 +106,15 @@ static bool forecast_head(sensitivity *s, size_t index, double logit_variance, g
     rounding r;
     bool ok = rounding_init_head(&r, rounding_units_of_type(any_type_for(s->hp->width)), NULL, &s->hessians,
                                  s->settings, err);
-    const quant_feedback *fb = &r.feedback[GGUF_INPUT_MIXER];
     sample_rounding t = { .scratch = &s->scratch,
-                          .tensor =
-                              &(folded){ { .columns = s->hp->width }, .feedback = fb->order ? fb : NULL },
+                          .tensor = &(folded){ { .columns = s->hp->width },
+                                               .factor = rounding_factor_of(&r, GGUF_INPUT_MIXER) },
                           .rows = SAMPLE_ROWS,
                           .damping_fraction = 1 - rounding_chance_fraction(&r, s->hp->width),
                           .out = &s->forecasts[index] };
     for (size_t k = 0; k < SAMPLE_ROWS; k++)
         t.row_weights[k] =
-            logit_variance / SAMPLE_ROWS / s->hessians.mass[GGUF_INPUT_MIXER] / (2 * s->predicted);
+            logit_variance / SAMPLE_ROWS / hessians_mass(&s->hessians, GGUF_INPUT_MIXER) / (2 * s->predicted);
     ok = ok && try_table(s, &t, s->model->head, err);
     memcpy(s->head_errors, t.errors, sizeof t.errors);
     rounding_free(&r);
@@ -238,14 +239,14 @@ static size_t checkpoints_for(const gguf_hparams *hp, size_t stride) {
     return gguf_div_up(hp->layers, stride) + stride - 1;
 }
 
-/* All but the workers' rounders. The sample takes less than one more. */
+/* All but the workers' rounders. The sample and a band of as many rows take less than one more. */
 static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, size_t stride) {
     uint64_t floats =
         (1 + checkpoints_for(&model->hp, stride)) * (uint64_t)sample->count * run_chunk_floats(sample, model);
     floats += (uint64_t)sample->length * model->hp.width;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) floats += most_rows(&model->hp, role);
     return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
-           hessians_bytes(&model->hp, sample->count * sample->length) + floats * sizeof(float) +
+           hessians_bytes(model, sample->count * sample->length) + floats * sizeof(float) +
            rounder_bytes(&model->hp);
 }
 
@@ -289,6 +290,7 @@ bool sensitivity_measure(const run_model *model, const run_chunks *chunks, bool 
     size_t layers = model->hp.layers;
     bool ok = pick_chunks(&s, chunks, err) && allocate(&s, err);
     if (ok) {
+        s.scratch.device = s.work->device;
         size_t repeated = (layers - 1) / s.stride * (s.stride - 1);
         gguf_progress_begin(model->env, "measuring sensitivity",
                             s.chunks.count * s.chunks.length * (3 * layers + repeated) / layers, "tokens");

@@ -1,0 +1,69 @@
+#include "quant/pipeline/calibrate/rounder.h"
+
+#include "libgguf/support/memory.h"
+#include "quant/encode/encode.h"
+#include "quant/encode/feedback_round.h"
+
+void folded_rows(const folded *tensor, size_t first, size_t rows, float *out) {
+    size_t columns = tensor->matrix.columns;
+    quant_decode(tensor->matrix.dtype,
+                 (const char *)tensor->matrix.data + first * gguf_dtype_bytes(tensor->matrix.dtype, columns),
+                 out, rows * columns);
+    for (size_t i = first; i < first + rows; i++, out += columns) {
+        for (size_t j = 0; tensor->column_scales && j < columns; j++) out[j] *= tensor->column_scales[j];
+        for (size_t j = 0; tensor->row_divisors && j < columns; j++) out[j] /= tensor->row_divisors[i];
+    }
+}
+
+static quant_buffer attach_optional(quant_device *d, const float *host, size_t rows, size_t columns) {
+    return host ? quant_attach_rows(d, host, rows, columns) : (quant_buffer){ 0 };
+}
+
+void folded_band(quant_device *d, const folded *tensor, size_t first, quant_buffer out) {
+    quant_weights part = quant_weights_rows(tensor->weights, first, out.rows);
+    d->decode(d, out, &part);
+    quant_buffer scales = attach_optional(d, tensor->column_scales, 1, out.columns);
+    quant_buffer divisors =
+        attach_optional(d, tensor->row_divisors ? tensor->row_divisors + first : NULL, out.rows, 1);
+    if (scales.memory || divisors.memory) d->fold(d, out, scales, divisors);
+    if (scales.memory) d->detach(d, scales.memory);
+    if (divisors.memory) d->detach(d, divisors.memory);
+}
+
+size_t band_rows(const quant_matrix *matrix) {
+    size_t most = GGUF_MIN(BAND_MOST_VALUES / matrix->columns, BAND_MOST_ROWS);
+    return gguf_div_up(matrix->rows, gguf_div_up(matrix->rows, most));
+}
+
+bool round_on_device(quant_device *d, quant_rounded *out, quant_buffer x, const quant_factor *factor,
+                     gguf_dtype type, gguf_pool *pool, gguf_error *err) {
+    quant_rounding how = { type, factor->feed, factor->host.weight, factor->host.order, pool };
+    return d->round_with_feedback(d, out, x, &how, err);
+}
+
+static size_t rounder_floats(size_t widest) {
+    return quant_feedback_scratch(widest) + 2 * QUANT_FEEDBACK_ROWS * widest;
+}
+
+uint64_t rounder_bytes(const gguf_hparams *hp) {
+    return rounder_floats(gguf_widest_input(hp)) * sizeof(float);
+}
+
+bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err) {
+    *all = (rounders){ gguf_alloc_aligned(workers, (size_t)rounder_bytes(hp), err), gguf_widest_input(hp) };
+    return all->memory != NULL;
+}
+
+rounder rounder_of(const rounders *all, unsigned worker) {
+    float *scratch = all->memory + worker * rounder_floats(all->widest);
+    float *values = scratch + quant_feedback_scratch(all->widest);
+    return (rounder){ scratch, values, values + QUANT_FEEDBACK_ROWS * all->widest };
+}
+
+bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows) {
+    const quant_format *format = quant_format_of(type);
+    return format && tensor->factor
+               ? quant_feedback_round(&tensor->factor->host, format, r->values, rows, r->scratch, r->encoded,
+                                      r->losses)
+               : quant_encode(type, r->values, rows, tensor->matrix.columns, NULL, r->encoded);
+}
