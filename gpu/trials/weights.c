@@ -95,6 +95,23 @@ static void multiply_each_type(trial *t) {
     }
 }
 
+/* Keeps by how much a generated token's result changes with its company, which is not at all. */
+static void multiply_alone(trial *t) {
+    if (!t->variant) return;
+    enum { TOKENS = 11, ROWS = 5 };
+    quant_device *d = t->device;
+    gguf_dtype dtype = t->variant == 1 ? GGUF_Q4_K : GGUF_F16;
+    quant_weights w = random_weights(t, dtype, ROWS, past(768, dtype));
+    quant_buffer x = trial_packed(t, TOKENS, w.columns, 1), together = trial_rows(t, TOKENS, ROWS, 1);
+    quant_buffer alone = trial_rows(t, 1, ROWS, 1);
+    d->multiply(d, &(quant_projection){ together, w }, 1, x, true);
+    for (size_t i = 0; i < TOKENS; i++) {
+        d->multiply(d, &(quant_projection){ alone, w }, 1, quant_buffer_rows(x, i, 1), true);
+        d->add(d, quant_buffer_rows(together, i, 1), alone, -1);
+    }
+    d->clear(d, alone);
+}
+
 static void multiply_backward(trial *t) {
     static const gguf_dtype dtypes[] = { GGUF_BF16, GGUF_F32, GGUF_Q5_0 };
     size_t tokens = t->variant ? 19 : 2;
@@ -135,6 +152,7 @@ const gpu_trial gpu_weight_trials[] = {
     { "multiply exactly", multiply, 1e-4f, 2, QUANT_EXACT },
     { "multiply roughly", multiply, 2e-2f, 2, QUANT_ROUGH },
     { "multiply each type", multiply_each_type, 1e-4f, 2, QUANT_AS_USED },
+    { "multiply alone", multiply_alone, 0, 2, QUANT_AS_USED },
     { "multiply backward", multiply_backward, 1e-4f, 2, QUANT_EXACT },
     { "multiply many rows", multiply_many_rows, 1e-4f, 1, QUANT_AS_USED },
     { "multiply many tokens", multiply_many_tokens, 1e-4f, 1, QUANT_AS_USED },
