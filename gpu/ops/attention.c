@@ -8,7 +8,7 @@
 GGUF_EMBED_TEXT(gpu_attention_source, "gpu/ops/attention.cl");
 static const gpu_module module = { "attention", { gpu_attention_source } };
 
-enum { MOST_QUERIES = 512, MOST_KEYS = 2048, MOST_SCORES = 1 << 25 };
+enum { MOST_QUERIES = 512, MOST_KEYS = 2048, MOST_FLOATS = 1 << 24 /* Of a temporary. */ };
 
 /* Some queries, and the keys that any of them sees. */
 typedef struct {
@@ -29,7 +29,8 @@ typedef struct {
 /* As many queries from `first` on as have room for their scores with `keys` keys. */
 static tile tile_at(quant_device *d, const quant_attention *shape, const quant_queries *queries, size_t first,
                     size_t keys) {
-    size_t most = GGUF_MIN(GGUF_MAX(MOST_SCORES / (shape->heads * keys), 1), MOST_QUERIES);
+    size_t floats = shape->heads * GGUF_MAX(keys, shape->head_size);
+    size_t most = GGUF_MIN(GGUF_MAX(MOST_FLOATS / floats, 1), MOST_QUERIES);
     size_t tokens = GGUF_MIN(most, queries->rows.rows - first);
     size_t position = queries->first_position + first, last = position + tokens - 1;
     return (tile){ .d = d,
