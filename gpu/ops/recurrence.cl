@@ -33,7 +33,8 @@ static inline void remember(column m, float fade, GLOBAL const float *key, float
     FOR_SLICE(i, m) m.values[i * m.stride] = fmaf(key[i], value, fade * m.values[i * m.stride]);
 }
 
-/* M^T key. All threads call it. */
+/* M^T key. All threads call it, and pass a barrier before `shared` is used again. That one ends each token's
+ * turn: after a branch at the very end of such a loop, PoCL 3.1 may send all threads the first one's way. */
 static inline float recall(column m, GLOBAL const float *key, LOCAL float *shared) {
     float sum = 0;
     FOR_SLICE(i, m) sum = fmaf(m.values[i * m.stride], key[i], sum);
@@ -41,7 +42,6 @@ static inline float recall(column m, GLOBAL const float *key, LOCAL float *share
     BARRIER();
     sum = 0;
     for (uint32_t i = 0; i < SLICES; i++) sum += shared[i * COLUMNS + THREAD % COLUMNS];
-    BARRIER();
     return sum;
 }
 
@@ -89,22 +89,24 @@ KERNEL scan_columns(ROWS(out), ROWS(state), ROWS(q), ROWS(k), ROWS(v), ROWS(fade
                  factor_at(PASS(weights), t, m.head) * x);
         const float y = recall(m, ROW(q, t) + key, shared) * factor_at(PASS(gains), t, m.head);
         if (m.writes) ROW(out, t)[m.own] = HAS(skip) ? y + ROW(skip, 0)[m.head] * x : y;
+        BARRIER();
     }
 }
 
 /* `errors` is optional, and gets v - fade M^T k. */
 KERNEL delta_columns(ROWS(out), ROWS(errors), ROWS(state), ROWS(q), ROWS(k), ROWS(v), ROWS(fades),
                      ROWS(weights), const sharing keys) {
-    SHARED float shared[GROUP_THREADS];
+    SHARED float shared[GROUP_THREADS], more[GROUP_THREADS];
     const column m = column_of(PASS(state), keys.size);
     const uint32_t key = start_of(keys, k, m.head);
     for (uint64_t t = 0; t < out.rows; t++) {
         const float fade = ROW(fades, t)[m.head];
         const float error = ROW(v, t)[m.own] - fade * recall(m, ROW(k, t) + key, shared);
         remember(m, fade, ROW(k, t) + key, ROW(weights, t)[m.head] * error);
-        const float y = recall(m, ROW(q, t) + key, shared);
+        const float y = recall(m, ROW(q, t) + key, more);
         if (m.writes) ROW(out, t)[m.own] = y;
         if (m.writes && HAS(errors)) ROW(errors, t)[m.own] = error;
+        BARRIER();
     }
 }
 
@@ -120,6 +122,7 @@ KERNEL delta_values_backward(ROWS(d_v), ROWS(state), ROWS(d_out), ROWS(q), ROWS(
         const float d = ROW(weights, t)[m.head] * recall(m, ROW(k, t) + key, shared);
         remember(m, 1, ROW(k, t) + key, -d);
         if (m.writes) ROW(d_v, t)[m.own] = d;
+        BARRIER();
     }
 }
 
@@ -127,14 +130,15 @@ KERNEL delta_values_backward(ROWS(d_v), ROWS(state), ROWS(d_out), ROWS(q), ROWS(
  * Each value head gets gradients of its own. */
 KERNEL delta_keys_backward(ROWS(d_q), ROWS(d_k), ROWS(state), ROWS(d_out), ROWS(d_v), ROWS(errors), ROWS(q),
                            ROWS(k), ROWS(fades), ROWS(weights), const sharing keys) {
-    SHARED float shared[GROUP_THREADS];
+    SHARED float shared[GROUP_THREADS], more[GROUP_THREADS];
     const column m = column_of(PASS(state), keys.size);
     const uint32_t key = start_of(keys, k, m.head) + m.index, value = m.head * keys.size;
     for (uint64_t t = 0; t < d_q.rows; t++) {
         const float fade = ROW(fades, t)[m.head], by_reading = -fade * recall(m, ROW(d_v, t) + value, shared);
         remember(m, fade, ROW(errors, t) + value, ROW(weights, t)[m.head] * ROW(k, t)[key]);
-        const float d = recall(m, ROW(d_out, t) + value, shared);
+        const float d = recall(m, ROW(d_out, t) + value, more);
         if (m.writes) ROW(d_q, t)[m.own] = d, ROW(d_k, t)[m.own] = by_reading;
+        BARRIER();
     }
     for (uint64_t n = 0; n < d_q.rows; n++) {
         const uint64_t t = d_q.rows - 1 - n;
@@ -142,6 +146,7 @@ KERNEL delta_keys_backward(ROWS(d_q), ROWS(d_k), ROWS(state), ROWS(d_out), ROWS(
         const float by_writing = ROW(weights, t)[m.head] * recall(m, ROW(errors, t) + value, shared);
         remember(m, 1, ROW(d_v, t) + value, -ROW(k, t)[key]);
         if (m.writes) ROW(d_k, t)[m.own] += by_writing;
+        BARRIER();
     }
 }
 
