@@ -4,9 +4,11 @@
 #define GPU_LAUNCH_H
 
 #include "libgguf/support/embed.h"
+#include "libgguf/support/env.h"
 #include "libgguf/support/memory.h"
 #include "quant/compute/ops.h"
 
+gguf_gpu *gpu_of(const quant_device *d);
 quant_precision gpu_precision(const quant_device *d);
 
 /* Kernels that are compiled together, when one is first launched. Their source is dialect.cl,
@@ -90,5 +92,9 @@ static inline void gpu_release(quant_device *d, const quant_buffer *temporaries,
 
 /* A table that never changes. It is copied once, and stays until the GPU is closed. */
 quant_memory *gpu_constant(quant_device *d, const void *host, size_t bytes);
+/* True once for each key and GPU. */
+bool gpu_is_first_use(quant_device *d, const void *key);
+/* Makes this the GPU's failure, unless it has one. */
+void gpu_set_failure(quant_device *d, const gguf_error *cause);
 
 #endif

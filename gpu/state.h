@@ -41,11 +41,6 @@ typedef struct {
     size_t current, used;
 } gpu_ring;
 
-typedef struct {
-    const void *host;
-    quant_memory *memory;
-} gpu_table;
-
 typedef struct gpu_profile gpu_profile;
 
 struct gguf_gpu {
@@ -56,19 +51,10 @@ struct gguf_gpu {
     gpu_counts counts;
     gpu_heap heap;
     gpu_ring rings[GPU_QUEUE_COUNT];
-    gpu_registry programs, kernels;
-    gpu_table *constants;
-    size_t constant_count, constant_capacity;
+    gpu_registry programs, kernels, constants, used_keys;
     gpu_profile *profile; /* Or NULL. */
 };
 
-typedef struct {
-    quant_device table;
-    gguf_gpu *gpu;
-    quant_precision precision;
-} gpu_device;
-
-static inline gguf_gpu *gpu_of(const quant_device *d) { return ((const gpu_device *)d)->gpu; }
 static inline gpu_block *gpu_block_of(quant_memory *memory) { return (gpu_block *)memory; }
 static inline bool gpu_has_failed(const gguf_gpu *gpu) { return gpu->error.status != GGUF_OK; }
 

@@ -1,7 +1,7 @@
 # What the tests need beside the programs, and the fuzzer that scripts/fuzz builds.
 
 FUZZ_SOURCES := tests/fuzz/harness.c $(wildcard tests/fuzz/targets/*.c)
-SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c tests/pixels.c tests/encode_image.c
+SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c tests/pixels.c tests/encode_image.c tests/gpu/compile.c
 POOL_SOURCES := tests/unit/pool.c libgguf/error.c $(addprefix libgguf/support/,pool.c platform.c memory.c)
 
 unit: $(BUILD)/tests/replay $(BUILD)/tests/encode_image $(BUILD)/tests/pixels $(BUILD)/tests/faults.so $(BUILD)/tests/linger.so
@@ -22,6 +22,17 @@ $(BUILD)/tests/fuzzer: $(call objects_of,tests/fuzz/libfuzzer.c $(FUZZ_SOURCES))
 $(BUILD)/tests/%.so: tests/%.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) -O1 -fPIC -shared $< -ldl -o $@
+
+unit: $(BUILD)/tests/gpu_compile $(BUILD)/tests/gpu_faults.so $(BUILD)/tests/cuda_stand_in/libcuda.so.1
+
+$(BUILD)/tests/gpu_compile: $(call objects_of,tests/gpu/compile.c) $(LIBRARIES)
+	$(link)
+
+# The folder is for LD_LIBRARY_PATH.
+$(BUILD)/tests/cuda_stand_in/libcuda.so.1: tests/gpu/cuda_stand_in.c gpu/drivers/cuda_api.h
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -shared $< -o $@
+	ln -sf $(@F) $(@D)/libcublas.so.13
 
 $(BUILD)/tests/pool-races: $(POOL_SOURCES) $(wildcard libgguf/support/*.h tests/unit/*.h)
 	@mkdir -p $(@D)

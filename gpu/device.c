@@ -1,6 +1,14 @@
 /* Opening a GPU, and the devices on it. */
+#include <stdio.h>
+
 #include "gpu/ops/table.h"
 #include "gpu/state.h"
+
+typedef struct {
+    quant_device table;
+    gguf_gpu *gpu;
+    quant_precision precision;
+} gpu_device;
 
 static const struct {
     const char *name;
@@ -49,7 +57,8 @@ void gpu_close(gguf_gpu *gpu) {
         gpu_modules_free(gpu);
         gpu_rings_free(gpu);
         gpu_heap_free(gpu);
-        free(gpu->constants);
+        gpu_registry_free(&gpu->constants);
+        gpu_registry_free(&gpu->used_keys);
         gpu->driver->close(gpu->driver);
     }
     free(gpu);
@@ -100,6 +109,7 @@ quant_device *gpu_device_create(gguf_gpu *gpu, quant_precision precision, gguf_e
     return &device->table;
 }
 
+gguf_gpu *gpu_of(const quant_device *d) { return ((const gpu_device *)d)->gpu; }
 quant_precision gpu_precision(const quant_device *d) { return ((const gpu_device *)d)->precision; }
 
 quant_buffer gpu_temporary(quant_device *d, size_t rows, size_t columns) {
@@ -110,15 +120,25 @@ quant_buffer gpu_temporary(quant_device *d, size_t rows, size_t columns) {
     return quant_buffer_of((quant_memory *)block, rows, columns);
 }
 
+static void **place_of(gguf_gpu *gpu, gpu_registry *registry, const void *key) {
+    char name[32];
+    snprintf(name, sizeof name, "%p", key);
+    return gpu_has_failed(gpu) ? NULL : gpu_registry_at(registry, name, &gpu->error);
+}
+
 quant_memory *gpu_constant(quant_device *d, const void *host, size_t bytes) {
-    gguf_gpu *gpu = gpu_of(d);
-    if (gpu_has_failed(gpu)) return NULL;
-    for (size_t i = 0; i < gpu->constant_count; i++)
-        if (gpu->constants[i].host == host) return gpu->constants[i].memory;
-    gpu_table *tables = gguf_grow(gpu->constants, &gpu->constant_capacity, gpu->constant_count + 1,
-                                  sizeof *tables, &gpu->error);
-    if (!tables) return NULL;
-    gpu->constants = tables;
-    tables[gpu->constant_count] = (gpu_table){ host, d->attach(d, host, bytes) };
-    return tables[gpu->constant_count++].memory;
+    void **memory = place_of(gpu_of(d), &gpu_of(d)->constants, host);
+    if (memory && !*memory) *memory = d->attach(d, host, bytes);
+    return memory ? *memory : NULL;
+}
+
+bool gpu_is_first_use(quant_device *d, const void *key) {
+    void **user = place_of(gpu_of(d), &gpu_of(d)->used_keys, key);
+    if (!user || *user) return false;
+    *user = gpu_of(d);
+    return true;
+}
+
+void gpu_set_failure(quant_device *d, const gguf_error *cause) {
+    if (!gpu_has_failed(gpu_of(d))) gpu_of(d)->error = *cause;
 }
