@@ -102,6 +102,7 @@ $(call objects_of,imatrix/texts.c): $(wildcard imatrix/texts/*.txt)
 $(call objects_of,run/text/pairs/rankings.c): run/text/pairs/queries.txt
 $(call objects_of,imatrix/text_kinds.c): imatrix/texts/verification_kinds.tsv
 $(call objects_of,$(wildcard gpu/*.c gpu/ops/*.c)): $(wildcard gpu/*.cl gpu/ops/*.cl quant/compute/*.h) quant/kernels/gelu.h
+$(call objects_of,gpu/ops/rounding.c): $(wildcard quant/kernels/*_tmpl.h)
 $(call objects_of,inspect/html/page.c): $(wildcard inspect/html/*.css inspect/html/*.js)
 
 $(BUILD)/lib/lib%.a: $$(call objects_of,$$(SOURCES_$$*))

@@ -16,9 +16,10 @@ typedef ulong uint64_t;
 
 #define KERNEL __kernel void
 #define GLOBAL __global
-#define CONSTANT __constant /* Declares a table outside any function. */
-#define SHARED __local      /* Declares a work-group's array, at the top of a kernel, */
-#define LOCAL __local       /* and this is for a pointer to one. */
+#define CONSTANT __constant    /* Declares a table outside any function. */
+#define IN_CONSTANT __constant /* For a pointer into one. */
+#define SHARED __local         /* Declares a work-group's array, at the top of a kernel, */
+#define LOCAL __local          /* and this is for a pointer to one. */
 #define THREAD ((uint32_t)get_local_id(0))
 #define THREADS ((uint32_t)get_local_size(0))
 #define GROUP ((uint64_t)get_group_id(0))
@@ -59,6 +60,7 @@ typedef unsigned long long uint64_t;
 #define KERNEL extern "C" __global__ void
 #define GLOBAL
 #define CONSTANT __device__ const
+#define IN_CONSTANT
 #define SHARED __shared__
 #define LOCAL
 #define THREAD threadIdx.x

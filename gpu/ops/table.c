@@ -10,6 +10,7 @@ void gpu_add_operations(quant_device *table) {
     gpu_add_symmetric(table);
     gpu_add_scores(table);
     gpu_add_statistics(table);
+    gpu_add_rounding(table);
     gpu_add_activations(table);
     gpu_add_routing(table);
 }

@@ -7,6 +7,7 @@
 /* All of them, but those for memory. */
 void gpu_add_operations(quant_device *table);
 
+void gpu_add_rounding(quant_device *table);
 void gpu_add_rows(quant_device *table);
 void gpu_add_attention(quant_device *table);
 void gpu_add_pages(quant_device *table);

@@ -116,12 +116,12 @@ static bool fit_block(const quant_format *f, const float *x, fit *best) {
     return best->error < INFINITY;
 }
 
-static bool keeps_grids(const quant_format *f) { return !f->scale_high && !f->table && f->pack; }
+bool quant_keeps_grids(const quant_format *f) { return !f->scale_high && !f->table && f->pack; }
 
 bool quant_is_on_grid(const quant_format *f, const float *row, size_t columns) {
     fit found;
     for (size_t at = 0; at < columns; at += f->block)
-        if (!keeps_grids(f) || !fit_block(f, row + at, &found)) return false;
+        if (!quant_keeps_grids(f) || !fit_block(f, row + at, &found)) return false;
     return true;
 }
 
@@ -140,7 +140,7 @@ static bool encode_row(const quant_format *f, const float *row, size_t columns, 
 size_t quant_encode_while_on_grid(const quant_format *f, const float *in, size_t rows, size_t columns,
                                   void *out) {
     size_t row_bytes = columns / f->block * f->bytes, row = 0;
-    while (keeps_grids(f) && row < rows &&
+    while (quant_keeps_grids(f) && row < rows &&
            encode_row(f, in + row * columns, columns, (uint8_t *)out + row * row_bytes))
         row++;
     return row;

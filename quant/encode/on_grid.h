@@ -5,6 +5,9 @@
 
 #include "quant/formats/format.h"
 
+/* If not, no row is on a grid for this format. */
+bool quant_keeps_grids(const quant_format *format);
+
 /* Whether each block is a scale times levels of at most 4 bits that `format` can hold, apart from the
  * rounding of the products to F16 or BF16. */
 bool quant_is_on_grid(const quant_format *format, const float *row, size_t columns);

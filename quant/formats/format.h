@@ -6,10 +6,13 @@
 #ifndef QUANT_FORMATS_FORMAT_H
 #define QUANT_FORMATS_FORMAT_H
 
+#include <float.h>
+#include <math.h>
 #include <stddef.h>
 
 #include "libgguf/dtype.h"
 #include "quant/formats/codebooks/codebook.h"
+#include "quant/formats/half.h"
 
 enum { QUANT_MAX_BLOCK = 256, QUANT_MAX_GROUP = 32, QUANT_MAX_GROUPS = 16 };
 
@@ -76,6 +79,32 @@ static inline float quant_step(const quant_format *format, const quant_scales *s
     int scale = scales->scale[group];
     if (!format->has_float_scales) return scales->d * (float)scale;
     return scales->d * 0x1p-9f * (float)(scale < 8 ? scale : (8 + scale % 8) << (scale / 8 - 1));
+}
+
+/* False if a value was too large for the format. */
+static inline bool quant_scales_fit(const quant_format *format, const quant_scales *scales) {
+    return fabsf(scales->d) <= (format->spacing == QUANT_FP4 ? FLT_MAX / 12 : QUANT_F16_MAX) &&
+           fabsf(scales->dmin) <= QUANT_F16_MAX;
+}
+
+/* Groups that share one scale are searched as one. */
+static inline quant_format quant_as_searched(const quant_format *format) {
+    quant_format f = *format;
+    if (!f.scale_high) f.group = f.block;
+    return f;
+}
+
+/* A format as error feedback takes it. */
+typedef struct {
+    quant_format rounded, searched;
+} quant_feedback_formats;
+
+static inline quant_feedback_formats quant_feedback_formats_of(const quant_format *format) {
+    quant_feedback_formats f = { *format, quant_as_searched(format) };
+    /* Groups that share their block's scale are rounded as if each had its own, which can only be 1. */
+    if (!format->scale_high && format->group < format->block) f.rounded.scale_low = f.rounded.scale_high = 1;
+    f.searched.searched_shift = 0; /* Feedback makes up for it, and with it the search leans to huge steps. */
+    return f;
 }
 
 /* The uneven levels of IQ4_NL and IQ4_XS, plus 127. */

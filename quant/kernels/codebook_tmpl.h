@@ -4,11 +4,9 @@
  * that of its tail, of which there are at most 81 each. A cost carries its owner's number in its lowest bits.
  */
 
-enum { BATCH = 4 }; /* Problems that are solved side by side, and share the walk through the entries. */
-
 typedef vfloat batch[BATCH];
 
-#define FOR_BATCH(b) _Pragma("GCC unroll 4") for (size_t b = 0; (b) < BATCH; (b)++)
+#define FOR_BATCH(b) FOR_EACH_OF(b, BATCH)
 
 static inline vfloat tagged(vfloat cost, uint32_t tag) {
     return v_or(v_and(cost, v_set(quant_float_of(~0xFFu))), v_set(quant_float_of(tag)));
@@ -40,7 +38,7 @@ static inline void spell_key(const quant_codebook *book, const batch keys, batch
         for (size_t i = 0; i < book->width; i++) {
             vfloat above = v_round(rest * v_set(1 / base) - v_set(0.47f));
             levels[i][b] =
-                v_look_up(book->tables->above_lowest, rest - above * v_set(base)) + v_set(book->levels[0]);
+                v_look_up(TABLES_OF(book)->above_lowest, rest - above * v_set(base)) + v_set(book->levels[0]);
             rest = above;
         }
     }
@@ -48,22 +46,25 @@ static inline void spell_key(const quant_codebook *book, const batch keys, batch
 
 /* Whatever the inputs, NaN too, the levels are those of an entry. */
 static void nearest_entry(const quant_codebook *book, batch *x, const vfloat *w, batch *levels) {
-    const quant_codebook_tables *t = book->tables;
+    const quant_codebook_tables *t = TABLES_OF(book);
     batch nibbles[4][16], tails[QUANT_MAX_HALVES], best_tails[QUANT_MAX_HALVES], best, keys;
     for (size_t k = 0, values = book->width / 4; k < 4; k++)
         cost_nibbles(book, x + k * values, w + k * values, nibbles[k]);
+    UNROLL_ON_GPU
     for (size_t k = 0; k < t->tail_count; k++) {
         uint32_t tail = t->tails[k];
         FOR_BATCH(b) tails[k][b] = tagged(nibbles[0][tail & 15][b] + nibbles[1][tail >> 4][b], tail);
     }
 
     FOR_BATCH(b) best[b] = v_set(INFINITY);
-    const uint8_t *entry = t->tail_of;
+    UNROLL_ON_GPU
     for (uint32_t k = 0; k < t->head_count; k++) {
+        size_t first = k ? t->head_ends[k - 1] : 0, end = t->head_ends[k];
         batch least;
-        FOR_BATCH(b) least[b] = tails[*entry][b];
-        for (const uint8_t *end = t->tail_of + t->head_ends[k]; ++entry < end;)
-            FOR_BATCH(b) least[b] = v_min(least[b], tails[*entry][b]);
+        FOR_BATCH(b) least[b] = tails[t->tail_of[first]][b];
+        UNROLL_ON_GPU
+        for (size_t entry = first + 1; entry < end; entry++)
+            FOR_BATCH(b) least[b] = v_min(least[b], tails[t->tail_of[entry]][b]);
         const vfloat *third = nibbles[2][t->heads[k] & 15], *fourth = nibbles[3][t->heads[k] >> 4];
         FOR_BATCH(b) {
             best_tails[k][b] = least[b];
@@ -129,7 +130,10 @@ static void round_shifted_octet(const quant_codebook *book, batch *x, const vflo
 
 /* The levels nearest to `x`, which counts in levels, that an octet can hold. */
 static inline void round_octet(const quant_codebook *book, batch *x, const vfloat *w, batch *levels) {
-    (has_shifts(book) ? round_shifted_octet : round_signed_octet)(book, x, w, levels);
+    if (has_shifts(book))
+        round_shifted_octet(book, x, w, levels);
+    else
+        round_signed_octet(book, x, w, levels);
 }
 
 /* The scales of problems `first` on, of `problems` for a group: odd numbers in a row, around `wanted`. */

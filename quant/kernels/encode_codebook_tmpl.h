@@ -20,7 +20,7 @@ static void try_scales(const quant_format *f, vfloat d, const batch scales, cons
             vfloat error = x[i] - step * tried[i][b];
             loss += w[i] * error * error;
         }
-        keep_better(f, best, is_first && !b, (grid){ scales[b] }, loss, &tried[0][b], BATCH);
+        keep_better(f, best, is_first && !b, make_grid(scales[b], v_set(0)), loss, &tried[0][b], BATCH);
     }
 }
 

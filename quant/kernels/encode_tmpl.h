@@ -1,4 +1,4 @@
-/* The plain encoder. Needs encode_codebook_tmpl.h. */
+/* The plain encoder. Needs encode_codebook_tmpl.h and store_tmpl.h. */
 
 /* Errors on large values weigh more than importance alone says: they tend to shrink the weights, and that
  * bias adds up over a row, where noise cancels. */
@@ -54,7 +54,7 @@ static void round_block(const quant_format *f, vfloat *x, const float *importanc
 
 static bool encode(const quant_format *format, const float *in, size_t rows, size_t columns,
                    const float *importance, void *out) {
-    const quant_format local = as_searched(format), *f = &local; /* No store can alias this copy. */
+    const quant_format local = quant_as_searched(format), *f = &local; /* No store can alias this copy. */
     size_t row_bytes = columns / f->block * f->bytes;
     vfloat x[QUANT_MAX_BLOCK];
     block_scales scales[QUANT_MAX_BLOCK / QUANT_MAX_GROUP];

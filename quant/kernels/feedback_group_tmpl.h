@@ -1,17 +1,23 @@
 /* The search for a group's scale inside the error feedback. Needs codebook_tmpl.h and fit_tmpl.h. */
 
-enum { AT_ONCE = 8 }; /* Candidates that run side by side, to hide the latency of each one's chain. */
+enum {
+    CANDIDATES = 32,    /* For each group. Four times as many gain nothing on unseen text. */
+    FEW_CANDIDATES = 8, /* Where there are few scales to choose from. */
+    CODEBOOK_CANDIDATES = 8,
+};
 
-static const int CANDIDATES = 32; /* For each group. Four times as many gain nothing on unseen text. */
-static const int CODEBOOK_CANDIDATES = 2 * BATCH;
+/* A block's d and dmin must be fixed before its groups are rounded, so they come from the plain search, on
+ * the targets as they stand, times this. It lets even the widest group try wider grids, or grow by the
+ * feedback. */
+#define HEADROOM 1.15f
 
 /* One group of one vector of rows. */
 typedef struct {
     vfloat original[QUANT_MAX_GROUP],
-        target[QUANT_MAX_GROUP]; /* The target includes the feedback from outside. */
-    const float *feed, *weight;  /* From the group's first position. */
+        target[QUANT_MAX_GROUP];       /* The target includes the feedback from outside. */
+    GLOBAL const float *feed, *weight; /* From the group's first position. */
     size_t stride;
-    const uint32_t *order; /* Likewise. */
+    GLOBAL const uint32_t *order; /* Likewise. */
 } group_problem;
 
 /* Rounds the group on AT_ONCE grids, with feedback, and keeps the best that is better than `best`. A grid is
@@ -22,21 +28,18 @@ ALWAYS_INLINE void try_candidates(const quant_format *f, quant_spacing spacing, 
         inverses[AT_ONCE];
     grid grids[AT_ONCE];
     for (int c = 0; c < AT_ONCE; c++) {
-        grids[c] = (grid){ unit.step * tried[c].step, unit.min * tried[c].min };
+        grids[c] = make_grid(unit.step * tried[c].step, unit.min * tried[c].min);
         inverses[c] = v_divide(v_set(1), grids[c].step);
         losses[c] = v_set(0);
     }
     for (size_t p = f->group; p-- > 0;) {
-        const float *feed = g->feed + p * g->stride;
+        GLOBAL const float *feed = g->feed + p * g->stride;
         vfloat targets[AT_ONCE];
-#pragma GCC unroll 8
-        for (int c = 0; c < AT_ONCE; c++) targets[c] = g->target[p] + grids[c].min;
+        FOR_EACH_OF(c, AT_ONCE) targets[c] = g->target[p] + grids[c].min;
         for (size_t i = f->group - 1; i > p; i--) {
-#pragma GCC unroll 8
-            for (int c = 0; c < AT_ONCE; c++) targets[c] = v_muladd(v_set(feed[i]), errors[i][c], targets[c]);
+            FOR_EACH_OF(c, AT_ONCE) targets[c] = v_muladd(v_set(feed[i]), errors[i][c], targets[c]);
         }
-#pragma GCC unroll 8
-        for (int c = 0; c < AT_ONCE; c++) {
+        FOR_EACH_OF(c, AT_ONCE) {
             levels[p][c] = nearest_level(f, spacing, targets[c] * inverses[c]);
             vfloat value = grids[c].step * levels[p][c], miss = targets[c] - value;
             errors[p][c] = g->original[p] + grids[c].min - value;
@@ -57,27 +60,29 @@ static grid stretch(const quant_format *f, int k, vfloat low, vfloat high) {
     second = from + width * (second - floorf(second));
     if (f->has_min) {
         vfloat step = (high - low) / v_set((float)f->level_high + first + second);
-        return (grid){ step, v_set(0) - low - step * v_set(first) };
+        return make_grid(step, v_set(0) - low - step * v_set(first));
     }
     /* The peak belongs on the side that has more levels, unless the other side's happens to fit better. */
     float end = k % 3 == 2 ? (float)f->level_high + first : (float)f->level_low - first;
-    return (grid){ v_larger_in_size(low, high) / v_set(end), v_set(0) };
+    return make_grid(v_larger_in_size(low, high) / v_set(end), v_set(0));
 }
 
 static grid snap(const quant_format *f, grid wanted, grid unit) {
-    if (!f->scale_high) return (grid){ storable_d(f, wanted.step), storable(wanted.min) };
+    if (!f->scale_high) return make_grid(storable_d(f, wanted.step), storable(wanted.min));
     vfloat scale = nearest_scale(f, v_divide(wanted.step, unit.step));
-    return (grid){ scale, f->has_min ? nearest_scale(f, centered_min(f, wanted, unit.step * scale, unit.min))
-                                     : v_set(0) };
+    return make_grid(scale, f->has_min
+                                ? nearest_scale(f, centered_min(f, wanted, unit.step * scale, unit.min))
+                                : v_set(0));
 }
 
-static void search_group(const quant_format *f, const group_problem *g, grid unit, candidate *best) {
+static void search_grids(const quant_format *f, const group_problem *g, grid unit, candidate *best) {
     bool has_few_scales = f->spacing == QUANT_FP4 || f->scale_high == 1;
     vfloat low, high;
     value_range(f, g->target, &low, &high);
-    /* If every loss overflows, this stays, and its step tells store_blocks() so. */
-    *best = (candidate){ v_set(f->scale_high ? 0 : INFINITY), v_set(0), v_set(INFINITY) };
-    for (int first = 0; first < (has_few_scales ? AT_ONCE : CANDIDATES); first += AT_ONCE) {
+    /* If every loss overflows, this stays, and its step tells quant_scales_fit() so. */
+    *best = no_candidate(f->scale_high ? 0 : INFINITY);
+    for (int first = SHARE * AT_ONCE; first < (has_few_scales ? FEW_CANDIDATES : CANDIDATES);
+         first += SHARES * AT_ONCE) {
         grid tried[AT_ONCE];
         for (int c = 0; c < AT_ONCE; c++) tried[c] = snap(f, stretch(f, first + c, low, high), unit);
         BY_SPACING(try_candidates, f, g, unit, tried, best);
@@ -98,12 +103,11 @@ static void weigh_octets(const quant_format *f, const group_problem *g, vfloat *
 /* Adds the feedback to position p from the errors at `from` to `end`. */
 static inline void feed_batch(const group_problem *g, size_t p, size_t from, size_t end, batch *errors,
                               batch sums) {
-    const float *feed = g->feed + p * g->stride;
-    batch local;
-    FOR_BATCH(b) local[b] = sums[b];
-    for (size_t i = from; i < end; i++)
-        FOR_BATCH(b) local[b] = v_muladd(v_set(feed[i]), errors[i][b], local[b]);
-    FOR_BATCH(b) sums[b] = local[b];
+    GLOBAL const float *feed = g->feed + p * g->stride;
+    batch own;
+    FOR_BATCH(b) own[b] = sums[b];
+    for (size_t i = from; i < end; i++) FOR_BATCH(b) own[b] = v_muladd(v_set(feed[i]), errors[i][b], own[b]);
+    FOR_BATCH(b) sums[b] = own[b];
 }
 
 /* `w` is by column, as the codebook is; all else is by position. */
@@ -136,17 +140,27 @@ static void try_codebook_steps(const quant_format *f, const group_problem *g, co
 }
 
 static void search_codebook_group(const quant_format *f, const group_problem *g, vfloat d, candidate *best) {
-    vfloat w[QUANT_MAX_GROUP];
+    vfloat w[QUANT_MAX_GROUP] = { 0 };
     for (size_t p = 0; p < f->group; p++) w[p] = v_set(g->weight[p]);
     vfloat wanted = v_divide(fit_group(f, g->target, w).step, d);
     weigh_octets(f, g, w);
-    *best = (candidate){ 0 };
-    for (int first = 0; first < CODEBOOK_CANDIDATES; first += BATCH) {
+    *best = no_candidate(0);
+    for (int first = SHARE * BATCH; first < CODEBOOK_CANDIDATES; first += SHARES * BATCH) {
         batch scales, steps, losses, levels[QUANT_MAX_GROUP];
         scales_to_try(f, wanted, CODEBOOK_CANDIDATES, first, scales);
         FOR_BATCH(b) steps[b] = d * scales[b];
         try_codebook_steps(f, g, w, steps, levels, losses);
         for (size_t b = 0; b < BATCH; b++)
-            keep_better(f, best, !first && !b, (grid){ scales[b] }, losses[b], &levels[0][b], BATCH);
+            keep_better(f, best, !first && !b, make_grid(scales[b], v_set(0)), losses[b], &levels[0][b],
+                        BATCH);
     }
+}
+
+/* `unit` is the block's d and dmin, or ones if the group is the block. */
+static inline void search_group(const quant_feedback_formats *f, const group_problem *g, grid unit,
+                                candidate *best) {
+    if (f->rounded.codebook)
+        search_codebook_group(&f->searched, g, unit.step, best);
+    else
+        search_grids(&f->rounded, g, unit, best);
 }

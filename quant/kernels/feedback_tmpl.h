@@ -1,18 +1,17 @@
-/* The rounder of feedback.h. Needs feedback_group_tmpl.h.
+/* The rounder of feedback_round.h. Needs feedback_group_tmpl.h and store_tmpl.h. gpu/ops/rounding.cl has a
+ * GPU's form of these loops.
  *
  * Arrays are indexed [position][VECTORS], with a row in each lane. */
 #include "quant/kernels/gemm.h"
 
 enum { VECTORS = QUANT_FEEDBACK_ROWS / LANES };
 
-static const float HEADROOM = 1.15f;
-
 typedef struct {
     const quant_feedback *fb;
-    const quant_format *f, *searched; /* See round_with_feedback(). */
-    size_t vectors;                   /* Those that hold rows. */
-    vfloat *errors;                   /* The weights, until their position is rounded. */
-    vfloat *targets;                  /* Of the segment of positions at hand, from `start` on. */
+    const quant_feedback_formats *formats;
+    size_t vectors;  /* Those that hold rows. */
+    vfloat *errors;  /* The weights, until their position is rounded. */
+    vfloat *targets; /* Of the segment of positions at hand, from `start` on. */
     size_t start;
     vfloat *levels; /* Of the block at hand: for each vector, by column. */
     block_scales scales[VECTORS];
@@ -28,11 +27,8 @@ static void feed_back(const tile *t, size_t first, size_t count, size_t from, si
                    (float *)(t->targets + (first - t->start) * VECTORS), QUANT_FEEDBACK_ROWS, true);
 }
 
-/* A block's d and dmin must be fixed before its groups are rounded, so they come from the plain search, on
- * the targets as they stand. The headroom lets even the widest group try wider grids, or grow by the
- * feedback. */
 static void start_block(tile *t, size_t first, size_t v) {
-    const quant_format *f = t->f;
+    const quant_format *f = &t->formats->rounded;
     vfloat x[QUANT_MAX_BLOCK], w[QUANT_MAX_BLOCK];
     grid fits[QUANT_MAX_GROUPS];
     float sum = 0;
@@ -41,11 +37,11 @@ static void start_block(tile *t, size_t first, size_t v) {
         x[p] = t->targets[(first - t->start + p) * VECTORS + v] * v_set(HEADROOM);
         w[p] = v_set(t->fb->weight[first + p] / sum);
     }
-    fit_block(t->searched, x, w, fits, &t->scales[v]);
+    fit_block(&t->formats->searched, x, w, fits, &t->scales[v]);
 }
 
 static void round_group(tile *t, size_t first, size_t v) {
-    const quant_format *f = t->f;
+    const quant_format *f = &t->formats->rounded;
     const quant_feedback *fb = t->fb;
     block_scales *scales = &t->scales[v];
     group_problem g = { .feed = fb->feed + first * fb->columns + first,
@@ -59,13 +55,10 @@ static void round_group(tile *t, size_t first, size_t v) {
     candidate best;
     size_t index = fb->order[first] % f->block / f->group;
     if (f->scale_high) {
-        if (f->codebook)
-            search_codebook_group(t->searched, &g, scales->d, &best);
-        else
-            search_group(f, &g, (grid){ scales->d, scales->dmin }, &best);
+        search_group(t->formats, &g, make_grid(scales->d, scales->dmin), &best);
         scales->scale[index] = best.step, scales->min[index] = best.min;
     } else {
-        search_group(f, &g, (grid){ v_set(1), v_set(1) }, &best);
+        search_group(t->formats, &g, make_grid(v_set(1), v_set(1)), &best);
         scales->d = best.step, scales->dmin = best.min;
         scales->scale[0] = scales->min[0] = v_set(1);
     }
@@ -79,7 +72,7 @@ static void round_group(tile *t, size_t first, size_t v) {
 
 /* Rounds the positions from t->start to `end`: at most QUANT_MAX_BLOCK of them, whole blocks. */
 static bool round_segment(tile *t, size_t end, size_t rows, uint8_t *out) {
-    const quant_format *f = t->f;
+    const quant_format *f = &t->formats->rounded;
     size_t row_bytes = t->fb->columns / f->block * f->bytes;
     bool fits = true;
     memcpy(t->targets, t->errors + t->start * VECTORS, (end - t->start) * VECTORS * sizeof(vfloat));
@@ -102,12 +95,9 @@ static bool round_segment(tile *t, size_t end, size_t rows, uint8_t *out) {
 
 static bool round_with_feedback(const quant_feedback *fb, const quant_format *format, const float *in,
                                 size_t rows, float *scratch, void *out, float *losses) {
-    /* Groups that share their block's scale are rounded as if each had its own, which can only be 1. */
-    quant_format local = *format, searched = as_searched(format);
-    if (!local.scale_high && local.group < local.block) local.scale_low = local.scale_high = 1;
-    searched.searched_shift = 0; /* Feedback makes up for it, and with it the search leans to huge steps. */
+    const quant_feedback_formats formats = quant_feedback_formats_of(format);
     size_t n = fb->columns;
-    tile t = { fb, &local, &searched, gguf_div_up(rows, LANES), .errors = (void *)scratch };
+    tile t = { fb, &formats, gguf_div_up(rows, LANES), .errors = (void *)scratch };
     t.targets = t.errors + n * VECTORS;
     t.levels = t.targets + QUANT_MAX_BLOCK * VECTORS;
     if (rows < QUANT_FEEDBACK_ROWS) memset(scratch, 0, n * QUANT_FEEDBACK_ROWS * sizeof *scratch);

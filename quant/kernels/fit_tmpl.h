@@ -46,12 +46,12 @@ ALWAYS_INLINE grid fit_step(const quant_format *f, quant_spacing spacing, const 
         best = v_select(better, step, best);
         best_gain = v_select(better, gain, best_gain);
     }
-    return (grid){ spacing == QUANT_EVEN || spacing == QUANT_IQ4 ? best : v_abs(best), v_set(0) };
+    return make_grid(spacing == QUANT_EVEN || spacing == QUANT_IQ4 ? best : v_abs(best), v_set(0));
 }
 
 /* MXFP4's step is a power of two. The usual one puts the peak between 8 and 16, and so may clip it. */
 static grid fit_power_of_two(const quant_format *f, const vfloat *x, const vfloat *w) {
-    static const float factors[] = { 1, 2, 0.5f };
+    const float factors[] = { 1, 2, 0.5f };
     vfloat usual = storable_d(f, signed_peak(x, f->group) * v_set(0.125f)), best = usual,
            least = v_set(INFINITY);
     for (int k = 0; k < f->search.count; k++) {
@@ -60,7 +60,7 @@ static grid fit_power_of_two(const quant_format *f, const vfloat *x, const vfloa
         best = v_select(v_less(error, least), tried.step, best);
         least = v_min(error, least);
     }
-    return (grid){ best, v_set(0) };
+    return make_grid(best, v_set(0));
 }
 
 /* A weighted straight-line fit of x on the levels. Both are taken about their means, since a column that
@@ -112,7 +112,7 @@ static grid fit_step_and_min(const quant_format *f, const vfloat *x, const vfloa
     fit.per_weight = v_divide(v_set(1), sum_w);
     fit.mean = sum_wx * fit.per_weight;
     for (size_t i = 0; i < f->group; i++) fit.centered[i] = x[i] - fit.mean;
-    grid spanning = fit.best = (grid){ (high - low) / v_set((float)f->level_high), v_set(0) - low };
+    grid spanning = fit.best = make_grid((high - low) / v_set((float)f->level_high), v_set(0) - low);
     fit.best_gain = v_set(0);
 
     vfloat range = high - low, per_range = v_divide(v_set(1), range);
@@ -130,8 +130,8 @@ static grid fit_step_and_min(const quant_format *f, const vfloat *x, const vfloa
     try_levels(f, &fit, w, v_divide(v_set(1), fit.best.step), fit.best.min, true);
 
     vmask unusable = v_less(fit.best.min, v_set(f->scale_high ? 0 : -FLT_MAX));
-    return (grid){ v_select(unusable, spanning.step, fit.best.step),
-                   v_select(unusable, spanning.min, fit.best.min) };
+    return make_grid(v_select(unusable, spanning.step, fit.best.step),
+                     v_select(unusable, spanning.min, fit.best.min));
 }
 
 /* The best grid for a group, before its scales are rounded. */
@@ -150,7 +150,7 @@ static inline vfloat centered_min(const quant_format *f, grid wanted, vfloat ste
 /* Picks the group's integer scale and min from those on either side of `wanted`. */
 static void round_group_scales(const quant_format *f, grid wanted, const vfloat *x, const vfloat *w,
                                block_scales *out, size_t g) {
-    static const float sides[] = { -0.49f, 0.51f }; /* No tie may skip a whole number. */
+    const float sides[] = { -0.49f, 0.51f }; /* No tie may skip a whole number. */
     vfloat exact = v_divide(wanted.step, out->d), least = v_set(INFINITY);
     out->scale[g] = nearest_scale(f, exact);
     out->min[g] = v_set(0);
@@ -168,25 +168,22 @@ static void round_group_scales(const quant_format *f, grid wanted, const vfloat 
     }
 }
 
-/* Groups that share one scale are searched as one. */
-static inline quant_format as_searched(const quant_format *format) {
-    quant_format f = *format;
-    if (!f.scale_high) f.group = f.block;
-    return f;
+/* The d and dmin with which the largest of the groups' grids gets the largest integers. */
+static inline grid unit_of_block(const quant_format *f, const grid *fits) {
+    grid largest = { v_set(0), v_set(0) };
+    for (size_t g = 0; g < f->block / f->group; g++)
+        largest = make_grid(v_larger_in_size(largest.step, fits[g].step),
+                            v_larger_in_size(largest.min, fits[g].min));
+    vfloat top = v_set((float)(f->scale_low ? f->scale_low : f->scale_high ? f->scale_high : 1));
+    return make_grid(storable_d(f, largest.step / top), storable(largest.min / top));
 }
 
-/* Sets d and dmin so that the largest of the groups' grids gets the largest integers. */
 static void fit_block(const quant_format *f, const vfloat *x, const vfloat *w, grid *fits,
                       block_scales *out) {
-    grid largest = { v_set(0), v_set(0) };
-    for (size_t g = 0; g < f->block / f->group; g++) {
+    for (size_t g = 0; g < f->block / f->group; g++)
         fits[g] = fit_group(f, x + g * f->group, w + g * f->group);
-        largest = (grid){ v_larger_in_size(largest.step, fits[g].step),
-                          v_larger_in_size(largest.min, fits[g].min) };
-    }
-    vfloat top = v_set((float)(f->scale_low ? f->scale_low : f->scale_high ? f->scale_high : 1));
-    out->d = storable_d(f, largest.step / top);
-    out->dmin = storable(largest.min / top);
+    grid unit = unit_of_block(f, fits);
+    out->d = unit.step, out->dmin = unit.min;
     out->scale[0] = out->min[0] = v_set(1);
 }
 

@@ -1,13 +1,10 @@
-/* What the encoders share: rounding to a format's levels and scales, and moving between rows and lanes.
+/* What the encoders share: rounding to a format's levels and scales.
  *
  * Each lane works on a row of its own, so a search is the scalar algorithm run on several rows at once, and
- * gives the same bytes at any vector width. */
-#include <float.h>
-#include <math.h>
-
-#include "libgguf/support/memory.h"
-#include "quant/formats/half.h"
-#include "quant/kernels/kernels.h"
+ * gives the same bytes at any vector width.
+ *
+ * This file, codebook_tmpl.h, fit_tmpl.h and feedback_group_tmpl.h are also a GPU's source, with one lane
+ * (gpu/ops/rounding.c). So they include nothing, and keep to what C, OpenCL C and CUDA share. */
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
@@ -15,6 +12,11 @@
 typedef struct {
     vfloat step, min;
 } grid;
+
+static inline grid make_grid(vfloat step, vfloat min) {
+    grid g = { step, min };
+    return g;
+}
 
 /* The scales of a block in each lane. */
 typedef struct {
@@ -26,6 +28,12 @@ typedef struct {
     vfloat step, min; /* As stored: a block's d and dmin, or a group's integers. */
     vfloat loss, level[QUANT_MAX_GROUP];
 } candidate;
+
+/* Any with a finite loss is better. */
+static inline candidate no_candidate(float step) {
+    candidate none = { v_set(step), v_set(0), v_set(INFINITY) };
+    return none;
+}
 
 static inline float lane_of(const vfloat *vector, size_t lane) { return ((const float *)vector)[lane]; }
 
@@ -120,7 +128,7 @@ static inline vfloat nearest_scale(const quant_format *f, vfloat x) {
 }
 
 static inline grid grid_of(const block_scales *scales, size_t group) {
-    return (grid){ scales->d * scales->scale[group], scales->dmin * scales->min[group] };
+    return make_grid(scales->d * scales->scale[group], scales->dmin * scales->min[group]);
 }
 
 /* With `is_first` it is kept even if its loss is no number. Its levels lie `stride` apart. */
@@ -132,34 +140,4 @@ static inline void keep_better(const quant_format *f, candidate *best, bool is_f
     best->min = v_select(better, stored.min, best->min);
     for (size_t i = 0; i < f->group; i++)
         best->level[i] = v_select(better, levels[i * stride], best->level[i]);
-}
-
-/* Packs `count` columns of levels, whole blocks, for each of `rows` lanes. False if a scale overflowed. */
-static bool store_blocks(const quant_format *f, const vfloat *levels, const block_scales *scales,
-                         size_t count, size_t rows, uint8_t *out, size_t row_bytes) {
-    uint32_t by_column[QUANT_MAX_BLOCK / 4][LANES], by_row[LANES][QUANT_MAX_BLOCK / 4];
-    for (size_t i = 0; i < count; i += 4) {
-        vfloat codes[4];
-        for (size_t k = 0; k < 4; k++) codes[k] = code_of_level(f, levels[i + k]);
-        v_store_quads(by_column[i / 4], codes);
-    }
-    quant_active()->transpose(by_column, LANES, count / 4, LANES, by_row, QUANT_MAX_BLOCK / 4);
-
-    bool fits = true;
-    size_t groups = f->scale_high ? f->block / f->group : 0;
-    for (size_t at = 0; at < count; at += f->block, scales++, out += f->bytes) {
-        for (size_t row = 0; row < rows; row++) {
-            quant_scales lane;
-            lane.d = lane_of(&scales->d, row);
-            lane.dmin = lane_of(&scales->dmin, row);
-            for (size_t g = 0; g < groups; g++) {
-                lane.scale[g] = (int16_t)lane_of(&scales->scale[g], row);
-                lane.min[g] = (int16_t)lane_of(&scales->min[g], row);
-            }
-            fits &= fabsf(lane.d) <= (f->spacing == QUANT_FP4 ? FLT_MAX / 12 : QUANT_F16_MAX) &&
-                    fabsf(lane.dmin) <= QUANT_F16_MAX;
-            f->pack(&lane, (const uint8_t *)by_row[row] + at, out + row * row_bytes);
-        }
-    }
-    return fits;
 }
