@@ -1,34 +1,57 @@
 #include "imatrix/imatrix.h"
 
-static void sum_squares(const imatrix_collector *c, quant_buffer values) {
-    quant_device *d = (*c->work)->device;
-    quant_buffer squares = quant_attach_rows(d, c->squares, 1, values.columns);
-    d->clear(d, squares);
-    d->add_squares(d, squares, values);
-    quant_read_back(d, c->squares, squares);
+enum { MOST_PENDING = 1024, GPU_SQUARES = 1 << 20 };
+
+/* The squares of one batch, for one entry. */
+struct imatrix_pending {
+    imatrix_entry *entry;
+    size_t part; /* An expert, or a head. */
+    size_t offset, rows, columns;
+};
+
+/* As in llama.cpp, all heads stand in one row, under one count. */
+static void add_to_entry(const imatrix_pending *p, const float *squares) {
+    size_t first = p->part * p->columns;
+    for (size_t i = 0; i < p->columns; i++) p->entry->sums[first + i] += squares[i];
+    if (first % p->entry->columns == 0) p->entry->counts[first / p->entry->columns] += (double)p->rows;
 }
 
-/* `part` is an expert, or a head. As in llama.cpp, all heads stand in one row, under one count. */
-static void add_to_entry(const imatrix_collector *c, imatrix_entry *entry, size_t part, quant_buffer values) {
-    size_t first = part * values.columns;
-    for (size_t i = 0; i < values.columns; i++) entry->sums[first + i] += c->squares[i];
-    if (first % entry->columns == 0) entry->counts[first / entry->columns] += (double)values.rows;
+static void settle(void *context) {
+    imatrix_collector *c = context;
+    if (!c->used) return;
+    quant_read_back((*c->work)->device, c->squares, quant_buffer_of(c->attached, 1, c->used));
+    for (const imatrix_pending *p = c->pending; p < c->pending + c->pending_count; p++)
+        add_to_entry(p, c->squares + p->offset);
+    c->used = c->pending_count = 0;
+}
+
+/* For the entries of the matrices that share the input. */
+static void add_squares(imatrix_collector *c, imatrix_entry *const *entries, size_t count, size_t part,
+                        quant_buffer values) {
+    quant_device *d = (*c->work)->device;
+    if (c->used + values.columns > c->capacity || c->pending_count + count > MOST_PENDING) settle(c);
+    if (!c->used) c->attached = d->attach(d, c->squares, c->capacity * sizeof *c->squares);
+    quant_buffer squares = { c->attached, c->used, 1, values.columns, values.columns };
+    d->clear(d, squares);
+    d->add_squares(d, squares, values);
+    for (size_t i = 0; i < count; i++)
+        c->pending[c->pending_count++] =
+            (imatrix_pending){ entries[i], part, c->used, values.rows, values.columns };
+    c->used += values.columns;
 }
 
 static void observe(void *context, const run_observation *o) {
-    const imatrix_collector *c = context;
-    bool is_summed = false;
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
-        if (gguf_input_of(role) != o->input) continue;
-        imatrix_entry *entry = imatrix_find(c->m, gguf_slot_name((gguf_slot){ role, o->layer }).text);
-        if (!entry) continue;
-        if (!is_summed) sum_squares(c, o->values);
-        is_summed = true;
-        add_to_entry(c, entry, o->expert, o->values);
-    }
+    imatrix_collector *c = context;
+    imatrix_entry *entries[GGUF_ROLE_COUNT];
+    size_t count = 0;
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        if (gguf_input_of(role) == o->input &&
+            (entries[count] = imatrix_find(c->m, gguf_slot_name((gguf_slot){ role, o->layer }).text)))
+            count++;
+    if (count) add_squares(c, entries, count, o->expert, o->values);
 }
 
-run_observer imatrix_observer(imatrix_collector *c) { return (run_observer){ observe, c }; }
+run_observer imatrix_observer(imatrix_collector *c) { return (run_observer){ observe, c, settle }; }
 
 bool imatrix_collector_init(imatrix_collector *c, const run_model *model, bool head, gguf_error *err) {
     for (size_t i = 0; i < model->source->tensor_count; i++) {
@@ -42,19 +65,26 @@ bool imatrix_collector_init(imatrix_collector *c, const run_model *model, bool h
                              (size_t)tensor->shape[2] / heads, err))
             return gguf_fail_in_file(err, model->source->path);
     }
-    return (c->squares = gguf_alloc(gguf_widest_input(&model->hp), sizeof(float), err)) != NULL;
+    c->capacity =
+        gguf_round_up(GGUF_MAX(gguf_widest_input(&model->hp), model->env->gpu ? GPU_SQUARES : 0), 2);
+    c->squares = gguf_alloc(1, c->capacity * sizeof(float) + MOST_PENDING * sizeof *c->pending, err);
+    if (c->squares) c->pending = (void *)(c->squares + c->capacity);
+    return c->squares != NULL;
 }
 
-static void observe_head(const imatrix_collector *c, const run_chunks *chunks, size_t count, float *states) {
-    const run_model *model = (*c->work)->model;
-    quant_device *d = (*c->work)->device;
-    for (size_t i = 0; i < count; i++, states += run_chunk_floats(chunks, model)) {
-        run_final_norm(*c->work, states, chunks->length);
-        quant_buffer values = quant_attach_rows(d, states, chunks->length, model->hp.width);
-        sum_squares(c, values);
-        add_to_entry(c, imatrix_find(c->m, model->head->name), 0, values);
-        d->detach(d, values.memory);
+static bool observe_head(imatrix_collector *c, const run_chunks *chunks, size_t count, run_array states,
+                         gguf_error *err) {
+    run_work *work = *c->work;
+    imatrix_entry *entry = imatrix_find(c->m, work->model->head->name);
+    for (size_t i = 0; i < count; i++) {
+        run_array own = run_array_at(states, i * run_chunk_floats(chunks, work->model));
+        run_final_norm(work, own, chunks->length);
+        quant_buffer values = run_array_attach(work->device, own, chunks->length, work->model->hp.width);
+        add_squares(c, &entry, 1, 0, values);
+        run_array_detach(work->device, own, values);
     }
+    settle(c);
+    return run_finish(work, err);
 }
 
 bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunks, bool head,
@@ -73,22 +103,22 @@ bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunk
     }
     size_t floats = run_chunk_floats(chunks, model);
     /* The sums are not resident yet, and writing them takes a copy. */
-    size_t group = gguf_env_fit(env, run_work_bytes(model, chunks->length) + 2 * m->memory.size,
-                                floats * sizeof(float), GGUF_MIN(RUN_USUAL_GROUP, chunks->count), err);
-    work = group ? run_work_create(model, chunks->length, QUANT_ROUGH, err) : NULL;
-    float *states = work ? gguf_alloc_aligned(group, floats * sizeof(float), err) : NULL;
-    if ((ok = states != NULL)) work->observer = imatrix_observer(&c);
+    size_t group = run_chunks_group(model, chunks, run_work_bytes(model, chunks->length) + 2 * m->memory.size,
+                                    floats * sizeof(float), err);
+    work = group ? run_chunks_work(model, chunks, QUANT_ROUGH, err) : NULL;
+    run_array states = work ? run_array_create(work, group * floats, err) : (run_array){ 0 };
+    if ((ok = states.host != NULL)) work->observer = imatrix_observer(&c);
 
     gguf_progress_begin(env, "collecting", chunks->count * chunks->length, "tokens");
     for (size_t first = 0; ok && first < chunks->count; first += group) {
         size_t count = GGUF_MIN(group, chunks->count - first);
-        ok = run_chunks_sweep(work, chunks, first, count, states, err);
-        if (ok && head) observe_head(&c, chunks, count, states);
+        ok = run_chunks_sweep(work, chunks, first, count, states, err) &&
+             (!head || observe_head(&c, chunks, count, states, err));
     }
     gguf_progress_end(env);
     m->chunk_count += chunks->count;
     free(c.squares);
-    free(states);
+    run_array_destroy(work, states);
     run_work_destroy(work);
     return ok;
 }

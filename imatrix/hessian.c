@@ -180,13 +180,13 @@ static void observe(void *context, const run_observation *o) {
 
 run_observer hessians_observer(hessians *h) { return (run_observer){ observe, h }; }
 
-void hessians_add_head(hessians *h, const float *inputs, size_t tokens) {
+void hessians_add_head(hessians *h, run_array inputs, size_t tokens) {
     quant_device *d = h->work->device;
-    quant_buffer rows = quant_attach_rows(d, inputs, tokens, h->model->hp.width);
+    quant_buffer rows = run_array_attach(d, inputs, tokens, h->model->hp.width);
     gguf_error reported_later;
     add_evenly(h, GGUF_INPUT_MIXER, rows);
-    d->finish(d, &reported_later); /* The inputs are the caller's again. */
-    d->detach(d, rows.memory);
+    if (!inputs.kept) d->finish(d, &reported_later); /* The inputs are the caller's again. */
+    run_array_detach(d, inputs, rows);
 }
 
 /* The first call for a layer waits for the device. */

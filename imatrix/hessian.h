@@ -53,7 +53,7 @@ void hessians_clear(hessians *h);
 /* Makes a forward pass add to `h`. */
 run_observer hessians_observer(hessians *h);
 /* Adds the head's inputs, in the place of GGUF_INPUT_MIXER, which is as wide. */
-void hessians_add_head(hessians *h, const float *inputs, size_t tokens);
+void hessians_add_head(hessians *h, run_array inputs, size_t tokens);
 /* The caller may use them up. */
 static inline quant_buffer hessians_sums(const hessians *h, gguf_input input, size_t columns) {
     return quant_buffer_of(h->sums[input], columns, columns);

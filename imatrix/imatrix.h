@@ -57,11 +57,17 @@ bool imatrix_write(const imatrix *m, imatrix_format format, const char *path, co
  */
 bool imatrix_name_datasets(imatrix *m, gguf_strings files, gguf_error *err);
 
-/* Adds to `m` what a forward pass shows it. */
+typedef struct imatrix_pending imatrix_pending;
+
+/* Adds to `m` what a forward pass shows it. Each batch's squares are summed on the device, and those of many
+ * batches come to the host together. */
 typedef struct {
     imatrix *m;
     run_work *const *work; /* Where that pass keeps its work while it runs. */
-    float *squares;        /* Of one batch, for each column. Release with free(). */
+    float *squares;        /* Release with free(). */
+    imatrix_pending *pending;
+    quant_memory *attached; /* `squares`, while any are pending. */
+    size_t capacity, used, pending_count;
 } imatrix_collector;
 
 /* Set the first two members. Gives `m` an entry for each matrix in the layers; with `head`, for that too. */

@@ -4,34 +4,54 @@
 #include <math.h>
 
 #include "libgguf/support/json_writer.h"
-#include "quant/kernels/kernels.h"
 
 typedef struct {
     layer_ranking *ranking;
     const run_chunks *chunks;
     run_work *work;
-    float *states; /* Of a group of chunks. */
-    float *before; /* Of one chunk. */
+    size_t step;      /* The chunks that pass a layer between two measurements. */
+    run_array states; /* Of a group of chunks, */
+    run_array before; /* and of a step. */
+    run_array dots;   /* For each token of a step. */
 } job;
 
-static void add_token(layer_rank *rank, const float *before, const float *after, size_t width) {
-    const quant_kernels *k = quant_active();
-    double bb = k->dot(GGUF_F32, before, before, width), aa = k->dot(GGUF_F32, after, after, width),
-           ba = k->dot(GGUF_F32, before, after, width);
+enum { BEFORE, AFTER, BOTH, DOTS };
+
+static void add_token(layer_rank *rank, const float dots[DOTS]) {
+    double bb = dots[BEFORE], aa = dots[AFTER], ba = dots[BOTH];
     rank->turn += bb * aa > 0 ? 1 - ba / sqrt(bb * aa) : bb != aa;
     rank->change += bb > 0 ? sqrt(fmax(aa - 2 * ba + bb, 0) / bb) : aa > 0;
 }
 
+static void take_dots(const job *j, run_array states, size_t chunk) {
+    quant_device *d = j->work->device;
+    size_t length = j->chunks->length, width = j->work->model->hp.width,
+           first = chunk * run_chunk_floats(j->chunks, j->work->model);
+    run_array own = run_array_at(j->dots, chunk * length * DOTS);
+    quant_buffer before = run_array_attach(d, run_array_at(j->before, first), length, width),
+                 after = run_array_attach(d, run_array_at(states, first), length, width),
+                 dots = run_array_attach(d, own, length, DOTS);
+    d->clear(d, dots);
+    d->add_dot(d, quant_buffer_columns(dots, BEFORE, 1), before, before);
+    d->add_dot(d, quant_buffer_columns(dots, AFTER, 1), after, after);
+    d->add_dot(d, quant_buffer_columns(dots, BOTH, 1), before, after);
+    run_array_store(d, own, dots);
+    run_array_detach(d, states, after);
+    run_array_detach(d, j->before, before);
+}
+
 static bool measure_layer(const job *j, int layer, size_t count, gguf_error *err) {
-    const run_model *model = j->work->model;
+    quant_device *d = j->work->device;
     const run_weights *weights = run_layer_weights(j->work, layer, err);
-    size_t width = model->hp.width, floats = j->chunks->length * width;
-    for (size_t i = 0; weights && i < count; i++) {
-        float *states = j->states + i * run_chunk_floats(j->chunks, model);
-        memcpy(j->before, states, floats * sizeof *states);
-        if (!run_chunks_layer(j->work, j->chunks, 1, layer, weights, states, err)) return false;
-        for (size_t at = 0; at < floats; at += width)
-            add_token(&j->ranking->layers[layer], j->before + at, states + at, width);
+    size_t floats = run_chunk_floats(j->chunks, j->work->model);
+    for (size_t first = 0; weights && first < count; first += j->step) {
+        size_t some = GGUF_MIN(j->step, count - first), tokens = some * j->chunks->length;
+        run_array states = run_array_at(j->states, first * floats);
+        run_array_copy(d, j->before, states, some * floats);
+        if (!run_chunks_layer(j->work, j->chunks, some, layer, weights, states, err)) return false;
+        for (size_t i = 0; i < some; i++) take_dots(j, states, i);
+        if (!run_array_fetch(d, j->dots, tokens * DOTS, err)) return false;
+        for (size_t t = 0; t < tokens; t++) add_token(&j->ranking->layers[layer], j->dots.host + t * DOTS);
     }
     return weights != NULL;
 }
@@ -52,14 +72,18 @@ static void sort(layer_ranking *ranking) {
 
 bool ranking_measure(layer_ranking *ranking, const run_model *model, const run_chunks *chunks,
                      gguf_error *err) {
-    size_t bytes = run_chunk_floats(chunks, model) * sizeof(float);
-    size_t group = gguf_env_fit(model->env, run_work_bytes(model, chunks->length) + bytes, bytes,
-                                GGUF_MIN(RUN_USUAL_GROUP, chunks->count), err);
-    job j = { ranking, chunks };
+    bool has_gpu = model->env->gpu; /* It takes a whole group in a step. */
+    size_t floats = run_chunk_floats(chunks, model), bytes = floats * sizeof(float),
+           step_bytes = bytes + chunks->length * DOTS * sizeof(float);
+    size_t group =
+        run_chunks_group(model, chunks, run_work_bytes(model, chunks->length) + (has_gpu ? 0 : step_bytes),
+                         bytes + (has_gpu ? step_bytes : 0), err);
+    job j = { ranking, chunks, .step = has_gpu ? group : 1 };
     *ranking = (layer_ranking){ .count = model->hp.layers, .tokens = chunks->count * chunks->length };
-    bool ok = group && (j.work = run_work_create(model, chunks->length, QUANT_ROUGH, err)) &&
-              (j.states = gguf_alloc_aligned(group, bytes, err)) &&
-              (j.before = gguf_alloc_aligned(1, bytes, err));
+    bool ok = group && (j.work = run_chunks_work(model, chunks, QUANT_ROUGH, err)) &&
+              (j.states = run_array_create(j.work, group * floats, err)).host &&
+              (j.before = run_array_create(j.work, j.step * floats, err)).host &&
+              (j.dots = run_array_create(j.work, j.step * chunks->length * DOTS, err)).host;
     gguf_progress_begin(model->env, "ranking layers", ranking->tokens, "tokens");
     for (size_t first = 0; ok && first < chunks->count; first += group) {
         size_t count = GGUF_MIN(group, chunks->count - first);
@@ -69,8 +93,9 @@ bool ranking_measure(layer_ranking *ranking, const run_model *model, const run_c
     }
     gguf_progress_end(model->env);
     if (ok) sort(ranking);
-    free(j.before);
-    free(j.states);
+    run_array_destroy(j.work, j.dots);
+    run_array_destroy(j.work, j.before);
+    run_array_destroy(j.work, j.states);
     run_work_destroy(j.work);
     return ok;
 }

@@ -35,27 +35,28 @@ uint64_t pictures_encode_bytes(const picture_set *set) {
            pictures_tile_bytes(set);
 }
 
-bool pictures_embed(run_work *work, const picture_set *set, float *states, gguf_error *err) {
+bool pictures_embed(run_work *work, const picture_set *set, run_array states, gguf_error *err) {
     bool ok = true;
-    for (size_t i = 0; ok && i < set->count; states += run_state_floats(work->model, patches_of(set, i++))) {
+    for (size_t i = 0; ok && i < set->count; i++) {
         image_tiles tiles;
         ok = image_tiles_make(&tiles, &set->items[i].pixels, &set->vision.processor, work->model->env, err);
         run_tile tile = tile_of(&tiles);
         ok = ok && run_tower_embed(work, &tile, states, err);
         image_tiles_free(&tiles);
+        states = run_array_at(states, run_state_floats(work->model, patches_of(set, i)));
     }
     return ok;
 }
 
 bool pictures_layer(run_work *work, const picture_set *set, int layer, const run_weights *weights,
-                    float *states, gguf_error *err) {
+                    run_array states, gguf_error *err) {
     for (size_t i = 0; i < set->count; i++) {
         run_tile tile = tile_of(&set->items[i].place.tiles);
-        size_t floats = run_state_floats(work->model, patches_of(set, i));
         run_tower_layer(work, layer, weights, &tile, states, NULL);
-        if (!run_check_layer(work, layer, weights, states, floats, err)) return false;
+        run_prefetch_layer(work, layer + 1);
+        if (!run_check_layer(work, layer, weights, states, patches_of(set, i), err)) return false;
         gguf_progress_advance(work->model->env, 1, NULL);
-        states += floats;
+        states = run_array_at(states, run_state_floats(work->model, patches_of(set, i)));
     }
     return true;
 }

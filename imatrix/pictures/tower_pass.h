@@ -12,9 +12,9 @@ uint64_t pictures_tile_bytes(const picture_set *set);
 /* The memory for pictures_encode(), without the rows. */
 uint64_t pictures_encode_bytes(const picture_set *set);
 
-bool pictures_embed(run_work *work, const picture_set *set, float *states, gguf_error *err);
+bool pictures_embed(run_work *work, const picture_set *set, run_array states, gguf_error *err);
 /* Progress advances by one for each picture. */
 bool pictures_layer(run_work *work, const picture_set *set, int layer, const run_weights *weights,
-                    float *states, gguf_error *err);
+                    run_array states, gguf_error *err);
 
 #endif

@@ -99,7 +99,7 @@ static bool pass_layer(const comparison *c, run_work *work, int layer, float *st
                        gguf_error *err) {
     if (layer >= (int)work->model->hp.layers) return true;
     const run_weights *weights = run_layer_weights(work, layer, err);
-    return weights && (run_chunks_layer(work, &c->chunks, count, layer, weights, states, err) ||
+    return weights && (run_chunks_layer(work, &c->chunks, count, layer, weights, run_on_host(states), err) ||
                        !quant_is_finite(GGUF_F32, states, count * run_chunk_floats(&c->chunks, work->model)));
 }
 
@@ -112,7 +112,7 @@ static bool sweep_both(void *context, run_work *const works[2], float *const sta
     c->result->tokens += count * c->chunks.length;
     for (int layer = -1; layer < layers; layer++) {
         for (int i = 0; i < 2; i++)
-            if (layer < 0 ? !run_chunks_embed(works[i], &c->chunks, first, count, states[i], err)
+            if (layer < 0 ? !run_chunks_embed(works[i], &c->chunks, first, count, run_on_host(states[i]), err)
                           : !pass_layer(c, works[i], layer, states[i], count, err))
                 return false;
         size_t depth = (size_t)layer + 1;

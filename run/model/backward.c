@@ -52,7 +52,7 @@ static uint64_t device_bytes(const run_backward *pass, const run_model *model) {
 uint64_t run_backward_bytes(const run_model *model, size_t positions) {
     run_backward sizes = { 0 };
     uint64_t host = lay_out(&sizes, model, positions, NULL, NULL);
-    return host + device_bytes(&sizes, model);
+    return host + (model->env->gpu ? 0 : device_bytes(&sizes, model));
 }
 
 run_backward *run_backward_create(run_work *work, gguf_error *err) {
@@ -75,25 +75,25 @@ void run_backward_destroy(run_backward *pass) {
     free(pass);
 }
 
-/* Gives the batch a copy of the host's states, and attaches their gradients. */
-static gradients begin(const run_backward *pass, batch *b, const float *states, const float *d_states) {
+/* Gives the batch a copy of the states, and attaches their gradients. */
+static gradients begin(const run_backward *pass, batch *b, run_array states, run_array d_states) {
     size_t floats = b->tokens * b->hp->width;
     gradients g = pass->g;
-    b->device->write(b->device, b->states = pass->states, states);
-    b->device->write(b->device, b->carried = pass->carried, states + floats);
-    g.states = quant_attach_rows(b->device, d_states, b->tokens, b->states.columns);
-    g.carried = quant_attach_rows(b->device, d_states + floats, b->tokens, b->carried.columns);
+    run_array_get(b->device, b->states = pass->states, states);
+    run_array_get(b->device, b->carried = pass->carried, run_array_at(states, floats));
+    g.states = run_array_attach(b->device, d_states, b->tokens, b->states.columns);
+    g.carried = run_array_attach(b->device, run_array_at(d_states, floats), b->tokens, b->carried.columns);
     return g;
 }
 
-static void end(const batch *b, const gradients *g, float *d_states) {
-    quant_read_back(b->device, d_states, g->states);
-    quant_read_back(b->device, d_states + b->tokens * b->hp->width, g->carried);
+static void end(const batch *b, const gradients *g, run_array d_states) {
+    run_array_store(b->device, d_states, g->states);
+    run_array_store(b->device, run_array_at(d_states, b->tokens * b->hp->width), g->carried);
     run_detach_weights(b->work);
 }
 
-void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, const float *inputs,
-                        float *d_states, float *const squares[GGUF_ROLE_COUNT]) {
+void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, run_array inputs,
+                        run_array d_states, const run_array squares[GGUF_ROLE_COUNT]) {
     batch b = batch_in_layer(pass->work, layer, weights, pass->span.tokens), before[GGUF_MAX_BLOCKS];
     quant_device *d = b.device;
     size_t count = b.shape->block_count;
@@ -115,11 +115,11 @@ void run_backward_layer(run_backward *pass, int layer, const run_weights *weight
     end(&b, &g, d_states);
 }
 
-bool run_backward_tables(run_backward *pass, const int32_t *tokens, float *d_states,
+bool run_backward_tables(run_backward *pass, const int32_t *tokens, run_array d_states,
                          double squares[GGUF_ROLE_COUNT], gguf_error *err) {
     if (!run_look_up(pass->work, tokens, &pass->span, 1, pass->embedded, err)) return false;
     batch b = batch_outside_layers(pass->work, pass->span.tokens);
-    gradients g = begin(pass, &b, pass->embedded, d_states);
+    gradients g = begin(pass, &b, run_on_host(pass->embedded), d_states);
     g.table_squares = squares;
     for (size_t i = b.shape->block_count; i-- > 0;) {
         const run_block *block = run_block_enter(&b, i);
@@ -183,21 +183,22 @@ static void seed_score(const run_backward *pass, const float *normed) {
     pass->work->device->write(pass->work->device, pass->g.normed, pass->embedded);
 }
 
-bool run_backward_head(run_backward *pass, float *states, uint64_t seed, double *logit_variance,
+bool run_backward_head(run_backward *pass, run_array states, uint64_t seed, double *logit_variance,
                        gguf_error *err) {
     batch b = batch_outside_layers(pass->work, pass->span.tokens);
     quant_device *d = b.device;
-    d->write(d, pass->states, states);
+    run_array_get(d, pass->states, states);
     run_final_norm(b.work, states, b.tokens);
+    if (!run_array_fetch(d, states, b.tokens * b.hp->width, err)) return false;
     if (gguf_is_reranker(b.hp))
-        seed_score(pass, states);
+        seed_score(pass, states.host);
     else if (b.hp->only_embeds)
         seed_directions(pass, seed * RUN_BATCH);
-    else if (!seed_predictions(pass, states, seed * RUN_BATCH, logit_variance, err))
+    else if (!seed_predictions(pass, states.host, seed * RUN_BATCH, logit_variance, err))
         return false;
     backward_norm(&b, gguf_output_norm(b.hp->arch), pass->g.normed, pass->states);
-    d->read(d, states, pass->g.normed);
-    memset(states + b.tokens * b.hp->width, 0, b.tokens * pass->carried.columns * sizeof *states);
+    run_array_set(d, states, pass->g.normed);
+    run_array_clear(d, run_array_at(states, b.tokens * b.hp->width), b.tokens * pass->carried.columns);
     run_detach_weights(b.work);
     return d->finish(d, err);
 }

@@ -24,17 +24,17 @@ static inline size_t run_backward_counted(const gguf_hparams *hp, size_t tokens)
 
 /* Replaces a sequence's last states by their gradients. Adds to `*logit_variance` the sum of p (1 - p) over
  * the counted positions and the vocabulary: the weight of noise in the head's outputs. */
-bool run_backward_head(run_backward *pass, float *states, uint64_t seed, double *logit_variance,
+bool run_backward_head(run_backward *pass, run_array states, uint64_t seed, double *logit_variance,
                        gguf_error *err);
 
 /* Runs a layer on a sequence's `inputs`, with the work's observer, and takes `d_states` from its outputs to
  * its inputs. Adds the square of each matrix output's gradient to squares[role][row]. */
-void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, const float *inputs,
-                        float *d_states, float *const squares[GGUF_ROLE_COUNT]);
+void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, run_array inputs,
+                        run_array d_states, const run_array squares[GGUF_ROLE_COUNT]);
 
 /* Uses up the gradients of the first layer's inputs. Adds to squares[role] the sum of the squared gradients
  * of all the values that `tokens` look up in that table. */
-bool run_backward_tables(run_backward *pass, const int32_t *tokens, float *d_states,
+bool run_backward_tables(run_backward *pass, const int32_t *tokens, run_array d_states,
                          double squares[GGUF_ROLE_COUNT], gguf_error *err);
 
 #endif

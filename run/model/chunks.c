@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "quant/kernels/values.h"
 #include "run/text/pairs/rankings.h"
 
 /* Of the text's first `size` bytes. */
@@ -131,54 +130,65 @@ bool run_chunks_cut(run_chunks *chunks, const run_text *text, const run_model *m
     return true;
 }
 
-bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, size_t count, run_array states,
                       gguf_error *err) {
     int32_t *tokens = gguf_alloc(chunks->length, sizeof *tokens, err);
     bool ok = tokens != NULL;
-    for (size_t i = first; ok && i < first + count; i++, states += run_chunk_floats(chunks, work->model)) {
-        memcpy(tokens, chunks->tokens + i * chunks->length, chunks->length * sizeof *tokens);
+    for (size_t i = 0; ok && i < count; i++) {
+        run_array own = run_array_at(states, i * run_chunk_floats(chunks, work->model));
+        if (own.kept) own.host = states.host; /* They only pass through, so the other pages stay untouched. */
+        memcpy(tokens, chunks->tokens + (first + i) * chunks->length, chunks->length * sizeof *tokens);
         if (chunks->bos >= 0) tokens[0] = chunks->bos;
-        ok = run_embed(work, tokens, &(run_span){ .tokens = chunks->length }, 1, states, err);
+        ok = run_embed(work, tokens, &(run_span){ .tokens = chunks->length }, 1, own, err);
     }
     free(tokens);
-    return ok;
+    return ok && run_finish(work, err);
 }
 
-static bool refuse_layer(const run_model *model, int layer, const run_weights *weights, gguf_error *err) {
-    gguf_error_set(
-        err, GGUF_ERR_FORMAT,
-        "layer %d gives NaN or infinity, so the weights are damaged; gguf-inspect --check tells more", layer);
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) {
-        const quant_matrix *w = &weights->weight[role];
-        if (w->data && !quant_is_finite(w->dtype, w->data, w->rows * w->columns))
-            gguf_error_set_tensor(err, gguf_slot_name((gguf_slot){ role, layer }).text);
-    }
-    return gguf_fail_in_file(err, model->source->path);
-}
-
-bool run_check_layer(const run_work *work, int layer, const run_weights *weights, const float *states,
-                     size_t floats, gguf_error *err) {
-    return work->device->finish(work->device, err) &&
-           (quant_is_finite(GGUF_F32, states, floats) || refuse_layer(work->model, layer, weights, err));
+/* Progress counts only what has been waited for. But a wait drains a GPU's queue, and a layer that the GPU
+ * does not keep would cross the bus again. */
+static size_t chunks_between_waits(const run_work *work, size_t count) {
+    enum { BATCHES = 64 };
+    if (work->device->is_host) return 1;
+    return run_layer_is_at_hand(work) ? GGUF_MAX(work->batch / work->positions, 1) * BATCHES : count;
 }
 
 bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, int layer,
-                      const run_weights *weights, float *states, gguf_error *err) {
+                      const run_weights *weights, run_array states, gguf_error *err) {
     const run_model *model = work->model;
-    size_t floats = run_chunk_floats(chunks, model), layers = model->hp.layers, done = (size_t)layer;
+    size_t length = chunks->length, layers = model->hp.layers, done = (size_t)layer;
     char detail[32];
     snprintf(detail, sizeof detail, "layer %d of %zu", layer + 1, layers);
-    for (size_t i = 0; i < count; i++, states += floats) {
-        run_span whole = { .tokens = chunks->length, .ids = chunks->tokens + i * chunks->length };
-        run_layer(work, layer, weights, &whole, 1, states);
-        if (!run_check_layer(work, layer, weights, states, floats, err)) return false;
+    for (size_t first = 0, most = chunks_between_waits(work, count); first < count; first += most) {
+        run_sequences some = { chunks->tokens + first * length, length, GGUF_MIN(most, count - first) };
+        run_array own = run_array_at(states, first * run_chunk_floats(chunks, model));
+        if (!run_layer_sequences(work, layer, weights, &some, own, err)) return false;
+        run_prefetch_layer(work, layer + 1);
+        if (!run_check_layer(work, layer, weights, own, some.count * length, err)) return false;
         gguf_progress_advance(model->env,
-                              chunks->length * (done + 1) / layers - chunks->length * done / layers, detail);
+                              some.count * (length * (done + 1) / layers - length * done / layers), detail);
     }
     return true;
 }
 
-bool run_chunks_sweep(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+/* A GPU is so quick that the weights' way there counts, until the states are as large. */
+size_t run_chunks_usual_group(const run_model *model, const run_chunks *chunks) {
+    if (!model->env->gpu) return GGUF_MIN(RUN_USUAL_GROUP, chunks->count);
+    uint64_t bytes = GGUF_MAX(model->layer_bytes, 512 * GGUF_MIB),
+             group = gguf_div_up(bytes, run_chunk_floats(chunks, model) * sizeof(float));
+    return (size_t)GGUF_MIN(gguf_round_up(group, run_sequences_at_once(model, chunks->length)),
+                            chunks->count);
+}
+
+size_t run_chunks_group(const run_model *model, const run_chunks *chunks, uint64_t fixed, uint64_t each,
+                        gguf_error *err) {
+    size_t usual = run_chunks_usual_group(model, chunks),
+           at_once = GGUF_MAX(GGUF_MIN(run_sequences_at_once(model, chunks->length), usual), 1),
+           batches = gguf_env_fit(model->env, fixed, at_once * each, gguf_div_up(usual, at_once), err);
+    return GGUF_MIN(batches * at_once, usual);
+}
+
+bool run_chunks_sweep(run_work *work, const run_chunks *chunks, size_t first, size_t count, run_array states,
                       gguf_error *err) {
     run_chunks group = run_chunks_from(chunks, first);
     if (!run_chunks_embed(work, chunks, first, count, states, err)) return false;

@@ -44,21 +44,29 @@ static inline run_chunks run_chunks_from(const run_chunks *chunks, size_t first)
                          chunks->bos };
 }
 
-/* Waits for a layer, and fails if the states that it gave are not finite. */
-bool run_check_layer(const run_work *work, int layer, const run_weights *weights, const float *states,
-                     size_t floats, gguf_error *err);
+/* A work whose batches take several of the chunks on a GPU. */
+static inline run_work *run_chunks_work(const run_model *model, const run_chunks *chunks,
+                                        quant_precision precision, gguf_error *err) {
+    return run_work_create_for(model, chunks->length, chunks->count, precision, err);
+}
 
 /* The states of chunks `first` to `first + count - 1`, before the first layer. */
-bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+bool run_chunks_embed(run_work *work, const run_chunks *chunks, size_t first, size_t count, run_array states,
                       gguf_error *err);
-/* Takes the states of `count` chunks through a layer, and fails if they stop being finite. Progress advances
- * by one token for each token that has been through all layers. If there are images among the tokens, the
- * states must be those of the first chunks. */
+/* Takes the states of `count` chunks through a layer, and fails if they stop being finite. Meanwhile it gets
+ * the next layer ready. Progress advances by one token for each token that has been through all layers. If
+ * there are images among the tokens, the states must be those of the first chunks. */
 bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, int layer,
-                      const run_weights *weights, float *states, gguf_error *err);
+                      const run_weights *weights, run_array states, gguf_error *err);
 /* Both, through every layer. */
-bool run_chunks_sweep(run_work *work, const run_chunks *chunks, size_t first, size_t count, float *states,
+bool run_chunks_sweep(run_work *work, const run_chunks *chunks, size_t first, size_t count, run_array states,
                       gguf_error *err);
+
+/* The chunks that are worth taking through a layer together, */
+size_t run_chunks_usual_group(const run_model *model, const run_chunks *chunks);
+/* and as many of those as gguf_env_fit() allows. A group is whole batches, so its size changes no result. */
+size_t run_chunks_group(const run_model *model, const run_chunks *chunks, uint64_t fixed, uint64_t each,
+                        gguf_error *err);
 
 enum {
     RUN_USUAL_GROUP = 16

@@ -11,13 +11,13 @@ size_t run_head_rows_at_once(const run_model *model) {
 bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_error *err) {
     const run_model *model = work->model;
     *part = (quant_matrix){ .dtype = model->head->dtype,
-                            .data = model->resident_head ? model->resident_head : work->layer_memory,
+                            .data = model->resident_head,
                             .rows = GGUF_MIN(run_head_rows_at_once(model), model->hp.vocabulary - first_row),
                             .columns = model->hp.width };
     if (model->resident_head) return true;
-    if (!work->device->finish(work->device, err) || /* It may still be reading the last part. */
-        !run_model_read(model, model->head, first_row, part->rows, work->layer_memory, err))
-        return false;
+    void *memory = run_layer_memory(work);
+    if (!run_model_read(model, model->head, first_row, part->rows, memory, err)) return false;
+    part->data = memory;
     run_account(work, RUN_OP_READ_WEIGHTS, GGUF_NO_LAYER, 0, part->rows * gguf_tensor_row_bytes(model->head));
     return true;
 }

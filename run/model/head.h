@@ -4,7 +4,7 @@
 
 #include "run/model/work.h"
 
-/* The head is multiplied in parts of this many rows, which pass through work->layer_memory. */
+/* The head is multiplied in parts of this many rows, which pass through run_layer_memory(). */
 size_t run_head_rows_at_once(const run_model *model);
 bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_error *err);
 

@@ -61,20 +61,26 @@ static void attach(run_weights *weights, const gguf_tensor *tensor, const void *
     /* Some vectors are stored in several rows. */
     size_t rows = gguf_role_is_vector(slot.role) ? 1 : (size_t)gguf_tensor_rows(tensor);
     if (gguf_role_form(slot.role) == GGUF_FORM_PATCH) rows = (size_t)tensor->shape[3];
-    if (slot.is_bias)
+    if (slot.is_bias) {
         weights->bias[slot.role] = data;
-    else
+        weights->bias_floats[slot.role] = (size_t)gguf_tensor_values(tensor);
+    } else {
         weights->weight[slot.role] = (quant_matrix){ is_multiplied(tensor) ? tensor->dtype : GGUF_F32, data,
                                                      rows, (size_t)gguf_tensor_values(tensor) / rows };
+    }
 }
 
-void run_expert_weights(const gguf_hparams *hp, const run_weights *layer, size_t expert, run_weights *out) {
+void run_experts_weights(const gguf_hparams *hp, const run_weights *layer, gguf_range experts,
+                         run_weights *out) {
+    out->bytes = 0;
     for (gguf_role role = GGUF_ROLE_FFN_GATE_EXPERTS; role <= GGUF_ROLE_FFN_DOWN_EXPERTS; role++) {
         quant_matrix w = layer->weight[role];
         w.rows /= hp->experts;
-        if (w.data) w.data = (const char *)w.data + expert * w.rows * gguf_dtype_bytes(w.dtype, w.columns);
+        if (w.data) w.data = (const char *)w.data + experts.first * run_matrix_bytes(&w);
+        out->bias[role] = layer->bias[role] ? layer->bias[role] + experts.first * w.rows : NULL;
+        out->bias_floats[role] = w.rows *= experts.count;
         out->weight[role] = w;
-        out->bias[role] = layer->bias[role] ? layer->bias[role] + expert * w.rows : NULL;
+        out->bytes += run_matrix_bytes(&w);
     }
 }
 

@@ -6,6 +6,7 @@
 
 #include "libgguf/arch/hparams.h"
 #include "libgguf/support/env.h"
+#include "libgguf/support/shard.h"
 #include "quant/compute/buffer.h"
 #include "run/model/images.h"
 
@@ -15,11 +16,22 @@
 typedef struct {
     quant_matrix weight[GGUF_ROLE_COUNT];
     const float *bias[GGUF_ROLE_COUNT];
+    size_t bias_floats[GGUF_ROLE_COUNT];
     uint64_t bytes; /* As the source stores them. */
 } run_weights;
 
-/* Sets the matrices and biases of the experts' roles in `out` to those of one expert. */
-void run_expert_weights(const gguf_hparams *hp, const run_weights *layer, size_t expert, run_weights *out);
+static inline size_t run_matrix_bytes(const quant_matrix *w) {
+    return w->rows * gguf_dtype_bytes(w->dtype, w->columns);
+}
+
+/* Sets the matrices and biases of the experts' roles in `out` to those of some experts, and out->bytes to the
+ * size of the matrices. */
+void run_experts_weights(const gguf_hparams *hp, const run_weights *layer, gguf_range experts,
+                         run_weights *out);
+static inline void run_expert_weights(const gguf_hparams *hp, const run_weights *layer, size_t expert,
+                                      run_weights *out) {
+    run_experts_weights(hp, layer, (gguf_range){ expert, 1 }, out);
+}
 
 /* A token carries each layer's own input, and then the keys and values of each layer that lends them. */
 size_t run_carried_before(const gguf_hparams *hp, uint32_t layer);

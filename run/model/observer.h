@@ -25,6 +25,8 @@ typedef struct {
 typedef struct {
     void (*observe)(void *context, const run_observation *observation);
     void *context;
+    /* Optional: called before the pass waits for a layer, to take results off the device. */
+    void (*settle)(void *context);
 } run_observer;
 
 #endif

@@ -28,6 +28,28 @@ void run_rope_lay_out(run_rope *rope, const run_model *model, size_t rows, size_
     }
 }
 
+void run_rope_attach(run_rope *rope, quant_device *device) {
+    gguf_error reported_later;
+    rope->device = device;
+    for (size_t kind = 0; kind < GGUF_ROPE_KINDS; kind++) {
+        size_t size = rope->model->hp.rope[kind].size;
+        if (size) rope->attached[kind] = quant_attach_rows(device, rope->tables[kind], rope->rows, size);
+    }
+    device->finish(device, &reported_later); /* The tables are the host's to change again. */
+}
+
+void run_rope_detach(const run_rope *rope) {
+    for (size_t kind = 0; kind < GGUF_ROPE_KINDS; kind++)
+        if (rope->attached[kind].memory) rope->device->detach(rope->device, rope->attached[kind].memory);
+}
+
+void run_rope_send(const run_rope *rope, size_t first, size_t count) {
+    for (size_t kind = 0; !rope->device->is_host && kind < GGUF_ROPE_KINDS; kind++) {
+        quant_buffer rows = quant_buffer_rows(rope->attached[kind], first, count);
+        if (rows.memory) rope->device->write(rope->device, rows, rope->tables[kind] + rows.offset);
+    }
+}
+
 /* LongRoPE has one set for sequences that may outgrow the original context, and one for the rest. */
 static const float *divisors_of(const run_rope *r) {
     const quant_matrix *outer = r->model->outer.weight;
@@ -84,8 +106,8 @@ typedef struct {
 static void set_stale_rows(void *context, size_t task, unsigned worker) {
     const stale_rows *stale = context;
     (void)worker;
-    for (size_t t = task * ROWS_PER_TASK; t < GGUF_MIN((task + 1) * ROWS_PER_TASK, stale->end); t++)
-        set_row(stale->rope, t);
+    size_t first = stale->rope->first + task * ROWS_PER_TASK;
+    for (size_t t = first; t < GGUF_MIN(first + ROWS_PER_TASK, stale->end); t++) set_row(stale->rope, t);
 }
 
 /* With M-RoPE, all of a tile is at one time, and what follows goes on after its longer side. */
@@ -116,7 +138,13 @@ static void place_span(run_rope *rope, const run_span *span, size_t t, stale_row
 void run_rope_update(run_rope *rope, const run_span *spans, size_t count) {
     if (!rope->has_frequencies) set_frequencies(rope);
     stale_rows stale = { .rope = rope };
-    for (size_t i = 0, t = 0; i < count; t += spans[i++].tokens) place_span(rope, &spans[i], t, &stale);
-    if (stale.end)
-        gguf_pool_run(rope->model->env->pool, gguf_div_up(stale.end, ROWS_PER_TASK), set_stale_rows, &stale);
+    /* Where there are rows for a whole sequence, each of its batches has its own. */
+    bool has_own_rows = count == 1 && spans->first_position + spans->tokens <= rope->rows;
+    rope->first = has_own_rows ? spans->first_position : 0;
+    for (size_t i = 0, t = rope->first; i < count; t += spans[i++].tokens)
+        place_span(rope, &spans[i], t, &stale);
+    if (!stale.end) return;
+    size_t rows = stale.end - rope->first;
+    gguf_pool_run(rope->model->env->pool, gguf_div_up(rows, ROWS_PER_TASK), set_stale_rows, &stale);
+    run_rope_send(rope, rope->first, rows);
 }

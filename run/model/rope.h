@@ -18,11 +18,22 @@ typedef struct {
     run_position *positions;             /* What each row was last made for. */
     float *frequencies[GGUF_ROPE_KINDS]; /* Radians a position, for each pair. */
     bool has_frequencies;
+    size_t first; /* The row of the batch's first token. */
+    quant_device *device;
+    quant_buffer attached[GGUF_ROPE_KINDS];
 } run_rope;
 
 void run_rope_lay_out(run_rope *rope, const run_model *model, size_t rows, size_t context,
                       gguf_carver *carver);
-/* Rows of the last batch are kept if they still hold, as they do from one layer to the next. */
+void run_rope_attach(run_rope *rope, quant_device *device);
+void run_rope_detach(const run_rope *rope); /* Also if it is not attached. */
+/* Rows of earlier batches are kept if they still hold, as they do from one layer to the next. */
 void run_rope_update(run_rope *rope, const run_span *spans, size_t count);
+/* Gives the device rows of the tables that have changed. */
+void run_rope_send(const run_rope *rope, size_t first, size_t count);
+
+static inline quant_buffer run_rope_table(const run_rope *rope, size_t kind, size_t tokens) {
+    return quant_buffer_rows(rope->attached[kind], rope->first, tokens);
+}
 
 #endif

@@ -27,9 +27,11 @@ static size_t enter_tile(run_work *work, const run_tile *tile) {
     const gguf_hparams *hp = &work->model->hp;
     run_grid grid = run_tile_grid(hp, tile);
     if (run_patches_arrange(&work->patches, &hp->tower, grid.columns, grid.rows) &&
-        gguf_arch_has_rope(hp->arch))
+        gguf_arch_has_rope(hp->arch)) {
         gguf_pool_run(work->model->env->pool, gguf_div_up(work->patches.count, PATCHES_PER_TASK), set_angles,
                       work);
+        run_rope_send(&work->rope, 0, work->patches.count);
+    }
     return work->patches.count;
 }
 
@@ -68,13 +70,15 @@ static void embed_patches(batch *b, const run_tile *tile, float *states) {
     run_detach_weights(work);
 }
 
-bool run_tower_embed(run_work *work, const run_tile *tile, float *states, gguf_error *err) {
+bool run_tower_embed(run_work *work, const run_tile *tile, run_array states, gguf_error *err) {
     if (!check_tile(work, tile, err)) return false;
     batch b = batch_outside_layers(work, enter_tile(work, tile));
     const run_projector *projector = run_projector_of(b.hp);
-    embed_patches(&b, tile, states);
+    embed_patches(&b, tile, states.host);
     for (size_t i = 0; projector->add_position && i < b.tokens; i++)
-        if (!projector->add_position(work, work->patches.at[i], states + i * b.hp->width, err)) return false;
+        if (!projector->add_position(work, work->patches.at[i], states.host + i * b.hp->width, err))
+            return false;
+    run_array_send(b.device, states, b.tokens * b.hp->width);
     run_norm_states(work, gguf_embedding_norm(b.hp->arch), states, b.tokens);
     return run_finish(work, err);
 }
@@ -93,18 +97,18 @@ static void read_squares(const batch *b, quant_buffer squares, size_t slice, flo
 }
 
 /* Returns the buffer that a projector is to fill. */
-static quant_buffer begin_projection(batch *b, const float *states) {
-    b->states = quant_attach_rows(b->device, states, b->tokens, b->hp->width);
+static quant_buffer begin_projection(batch *b, run_array states) {
+    b->states = run_array_attach(b->device, states, b->tokens, b->hp->width);
     return projector_buffer(b, b->hp->tower.projection);
 }
 
-static void end_projection(const batch *b) {
-    b->device->detach(b->device, b->states.memory);
+static void end_projection(const batch *b, run_array states) {
+    run_array_detach(b->device, states, b->states);
     run_detach_weights(b->work);
 }
 
 void run_tower_layer(run_work *work, int layer, const run_weights *weights, const run_tile *tile,
-                     float *states, float *rows) {
+                     run_array states, float *rows) {
     const gguf_hparams *hp = &work->model->hp;
     const run_projector *projector = run_projector_of(hp);
     run_span whole = { .tokens = enter_tile(work, tile) };
@@ -116,16 +120,16 @@ void run_tower_layer(run_work *work, int layer, const run_weights *weights, cons
     quant_buffer out = begin_projection(&b, states);
     size_t slice = projector->tap(&b, out);
     if (slice) read_squares(&b, out, slice, rows);
-    end_projection(&b);
+    end_projection(&b, states);
 }
 
-bool run_tower_project(run_work *work, const run_tile *tile, float *states, float *rows, gguf_error *err) {
+bool run_tower_project(run_work *work, const run_tile *tile, run_array states, float *rows, gguf_error *err) {
     batch b = batch_outside_layers(work, enter_tile(work, tile));
     run_final_norm(work, states, b.tokens);
     quant_buffer out = begin_projection(&b, states);
     run_projector_of(b.hp)->project(&b, out);
     read_squares(&b, out, 0, rows);
-    end_projection(&b);
+    end_projection(&b, states);
     if (!run_finish(work, err)) return false;
     if (quant_is_finite(GGUF_F32, rows, out.rows * b.hp->tower.row_width)) return true;
     gguf_error_set(err, GGUF_ERR_FORMAT,
@@ -134,19 +138,20 @@ bool run_tower_project(run_work *work, const run_tile *tile, float *states, floa
     return gguf_fail_in_file(err, work->model->source->path);
 }
 
-static bool run_layers(run_work *work, const run_tile *tile, float *states, float *rows, gguf_error *err) {
+static bool run_layers(run_work *work, const run_tile *tile, run_array states, float *rows, gguf_error *err) {
     for (int layer = 0; layer < (int)work->model->hp.layers; layer++) {
         const run_weights *weights = run_layer_weights(work, layer, err);
         if (!weights) return false;
         run_tower_layer(work, layer, weights, tile, states, rows);
+        run_prefetch_layer(work, layer + 1);
     }
     return true;
 }
 
 bool run_tower_encode(run_work *work, const run_tile *tile, float *rows, gguf_error *err) {
-    float *states = gguf_alloc_aligned(run_state_floats(work->model, work->positions), sizeof *states, err);
-    bool ok = states && run_tower_embed(work, tile, states, err) &&
+    run_array states = run_array_create(work, run_state_floats(work->model, work->positions), err);
+    bool ok = states.host && run_tower_embed(work, tile, states, err) &&
               run_layers(work, tile, states, rows, err) && run_tower_project(work, tile, states, rows, err);
-    free(states);
+    run_array_destroy(work, states);
     return ok;
 }

@@ -2,7 +2,7 @@
  *
  * A projector is a run_model with hp.tower set, and its work's positions are patches. A state belongs to a
  * patch, and the states of a tile are in an order of this pass's choosing. Rows are in reading order, with
- * hp.tower.row_width floats each. All are on the host. */
+ * hp.tower.row_width floats each. They are on the host. */
 #ifndef RUN_MODEL_TOWER_H
 #define RUN_MODEL_TOWER_H
 
@@ -33,11 +33,11 @@ static inline size_t run_tile_patches(const gguf_hparams *hp, const run_tile *ti
 /* The three steps. `states` has run_state_floats() for the patches. Some layers fill a part of `rows`, which
  * may be NULL for a caller that will not project. Call finish() of the device before a layer's results are
  * trusted. */
-bool run_tower_embed(run_work *work, const run_tile *tile, float *states, gguf_error *err);
+bool run_tower_embed(run_work *work, const run_tile *tile, run_array states, gguf_error *err);
 void run_tower_layer(run_work *work, int layer, const run_weights *weights, const run_tile *tile,
-                     float *states, float *rows);
+                     run_array states, float *rows);
 /* Uses up the states, and fails if the rows are not finite. */
-bool run_tower_project(run_work *work, const run_tile *tile, float *states, float *rows, gguf_error *err);
+bool run_tower_project(run_work *work, const run_tile *tile, run_array states, float *rows, gguf_error *err);
 
 /* All three. It takes the memory of the states, beside run_work_bytes(). */
 bool run_tower_encode(run_work *work, const run_tile *tile, float *rows, gguf_error *err);

@@ -3,11 +3,83 @@
 #include "libgguf/support/mapping.h"
 #include "quant/kernels/values.h"
 
+/* Half is left for what comes later, and for another model's work. */
+uint64_t run_spare_room(const run_work *work) {
+    uint64_t room = work->device->is_host ? 0 : work->device->room(work->device);
+    return (room - GGUF_MIN(room, work->reserved)) / 2;
+}
+
+run_array run_array_keep(const run_work *work, float *host, size_t floats) {
+    uint64_t bytes = (uint64_t)floats * sizeof *host;
+    gguf_error stays_on_host;
+    bool fits = host && bytes && bytes <= run_spare_room(work);
+    return (run_array){ host, fits ? work->device->allocate(work->device, bytes, &stays_on_host) : NULL };
+}
+
+run_array run_array_create(const run_work *work, size_t floats, gguf_error *err) {
+    return run_array_keep(work, gguf_alloc_aligned(floats, sizeof(float), err), floats);
+}
+
+void run_array_destroy(const run_work *work, run_array x) {
+    if (x.kept) work->device->release(work->device, x.kept);
+    free(x.host);
+}
+
+static void empty_slot(run_work *work, run_layer_slot *slot, run_stay stay) {
+    run_attachments_drop(&work->attached, work->device, stay);
+    slot->layer = GGUF_NO_LAYER;
+    slot->is_kept = false;
+}
+
+static bool fill_slot(run_work *work, run_layer_slot *slot, int layer, gguf_error *err) {
+    const run_model *model = work->model;
+    if (model->resident_layers) {
+        slot->weights = model->resident_layers[layer];
+    } else {
+        if (!run_model_load_layer(model, layer, slot->memory, &slot->weights, err)) return false;
+        run_account(work, RUN_OP_READ_WEIGHTS, layer, 0, slot->weights.bytes);
+    }
+    slot->layer = layer;
+    return true;
+}
+
+static void keep_slot(run_work *work, run_layer_slot *slot, run_stay stay) {
+    if (slot->is_kept || slot->weights.bytes > run_spare_room(work)) return;
+    run_attachments_add_all(&work->attached, work->device, &slot->weights, stay);
+    slot->is_kept = true;
+}
+
 const run_weights *run_layer_weights(run_work *work, int layer, gguf_error *err) {
-    if (work->model->resident_layers) return &work->model->resident_layers[layer];
-    if (!run_model_load_layer(work->model, layer, work->layer_memory, &work->layer, err)) return NULL;
-    run_account(work, RUN_OP_READ_WEIGHTS, layer, 0, work->layer.bytes);
-    return &work->layer;
+    if (work->keeps_layers) return &work->model->resident_layers[layer];
+    if (!work->device->finish(work->device, err)) return NULL; /* It may still be reading the slots. */
+    run_detach_weights(work);
+    empty_slot(work, &work->current, RUN_FOR_LAYER);
+    if (work->next.layer == layer) {
+        void *vacant = work->current.memory;
+        work->current = work->next;
+        work->next.memory = vacant;
+        run_attachments_change(&work->attached, RUN_FOR_NEXT_LAYER, RUN_FOR_LAYER);
+    }
+    empty_slot(work, &work->next, RUN_FOR_NEXT_LAYER);
+    if (work->current.layer != layer && !fill_slot(work, &work->current, layer, err)) return NULL;
+    keep_slot(work, &work->current, RUN_FOR_LAYER);
+    return &work->current.weights;
+}
+
+void run_prefetch_layer(run_work *work, int layer) {
+    gguf_error met_again;
+    bool has_place = work->next.memory || (work->model->resident_layers && !work->keeps_layers);
+    if (has_place && work->next.layer == GGUF_NO_LAYER && (uint32_t)layer < work->model->hp.layers &&
+        fill_slot(work, &work->next, layer, &met_again))
+        keep_slot(work, &work->next, RUN_FOR_NEXT_LAYER);
+}
+
+void *run_layer_memory(run_work *work) {
+    gguf_error reported_later;
+    work->device->finish(work->device, &reported_later);
+    run_detach_weights(work);
+    empty_slot(work, &work->current, RUN_FOR_LAYER);
+    return work->current.memory;
 }
 
 bool run_read_table_row(const run_work *work, const gguf_tensor *table, uint64_t row, gguf_error *err) {
@@ -29,30 +101,20 @@ bool run_finish(const run_work *work, gguf_error *err) {
     return work->device->finish(work->device, err) && gguf_mappings_check_unchanged(err);
 }
 
-quant_memory *run_attach(run_work *work, const void *host, size_t bytes) {
-    if (!host) return NULL;
-    size_t i = 0;
-    while (i < work->attached_count && work->attached[i].host != host) i++;
-    if (i == work->attached_count) {
-        work->attached[i].host = host;
-        work->attached[i].memory = work->device->attach(work->device, host, bytes);
-        work->attached_count++;
-    }
-    return work->attached[i].memory;
+quant_buffer run_attach_floats(run_work *work, const void *host, size_t rows, size_t columns) {
+    quant_weights w = run_attach_matrix(work, &(quant_matrix){ GGUF_F32, host, rows, columns });
+    return (quant_buffer){ w.memory, w.offset / sizeof(float), rows, columns, rows == 1 ? 0 : columns };
 }
 
-quant_weights run_attach_matrix(run_work *work, const quant_matrix *w) {
-    return (quant_weights){ .dtype = w->dtype,
-                            .memory =
-                                run_attach(work, w->data, w->rows * gguf_dtype_bytes(w->dtype, w->columns)),
-                            .rows = w->rows,
-                            .columns = w->columns };
+quant_weights run_attach_matrix(run_work *work, const quant_matrix *matrix) {
+    quant_weights w = { matrix->dtype, .rows = matrix->rows, .columns = matrix->columns };
+    if (matrix->data)
+        w.memory = run_attachments_add(&work->attached, work->device, matrix->data, run_matrix_bytes(matrix),
+                                       RUN_FOR_STEP, &w.offset);
+    return w;
 }
 
-void run_detach_weights(run_work *work) {
-    while (work->attached_count)
-        work->device->detach(work->device, work->attached[--work->attached_count].memory);
-}
+void run_detach_weights(run_work *work) { run_attachments_drop(&work->attached, work->device, RUN_FOR_STEP); }
 
 void run_account(const run_work *work, run_operation operation, int layer, uint64_t flops, uint64_t bytes) {
     if (!work->profile) return;

@@ -25,8 +25,9 @@ static bool embed(sides *s, size_t index, size_t first, size_t count, gguf_error
     const run_score_request *r = s->request;
     run_work_destroy(s->works[0]);
     s->works[0] = run_work_create(run_scored_model(r, index), r->chunks->length, r->precision, err);
-    if (!s->works[0] || (index ? !run_chunks_sweep(s->works[0], r->chunks, first, count, s->states[0], err)
-                               : !run_score_sweep(r, s->works, s->states, first, count, err)))
+    if (!s->works[0] ||
+        (index ? !run_chunks_sweep(s->works[0], r->chunks, first, count, run_on_host(s->states[0]), err)
+               : !run_score_sweep(r, s->works, s->states, first, count, err)))
         return false;
     return pool(s, 0, count, err) && (index || pool(s, 1, count, err));
 }

@@ -43,7 +43,7 @@ static void gather_scored(run_work *work, float *states, const run_chunks *chunk
         memmove(states + i * scored * width,
                 states + i * run_chunk_floats(chunks, work->model) + run_first_scored(chunks) * width,
                 scored * width * sizeof(float));
-    run_final_norm(work, states, count * scored);
+    run_final_norm(work, run_on_host(states), count * scored);
 }
 
 /* The reference goes through its layers beside the first model. */
@@ -53,7 +53,7 @@ static bool sweep(scoring *s, size_t first, size_t count, gguf_error *err) {
         if (!switch_model(s, &s->models, run_scored_model(r, i), err)) return false;
         run_work *const works[2] = { s->models.work, s->reference.work };
         float *const states[2] = { s->models.states + i * s->input_floats, s->reference.states };
-        if (i ? !run_chunks_sweep(works[0], r->chunks, first, count, states[0], err)
+        if (i ? !run_chunks_sweep(works[0], r->chunks, first, count, run_on_host(states[0]), err)
               : !run_score_sweep(r, works, states, first, count, err))
             return false;
         gather_scored(works[0], states[0], r->chunks, count);

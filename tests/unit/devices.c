@@ -5,7 +5,7 @@
 #include "tests/unit/random_model.h"
 #include "tests/unit/remote_device.h"
 
-enum { TOKENS = 41, PROMPT = 13 };
+enum { TOKENS = 41, PROMPT = 13, CHUNKS = 3 };
 
 /* Jobs add all that they compute to `results`. */
 typedef struct {
@@ -56,6 +56,23 @@ static void decode(job *j) {
     run_cache_destroy(b);
 }
 
+static void keep_array(job *j, run_array x, size_t floats) {
+    check_require(run_array_fetch(j->work->device, x, floats, &j->err), j->err.what);
+    keep(j, x.host, floats);
+}
+
+/* The second device takes two of them in a batch. */
+static void sweep_chunks(job *j) {
+    int32_t tokens[CHUNKS * TOKENS];
+    for (int32_t i = 0; i < CHUNKS * TOKENS; i++) tokens[i] = i * 29 % VOCABULARY;
+    run_chunks chunks = { tokens, TOKENS, CHUNKS, .bos = -1 };
+    size_t floats = CHUNKS * run_chunk_floats(&chunks, j->work->model);
+    run_array states = run_array_create(j->work, floats, &j->err);
+    check_require(states.host && run_chunks_sweep(j->work, &chunks, 0, CHUNKS, states, &j->err), j->err.what);
+    keep_array(j, states, floats);
+    run_array_destroy(j->work, states);
+}
+
 static void keep_statistics(job *j, hessians *h, int layer, const run_weights *weights) {
     if (j->hp->layer[layer].experts) {
         run_weights expert = { 0 };
@@ -72,17 +89,21 @@ static void keep_statistics(job *j, hessians *h, int layer, const run_weights *w
     }
 }
 
-static void go_back_through_layer(job *j, run_backward *backward, hessians *h, int layer,
-                                  const float *inputs) {
-    float *squares[GGUF_ROLE_COUNT];
+static void go_back_through_layer(job *j, run_backward *backward, hessians *h, int layer, run_array inputs,
+                                  run_array states) {
+    size_t rows = (size_t)GGUF_ROLE_COUNT * MOST_ROWS;
+    run_array all = run_array_keep(j->work, check_alloc(j->t, rows, sizeof(float)), rows),
+              squares[GGUF_ROLE_COUNT];
+    run_array_clear(j->work->device, all, rows);
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        squares[role] = memset(check_alloc(j->t, MOST_ROWS, sizeof(float)), 0, MOST_ROWS * sizeof(float));
+        squares[role] = run_array_at(all, (size_t)role * MOST_ROWS);
     const run_weights *weights = run_layer_weights(j->work, layer, &j->err);
     check_require(weights, j->err.what);
     hessians_clear(h);
-    run_backward_layer(backward, layer, weights, inputs, j->states, squares);
-    keep(j, j->states, run_state_floats(j->work->model, TOKENS));
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) keep(j, squares[role], MOST_ROWS);
+    run_backward_layer(backward, layer, weights, inputs, states, squares);
+    keep_array(j, states, run_state_floats(j->work->model, TOKENS));
+    keep_array(j, all, rows);
+    j->work->device->release(j->work->device, all.kept);
     keep_statistics(j, h, layer, weights);
 }
 
@@ -90,22 +111,26 @@ static void go_forward_and_back(job *j) {
     run_span span = { .tokens = TOKENS };
     run_backward *backward = run_backward_create(j->work, &j->err);
     hessians h;
-    const float *inputs[LAYERS];
+    size_t floats = run_state_floats(j->work->model, TOKENS);
+    run_array states = run_array_keep(j->work, j->states, floats), inputs[LAYERS];
     double variance = 0, table_squares[GGUF_ROLE_COUNT] = { 0 };
     check_require(backward && hessians_init(&h, j->work, TOKENS, &j->err) &&
-                      run_embed(j->work, j->tokens, &span, 1, j->states, &j->err),
+                      run_embed(j->work, j->tokens, &span, 1, states, &j->err),
                   j->err.what);
     for (int layer = 0; layer < LAYERS; layer++) {
-        inputs[layer] = check_copy(j->t, j->states, run_state_floats(j->work->model, TOKENS), sizeof(float));
-        run_layer(j->work, layer, run_layer_weights(j->work, layer, &j->err), &span, 1, j->states);
+        inputs[layer] = run_on_host(check_alloc(j->t, floats, sizeof(float)));
+        run_array_copy(j->work->device, inputs[layer], states, floats);
+        run_layer(j->work, layer, run_layer_weights(j->work, layer, &j->err), &span, 1, states);
     }
-    check_require(run_backward_head(backward, j->states, 1, &variance, &j->err), j->err.what);
+    check_require(run_backward_head(backward, states, 1, &variance, &j->err), j->err.what);
     j->work->observer = hessians_observer(&h);
-    for (int layer = LAYERS; layer-- > 0;) go_back_through_layer(j, backward, &h, layer, inputs[layer]);
+    for (int layer = LAYERS; layer-- > 0;)
+        go_back_through_layer(j, backward, &h, layer, inputs[layer], states);
     j->work->observer = (run_observer){ 0 };
-    check_require(run_backward_tables(backward, j->tokens, j->states, table_squares, &j->err), j->err.what);
+    check_require(run_backward_tables(backward, j->tokens, states, table_squares, &j->err), j->err.what);
     check_that(j->t, table_squares[GGUF_ROLE_TOKEN_EMBD] > 0, "no gradient reaches the embedding");
     gguf_buffer_append(&j->results, table_squares, sizeof table_squares);
+    j->work->device->release(j->work->device, states.kept);
     hessians_free(&h);
     run_backward_destroy(backward);
 }
@@ -140,7 +165,7 @@ static size_t largest_block(const run_model *model) {
 }
 
 static void check_model(check *t, const gguf_arch *arch, bool has_experts) {
-    static void (*const jobs[])(job * j) = { run_two_sequences, decode, go_forward_and_back };
+    static void (*const jobs[])(job * j) = { run_two_sequences, decode, sweep_chunks, go_forward_and_back };
     gguf_error err = { 0 };
     gguf_env env = { .pool = gguf_pool_create(2, &err) };
     gguf_source *source = make_model(t, arch, has_experts);
@@ -149,18 +174,30 @@ static void check_model(check *t, const gguf_arch *arch, bool has_experts) {
     remote *second = remote_create(
         quant_cpu_device_create(NULL, QUANT_EXACT, RUN_BATCH, gguf_widest_input(&model->hp), &err));
     run_work *here = run_work_create(model, TOKENS, QUANT_EXACT, &err),
-             *there = run_work_create_on(&second->table, model, TOKENS, &err);
+             *there = run_work_create_on(&second->table, model, TOKENS, 2, &err);
     check_require(here && there, err.what);
-    for (size_t i = 0; i < GGUF_COUNT_OF(jobs); i++) {
-        check_subject(t, "%s%s, job %zu", arch->name, has_experts ? " with experts" : "", i);
-        gguf_buffer wanted = results_of(t, here, jobs[i]), got = results_of(t, there, jobs[i]);
-        check_require(got.size == wanted.size, "the results differ in size");
-        check_same(t, got.data, wanted.data, got.size, "that of the CPU");
-        gguf_buffer_free(&wanted);
-        gguf_buffer_free(&got);
+    /* Room for nothing, for part of a layer, and for everything. */
+    const uint64_t rooms[] = { 0, model->layer_bytes, UINT64_MAX };
+    gguf_buffer wanted[GGUF_COUNT_OF(jobs)];
+    for (size_t i = 0; i < GGUF_COUNT_OF(jobs); i++) wanted[i] = results_of(t, here, jobs[i]);
+    for (size_t k = 0; k < GGUF_COUNT_OF(rooms); k++) {
+        second->room = rooms[k];
+        for (size_t i = 0; i < GGUF_COUNT_OF(jobs); i++) {
+            check_subject(t, "%s%s, job %zu, room %zu", arch->name, has_experts ? " with experts" : "", i, k);
+            second->bytes_attached = 0;
+            gguf_buffer got = results_of(t, there, jobs[i]);
+            check_require(got.size == wanted[i].size, "the results differ in size");
+            check_same(t, got.data, wanted[i].data, got.size, "that of the CPU");
+            gguf_buffer_free(&got);
+            if (jobs[i] == sweep_chunks && rooms[k] == UINT64_MAX)
+                check_that(
+                    t, second->bytes_attached <= LAYERS * model->layer_bytes + CHUNKS * model->outer.bytes,
+                    "weights crossed more than once");
+        }
+        check_that(t, rooms[k] || second->most_weights <= largest_block(model),
+                   "the device held more than one block's matrices");
     }
-    check_that(t, second->most_weights <= largest_block(model),
-               "the device held more than one block's matrices");
+    for (size_t i = 0; i < GGUF_COUNT_OF(jobs); i++) gguf_buffer_free(&wanted[i]);
     run_work_destroy(there);
     run_work_destroy(here);
     run_model_close(model);

@@ -28,7 +28,8 @@ static double outcome(experiment *e, float step) {
     for (size_t i = 0; i < e->floats; i++) e->states[i] = e->inputs[i] + step * e->direction[i];
     e->choices = 0;
     e->work->observer = (run_observer){ hash_choices, e };
-    run_layer(e->work, e->layer, &e->work->layer, &(run_span){ .tokens = TOKENS }, 1, e->states);
+    run_layer(e->work, e->layer, &e->work->current.weights, &(run_span){ .tokens = TOKENS }, 1,
+              run_on_host(e->states));
     e->work->observer = (run_observer){ 0 };
     for (size_t i = 0; i < e->floats; i++) sum += (double)e->states[i] * e->probe[i];
     return sum;
@@ -39,8 +40,9 @@ static double outcome(experiment *e, float step) {
 static size_t check_layer(check *t, run_work *work, run_backward *backward, int layer) {
     const gguf_hparams *hp = &work->model->hp;
     size_t floats = run_state_floats(work->model, TOKENS), misses = 0, measured = 0;
-    float *squares[GGUF_ROLE_COUNT];
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) squares[role] = check_floats(t, MOST_ROWS, 0);
+    run_array squares[GGUF_ROLE_COUNT];
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
+        squares[role] = run_on_host(check_floats(t, MOST_ROWS, 0));
     experiment e = { work,
                      layer,
                      floats,
@@ -53,7 +55,8 @@ static size_t check_layer(check *t, run_work *work, run_backward *backward, int 
            lent_end = run_carried_before(hp, (uint32_t)layer + 1);
     float *gradients = check_copy(t, e.probe, floats, sizeof(float));
     check_require(run_layer_weights(work, layer, &(gguf_error){ 0 }), "no weights");
-    run_backward_layer(backward, layer, &work->layer, e.inputs, gradients, squares);
+    run_backward_layer(backward, layer, &work->current.weights, run_on_host(e.inputs), run_on_host(gradients),
+                       squares);
     for (size_t token = 0; token < TOKENS; token++)
         for (size_t i = lent; i < lent_end; i++)
             gradients[TOKENS * hp->width + token * work->model->carried + i] = 0;

@@ -16,6 +16,8 @@ typedef struct {
         void *data;
         size_t bytes;
     } blocks[MOST_HANDLES];
+    uint64_t room; /* What it claims to have left. */
+    size_t bytes_attached;
     size_t most_weights; /* The bytes of the matrices that were on it at once. */
     bool is_matrix[MOST_HANDLES];
 } remote;
@@ -51,8 +53,11 @@ static void *data_of(quant_device *d, const quant_memory *memory) {
 static quant_memory *remote_attach(quant_device *d, const void *host, size_t bytes) {
     quant_memory *memory = remote_allocate(d, bytes, &(gguf_error){ 0 });
     memcpy(data_of(d, memory), host, bytes);
+    ((remote *)d)->bytes_attached += bytes;
     return memory;
 }
+
+static uint64_t remote_room(quant_device *d) { return ((remote *)d)->room; }
 
 static bool remote_finish(quant_device *d, gguf_error *err) {
     quant_device *cpu = ((remote *)d)->cpu;
@@ -87,6 +92,9 @@ static quant_weights local_weights(quant_device *d, quant_weights w) {
     r->is_matrix[index_of(r, w.memory)] = true;
     for (size_t i = 0; i < MOST_HANDLES; i++) bytes += r->is_matrix[i] ? r->blocks[i].bytes : 0;
     r->most_weights = GGUF_MAX(r->most_weights, bytes);
+    check_require(w.offset + w.rows * gguf_dtype_bytes(w.dtype, w.columns) <=
+                      r->blocks[index_of(r, w.memory)].bytes,
+                  "weights overrun their memory");
     w.memory = data_of(d, w.memory);
     return w;
 }
@@ -242,6 +250,7 @@ static remote *remote_create(quant_device *cpu) {
 #define ENTRY(name, parameters, arguments) .name = remote_##name,
     r->table = (quant_device){ .allocate = remote_allocate,
                                .release = remote_release,
+                               .room = remote_room,
                                .attach = remote_attach,
                                .detach = remote_release,
                                .finish = remote_finish,

@@ -1,5 +1,6 @@
 #include "quant/pipeline/calibrate/calibrate.h"
 
+#include "libgguf/support/platform.h"
 #include "quant/pipeline/calibrate/layer_writer.h"
 
 typedef struct {
@@ -8,7 +9,8 @@ typedef struct {
     workload load;
     run_work *work;
     hessians hessians;
-    float *states;
+    run_array states;
+    double next_save;  /* By gguf_platform_seconds(). */
     size_t next_layer; /* The layer that `states` are the input of. */
     bool gathers;      /* The layer that is running adds to the statistics. */
     layer_writer writer;
@@ -21,13 +23,20 @@ static void observe(void *context, const run_observation *o) {
     if (p->c->extra) p->c->extra->observer.observe(p->c->extra->observer.context, o);
 }
 
+static void settle(void *context) {
+    const pass_observer *extra = ((pass *)context)->c->extra;
+    if (extra && extra->observer.settle) extra->observer.settle(extra->observer.context);
+}
+
+static size_t state_floats(const calibration *c) { return run_state_floats(c->model, calibration_tokens(c)); }
+
 /* Runs all the chunks through one layer, and returns its weights. */
 static const run_weights *run_next_layer(pass *p, bool gathers, gguf_error *err) {
     const calibration *c = p->c;
     int layer = (int)p->next_layer++;
     const run_weights *weights = run_layer_weights(p->work, layer, err);
     p->gathers = gathers;
-    p->work->observer = (run_observer){ gathers || c->extra ? observe : NULL, p };
+    p->work->observer = (run_observer){ gathers || c->extra ? observe : NULL, p, settle };
     if (!weights) return NULL;
     bool ok = c->pictures
                   ? pictures_layer(p->work, c->pictures, layer, weights, p->states, err)
@@ -35,43 +44,67 @@ static const run_weights *run_next_layer(pass *p, bool gathers, gguf_error *err)
     return ok ? weights : NULL;
 }
 
+/* A GPU may take less time for a layer than the disk does for the states. Then some layers are not saved by
+ * themselves, but with a later one. */
+static bool save_layers(pass *p, gguf_error *err) {
+    enum { WORK_PER_SAVE = 30 }; /* The least ratio of their times. */
+    const calibrated_output *outputs = p->c->outputs, *end = outputs + p->c->output_count;
+    double start = gguf_platform_seconds();
+    bool is_wanted = false;
+    for (const calibrated_output *o = outputs; o < end; o++)
+        is_wanted |= resume_can_save(o->resume, p->next_layer);
+    if (!is_wanted || start < p->next_save) return true;
+    bool ok = run_array_fetch(p->work->device, p->states, state_floats(p->c), err);
+    for (const calibrated_output *o = outputs; ok && o < end; o++)
+        ok = resume_save(o->resume, p->next_layer, p->states.host, err);
+    double now = gguf_platform_seconds();
+    if (p->env->gpu) p->next_save = now + WORK_PER_SAVE * (now - start);
+    return ok;
+}
+
 static bool calibrate_next_layer(pass *p, gguf_error *err) {
     size_t layer = p->next_layer;
     hessians_clear(&p->hessians);
     const run_weights *weights = run_next_layer(p, true, err);
-    bool ok = weights && layer_writer_write(&p->writer, (int)layer, weights, err);
-    for (const calibrated_output *o = p->c->outputs; ok && o < p->c->outputs + p->c->output_count; o++)
-        ok = output_layers_done(o) > layer || resume_finish_layer(o->resume, p->states, err);
-    return ok;
+    return weights && layer_writer_write(&p->writer, (int)layer, weights, err) && save_layers(p, err);
 }
 
 /* Advances the states past layers that are finished, or belong to other shards. */
 static bool skip_to(pass *p, size_t layer, gguf_error *err) {
-    if (p->c->saved && p->next_layer < layer)
-        return shard_inputs_load(p->c->saved, p->next_layer = layer, p->states, err);
+    if (p->c->saved && p->next_layer < layer) {
+        if (!shard_inputs_load(p->c->saved, p->next_layer = layer, p->states.host, err)) return false;
+        run_array_send(p->work->device, p->states, state_floats(p->c));
+    }
     while (p->next_layer < layer)
         if (!run_next_layer(p, false, err)) return false;
     return true;
 }
 
+static void add_head_inputs(pass *p, run_array states, size_t tokens) {
+    run_final_norm(p->work, states, tokens);
+    hessians_add_head(&p->hessians, states, tokens);
+}
+
+/* The CPU takes all at once, when the carried values have been squeezed out. */
+static void observe_head(pass *p) {
+    const run_chunks *chunks = p->c->chunks;
+    size_t each = run_chunk_floats(chunks, p->c->model), floats = chunks->length * p->c->model->hp.width;
+    size_t step = p->env->gpu ? run_sequences_at_once(p->c->model, chunks->length) : chunks->count;
+    for (size_t i = 1; !p->env->gpu && i < chunks->count; i++)
+        memmove(p->states.host + i * floats, p->states.host + i * each, floats * sizeof(float));
+    for (size_t i = 0; i < chunks->count; i += step)
+        add_head_inputs(p, run_array_at(p->states, i * each),
+                        GGUF_MIN(step, chunks->count - i) * chunks->length);
+}
+
 static bool calibrate_head(pass *p, gguf_error *err) {
-    const run_model *model = p->c->model;
     gguf_progress_advance(p->env, 0, "head");
     hessians_clear(&p->hessians);
-
-    size_t floats =
-        p->c->chunks->length * model->hp.width; /* Only the residual stream of each chunk is kept. */
-    for (size_t i = 1; i < p->c->chunks->count; i++)
-        memmove(p->states + i * floats, p->states + i * run_chunk_floats(p->c->chunks, model),
-                floats * sizeof(float));
-    run_final_norm(p->work, p->states, calibration_tokens(p->c));
-    hessians_add_head(&p->hessians, p->states, calibration_tokens(p->c));
+    observe_head(p);
     return layer_writer_write_head(&p->writer, p->load.head, err);
 }
 
-uint64_t calibration_state_bytes(const calibration *c) {
-    return (uint64_t)run_state_floats(c->model, calibration_tokens(c)) * sizeof(float);
-}
+uint64_t calibration_state_bytes(const calibration *c) { return (uint64_t)state_floats(c) * sizeof(float); }
 
 static size_t positions_of(const calibration *c) {
     return c->pictures ? pictures_most_patches(c->pictures) : c->chunks->length;
@@ -89,9 +122,12 @@ static bool allocate(pass *p, gguf_error *err) {
     uint64_t each = rounder_bytes(&c->model->hp);
     size_t workers =
         gguf_env_fit(p->env, calibration_least_bytes(c) - each, each, gguf_pool_threads(p->env->pool), err);
-    return workers && (p->work = run_work_create(c->model, positions_of(c), QUANT_ROUGH, err)) &&
-           hessians_init(&p->hessians, p->work, calibration_tokens(c), err) &&
-           (p->states = gguf_alloc_aligned(1, (size_t)calibration_state_bytes(c), err)) &&
+    size_t sequences = c->pictures ? 1 : c->chunks->count, widest = gguf_widest_input(&c->model->hp);
+    if (!workers || !(p->work = run_work_create_for(c->model, positions_of(c), sequences, QUANT_ROUGH, err)))
+        return false;
+    p->work->reserved = 2 * (uint64_t)widest * widest * sizeof(float); /* For statistics and their factor. */
+    return hessians_init(&p->hessians, p->work, calibration_tokens(c), err) &&
+           (p->states = run_array_create(p->work, state_floats(c), err)).host &&
            layer_writer_init(&p->writer, c, &p->hessians, workers, err);
 }
 
@@ -133,9 +169,11 @@ static bool start(pass *p, gguf_error *err) {
     for (const calibrated_output *o = c->outputs; o < c->outputs + c->output_count; o++)
         if (!resume_replay(o->resume, o->writer, err)) return false;
     if (c->pictures) return pictures_embed(p->work, c->pictures, p->states, err);
-    return (p->next_layer = p->load.layers_skipped)
-               ? resume_read_states(p->load.hindmost->resume, p->states, err)
-               : run_chunks_embed(p->work, c->chunks, 0, c->chunks->count, p->states, err);
+    if (!(p->next_layer = p->load.layers_skipped))
+        return run_chunks_embed(p->work, c->chunks, 0, c->chunks->count, p->states, err);
+    if (!resume_read_states(p->load.hindmost->resume, p->states.host, err)) return false;
+    run_array_send(p->work->device, p->states, state_floats(c));
+    return true;
 }
 
 /* In the units of pictures_layer() or run_chunks_layer(). */
@@ -160,6 +198,7 @@ static bool sweep(pass *p, gguf_error *err) {
     bool ok = skip_to(p, GGUF_MIN(GGUF_MAX(w->first_layer, output_layers_done(w->hindmost)), layers), err);
     while (ok && p->next_layer < w->end_layer) ok = calibrate_next_layer(p, err);
     if (ok && w->has_head) ok = skip_to(p, layers, err) && calibrate_head(p, err);
+    ok = ok && run_finish(p->work, err);
     if (p->c->extra) p->c->extra->work = NULL;
     gguf_progress_end(p->env);
     if (ok) layer_writer_note(&p->writer);
@@ -174,7 +213,7 @@ bool calibrate(const calibration *c, gguf_error *err) {
     if (ok && c->model->hp.draft_layers)
         gguf_note(p.env, "the draft head is not run, so it is rounded without statistics");
     layer_writer_free(&p.writer);
-    free(p.states);
+    run_array_destroy(p.work, p.states);
     hessians_free(&p.hessians);
     run_work_destroy(p.work);
     return ok;

@@ -173,7 +173,7 @@ static bool write_head_rows(layer_writer *w, group to, size_t index, const quant
                             gguf_error *err) {
     const run_model *model = w->c->model;
     quant_device *d = w->hessians->work->device;
-    void *memory = w->hessians->work->layer_memory;
+    void *memory = run_layer_memory(w->hessians->work);
     size_t max_rows = run_head_rows_at_once(model);
     for (size_t row = 0; row < model->hp.vocabulary; row += max_rows) {
         quant_matrix slice = { model->head->dtype, memory, GGUF_MIN(max_rows, model->hp.vocabulary - row),

@@ -22,11 +22,12 @@ typedef struct {
     run_work *work;
     run_backward *backward;
     hessians hessians;
-    float *gradients;
-    float *head_inputs; /* Of one chunk. */
-    float *checkpoints; /* The inputs of every `stride`-th layer, then of the layers between two such. */
+    run_array gradients;
+    run_array head_inputs; /* Of one chunk. */
+    /* These stay on the host, since they would take much of a GPU and are each read once. */
+    run_array checkpoints; /* The inputs of every `stride`-th layer, then of the layers between two such. */
     size_t stride;
-    float *squares[GGUF_ROLE_COUNT]; /* For each row: the sum of its squared gradients. */
+    run_array all_squares, squares[GGUF_ROLE_COUNT]; /* For each row: the sum of its squared gradients. */
     sample_scratch scratch;
     double head_errors[GGUF_DTYPE_COUNT]; /* Mean squares, as rounded with feedback. */
     gguf_arena memory;
@@ -44,7 +45,7 @@ static bool forecast_matrix(sensitivity *s, const rounding *r, gguf_slot slot, s
                           .damping_fraction = 1 - rounding_chance_fraction(r, tensor.matrix.columns),
                           .out = out };
     return sample_rounding_on_matrix(
-        &t, s->squares[slot.role] + expert * tensor.matrix.rows,
+        &t, s->squares[slot.role].host + expert * tensor.matrix.rows,
         1 / (2 * s->predicted * hessians_mass(&s->hessians, gguf_input_of(slot.role))), err);
 }
 
@@ -126,7 +127,8 @@ static bool forecast_tables(sensitivity *s, gguf_error *err) {
     double squares[GGUF_ROLE_COUNT] = { 0 };
     for (size_t i = 0; i < s->chunks.count; i++)
         if (!run_backward_tables(s->backward, s->chunks.tokens + i * s->chunks.length,
-                                 s->gradients + i * run_chunk_floats(&s->chunks, s->model), squares, err))
+                                 run_array_at(s->gradients, i * run_chunk_floats(&s->chunks, s->model)),
+                                 squares, err))
             return false;
     for (size_t i = 0; i < s->plan->file.tensor_count; i++) {
         const gguf_tensor *table = s->plan->items[i].from;
@@ -143,10 +145,10 @@ static bool forecast_tables(sensitivity *s, gguf_error *err) {
     return true;
 }
 
-static float *checkpoint(const sensitivity *s, size_t layer) {
+static run_array checkpoint(const sensitivity *s, size_t layer) {
     size_t slot =
         layer % s->stride ? gguf_div_up(s->hp->layers, s->stride) + layer % s->stride - 1 : layer / s->stride;
-    return s->checkpoints + slot * s->floats;
+    return run_array_at(s->checkpoints, slot * s->floats);
 }
 
 /* From the inputs of layer `first` to those of layer `end`. The head's go where their gradients will be. */
@@ -154,8 +156,8 @@ static bool go_forward(sensitivity *s, size_t first, size_t end, gguf_error *err
     s->work->observer = (run_observer){ 0 };
     for (size_t layer = first; layer < end; layer++) {
         const run_weights *weights = run_layer_weights(s->work, (int)layer, err);
-        float *next = layer + 1 < s->hp->layers ? checkpoint(s, layer + 1) : s->gradients;
-        memmove(next, checkpoint(s, layer), s->floats * sizeof(float));
+        run_array next = layer + 1 < s->hp->layers ? checkpoint(s, layer + 1) : s->gradients;
+        run_array_copy(s->work->device, next, checkpoint(s, layer), s->floats);
         if (!weights ||
             !run_chunks_layer(s->work, &s->chunks, s->chunks.count, (int)layer, weights, next, err))
             return false;
@@ -168,10 +170,12 @@ static bool turn_at_head(sensitivity *s, gguf_error *err) {
     double logit_variance = 0;
     hessians_clear(&s->hessians);
     for (size_t i = 0; i < s->chunks.count; i++) {
-        memcpy(s->head_inputs, s->gradients + i * floats, s->chunks.length * s->hp->width * sizeof(float));
+        run_array_copy(s->work->device, s->head_inputs, run_array_at(s->gradients, i * floats),
+                       s->chunks.length * s->hp->width);
         run_final_norm(s->work, s->head_inputs, s->chunks.length);
         hessians_add_head(&s->hessians, s->head_inputs, s->chunks.length);
-        if (!run_backward_head(s->backward, s->gradients + i * floats, i, &logit_variance, err)) return false;
+        if (!run_backward_head(s->backward, run_array_at(s->gradients, i * floats), i, &logit_variance, err))
+            return false;
     }
     for (size_t i = 0; i < s->plan->file.tensor_count; i++)
         if (is_head(s, i) && !forecast_head(s, i, logit_variance, err)) return false;
@@ -185,6 +189,12 @@ static size_t most_rows(const gguf_hparams *hp, gguf_role role) {
     return gguf_most_rows(hp, role) * matrices;
 }
 
+static size_t all_rows(const gguf_hparams *hp) {
+    size_t rows = 0;
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) rows += most_rows(hp, role);
+    return rows;
+}
+
 static bool go_back(sensitivity *s, size_t layer, gguf_error *err) {
     size_t floats = run_chunk_floats(&s->chunks, s->model), layers = s->hp->layers,
            tokens = 2 * s->chunks.count * s->chunks.length;
@@ -195,12 +205,13 @@ static bool go_back(sensitivity *s, size_t layer, gguf_error *err) {
     const run_weights *weights = run_layer_weights(s->work, (int)layer, err);
     if (!weights) return false;
     hessians_clear(&s->hessians);
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        memset(s->squares[role], 0, most_rows(s->hp, role) * sizeof(float));
+    run_array_clear(s->work->device, s->all_squares, all_rows(s->hp));
     s->work->observer = hessians_observer(&s->hessians);
     for (size_t i = 0; i < s->chunks.count; i++)
-        run_backward_layer(s->backward, (int)layer, weights, checkpoint(s, layer) + i * floats,
-                           s->gradients + i * floats, s->squares);
+        run_backward_layer(s->backward, (int)layer, weights, run_array_at(checkpoint(s, layer), i * floats),
+                           run_array_at(s->gradients, i * floats), s->squares);
+    run_prefetch_layer(s->work, (int)layer - 1);
+    if (!run_array_fetch(s->work->device, s->all_squares, all_rows(s->hp), err)) return false;
     char detail[48];
     snprintf(detail, sizeof detail, "back through layer %zu", layer + 1);
     gguf_progress_advance(s->model->env, tokens * (layer + 1) / layers - tokens * layer / layers, detail);
@@ -244,7 +255,7 @@ static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, si
     uint64_t floats =
         (1 + checkpoints_for(&model->hp, stride)) * (uint64_t)sample->count * run_chunk_floats(sample, model);
     floats += (uint64_t)sample->length * model->hp.width;
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++) floats += most_rows(&model->hp, role);
+    floats += all_rows(&model->hp);
     return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
            hessians_bytes(model, sample->count * sample->length) + floats * sizeof(float) +
            rounder_bytes(&model->hp);
@@ -269,15 +280,17 @@ static bool allocate(sensitivity *s, gguf_error *err) {
     if (!(s->scratch.workers =
               gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, s->stride), each, threads, err)))
         return false;
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        if (!(s->squares[role] = gguf_arena_alloc(&s->memory, most_rows(s->hp, role), sizeof(float), err)))
-            return false;
-    return (s->work = run_work_create(s->model, length, QUANT_ROUGH, err)) &&
-           (s->backward = run_backward_create(s->work, err)) &&
+    if (!(s->work = run_chunks_work(s->model, &s->chunks, QUANT_ROUGH, err)) ||
+        !(s->all_squares = run_array_create(s->work, all_rows(s->hp), err)).host)
+        return false;
+    size_t first = 0;
+    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; first += most_rows(s->hp, role++))
+        s->squares[role] = run_array_at(s->all_squares, first);
+    return (s->backward = run_backward_create(s->work, err)) &&
            hessians_init(&s->hessians, s->work, s->chunks.count * length, err) &&
-           (s->gradients = gguf_arena_alloc(&s->memory, s->floats, sizeof(float), err)) &&
-           (s->head_inputs = gguf_arena_alloc(&s->memory, length * s->hp->width, sizeof(float), err)) &&
-           (s->checkpoints = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
+           (s->gradients = run_array_create(s->work, s->floats, err)).host &&
+           (s->head_inputs = run_array_create(s->work, length * s->hp->width, err)).host &&
+           (s->checkpoints.host = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&
            (s->scratch.sample =
                 gguf_arena_alloc(&s->memory, SAMPLE_ROWS * gguf_widest_input(s->hp), sizeof(float), err)) &&
            rounders_init(&s->scratch.rounders, s->hp, s->scratch.workers, err);
@@ -309,6 +322,9 @@ bool sensitivity_measure(const run_model *model, const run_chunks *chunks, bool 
                   "each token's last state");
     free(s.scratch.rounders.memory);
     hessians_free(&s.hessians);
+    run_array_destroy(s.work, s.all_squares);
+    run_array_destroy(s.work, s.head_inputs);
+    run_array_destroy(s.work, s.gradients);
     run_backward_destroy(s.backward);
     run_work_destroy(s.work);
     gguf_arena_free(&s.memory);

@@ -232,9 +232,14 @@ bool resume_put(resume_file *r, size_t tensor, uint64_t first_row, uint64_t rows
     return write_at(r, r->offsets[tensor] + first_row * row_bytes, data, (size_t)(rows * row_bytes), err);
 }
 
-bool resume_finish_layer(resume_file *r, const float *states, gguf_error *err) {
-    if (!r->file.path) return true;
-    r->header.layers_done++;
+bool resume_can_save(const resume_file *r, size_t layers_done) {
+    uint64_t saved = r->header.layers_done;
+    return r->file.path && layers_done > saved && (!saved || (layers_done - saved) % 2);
+}
+
+bool resume_save(resume_file *r, size_t layers_done, const float *states, gguf_error *err) {
+    if (!resume_can_save(r, layers_done)) return true;
+    r->header.layers_done = layers_done;
     r->header.checksum = r->rows_sum;
     for (uint64_t at = 0; at < r->state_bytes; at += PIECE_BYTES)
         add_piece(&r->header.checksum, (const char *)states + at, r->state_bytes - at);

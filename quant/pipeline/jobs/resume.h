@@ -46,7 +46,11 @@ bool resume_read_states(const resume_file *r, float *states, gguf_error *err);
 /* As gguf_writer_put(). */
 bool resume_put(resume_file *r, size_t tensor, uint64_t first_row, uint64_t rows, const void *data,
                 gguf_error *err);
-bool resume_finish_layer(resume_file *r, const float *states, gguf_error *err);
+/* Whether the file could take the states after so many layers. Their slot must not be the one in use, so it
+ * advances by an odd number. */
+bool resume_can_save(const resume_file *r, size_t layers_done);
+/* Marks those layers as finished, if it can. It must have all of their rows, and none of a later one. */
+bool resume_save(resume_file *r, size_t layers_done, const float *states, gguf_error *err);
 /* The file stays only if it holds work that is still needed. */
 void resume_close(resume_file *r, bool is_done);
 

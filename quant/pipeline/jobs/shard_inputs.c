@@ -80,18 +80,20 @@ static bool run_shard(const inputs_file *s, gguf_writer *writer, gguf_error *err
     const run_model *model = s->job->model;
     const run_chunks own = run_chunks_from(s->job->chunks, s->chunks.first), *chunks = &own;
     size_t count = s->chunks.count, written = 0;
-    float *states = gguf_alloc_aligned(count, run_chunk_floats(chunks, model) * sizeof *states, err);
-    run_work *work = states ? run_work_create(model, chunks->length, QUANT_ROUGH, err) : NULL;
-    bool ok = work && run_chunks_embed(work, chunks, 0, count, states, err);
+    size_t floats = count * run_chunk_floats(chunks, model);
+    run_work *work = run_chunks_work(model, chunks, QUANT_ROUGH, err);
+    run_array states = work ? run_array_create(work, floats, err) : (run_array){ 0 };
+    bool ok = states.host && run_chunks_embed(work, chunks, 0, count, states, err);
     gguf_progress_begin(model->env, "running", count * chunks->length, "tokens");
     for (size_t layer = 0; ok && layer < model->hp.layers; layer++) {
         const run_weights *weights = run_layer_weights(work, (int)layer, err);
         ok = weights && run_chunks_layer(work, chunks, count, (int)layer, weights, states, err) &&
-             (!is_needed(s->job, layer + 1) || put_states(s, writer, written++, states, err));
+             (!is_needed(s->job, layer + 1) || (run_array_fetch(work->device, states, floats, err) &&
+                                                put_states(s, writer, written++, states.host, err)));
     }
     gguf_progress_end(model->env);
+    run_array_destroy(work, states);
     run_work_destroy(work);
-    free(states);
     return ok;
 }
 

@@ -9,6 +9,7 @@ batch batch_outside_layers(run_work *work, size_t tokens) {
                 .shape = hp->layer,
                 .weights = &work->model->outer,
                 .tokens = tokens,
+                .experts = { 0, hp->experts },
                 .scratch = { work->scratch } };
     b.normed = batch_buffer(&b, hp->width);
     b.spare = batch_buffer(&b, hp->width);
@@ -34,20 +35,13 @@ quant_buffer batch_buffer(batch *b, size_t columns) {
     return quant_buffer_rows(quant_carve(&b->scratch, b->work->batch, columns), 0, b->tokens);
 }
 
-static quant_buffer attach_floats(const batch *b, const void *host, size_t rows, size_t columns) {
-    quant_buffer x =
-        quant_buffer_of(run_attach(b->work, host, rows * columns * sizeof(float)), rows, columns);
-    if (rows == 1) x.stride = 0;
-    return x;
-}
-
 quant_buffer batch_tensor(const batch *b, gguf_role role) {
     const quant_matrix *w = &b->weights->weight[role];
-    return attach_floats(b, w->data, w->rows, w->columns);
+    return run_attach_floats(b->work, w->data, w->rows, w->columns);
 }
 
 quant_buffer batch_bias(const batch *b, gguf_role role, size_t size) {
-    return attach_floats(b, b->weights->bias[role], 1, size);
+    return run_attach_floats(b->work, b->weights->bias[role], 1, size);
 }
 
 static void add_bias(const batch *b, gguf_role role, quant_buffer x) {
@@ -142,8 +136,7 @@ void batch_norm(const batch *b, gguf_role role, quant_buffer out, quant_buffer x
 
 static void rotate(const batch *b, size_t kind, quant_buffer x, bool is_inverse) {
     if (kind == GGUF_ROPE_NONE) return;
-    quant_rope rope = { .table =
-                            attach_floats(b, b->work->rope.tables[kind], b->tokens, b->hp->rope[kind].size),
+    quant_rope rope = { .table = run_rope_table(&b->work->rope, kind, b->tokens),
                         .head_size = b->shape->head_size,
                         .is_interleaved = b->hp->arch->positions == GGUF_POSITIONS_ROPE_PAIRS,
                         .is_inverse = is_inverse };

@@ -19,6 +19,11 @@ typedef struct {
     size_t span_count, tokens;
     bool is_decode;
 
+    /* A batch may meet its experts a group at a time, in their order. Their outputs then gather in
+     * `expert_sums`, and the block updates the states only with the last group. */
+    gguf_range experts;
+    quant_buffer expert_sums;
+
     quant_buffer states, carried;
     quant_buffer normed,
         spare; /* As wide as the states. Any block may overwrite them, and `spare` any step. */

@@ -15,10 +15,10 @@ void backward_multiply(const batch *b, const gradients *g, gguf_role role, quant
     quant_weights w = run_attach_matrix(b->work, &b->weights->weight[role]);
     d->multiply_backward(d, d_x, d_out, &w, add);
     if (!g->squares) return;
-    float *host = g->squares[role] + b->expert * w.rows;
-    quant_buffer squares = quant_attach_rows(d, host, 1, w.rows);
+    run_array own = run_array_at(g->squares[role], b->expert * w.rows);
+    quant_buffer squares = run_array_attach(d, own, 1, w.rows);
     d->add_squares(d, squares, d_out);
-    quant_read_back(d, host, squares);
+    run_array_store(d, own, squares);
 }
 
 void backward_norm(const batch *b, gguf_role role, quant_buffer d_x, quant_buffer x) {

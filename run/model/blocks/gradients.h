@@ -8,7 +8,7 @@ typedef struct {
     quant_buffer states, carried;
     quant_buffer normed, update; /* Of the block's input after its norm, and of its output. */
     quant_carver scratch;        /* For one block. */
-    float *const *squares;       /* On the host, and optional: see run_backward_layer(), */
+    const run_array *squares;    /* Optional: see run_backward_layer(), */
     double *table_squares;       /* and run_backward_tables(). */
 } gradients;
 

@@ -26,8 +26,7 @@ const run_projector gemma3_projector = { "gemma3", .add_position = projector_add
 static void embed(batch *b, quant_buffer out, quant_buffer pixels) {
     float *row = b->work->table_row;
     for (size_t i = 0; i < pixels.columns; i++) row[i] = 1;
-    quant_buffer ones = { run_attach(b->work, row, pixels.columns * sizeof *row), .rows = 1,
-                          .columns = pixels.columns };
+    quant_buffer ones = run_attach_floats(b->work, row, 1, pixels.columns);
     b->device->scale(b->device, pixels, 2);
     b->device->add(b->device, pixels, ones, -1);
     batch_multiply(b, RUN_OP_EMBEDDING, pixels, INTO({ GGUF_ROLE_PATCH_EMBD, out }));

@@ -24,8 +24,8 @@ static bool keeps_raw_heads(const gguf_arch *arch) {
 
 attention_buffers attention_carve(batch *b) {
     attention_buffers s = { 0 };
-    s.keys = quant_carve(&b->scratch, b->work->positions, key_size(b));
-    s.values = quant_carve(&b->scratch, b->work->positions, key_size(b));
+    s.keys = quant_carve(&b->scratch, run_key_rows(b->work), key_size(b));
+    s.values = quant_carve(&b->scratch, run_key_rows(b->work), key_size(b));
     size_t earlier = b->spans && !b->spans->cache ? b->spans->first_position : 0;
     s.heads.q = batch_buffer(b, query_size(b));
     s.heads.k = quant_buffer_rows(s.keys, earlier, b->tokens);

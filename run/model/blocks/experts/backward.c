@@ -31,7 +31,7 @@ static void backward_expert(const expert_pass *p, const gradients *g, const expe
     const batch *b = &p->batch;
     quant_device *d = b->device;
     quant_carver scratch = ds->mlp;
-    mlp_buffers d_mlp = mlp_carve(b, &scratch, b->work->batch, b->hp->expert_width);
+    mlp_buffers d_mlp = mlp_carve(b, &scratch, ds->rows.rows, b->hp->expert_width);
     quant_buffer d_out = quant_buffer_rows(ds->rows, 0, b->tokens), d_in = p->rows,
                  d_log_weight = quant_buffer_rows(ds->log_weight, 0, b->tokens),
                  bias = batch_bias(b, p->roles.down, d_out.columns);

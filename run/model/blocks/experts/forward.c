@@ -17,6 +17,7 @@ experts_buffers experts_carve(batch *b) {
     s.routing.picks =
         quant_buffer_reshape(batch_buffer(b, s.routing.choices.columns), 0, b->tokens * hp->experts_used, 2);
     s.sum = batch_buffer(b, gguf_expert_columns(hp));
+    if (b->expert_sums.memory) s.sum = b->expert_sums;
     s.update = batch_buffer(b, hp->width);
     if (b->shape->ffn_width) s.dense = dense_carve(b);
     s.shared_gate = batch_buffer(b, 1);
@@ -74,8 +75,8 @@ expert_pass experts_begin(const batch *b, const experts_buffers *s, size_t exper
     return begin_pass(&own, s->inputs, picks);
 }
 
-/* Fills the router's scores, and the gate of a shared expert. */
-static void score(const batch *b, const experts_buffers *s) {
+/* Fills the router's scores, the gate of a shared expert, and the experts' inputs. Returns the router's. */
+static quant_buffer score(const batch *b, const experts_buffers *s) {
     quant_buffer x = s->normed;
     if (experts_have_own_norms(b)) {
         batch_norm(b, GGUF_ROLE_FFN_ROUTER_SCALE, x = b->normed, b->states);
@@ -85,7 +86,9 @@ static void score(const batch *b, const experts_buffers *s) {
     batch_multiply(
         b, RUN_OP_ROUTER, x,
         INTO({ GGUF_ROLE_FFN_ROUTER, s->routing.scores }, { GGUF_ROLE_FFN_ROUTER_SHARED, s->shared_gate }));
-    batch_show(b, (run_observation){ .input = GGUF_INPUT_ROUTER, .values = x });
+    if (b->hp->expert_latent)
+        batch_multiply(b, RUN_OP_FFN_UP, s->normed, INTO({ GGUF_ROLE_FFN_LATENT_DOWN, s->inputs }));
+    return x;
 }
 
 static void sum_experts(const batch *b, const experts_buffers *s) {
@@ -93,11 +96,12 @@ static void sum_experts(const batch *b, const experts_buffers *s) {
     quant_routing routing = experts_routing(b, s);
     uint32_t counts[GGUF_MAX_EXPERTS];
     run_weights weights = { 0 };
-    d->clear(d, s->sum);
+    if (!b->experts.first) d->clear(d, s->sum);
     d->route(d, &routing, counts);
     batch_account(b, RUN_OP_ELEMENTWISE, 0, 0);
-    for (size_t expert = 0, first = 0; expert < b->hp->experts; first += counts[expert++]) {
-        if (!counts[expert]) continue;
+    for (size_t expert = 0, first = 0; expert < b->experts.first + b->experts.count;
+         first += counts[expert++]) {
+        if (expert < b->experts.first || !counts[expert]) continue;
         quant_buffer picks = quant_buffer_rows(routing.picks, first, counts[expert]);
         expert_pass p = experts_begin(b, s, expert, picks, &weights);
         batch_show(&p.batch, (run_observation){ .input = GGUF_INPUT_EXPERT, .values = p.rows });
@@ -122,13 +126,13 @@ static void forward(batch *b) {
     experts_buffers s = experts_carve(b);
     bool has_dense = b->shape->ffn_width > 0, is_latent = b->hp->expert_latent > 0;
     batch_norm(b, b->block->norm, s.normed, b->states);
+    quant_buffer router_inputs = score(b, &s);
+    sum_experts(b, &s);
+    if (b->experts.first + b->experts.count < b->hp->experts) return;
+
     if (has_dense) dense_branch(b, &s.dense, s.normed);
     batch_show(b, (run_observation){ .input = GGUF_INPUT_FFN, .values = s.normed });
-
-    score(b, &s);
-    if (is_latent) batch_multiply(b, RUN_OP_FFN_UP, s.normed, INTO({ GGUF_ROLE_FFN_LATENT_DOWN, s.inputs }));
-    sum_experts(b, &s);
-
+    batch_show(b, (run_observation){ .input = GGUF_INPUT_ROUTER, .values = router_inputs });
     if (is_latent)
         batch_multiply(b, RUN_OP_FFN_DOWN, s.sum, INTO({ GGUF_ROLE_FFN_LATENT_UP, s.update }));
     else

@@ -4,7 +4,7 @@ latent_buffers latent_carve(batch *b) {
     const gguf_hparams *hp = b->hp;
     size_t heads = hp->heads, key = b->shape->head_size;
     size_t earlier = b->spans && !b->spans->cache ? b->spans->first_position : 0;
-    latent_buffers s = { .history = quant_carve(&b->scratch, b->work->positions, key) };
+    latent_buffers s = { .history = quant_carve(&b->scratch, run_key_rows(b->work), key) };
     s.keys = quant_buffer_rows(s.history, earlier, b->tokens);
     s.raw_query_latent = batch_buffer(b, hp->latent.query_rank);
     s.query_latent = batch_buffer(b, hp->latent.query_rank);
