@@ -105,6 +105,10 @@ static unsigned enqueue(CUstream stream, command c) {
     return 0;
 }
 
+/* NVRTC asks any driver for this. */
+unsigned cuGetExportTable(const void **table, const void *id);
+unsigned cuGetExportTable(const void **table, const void *id) { return NOT_FOUND; }
+
 unsigned cuInit(unsigned flags) { return 0; }
 unsigned cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 unsigned cuGetErrorString(unsigned status, const char **text) { return *text = "refused by the stand-in", 0; }
