@@ -77,7 +77,10 @@ static void keep_statistics(job *j, hessians *h, int layer, const run_weights *w
     if (j->hp->layer[layer].experts) {
         run_weights expert = { 0 };
         run_expert_weights(j->hp, weights, 1, &expert);
+        size_t batch = j->work->batch;
+        j->work->batch = TOKENS; /* The sums go a batch at a time, so their last bits depend on its size. */
         hessians_take_expert(h, &expert, 1);
+        j->work->batch = batch;
     }
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) {
         size_t columns = gguf_input_columns(j->hp, layer, input);
