@@ -58,7 +58,7 @@ static void pass_batch(stage *s, const run_span *spans, size_t span_count, run_a
         run_block_enter(&b, i)->forward(&b);
         run_detach_weights(s->work);
     }
-    bool has_updated = b.experts.first + b.experts.count == b.hp->experts;
+    bool has_updated = batch_ends_experts(&b);
     if (has_updated && end == b.shape->block_count) end_layer(&b);
     (has_updated ? run_array_store : run_array_detach)(b.device, states, b.states);
     if (b.carried.columns) run_array_store(b.device, carried, b.carried);

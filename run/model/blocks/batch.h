@@ -35,6 +35,10 @@ batch batch_outside_layers(run_work *work, size_t tokens);
 batch batch_in_layer(run_work *work, int layer, const run_weights *weights, size_t tokens);
 void batch_set_spans(batch *b, const run_span *spans, size_t count);
 
+static inline bool batch_ends_experts(const batch *b) {
+    return b->experts.first + b->experts.count == b->hp->experts;
+}
+
 /* A buffer with a row for each token. */
 quant_buffer batch_buffer(batch *b, size_t columns);
 

@@ -75,8 +75,8 @@ expert_pass experts_begin(const batch *b, const experts_buffers *s, size_t exper
     return begin_pass(&own, s->inputs, picks);
 }
 
-/* Fills the router's scores, the gate of a shared expert, and the experts' inputs. Returns the router's. */
-static quant_buffer score(const batch *b, const experts_buffers *s) {
+/* Fills the router's scores, and the gate of a shared expert. */
+static void score(const batch *b, const experts_buffers *s) {
     quant_buffer x = s->normed;
     if (experts_have_own_norms(b)) {
         batch_norm(b, GGUF_ROLE_FFN_ROUTER_SCALE, x = b->normed, b->states);
@@ -86,9 +86,7 @@ static quant_buffer score(const batch *b, const experts_buffers *s) {
     batch_multiply(
         b, RUN_OP_ROUTER, x,
         INTO({ GGUF_ROLE_FFN_ROUTER, s->routing.scores }, { GGUF_ROLE_FFN_ROUTER_SHARED, s->shared_gate }));
-    if (b->hp->expert_latent)
-        batch_multiply(b, RUN_OP_FFN_UP, s->normed, INTO({ GGUF_ROLE_FFN_LATENT_DOWN, s->inputs }));
-    return x;
+    if (batch_ends_experts(b)) batch_show(b, (run_observation){ .input = GGUF_INPUT_ROUTER, .values = x });
 }
 
 static void sum_experts(const batch *b, const experts_buffers *s) {
@@ -124,15 +122,17 @@ static void add_dense(const batch *b, const experts_buffers *s) {
 
 static void forward(batch *b) {
     experts_buffers s = experts_carve(b);
-    bool has_dense = b->shape->ffn_width > 0, is_latent = b->hp->expert_latent > 0;
+    bool has_dense = b->shape->ffn_width > 0, is_latent = b->hp->expert_latent > 0,
+         is_last = batch_ends_experts(b);
     batch_norm(b, b->block->norm, s.normed, b->states);
-    quant_buffer router_inputs = score(b, &s);
-    sum_experts(b, &s);
-    if (b->experts.first + b->experts.count < b->hp->experts) return;
+    if (is_last && has_dense) dense_branch(b, &s.dense, s.normed);
+    if (is_last) batch_show(b, (run_observation){ .input = GGUF_INPUT_FFN, .values = s.normed });
 
-    if (has_dense) dense_branch(b, &s.dense, s.normed);
-    batch_show(b, (run_observation){ .input = GGUF_INPUT_FFN, .values = s.normed });
-    batch_show(b, (run_observation){ .input = GGUF_INPUT_ROUTER, .values = router_inputs });
+    score(b, &s);
+    if (is_latent) batch_multiply(b, RUN_OP_FFN_UP, s.normed, INTO({ GGUF_ROLE_FFN_LATENT_DOWN, s.inputs }));
+    sum_experts(b, &s);
+    if (!is_last) return;
+
     if (is_latent)
         batch_multiply(b, RUN_OP_FFN_DOWN, s.sum, INTO({ GGUF_ROLE_FFN_LATENT_UP, s.update }));
     else
