@@ -74,7 +74,7 @@ def device(pytestconfig):
     wanted, listed = pytestconfig.getoption("--device"), report("run", "--list-devices")
     found = [each for each in listed["devices"] if wanted in (each["name"], each["name"].partition(":")[0])]
     assert found, f"there is no device {wanted}: {listed}"
-    return min(found, key=lambda each: each["is_cpu"])["name"]
+    return found[0]["name"]
 
 
 def _snapshot(repository):

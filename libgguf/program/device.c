@@ -62,16 +62,6 @@ static bool open_checked(gpu_api api, unsigned index, gguf_env *env, gguf_error 
     return env->gpu != NULL;
 }
 
-/* With no index, a GPU comes before a CPU that OpenCL also offers. */
-static bool open_of_api(gpu_api api, long index, gguf_env *env, gguf_error *err) {
-    gpu_info found[GPU_MOST_LISTED];
-    size_t count = gpu_list(api, found, err);
-    if (!count) return false;
-    for (size_t i = 0; index < 0 && i < count; i++)
-        if (!found[i].is_cpu) index = (long)i;
-    return open_checked(api, (unsigned)GGUF_MAX(index, 0), env, err);
-}
-
 /* The GPU of that number in the first API where it works. With no number, the first that works. */
 static bool open_any_gpu(long index, gguf_env *env, gguf_error *err) {
     bool has_tried = false;
@@ -146,7 +136,7 @@ bool cli_open_device(const cli_device_options *o, bool runs_model, bool quiet, g
         if (c.kind != ON_CPU) gguf_note(env, "this job runs no model, so it needs no GPU, and opens none");
         return true;
     }
-    if (c.kind == ON_API && !open_of_api(c.api, c.index, env, err)) return false;
+    if (c.kind == ON_API && !open_checked(c.api, (unsigned)GGUF_MAX(c.index, 0), env, err)) return false;
     if (c.kind == ON_ANY_GPU && !open_any_gpu(c.index, env, err)) return false;
     if (!o->name && o->gpu_layers && parse_index(o->gpu_layers) != 0) follow_gpu_layers(o->main_gpu, env);
     if (!o->name && !o->gpu_layers && !quiet) mention_gpu(env);

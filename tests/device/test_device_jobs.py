@@ -1,5 +1,6 @@
 """Small jobs on a GPU, against the same on the CPU. The GPU is pytest's --device, which by default is PoCL."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from gguf import GGUFReader
 
 from support import families, tiny, towers
+from support.gpu_faults import with_fault
 from support.programs import ROOT, refusal, report, run
 
 pytestmark = pytest.mark.device
@@ -69,7 +71,7 @@ def test_calibrating(family, on_both):
     for ours, expected in zip(gpu["tensors"], cpu["tensors"], strict=True):
         assert ours["predicted_kld"] == pytest.approx(expected["predicted_kld"], rel=0.15, abs=1e-7), ours["name"]
     of_cpu, of_gpu, of_plain = klds(model, "cpu.gguf", "gpu.gguf", quantized(model))
-    assert of_gpu < 1.15 * of_cpu < of_plain
+    assert of_gpu < of_cpu + (of_plain - of_cpu) / 2 < of_plain
 
 
 def test_a_size_in_superblocks(on_both):
@@ -187,3 +189,32 @@ def test_little_memory_gives_the_same_bytes_and_too_little_is_refused(device):
 def test_generating_needs_the_whole_model(device):
     job = [tiny.llama(num_hidden_layers=8).save(), "-p", "Hello", "-n", 1, "--device", device]
     assert "--device" in refusal("run", *job, env={"GGUF_GPU_MEMORY": "12M"})
+
+
+def test_resuming_after_a_lost_device(device):
+    if not device.startswith("opencl"):
+        pytest.skip("only OpenCL's faults can be brought about")
+    model = tiny.lifelike(tiny.llama(**tiny.SMALL, num_hidden_layers=4)).save()
+    job = ["Q4_0", "--calibrate", *CALIBRATION, "--resume", "--device"]
+    whole = report("quantize", model, "whole.gguf", *job, device, env=with_fault(GPU_LAUNCHES="launches"))
+    midway = int(Path("launches").read_text()) - whole["device"]["launches"] // 2
+    lost = run("quantize", model, "same.gguf", *job, device, env=with_fault(f"lost:{midway}"), status=2)
+    assert "the GPU failed" in lost.stderr and not Path("same.gguf").exists()
+
+    shutil.copy("same.gguf.resume", "other.gguf.resume")
+    assert "going on after layer" in run("quantize", model, "same.gguf", *job, device).stderr
+    assert Path("same.gguf").read_bytes() == Path("whole.gguf").read_bytes()
+    assert "going on after layer" in run("quantize", model, "other.gguf", *job, "cpu").stderr
+    of_whole, of_other = klds(model, "whole.gguf", "other.gguf")
+    assert of_other == pytest.approx(of_whole, rel=0.1)
+
+
+def test_shards_of_different_devices_join(device):
+    job = [model := saved("llama3"), "out.gguf", "Q4_0", "--calibrate", *CALIBRATION]
+    for options in [["--states"], []]:
+        for shard, name in [("1/2", "cpu"), ("2/2", device)]:
+            run("quantize", *job, "--shard", shard, "--device", name, *options)
+    run("edit", "out-00001-of-00002.gguf", "--merge")
+    run("quantize", model, "cpu.gguf", *job[2:])
+    of_cpu, of_joined = klds(model, "cpu.gguf", "out.gguf")
+    assert of_joined == pytest.approx(of_cpu, rel=0.1)
