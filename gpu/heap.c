@@ -2,6 +2,7 @@
  * reuse. That needs no wait, since their next use is queued after their last. */
 #include "gpu/state.h"
 #include "libgguf/support/show.h"
+#include "libgguf/support/size.h"
 
 #define SLACK (256 * GGUF_MIB) /* What may be held beyond the most that was ever in use. */
 #define RESERVE                                                                                              \
@@ -21,16 +22,10 @@ static size_t bin_of(uint64_t bytes, uint64_t *capacity) {
 
 bool gpu_heap_init(gguf_gpu *gpu, gguf_error *err) {
     const char *cap = getenv("GGUF_GPU_MEMORY");
-    gpu->heap.limit = gpu->info.bytes;
-    if (!cap || !*cap) return true;
-    char *unit;
-    double bytes = strtod(cap, &unit);
-    const char *units = "KMG", *found = *unit ? strchr(units, *unit) : NULL;
-    if (!found || unit[1] || !(bytes > 0))
-        return gguf_fail(err, GGUF_ERR_ARGUMENT, "GGUF_GPU_MEMORY is '%s'; give a size such as 4G or 500M",
-                         cap);
-    bytes *= (double)(1 << 10 * (found - units + 1));
-    if (bytes < (double)gpu->heap.limit) gpu->heap.limit = (uint64_t)bytes;
+    uint64_t bytes = UINT64_MAX;
+    if (cap && *cap && !gguf_parse_size(cap, false, &bytes))
+        return gguf_fail(err, GGUF_ERR_ARGUMENT, "GGUF_GPU_MEMORY takes a size such as 500M, 2G or 4GiB, not \"%s\"", cap);
+    gpu->heap.limit = GGUF_MIN(bytes, gpu->info.bytes);
     return true;
 }
 

@@ -1,9 +1,13 @@
 #include <pthread.h>
+#include <stdio.h>
 
 #include "gpu/drivers/cuda_api.h"
 #include "gpu/drivers/driver.h"
 #include "libgguf/support/shared_library.h"
-#include "libgguf/support/show.h"
+#include "libgguf/support/str.h"
+
+#define OPTIONS "-default-device", "--fmad=false", "--std=c++17", "-w"
+#define TOOLKIT "/usr/local/cuda/lib64/"
 
 enum { CUDA_CONSTANTS(GPU_API_CONSTANT) };
 enum { OLDEST_CUDA = 11, NEWEST_CUDA = 13 };
@@ -26,7 +30,7 @@ static void load_driver(void) {
 static bool load_newest(const char *name, const char *ending_in_11, const gguf_symbol *symbols) {
     for (int major = api.major; major >= OLDEST_CUDA; major--) {
         char path[96];
-        snprintf(path, sizeof path, "/usr/local/cuda/lib64/%s.so.%d%s", name, major,
+        snprintf(path, sizeof path, TOOLKIT "%s.so.%d%s", name, major,
                  major == 11 ? ending_in_11 : "");
         if (gguf_library_load((const char *const[]){ gguf_base_name(path), path, NULL }, symbols))
             return true;
@@ -35,13 +39,22 @@ static bool load_newest(const char *name, const char *ending_in_11, const gguf_s
     return false;
 }
 
+/* NVRTC asks the loader for this by name, and the loader may not know the toolkit's folder. */
+static void load_builtins(void) {
+    int major = 0, minor = 0;
+    char path[96];
+    api.nvrtcVersion(&major, &minor);
+    snprintf(path, sizeof path, TOOLKIT "libnvrtc-builtins.so.%d.%d", major, minor);
+    gguf_library_load((const char *const[]){ gguf_base_name(path), path, NULL }, &(gguf_symbol){ NULL });
+}
+
 static void load_toolkit(void) {
     static const gguf_symbol nvrtc[] = { NVRTC_FUNCTIONS(GPU_API_SYMBOL){ NULL } };
     static const gguf_symbol cublas[] = { CUBLAS_FUNCTIONS(GPU_API_SYMBOL){ NULL } };
     int version = 0;
     api.cuDriverGetVersion(&version);
     api.major = GGUF_MIN(version / 1000, NEWEST_CUDA);
-    if (load_newest("libnvrtc", ".2", nvrtc)) load_newest("libcublas", "", cublas);
+    if (load_newest("libnvrtc", ".2", nvrtc) && load_newest("libcublas", "", cublas)) load_builtins();
 }
 
 typedef struct {
@@ -178,7 +191,6 @@ static void append_result(nvrtcProgram program, unsigned (*measure)(nvrtcProgram
 
 /* To a cubin, since a driver refuses PTX from an NVRTC that is newer than itself. */
 static gpu_program *compile(gpu_driver *d, const char *source, gguf_buffer *binary) {
-#define OPTIONS "-default-device", "--fmad=false", "--std=c++17", "-w"
     const char *options[] = { ((cuda *)d)->architecture, OPTIONS };
     nvrtcProgram program = NULL;
     gguf_buffer log = { 0 };

@@ -1,9 +1,10 @@
 #include <pthread.h>
+#include <stdio.h>
 
 #include "gpu/drivers/driver.h"
 #include "gpu/drivers/opencl_api.h"
 #include "libgguf/support/shared_library.h"
-#include "libgguf/support/show.h"
+#include "libgguf/support/str.h"
 
 enum { OPENCL_CONSTANTS(GPU_API_CONSTANT) };
 

@@ -1,10 +1,11 @@
 """Environments in which a GPU fails, or in which a stand-in plays a CUDA card."""
 
 import os
-import site
+import subprocess
+from functools import cache
 from pathlib import Path
 
-from support.programs import BUILD
+from support.programs import BUILD, ROOT
 
 
 def with_fault(fault="", **settings):
@@ -13,13 +14,13 @@ def with_fault(fault="", **settings):
     return {"LD_PRELOAD": str(BUILD / "tests/gpu_faults.so"), "GPU_FAULT": fault, "ASAN_OPTIONS": sanitizer} | settings
 
 
+@cache
 def cuda_folder():
-    """NVIDIA's packages from PyPI, or else the toolkit. It has `include` and `lib` or `lib64`."""
-    packages = [Path(folder) / "nvidia/cu13" for folder in site.getsitepackages()]
-    return next((folder for folder in packages if folder.exists()), Path("/usr/local/cuda"))
+    """It has NVRTC in `lib`, and headers in `include`."""
+    return Path(subprocess.run([ROOT / "scripts/nvrtc"], stdout=subprocess.PIPE, text=True, check=True).stdout.strip())
 
 
 def with_cuda_stand_in(**settings):
     """tests/gpu/cuda_stand_in.c lists the settings."""
-    folders = [BUILD / "tests/cuda_stand_in", cuda_folder() / "lib", cuda_folder() / "lib64"]
+    folders = [BUILD / "tests/cuda_stand_in", cuda_folder() / "lib"]
     return {"LD_LIBRARY_PATH": ":".join(map(str, folders))} | settings
