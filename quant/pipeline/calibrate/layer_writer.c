@@ -246,11 +246,22 @@ static bool factor_apart(const calibration *c, const layer_tensors *tensors, ggu
     return false;
 }
 
-/* The head's factor is counted in any case, as its types are the likeliest to differ. */
+static bool factor_head_apart(const calibration *c) {
+    workload load = workload_of(c);
+    size_t first = 0;
+    for (const calibrated_output *o = c->outputs; load.has_head && o < c->outputs + c->output_count; o++) {
+        if (!output_rounds_head(o, c->model, load.head)) continue;
+        size_t units = rounding_units_of_type(o->plan->file.tensors[load.head].dtype);
+        if (first && units != first) return true;
+        first = units;
+    }
+    return false;
+}
+
 static uint64_t spare_bytes(const calibration *c) {
     const gguf_hparams *hp = &c->model->hp;
     if (c->output_count == 1) return 0;
-    uint64_t widest = hp->width;
+    uint64_t widest = c->outputs && factor_head_apart(c) ? hp->width : 0;
     for (int layer = 0; layer < (int)hp->layers; layer++) {
         layer_tensors tensors = c->outputs ? tensors_of_layer(c, layer) : (layer_tensors){ 0 };
         for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
@@ -267,12 +278,13 @@ uint64_t layer_writer_bytes(const calibration *c) {
 bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, size_t workers, gguf_error *err) {
     quant_device *d = h->work->device;
     size_t count = c->output_count;
+    uint64_t spare = spare_bytes(c);
     *w = (layer_writer){ c, h };
     if (!(w->recipients = gguf_arena_alloc(&w->memory, count, sizeof *w->recipients, err))) return false;
     for (size_t i = 0; i < count; i++) w->recipients[i].output = &c->outputs[i];
     return (w->grouped = gguf_arena_alloc(&w->memory, count, sizeof(recipient *), err)) &&
            (w->sharing = gguf_arena_alloc(&w->memory, count, sizeof(calibrated_output *), err)) &&
-           (count == 1 || (w->spare = d->allocate(d, spare_bytes(c), err))) &&
+           (!spare || (w->spare = d->allocate(d, spare, err))) &&
            tensor_writer_init(&w->tensors, c, d, workers, err);
 }
 

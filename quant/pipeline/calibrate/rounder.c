@@ -35,6 +35,11 @@ size_t band_rows(const quant_matrix *matrix) {
     return gguf_div_up(matrix->rows, gguf_div_up(matrix->rows, most));
 }
 
+uint64_t band_device_bytes(const gguf_hparams *hp) {
+    uint64_t widest = gguf_widest_input(hp), values = widest * GGUF_MAX(widest, hp->vocabulary);
+    return GGUF_MIN(values, BAND_MOST_VALUES) * (2 * sizeof(float) + 2);
+}
+
 bool round_on_device(quant_device *d, quant_rounded *out, quant_buffer x, const quant_factor *factor,
                      gguf_dtype type, gguf_pool *pool, gguf_error *err) {
     quant_rounding how = { type, factor->feed, factor->host.weight, factor->host.order, pool };

@@ -25,6 +25,8 @@ enum { BAND_WORK_BYTES = 48 << 20 };
 
 /* Cuts a matrix into bands of nearly equal size. */
 size_t band_rows(const quant_matrix *matrix);
+/* What rounding takes of a GPU for a while: a band, its errors, and its codes. */
+uint64_t band_device_bytes(const gguf_hparams *hp);
 
 /* If so, the tensor needs round_on_device() for that type, and otherwise a rounder. */
 static inline bool rounds_on_device(const folded *tensor, gguf_dtype type) {

@@ -3,37 +3,54 @@
 #include "quant/kernels/kernels.h"
 #include "quant/kernels/values.h"
 
-/* From the sample to r->encoded and r->losses. */
-static bool round_sample(const sample_rounding *t, rounder *r, gguf_dtype type, bool *fits, gguf_error *err) {
-    const sample_scratch *scratch = t->scratch;
-    if (!rounds_on_device(t->tensor, type)) {
-        memcpy(r->values, scratch->sample, t->rows * t->tensor->matrix.columns * sizeof(float));
-        *fits = rounder_encode(r, t->tensor, type, t->rows);
-        return true;
+/* A sample, and what its device has made of it in the types that it rounds. */
+typedef struct {
+    sample_rounding *t;
+    quant_rounded rounded[GGUF_DTYPE_COUNT];
+    gguf_arena memory;
+} candidates;
+
+static bool is_wanted(const sample_rounding *t, gguf_dtype type) { return t->out->types & type_bit(type); }
+
+static bool round_types_on_device(candidates *all, gguf_error *err) {
+    const sample_rounding *t = all->t;
+    quant_device *d = t->scratch->device;
+    quant_buffer x = { 0 };
+    size_t columns = t->tensor->matrix.columns;
+    bool ok = true;
+    for (gguf_dtype type = 0; ok && type < GGUF_DTYPE_COUNT; type++) {
+        if (!is_wanted(t, type) || !rounds_on_device(t->tensor, type)) continue;
+        if (!x.memory) x = quant_attach_rows(d, t->scratch->sample, t->rows, columns);
+        quant_rounded *out = &all->rounded[type];
+        ok = (out->blocks = gguf_arena_alloc(&all->memory, t->rows, gguf_dtype_bytes(type, columns), err)) &&
+             (out->losses = gguf_arena_alloc(&all->memory, t->rows, sizeof(float), err)) &&
+             round_on_device(d, out, x, t->tensor->factor, type, t->scratch->model->env->pool, err);
     }
-    quant_rounded out = { r->encoded, r->losses };
-    bool ok = round_on_device(scratch->device, &out, t->attached, t->tensor->factor, type,
-                              scratch->model->env->pool, err);
-    *fits = out.fits;
+    if (x.memory) d->detach(d, x.memory);
     return ok;
 }
 
 static bool try_type(void *context, size_t index, unsigned worker, gguf_error *err) {
-    sample_rounding *t = context;
+    const candidates *all = context;
+    sample_rounding *t = all->t;
     gguf_dtype type = (gguf_dtype)index;
     const quant_feedback *fb = t->tensor->factor ? &t->tensor->factor->host : NULL;
     size_t columns = t->tensor->matrix.columns;
-    if (!(t->out->types & type_bit(type))) return true;
+    (void)err;
+    if (!is_wanted(t, type)) return true;
     rounder r = rounder_of(&t->scratch->rounders, worker);
-    bool fits;
-    if (!round_sample(t, &r, type, &fits, err)) return false;
-    if (!fits) {
+    quant_rounded rounded = all->rounded[type];
+    if (!rounded.blocks) {
+        memcpy(r.values, t->scratch->sample, t->rows * columns * sizeof(float));
+        rounded = (quant_rounded){ r.encoded, r.losses, rounder_encode(&r, t->tensor, type, t->rows) };
+    }
+    if (!rounded.fits) {
         t->out->kld[type] = INFINITY;
         return true;
     }
-    quant_decode(type, r.encoded, r.values, t->rows * columns);
+    quant_decode(type, rounded.blocks, r.values, t->rows * columns);
     for (size_t i = 0; i < t->rows; i++) {
-        double loss = fb && gguf_dtype_is_quantized(type) ? r.losses[i] : 0;
+        double loss = fb && gguf_dtype_is_quantized(type) ? rounded.losses[i] : 0;
         for (size_t p = 0; p < columns; p++) {
             size_t at = i * columns + (fb ? fb->order[p] : p);
             double error = t->scratch->sample[at] - r.values[at];
@@ -48,17 +65,20 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
     return true;
 }
 
-/* The host's threads take a type each, and a device takes one after another. */
 bool sample_rounding_run(sample_rounding *t, gguf_error *err) {
-    const sample_scratch *scratch = t->scratch;
-    quant_device *d = scratch->device;
-    if (!t->tensor->factor || d->is_host)
-        return gguf_pool_try(scratch->model->env->pool, (unsigned)scratch->workers, GGUF_DTYPE_COUNT,
-                             try_type, t, err);
-    t->attached = quant_attach_rows(d, scratch->sample, t->rows, t->tensor->matrix.columns);
-    bool ok = gguf_pool_try(NULL, 1, GGUF_DTYPE_COUNT, try_type, t, err) && d->finish(d, err);
-    d->detach(d, t->attached.memory);
+    candidates all = { t };
+    bool ok = round_types_on_device(&all, err) &&
+              gguf_pool_try(t->scratch->model->env->pool, (unsigned)t->scratch->workers, GGUF_DTYPE_COUNT,
+                            try_type, &all, err);
+    gguf_arena_free(&all.memory);
     return ok;
+}
+
+uint64_t sample_rounding_bytes(const run_model *model) {
+    uint64_t values = (uint64_t)SAMPLE_ROWS * gguf_widest_input(&model->hp);
+    /* The sample, and either a band of as many rows, or the sample in every type, at most a byte a value on
+     * average. */
+    return values * (sizeof(float) + (model->env->gpu ? GGUF_DTYPE_COUNT : sizeof(float)));
 }
 
 /* Multiplies each row's stake by its energy. */

@@ -24,9 +24,10 @@ typedef struct {
     double row_weights[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
     forecast *out;
     double errors[GGUF_DTYPE_COUNT]; /* Plain mean squares. */
-    quant_buffer attached;           /* The sample, while a device rounds it. */
 } sample_rounding;
 
+/* The host's, beside the rounders. */
+uint64_t sample_rounding_bytes(const run_model *model);
 /* Rounds the scratch's sample, and adds to the forecast. */
 bool sample_rounding_run(sample_rounding *t, gguf_error *err);
 /* Draws the sample from the tensor's matrix first. `squares` has each row's sum of squared gradients, and is

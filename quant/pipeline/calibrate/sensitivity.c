@@ -250,7 +250,7 @@ static size_t checkpoints_for(const gguf_hparams *hp, size_t stride) {
     return gguf_div_up(hp->layers, stride) + stride - 1;
 }
 
-/* All but the workers' rounders. The sample and a band of as many rows take less than one more. */
+/* All but the workers' rounders. */
 static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, size_t stride) {
     uint64_t floats =
         (1 + checkpoints_for(&model->hp, stride)) * (uint64_t)sample->count * run_chunk_floats(sample, model);
@@ -258,7 +258,7 @@ static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, si
     floats += all_rows(&model->hp);
     return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
            hessians_bytes(model, sample->count * sample->length) + floats * sizeof(float) +
-           rounder_bytes(&model->hp);
+           sample_rounding_bytes(model);
 }
 
 uint64_t sensitivity_least_bytes(const run_model *model, const run_chunks *chunks) {
@@ -283,6 +283,7 @@ static bool allocate(sensitivity *s, gguf_error *err) {
     if (!(s->work = run_chunks_work(s->model, &s->chunks, QUANT_ROUGH, err)) ||
         !(s->all_squares = run_array_create(s->work, all_rows(s->hp), err)).host)
         return false;
+    s->work->reserved = band_device_bytes(s->hp);
     size_t first = 0;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; first += most_rows(s->hp, role++))
         s->squares[role] = run_array_at(s->all_squares, first);
