@@ -50,8 +50,8 @@ static void norm_backward(quant_device *d, quant_buffer d_x, quant_buffer x, con
 
 static void rope(quant_device *d, quant_buffer x, const quant_rope *how) {
     GPU_LAUNCH(d, &module, "rope_rows",
-               gpu_each(x.rows * (x.columns / how->head_size) * (how->table.columns / 2)), gpu_rows(x),
-               gpu_rows(how->table), gpu_size(how->head_size), gpu_size(how->is_interleaved),
+               gpu_each(x.rows * gguf_div_up(x.columns, how->head_size) * (how->table.columns / 2)),
+               gpu_rows(x), gpu_rows(how->table), gpu_size(how->head_size), gpu_size(how->is_interleaved),
                gpu_float(how->is_inverse ? -1 : 1));
 }
 

@@ -41,7 +41,7 @@ KERNEL interleave_rows(ROWS(out), ROWS(x), uint64_t size) {
 
 KERNEL rope_rows(ROWS(x), ROWS(table), uint64_t head_size, uint64_t is_interleaved, float direction) {
     const uint64_t pairs = table.columns / 2;
-    EACH_VALUE(x.rows, x.columns / head_size * pairs);
+    EACH_VALUE(x.rows, (x.columns + head_size - 1) / head_size * pairs); /* The last head may be cut short. */
     const uint64_t pair = i % pairs, partner = is_interleaved ? 1 : pairs;
     GLOBAL float *value = ROW(x, t) + i / pairs * head_size + (is_interleaved ? 2 * pair : pair);
     float a = value[0], b = value[partner];
@@ -60,7 +60,8 @@ KERNEL scatter_rows(ROWS(out), ROWS(x), ROWS(picks), uint64_t is_weighted) {
     ROW(out, bits_of(ROW(picks, t)[0]))[i] += ROW(x, t)[i] * (is_weighted ? ROW(picks, t)[1] : 1);
 }
 
-static inline float group_dot(GLOBAL const float *x, GLOBAL const float *y, uint64_t count, LOCAL float *shared) {
+static inline float group_dot(GLOBAL const float *x, GLOBAL const float *y, uint64_t count,
+                              LOCAL float *shared) {
     float sum = 0;
     FOR_SHARE(i, count) sum = fmaf(x[i], y[i], sum);
     return group_sum(sum, shared);

@@ -63,7 +63,10 @@ static void try_rope(trial *t) {
     for (size_t form = 0; form < 4; form++) {
         quant_rope rope = { trial_rows(t, tokens_of(t), size_of(t) - form / 2 * 2, 1), size_of(t), form % 2,
                             form / 2 };
-        t->device->rope(t->device, rows_of(t, 1), &rope);
+        quant_buffer x = rows_of(t, 1);
+        size_t plain =
+            rope.head_size - rope.table.columns; /* Latent attention rotates the end of each head. */
+        t->device->rope(t->device, quant_buffer_columns(x, plain, x.columns - plain), &rope);
     }
 }
 
