@@ -1,4 +1,4 @@
-/* What is left of rows of logits or states once they are scored or compared. */
+/* What is left of rows of logits or states once they are scored or compared, and their gradients. */
 #include "gpu/ops/table.h"
 
 GGUF_EMBED_TEXT(gpu_scores_source, "gpu/ops/scores.cl");
@@ -21,7 +21,14 @@ static void compare(quant_device *d, quant_buffer out, quant_buffer a, quant_buf
     GPU_LAUNCH(d, &module, "compare_rows", gpu_groups(out.rows), gpu_rows(out), gpu_rows(a), gpu_rows(b));
 }
 
+static void seed_logits(quant_device *d, quant_buffer variances, quant_buffer logits,
+                        const quant_seeding *how) {
+    GPU_LAUNCH(d, &module, "seed_rows", gpu_groups(logits.rows), gpu_rows(variances), gpu_rows(logits),
+               gpu_size(how->seed), gpu_float(how->scale), gpu_float(how->cap));
+}
+
 void gpu_add_scores(quant_device *table) {
+    table->seed_logits = seed_logits;
     table->softmax = softmax;
     table->divergence = divergence;
     table->compare = compare;

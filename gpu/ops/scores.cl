@@ -104,3 +104,38 @@ KERNEL compare_rows(ROWS(out), ROWS(a), ROWS(b)) {
     c.dd = group_sum(dd, shared);
     if (THREAD == 0) *(GLOBAL comparison *)ROW(out, GROUP) = c;
 }
+
+/* gguf_random_sign(), with no need for the signs before. */
+static inline float random_sign(uint64_t seed, uint64_t index) {
+    uint64_t z = seed + (index / 64 + 1) * 0x9E3779B97F4A7C15UL;
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9UL;
+    z = (z ^ z >> 27) * 0x94D049BB133111EBUL;
+    return (float)((z ^ z >> 31) >> index % 64 & 1) * 2 - 1;
+}
+
+/* See the CPU's seed_row(). A thread has the same values in every loop. */
+KERNEL seed_rows(ROWS(variances), ROWS(logits), uint64_t seed, float scale, float cap) {
+    SHARED float shared[GROUP_THREADS];
+    GLOBAL float *row = ROW(logits, GROUP);
+    float largest = -INFINITY, total = 0, sum = 0, variance = 0;
+    FOR_SHARE(i, logits.columns) largest = fmaxf(largest, row[i]);
+    largest = group_max(largest, shared);
+    FOR_SHARE(i, logits.columns) {
+        row[i] = expf((row[i] - largest) * 0.5f);
+        total = fmaf(row[i], row[i], total);
+    }
+    total = group_sum(total, shared);
+    FOR_SHARE(i, logits.columns) {
+        row[i] = row[i] > 1e-6f ? row[i] / sqrtf(total) * random_sign(seed + GROUP, i) : 0;
+        sum += row[i];
+    }
+    sum = group_sum(sum, shared);
+    FOR_SHARE(i, logits.columns) {
+        float p = row[i] * row[i], fraction_of_cap = cap > 0 && p > 0 ? (largest + logf(p * total)) / cap : 0;
+        float slope = scale * (1 - fraction_of_cap * fraction_of_cap);
+        variance += slope * slope * p * (1 - p);
+        row[i] = slope * (row[i] - p * sum);
+    }
+    variance = group_sum(variance, shared);
+    if (THREAD == 0) *ROW(variances, GROUP) = fmaxf(variance, 0);
+}

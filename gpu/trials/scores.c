@@ -70,7 +70,14 @@ static void try_comparison(trial *t) {
     }
 }
 
+static void try_seeds(trial *t) {
+    quant_seeding how = { UINT64_MAX - 2, 0.5f, t->variant % 2 ? 0 : 30 };
+    quant_buffer logits = trial_rows(t, ROWS, vocabulary_of(t), 2);
+    t->device->seed_logits(t->device, trial_rows(t, ROWS, 1, 0), logits, &how);
+}
+
 const gpu_trial gpu_score_trials[] = {
+    { "seed_logits", try_seeds, 1e-4f, 3 },
     { "softmax", try_softmax, 1e-5f, 4 },
     { "divergence", try_divergence, 1e-4f, 4 },
     { "compare", try_comparison, 1e-5f, 3 },

@@ -11,6 +11,12 @@ static inline uint64_t gguf_random(uint64_t *state) {
     return z ^ z >> 31;
 }
 
+/* 1 or -1, for each `index` from 0 in turn. */
+static inline float gguf_random_sign(uint64_t index, uint64_t *state, uint64_t *bits) {
+    *bits = index % 64 ? *bits >> 1 : gguf_random(state);
+    return (float)(*bits & 1) * 2 - 1;
+}
+
 /* Uniform, from 0 to just below 1. */
 static inline double gguf_random_unit(uint64_t *state) {
     return (double)(gguf_random(state) >> 11) * 0x1p-53;

@@ -167,6 +167,12 @@ enum {
     QUANT_MOST_COMPARED = 2048,
 };
 
+/* Row t draws its signs from `seed` + t, 64 for each number of gguf_random(). */
+typedef struct {
+    uint64_t seed;
+    float scale, cap; /* What the head's outputs went through to become logits. A cap of 0 is none. */
+} quant_seeding;
+
 typedef struct quant_device quant_device;
 
 struct quant_device {
@@ -292,6 +298,10 @@ struct quant_device {
     void (*selective_scan_backward)(quant_device *d, const quant_scan_inputs *d_x, quant_buffer d_out,
                                     quant_buffer out, const quant_scan_inputs *x, const quant_scan *scan,
                                     quant_buffer scratch);
+    /* Replaces logits by random gradients of the head's outputs, whose covariance is the Hessian of the KLD.
+     * `variances` gets its trace. */
+    void (*seed_logits)(quant_device *d, quant_buffer variances, quant_buffer logits,
+                        const quant_seeding *how);
     /* From the gradients of the logarithms of the chosen experts' weights, to those of the scores. */
     void (*route_backward)(quant_device *d, quant_buffer d_scores, const quant_routing *routing);
 };

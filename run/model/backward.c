@@ -1,16 +1,20 @@
 #include "run/model/backward.h"
 
+#include "libgguf/support/random.h"
 #include "run/model/blocks/block.h"
 #include "run/model/scoring_head.h"
-#include "run/model/seeds.h"
+
+enum { SEEDED_ROWS = 64 };
 
 struct run_backward {
     run_work *work;
     run_span span;                        /* The whole sequence. */
-    float *embedded, *logits, *scoring;   /* On the host. */
+    float *embedded, *scoring;            /* On the host. */
     quant_buffer states, carried;         /* What the blocks run forward on. */
     quant_buffer inputs[GGUF_MAX_BLOCKS]; /* The states as each block found them. */
-    gradients g;                          /* Its scratch is what follows these buffers. */
+    quant_buffer logits, variances;
+    run_kept_head head; /* From the first run_backward_head() until the layers have their turn. */
+    gradients g;        /* Its scratch is what follows these buffers. */
 };
 
 /* Returns the bytes on the host. `pass` is at the start of `host`, unless that is NULL. */
@@ -22,14 +26,14 @@ static uint64_t lay_out(run_backward *pass, const run_model *model, size_t token
     pass->states = quant_carve(&device, tokens, hp->width);
     pass->carried = quant_carve(&device, tokens, model->carried);
     for (size_t i = 0; i < GGUF_MAX_BLOCKS; i++) pass->inputs[i] = quant_carve(&device, tokens, hp->width);
+    pass->logits = quant_carve(&device, hp->only_embeds ? 0 : SEEDED_ROWS, hp->vocabulary);
+    pass->variances = quant_carve(&device, tokens, 1);
     pass->g.normed = quant_carve(&device, tokens, hp->width);
     pass->g.update = quant_carve(&device, tokens, hp->width);
     pass->g.scratch = device;
 
     gguf_carver carver = { host, sizeof *pass };
     pass->embedded = gguf_carve(&carver, run_state_floats(model, tokens), sizeof(float));
-    pass->logits =
-        gguf_carve(&carver, hp->only_embeds ? 0 : (uint64_t)RUN_SEEDED_ROWS * hp->vocabulary, sizeof(float));
     pass->scoring = gguf_carve(&carver, gguf_is_reranker(hp) ? run_scoring_floats(hp) : 0, sizeof(float));
     return carver.size;
 }
@@ -71,7 +75,9 @@ run_backward *run_backward_create(run_work *work, gguf_error *err) {
 }
 
 void run_backward_destroy(run_backward *pass) {
-    if (pass) pass->work->device->release(pass->work->device, pass->states.memory);
+    if (!pass) return;
+    run_head_release(pass->work->device, &pass->head);
+    pass->work->device->release(pass->work->device, pass->states.memory);
     free(pass);
 }
 
@@ -97,6 +103,7 @@ void run_backward_layer(run_backward *pass, int layer, const run_weights *weight
     batch b = batch_in_layer(pass->work, layer, weights, pass->span.tokens), before[GGUF_MAX_BLOCKS];
     quant_device *d = b.device;
     size_t count = b.shape->block_count;
+    run_head_release(d, &pass->head);
     batch_set_spans(&b, &pass->span, 1);
     gradients g = begin(pass, &b, inputs, d_states);
     g.squares = squares;
@@ -132,32 +139,40 @@ bool run_backward_tables(run_backward *pass, const int32_t *tokens, run_array d_
 }
 
 /* d_normed += the gradients of its rows' logits, times the head. */
-static bool backward_logits(const run_backward *pass, quant_buffer d_normed, gguf_error *err) {
-    run_work *work = pass->work;
-    quant_device *d = work->device;
-    quant_buffer d_logits = quant_attach_rows(d, pass->logits, d_normed.rows, work->model->hp.vocabulary);
-    quant_matrix part;
-    size_t row = 0;
-    for (; row < d_logits.columns && run_head_rows(work, row, &part, err); row += part.rows) {
-        quant_weights head = run_attach_matrix(work, &part);
-        d->multiply_backward(d, d_normed, quant_buffer_columns(d_logits, row, part.rows), &head, true);
-        run_detach_weights(work);
+static bool backward_logits(const run_backward *pass, quant_buffer d_normed, quant_buffer d_logits,
+                            gguf_error *err) {
+    quant_device *d = pass->work->device;
+    quant_weights part;
+    for (size_t row = 0; row < d_logits.columns; row += part.rows) {
+        if (!run_head_part(pass->work, &pass->head, row, &part, err)) return false;
+        d->multiply_backward(d, d_normed, quant_buffer_columns(d_logits, row, part.rows), &part, true);
+        run_detach_weights(pass->work);
     }
-    d->detach(d, d_logits.memory);
-    return row == d_logits.columns && d->finish(d, err);
+    return true;
 }
 
-static bool seed_predictions(const run_backward *pass, const float *normed, uint64_t seed,
-                             double *logit_variance, gguf_error *err) {
-    const run_model *model = pass->work->model;
-    size_t tokens = pass->span.tokens;
-    pass->work->device->clear(pass->work->device, pass->g.normed);
-    for (size_t t = tokens - run_backward_counted(&model->hp, tokens); t < tokens; t += RUN_SEEDED_ROWS) {
-        size_t rows = GGUF_MIN(RUN_SEEDED_ROWS, tokens - t);
-        if (!run_head(pass->work, normed + t * model->hp.width, rows, false, pass->logits, err)) return false;
-        run_seed_logits(model, pass->logits, rows, seed + t, logit_variance);
-        if (!backward_logits(pass, quant_buffer_rows(pass->g.normed, t, rows), err)) return false;
+static bool seed_predictions(run_backward *pass, quant_buffer normed, uint64_t seed, double *logit_variance,
+                             gguf_error *err) {
+    run_work *work = pass->work;
+    quant_device *d = work->device;
+    const gguf_hparams *hp = &work->model->hp;
+    size_t tokens = normed.rows, counted = run_backward_counted(hp, tokens);
+    if (!pass->head.count && run_head_bytes(work->model) <= run_spare_room(work) &&
+        !run_head_keep(work, &pass->head, err))
+        return false;
+    d->clear(d, pass->g.normed);
+    for (size_t t = tokens - counted; t < tokens; t += SEEDED_ROWS) {
+        size_t rows = GGUF_MIN(SEEDED_ROWS, tokens - t);
+        run_head_batch some = { quant_buffer_rows(pass->logits, 0, rows),
+                                quant_buffer_rows(normed, t, rows) };
+        if (!run_logits(work, &pass->head, &some, 1, err)) return false;
+        d->seed_logits(d, quant_buffer_rows(pass->variances, t, rows), some.logits,
+                       &(quant_seeding){ seed + t, hp->logit_scale, hp->logit_cap });
+        if (!backward_logits(pass, quant_buffer_rows(pass->g.normed, t, rows), some.logits, err))
+            return false;
     }
+    d->read(d, pass->embedded, quant_buffer_rows(pass->variances, tokens - counted, counted));
+    for (size_t t = 0; t < counted; t++) *logit_variance += pass->embedded[t];
     return true;
 }
 
@@ -165,7 +180,11 @@ static bool seed_predictions(const run_backward *pass, const float *normed, uint
 static void seed_directions(const run_backward *pass, uint64_t seed) {
     quant_device *d = pass->work->device;
     size_t width = pass->states.columns;
-    run_seed_directions(pass->embedded, pass->span.tokens, width, seed);
+    float *out = pass->embedded;
+    for (size_t t = 0; t < pass->span.tokens; t++) {
+        uint64_t state = seed + t, bits = 0;
+        for (size_t i = 0; i < width; i++) *out++ = gguf_random_sign(i, &state, &bits) / sqrtf((float)width);
+    }
     d->write(d, pass->g.normed, pass->embedded);
     d->norm_backward(d, pass->g.normed, pass->states, &(quant_norm){ .size = width, .epsilon = 1e-12f });
 }
@@ -188,17 +207,19 @@ bool run_backward_head(run_backward *pass, run_array states, uint64_t seed, doub
     batch b = batch_outside_layers(pass->work, pass->span.tokens);
     quant_device *d = b.device;
     run_array_get(d, pass->states, states);
-    run_final_norm(b.work, states, b.tokens);
-    if (!run_array_fetch(d, states, b.tokens * b.hp->width, err)) return false;
-    if (gguf_is_reranker(b.hp))
+    quant_buffer normed = pass->inputs[0];
+    run_norm_rows(b.work, gguf_output_norm(b.hp->arch), normed, pass->states);
+    if (gguf_is_reranker(b.hp)) {
+        d->read(d, states.host, normed);
         seed_score(pass, states.host);
-    else if (b.hp->only_embeds)
+    } else if (b.hp->only_embeds) {
         seed_directions(pass, seed * RUN_BATCH);
-    else if (!seed_predictions(pass, states.host, seed * RUN_BATCH, logit_variance, err))
+    } else if (!seed_predictions(pass, normed, seed * RUN_BATCH, logit_variance, err)) {
         return false;
+    }
     backward_norm(&b, gguf_output_norm(b.hp->arch), pass->g.normed, pass->states);
     run_array_set(d, states, pass->g.normed);
     run_array_clear(d, run_array_at(states, b.tokens * b.hp->width), b.tokens * pass->carried.columns);
     run_detach_weights(b.work);
-    return d->finish(d, err);
+    return run_finish(b.work, err);
 }

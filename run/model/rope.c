@@ -44,7 +44,7 @@ void run_rope_detach(const run_rope *rope) {
 }
 
 void run_rope_send(const run_rope *rope, size_t first, size_t count) {
-    for (size_t kind = 0; !rope->device->is_host && kind < GGUF_ROPE_KINDS; kind++) {
+    for (size_t kind = 0; kind < GGUF_ROPE_KINDS; kind++) {
         quant_buffer rows = quant_buffer_rows(rope->attached[kind], first, count);
         if (rows.memory) rope->device->write(rope->device, rows, rope->tables[kind] + rows.offset);
     }

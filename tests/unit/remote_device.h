@@ -198,6 +198,7 @@ typedef quant_buffer buffer;
     X(selective_scan_backward, (const quant_scan_inputs *d_x, buffer d_out, buffer out, const quant_scan_inputs *x, \
                                 const quant_scan *s, buffer scratch), \
       (SCAN_INPUTS(d_x), L(d_out), L(out), SCAN_INPUTS(x), SCAN(s), L(scratch))) \
+    X(seed_logits, (buffer variances, buffer logits, const quant_seeding *how), (L(variances), L(logits), how)) \
     X(route_backward, (buffer d_scores, const quant_routing *r), (L(d_scores), ROUTING(r)))
 /* clang-format on */
 

@@ -1,6 +1,7 @@
-/* What is left of rows of logits or states once they are scored or compared. */
+/* What is left of rows of logits or states once they are scored or compared, and their gradients. */
 #include <math.h>
 
+#include "libgguf/support/random.h"
 #include "quant/compute/cpu/arrays.h"
 #include "quant/compute/cpu/queue.h"
 #include "quant/kernels/values.h"
@@ -94,7 +95,44 @@ static void compare(quant_device *d, quant_buffer out, quant_buffer a, quant_buf
     cpu_enqueue(d, out.rows, &(cpu_step){ compare_row, .out = out, .x = a, .y = b });
 }
 
+typedef struct {
+    quant_buffer variances, logits;
+    quant_seeding how;
+} seeding;
+
+/* With random signs z and r = sqrt(p) z, the vector r - p sum(r) has the covariance diag(p) - p p^T. */
+static void seed_row(void *context, size_t t, unsigned worker) {
+    const seeding *s = context;
+    size_t count = s->logits.columns;
+    float *row = cpu_row(&s->logits, t), largest = quant_active()->max(row, count);
+    uint64_t state = s->how.seed + t, bits = 0;
+    (void)worker;
+    quant_active()->exp_sum(row, count, largest, 0.5f);
+    float total = quant_active()->dot(GGUF_F32, row, row, count), scale = 1 / sqrtf(total), sum = 0,
+          variance = 0;
+    for (size_t i = 0; i < count; i++) {
+        float sign = gguf_random_sign(i, &state, &bits);
+        sum += row[i] = row[i] > 1e-6f ? row[i] * scale * sign : 0;
+    }
+    for (size_t i = 0; i < count; i++) {
+        float p = row[i] * row[i], slope = s->how.scale;
+        if (s->how.cap > 0 && p > 0) {
+            float fraction_of_cap = (largest + logf(p * total)) / s->how.cap;
+            slope *= 1 - fraction_of_cap * fraction_of_cap;
+        }
+        variance += slope * slope * p * (1 - p);
+        row[i] = slope * (row[i] - p * sum);
+    }
+    *cpu_row(&s->variances, t) = fmaxf(variance, 0);
+}
+
+static void seed_logits(quant_device *d, quant_buffer variances, quant_buffer logits,
+                        const quant_seeding *how) {
+    gguf_pool_run(cpu_flush(d)->pool, logits.rows, seed_row, &(seeding){ variances, logits, *how });
+}
+
 void cpu_add_scores(quant_device *table) {
+    table->seed_logits = seed_logits;
     table->softmax = softmax;
     table->divergence = divergence;
     table->compare = compare;
