@@ -10,6 +10,7 @@ typedef struct {
     run_chunks chunks;
     const gguf_env *env;
     diff_stream *result;
+    quant_device *device; /* A GPU that has failed says so through any of its devices. */
     bool has_begun;
 } comparison;
 
@@ -60,51 +61,34 @@ static bool check_comparable(const comparison *c, gguf_error *err) {
     return gguf_fail_in_file(err, c->models[1]->source->path);
 }
 
-static double peak_of(const float *values, size_t count, double peak) {
-    float largest = (float)peak;
-    for (size_t i = 0; i < count; i++)
-        if (fabsf(values[i]) > largest && isfinite(values[i])) largest = fabsf(values[i]);
-    return largest;
-}
-
-/* Each token counts alike. Otherwise the first, whose state is up to a hundred times larger than the others
- * in many models, would hide them all. */
-static void add_token(diff_sums *sums, const float *a, const float *b, size_t width) {
-    diff_sums own = { 0 };
-    diff_sums_add(&own, a, b, width, 0);
-    double unit = own.aa > 0 ? own.aa : own.bb;
-    if (unit > 0) diff_sums_merge(sums, &(diff_sums){ 1, own.bb / unit, own.ab / unit, own.dd / unit });
-}
-
-/* Returns whether both sides are finite. */
-static bool observe(const comparison *c, size_t depth, float *const states[2], size_t count) {
+/* Fails unless both sides are finite. `states` have B first, as the scoring does. */
+static bool observe(const comparison *c, size_t depth, const run_array states[2], size_t count,
+                    gguf_error *err) {
     diff_depth *seen = &c->result->depths[depth];
-    size_t width = c->models[0]->hp.width, floats = c->chunks.length * width;
     for (size_t i = 0; i < count; i++) {
-        const float *of[2];
-        for (int side = 0; side < 2; side++) {
-            of[side] = states[side] + i * run_chunk_floats(&c->chunks, c->models[side]);
-            seen->peaks[side] = peak_of(of[side], floats, seen->peaks[side]);
-            seen->is_broken[side] |= !quant_is_finite(GGUF_F32, of[side], floats);
-        }
-        for (size_t at = 0; at < floats; at += width) add_token(&seen->sums, of[0] + at, of[1] + at, width);
+        run_array of[2];
+        for (int side = 0; side < 2; side++)
+            of[side] = run_array_at(states[1 - side], i * run_chunk_floats(&c->chunks, c->models[side]));
+        if (!diff_depth_add(seen, c->device, of, c->chunks.length, c->models[0]->hp.width, err)) return false;
     }
     if (!seen->is_broken[0] && !seen->is_broken[1]) return true;
     c->result->depth_count = depth + 1;
-    return false;
+    return gguf_fail(err, GGUF_ERR_FORMAT, "the residual stream is not finite");
 }
 
 /* NaN in the states is a finding, not a failure. */
-static bool pass_layer(const comparison *c, run_work *work, int layer, float *states, size_t count,
+static bool pass_layer(const comparison *c, run_work *work, int layer, run_array states, size_t count,
                        gguf_error *err) {
     if (layer >= (int)work->model->hp.layers) return true;
     const run_weights *weights = run_layer_weights(work, layer, err);
-    return weights && (run_chunks_layer(work, &c->chunks, count, layer, weights, run_on_host(states), err) ||
-                       !quant_is_finite(GGUF_F32, states, count * run_chunk_floats(&c->chunks, work->model)));
+    size_t floats = count * run_chunk_floats(&c->chunks, work->model);
+    return weights && (run_chunks_layer(work, &c->chunks, count, layer, weights, states, err) ||
+                       (run_array_fetch(work->device, states, floats, err) &&
+                        !quant_is_finite(GGUF_F32, states.host, floats)));
 }
 
-/* Takes a group of chunks through both models. `works` and `states` have B first, as the scoring does. */
-static bool sweep_both(void *context, run_work *const works[2], float *const states[2], size_t first,
+/* Takes a group of chunks through both models. */
+static bool sweep_both(void *context, run_work *const works[2], const run_array states[2], size_t first,
                        size_t count, gguf_error *err) {
     comparison *c = context;
     int layers = (int)GGUF_MAX(c->models[0]->hp.layers, c->models[1]->hp.layers);
@@ -112,42 +96,39 @@ static bool sweep_both(void *context, run_work *const works[2], float *const sta
     c->result->tokens += count * c->chunks.length;
     for (int layer = -1; layer < layers; layer++) {
         for (int i = 0; i < 2; i++)
-            if (layer < 0 ? !run_chunks_embed(works[i], &c->chunks, first, count, run_on_host(states[i]), err)
+            if (layer < 0 ? !run_chunks_embed(works[i], &c->chunks, first, count, states[i], err)
                           : !pass_layer(c, works[i], layer, states[i], count, err))
                 return false;
         size_t depth = (size_t)layer + 1;
-        if (depth < c->result->depth_count &&
-            !observe(c, depth, (float *const[]){ states[1], states[0] }, count))
-            return gguf_fail(err, GGUF_ERR_FORMAT, "the residual stream is not finite");
+        if (depth < c->result->depth_count && !observe(c, depth, states, count, err)) return false;
     }
     return true;
 }
 
 /* For models whose logits cannot be scored against each other. */
-static bool sweep_without_scoring(comparison *c, quant_precision precision, gguf_error *err) {
+static bool sweep_without_scoring(comparison *c, const run_score_request *request, gguf_error *err) {
     run_work *works[2] = { NULL };
-    float *states[2] = { NULL };
+    run_array states[2] = { 0 };
+    size_t group = run_score_sequences(request), chunks = c->chunks.count;
     bool ok = true;
     for (int i = 0; ok && i < 2; i++) {
         const run_model *model = c->models[1 - i];
-        size_t floats = run_chunk_floats(&c->chunks, model);
+        size_t floats = group * run_chunk_floats(&c->chunks, model);
         ok = gguf_env_has_room(c->env, 2 * (run_work_bytes(model, c->chunks.length) + floats * sizeof(float)),
                                err) &&
-             (works[i] = run_work_create(model, c->chunks.length, precision, err)) &&
-             (states[i] = gguf_alloc_aligned(floats, sizeof(float), err));
+             run_score_switch(request, &works[i], model, err) &&
+             (states[i] = run_array_create(works[i], floats, err)).host;
     }
-    gguf_progress_begin(c->env, "running both", 2 * c->chunks.count * c->chunks.length, "tokens");
-    for (size_t i = 0; ok && i < c->chunks.count; i++) ok = sweep_both(c, works, states, i, 1, err);
+    gguf_progress_begin(c->env, "running both", 2 * chunks * c->chunks.length, "tokens");
+    for (size_t i = 0; ok && i < chunks; i += group)
+        ok = sweep_both(c, works, states, i, GGUF_MIN(group, chunks - i), err);
     gguf_progress_end(c->env);
-    for (int i = 0; i < 2; i++) {
-        run_work_destroy(works[i]);
-        free(states[i]);
-    }
+    run_score_release(works, states);
     return ok;
 }
 
-static bool is_the_models_fault(const gguf_error *err) {
-    return err->status != GGUF_ERR_IO && err->status != GGUF_ERR_MEMORY;
+static bool is_the_models_fault(const comparison *c, gguf_error *err) {
+    return c->device->finish(c->device, err) && err->status != GGUF_ERR_IO && err->status != GGUF_ERR_MEMORY;
 }
 
 static bool run_both(comparison *c, quant_precision precision, gguf_error *err) {
@@ -161,9 +142,9 @@ static bool run_both(comparison *c, quant_precision precision, gguf_error *err) 
                                   .context = c };
     out->is_scored = run_measure(&request, &out->score, err);
     if (out->is_scored) return true;
-    if (!is_the_models_fault(err)) return false;
+    if (!is_the_models_fault(c, err)) return false;
     gguf_note(c->env, "there is no KLD: %s%s%s", err->file, err->file[0] ? ": " : "", err->what);
-    return c->has_begun || sweep_without_scoring(c, precision, err) || is_the_models_fault(err);
+    return c->has_begun || sweep_without_scoring(c, &request, err) || is_the_models_fault(c, err);
 }
 
 bool diff_compare_streams(gguf_source *a, gguf_source *b, const diff_stream_request *request,
@@ -174,7 +155,9 @@ bool diff_compare_streams(gguf_source *a, gguf_source *b, const diff_stream_requ
               cut_text(&c, request->text, err) && check_comparable(&c, err);
     if (ok) out->depth_count = 1 + GGUF_MIN(c.models[0]->hp.layers, c.models[1]->hp.layers);
     ok = ok && (out->depths = gguf_alloc(out->depth_count, sizeof *out->depths, err)) &&
+         (c.device = run_device_create(env, request->precision, 0, 0, err)) &&
          run_both(&c, request->precision, err);
+    if (c.device) c.device->destroy(c.device);
     free(c.chunks.tokens);
     run_model_close(c.models[0]);
     run_model_close(c.models[1]);

@@ -2,7 +2,7 @@
 #ifndef INSPECT_DIFF_STREAM_H
 #define INSPECT_DIFF_STREAM_H
 
-#include "inspect/diff/sums.h"
+#include "inspect/diff/depth.h"
 #include "run/score/score.h"
 
 typedef struct {
@@ -10,13 +10,6 @@ typedef struct {
     quant_precision precision;
     double threshold; /* Of the relative RMS difference. */
 } diff_stream_request;
-
-/* The streams at one depth. */
-typedef struct {
-    diff_sums sums;
-    double peaks[2];   /* The largest finite size of a value, in A and in B. */
-    bool is_broken[2]; /* NaN or infinity. Nothing deeper is compared. */
-} diff_depth;
 
 /* Start from { 0 }. */
 typedef struct {

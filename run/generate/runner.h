@@ -16,6 +16,9 @@ typedef struct {
     gguf_dtype key_type, value_type; /* Of the cache: F32, F16 or Q8_0. */
     run_model *draft;                /* Optional: a model that runs beside this one. */
     run_profile *profile;            /* Optional. */
+    /* Optional. If the GPU is too small, this takes it out of the models' env, in place of a failure. */
+    void (*leave_gpu)(void *owner, const gguf_error *why);
+    void *owner;
 } run_settings;
 
 typedef struct run_runner run_runner;
@@ -34,7 +37,8 @@ struct run_runner {
     bool is_draft;
 };
 
-/* Holds the weights if they fit the memory limit, and otherwise reads each layer again for every pass. */
+/* On the CPU it holds the weights if they fit the memory limit, and otherwise reads each layer again for
+ * every pass. A GPU must have room for them all. */
 run_runner *run_runner_create(run_model *model, const run_settings *settings, gguf_error *err);
 void run_runner_destroy(run_runner *runner); /* After its sequences. Accepts NULL. */
 

@@ -1,9 +1,9 @@
 /* Growing sequences of tokens, with what they leave in every layer cached.
  *
  * A token's logits depend on the tokens before it, and on which of those came as a prompt and which as
- * generated: the two take different kernels. No bit depends on how they were cut into calls, or on what other
- * sequences shared a pass. Logits last until the runner's next pass, and the caller may change them. After a
- * failure, a sequence may only be destroyed.
+ * generated: the two take different kernels. On the CPU no bit depends on how they were cut into calls, or on
+ * what other sequences shared a pass. Logits last until the runner's next pass, and the caller may change
+ * them. After a failure, a sequence may only be destroyed.
  *
  * Tokens of an image that see each other must come in one feed, and fit the runner's batch. */
 #ifndef RUN_GENERATE_SEQUENCE_H

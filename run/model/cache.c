@@ -82,10 +82,10 @@ bool run_cache_forgets(const gguf_hparams *hp) {
 static bool add_page(const run_cache *cache, shelf *s, size_t slot, gguf_error *err) {
     quant_device *d = cache->kind->device;
     if (*cache->kind->room < s->page_bytes)
-        return gguf_fail(
-            err, GGUF_ERR_MEMORY,
-            "after %zu tokens the cache outgrows --max-memory; raise that, or use --cache-type q8_0",
-            cache->length);
+        return gguf_fail(err, GGUF_ERR_MEMORY,
+                         "after %zu tokens the cache outgrows %s, or use --cache-type q8_0", cache->length,
+                         d->is_host ? "--max-memory; raise that"
+                                    : "the GPU's memory; run it with --device cpu");
     size_t *users = gguf_alloc(1, sizeof *users, err);
     quant_memory *page = users ? d->allocate(d, s->page_bytes, err) : NULL;
     if (!page) {
@@ -127,14 +127,15 @@ static quant_buffer page_as_row(const shelf *s, size_t slot) {
 
 /* Makes the pages from `first` to `end` exist, and no other cache's. */
 static bool make_writable(const run_cache *cache, shelf *s, size_t first, size_t end, gguf_error *err) {
-    if (first<s->end && * s->users[first]> 1) {
+    if (s->end > first && *s->users[first] > 1) {
         quant_device *d = cache->kind->device;
         quant_buffer shared = page_as_row(s, first);
         size_t *users = s->users[first];
         if (!add_page(cache, s, first, err)) return false;
         d->copy(d, page_as_row(s, first), shared);
         --*users;
-        if (!d->finish(d, err)) return false; /* The copy is no token's row. */
+        if (d->is_host && !d->finish(d, err))
+            return false; /* The CPU would take the copy for a token's row. */
     }
     if (!make_slots(s, end, err)) return false;
     for (; s->end < end; s->end++)

@@ -27,9 +27,10 @@ bool run_head_keep(run_work *work, run_kept_head *kept, gguf_error *err) {
     if (d->is_host) return true;
     size_t rows = run_head_rows_at_once(work->model), count = gguf_div_up(work->model->hp.vocabulary, rows);
     if (!(kept->parts = gguf_alloc(count, sizeof *kept->parts, err))) return false;
+    kept->model = work->model;
     for (quant_matrix w; kept->count < count; kept->count++) {
         if (!run_head_rows(work, kept->count * rows, &w, err)) return false;
-        quant_memory *memory = d->attach(d, w.data, w.rows * gguf_dtype_bytes(w.dtype, w.columns));
+        quant_memory *memory = d->attach(d, w.data, run_matrix_bytes(&w));
         kept->parts[kept->count] = (quant_weights){ w.dtype, memory, w.rows, w.columns };
     }
     return run_finish(work, err);
@@ -39,6 +40,13 @@ void run_head_release(quant_device *device, run_kept_head *kept) {
     for (size_t i = 0; i < kept->count; i++) device->detach(device, kept->parts[i].memory);
     free(kept->parts);
     *kept = (run_kept_head){ 0 };
+}
+
+void run_head_hold(run_work *work) {
+    const run_model *model = work->model;
+    if (!work->device->is_host)
+        run_attachments_add(&work->attached, work->device, model->resident_head,
+                            (size_t)run_head_bytes(model), RUN_FOR_WORK, &(size_t){ 0 });
 }
 
 bool run_head_part(run_work *work, const run_kept_head *kept, size_t first_row, quant_weights *part,
@@ -51,8 +59,10 @@ bool run_head_part(run_work *work, const run_kept_head *kept, size_t first_row, 
 
 bool run_logits(run_work *work, const run_kept_head *kept, const run_head_batch *batches, size_t count,
                 gguf_error *err) {
-    if (!run_model_check_head(work->model, err)) return false;
+    const run_model *model = kept->count ? kept->model : work->model;
+    if (!run_model_check_head(model, err)) return false;
     batch b = batch_outside_layers(work, 0);
+    b.hp = &model->hp;
     quant_projection head;
     for (size_t row = 0; row < b.hp->vocabulary; row += head.weights.rows) {
         if (!run_head_part(work, kept, row, &head.weights, err)) return false;
@@ -75,10 +85,13 @@ bool run_head(run_work *work, const float *inputs, size_t count, bool is_decode,
               gguf_error *err) {
     quant_device *d = work->device;
     const gguf_hparams *hp = &work->model->hp;
-    run_head_batch one = { quant_attach_rows(d, logits, count, hp->vocabulary),
+    run_array out = run_array_keep(work, logits, count * hp->vocabulary);
+    run_head_batch one = { run_array_attach(d, out, count, hp->vocabulary),
                            quant_attach_rows(d, inputs, count, hp->width), is_decode };
     bool ok = run_logits(work, &(run_kept_head){ 0 }, &one, 1, err);
-    quant_read_back(d, logits, one.logits);
+    run_array_store(d, out, one.logits);
+    ok = ok && run_array_fetch(d, out, count * hp->vocabulary, err);
     d->detach(d, one.inputs.memory);
+    d->release(d, out.kept);
     return ok && run_finish(work, err);
 }

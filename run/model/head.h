@@ -8,8 +8,10 @@
 size_t run_head_rows_at_once(const run_model *model);
 bool run_head_rows(run_work *work, size_t first_row, quant_matrix *part, gguf_error *err);
 
-/* A head whose parts stay on a GPU, for any work of its model. With { 0 } they are read for each use. */
+/* A head whose parts stay on a GPU, for any work there. { 0 } is the head of the work's own model, whose
+ * parts are read for each use. */
 typedef struct {
+    const run_model *model;
     quant_weights *parts;
     size_t count;
 } run_kept_head;
@@ -18,6 +20,8 @@ static inline uint64_t run_head_bytes(const run_model *model) { return gguf_tens
 /* Does nothing on the CPU. Release it even after a failure. */
 bool run_head_keep(run_work *work, run_kept_head *kept, gguf_error *err);
 void run_head_release(quant_device *device, run_kept_head *kept);
+/* For a model that holds its weights: its head stays on the work's GPU for as long as the work lasts. */
+void run_head_hold(run_work *work);
 /* The part from `first_row` on, until run_detach_weights(). */
 bool run_head_part(run_work *work, const run_kept_head *kept, size_t first_row, quant_weights *part,
                    gguf_error *err);

@@ -118,17 +118,19 @@ bool logits_file_read(const logits_file *file, size_t position, int32_t target, 
     return true;
 }
 
-bool logits_file_write(const logits_file *file, size_t position, const float *log_p, void *scratch,
-                       gguf_error *err) {
+bool logits_file_write(const logits_file *file, size_t position, const float *logits,
+                       const quant_softmax *softmax, void *scratch, gguf_error *err) {
     record *r = scratch;
-    float low = log_p[0], high = log_p[0];
+    float low = logits[0], high = logits[0];
     for (size_t i = 0; i < file->vocabulary; i++)
-        low = GGUF_MIN(low, log_p[i]), high = GGUF_MAX(high, log_p[i]);
+        low = GGUF_MIN(low, logits[i]), high = GGUF_MAX(high, logits[i]);
+    low = quant_log_probability(softmax, low), high = quant_log_probability(softmax, high);
     r->floor = GGUF_MAX(low, high - RANGE);
     r->scale = (high - r->floor) / UINT16_MAX;
     float per_scale = r->scale > 1e-30f ? 1 / r->scale : 0;
     for (size_t i = 0; i < file->vocabulary; i++)
-        r->codes[i] = (uint16_t)(GGUF_MAX(log_p[i] - r->floor, 0) * per_scale + 0.5f);
+        r->codes[i] =
+            (uint16_t)(GGUF_MAX(quant_log_probability(softmax, logits[i]) - r->floor, 0) * per_scale + 0.5f);
     if (file->vocabulary % 2) r->codes[file->vocabulary] = 0;
     return gguf_outfile_write(file->out, file->records_offset + (uint64_t)position * record_bytes(file), r,
                               record_bytes(file), err);

@@ -39,7 +39,7 @@ void logits_file_close(logits_file *file);
  * `*target_log_p` is the stored one. */
 bool logits_file_read(const logits_file *file, size_t position, int32_t target, float *log_p,
                       float *target_log_p, void *scratch, gguf_error *err);
-bool logits_file_write(const logits_file *file, size_t position, const float *log_p, void *scratch,
-                       gguf_error *err);
+bool logits_file_write(const logits_file *file, size_t position, const float *logits,
+                       const quant_softmax *softmax, void *scratch, gguf_error *err);
 
 #endif

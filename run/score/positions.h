@@ -1,31 +1,47 @@
-/* From a tile of logits to an outcome for each of its positions. */
+/* From a tile of logits on a device to an outcome for each of its positions. Only the rows of a logits file
+ * reach the host. */
 #ifndef RUN_SCORE_POSITIONS_H
 #define RUN_SCORE_POSITIONS_H
 
 #include "run/score/outcomes.h"
 
-/* What the softmax finds in a row of logits. Token i has the probability exp(row[i] - largest) / total. */
+/* The predictions of a model, or of what it is compared with. */
 typedef struct {
-    float largest, total, log_total;
-    size_t top;
-    float loss; /* Of the token that follows in the text. */
-} run_softmax;
+    quant_predictions rows;
+    quant_softmax *softmaxes; /* On the host. */
+    float *file_rows;         /* The logits there, if a file gives or gets them. */
+} run_tile_side;
 
 typedef struct {
     const run_score_request *request;
-    size_t first, count; /* Among the scored positions. */
-    float *logits;       /* A row for each position, of one model at a time. */
-    float *reference_logits;
-    run_softmax *references; /* These two are NULL if there is nothing to compare with. */
-    float *scratch;          /* run_logit_tile_scratch_floats() */
+    quant_device *device;
+    size_t first, count;        /* Among the scored positions. */
+    run_tile_side ours, theirs; /* The models take turns in the first. */
+    quant_buffer targets, divergences, scratch;
+    uint32_t *host_targets;
+    float *host_divergences, *host_scratch;
 } run_logit_tile;
 
-size_t run_logit_tile_scratch_floats(const run_model *model);
+/* Whether there is a reference, or a file in its place. */
+static inline bool run_score_compares(const run_score_request *request) {
+    return request->reference || (request->file && request->file->in.path);
+}
 
-/* Fills `references` from the reference's logits, or both from the request's file. They serve every model. */
-bool run_logit_tile_take_reference(const run_logit_tile *tile, gguf_error *err);
-/* Uses up `logits`. `outcomes` has a place for each scored position. */
-bool run_logit_tile_score(const run_logit_tile *tile, const run_model *model, run_outcome *outcomes,
+/* What a tile of so many rows takes on the host, and on a GPU. */
+uint64_t run_logit_tile_bytes(const run_score_request *request, size_t rows);
+uint64_t run_logit_tile_device_bytes(const run_score_request *request, size_t rows);
+/* Close it even after a failure. */
+bool run_logit_tile_open(run_logit_tile *tile, const run_score_request *request, quant_device *device,
+                         size_t rows, gguf_error *err);
+void run_logit_tile_close(run_logit_tile *tile);
+
+/* Moves it to other positions. */
+void run_logit_tile_place(run_logit_tile *tile, size_t first, size_t count);
+/* Completes `theirs` from the reference's logits, or fills it from the request's file. It serves every model.
+ */
+bool run_logit_tile_take_reference(run_logit_tile *tile, gguf_error *err);
+/* Uses up the logits of `ours`. `outcomes` has a place for each scored position. */
+bool run_logit_tile_score(run_logit_tile *tile, const run_model *model, run_outcome *outcomes,
                           gguf_error *err);
 
 #endif

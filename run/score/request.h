@@ -17,8 +17,8 @@ typedef struct {
     const char *label; /* For the progress bar. */
     /* Optional. Takes the place of run_chunks_sweep() for the model and the reference, in that order, for a
      * caller that compares them between the layers. */
-    bool (*sweep)(void *context, run_work *const works[2], float *const states[2], size_t first, size_t count,
-                  gguf_error *err);
+    bool (*sweep)(void *context, run_work *const works[2], const run_array states[2], size_t first,
+                  size_t count, gguf_error *err);
     void *context;
     const run_model *const *others; /* More models to score in the same pass. */
     size_t other_count;
@@ -31,8 +31,20 @@ static inline const run_model *run_scored_model(const run_score_request *request
     return index ? request->others[index - 1] : request->model;
 }
 
+/* The chunks in a batch of any of the models. A group is whole batches, so its size changes no result. */
+size_t run_score_sequences(const run_score_request *request);
+/* The chunks that make reading the layers cheap, if the states of each take that much. A GPU needs more. */
+size_t run_score_usual_group(const run_score_request *request, uint64_t chunk_bytes);
+/* gguf_env_fit() for the chunks of a group. */
+size_t run_score_fit(const run_score_request *request, uint64_t fixed, uint64_t each, size_t wanted,
+                     gguf_error *err);
+/* Replaces `*work`, which may be NULL, unless it is one of this model. */
+bool run_score_switch(const run_score_request *request, run_work **work, const run_model *model,
+                      gguf_error *err);
+/* Of a model and its reference. Any may be empty. */
+void run_score_release(run_work *const works[2], const run_array states[2]);
 /* Takes a group of chunks through the model and the reference, in the way that the request asks for. */
-bool run_score_sweep(const run_score_request *request, run_work *const works[2], float *const states[2],
+bool run_score_sweep(const run_score_request *request, run_work *const works[2], const run_array states[2],
                      size_t first, size_t count, gguf_error *err);
 
 enum { RUN_PASSAGE_TOKENS = 24 };

@@ -1,5 +1,6 @@
 /* Sets up the generator from the options, and generates the replies. */
 #include "convert/model.h"
+#include "gpu/gpu.h"
 #include "libgguf/arch/text_rules.h"
 #include "run/cli/gguf-run/job.h"
 
@@ -25,6 +26,15 @@ static bool open_profile(job *self, gguf_error *err) {
            (self->generator.settings.profile = run_profile_create(self->trace, err));
 }
 
+/* -ngl asks for as much of a GPU as can be had, and --device for one. */
+static void leave_gpu(void *owner, const gguf_error *why) {
+    gguf_env *env = owner;
+    gguf_note(env, "the reply is generated on the CPU in spite of -ngl: %.*s", (int)strcspn(why->what, ";"),
+              why->what);
+    gpu_close(env->gpu);
+    env->gpu = NULL;
+}
+
 static bool open_generator(job *self, gguf_error *err) {
     options *o = self->o;
     gguf_env *env = &self->app->env;
@@ -44,7 +54,9 @@ static bool open_generator(job *self, gguf_error *err) {
     g->context = (size_t)o->context;
     g->settings = (run_settings){ .precision = precision_of(o),
                                   cache_type(o, o->key_type),
-                                  cache_type(o, o->value_type) };
+                                  cache_type(o, o->value_type),
+                                  .leave_gpu = self->app->device.name ? NULL : leave_gpu,
+                                  .owner = env };
     g->beams = (size_t)o->beams;
     g->expects_more = o->interactive;
     return (g->model = run_model_open(self->source, env, err)) && (!o->draft || open_draft(self, err)) &&
