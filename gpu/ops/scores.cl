@@ -64,17 +64,14 @@ KERNEL divergence_rows(ROWS(out), ROWS(logits), ROWS(softmaxes), ROWS(their_logi
     if (THREAD == 0) *ROW(out, GROUP) = sum / theirs.total;
 }
 
-/* Returns whether a value is not finite. */
-static inline bool find_peak(GLOBAL const float *row, uint64_t count, float *peak, LOCAL float *shared) {
-    float own = 0, broken = 0;
+/* Of this thread's share. Sets `*broken` to 1 if a value is not finite. */
+static inline float peak_of(GLOBAL const float *row, uint64_t count, float *broken) {
+    float peak = 0;
     FOR_SHARE(i, count) {
-        if (is_finite(row[i]))
-            own = fmaxf(own, fabsf(row[i]));
-        else
-            broken = 1;
+        peak = fmaxf(peak, is_finite(row[i]) ? fabsf(row[i]) : 0);
+        *broken = is_finite(row[i]) ? *broken : 1;
     }
-    *peak = group_max(own, shared);
-    return group_max(broken, shared) > 0;
+    return peak;
 }
 
 static inline float unit_of(float peak) {
@@ -87,8 +84,11 @@ static inline float inverse_of(float unit) { return float_of(0x7F000000 - bits_o
 KERNEL compare_rows(ROWS(out), ROWS(a), ROWS(b)) {
     SHARED float shared[GROUP_THREADS];
     comparison c;
-    c.is_broken[0] = find_peak(ROW(a, GROUP), a.columns, &c.peaks[0], shared);
-    c.is_broken[1] = find_peak(ROW(b, GROUP), a.columns, &c.peaks[1], shared);
+    float broken_a = 0, broken_b = 0;
+    c.peaks[0] = group_max(peak_of(ROW(a, GROUP), a.columns, &broken_a), shared);
+    c.peaks[1] = group_max(peak_of(ROW(b, GROUP), a.columns, &broken_b), shared);
+    c.is_broken[0] = group_max(broken_a, shared) > 0;
+    c.is_broken[1] = group_max(broken_b, shared) > 0;
     c.units[0] = unit_of(c.peaks[0]), c.units[1] = unit_of(c.peaks[1]);
     const float per_a = inverse_of(c.units[0]), per_b = inverse_of(c.units[1]), per_gap = fminf(per_a, per_b);
     const uint64_t count = c.is_broken[0] || c.is_broken[1] ? 0 : a.columns;
