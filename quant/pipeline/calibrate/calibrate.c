@@ -122,13 +122,15 @@ static bool allocate(pass *p, gguf_error *err) {
     uint64_t each = rounder_bytes(&c->model->hp);
     size_t workers =
         gguf_env_fit(p->env, calibration_least_bytes(c) - each, each, gguf_pool_threads(p->env->pool), err);
-    size_t sequences = c->pictures ? 1 : c->chunks->count, widest = gguf_widest_input(&c->model->hp);
-    if (!workers || !(p->work = run_work_create_for(c->model, positions_of(c), sequences, QUANT_ROUGH, err)))
+    size_t sequences = c->pictures ? 1 : c->chunks->count;
+    if (!workers ||
+        !(p->work = run_work_create_for(c->model, positions_of(c), sequences, QUANT_ROUGH, err)) ||
+        !hessians_init(&p->hessians, p->work, calibration_tokens(c), err) ||
+        !layer_writer_init(&p->writer, c, &p->hessians, workers, err))
         return false;
-    p->work->reserved = 2 * (uint64_t)widest * widest * sizeof(float); /* For statistics and their factor. */
-    return hessians_init(&p->hessians, p->work, calibration_tokens(c), err) &&
-           (p->states = run_array_create(p->work, state_floats(c), err)).host &&
-           layer_writer_init(&p->writer, c, &p->hessians, workers, err);
+    p->work->reserved = band_device_bytes(&c->model->hp);
+    p->states = run_array_create(p->work, state_floats(c), err); /* Last, since the GPU need not keep them. */
+    return p->states.host != NULL;
 }
 
 static bool write_uncalibrated(const calibration *c, gguf_error *err) {
