@@ -6,6 +6,7 @@
 
 #include "gpu/trials/lists.h"
 #include "quant/encode/feedback_round.h"
+#include "quant/encode/on_grid.h"
 #include "quant/kernels/values.h"
 
 enum { ZERO_ROW = 2, GRID_ROW = 3, PARTLY_GRID_ROW = 5 };
@@ -36,7 +37,7 @@ static problem make_problem(trial *t, const quant_format *f) {
         for (size_t k = 0; k <= i; k++) p.fb.feed[i * n + k] = NAN;
         if (i + 1 < n) p.fb.feed[i * n + i + 1] *= 10;
         p.x[ZERO_ROW * n + i] = 0;
-        p.x[GRID_ROW * n + i] = copysignf(0.125f, p.x[GRID_ROW * n + i]);
+        if (quant_keeps_grids(f)) p.x[GRID_ROW * n + i] = copysignf(0.125f, p.x[GRID_ROW * n + i]);
         if (i < f->block) p.x[PARTLY_GRID_ROW * n + i] = 0;
     }
     return p;
