@@ -5,7 +5,8 @@
 #define OWN_ROW (THREAD % GROUP_ROWS)
 #define FOR_OWN_SHARE(i, count) for (uint32_t i = SHARE; i < (count); i += SHARES)
 
-/* Positions count from the segment's first. */
+/* Positions count from the segment's first. Whatever takes this is inlined, or PoCL may give all work-groups
+ * the same one. */
 typedef struct {
     float errors[QUANT_MAX_BLOCK][GROUP_ROWS]; /* The weights, until their position is rounded. */
     float targets[QUANT_MAX_BLOCK][GROUP_ROWS];
@@ -15,14 +16,14 @@ typedef struct {
     float levels[QUANT_MAX_GROUP][GROUP_ROWS]; /* and its levels. */
 } tile;
 
-/* Likewise. */
+/* From the segment's first position. */
 typedef struct {
     GLOBAL const float *feed, *weight;
     GLOBAL const uint32_t *order;
     size_t stride;
 } factor;
 
-static void fit_groups(LOCAL tile *t, const factor *fb, uint32_t first) {
+ALWAYS_INLINE void fit_groups(LOCAL tile *t, const factor *fb, uint32_t first) {
     const quant_format *f = &formats.searched;
     FOR_OWN_SHARE(g, f->block / f->group) {
         float x[SEARCHED_GROUP], w[SEARCHED_GROUP], sum = 0;
@@ -35,7 +36,7 @@ static void fit_groups(LOCAL tile *t, const factor *fb, uint32_t first) {
     }
 }
 
-static grid unit_of_fits(LOCAL const tile *t) {
+ALWAYS_INLINE grid unit_of_fits(LOCAL const tile *t) {
     const quant_format *f = &formats.searched;
     grid fits[QUANT_MAX_GROUPS];
     for (uint32_t g = 0; g < f->block / f->group; g++) fits[g] = t->fits[g][OWN_ROW];
@@ -43,7 +44,7 @@ static grid unit_of_fits(LOCAL const tile *t) {
 }
 
 /* To the group's targets, from the rest of the segment. */
-static void feed_back(LOCAL tile *t, const factor *fb, uint32_t first, uint32_t count) {
+ALWAYS_INLINE void feed_back(LOCAL tile *t, const factor *fb, uint32_t first, uint32_t count) {
     FOR_OWN_SHARE(p, FORMAT->group) {
         GLOBAL const float *feed = fb->feed + (first + p) * fb->stride;
         float sum = 0;
@@ -53,7 +54,7 @@ static void feed_back(LOCAL tile *t, const factor *fb, uint32_t first, uint32_t 
     }
 }
 
-static void search_share(LOCAL tile *t, const factor *fb, uint32_t first, grid unit, candidate *best) {
+ALWAYS_INLINE void search_share(LOCAL tile *t, const factor *fb, uint32_t first, grid unit, candidate *best) {
     group_problem g;
     g.feed = fb->feed + first * fb->stride + first;
     g.weight = fb->weight + first;
@@ -68,7 +69,7 @@ static void search_share(LOCAL tile *t, const factor *fb, uint32_t first, grid u
 }
 
 /* Of equal candidates the first wins, as on the CPU. Returns the least loss. */
-static float publish_best(LOCAL tile *t, const candidate *own) {
+ALWAYS_INLINE float publish_best(LOCAL tile *t, const candidate *own) {
     int winner = 0;
     float least = t->losses[0][OWN_ROW];
     for (int share = 1; share < SHARES; share++)
@@ -81,7 +82,8 @@ static float publish_best(LOCAL tile *t, const candidate *own) {
 }
 
 /* rounding.c has the layout of `out`. */
-static void store_group(LOCAL tile *t, const factor *fb, uint32_t first, grid unit, GLOBAL float *out) {
+ALWAYS_INLINE void store_group(LOCAL tile *t, const factor *fb, uint32_t first, grid unit,
+                               GLOBAL float *out) {
     const quant_format *f = FORMAT;
     grid stored = t->stored[OWN_ROW], chosen = { unit.step * stored.step, unit.min * stored.min };
     GLOBAL float *block = out + fb->order[first] / f->block * BLOCK_WORDS;

@@ -57,13 +57,13 @@ static void nearest_entry(const quant_codebook *book, batch *x, const vfloat *w,
     }
 
     FOR_BATCH(b) best[b] = v_set(INFINITY);
+    size_t entry = 0;
     UNROLL_ON_GPU
     for (uint32_t k = 0; k < t->head_count; k++) {
-        size_t first = k ? t->head_ends[k - 1] : 0, end = t->head_ends[k];
         batch least;
-        FOR_BATCH(b) least[b] = tails[t->tail_of[first]][b];
+        FOR_BATCH(b) least[b] = tails[t->tail_of[entry]][b];
         UNROLL_ON_GPU
-        for (size_t entry = first + 1; entry < end; entry++)
+        for (size_t end = t->head_ends[k]; ++entry < end;)
             FOR_BATCH(b) least[b] = v_min(least[b], tails[t->tail_of[entry]][b]);
         const vfloat *third = nibbles[2][t->heads[k] & 15], *fourth = nibbles[3][t->heads[k] >> 4];
         FOR_BATCH(b) {
