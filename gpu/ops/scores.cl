@@ -36,8 +36,9 @@ KERNEL softmax_rows(ROWS(out), ROWS(logits), ROWS(targets)) {
     }
     const float largest = group_max(own, shared);
     top = group_least(own == largest ? top : 0xFFFFFFFF, shared);
-    FOR_SHARE(i, logits.columns) sum = add_keeping(sum, expf(row[i] - largest), &excess);
-    const float total = group_sum(sum, shared), log_total = logf(total);
+    /* The top token's 1 comes last, so that it rounds the sum of the others only once. */
+    FOR_SHARE(i, logits.columns) sum = add_keeping(sum, i == top ? 0 : expf(row[i] - largest), &excess);
+    const float total = 1 + group_sum(sum, shared), log_total = logf(total);
     if (THREAD) return;
     softmax found = { 0, 0, 0, 0, 0, 0, 0 };
     if (is_finite(largest)) {

@@ -1,5 +1,6 @@
 #include "run/model/head.h"
 
+#include "libgguf/support/mapping.h"
 #include "run/model/blocks/block.h"
 
 size_t run_head_rows_at_once(const run_model *model) {
@@ -93,5 +94,5 @@ bool run_head(run_work *work, const float *inputs, size_t count, bool is_decode,
     ok = ok && run_array_fetch(d, out, count * hp->vocabulary, err);
     d->detach(d, one.inputs.memory);
     d->release(d, out.kept);
-    return ok && run_finish(work, err);
+    return ok && gguf_mappings_check_unchanged(err);
 }

@@ -22,8 +22,8 @@ def test_heads_cross_once_and_logits_never(device):
     model = wide_head()
     job = [quantized(model, "Q8_0"), "--reference", model, *TEXT, "--device", device]
     few, more = (report("perplexity", *job, "--chunks", count)["device"] for count in (1, 3))
-    embedded = 2 * 2 * 48 * 256 * 4
-    assert more["bytes_sent"] - few["bytes_sent"] < 1.2 * embedded
+    embedded, rope_tables = (2 * 2 * 48 * floats * 4 for floats in (256, 2 * 32))
+    assert more["bytes_sent"] - few["bytes_sent"] < 1.05 * (embedded + rope_tables)
     assert more["bytes_received"] - few["bytes_received"] < 2 * 48 * 100
 
 
@@ -56,7 +56,6 @@ def test_a_small_divergence_over_a_large_vocabulary(device):
     log_p, log_q = (row - np.logaddexp.reduce(row) for row in logits)
     job = ["--reference", "reference", "-f", tiny.TEXT, "-c", 8, "--chunks", 1, "--exact", "--device", device]
     assert report("perplexity", "model", *job)["kld_mean"] == pytest.approx(np.exp(log_p) @ (log_p - log_q), rel=2e-3)
-    assert report("perplexity", "reference", *job)["kld_max"] == 0
 
 
 def test_logits_files_serve_either_device(device):
@@ -76,6 +75,7 @@ def test_damaged_weights_are_told_from_a_failed_device(device):
     checkpoint = tiny.llama()
     good = checkpoint.save("good")
     job = ["--reference", good, *TEXT, "--chunks", 1, "--device", device]
+    assert report("perplexity", good, *job)["kld_max"] == 0
     cramped = {"GGUF_GPU_MEMORY": "2M"}
     assert "too little memory" in refusal("perplexity", good, *job, env=cramped)
     assert "too little memory" in refusal("diff", good, *job[1:], env=cramped)
