@@ -73,6 +73,14 @@ static void sweep_chunks(job *j) {
     run_array_destroy(j->work, states);
 }
 
+/* Each takes two batches, between which the keys and the recurrent states wait in the scratch. */
+static void sweep_long_chunks(job *j) {
+    size_t batch = j->work->batch;
+    if (j->hp->is_causal) j->work->batch = QUANT_SCAN_CHUNK;
+    sweep_chunks(j);
+    j->work->batch = batch;
+}
+
 static void keep_statistics(job *j, hessians *h, int layer, const run_weights *weights) {
     if (j->hp->layer[layer].experts) {
         run_weights expert = { 0 };
@@ -168,7 +176,8 @@ static size_t largest_block(const run_model *model) {
 }
 
 static void check_model(check *t, const gguf_arch *arch, bool has_experts) {
-    static void (*const jobs[])(job * j) = { run_two_sequences, decode, sweep_chunks, go_forward_and_back };
+    static void (*const jobs[])(job * j) = { run_two_sequences, decode, sweep_chunks, sweep_long_chunks,
+                                             go_forward_and_back };
     gguf_error err = { 0 };
     gguf_env env = { .pool = gguf_pool_create(2, &err) };
     gguf_source *source = make_model(t, arch, has_experts);
