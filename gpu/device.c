@@ -1,4 +1,5 @@
 /* Opening a GPU, and the devices on it. */
+#include <signal.h>
 #include <stdio.h>
 
 #include "gpu/ops/table.h"
@@ -19,8 +20,22 @@ static const struct {
 
 const char *gpu_api_name(gpu_api api) { return apis[api].name; }
 
+/* The threads that a driver starts inherit this mask, so handlers run on the caller's thread, as with a pool.
+ */
+static sigset_t block_interrupts(void) {
+    static const int faults[] = { SIGBUS, SIGFPE, SIGILL, SIGSEGV };
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < GGUF_COUNT_OF(faults); i++) sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    return before;
+}
+
 size_t gpu_list(gpu_api api, gpu_info found[GPU_MOST_LISTED], gguf_error *err) {
-    return apis[api].list(found, err);
+    sigset_t before = block_interrupts();
+    size_t count = apis[api].list(found, err);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return count;
 }
 
 static bool find(gpu_api api, unsigned index, gpu_info *info, gguf_error *err) {
@@ -39,7 +54,9 @@ gguf_gpu *gpu_open(gpu_api api, unsigned index, const gguf_env *env, gguf_error 
     gguf_gpu *gpu = gguf_alloc(1, sizeof *gpu, err);
     if (!gpu) return NULL;
     gpu->env = env;
+    sigset_t before = block_interrupts();
     if (find(api, index, &gpu->info, err)) gpu->driver = apis[api].open(index, err);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (gpu->driver && gpu_heap_init(gpu, err) && gpu_profile_init(gpu, err)) return gpu;
     gpu_close(gpu);
     return NULL;

@@ -23,7 +23,8 @@ enum { GPU_MOST_LISTED = 64 };
 /* Returns their number. If that is 0, `err` has the cause and the remedy. */
 size_t gpu_list(gpu_api api, gpu_info found[GPU_MOST_LISTED], gguf_error *err);
 
-/* Compiles the kernels, or finds them in the cache. Run gpu_check() before any job. `env` must outlive it. */
+/* Run gpu_check() before any job. `env` must outlive the GPU. Large copies use its pool, so no task may make
+ * one. */
 gguf_gpu *gpu_open(gpu_api api, unsigned index, const gguf_env *env, gguf_error *err);
 void gpu_close(gguf_gpu *gpu); /* Accepts NULL. */
 const gpu_info *gpu_info_of(const gguf_gpu *gpu);

@@ -1,4 +1,4 @@
-/* An open GPU, as the files of this folder share it. */
+/* An open GPU, as the files share it that implement gpu.h and launch.h. */
 #ifndef GPU_STATE_H
 #define GPU_STATE_H
 

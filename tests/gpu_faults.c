@@ -4,6 +4,7 @@
  *   full:N    the Nth launch and those after it find no memory, as on a driver that allocates late
  *   wrong:K   the kernel K does nothing
  *   compile   no source compiles
+ *   nameless  PoCL does not tell its name, and so is treated as any other driver
  *   missing:L no library whose name has L in it can be loaded
  *
  * Launches are counted from 1, CLBlast's too. If GPU_LAUNCHES names a file, their number is written there. */
@@ -17,9 +18,10 @@
 #include "gpu/drivers/opencl_api.h"
 
 #define DECLARE(result, name, ...) result name(__VA_ARGS__);
+#define CONSTANT(name, value) name = (value),
 OPENCL_FUNCTIONS(DECLARE)
 
-enum { ALLOCATION_FAILURE = -4, OUT_OF_RESOURCES = -5 };
+enum { OPENCL_CONSTANTS(CONSTANT) CL_OUT_OF_RESOURCES = -5, CL_KERNEL_FUNCTION_NAME = 0x1190 };
 
 static void *opencl;
 static unsigned long launches;
@@ -49,25 +51,32 @@ int clGetKernelInfo(cl_kernel kernel, uint32_t property, size_t size, void *valu
 int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, uint32_t dimensions,
                            const size_t *offset, const size_t *all, const size_t *threads, uint32_t count,
                            const cl_event *events, cl_event *event) {
-    enum { FUNCTION_NAME = 0x1190 };
     char name[128] = "";
     launches++;
-    if (has_begun("lost:")) return OUT_OF_RESOURCES;
-    if (has_begun("full:")) return ALLOCATION_FAILURE;
-    REAL(clGetKernelInfo)(kernel, FUNCTION_NAME, sizeof name, name, NULL);
+    if (has_begun("lost:")) return CL_OUT_OF_RESOURCES;
+    if (has_begun("full:")) return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    REAL(clGetKernelInfo)(kernel, CL_KERNEL_FUNCTION_NAME, sizeof name, name, NULL);
     if (fault("wrong:") && strcmp(fault("wrong:"), name) == 0) return 0;
     return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offset, all, threads, count, events,
                                         event);
 }
 
+int clGetDeviceInfo(cl_device_id device, uint32_t property, size_t size, void *value, size_t *used) {
+    int status = REAL(clGetDeviceInfo)(device, property, size, value, used);
+    char *name =
+        !status && value && property == CL_DEVICE_VERSION && fault("nameless") ? strstr(value, "PoCL") : NULL;
+    if (name) *name = 0;
+    return status;
+}
+
 int clFinish(cl_command_queue queue) {
     int status = REAL(clFinish)(queue);
-    return has_begun("lost:") ? OUT_OF_RESOURCES : status;
+    return has_begun("lost:") ? CL_OUT_OF_RESOURCES : status;
 }
 
 int clWaitForEvents(uint32_t count, const cl_event *events) {
     int status = REAL(clWaitForEvents)(count, events);
-    return has_begun("lost:") ? OUT_OF_RESOURCES : status;
+    return has_begun("lost:") ? CL_OUT_OF_RESOURCES : status;
 }
 
 cl_program clCreateProgramWithSource(cl_context context, uint32_t count, const char **texts,

@@ -28,6 +28,8 @@ unit: $(BUILD)/tests/gpu_compile $(BUILD)/tests/gpu_faults.so $(BUILD)/tests/cud
 $(BUILD)/tests/gpu_compile: $(call objects_of,tests/gpu/compile.c) $(LIBRARIES)
 	$(link)
 
+$(BUILD)/tests/gpu_faults.so: gpu/drivers/opencl_api.h
+
 # The folder is for LD_LIBRARY_PATH.
 $(BUILD)/tests/cuda_stand_in/libcuda.so.1: tests/gpu/cuda_stand_in.c gpu/drivers/cuda_api.h
 	@mkdir -p $(@D)

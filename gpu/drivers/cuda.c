@@ -10,6 +10,7 @@
 #define TOOLKIT "/usr/local/cuda/lib64/"
 
 enum { CUDA_CONSTANTS(GPU_API_CONSTANT) };
+enum { CUBLAS_CONSTANTS(GPU_API_CONSTANT) };
 enum { OLDEST_CUDA = 11, NEWEST_CUDA = 13 };
 
 static struct {
@@ -30,8 +31,7 @@ static void load_driver(void) {
 static bool load_newest(const char *name, const char *ending_in_11, const gguf_symbol *symbols) {
     for (int major = api.major; major >= OLDEST_CUDA; major--) {
         char path[96];
-        snprintf(path, sizeof path, TOOLKIT "%s.so.%d%s", name, major,
-                 major == 11 ? ending_in_11 : "");
+        snprintf(path, sizeof path, TOOLKIT "%s.so.%d%s", name, major, major == 11 ? ending_in_11 : "");
         if (gguf_library_load((const char *const[]){ gguf_base_name(path), path, NULL }, symbols))
             return true;
     }

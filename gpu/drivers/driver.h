@@ -72,7 +72,8 @@ struct gpu_driver {
     void (*free_event)(gpu_driver *d, gpu_event *event);
     bool (*drain)(gpu_driver *d, gpu_queue queue);
 
-    /* Also appends what load() takes to `binary`, unless the driver has a better cache of its own. */
+    /* Also appends what load() takes to `binary`, unless the driver has a better cache of its own. If the
+     * source is refused, the error is GGUF_ERR_UNSUPPORTED and has only the compiler's log. */
     gpu_program *(*compile)(gpu_driver *d, const char *source, gguf_buffer *binary);
     gpu_program *(*load)(gpu_driver *d, const void *binary, size_t size);
     void (*free_program)(gpu_driver *d, gpu_program *program);

@@ -169,6 +169,7 @@ static gpu_program *compile(gpu_driver *d, const char *source, gguf_buffer *bina
     int status;
     cl_program created = api.clCreateProgramWithSource(opencl_of(d)->context, 1, &source, NULL, &status);
     gpu_program *program = build(opencl_of(d), created, status);
+    /* PoCL would compile every kernel a second time for a binary, and it has a cache of its own. */
     if (program && !strstr(d->compiler, "PoCL")) append_binary(created, binary);
     return program;
 }

@@ -2,7 +2,7 @@
  * there is no card. Kernels are looked up in their cubin, and do nothing. Copies and products are done, but
  * as late as the rules of streams allow, so that a missing wait gives wrong values.
  *
- * STAND_IN_CAPABILITY is the card's, as in 90, and STAND_IN_MEGABYTES its memory. */
+ * STAND_IN_CAPABILITY is the card's, as in 90, and STAND_IN_MEGABYTES its free memory. */
 #include <elf.h>
 #include <stdbool.h>
 #include <stdint.h>
