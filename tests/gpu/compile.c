@@ -1,5 +1,5 @@
 /* Runs every trial on cuda_stand_in.c, which has NVRTC compile each module as it would for a card. The values
- * are wrong there, so only a failure of the GPU itself counts.
+ * are wrong there, so a failed check does not count.
  *
  *   gpu_compile [START_OF_NAME] */
 #include "gpu/trials/lists.h"
@@ -18,7 +18,8 @@ int main(int argc, char **argv) {
             check_require(d, err.what);
             for (unsigned variant = 0; variant <= which->variants; variant++)
                 gpu_trial_run(gpu, which, variant, 1, &err);
-            if (!d->finish(d, &err)) printf("FAILED: %s: %s\n", which->name, err.what), failed++;
+            if (!d->finish(d, &err) && !strstr(err.what, "failed the check"))
+                printf("FAILED: %s: %s\n", which->name, err.what), failed++;
             launches += gpu_counts_of(gpu).launches;
             d->destroy(d);
             gpu_close(gpu);

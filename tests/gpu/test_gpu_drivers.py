@@ -39,8 +39,8 @@ def compile_one(**settings):
     return start("gpu_compile", "convolve", env=with_cuda_stand_in(XDG_CACHE_HOME=f"{Path.cwd()}/cache", **settings))
 
 
-def test_every_kernel_compiles_as_cuda(tmp_path):
-    succeed(start("gpu_compile", env=with_cuda_stand_in(XDG_CACHE_HOME=str(tmp_path))))
+def test_every_kernel_compiles_as_cuda():
+    succeed(start("gpu_compile", env=with_cuda_stand_in()))
 
 
 def test_cudas_copies_and_products():
