@@ -1,10 +1,10 @@
 #include "libgguf/program/options.h"
 
 #include <errno.h>
-#include <math.h>
 #include <string.h>
 
 #include "libgguf/support/memory.h"
+#include "libgguf/support/size.h"
 
 /* Whether `word` is one of the entries of `list`, which any of `separators` divide. */
 static bool is_listed(const char *list, const char *separators, const char *word, size_t length) {
@@ -14,26 +14,6 @@ static bool is_listed(const char *list, const char *separators, const char *word
         at += size;
     }
     return false;
-}
-
-static bool parse_size(const char *text, bool may_be_zero, uint64_t *bytes) {
-    static const struct {
-        const char *suffixes;
-        double factor;
-    } units[] = {
-        { "b", 1 },        { "k kb", 1e3 },   { "m mb", 1e6 },   { "g gb", 1e9 },   { "t tb", 1e12 },
-        { "kib", 0x1p10 }, { "mib", 0x1p20 }, { "gib", 0x1p30 }, { "tib", 0x1p40 },
-    };
-    char *end, suffix[8] = "";
-    double number = strtod(text, &end), factor = *end ? 0 : 1;
-    for (size_t i = 0; end[i] && i < sizeof suffix - 1; i++) suffix[i] = (char)(end[i] | 0x20);
-    for (size_t i = 0; i < GGUF_COUNT_OF(units); i++)
-        if (is_listed(units[i].suffixes, " ", suffix, strlen(suffix))) factor = units[i].factor;
-    double least = may_be_zero && number == 0 && factor > 0 ? 0 : 1;
-    number = round(number * factor);
-    if (end == text || !(number >= least && number < 0x1p62)) return false;
-    *bytes = (uint64_t)number;
-    return true;
 }
 
 static bool parse_shard(const char *text, gguf_shard *shard) {
@@ -76,7 +56,7 @@ bool cli_store(const cli_option *option, const char *text, void *values, gguf_er
     case CLI_LIST: return gguf_strings_add(field, text, err);
     case CLI_SIZE:
     case CLI_LIMIT:
-        return parse_size(text, option->kind == CLI_LIMIT, field) ||
+        return gguf_parse_size(text, option->kind == CLI_LIMIT, field) ||
                gguf_fail(err, GGUF_ERR_ARGUMENT, "%s takes a size such as 500M, 2G or 4GiB, not \"%s\"",
                          option->names, text);
     case CLI_SHARD:

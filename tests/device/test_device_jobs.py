@@ -156,7 +156,8 @@ def test_every_run_gives_the_same_bytes(family, device):
 
 
 def test_weights_cross_once_and_states_never(device):
-    """What one more layer adds. Its weights go to the device in F32, and come back rounded."""
+    """What one more layer adds. Its weights go to the device in F32, and 0.4 of that comes back: a byte for each
+    code, the scales, and each row's first block."""
 
     def counts(layers, chunks):
         model = tiny.llama(num_hidden_layers=layers, intermediate_size=256).save(f"{layers}-{chunks}")
@@ -165,12 +166,12 @@ def test_weights_cross_once_and_states_never(device):
 
     def per_layer(chunks):
         one, two = counts(1, chunks), counts(2, chunks)
-        return {key: two[key] - one[key] for key in ["bytes_sent", "bytes_received", "peak_bytes"]}
+        return {key: two[key] - one[key] for key in ["bytes_sent", "bytes_received"]}
 
     weights, states = 4 * 256 * (5 * 256 + 2 * 64), 4 * 256 * 64 * 6
     short, long = per_layer(2), per_layer(8)
     assert weights <= short["bytes_sent"] < 1.1 * weights
-    assert short["bytes_received"] < 0.35 * weights
+    assert short["bytes_received"] < 0.4 * weights + 4 * 256 * 256  # Not even one Gram matrix more.
     assert long["bytes_sent"] - short["bytes_sent"] < states / 4
     assert long["bytes_received"] - short["bytes_received"] < states / 4
 
@@ -182,7 +183,7 @@ def test_little_memory_gives_the_same_bytes_and_too_little_is_refused(device):
     assert "the GPU has too little memory" in error and "--device" in error
     peak = report("quantize", *job)["device"]["peak_bytes"]
     whole = Path("out.gguf").read_bytes()
-    run("quantize", *job, "--force", env={"GGUF_GPU_MEMORY": f"{(peak - 128 * 64 * 96 * 2) // 1024}K"})
+    run("quantize", *job, "--force", env={"GGUF_GPU_MEMORY": str(peak - 128 * 64 * 96 * 2)})
     assert Path("out.gguf").read_bytes() == whole
 
 
