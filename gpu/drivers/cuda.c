@@ -240,8 +240,8 @@ static bool launch(gpu_driver *d, gpu_kernel *kernel, size_t groups, size_t thre
 static unsigned transposition(const gpu_matrix *x) { return x->is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
 static void *start_of(const gpu_matrix *x) {
-    return (void *)(uintptr_t)(x->block.cuda +
-                               x->offset * sizeof(float)); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (void *)(uintptr_t)(x->block.cuda + x->offset * sizeof(float));
 }
 
 #define MATRIX(x) start_of(&(x)), CUDA_R_32F, (int)(x).stride
