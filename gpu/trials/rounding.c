@@ -38,8 +38,8 @@ static problem make_problem(trial *t, const quant_format *f) {
         if (i + 1 < n) p.fb.feed[i * n + i + 1] *= 10;
         p.x[ZERO_ROW * n + i] = 0;
         if (quant_keeps_grids(f)) p.x[GRID_ROW * n + i] = copysignf(0.125f, p.x[GRID_ROW * n + i]);
-        if (i < f->block) p.x[PARTLY_GRID_ROW * n + i] = 0;
     }
+    memset(p.x + PARTLY_GRID_ROW * n, 0, f->block * sizeof *p.x);
     return p;
 }
 
