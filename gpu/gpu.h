@@ -31,6 +31,8 @@ const gpu_info *gpu_info_of(const gguf_gpu *gpu);
 
 /* Compares each operation with the CPU's, on a small input. */
 bool gpu_check(gguf_gpu *gpu, gguf_error *err);
+/* The same for the kernel that rounds to a block type. The operation calls this on the type's first use. */
+bool gpu_check_rounding(gguf_gpu *gpu, gguf_dtype dtype, gguf_error *err);
 
 /* A handle from one device of a GPU is good for its others. */
 quant_device *gpu_device_create(gguf_gpu *gpu, quant_precision precision, gguf_error *err);

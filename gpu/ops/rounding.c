@@ -3,9 +3,9 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "gpu/gpu.h"
 #include "gpu/ops/rounding_format.h"
 #include "gpu/ops/table.h"
-#include "gpu/trials/lists.h"
 #include "quant/encode/on_grid.h"
 
 GGUF_EMBED_TEXT(gpu_vector_source, "gpu/ops/rounding_vector.cl");

@@ -17,6 +17,5 @@ extern const gpu_trial gpu_routing_trials[];
 
 /* One for each block type. Each compiles a kernel, so gpu_check() leaves them to a type's first use. */
 extern const gpu_trial gpu_rounding_trials[];
-bool gpu_check_rounding(gguf_gpu *gpu, gguf_dtype dtype, gguf_error *err);
 
 #endif
