@@ -36,7 +36,7 @@ static void try_softmax(trial *t) {
     for (const quant_softmax *s = found; s < found + ROWS; s++) {
         trial_keep(t, (float[]){ s->largest, s->log_total, s->loss, s->top_loss }, 4);
         trial_keep(t, &s->total, 1);
-        trial_keep(t, (float[]){ (float)(s->top / 512), (float)(s->top % 512), (float)s->is_finite }, 3);
+        trial_keep(t, (float[]){ (float)(s->top >> 9), (float)(s->top & 511), (float)s->is_finite }, 3);
     }
 }
 

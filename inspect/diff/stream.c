@@ -123,7 +123,7 @@ static bool sweep_without_scoring(comparison *c, const run_score_request *reques
     for (size_t i = 0; ok && i < chunks; i += group)
         ok = sweep_both(c, works, states, i, GGUF_MIN(group, chunks - i), err);
     gguf_progress_end(c->env);
-    run_score_release(works, states);
+    run_score_release(c->device, works, states);
     return ok;
 }
 

@@ -45,8 +45,9 @@ static uint64_t cache_bytes(const run_model *model, const run_settings *s, size_
 static bool divide_memory(run_model *model, const run_settings *s, uint64_t *room, gguf_error *err) {
     const gguf_env *env = model->env;
     run_model *models[] = { s->draft, model };
+    size_t first = models[0] ? 0 : 1;
     uint64_t needed = 0, expected = 0, taken = 0;
-    for (size_t i = !s->draft; i < 2; i++) {
+    for (size_t i = first; i < 2; i++) {
         taken += streaming_bytes(models[i], s);
         if (!env->max_memory) continue;
         needed += cache_bytes(models[i], s, s->needed);
@@ -56,7 +57,7 @@ static bool divide_memory(run_model *model, const run_settings *s, uint64_t *roo
 
     bool holds[2] = { false, false };
     gguf_error too_little;
-    for (size_t i = !s->draft; i < 2; i++) {
+    for (size_t i = first; i < 2; i++) {
         if (models[i]->resident_layers) continue;
         uint64_t more = run_model_held_bytes(models[i]) - models[i]->layer_bytes;
         if ((holds[i] = gguf_env_has_room(env, taken + expected + more, &too_little))) taken += more;

@@ -95,7 +95,6 @@ static void close_heads(heads *h) {
     for (size_t i = 0; h->kept && i < head_count(h->request); i++) run_head_release(h->device, &h->kept[i]);
     for (size_t i = 0; i < h->tile_count; i++) run_logit_tile_close(&h->tiles[i]);
     free(h->kept);
-    h->device->destroy(h->device);
 }
 
 /* From `done` positions into the group on. Returns where they end. */
@@ -148,9 +147,7 @@ static bool score_tiles(heads *h, gguf_error *err) {
 bool run_score_heads(run_scoring *s, size_t first, size_t count, gguf_error *err) {
     const run_score_request *r = s->request;
     size_t scored = run_scored_in_chunk(r->chunks);
-    heads h = { s, r, run_device_create(r->model->env, r->precision, 0, 0, err), first * scored,
-                count * scored };
-    if (!h.device) return false;
+    heads h = { s, r, s->device, first * scored, count * scored };
     bool ok = open_heads(&h, err);
     for (size_t done = 0, end; ok && done < h.positions; done = end) {
         end = place_tiles(&h, done);

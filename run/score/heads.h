@@ -6,6 +6,7 @@
 
 typedef struct {
     const run_score_request *request;
+    quant_device *device;  /* For what outlasts a work. It multiplies nothing. */
     run_work *works[2];    /* The models take turns in the first, and the second is the reference's. */
     run_array states[2];   /* They start with the heads' inputs, of one model after another, */
     size_t input_floats;   /* which are this far apart. */

@@ -68,6 +68,6 @@ bool run_compare_pooled(const run_score_request *r, run_pooled_handler *handler,
     gguf_progress_begin(env, r->label, (2 + r->other_count) * texts * length, "tokens");
     ok = ok && compare(&s, group, err);
     gguf_progress_end(env);
-    run_score_release(s.works, s.states);
+    run_score_release(s.works[1] ? s.works[1]->device : NULL, s.works, s.states);
     return ok;
 }

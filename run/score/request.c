@@ -28,9 +28,8 @@ bool run_score_switch(const run_score_request *r, run_work **work, const run_mod
     return *work != NULL;
 }
 
-/* After a failed switch, only the reference has a work. */
-void run_score_release(run_work *const works[2], const run_array states[2]) {
-    for (int side = 0; side < 2; side++) run_array_destroy(works[works[1] != NULL], states[side]);
+void run_score_release(quant_device *device, run_work *const works[2], const run_array states[2]) {
+    for (int side = 0; side < 2; side++) run_array_destroy(&(run_work){ .device = device }, states[side]);
     for (int side = 0; side < 2; side++) run_work_destroy(works[side]);
 }
 

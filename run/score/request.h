@@ -41,8 +41,9 @@ size_t run_score_fit(const run_score_request *request, uint64_t fixed, uint64_t 
 /* Replaces `*work`, which may be NULL, unless it is one of this model. */
 bool run_score_switch(const run_score_request *request, run_work **work, const run_model *model,
                       gguf_error *err);
-/* Of a model and its reference. Any may be empty. */
-void run_score_release(run_work *const works[2], const run_array states[2]);
+/* Of a model and its reference. Any may be empty, as after a failed switch, so the states go back through
+ * `device`. */
+void run_score_release(quant_device *device, run_work *const works[2], const run_array states[2]);
 /* Takes a group of chunks through the model and the reference, in the way that the request asks for. */
 bool run_score_sweep(const run_score_request *request, run_work *const works[2], const run_array states[2],
                      size_t first, size_t count, gguf_error *err);

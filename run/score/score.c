@@ -117,7 +117,8 @@ static bool measure_logits(const run_score_request *request, run_score *scores, 
         scores[i] = (run_score){ chunks->count, positions, .has_reference = run_score_compares(request) };
     if (!positions) return gguf_fail(err, GGUF_ERR_ARGUMENT, "a chunk needs at least 3 tokens to score one");
 
-    run_scoring s = { request };
+    run_scoring s = { request, run_device_create(env, request->precision, 0, 0, err) };
+    if (!s.device) return false;
     size_t group = run_score_check_models(request, err) ? allocate(&s, positions, err) : 0;
     bool ok = group > 0;
     gguf_progress_begin(env, request->label,
@@ -130,7 +131,8 @@ static bool measure_logits(const run_score_request *request, run_score *scores, 
     gguf_progress_end(env);
     for (size_t i = 0; ok && i < count; i++)
         ok = run_summarize(s.outcomes + i * positions, request, &scores[i], err);
-    run_score_release(s.works, s.states);
+    run_score_release(s.device, s.works, s.states);
+    s.device->destroy(s.device);
     free(s.outcomes);
     return ok;
 }
