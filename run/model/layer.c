@@ -102,13 +102,18 @@ static void pass_sequences(stage s, const sequence_list *all) {
     }
 }
 
+static uint64_t expert_bytes(const stage *s) {
+    run_weights one = { 0 };
+    run_expert_weights(&s->work->model->hp, s->weights, 0, &one);
+    return one.bytes;
+}
+
 /* A token's sum runs in the order of the experts however they are grouped. */
 static void pass_groups_of_experts(stage s, const sequence_list *all) {
     run_work *work = s.work;
     const gguf_hparams *hp = &work->model->hp;
     run_weights group = { 0 };
-    run_expert_weights(hp, s.weights, 0, &group);
-    size_t most = (size_t)GGUF_MIN(GGUF_MAX(run_spare_room(work) / group.bytes, 1), hp->experts);
+    size_t most = (size_t)GGUF_MIN(GGUF_MAX(run_spare_room(work) / expert_bytes(&s), 1), hp->experts);
     for (s.experts.first = 0; s.experts.first < hp->experts; s.experts.first += most) {
         s.experts.count = GGUF_MIN(most, hp->experts - s.experts.first);
         run_experts_weights(hp, s.weights, s.experts, &group);
@@ -118,12 +123,13 @@ static void pass_groups_of_experts(stage s, const sequence_list *all) {
     }
 }
 
-/* The experts cross the bus once for as many batches as the device has room for sums. */
+/* The experts cross the bus once for as many batches as the device has room for sums. Those may always
+ * take as much as one expert does. */
 static bool pass_experts(stage s, const sequence_list *all, gguf_error *err) {
     quant_device *d = s.work->device;
     size_t columns = gguf_expert_columns(&s.work->model->hp), length = all->spans->tokens;
     uint64_t each = (uint64_t)length * columns * sizeof(float),
-             batches = GGUF_MAX(run_spare_room(s.work) / each / all->at_once, 1);
+             batches = gguf_div_up(GGUF_MAX(run_spare_room(s.work), expert_bytes(&s)), each * all->at_once);
     size_t most = (size_t)GGUF_MIN(batches * all->at_once, all->count);
     s.expert_sums = quant_buffer_of(d->allocate(d, most * each, err), most * length, columns);
     if (!s.expert_sums.memory) return false;
