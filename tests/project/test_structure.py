@@ -12,7 +12,11 @@ from support.programs import ROOT
 # Each depends only on those before it.
 ARCHIVES = ["libgguf", "quant", "gpu", "run", "convert", "imatrix", "quant/pipeline", "inspect", "libgguf/program"]
 LEAVES = ("libgguf/error.h", "libgguf/version.h")
-BASICS = (*LEAVES, "libgguf/dtype.h", *(f"libgguf/support/{name}.h" for name in ("memory", "platform", "pool")))
+BASICS = (
+    *LEAVES,
+    "libgguf/dtype.h",
+    *(f"libgguf/support/{name}.h" for name in ("memory", "platform", "pool", "random")),
+)
 PRINTING_OR_ENDING = (
     r"\b(std(out|err)|STD(OUT|ERR)_FILENO)\b|\b(v?printf|puts|putchar|perror|_?exit|_Exit|abort|assert|raise)\("
 )
