@@ -118,8 +118,9 @@ static void try_codebook_steps(const quant_format *f, const group_problem *g, co
     for (size_t end = f->group; end; end -= QUANT_OCTET) {
         size_t first = end - QUANT_OCTET;
         batch targets[QUANT_OCTET], aims[QUANT_OCTET], by_column[QUANT_OCTET];
-        for (size_t p = end; p-- > first;) {
-            vfloat *target = targets[p - first], *aim = aims[g->order[p] % QUANT_OCTET];
+        for (size_t k = QUANT_OCTET; k-- > 0;) {
+            size_t p = first + k;
+            vfloat *target = targets[k], *aim = aims[g->order[p] % QUANT_OCTET];
             FOR_BATCH(b) target[b] = g->target[p];
             feed_batch(g, p, end, f->group, errors, target);
             FOR_BATCH(b) aim[b] = target[b];
@@ -127,11 +128,12 @@ static void try_codebook_steps(const quant_format *f, const group_problem *g, co
             FOR_BATCH(b) errors[p][b] = g->original[p] - aim[b], aim[b] *= inverses[b];
         }
         round_octet(f->codebook, aims, w + first, by_column);
-        for (size_t p = end; p-- > first;) {
-            feed_batch(g, p, p + 1, end, errors, targets[p - first]);
+        for (size_t k = QUANT_OCTET; k-- > 0;) {
+            size_t p = first + k;
+            feed_batch(g, p, p + 1, end, errors, targets[k]);
             FOR_BATCH(b) {
                 levels[p][b] = by_column[g->order[p] % QUANT_OCTET][b];
-                vfloat value = steps[b] * levels[p][b], miss = targets[p - first][b] - value;
+                vfloat value = steps[b] * levels[p][b], miss = targets[k][b] - value;
                 errors[p][b] = g->original[p] - value;
                 losses[b] = v_muladd(miss * v_set(g->weight[p]), miss, losses[b]);
             }
