@@ -106,6 +106,7 @@ def test_generating(family, on_both):
     assert_near(*([step["probability"] for step in side["top_probs"]] for side in (gpu, cpu)), 1e-3)
 
 
+@pytest.mark.sanitized
 def test_scoring_as_llama_cpp_rounds(on_both):
     model = saved("llama3")
     cpu, gpu = on_both("perplexity", quantized(model), "--reference", model, *TEXT)
