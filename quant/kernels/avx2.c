@@ -10,6 +10,7 @@
 #define STRIP_MULADD v_muladd
 #include "quant/kernels/common_tmpl.h"
 #include "quant/kernels/dots_tmpl.h"
+#include "quant/kernels/narrow_tmpl.h"
 #include "quant/kernels/strip_bytes_tmpl.h"
 #include "quant/kernels/strip_tmpl.h"
 
@@ -38,6 +39,7 @@ void quant_kernels_add_avx2(quant_kernels *kernels) {
     kernels->strip = strip;
     kernels->checksum = checksum;
     add_byte_kernels(kernels);
+    add_narrow_kernels(kernels);
     add_superblock_kernels(kernels);
 }
 #endif

@@ -5,6 +5,7 @@
 
 #define STRIP_MULADD v_muladd
 #include "quant/kernels/common_tmpl.h"
+#include "quant/kernels/narrow_tmpl.h"
 #include "quant/kernels/strip_bytes_tmpl.h"
 #include "quant/kernels/strip_tmpl.h"
 
@@ -13,5 +14,6 @@ void quant_kernels_add_avx512(quant_kernels *kernels) {
     kernels->panel = 2 * LANES;
     kernels->strip = strip;
     add_byte_kernels(kernels);
+    add_narrow_kernels(kernels);
 }
 #endif

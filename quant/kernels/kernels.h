@@ -52,6 +52,8 @@ typedef struct {
 typedef void quant_strip_kernel(size_t rows, size_t depth, const float *a, size_t a_row, size_t a_step,
                                 const float *panel, float *c, size_t c_row, bool add);
 
+typedef struct quant_narrow_block quant_narrow_block;
+
 typedef struct {
     /* The 16-bit side needs no alignment. */
     void (*from_f16)(const void *in, float *out, size_t count);
@@ -82,6 +84,13 @@ typedef struct {
     /* As quant_expand(). */
     void (*expand)(const quant_format *format, const void *blocks, size_t count, uint8_t *levels,
                    float *steps, float *offsets);
+
+    /* For narrow.h, with a depth of whole rotations. The first overwrites its values[k][line]. The second
+     * takes one left block and a panel, and may write the rows of all the block's lines. */
+    void (*pack_narrow)(float *values, const float *factors, size_t depth, bool is_right,
+                        quant_narrow_block *out);
+    void (*narrow_tile)(size_t rows, size_t depth, const quant_narrow_block *left,
+                        const quant_narrow_block *right, float *c, size_t c_row, bool add);
 
     void (*round_to_bytes)(const quant_format *format, const float *in, const quant_bytes *out);
     float (*dot)(gguf_dtype dtype, const void *weights, const float *x, size_t count); /* F32, F16 or BF16. */

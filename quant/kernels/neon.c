@@ -6,6 +6,7 @@
 #define STRIP_MULADD v_muladd
 #include "quant/kernels/common_tmpl.h"
 #include "quant/kernels/dots_tmpl.h"
+#include "quant/kernels/narrow_tmpl.h"
 #include "quant/kernels/strip_bytes_tmpl.h"
 #include "quant/kernels/strip_tmpl.h"
 
@@ -23,6 +24,7 @@ static inline void transpose_tile(const char *in, size_t in_bytes, char *out, si
 void quant_kernels_add_neon(quant_kernels *kernels) {
     add_common_kernels(kernels);
     add_byte_kernels(kernels);
+    add_narrow_kernels(kernels);
     add_superblock_kernels(kernels);
     kernels->transpose = transpose;
     kernels->panel = 2 * LANES;

@@ -4,6 +4,7 @@
 #include "quant/kernels/vector_scalar.h"
 
 #include "quant/kernels/common_tmpl.h"
+#include "quant/kernels/narrow_pack_tmpl.h"
 
 enum { PANEL = 16 };
 
@@ -92,6 +93,19 @@ static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const 
     }
 }
 
+static void narrow_tile(size_t rows, size_t depth, const quant_narrow_block *left,
+                        const quant_narrow_block *right, float *c, size_t c_row, bool add) {
+    for (size_t i = 0; i < rows; i++, c += c_row)
+        for (size_t j = 0; j < QUANT_NARROW_PANEL; j++) {
+            const quant_narrow_block *block = right + j / QUANT_NARROW_LINES;
+            const int8_t *a = left->levels + narrow_levels_at(i),
+                         *b = block->levels + narrow_levels_at(j % QUANT_NARROW_LINES);
+            int32_t sum = 0;
+            for (size_t k = 0; k < depth; k++) sum += a[k] * b[k];
+            c[j] = (float)sum * block->steps[j % QUANT_NARROW_LINES] * left->steps[i] + (add ? c[j] : 0);
+        }
+}
+
 static float dot_row(const quant_format *f, const void *weights, const quant_bytes *x) {
     uint8_t levels[QUANT_MAX_BLOCK];
     float steps[QUANT_MAX_GROUPS], offsets[QUANT_MAX_GROUPS], total = 0;
@@ -129,6 +143,8 @@ void quant_kernels_add_scalar(quant_kernels *kernels) {
     kernels->pack_strip = pack_strip;
     kernels->pack_panel = pack_panel;
     kernels->strip_bytes = strip_bytes;
+    kernels->pack_narrow = pack_narrow;
+    kernels->narrow_tile = narrow_tile;
     kernels->expand = quant_expand;
     kernels->dot_bytes = dot_bytes;
     kernels->checksum = checksum;

@@ -1,0 +1,115 @@
+/* Rotates and rounds the lines of narrow.h, one to a lane. Needs a vector_*.h.
+ *
+ * The levels of each LANES lines lie together: a word of four levels for each line, then the next four.
+ *
+ * x86 multiplies unsigned bytes by signed ones. So the right side's levels have an offset, and the sums start
+ * from minus what it will add, which the left side holds. Without VNNI, a run of 64 values is summed in the
+ * two 16-bit halves of a word. The sums may wrap on the way, but by Cauchy-Schwarz they end in range if each
+ * half's 32 levels have a norm of at most 181. That costs less than a bit, and nearly halves the work. */
+#include "quant/kernels/narrow.h"
+
+#ifdef QUANT_KERNELS_VECTOR_SCALAR_H
+enum { NARROW_RUN = QUANT_NARROW_DEPTH, NARROW_PEAK = 127, NARROW_OFFSET = 0 };
+#elif defined(VI_HAS_QUADS)
+enum { NARROW_RUN = QUANT_NARROW_DEPTH, NARROW_PEAK = 127, NARROW_OFFSET = VI_SIGNED_LEVELS ? 0 : 128 };
+#else
+/* Two products of 2 * 90 and 90 do not saturate. */
+enum { NARROW_RUN = QUANT_NARROW_ROTATION, NARROW_PEAK = 90, NARROW_OFFSET = NARROW_PEAK };
+#endif
+enum { NARROW_IN_HALVES = (int)NARROW_RUN < (int)QUANT_NARROW_DEPTH };
+enum { NARROW_NORM = 178 }; /* Rounding adds up to sqrt(32) / 2. */
+
+typedef uint32_t vbits __attribute__((vector_size(sizeof(vfloat))));
+
+#define NARROW_EACH(i, count) _Pragma("GCC unroll 8") for (size_t i = 0; (i) < (count); (i)++)
+
+static inline size_t narrow_levels_at(size_t line) {
+    return line / LANES * LANES * QUANT_NARROW_DEPTH + line % LANES * 4;
+}
+
+/* A Hadamard transform of eight values of each line, which lie `apart`. */
+static inline __attribute__((always_inline)) void rotate_eight(float *values, const float *factors,
+                                                               size_t apart) {
+    vfloat x[8];
+    NARROW_EACH(i, 8) {
+        x[i] = v_load(values + i * apart * QUANT_NARROW_LINES);
+        if (factors) x[i] *= v_set(factors[i * apart]);
+    }
+    NARROW_EACH(stage, 3) NARROW_EACH(i, 8) {
+        size_t other = i | (size_t)1 << stage;
+        vfloat sum = x[i] + x[other], difference = x[i] - x[other];
+        if (other != i) x[i] = sum, x[other] = difference;
+    }
+    NARROW_EACH(i, 8) v_store(values + i * apart * QUANT_NARROW_LINES, x[i]);
+}
+
+/* The rotations interleave, so that every run gets its share of an outlier. They multiply norms by 8. */
+static void rotate_lines(float *values, const float *factors, size_t depth) {
+    size_t eighth = depth / 8, rotations = depth / QUANT_NARROW_ROTATION;
+    for (size_t k = 0; k < eighth; k++) rotate_eight(values + k * QUANT_NARROW_LINES, factors + k, eighth);
+    for (size_t first = 0; first < depth; first += eighth)
+        for (size_t k = first; k < first + rotations; k++)
+            rotate_eight(values + k * QUANT_NARROW_LINES, NULL, rotations);
+}
+
+static vfloat narrow_step(const float *values, size_t depth) {
+    /* The least step keeps out values whose squares underflow. */
+    vfloat peaks[4], energy = v_set(0), step = v_set(1e-18f);
+    NARROW_EACH(i, 4) peaks[i] = v_set(0);
+    for (size_t run = 0; run < depth; run += QUANT_NARROW_ROTATION) {
+        vfloat squares[4] = { v_set(0), v_set(0), v_set(0), v_set(0) };
+        for (size_t k = run; k < run + QUANT_NARROW_ROTATION; k += 4) NARROW_EACH(i, 4) {
+                vfloat x = v_load(values + (k + i) * QUANT_NARROW_LINES);
+                peaks[i] = v_max(peaks[i], v_abs(x));
+                if (NARROW_IN_HALVES) squares[i] = v_muladd(x, x, squares[i]);
+            }
+        energy = v_max(energy, v_max(squares[0] + squares[1], squares[2] + squares[3]));
+    }
+    NARROW_EACH(i, 4) step = v_max(step, peaks[i] * v_set(1.0f / NARROW_PEAK));
+    step = v_max(step, v_sqrt(energy) * v_set(1.0f / NARROW_NORM));
+    /* If a value was not finite, no result of its rotation is. */
+    NARROW_EACH(i, 4) step += v_load(values + i * QUANT_NARROW_LINES) * v_set(0);
+    return step;
+}
+
+/* Returns the run's start. */
+static inline __attribute__((always_inline)) vbits round_run(const float *values, size_t count,
+                                                             vfloat inverse, bool is_right, int8_t *out) {
+    const uint32_t whole = 0x4B400000; /* The bits of 1.5 * 2^23, where floats are 1 apart. */
+    const uint32_t offset = is_right && NARROW_OFFSET ? NARROW_OFFSET : 128;
+    vbits halves[2] = { { 0 }, { 0 } };
+    for (size_t k = 0; k < count; k += 4, out += sizeof(vbits)) {
+        vbits word = (vbits){ 0 } + (offset * 0x01010101 - whole - (whole << 8));
+        NARROW_EACH(i, 4) {
+            vfloat sum = v_muladd(v_load(values + (k + i) * QUANT_NARROW_LINES), inverse, v_set(0x1.8p23f));
+            vbits level;
+            memcpy(&level, &sum, sizeof level);
+            word += level << 8 * i;
+            halves[i / 2] += level - whole;
+        }
+        if (!is_right || !NARROW_OFFSET) word ^= 0x80808080;
+        memcpy(out, &word, sizeof word);
+    }
+    vbits low = -halves[0] * NARROW_OFFSET, high = -halves[1] * NARROW_OFFSET;
+    return NARROW_IN_HALVES ? (low & 0xFFFF) | high << 16 : low + high;
+}
+
+static void pack_narrow(float *values, const float *factors, size_t depth, bool is_right,
+                        quant_narrow_block *out) {
+    for (size_t line = 0; line < QUANT_NARROW_LINES; line += LANES, values += LANES) {
+        rotate_lines(values, factors, depth);
+        vfloat step = narrow_step(values, depth), inverse = v_set(1) / step;
+        v_store(out->steps + line, step * v_set(1.0f / 8));
+        for (size_t k = 0; k < depth; k += NARROW_RUN) {
+            const float *run = values + k * QUANT_NARROW_LINES;
+            int8_t *levels = out->levels + narrow_levels_at(line) + k * LANES;
+            size_t count = GGUF_MIN(NARROW_RUN, depth - k);
+            if (is_right) {
+                round_run(run, count, inverse, true, levels);
+            } else {
+                vbits start = round_run(run, count, inverse, false, levels);
+                memcpy(out->starts[k / NARROW_RUN] + line, &start, sizeof start);
+            }
+        }
+    }
+}
