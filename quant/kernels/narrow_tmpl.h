@@ -6,26 +6,22 @@ enum { NARROW_ROWS = 4, NARROW_VECTORS = LANES == 8 ? 2 : 4 };
 
 #define EACH_NARROW_SUM(i, j) NARROW_EACH(i, NARROW_ROWS) NARROW_EACH(j, NARROW_VECTORS)
 
-static inline vint add_narrow_products(vint sum, vint right, vword left) {
+/* The sums have the type that their instruction takes, or gcc copies them at every step. */
 #ifdef VI_HAS_QUADS
-    sum = vi_add_quads(sum, right, left);
+typedef int32_t vsums __attribute__((vector_size(sizeof(vint))));
+static inline vsums add_to_run(vsums sum, vint right, vword left) {
+    return (vsums)vi_add_quads((vint)sum, right, left);
+}
+static inline vint end_run(vint total, vsums sum) { return (void)total, (vint)sum; }
 #else
-    sum = vi_add16(sum, vi_multiply_pairs(right, left));
-#endif
-#ifdef __x86_64__
-    __asm__("" : "+v"(sum)); /* Or gcc reorders the sums, and spills them. */
-#endif
+typedef uint16_t vsums __attribute__((vector_size(sizeof(vint))));
+static inline vsums add_to_run(vsums sum, vint right, vword left) {
+    sum += (vsums)vi_multiply_pairs(right, left);
+    __asm__("" : "+v"(sum)); /* Or gcc reorders the additions, and runs out of registers. */
     return sum;
 }
-
-static inline vint end_narrow_run(vint total, vint sum) {
-#ifdef VI_HAS_QUADS
-    (void)total;
-    return sum;
-#else
-    return vi_add32(total, vi_widen_pairs(sum));
+static inline vint end_run(vint total, vsums sum) { return vi_add32(total, vi_widen_pairs((vint)sum)); }
 #endif
-}
 
 static inline const int8_t *narrow_levels(const quant_narrow_block *blocks, size_t line) {
     return blocks[line / QUANT_NARROW_LINES].levels + narrow_levels_at(line % QUANT_NARROW_LINES);
@@ -35,22 +31,23 @@ static inline const int8_t *narrow_levels(const quant_narrow_block *blocks, size
 static inline void narrow_sums(size_t depth, const quant_narrow_block *left, size_t row,
                                const quant_narrow_block *right, float *c, size_t c_row, bool add) {
     const int8_t *levels = narrow_levels(left, row);
-    vint totals[NARROW_ROWS][NARROW_VECTORS], sums[NARROW_ROWS][NARROW_VECTORS];
+    vint totals[NARROW_ROWS][NARROW_VECTORS];
+    vsums sums[NARROW_ROWS][NARROW_VECTORS];
     EACH_NARROW_SUM(i, j) totals[i][j] = vi_set(0);
     size_t k = 0;
     do {
-        EACH_NARROW_SUM(i, j) sums[i][j] = vi_set(left->starts[k / NARROW_RUN][row + i]);
+        EACH_NARROW_SUM(i, j) sums[i][j] = (vsums)vi_set(left->starts[k / NARROW_RUN][row + i]);
         size_t end = NARROW_IN_HALVES ? k + NARROW_RUN : depth;
-#pragma GCC unroll 4
-        for (; k < end; k += 4) {
-            vint columns[NARROW_VECTORS];
-            NARROW_EACH(j, NARROW_VECTORS) columns[j] = vi_load(narrow_levels(right, j * LANES) + k * LANES);
-            NARROW_EACH(i, NARROW_ROWS) {
-                vword word = vi_word(levels + k * LANES + 4 * i);
-                NARROW_EACH(j, NARROW_VECTORS) sums[i][j] = add_narrow_products(sums[i][j], columns[j], word);
+        do {
+            NARROW_EACH(quad, 4) {
+                size_t at = (k + 4 * quad) * LANES;
+                vint columns[NARROW_VECTORS];
+                NARROW_EACH(j, NARROW_VECTORS) columns[j] = vi_load(narrow_levels(right, j * LANES) + at);
+                EACH_NARROW_SUM(i, j)
+                sums[i][j] = add_to_run(sums[i][j], columns[j], vi_word(levels + at + 4 * i));
             }
-        }
-        EACH_NARROW_SUM(i, j) totals[i][j] = end_narrow_run(totals[i][j], sums[i][j]);
+        } while ((k += 16) < end);
+        EACH_NARROW_SUM(i, j) totals[i][j] = end_run(totals[i][j], sums[i][j]);
     } while (NARROW_IN_HALVES && k < depth);
     EACH_NARROW_SUM(i, j) {
         float *to = c + i * c_row + j * LANES;

@@ -93,17 +93,24 @@ static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const 
     }
 }
 
+static void widen_line(const quant_narrow_block *block, size_t line, size_t depth, int16_t *out) {
+    for (size_t k = 0; k < depth; k++) out[k] = (int16_t)block->levels[narrow_levels_at(line) + k];
+}
+
 static void narrow_tile(size_t rows, size_t depth, const quant_narrow_block *left,
                         const quant_narrow_block *right, float *c, size_t c_row, bool add) {
-    for (size_t i = 0; i < rows; i++, c += c_row)
-        for (size_t j = 0; j < QUANT_NARROW_PANEL; j++) {
-            const quant_narrow_block *block = right + j / QUANT_NARROW_LINES;
-            const int8_t *a = left->levels + narrow_levels_at(i),
-                         *b = block->levels + narrow_levels_at(j % QUANT_NARROW_LINES);
+    int16_t a[QUANT_NARROW_LINES][QUANT_NARROW_DEPTH], b[QUANT_NARROW_DEPTH];
+    for (size_t i = 0; i < rows; i++) widen_line(left, i, depth, a[i]);
+    for (size_t j = 0; j < QUANT_NARROW_PANEL; j++) {
+        const quant_narrow_block *block = right + j / QUANT_NARROW_LINES;
+        widen_line(block, j % QUANT_NARROW_LINES, depth, b);
+        for (size_t i = 0; i < rows; i++) {
             int32_t sum = 0;
-            for (size_t k = 0; k < depth; k++) sum += a[k] * b[k];
-            c[j] = (float)sum * block->steps[j % QUANT_NARROW_LINES] * left->steps[i] + (add ? c[j] : 0);
+            for (size_t k = 0; k < depth; k++) sum += a[i][k] * b[k];
+            float *to = c + i * c_row + j;
+            *to = (float)sum * block->steps[j % QUANT_NARROW_LINES] * left->steps[i] + (add ? *to : 0);
         }
+    }
 }
 
 static float dot_row(const quant_format *f, const void *weights, const quant_bytes *x) {
