@@ -10,42 +10,45 @@
 #include "libgguf/support/platform.h"
 
 enum { STACK_BYTES = 1 << 20 }; /* The default of 8 MiB per thread would count against a data limit. */
+enum { CHILDREN = 4 };
+enum { CLAIMS_A_THREAD = 64 }; /* At most, so that many short tasks do not queue up at the counter. */
 
 /* A forward pass starts a loop every few microseconds, far less than a sleep and a wake-up take, so a thread
  * first waits by spinning. Each wait that outlasts the longest spin halves its spin limit. So on a CPU that
  * is shared or throttled, and between long tasks, it soon sleeps at once. */
 static const double MAX_SPIN = 200e-6, MIN_SPIN = 3e-6;
 
+/* Thread 0 is the caller. Each sleeps by itself, so that a loop wakes only those that it needs. */
 typedef struct {
+    alignas(64) atomic_bool is_asleep;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
     gguf_pool *pool;
     pthread_t thread;
     unsigned number;
-} helper;
+} member;
 
 struct gguf_pool {
     alignas(64) atomic_size_t next; /* The first task that nobody has taken. */
-    alignas(64) atomic_uint round;  /* Odd while a loop is open to helpers. */
     alignas(64) atomic_uint active; /* Helpers that may be reading the loop below. */
-    alignas(64) atomic_uint sleepers;
+    alignas(64) atomic_uint round;  /* Odd while a loop is open to the helpers below `workers`. */
+    atomic_uint workers;
     gguf_task *task; /* NULL tells the helpers to end. */
     void *context;
-    size_t count;
-    unsigned workers, threads;
-    bool is_oversubscribed; /* More threads than cores: spinning would keep a working thread off its core. */
-    double spin_limit;      /* The calling thread's, in seconds. */
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    helper *helpers;
+    size_t count, claim; /* A thread takes `claim` tasks at once. */
+    unsigned threads, cores;
+    alignas(64) double spin_limit; /* The calling thread's, in seconds. */
+    member *members;
 };
 
-static bool round_opened(gguf_pool *pool, unsigned last_round) {
-    unsigned round = atomic_load(&pool->round);
-    return round != last_round && round % 2;
+static bool round_opened(const member *self, unsigned last_round) {
+    unsigned round = atomic_load(&self->pool->round);
+    return round != last_round && round % 2 && self->number < atomic_load(&self->pool->workers);
 }
 
-static bool helpers_left(gguf_pool *pool, unsigned unused) {
+static bool helpers_left(const member *self, unsigned unused) {
     (void)unused;
-    return atomic_load(&pool->active) == 0;
+    return atomic_load(&self->pool->active) == 0;
 }
 
 static void cpu_relax(void) {
@@ -56,88 +59,102 @@ static void cpu_relax(void) {
 #endif
 }
 
-static void await(gguf_pool *pool, bool (*ready)(gguf_pool *, unsigned), unsigned argument,
+/* A thread beyond the cores never spins, which would keep a working one off its core. */
+static void await(member *self, bool (*ready)(const member *, unsigned), unsigned argument,
                   double *spin_limit) {
-    if (ready(pool, argument)) return;
+    if (ready(self, argument)) return;
     double start = gguf_platform_seconds();
-    while (!pool->is_oversubscribed && gguf_platform_seconds() - start < *spin_limit) {
+    while (self->number < self->pool->cores && gguf_platform_seconds() - start < *spin_limit) {
         for (int i = 0; i < 64; i++, cpu_relax()) {
-            if (!ready(pool, argument)) continue;
+            if (!ready(self, argument)) continue;
             *spin_limit = MAX_SPIN;
             return;
         }
         sched_yield(); /* On a shared core, let the thread that we wait for run. */
     }
-    pthread_mutex_lock(&pool->lock);
-    atomic_fetch_add(&pool->sleepers, 1);
-    while (!ready(pool, argument)) pthread_cond_wait(&pool->changed, &pool->lock);
-    atomic_fetch_sub(&pool->sleepers, 1);
-    pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_lock(&self->lock);
+    atomic_store(&self->is_asleep, true);
+    while (!ready(self, argument)) pthread_cond_wait(&self->changed, &self->lock);
+    atomic_store(&self->is_asleep, false);
+    pthread_mutex_unlock(&self->lock);
     *spin_limit = gguf_platform_seconds() - start < MAX_SPIN ? MAX_SPIN : GGUF_MAX(*spin_limit / 2, MIN_SPIN);
 }
 
-static void wake_sleepers(gguf_pool *pool) {
-    if (!atomic_load(&pool->sleepers)) return;
-    pthread_mutex_lock(&pool->lock);
-    pthread_cond_broadcast(&pool->changed);
-    pthread_mutex_unlock(&pool->lock);
+static void wake(member *m) {
+    if (!atomic_load(&m->is_asleep)) return;
+    pthread_mutex_lock(&m->lock);
+    pthread_mutex_unlock(&m->lock);
+    pthread_cond_signal(&m->changed);
+}
+
+/* The threads wake each other as a tree, so that none makes a system call for each of the others. */
+static void wake_children(gguf_pool *pool, unsigned parent) {
+    unsigned first = parent * CHILDREN + 1, workers = atomic_load(&pool->workers);
+    for (unsigned i = first; i < first + CHILDREN && i < workers; i++) wake(&pool->members[i]);
 }
 
 static void take_tasks(gguf_pool *pool, unsigned worker) {
-    if (worker >= pool->workers) return;
-    for (size_t index; (index = atomic_fetch_add(&pool->next, 1)) < pool->count;)
-        pool->task(pool->context, index, worker);
+    for (size_t first; (first = atomic_fetch_add(&pool->next, pool->claim)) < pool->count;)
+        for (size_t index = first; index < GGUF_MIN(first + pool->claim, pool->count); index++)
+            pool->task(pool->context, index, worker);
 }
 
 /* A helper counts itself as active and then checks whether the loop is still open, so the caller never waits
  * for one that was too late to take a task. */
 static void *helper_main(void *argument) {
-    const helper *self = argument;
+    member *self = argument;
     gguf_pool *pool = self->pool;
     double spin_limit = 0;
     for (unsigned round = 0;;) {
-        await(pool, round_opened, round, &spin_limit);
+        await(self, round_opened, round, &spin_limit);
         atomic_fetch_add(&pool->active, 1);
         round = atomic_load(&pool->round);
-        if (round % 2 && !pool->task) return NULL;
-        if (round % 2) take_tasks(pool, self->number);
+        if (round % 2 && self->number < atomic_load(&pool->workers)) {
+            wake_children(pool, self->number);
+            if (!pool->task) return NULL;
+            take_tasks(pool, self->number);
+        }
         if (atomic_fetch_sub(&pool->active, 1) == 1 && atomic_load(&pool->round) % 2 == 0)
-            wake_sleepers(pool);
+            wake(pool->members);
     }
 }
 
-static void open_round(gguf_pool *pool, unsigned workers, size_t count, gguf_task *task, void *context) {
+static void open_round(gguf_pool *pool, size_t workers, size_t count, size_t claim, gguf_task *task,
+                       void *context) {
     pool->task = task;
     pool->context = context;
     pool->count = count;
-    pool->workers = workers ? workers : pool->threads;
+    pool->claim = claim;
+    atomic_store(&pool->workers, (unsigned)GGUF_MIN(workers, pool->threads));
     atomic_store(&pool->next, 0);
     atomic_fetch_add(&pool->round, 1);
-    wake_sleepers(pool);
+    wake_children(pool, 0);
 }
 
 void gguf_pool_start(gguf_pool *pool, size_t count, gguf_task *task, void *context) {
-    open_round(pool, 0, count, task, context);
+    open_round(pool, count + 1, count, 1, task, context);
 }
 
 void gguf_pool_wait(gguf_pool *pool) {
     if (atomic_load(&pool->round) % 2 == 0) return;
     take_tasks(pool, 0);
     atomic_fetch_add(&pool->round, 1);
-    await(pool, helpers_left, 0, &pool->spin_limit);
+    await(pool->members, helpers_left, 0, &pool->spin_limit);
 }
 
-static void run_loop(gguf_pool *pool, unsigned workers, size_t count, gguf_task *task, void *context) {
+static void run_loop(gguf_pool *pool, unsigned workers, size_t count, size_t claim, gguf_task *task,
+                     void *context) {
     if (gguf_pool_threads(pool) == 1 || workers == 1 || count <= 1) {
         for (size_t index = 0; index < count; index++) task(context, index, 0);
         return;
     }
-    open_round(pool, workers, count, task, context);
+    open_round(pool, GGUF_MIN(workers, count), count, claim, task, context);
     gguf_pool_wait(pool);
 }
 
 void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context) {
-    run_loop(pool, 0, count, task, context);
+    unsigned workers = gguf_pool_cores(pool);
+    run_loop(pool, workers, count, count / ((size_t)CLAIMS_A_THREAD * workers) + 1, task, context);
 }
 
 typedef struct {
@@ -167,7 +184,7 @@ bool gguf_pool_try(gguf_pool *pool, unsigned workers, size_t count, gguf_fallibl
                            .first_failure = SIZE_MAX,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
                            .err = err };
-    run_loop(pool, workers, count, try_task, &loop);
+    run_loop(pool, workers ? workers : gguf_pool_threads(pool), count, 1, try_task, &loop);
     pthread_mutex_destroy(&loop.lock);
     return atomic_load(&loop.first_failure) == SIZE_MAX;
 }
@@ -184,8 +201,7 @@ static int start_helpers(gguf_pool *pool, unsigned threads) {
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     while (!failure && pool->threads < threads) {
-        helper *self = &pool->helpers[pool->threads];
-        *self = (helper){ .pool = pool, .number = pool->threads };
+        member *self = &pool->members[pool->threads];
         failure = pthread_create(&self->thread, &attributes, helper_main, self);
         if (!failure) pool->threads++;
     }
@@ -197,26 +213,37 @@ static int start_helpers(gguf_pool *pool, unsigned threads) {
 gguf_pool *gguf_pool_create(unsigned threads, gguf_error *err) {
     gguf_pool *pool = gguf_alloc_aligned(1, sizeof *pool, err);
     if (!pool) return NULL;
+    unsigned cores = gguf_platform_cores();
     *pool = (gguf_pool){ .threads = 1,
-                         .is_oversubscribed = threads > gguf_platform_cores(),
-                         .lock = PTHREAD_MUTEX_INITIALIZER,
-                         .changed = PTHREAD_COND_INITIALIZER };
-    pool->helpers = gguf_alloc(threads, sizeof *pool->helpers, err);
-    int failure = pool->helpers ? start_helpers(pool, threads) : 0;
-    if (failure) gguf_error_set_errno(err, failure, NULL, "start that many threads");
-    if (pool->helpers && !failure) return pool;
+                         .cores = GGUF_MIN(threads, cores),
+                         .members = gguf_alloc_aligned(threads, sizeof *pool->members, err) };
+    if (!pool->members) {
+        free(pool);
+        return NULL;
+    }
+    for (unsigned i = 0; i < threads; i++)
+        pool->members[i] = (member){
+            .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .pool = pool, .number = i
+        };
+    int failure = start_helpers(pool, threads);
+    if (!failure) return pool;
+    gguf_error_set_errno(err, failure, NULL, "start that many threads");
     gguf_pool_destroy(pool);
     return NULL;
 }
 
 void gguf_pool_destroy(gguf_pool *pool) {
     if (!pool) return;
-    open_round(pool, 0, 0, NULL, NULL);
-    for (unsigned i = 1; i < pool->threads; i++) pthread_join(pool->helpers[i].thread, NULL);
-    pthread_cond_destroy(&pool->changed);
-    pthread_mutex_destroy(&pool->lock);
-    free(pool->helpers);
+    open_round(pool, pool->threads, 0, 1, NULL, NULL);
+    for (unsigned i = 1; i < pool->threads; i++) pthread_join(pool->members[i].thread, NULL);
+    for (unsigned i = 0; i < pool->threads; i++) {
+        pthread_cond_destroy(&pool->members[i].changed);
+        pthread_mutex_destroy(&pool->members[i].lock);
+    }
+    free(pool->members);
     free(pool);
 }
 
 unsigned gguf_pool_threads(const gguf_pool *pool) { return pool ? pool->threads : 1; }
+
+unsigned gguf_pool_cores(const gguf_pool *pool) { return pool ? pool->cores : 1; }

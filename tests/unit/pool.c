@@ -8,12 +8,12 @@
 #include "libgguf/support/pool.h"
 #include "tests/unit/check.h"
 
-enum { MOST_THREADS = 7, MOST_TASKS = 40 };
+enum { MOST_THREADS = 7, MOST_TASKS = 40, MANY_TASKS = 1000 };
 
 typedef struct {
     unsigned workers;
-    unsigned runs[MOST_TASKS];
-    bool fails[MOST_TASKS];
+    unsigned runs[MANY_TASKS];
+    bool fails[MANY_TASKS];
     bool yields; /* Lets tasks overlap even on one core. */
     atomic_bool busy[MOST_THREADS];
     size_t tasks_of_worker[MOST_THREADS];
@@ -40,7 +40,7 @@ static bool fallible_task(void *context, size_t index, unsigned worker, gguf_err
 /* Tasks below `needed` ran once, those below `count` at most once, and no other. */
 static void check_runs(check *t, const loop *l, size_t needed, size_t count) {
     size_t wrong = 0, total = 0, by_worker = 0;
-    for (size_t i = 0; i < MOST_TASKS; i++) {
+    for (size_t i = 0; i < MANY_TASKS; i++) {
         wrong += l->runs[i] < (i < needed) || l->runs[i] > (i < count);
         total += l->runs[i];
     }
@@ -51,11 +51,16 @@ static void check_runs(check *t, const loop *l, size_t needed, size_t count) {
 
 static void check_short_rounds(check *t, gguf_pool *pool) {
     for (int round = 0; round < 5000; round++) {
-        loop l = { .workers = gguf_pool_threads(pool), .yields = round % 500 == 1 };
-        size_t count = check_below(t, MOST_TASKS + 1);
+        bool computes = check_below(t, 2);
+        loop l = { .workers = computes ? gguf_pool_cores(pool) : gguf_pool_threads(pool),
+                   .yields = round % 500 == 1 };
+        size_t count = check_below(t, (round % 16 ? MOST_TASKS : MANY_TASKS) + 1);
         if (round % 500 == 0)
             nanosleep(&(struct timespec){ .tv_nsec = 1000000 }, NULL); /* Helpers fall asleep. */
-        gguf_pool_run(pool, count, count_task, &l);
+        if (computes)
+            gguf_pool_run(pool, count, count_task, &l);
+        else
+            gguf_pool_try(pool, 0, count, fallible_task, &l, &(gguf_error){ 0 });
         check_runs(t, &l, count, count);
     }
 }
@@ -91,6 +96,12 @@ static void meet(void *context, size_t index, unsigned worker) {
     for (m->arrived++; m->arrived < m->threads;) sched_yield();
 }
 
+static bool try_to_meet(void *context, size_t index, unsigned worker, gguf_error *err) {
+    (void)err;
+    meet(context, index, worker);
+    return true;
+}
+
 static void check_pool_of(check *t, gguf_pool *pool, unsigned threads) {
     check_subject(t, "%s of %u", pool ? "a pool" : "no pool", threads);
     check_that(t, gguf_pool_threads(pool) == threads, "it has %u threads", gguf_pool_threads(pool));
@@ -98,8 +109,11 @@ static void check_pool_of(check *t, gguf_pool *pool, unsigned threads) {
     for (unsigned limit = 0; limit <= threads + 1; limit++)
         for (size_t failures = 0; failures <= 12; failures += 4) check_failures(t, pool, limit, failures);
     meeting m = { .threads = threads };
-    gguf_pool_run(pool, threads, meet, &m);
+    gguf_pool_try(pool, 0, threads, try_to_meet, &m, &(gguf_error){ 0 });
     check_that(t, m.workers_seen == (1u << threads) - 1, "not every worker took a task");
+    m = (meeting){ .threads = gguf_pool_cores(pool) };
+    gguf_pool_run(pool, m.threads, meet, &m);
+    check_that(t, m.workers_seen == (1u << m.threads) - 1, "not every core took a task");
 }
 
 static void check_pools(check *t) {

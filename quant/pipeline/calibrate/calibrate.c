@@ -121,7 +121,7 @@ static bool allocate(pass *p, gguf_error *err) {
     const calibration *c = p->c;
     uint64_t each = rounder_bytes(&c->model->hp);
     size_t workers =
-        gguf_env_fit(p->env, calibration_least_bytes(c) - each, each, gguf_pool_threads(p->env->pool), err);
+        gguf_env_fit(p->env, calibration_least_bytes(c) - each, each, gguf_pool_cores(p->env->pool), err);
     size_t sequences = c->pictures ? 1 : c->chunks->count;
     if (!workers ||
         !(p->work = run_work_create_for(c->model, positions_of(c), sequences, QUANT_ROUGH, err)) ||
