@@ -28,6 +28,11 @@ static bool read_rows(const gguf_source *source, size_t index, uint64_t first_ro
     return ok;
 }
 
+static void read_ahead(const gguf_source *source, size_t index) {
+    const factored_model *self = (const factored_model *)source;
+    gguf_source_read_ahead(self->stored, self->origins[index].tensor);
+}
+
 static const void *borrow(gguf_source *source, size_t index) {
     factored_model *self = (factored_model *)source;
     return self->origins[index].factor ? NULL : gguf_source_borrow(self->stored, self->origins[index].tensor);
@@ -66,7 +71,7 @@ static bool has_factors(const gguf_source *stored) {
 }
 
 gguf_source *factored_open(gguf_source *stored, gguf_error *err) {
-    static const gguf_source_ops ops = { read_rows, borrow, release };
+    static const gguf_source_ops ops = { read_rows, borrow, release, read_ahead };
     if (!gguf_arch_named(gguf_keys_text(&stored->keys, "general.architecture", "")) || !has_factors(stored))
         return stored;
     factored_model *self = gguf_source_create(sizeof *self, &ops, stored->path, err);

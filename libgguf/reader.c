@@ -26,6 +26,12 @@ static bool read_rows(const gguf_source *source, size_t tensor, uint64_t first_r
     return gguf_infile_read(&part->file, start + first_row * row_bytes, out, (size_t)(rows * row_bytes), err);
 }
 
+static void read_ahead(const gguf_source *source, size_t tensor) {
+    const gguf_part_file *part;
+    uint64_t start = locate((const file_source *)source, tensor, &part);
+    gguf_infile_read_ahead(&part->file, start, gguf_tensor_bytes(&source->tensors[tensor]));
+}
+
 static const void *borrow(gguf_source *source, size_t tensor) {
     file_source *self = (file_source *)source;
     gguf_error ignored;
@@ -49,7 +55,7 @@ static void release(gguf_source *source) {
     free(self->parts);
 }
 
-static const gguf_source_ops file_ops = { read_rows, borrow, release };
+static const gguf_source_ops file_ops = { read_rows, borrow, release, read_ahead };
 
 const gguf_part_file *gguf_source_parts(const gguf_source *source, size_t *count) {
     const file_source *self = source->ops == &file_ops ? (const file_source *)source : NULL;

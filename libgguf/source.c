@@ -124,6 +124,10 @@ bool gguf_source_read(const gguf_source *source, const gguf_tensor *tensor, uint
     return gguf_fail_in_file(err, source->path);
 }
 
+void gguf_source_read_ahead(const gguf_source *source, const gguf_tensor *tensor) {
+    if (source->ops->read_ahead) source->ops->read_ahead(source, (size_t)(tensor - source->tensors));
+}
+
 const void *gguf_source_borrow(gguf_source *source, const gguf_tensor *tensor) {
     return source->ops->borrow ? source->ops->borrow(source, (size_t)(tensor - source->tensors)) : NULL;
 }

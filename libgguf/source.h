@@ -69,6 +69,8 @@ typedef struct {
     const void *(*borrow)(gguf_source *source, size_t tensor);
     /* Releases what the implementation added, but not the source itself. Must accept a half-built one. */
     void (*release)(gguf_source *source);
+    /* Optional: see gguf_source_read_ahead(). */
+    void (*read_ahead)(const gguf_source *source, size_t tensor);
 } gguf_source_ops;
 
 /* Settings of a checkpoint that llama.cpp's architecture has no keys for. The forward pass follows them, but
@@ -97,6 +99,9 @@ const gguf_tensor *gguf_source_tensor(const gguf_source *source, const char *nam
 /* Copies rows of one of the source's tensors, in that tensor's type, to `out`. Thread-safe. */
 bool gguf_source_read(const gguf_source *source, const gguf_tensor *tensor, uint64_t first_row, uint64_t rows,
                       void *out, gguf_error *err);
+/* Has the system fetch from the disk what a read of the tensor will need. It may wait, and takes none of the
+ * process's memory. Thread-safe. */
+void gguf_source_read_ahead(const gguf_source *source, const gguf_tensor *tensor);
 /* The tensor's bytes, mapped, until the source is closed; NULL if they must be read instead. Mapped pages
  * count as resident. Not thread-safe. */
 const void *gguf_source_borrow(gguf_source *source, const gguf_tensor *tensor);

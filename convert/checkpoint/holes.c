@@ -159,6 +159,11 @@ static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t
                  err);
 }
 
+static void read_ahead(const hf_store *store, const hf_tensor *tensor) {
+    const hf_store *below = ((const watcher *)store)->below;
+    hf_store_read_ahead(below, &below->tensors[tensor->offset]);
+}
+
 static void release(hf_store *store) {
     watcher *w = (watcher *)store;
     if (w->found) pthread_mutex_destroy(&w->found->lock);
@@ -168,7 +173,7 @@ static void release(hf_store *store) {
 
 hf_store *hf_watch_for_holes(hf_store *stored, const gguf_arch *arch, const gguf_keys *keys,
                              const gguf_env *env, gguf_error *err) {
-    static const hf_store_ops ops = { read_values, release };
+    static const hf_store_ops ops = { read_values, release, read_ahead };
     watcher *w = gguf_alloc(1, sizeof *w, err);
     if (!w) {
         hf_store_close(stored);

@@ -44,6 +44,11 @@ static bool read_rows(const gguf_source *source, size_t index, uint64_t first_ro
     return true;
 }
 
+static void read_ahead(const gguf_source *source, size_t index) {
+    const text_model *self = (const text_model *)source;
+    if (index < self->map.count) hf_view_read_ahead(&self->map.views[index], self->checkpoint->store);
+}
+
 static void release(gguf_source *source) {
     text_model *self = (text_model *)source;
     hf_transposer_destroy(self->transposer);
@@ -160,7 +165,7 @@ static bool import(text_model *self, gguf_env *env, gguf_error *err) {
 }
 
 gguf_source *hf_text_model_open(hf_checkpoint *checkpoint, gguf_env *env, gguf_error *err) {
-    static const gguf_source_ops ops = { .read = read_rows, .release = release };
+    static const gguf_source_ops ops = { .read = read_rows, .release = release, .read_ahead = read_ahead };
     text_model *self = gguf_source_create(sizeof *self, &ops, checkpoint->request->path, err);
     if (!self) return NULL;
     self->checkpoint = hf_checkpoint_retain(checkpoint);

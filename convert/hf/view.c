@@ -123,3 +123,8 @@ bool hf_view_read(const hf_view *view, const gguf_tensor *target, const hf_store
     hf_values_apply(l->values, out, rows * (size_t)target->shape[0]);
     return true;
 }
+
+void hf_view_read_ahead(const hf_view *view, const hf_store *store) {
+    for (size_t i = 0; view->parts && i < (view->layout.is_separate ? view->layout.experts : 1); i++)
+        hf_store_read_ahead(store, view->parts[i]);
+}

@@ -14,5 +14,6 @@ typedef struct {
  * view needs `transposer`. Thread-safe. */
 bool hf_view_read(const hf_view *view, const gguf_tensor *target, const hf_store *store,
                   hf_transposer *transposer, uint64_t first_row, size_t rows, void *out, gguf_error *err);
+void hf_view_read_ahead(const hf_view *view, const hf_store *store);
 
 #endif

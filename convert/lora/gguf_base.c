@@ -37,6 +37,11 @@ static bool read_rows(const gguf_source *source, size_t index, uint64_t first_ro
                         out, err);
 }
 
+static void read_ahead(const gguf_source *source, size_t index) {
+    const gguf_source *base = ((const merged_model *)source)->base;
+    gguf_source_read_ahead(base, &base->tensors[index]);
+}
+
 static const void *borrow(gguf_source *source, size_t index) {
     merged_model *self = (merged_model *)source;
     return differs(self, index) ? NULL : gguf_source_borrow(self->base, &self->base->tensors[index]);
@@ -154,7 +159,7 @@ static bool merge_file(merged_model *self, gguf_error *err) {
 
 gguf_source *lora_merge_into_gguf(gguf_source *base, const char *folder, gguf_source *file, gguf_env *env,
                                   gguf_error *err) {
-    static const gguf_source_ops ops = { read_rows, borrow, release };
+    static const gguf_source_ops ops = { read_rows, borrow, release, read_ahead };
     merged_model *self = gguf_source_create(sizeof *self, &ops, base->path, err);
     if (!self) {
         gguf_source_close(file);

@@ -49,6 +49,14 @@ static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t
     return !count || compute_values(self->formulas[tensor->offset], tensor, first, count, out, err);
 }
 
+static void read_ahead(const hf_store *store, const hf_tensor *tensor) {
+    const hf_overlay *self = (const hf_overlay *)store;
+    const hf_store *below = self->below;
+    if (tensor->file == PASSED_THROUGH) hf_store_read_ahead(below, &below->tensors[tensor->offset]);
+    for (size_t i = 0; tensor->file == COMPUTED && below && i < below->count; i++)
+        if (self->taken[i] == tensor->offset + 1) hf_store_read_ahead(below, &below->tensors[i]);
+}
+
 static void release_overlay(hf_store *store) {
     hf_overlay *self = (hf_overlay *)store;
     if (self->release) self->release(self);
@@ -58,7 +66,7 @@ static void release_overlay(hf_store *store) {
 }
 
 void *hf_overlay_create(size_t size, hf_store *below, void (*release)(hf_overlay *), gguf_error *err) {
-    static const hf_store_ops ops = { read_values, release_overlay };
+    static const hf_store_ops ops = { read_values, release_overlay, read_ahead };
     hf_overlay *self = gguf_alloc(1, size, err);
     if (!self) {
         hf_store_close(below);
@@ -72,7 +80,7 @@ void *hf_overlay_create(size_t size, hf_store *below, void (*release)(hf_overlay
 }
 
 const hf_tensor *hf_overlay_take(hf_overlay *overlay, const hf_tensor *tensor) {
-    if (tensor) overlay->taken[tensor - overlay->below->tensors] = true;
+    if (tensor) overlay->taken[tensor - overlay->below->tensors] = overlay->store.count + 1;
     return tensor;
 }
 

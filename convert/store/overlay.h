@@ -18,7 +18,7 @@ typedef struct hf_overlay hf_overlay;
 struct hf_overlay {
     hf_store store;
     hf_store *below;
-    bool *taken;                 /* For each tensor below: it is hidden. */
+    size_t *taken;               /* For each tensor below: if it is hidden, 1 + the formula that reads it. */
     const hf_formula **formulas; /* For the first tensors of the store. */
     size_t formula_capacity;
     void (*release)(hf_overlay *self); /* Optional. Must accept a half-built overlay. */
@@ -27,7 +27,7 @@ struct hf_overlay {
 /* `size` zeroed bytes that begin with an overlay. It owns `below` from now on, even if this fails. If `below`
  * is NULL, it has only computed tensors, and needs no hf_overlay_finish(). */
 void *hf_overlay_create(size_t size, hf_store *below, void (*release)(hf_overlay *), gguf_error *err);
-/* Hides a tensor of the store below, and returns it. Accepts NULL. */
+/* Hides a tensor of the store below, which the next one added is to read, and returns it. Accepts NULL. */
 const hf_tensor *hf_overlay_take(hf_overlay *overlay, const hf_tensor *tensor);
 /* Adds a tensor with the name, path and shape of `like`. */
 bool hf_overlay_add(hf_overlay *overlay, hf_tensor like, gguf_dtype dtype, const hf_formula *formula,

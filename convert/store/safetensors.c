@@ -152,6 +152,11 @@ static bool read_values(const hf_store *store, const hf_tensor *tensor, uint64_t
                             (size_t)hf_tensor_bytes(tensor, count), err);
 }
 
+static void read_ahead(const hf_store *store, const hf_tensor *tensor) {
+    gguf_infile_read_ahead(&((const safetensors *)store)->files[tensor->file], tensor->offset,
+                           hf_tensor_bytes(tensor, hf_tensor_values(tensor)));
+}
+
 static void release(hf_store *store) {
     safetensors *self = (safetensors *)store;
     for (size_t i = 0; i < self->file_count; i++) gguf_infile_close(&self->files[i]);
@@ -159,7 +164,7 @@ static void release(hf_store *store) {
 }
 
 hf_store *safetensors_create(gguf_error *err) {
-    static const hf_store_ops ops = { read_values, release };
+    static const hf_store_ops ops = { read_values, release, read_ahead };
     hf_store *store = gguf_alloc(1, sizeof(safetensors), err);
     if (store) store->ops = &ops;
     return store;

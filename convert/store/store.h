@@ -35,6 +35,8 @@ typedef struct {
                  gguf_error *err);
     /* Releases what the implementation added, but not the store itself. Must accept a half-built one. */
     void (*release)(hf_store *store);
+    /* Optional: as gguf_source_read_ahead(). */
+    void (*read_ahead)(const hf_store *store, const hf_tensor *tensor);
 } hf_store_ops;
 
 /* An implementation has this as its first member. */
@@ -49,6 +51,10 @@ struct hf_store {
 /* NULL if no tensor has that name. Valid until a tensor is added. */
 const hf_tensor *hf_store_find(const hf_store *store, const char *name);
 void hf_store_close(hf_store *store); /* Accepts NULL. */
+
+static inline void hf_store_read_ahead(const hf_store *store, const hf_tensor *tensor) {
+    if (store->ops->read_ahead) store->ops->read_ahead(store, tensor);
+}
 
 /* Whether it has at most HF_MAX_VALUES. The functions below need that. */
 bool hf_tensor_is_possible(const hf_tensor *tensor);

@@ -94,6 +94,10 @@ bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_
            gguf_fail_in_file(err, file->path);
 }
 
+void gguf_infile_read_ahead(const gguf_infile *file, uint64_t offset, uint64_t size) {
+    if (file->fd >= 0) gguf_platform_read_ahead(file->fd, offset, size);
+}
+
 bool gguf_infile_read_directly(const gguf_infile *file, uint64_t offset, void *out, size_t size,
                                gguf_error *err) {
     for (size_t done = 0; done < size;) {

@@ -39,6 +39,8 @@ bool gguf_infile_open(gguf_infile *file, const char *path, gguf_env *env, gguf_e
 void gguf_infile_close(gguf_infile *file);
 /* Reads all `size` bytes or fails. Thread-safe. */
 bool gguf_infile_read(const gguf_infile *file, uint64_t offset, void *out, size_t size, gguf_error *err);
+/* A hint that the range will be read later. Thread-safe. */
+void gguf_infile_read_ahead(const gguf_infile *file, uint64_t offset, uint64_t size);
 /* For providers and filters themselves: opening and reading that bypass both. */
 bool gguf_infile_open_directly(gguf_infile *file, const char *path, gguf_env *env, gguf_error *err);
 bool gguf_infile_read_directly(const gguf_infile *file, uint64_t offset, void *out, size_t size,

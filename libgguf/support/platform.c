@@ -179,6 +179,17 @@ void gguf_platform_start_flushing(int fd) {
     (void)fd;
 }
 
+void gguf_platform_read_ahead(int fd, uint64_t offset, uint64_t size) {
+#ifdef POSIX_FADV_WILLNEED
+    enum {
+        PIECE = 128 << 10
+    }; /* Linux cuts each call down to the disk's read-ahead, which is this by default. */
+    for (uint64_t done = 0; done < size; done += PIECE)
+        posix_fadvise(fd, (off_t)(offset + done), (off_t)GGUF_MIN(size - done, PIECE), POSIX_FADV_WILLNEED);
+#endif
+    (void)fd, (void)offset, (void)size;
+}
+
 void gguf_platform_load_pages(const void *mapped, size_t size) {
     size_t into_page = (uintptr_t)mapped % (size_t)sysconf(_SC_PAGESIZE);
     void *start = (char *)mapped - into_page;

@@ -234,6 +234,7 @@ gguf_pool *gguf_pool_create(unsigned threads, gguf_error *err) {
 
 void gguf_pool_destroy(gguf_pool *pool) {
     if (!pool) return;
+    gguf_pool_wait(pool);
     open_round(pool, pool->threads, 0, 1, NULL, NULL);
     for (unsigned i = 1; i < pool->threads; i++) pthread_join(pool->members[i].thread, NULL);
     for (unsigned i = 0; i < pool->threads; i++) {

@@ -8,7 +8,7 @@ typedef struct gguf_pool gguf_pool;
 
 /* `threads` counts the caller, which works too. Wherever a pool is taken, NULL means the caller alone. */
 gguf_pool *gguf_pool_create(unsigned threads, gguf_error *err);
-void gguf_pool_destroy(gguf_pool *pool);
+void gguf_pool_destroy(gguf_pool *pool); /* Waits for a loop that was started. */
 unsigned gguf_pool_threads(const gguf_pool *pool);
 /* Those of them that can compute at once: at most the cores that the process may use. */
 unsigned gguf_pool_cores(const gguf_pool *pool);

@@ -54,7 +54,8 @@ static run_work sizes_of(const run_model *model, size_t positions, size_t sequen
                        .batch = (model->hp.is_causal ? GGUF_MIN(positions, most) : positions) *
                                 GGUF_MIN(sequences, sequences_at_once(model, positions, is_host)),
                        .current.layer = GGUF_NO_LAYER,
-                       .next.layer = GGUF_NO_LAYER };
+                       .next.layer = GGUF_NO_LAYER,
+                       .layer_ahead = GGUF_NO_LAYER };
 }
 
 /* Each run_stay has one set of tensors at most, and a model that is held may add all its layers. */
@@ -153,6 +154,7 @@ void run_work_destroy(run_work *work) {
     quant_device *d = work->device;
     gguf_error ignored;
     d->finish(d, &ignored); /* It may still be reading the work's memory. */
+    gguf_pool_destroy(work->reader);
     for (run_stay stay = 0; stay <= RUN_FOR_WORK; stay++) run_attachments_drop(&work->attached, d, stay);
     run_rope_detach(&work->rope);
     d->release(d, work->scratch);

@@ -116,6 +116,12 @@ bool run_model_load_layer(const run_model *model, int layer, void *memory, run_w
     return true;
 }
 
+void run_model_read_ahead(const run_model *model, int layer) {
+    int cursor = 0;
+    for (const gguf_tensor *tensor; (tensor = next_in_layer(model, layer, &cursor));)
+        gguf_source_read_ahead(model->source, tensor);
+}
+
 static const void *hold(run_model *model, const gguf_tensor *tensor, gguf_error *err) {
     const void *mapped = is_multiplied(tensor) ? gguf_source_borrow(model->source, tensor) : NULL;
     if (mapped) {

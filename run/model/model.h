@@ -78,6 +78,8 @@ uint64_t run_model_held_bytes(const run_model *model);
 
 /* Reads a layer into `memory`, which has model->layer_bytes. */
 bool run_model_load_layer(const run_model *model, int layer, void *memory, run_weights *out, gguf_error *err);
+/* gguf_source_read_ahead() for its tensors. */
+void run_model_read_ahead(const run_model *model, int layer);
 /* gguf_source_read() on all threads. */
 bool run_model_read(const run_model *model, const gguf_tensor *tensor, uint64_t first_row, uint64_t rows,
                     void *out, gguf_error *err);

@@ -66,11 +66,27 @@ const run_weights *run_layer_weights(run_work *work, int layer, gguf_error *err)
     return &work->current.weights;
 }
 
+static void read_ahead(void *context, size_t task, unsigned worker) {
+    const run_work *work = context;
+    (void)task, (void)worker;
+    run_model_read_ahead(work->model, work->layer_ahead);
+}
+
+/* A disk's queue holds less than a large layer, so the advice must come from a thread that can wait. */
+static void start_reading(run_work *work, int layer) {
+    if (layer == work->layer_ahead || work->model->layer_bytes < GGUF_MIB) return;
+    if (!work->reader && !(work->reader = gguf_pool_create(2, &(gguf_error){ 0 }))) return;
+    gguf_pool_wait(work->reader);
+    work->layer_ahead = layer;
+    gguf_pool_start(work->reader, 1, read_ahead, work);
+}
+
 void run_prefetch_layer(run_work *work, int layer) {
     gguf_error met_again;
-    bool has_place = work->next.memory || (work->model->resident_layers && !work->keeps_layers);
-    if (has_place && work->next.layer == GGUF_NO_LAYER && (uint32_t)layer < work->model->hp.layers &&
-        fill_slot(work, &work->next, layer, &met_again))
+    if (work->keeps_layers || (uint32_t)layer >= work->model->hp.layers) return;
+    if (!work->next.memory && !work->model->resident_layers)
+        start_reading(work, layer);
+    else if (work->next.layer == GGUF_NO_LAYER && fill_slot(work, &work->next, layer, &met_again))
         keep_slot(work, &work->next, RUN_FOR_NEXT_LAYER);
 }
 

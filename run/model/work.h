@@ -34,6 +34,8 @@ typedef struct {
     run_attachments attached;
     bool keeps_layers; /* The model holds its weights, and the device has all the layers at hand. */
     run_layer_slot current, next; /* Only a GPU's work has memory for the next. */
+    gguf_pool *reader; /* Without that, a thread that has the system read `layer_ahead`. Or NULL. */
+    int layer_ahead;
 
     run_rope rope;
     run_patches patches; /* In a tower. */
@@ -54,7 +56,8 @@ void run_array_destroy(const run_work *work, run_array x); /* Accepts { 0 }, and
 
 /* Valid until the next call, or until run_layer_memory(). A GPU with room keeps them for as long. */
 const run_weights *run_layer_weights(run_work *work, int layer, gguf_error *err);
-/* On a GPU, gets a layer ready while queued operations run. A failure is left to run_layer_weights(). */
+/* Gets a layer ready while other work goes on: on a GPU, or else in the page cache. A failure is left to
+ * run_layer_weights(). */
 void run_prefetch_layer(run_work *work, int layer);
 /* Ends the layer at hand, and lends its memory: room for model->layer_bytes, or a row of the head. It waits,
  * since the device may still be reading there. NULL if the model holds its weights. */

@@ -185,7 +185,6 @@ bool tensor_writer_init(tensor_writer *w, const calibration *c, quant_device *de
 }
 
 void tensor_writer_free(tensor_writer *w) {
-    if (w->band_pool) gguf_pool_wait(w->band_pool);
     gguf_pool_destroy(w->band_pool);
     free(w->rounders.memory);
     gguf_arena_free(&w->memory);
