@@ -47,8 +47,8 @@ bool text_load(const text_request *request, builtin_text purpose, const gguf_sou
     return true;
 }
 
-bool text_chunks(const text_request *request, builtin_text purpose, const run_model *model,
-                 run_chunks *chunks, text_identity *identity, gguf_env *env, gguf_error *err) {
+static bool cut_text(const text_request *request, builtin_text purpose, const run_model *model,
+                     run_chunks *chunks, text_identity *identity, gguf_env *env, gguf_error *err) {
     data_set storage = { 0 };
     run_text text;
     gguf_sha sha = gguf_sha_start(GGUF_SHA256);
@@ -65,6 +65,32 @@ bool text_chunks(const text_request *request, builtin_text purpose, const run_mo
     if (ok && identity) *identity = (text_identity){ gguf_sha_digest(sha), sha.size };
     chat_prompt_free(&storage.text);
     return ok;
+}
+
+/* Keeps `count` chunks that lie evenly among all. */
+static void thin_out(run_chunks *chunks, size_t count) {
+    size_t length = chunks->length;
+    for (size_t i = 1; i < count; i++)
+        memmove(chunks->tokens + i * length, chunks->tokens + i * chunks->count / count * length,
+                length * sizeof *chunks->tokens);
+    chunks->count = count;
+}
+
+/* The built-in text begins with a short passage of every kind, so its start is a better sample than any. The
+ * user's may keep to one subject for long. A reranker's pairs are taken by whole queries. */
+bool text_chunks(const text_request *request, builtin_text purpose, const run_model *model,
+                 run_chunks *chunks, text_identity *identity, gguf_env *env, gguf_error *err) {
+    enum { READ_FOR_EACH_KEPT = 32 };
+    if (request->max_chunks || !request->usual_tokens)
+        return cut_text(request, purpose, model, chunks, identity, env, err);
+    size_t length = request->length ? request->length : GGUF_MIN(RUN_USUAL_LENGTH, model->hp.longest_text),
+           wanted = gguf_div_up(request->usual_tokens, length);
+    bool spreads = request->file_count && !gguf_is_reranker(&model->hp);
+    text_request limited = *request;
+    limited.max_chunks = spreads ? READ_FOR_EACH_KEPT * wanted : wanted;
+    if (!cut_text(&limited, purpose, model, chunks, identity, env, err)) return false;
+    if (spreads && chunks->count > wanted) thin_out(chunks, wanted);
+    return true;
 }
 
 /* Its first chunk. */

@@ -15,6 +15,7 @@ typedef struct {
     size_t file_count;
     const char *field;               /* The member of a record that holds its text, or NULL. */
     size_t length, skip, max_chunks; /* As in run_text. */
+    size_t usual_tokens; /* If max_chunks is 0 and this is not: about so many, from all over the text. */
     bool parse_special;
     captioned_images
         *images; /* As in data_request. If they come with too little text, the built-in one is taken. */

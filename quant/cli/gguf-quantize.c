@@ -11,7 +11,7 @@ typedef struct {
     output_naming naming;
     projector_options projector;
     const char *size, *bpw, *fit;
-    const char *embedding_type, *output_type, *allowed_types, *field;
+    const char *embedding_type, *output_type, *allowed_types, *field, *effort;
     gguf_strings patterns, pattern_files, files, verify_files;
     int64_t context, chunks, verify_chunks;
     double max_kld, target_kld;
@@ -26,6 +26,10 @@ static const cli_option option_table[] = {
     { "--calibrate", NULL,
       "run the model on built-in text, and round each matrix by its inputs' full statistics",
       FIELD(request.calibrate) },
+    { "--effort", EFFORT_NAMES,
+      "calibrate with this effort: fast takes 4096 tokens of the text, and best spends longer for a better "
+      "file (default: normal)",
+      FIELD(effort), CLI_TEXT },
     { "-f, --file", "TEXT", "calibrate on this text, data set or folder; may be repeated", FIELD(files),
       CLI_LIST },
     { "--field", "NAME", "the member of a data set's records that holds the text", FIELD(field), CLI_TEXT },
@@ -202,7 +206,9 @@ static const char *conflict(const cli *app, const options *o) {
     if (r->dry_run && r->verify)
         return "--dry-run writes nothing that could be verified; leave out one of the two";
     if (r->calibrate && r->importance.path)
-        return "calibration gathers its own statistics; leave out --imatrix";
+        return o->effort
+                   ? "--effort calibrates, which gathers its own statistics; leave out that or --imatrix"
+                   : "calibration gathers its own statistics; leave out --imatrix";
     if (r->calibrate && r->pruned_layers)
         return "prune the layers first, with the TYPE COPY, and then calibrate that file";
     if (r->calibrate && copies(&o->outputs))
@@ -220,7 +226,8 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
     r->assignments = app->set;
     r->verify |= r->verifies_long_context || o->verify_files.count || o->verify_chunks ||
                  !isinf(o->max_kld) || o->target_kld > 0;
-    r->calibrate |= o->files.count || o->projector.images.count || r->predict || has_budget(o);
+    r->effort = effort_named(o->effort);
+    r->calibrate |= o->effort || o->files.count || o->projector.images.count || r->predict || has_budget(o);
     app->runs_no_model = !(r->calibrate || r->verify) || !quantize_needs_weights(r);
     r->calibration_text = settings_text(app, o->files, o->field, o->chunks);
     r->verification_text = settings_text(app, o->verify_files, o->field, o->verify_chunks);

@@ -15,6 +15,10 @@ static const cli_option option_table[] = {
     { "--mixes", "Q8_0,Q4_K_M", "make these mixes, instead of the ladder that suits the model", FIELD(mixes),
       CLI_TEXT },
     { "--size", "80M,90M", "the same, for the best files of at most these sizes", FIELD(sizes), CLI_TEXT },
+    { "--effort", EFFORT_NAMES,
+      "of calibration: fast takes 4096 tokens of the text, and best spends longer for a better file "
+      "(default: normal)",
+      FIELD(effort), CLI_TEXT },
     { "-f, --file", "TEXT", "calibrate on this text, data set or folder; may be repeated", FIELD(files),
       CLI_LIST },
     { "--field", "NAME", "the member of a data set's records that holds the text", FIELD(field), CLI_TEXT },
@@ -46,6 +50,7 @@ static bool check_options(cli *app, void *values, gguf_error *err) {
 static quantize_request request_for(const cli *app, const release_options *o) {
     quantize_request r = settings_default();
     r.calibrate = r.verify = true;
+    r.effort = effort_named(o->effort);
     r.resume = !o->no_resume;
     r.dry_run = o->dry_run;
     r.folding = FOLD_NO; /* The imatrix, and the source's adapters, would not fit folded files. */

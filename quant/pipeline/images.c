@@ -83,7 +83,8 @@ bool quantize_calibrates_projector(const quantize_job *j) {
 
 static calibration tower_calibration(const quantize_job *j) {
     return (calibration){ j->pictures.vision.tower, .output_count = 1,
-                          .text_worth = pictures_patches(&j->pictures), .pictures = &j->pictures };
+                          .text_worth = pictures_patches(&j->pictures), .pictures = &j->pictures,
+                          .effort = j->request->effort };
 }
 
 bool quantize_calibrate_projector(quantize_job *j, gguf_error *err) {

@@ -44,7 +44,8 @@ bool quantize_find_earlier_work(quantize_job *j, gguf_error *err) {
     const quantize_output *first = j->outputs;
     if (!j->request->calibrate || !(first->resume_path || first->part_path)) return true;
     j->progress.stage = WORK_HASHING;
-    bool ok = fingerprint_calibration(j->model, &j->chunks, &first->plan, j->fingerprints, err) &&
+    bool ok = fingerprint_calibration(j->model, &j->chunks, effort_mark(j->request->effort), &first->plan,
+                                      j->fingerprints, err) &&
               drop_images_if_begun_so(j, err) && quantize_fingerprint_images(j, j->fingerprints, 2, err);
     for (size_t i = 0; ok && j->request->folding == FOLD_DEFAULT && i < j->output_count; i++)
         ok = fold_if_begun_so(j, &j->outputs[i], err);

@@ -30,9 +30,10 @@ static void note_if_partial(const gguf_source *source, const gguf_env *env) {
 static bool check_memory(quantize_job *j, gguf_error *err) {
     const quantize_request *r = j->request;
     size_t files = quantize_has_target(r) ? SEARCH_WIDTH : r->output_count;
-    uint64_t calibrating = r->calibrate && !r->dry_run
-                               ? calibration_least_bytes(&(calibration){ j->model, &j->chunks, files })
-                               : 0;
+    uint64_t calibrating =
+        r->calibrate && !r->dry_run
+            ? calibration_least_bytes(&(calibration){ j->model, &j->chunks, files, .effort = r->effort })
+            : 0;
     uint64_t measuring = quantize_measures_sensitivity(r) ? sensitivity_least_bytes(j->model, &j->chunks) : 0;
     uint64_t verifying = r->verify ? verify_least_bytes(files, j->model, &j->verification) : 0;
     if (r->verifies_long_context)
@@ -72,6 +73,7 @@ static bool check_source(quantize_job *j, gguf_error *err) {
 static bool read_calibration(quantize_job *j, gguf_error *err) {
     captioned_images records = { 0 };
     text_request text = j->request->calibration_text;
+    text.usual_tokens = j->request->effort->tokens;
     if (j->projector) text.images = &records;
     bool ok = text_chunks(&text, TEXT_CALIBRATION, j->model, &j->chunks, &j->text, j->env, err) &&
               rounding_text_worth(j->model, &j->chunks, &j->text_worth, err) &&
@@ -92,7 +94,7 @@ static void record_method(const quantize_job *j, quantize_output *o) {
     const quantize_request *r = j->request;
     gguf_keys *keys = &o->plan.file.keys;
     method_record(keys, o->request.mode == RECIPE_MIX ? o->request.mix.label : METHOD_UNLABELLED);
-    if (r->calibrate) method_record_calibration(keys, &j->text, &j->chunks);
+    if (r->calibrate) method_record_calibration(keys, &j->text, &j->chunks, effort_mark(r->effort));
     if (j->illustration_count) method_record_images(keys, &j->pictures, j->illustration_count);
     if (r->importance.path && gguf_keys_bool(keys, METHOD_FOLDED_KEY, false))
         gguf_note(j->env, "%s has folded scales, so only an imatrix computed from that very file fits it",

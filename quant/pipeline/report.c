@@ -229,6 +229,7 @@ void quantize_print_json(const quantize_job *j, bool as_list, FILE *stream) {
     }
     if (j->search.count) search_json(j, &json);
     quantize_towers_json(j, j->projector_output.path, j->keeps_projector ? "keep" : "make", &json);
+    if (j->request->calibrate) json_put_text(&json, "effort", j->request->effort->name);
     gpu_json(j->env->gpu, &json);
     json_end_object(&json);
 }

@@ -3,6 +3,7 @@
 #define QUANT_PIPELINE_REQUEST_H
 
 #include "imatrix/texts.h"
+#include "quant/pipeline/calibrate/effort.h"
 #include "quant/pipeline/plan/budget.h"
 #include "quant/pipeline/plan/importance.h"
 
@@ -36,6 +37,7 @@ typedef struct {
     bool saves_shard_inputs; /* --states: write the shard's inputs instead of its parts. */
 
     bool calibrate, resume;
+    const effort *effort;
     fold_choice folding;
     text_request calibration_text;
     gguf_strings images; /* --image */

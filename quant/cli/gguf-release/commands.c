@@ -123,6 +123,7 @@ const char *commands_release(release_job *j, gguf_strings adapters, gguf_error *
     put_option(&out, "--field", o->field);
     put_option(&out, "--encoding", app->env.encoding);
     put_flag(&out, "--parse-special", app->parse_special);
+    put_option(&out, "--effort", effort_mark(j->request.effort));
     put_count(&out, "-c", o->context);
     put_count(&out, "--chunks", o->chunks);
     put_count(&out, "--verify-chunks", o->verify_chunks);

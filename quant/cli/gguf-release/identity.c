@@ -109,6 +109,7 @@ bool identity_fingerprint(release_job *j, bool reads_weights, gguf_error *err) {
     const char *architecture = gguf_keys_text(&model->source->keys, "general.architecture", "");
     add_text(&j->calibration, j->weights.text);
     add_text(&j->calibration, j->options->allow_requantize ? "requantize" : "");
+    if (effort_mark(j->request.effort)) add_text(&j->calibration, j->request.effort->name);
     add_chunks(&j->calibration, &j->pass.chunks);
     if (!add_model(&j->calibration, model, architecture, err) ||
         (reads_weights && !quantize_fingerprint_images(&j->pass, &j->calibration, 1, err)))

@@ -16,7 +16,7 @@
 #define JOB_IMATRIX_LABEL "imatrix"
 
 typedef struct {
-    const char *output, *mixes, *sizes, *field;
+    const char *output, *mixes, *sizes, *field, *effort;
     gguf_strings files, verify_files;
     int64_t context, chunks, verify_chunks;
     bool resume, no_resume, allow_requantize, dry_run;

@@ -76,6 +76,7 @@ void report_plan(const release_job *j, const release_estimate *e) {
     quantize_towers_json(&j->pass, j->projector_path, j->lacks_projector ? "make" : "keep", &json);
     json_put_real(&json, "seconds", e->seconds);
     json_put_uint(&json, "disk_bytes", e->peak_bytes);
+    json_put_text(&json, "effort", j->request.effort->name);
     gpu_json(j->pass.env->gpu, &json);
     json_end_object(&json);
 }
@@ -140,6 +141,7 @@ void report_release(const release_job *j, const char *upload) {
     quantize_towers_json(&j->pass, j->projector_path, NULL, &json);
     json_put_text(&json, "recommended", j->recommended->label);
     if (upload) json_put_text(&json, "upload", upload);
+    json_put_text(&json, "effort", j->request.effort->name);
     gpu_json(j->pass.env->gpu, &json);
     json_end_object(&json);
 }

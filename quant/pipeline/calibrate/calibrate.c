@@ -124,7 +124,7 @@ static bool allocate(pass *p, gguf_error *err) {
         gguf_env_fit(p->env, calibration_least_bytes(c) - each, each, gguf_pool_cores(p->env->pool), err);
     size_t sequences = c->pictures ? 1 : c->chunks->count;
     if (!workers ||
-        !(p->work = run_work_create_for(c->model, positions_of(c), sequences, QUANT_ROUGH, err)) ||
+        !(p->work = run_work_create_for(c->model, positions_of(c), sequences, c->effort->precision, err)) ||
         !hessians_init(&p->hessians, p->work, calibration_tokens(c), err) ||
         !layer_writer_init(&p->writer, c, &p->hessians, workers, err))
         return false;

@@ -3,6 +3,7 @@
 #define QUANT_PIPELINE_CALIBRATE_WORKLOAD_H
 
 #include "imatrix/pictures/tower_pass.h"
+#include "quant/pipeline/calibrate/effort.h"
 #include "quant/pipeline/calibrate/progress.h"
 #include "quant/pipeline/calibrate/rounding.h"
 #include "quant/pipeline/jobs/resume.h"
@@ -33,6 +34,7 @@ typedef struct {
     const shard_inputs *saved;   /* NULL unless --states has saved the shard's inputs. */
     pass_observer *extra;        /* Or NULL. */
     const picture_set *pictures; /* If the model is a tower, these take the place of `chunks`. */
+    const effort *effort;
 } calibration;
 
 static inline size_t calibration_tokens(const calibration *c) {

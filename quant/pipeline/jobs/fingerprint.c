@@ -6,14 +6,15 @@
 #include "libgguf/header.h"
 
 /* Hashes all but the weights. Only the architecture's keys count, since no others affect the forward pass. */
-static bool fingerprint_settings(const gguf_source *source, const run_chunks *chunks, uint64_t by_folding[2],
-                                 gguf_error *err) {
+static bool fingerprint_settings(const gguf_source *source, const run_chunks *chunks, const char *effort,
+                                 uint64_t by_folding[2], gguf_error *err) {
     gguf_keys keys = { 0 };
     gguf_buffer job = { 0 };
     gguf_keys_borrow_prefixed(&keys, &source->keys,
                               gguf_keys_text(&source->keys, "general.architecture", ""));
     gguf_keys_set_u32(&keys, "chunk_size", (uint32_t)chunks->length);
     gguf_keys_set_u32(&keys, "bos", (uint32_t)chunks->bos);
+    if (effort) gguf_keys_set_text(&keys, "effort", effort);
     gguf_header_encode(&keys, source->tensors, source->tensor_count, GGUF_USUAL_ALIGNMENT, &job);
     gguf_buffer_append(&job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
     gguf_buffer_printf(&job, " 0"); /* Whether it folds. */
@@ -27,9 +28,9 @@ static bool fingerprint_settings(const gguf_source *source, const run_chunks *ch
     return ok;
 }
 
-bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const quant_plan *plan,
-                             uint64_t by_folding[2], gguf_error *err) {
-    bool ok = fingerprint_settings(model->source, chunks, by_folding, err);
+bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const char *effort,
+                             const quant_plan *plan, uint64_t by_folding[2], gguf_error *err) {
+    bool ok = fingerprint_settings(model->source, chunks, effort, by_folding, err);
     gguf_progress_begin(model->env, "hashing", quant_plan_values(plan), "weights");
     for (size_t i = 0; ok && i < plan->file.tensor_count; i++) {
         ok = gguf_fingerprint_tensor(by_folding, 2, model->source, plan->items[i].from, err);

@@ -81,7 +81,7 @@ static bool run_shard(const inputs_file *s, gguf_writer *writer, gguf_error *err
     const run_chunks own = run_chunks_from(s->job->chunks, s->chunks.first), *chunks = &own;
     size_t count = s->chunks.count, written = 0;
     size_t floats = count * run_chunk_floats(chunks, model);
-    run_work *work = run_chunks_work(model, chunks, QUANT_ROUGH, err);
+    run_work *work = run_chunks_work(model, chunks, s->job->precision, err);
     run_array states = work ? run_array_create(work, floats, err) : (run_array){ 0 };
     bool ok = states.host && run_chunks_embed(work, chunks, 0, count, states, err);
     gguf_progress_begin(model->env, "running", count * chunks->length, "tokens");

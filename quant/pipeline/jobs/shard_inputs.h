@@ -17,6 +17,7 @@ typedef struct {
     const run_chunks *chunks;
     const quant_plan *plan; /* Divided into shards. */
     const char *part_path;  /* The part that this shard writes. */
+    quant_precision precision;
 } shard_inputs;
 
 /* The path of shard `number`'s file, given any part's path. Release with free(). */

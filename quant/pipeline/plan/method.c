@@ -10,7 +10,8 @@ void method_record(gguf_keys *keys, uint32_t label) {
     gguf_keys_set_u32(keys, "general.file_type", label);
 }
 
-void method_record_calibration(gguf_keys *keys, const text_identity *text, const run_chunks *chunks) {
+void method_record_calibration(gguf_keys *keys, const text_identity *text, const run_chunks *chunks,
+                               const char *effort) {
     gguf_keys_set_text(keys, "ggufkit.version", GGUFKIT_VERSION);
     gguf_keys_set_bool(keys, METHOD_FOLDED_KEY, gguf_keys_bool(keys, METHOD_FOLDED_KEY, false));
     gguf_keys_set_text(keys, "ggufkit.calibration.text_sha256", text->sha256.text);
@@ -20,6 +21,7 @@ void method_record_calibration(gguf_keys *keys, const text_identity *text, const
         gguf_keys_set(keys, "ggufkit.calibration.text_bytes", gguf_scalar(GGUF_KIND_U64, &text->bytes));
     gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_count", (uint32_t)chunks->count);
     gguf_keys_set_u32(keys, "ggufkit.calibration.chunk_size", (uint32_t)chunks->length);
+    if (effort) gguf_keys_set_text(keys, "ggufkit.calibration.effort", effort);
 }
 
 void method_record_images(gguf_keys *keys, const picture_set *pictures, size_t count) {

@@ -11,7 +11,9 @@
 /* Replaces the keys that say how the source was made. ggufkit.folded stays, since the columns
  * stay rescaled. */
 void method_record(gguf_keys *keys, uint32_t label);
-void method_record_calibration(gguf_keys *keys, const text_identity *text, const run_chunks *chunks);
+/* `effort` may be NULL. */
+void method_record_calibration(gguf_keys *keys, const text_identity *text, const run_chunks *chunks,
+                               const char *effort);
 void method_record_images(gguf_keys *keys, const picture_set *pictures, size_t count);
 void method_remove_images(gguf_keys *keys);
 /* A label must name one of llama.cpp's mixes, so it is that of the type that most weights have. */

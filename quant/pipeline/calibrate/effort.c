@@ -1,0 +1,20 @@
+#include "quant/pipeline/calibrate/effort.h"
+
+#include <string.h>
+
+#include "libgguf/support/memory.h"
+
+/* The first is the default. */
+static const effort efforts[] = {
+    { "normal", .precision = QUANT_ROUGH },
+    { "fast", .tokens = 4096, .precision = QUANT_ROUGH },
+    { "best", .precision = QUANT_EXACT },
+};
+
+const effort *effort_named(const char *name) {
+    for (const effort *e = efforts; name && e < efforts + GGUF_COUNT_OF(efforts); e++)
+        if (strcmp(e->name, name) == 0) return e;
+    return efforts;
+}
+
+const char *effort_mark(const effort *e) { return e == efforts ? NULL : e->name; }

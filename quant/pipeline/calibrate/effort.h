@@ -1,0 +1,22 @@
+/* --effort: how much time a calibration spends for a better file. */
+#ifndef QUANT_PIPELINE_CALIBRATE_EFFORT_H
+#define QUANT_PIPELINE_CALIBRATE_EFFORT_H
+
+#include "quant/compute/ops.h"
+
+#define EFFORT_NAMES "fast|normal|best"
+
+typedef struct {
+    const char *name;
+    size_t tokens;             /* Of the text, unless --chunks is given. 0 is all. */
+    quant_precision precision; /* Of the pass that gathers statistics. */
+} effort;
+
+/* One of EFFORT_NAMES, or NULL for the default. */
+const effort *effort_named(const char *name);
+
+/* The name, or NULL for the default, which leaves no trace in files and fingerprints: those from before there
+ * were levels are the default's. */
+const char *effort_mark(const effort *e);
+
+#endif
