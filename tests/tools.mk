@@ -1,7 +1,7 @@
 # What the tests need beside the programs, and the fuzzer that scripts/fuzz builds.
 
 FUZZ_SOURCES := tests/fuzz/harness.c $(wildcard tests/fuzz/targets/*.c)
-SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c tests/pixels.c tests/encode_image.c tests/gpu/compile.c
+SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c tests/pixels.c tests/encode_image.c tests/gpu/compile.c tests/traced_pool.c
 POOL_SOURCES := tests/unit/pool.c libgguf/error.c $(addprefix libgguf/support/,pool.c platform.c memory.c)
 
 unit: $(BUILD)/tests/replay $(BUILD)/tests/encode_image $(BUILD)/tests/pixels $(BUILD)/tests/faults.so $(BUILD)/tests/linger.so
@@ -17,6 +17,10 @@ $(BUILD)/tests/encode_image: $(call objects_of,tests/encode_image.c) $(LIBRARIES
 
 $(BUILD)/tests/fuzzer: $(call objects_of,tests/fuzz/libfuzzer.c $(FUZZ_SOURCES)) $(LIBRARIES)
 	$(link) -fsanitize=fuzzer
+
+# A program whose pool tells what more cores would gain.
+$(BUILD)/traced/%: $$(call objects_of,tests/traced_pool.c $$(call sources_of_program,$$*)) $(LIBRARIES)
+	$(link) -no-pie
 
 # These run before a sanitizer has started, so they have none.
 $(BUILD)/tests/%.so: tests/%.c
