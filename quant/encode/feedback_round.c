@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "quant/encode/on_grid.h"
-#include "quant/kernels/kernels.h"
+#include "quant/kernels/feedback_bytes.h"
 
 size_t quant_feedback_scratch(size_t columns) {
-    return (columns + 2 * QUANT_MAX_BLOCK) * QUANT_FEEDBACK_ROWS;
+    return (gguf_round_up(columns, QUANT_SEGMENT) + 2 * QUANT_SEGMENT) * QUANT_FEEDBACK_ROWS;
 }
 
 bool quant_feedback_round(const quant_feedback *fb, const quant_format *format, const float *in, size_t rows,

@@ -19,6 +19,7 @@ typedef struct {
     float *feed;     /* columns by columns, above the diagonal. Its memory is the caller's. */
     float *damped;   /* For each position: what damping added to the diagonal, and so to every loss. */
     size_t rank;     /* The columns that the others do not predict down to the damping. */
+    bool is_packed;  /* See feedback_bytes.h. */
 } quant_feedback;
 
 enum { QUANT_FEEDBACK_ROWS = 64 }; /* The most that are rounded at once. */

@@ -2,7 +2,7 @@
  * GPU's form of these loops.
  *
  * Arrays are indexed [position][VECTORS], with a row in each lane. */
-#include "quant/kernels/gemm.h"
+#include "quant/kernels/feedback_bytes.h"
 
 enum { VECTORS = QUANT_FEEDBACK_ROWS / LANES };
 
@@ -70,13 +70,16 @@ static void round_group(tile *t, size_t first, size_t v) {
     t->losses[v] += best.loss;
 }
 
-/* Rounds the positions from t->start to `end`: at most QUANT_MAX_BLOCK of them, whole blocks. */
+/* Rounds the positions from t->start to `end`: a segment, of whole blocks. */
 static bool round_segment(tile *t, size_t end, size_t rows, uint8_t *out) {
     const quant_format *f = &t->formats->rounded;
     size_t row_bytes = t->fb->columns / f->block * f->bytes;
     bool fits = true;
     memcpy(t->targets, t->errors + t->start * VECTORS, (end - t->start) * VECTORS * sizeof(vfloat));
-    feed_back(t, t->start, end - t->start, end, t->fb->columns);
+    if (t->fb->is_packed)
+        quant_feedback_add_packed(t->fb, t->start, (const float *)t->errors, (float *)t->targets);
+    else
+        feed_back(t, t->start, end - t->start, end, t->fb->columns);
     for (size_t first = end; first > t->start;) {
         if (f->scale_high && first % f->block == 0)
             for (size_t v = 0; v < t->vectors; v++) start_block(t, first - f->block, v);
@@ -90,7 +93,19 @@ static bool round_segment(tile *t, size_t end, size_t rows, uint8_t *out) {
                                  GGUF_MIN(LANES, rows - v * LANES), block, row_bytes);
         }
     }
+    if (t->fb->is_packed && t->start) quant_feedback_pack_errors(t->fb, t->start, (float *)t->errors);
     return fits;
+}
+
+/* The order keeps the columns of each group together. */
+static void load_weights(const quant_feedback *fb, const float *in, size_t rows, float *out) {
+    alignas(64) float group[QUANT_MAX_GROUP][QUANT_FEEDBACK_ROWS] = { 0 };
+    for (size_t first = 0; first < fb->columns; first += QUANT_MAX_GROUP) {
+        quant_active()->transpose(in + fb->order[first] / QUANT_MAX_GROUP * QUANT_MAX_GROUP, fb->columns,
+                                  rows, QUANT_MAX_GROUP, group, QUANT_FEEDBACK_ROWS);
+        for (size_t p = first; p < first + QUANT_MAX_GROUP; p++)
+            memcpy(out + p * QUANT_FEEDBACK_ROWS, group[fb->order[p] % QUANT_MAX_GROUP], sizeof *group);
+    }
 }
 
 static bool round_with_feedback(const quant_feedback *fb, const quant_format *format, const float *in,
@@ -98,17 +113,13 @@ static bool round_with_feedback(const quant_feedback *fb, const quant_format *fo
     const quant_feedback_formats formats = quant_feedback_formats_of(format);
     size_t n = fb->columns;
     tile t = { fb, &formats, gguf_div_up(rows, LANES), .errors = (void *)scratch };
-    t.targets = t.errors + n * VECTORS;
-    t.levels = t.targets + QUANT_MAX_BLOCK * VECTORS;
-    if (rows < QUANT_FEEDBACK_ROWS) memset(scratch, 0, n * QUANT_FEEDBACK_ROWS * sizeof *scratch);
-    for (size_t first = 0; first < n; first += QUANT_MAX_GROUP)
-        for (size_t row = 0; row < rows; row++)
-            for (size_t p = first; p < first + QUANT_MAX_GROUP; p++)
-                scratch[p * QUANT_FEEDBACK_ROWS + row] = in[row * n + fb->order[p]];
+    t.targets = t.errors + gguf_round_up(n, QUANT_SEGMENT) * VECTORS;
+    t.levels = t.targets + QUANT_SEGMENT * VECTORS;
+    load_weights(fb, in, rows, scratch);
 
     bool fits = true;
     for (size_t end = n; end; end = t.start) {
-        t.start = (end - 1) / QUANT_MAX_BLOCK * QUANT_MAX_BLOCK;
+        t.start = (end - 1) / QUANT_SEGMENT * QUANT_SEGMENT;
         fits &= round_segment(&t, end, rows, out);
     }
     memcpy(losses, t.losses, rows * sizeof *losses);

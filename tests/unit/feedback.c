@@ -4,6 +4,7 @@
 #include "quant/compute/cpu/symmetric.h"
 #include "quant/encode/encode.h"
 #include "quant/encode/feedback_round.h"
+#include "quant/kernels/feedback_bytes.h"
 #include "tests/unit/levels.h"
 
 static const float DAMPING = 0.02f;
@@ -16,20 +17,33 @@ static float *correlated_inputs(check *t, size_t count, size_t size, size_t lag)
     return x;
 }
 
+static float *aligned_floats(check *t, size_t count) {
+    bool aligns = t->aligns;
+    t->aligns = true;
+    float *floats = check_alloc(t, count, sizeof *floats);
+    t->aligns = aligns;
+    return floats;
+}
+
+static quant_multiplier multiplier_for(check *t, quant_precision precision, size_t size) {
+    return (quant_multiplier){ NULL, precision, aligned_floats(t, quant_symmetric_scratch(size)) };
+}
+
 static float *gram_of(check *t, const float *x, size_t count, const float *scales, size_t size,
-                      float *scratch) {
+                      quant_precision precision) {
+    quant_multiplier m = multiplier_for(t, precision, size);
     float *h = memset(check_alloc(t, size * size, sizeof *h), 0, size * size * sizeof *h);
-    quant_add_gram(NULL, x, count, scales, size, h, scratch);
+    quant_add_gram(&m, x, count, scales, size, h);
     return h;
 }
 
 static void check_gram_and_cholesky_of(check *t, size_t count, size_t size) {
     check_subject(t, "%zu inputs of %zu", count, size);
     float *x = correlated_inputs(t, count, size, 1), *scales = check_floats(t, count, 1);
-    float *scratch = check_alloc(t, quant_symmetric_scratch(size), sizeof(float));
-    float *h = gram_of(t, x, count, scales, size, scratch), *u = check_copy(t, h, size * size, sizeof *h);
+    quant_multiplier m = multiplier_for(t, QUANT_EXACT, size);
+    float *h = gram_of(t, x, count, scales, size, QUANT_EXACT), *u = check_copy(t, h, size * size, sizeof *h);
     for (size_t i = 0; i < size; i++) u[i * size + i] *= 1 + DAMPING;
-    quant_cholesky(NULL, u, size, 1e-9f, scratch);
+    quant_cholesky(&m, u, size, 1e-9f);
     double gram_error = 0, factor_error = 0;
     for (size_t i = 0; i < size; i++) {
         for (size_t j = i; j < size; j++) {
@@ -55,6 +69,26 @@ static void check_gram_and_cholesky(check *t) {
     }
 }
 
+/* One token and one column are massive, and another column is dead. */
+static void check_rough_gram(check *t) {
+    enum { COUNT = 512 + 300, SIZE = 293, DEAD = 7 };
+    FOR_EACH_LEVEL(t, cpu) {
+        check_subject(t, "a rough Gram matrix");
+        float *x = correlated_inputs(t, COUNT, SIZE, 1), *scales = check_floats(t, COUNT, 1);
+        for (size_t j = 0; j < SIZE; j += 3) x[j] *= 1000;
+        for (size_t k = 0; k < COUNT; k++) x[k * SIZE + 5] *= 1e4f, x[k * SIZE + DEAD] = 0;
+        const float *exact = gram_of(t, x, COUNT, scales, SIZE, QUANT_EXACT),
+                    *rough = gram_of(t, x, COUNT, scales, SIZE, QUANT_ROUGH);
+        size_t wrong = 0;
+        for (size_t i = 0; i < SIZE; i++)
+            for (size_t j = i; j < SIZE; j++)
+                wrong += !(fabsf(rough[i * SIZE + j] - exact[i * SIZE + j]) <=
+                           0.012f * sqrtf(exact[i * SIZE + i]) * sqrtf(exact[j * SIZE + j]));
+        check_that(t, !wrong, "%zu elements are off", wrong);
+        check_release(t);
+    }
+}
+
 /* e^T H e summed over rows, with the damped H, for weights whose columns were multiplied by `scales`. */
 static double loss_of(check *t, gguf_dtype type, const void *encoded, const float *w, size_t rows, size_t n,
                       const float *h, const float *scales) {
@@ -76,8 +110,7 @@ static void check_feedback_of(check *t, const quant_format *f) {
     size_t lag = f->codebook ? QUANT_OCTET : 1; /* No error is fed back within an octet. */
     gguf_error err;
     check_subject(t, "feedback for %s", gguf_dtype_name(f->dtype));
-    float *scratch = check_alloc(t, quant_symmetric_scratch(n), sizeof(float));
-    float *h = gram_of(t, correlated_inputs(t, TOKENS, n, lag), TOKENS, NULL, n, scratch),
+    float *h = gram_of(t, correlated_inputs(t, TOKENS, n, lag), TOKENS, NULL, n, QUANT_EXACT),
           *w = check_floats(t, ROWS * n, 0.02f);
     float *scales = check_alloc(t, n, sizeof(float)), *importance = check_alloc(t, n, sizeof(float));
     for (size_t j = 0; j < n; j++) {
@@ -133,7 +166,49 @@ static void check_feedback(check *t) {
     FOR_EACH_LEVEL(t, cpu) { FOR_EACH_ENCODER(type) check_feedback_of(t, quant_format_of(type)); }
 }
 
+static quant_factor factor_of(check *t, const float *h, size_t n, quant_precision precision) {
+    gguf_error err;
+    quant_factor factor;
+    quant_device *d = quant_cpu_device_create(NULL, precision, 0, n, &err);
+    check_require(d, "out of memory");
+    float *diagonal = check_alloc(t, n, sizeof(float)), *spread = check_alloc(t, n, sizeof(float));
+    for (size_t j = 0; j < n; j++) diagonal[j] = h[j * n + j], spread[j] = 1;
+    quant_buffer copy = quant_attach_rows(d, memcpy(aligned_floats(t, n * n), h, n * n * sizeof *h), n, n);
+    quant_statistics statistics = { copy, diagonal, spread, DAMPING, 0, QUANT_MAX_GROUP };
+    check_require(quant_factor_init(&factor, &statistics, d, &err), "out of memory");
+    d->destroy(d);
+    return factor;
+}
+
+/* The factor and the feedback in bytes, for inputs of very unequal size. They share a large mean, which bytes
+ * alone could not take out. */
+static void check_rough_feedback(check *t) {
+    enum { ROWS = 19, TOKENS = 1024, N = 6 * QUANT_SEGMENT + 32 };
+    FOR_EACH_LEVEL(t, cpu) {
+        check_subject(t, "rough feedback");
+        float *x = correlated_inputs(t, TOKENS, N, 352), *w = check_floats(t, ROWS * N, 0.02f), ones[N];
+        for (size_t i = 0; i < (size_t)TOKENS * N; i++) x[i] = (x[i] + 8) * (i % N % 500 ? 1 : 10);
+        for (size_t j = 0; j < N; j++) ones[j] = 1;
+        float *h = gram_of(t, x, TOKENS, NULL, N, QUANT_ROUGH), reported[ROWS];
+        double losses[2];
+        for (int is_rough = 0; is_rough < 2; is_rough++) {
+            quant_factor factor = factor_of(t, h, N, is_rough ? QUANT_ROUGH : QUANT_EXACT);
+            void *out = check_alloc(t, gguf_dtype_bytes(GGUF_Q4_0, ROWS * N), 1);
+            if (is_rough) quant_feedback_pack(&factor.host, NULL);
+            check_that(t, factor.host.is_packed == is_rough, "the factor is not packed");
+            quant_feedback_round(&factor.host, &quant_q4_0, w, ROWS,
+                                 aligned_floats(t, quant_feedback_scratch(N)), out, reported);
+            losses[is_rough] = loss_of(t, GGUF_Q4_0, out, w, ROWS, N, h, ones);
+            quant_factor_free(&factor);
+        }
+        check_that(t, losses[1] < 1.03 * losses[0], "the loss is %g times that in floats",
+                   losses[1] / losses[0]);
+        check_release(t);
+    }
+}
+
 int main(int argc, char **argv) {
-    static check_suite *const suites[] = { check_gram_and_cholesky, check_feedback };
+    static check_suite *const suites[] = { check_gram_and_cholesky, check_rough_gram, check_feedback,
+                                           check_rough_feedback };
     return check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
 }

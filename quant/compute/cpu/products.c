@@ -100,15 +100,18 @@ static void add_squares(quant_device *d, quant_buffer sums, quant_buffer x) {
                   &(squaring){ sums, x });
 }
 
+static quant_multiplier multiplier_of(const cpu_device *cpu) {
+    return (quant_multiplier){ cpu->pool, cpu->precision, cpu->scratch };
+}
+
 static void add_gram(quant_device *d, quant_buffer h, quant_buffer x, quant_buffer scales) {
-    const cpu_device *cpu = cpu_flush(d);
-    quant_add_gram(cpu->pool, cpu_row(&x, 0), x.rows, cpu_optional(&scales), x.columns, cpu_row(&h, 0),
-                   cpu->scratch);
+    quant_multiplier m = multiplier_of(cpu_flush(d));
+    quant_add_gram(&m, cpu_row(&x, 0), x.rows, cpu_optional(&scales), x.columns, cpu_row(&h, 0));
 }
 
 static void cholesky(quant_device *d, quant_buffer h, float least) {
-    const cpu_device *cpu = cpu_flush(d);
-    quant_cholesky(cpu->pool, cpu_row(&h, 0), h.columns, least, cpu->scratch);
+    quant_multiplier m = multiplier_of(cpu_flush(d));
+    quant_cholesky(&m, cpu_row(&h, 0), h.columns, least);
 }
 
 void cpu_add_products(quant_device *table) {

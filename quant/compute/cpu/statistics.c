@@ -4,7 +4,7 @@
 #include "quant/compute/cpu/queue.h"
 #include "quant/kernels/values.h"
 
-enum { SPREAD_TASKS = 32 /* Fixed, so that the sums do not depend on the threads. */, MIRROR_TILE = 32 };
+enum { SPREAD_TASKS = 32 /* Fixed, so that the sums do not depend on the threads. */, TILE = 32 };
 
 static void weigh_row(const cpu_step *s, size_t t) {
     const float *x = cpu_row(&s->x, t);
@@ -57,29 +57,45 @@ typedef struct {
     const uint32_t *order;
 } reordering;
 
-/* The new matrix is built in the free lower triangle, */
-static void permute_row(void *context, size_t p, unsigned worker) {
-    const reordering *r = context;
-    size_t n = r->size, a = r->order[p];
-    (void)worker;
-    for (size_t q = 0; q < p; q++) {
-        size_t b = r->order[q];
-        r->out[p * n + q] = r->h[GGUF_MIN(a, b) * n + GGUF_MAX(a, b)] / (r->roots[p] * r->roots[q]);
+/* A tile of positions is a tile of `h` too, since the order keeps a group's columns together. It is read
+ * along the rows of that. */
+static void permute_tile(const reordering *r, size_t first_p, size_t first_q) {
+    size_t n = r->size;
+    bool is_turned = r->order[first_p] > r->order[first_q];
+    const uint32_t *rows = r->order + (is_turned ? first_q : first_p),
+                   *columns = r->order + (is_turned ? first_p : first_q);
+    float read[TILE][TILE], turned[TILE][TILE];
+    for (size_t i = 0; i < TILE; i++)
+        for (size_t j = 0; j < TILE; j++)
+            read[i][j] = r->h[GGUF_MIN(rows[i], columns[j]) * n + GGUF_MAX(rows[i], columns[j])];
+    if (is_turned) quant_active()->transpose(read, TILE, TILE, TILE, turned, TILE);
+    for (size_t i = 0, p = first_p; i < TILE; i++, p++) {
+        const float *from = is_turned ? turned[i] : read[i];
+        float *restrict to = r->out + p * n + first_q, root = r->roots[p];
+        for (size_t j = 0; j < GGUF_MIN(TILE, p - first_q); j++)
+            to[j] = from[j] / (root * r->roots[first_q + j]);
     }
+}
+
+/* The new matrix is built in the free lower triangle, */
+static void permute_rows(void *context, size_t task, unsigned worker) {
+    const reordering *r = context;
+    size_t first = r->size - (task + 1) * TILE; /* Longest first. */
+    (void)worker;
+    for (size_t q = 0; q <= first; q += TILE) permute_tile(r, first, q);
 }
 
 /* and then mirrored. */
 static void mirror_rows(void *context, size_t tile, unsigned worker) {
     const reordering *r = context;
-    size_t n = r->size, first = tile * MIRROR_TILE, end = first + MIRROR_TILE;
+    size_t n = r->size, first = tile * TILE, end = first + TILE;
     (void)worker;
     for (size_t p = first; p < end; p++) {
         r->out[p * n + p] = 1;
         for (size_t q = p + 1; q < end; q++) r->out[p * n + q] = r->out[q * n + p];
     }
     if (end < n)
-        quant_active()->transpose(r->out + end * n + first, n, n - end, MIRROR_TILE, r->out + first * n + end,
-                                  n);
+        quant_active()->transpose(r->out + end * n + first, n, n - end, TILE, r->out + first * n + end, n);
 }
 
 static void reorder(quant_device *d, quant_buffer out, quant_buffer h, quant_buffer order,
@@ -87,8 +103,8 @@ static void reorder(quant_device *d, quant_buffer out, quant_buffer h, quant_buf
     gguf_pool *pool = cpu_flush(d)->pool;
     reordering r = { out.columns, cpu_row(&out, 0), cpu_row(&h, 0), cpu_row(&roots, 0),
                      (const uint32_t *)cpu_row(&order, 0) };
-    gguf_pool_run(pool, r.size, permute_row, &r);
-    gguf_pool_run(pool, r.size / MIRROR_TILE, mirror_rows, &r);
+    gguf_pool_run(pool, r.size / TILE, permute_rows, &r);
+    gguf_pool_run(pool, r.size / TILE, mirror_rows, &r);
 }
 
 typedef struct {

@@ -3,18 +3,20 @@
 #ifndef QUANT_COMPUTE_CPU_SYMMETRIC_H
 #define QUANT_COMPUTE_CPU_SYMMETRIC_H
 
-#include "libgguf/support/pool.h"
+#include "quant/compute/cpu/matmul.h"
 
-/* The floats of scratch that both calls need. */
+/* The floats of scratch, aligned to 64 bytes, that the multiplier needs for both calls. */
 size_t quant_symmetric_scratch(size_t size);
 
 /* h += the sum over t of (scales[t] x[t])^T (scales[t] x[t]), for `count` rows of `size`. `scales` may be
- * NULL. */
-void quant_add_gram(gguf_pool *pool, const float *x, size_t count, const float *scales, size_t size, float *h,
-                    float *scratch);
+ * NULL. With QUANT_ROUGH, it is the Gram matrix of inputs with about 1% of noise in each column, which is
+ * like a damping of 0.01%. */
+void quant_add_gram(const quant_multiplier *m, const float *x, size_t count, const float *scales, size_t size,
+                    float *h);
 
 /* Replaces h by the upper triangular U with U^T U = h. The caller knows that no eigenvalue is below `least`,
- * and a pivot that rounding has pushed under it is raised to it. */
-void quant_cholesky(gguf_pool *pool, float *h, size_t size, float least, float *scratch);
+ * and a pivot that rounding has pushed under it is raised to it. With QUANT_ROUGH, U^T U may differ from h by
+ * a fraction of `least`. */
+void quant_cholesky(const quant_multiplier *m, float *h, size_t size, float least);
 
 #endif

@@ -89,7 +89,9 @@ static double unit_on_one_thread(void) {
     if (!x) return 0;
     memset(x, 0, 2 * square * sizeof *x);
     double start = gguf_platform_seconds();
-    for (int i = 0; i < ROUNDS; i++) quant_add_gram(NULL, x, SIZE, NULL, SIZE, x + square, x + 2 * square);
+    for (int i = 0; i < ROUNDS; i++)
+        quant_add_gram(&(quant_multiplier){ NULL, QUANT_EXACT, x + 2 * square }, x, SIZE, NULL, SIZE,
+                       x + square);
     double seconds = gguf_platform_seconds() - start;
     free(x);
     return seconds / (ROUNDS * SIZE * (double)square / 2);

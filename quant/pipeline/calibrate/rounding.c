@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "quant/kernels/feedback_bytes.h"
 #include "quant/pipeline/calibrate/folding.h"
 
 /* The fewer tokens there are for each column, the more of the correlations is chance. With very few, so is
@@ -168,8 +169,10 @@ bool rounding_factor(rounding *r, gguf_input input, size_t unit_sizes, quant_mem
         choose_scales(&r->factors[input].host, &producer, sorted, r->scales[input] = spread);
         fold_divisors(&producer, rows, r->scales[input], r->divisors[producer.role]);
     }
-    return !r->scales[input] ||
-           quant_factor_rescale(&r->factors[input], r->scales[input], h->work->device, err);
+    if (r->scales[input] && !quant_factor_rescale(&r->factors[input], r->scales[input], h->work->device, err))
+        return false;
+    quant_feedback_pack(&r->factors[input].host, h->model->env->pool);
+    return true;
 }
 
 void rounding_share(rounding *r, const rounding *from, const gguf_hparams *hp, gguf_input input) {
@@ -219,7 +222,9 @@ bool rounding_init_head(rounding *r, size_t unit_sizes, quant_memory *spare, hes
     float *spread = gguf_arena_alloc(&r->memory, columns, sizeof *spread, err);
     for (size_t j = 0; spread && j < columns; j++) spread[j] = 1;
     s.spread = spread;
-    return spread && factorize(r, GGUF_INPUT_MIXER, &s, h, err);
+    if (!spread || !factorize(r, GGUF_INPUT_MIXER, &s, h, err)) return false;
+    quant_feedback_pack(&r->factors[GGUF_INPUT_MIXER].host, h->model->env->pool);
+    return true;
 }
 
 void rounding_free(rounding *r) {
