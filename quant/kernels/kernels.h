@@ -79,8 +79,9 @@ typedef struct {
     void (*pack_strip)(const quant_format *format, const float *in, size_t rows, size_t columns, void *strip);
     void (*pack_panel)(const quant_format *format, const void *weights, size_t row_bytes, size_t rows,
                        size_t depth, void *panel);
+    /* Meanwhile it brings the next strip, which starts `ahead` bytes after this one, into the cache. */
     void (*strip_bytes)(const quant_format *format, size_t rows, size_t depth, const void *strip,
-                        const void *panel, float *c, size_t c_row, bool add);
+                        size_t ahead, const void *panel, float *c, size_t c_row, bool add);
     /* As quant_expand(). */
     void (*expand)(const quant_format *format, const void *blocks, size_t count, uint8_t *levels,
                    float *steps, float *offsets);

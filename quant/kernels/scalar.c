@@ -75,8 +75,9 @@ static inline int32_t dot_of_16(const int16_t *a, const int16_t *b) {
     return sum;
 }
 
-static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const void *strip,
+static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const void *strip, size_t ahead,
                         const void *panel, float *c, size_t c_row, bool add) {
+    (void)ahead;
     for (size_t i = 0; i < rows; i++, c += c_row) {
         float totals[PANEL] = { 0 };
         for (size_t g = 0; g < depth / f->group; g++) {

@@ -35,7 +35,14 @@ static inline multiplication multiplication_of(const quant_format *f) {
 #endif
 }
 
-/* A strip holds, for each group and then each token, the group's inputs and these. */
+/* Whether the inputs' step multiplies the total of a whole block, and not the sum of each group. That saves
+ * much of the work on a group, unless its products take as long as those of shorts. */
+static inline bool shares_step(const quant_format *f) {
+    return quant_input_block(f) == QUANT_MAX_BLOCK && multiplication_of(f) != BY_SHORTS;
+}
+
+/* A strip holds, for each group and then each token, the group's inputs and these. Where the step is shared,
+ * the sum is that of the levels. */
 typedef struct {
     int32_t start;
     float step, sum;
@@ -52,18 +59,29 @@ static quant_byte_sizes byte_sizes(const quant_format *f) {
                                PANEL * (levels + 2 * sizeof(float)) };
 }
 
-BYTES_INLINE int32_t start_of(multiplication way, int center, const int8_t *levels, size_t group) {
-    uint32_t even = 0, odd = 0; /* The pairs that meet the low and the high half of a word. */
-    for (size_t i = 0; i < group; i += 4)
-        even += (uint32_t)(levels[i] + levels[i + 1]), odd += (uint32_t)(levels[i + 2] + levels[i + 3]);
-    even *= (uint32_t)-center, odd *= (uint32_t)-center;
-    return (int32_t)(way == BY_QUADS ? even + odd : (even & 0xFFFF) | odd << 16);
+/* The sums of the pairs that meet the low and the high half of a word. */
+BYTES_INLINE void sum_pairs(const int8_t *levels, size_t group, int *low, int *high) {
+    const uint64_t signs = 0x8080808080808080, even = 0x00FF00FF00FF00FF;
+    uint64_t sums = 0, bytes;
+    for (size_t i = 0; i < group; i += sizeof bytes) {
+        memcpy(&bytes, levels + i, sizeof bytes);
+        bytes ^= signs; /* Adds 128 to each. */
+        sums += (bytes & even) + (bytes >> 8 & even);
+    }
+    sums += sums >> 32;
+    *low = (uint16_t)sums - 64 * (int)group;
+    *high = (uint16_t)(sums >> 16) - 64 * (int)group;
+}
+
+static inline int32_t start_of(multiplication way, int low, int high) {
+    return way == BY_QUADS ? low + high : (int32_t)((uint16_t)low | (uint32_t)high << 16);
 }
 
 BYTES_INLINE void pack_groups(const quant_format *f, size_t group, const quant_bytes *x, uint8_t *out) {
     multiplication way = multiplication_of(f);
     int center = VI_SIGNED_LEVELS || way == BY_SHORTS ? 0 : center_of(f);
     size_t stride = byte_sizes(f).strip;
+    bool is_shared = shares_step(f);
     for (size_t g = 0; g < x->columns / group; g++, out += stride) {
         const int8_t *levels = x->levels + g * group;
         int16_t shorts[QUANT_MAX_GROUP];
@@ -73,7 +91,10 @@ BYTES_INLINE void pack_groups(const quant_format *f, size_t group, const quant_b
         } else {
             memcpy(out, levels, group);
         }
-        input_scales scales = { center ? start_of(way, center, levels, group) : 0, x->steps[g], x->sums[g] };
+        int low, high;
+        sum_pairs(levels, group, &low, &high);
+        input_scales scales = { start_of(way, -center * low, -center * high), x->steps[g],
+                                is_shared ? (float)(low + high) : x->sums[g] };
         memcpy(out + level_bytes(way, group), &scales, sizeof scales);
     }
 }
@@ -152,76 +173,119 @@ BYTES_INLINE vfloat sum_as_float(multiplication way, vint sum) {
     return vi_to_float(sum);
 }
 
-/* The first five arguments are constants, to get a loop for each kind. */
-BYTES_INLINE void strip_bytes_of(size_t rows, multiplication way, size_t group, bool has_start, bool has_min,
-                                 size_t depth, const uint8_t *x, const uint8_t *levels,
-                                 vfloat totals[QUANT_STRIP][2]) {
-    size_t bytes = level_bytes(way, group), token = bytes + sizeof(input_scales), groups = depth / group;
-    const float *steps = (const void *)(levels + groups * bytes * PANEL), *offsets = steps + groups * PANEL;
-    for (size_t g = 0; g < groups; g++, x += QUANT_STRIP * token, steps += PANEL, offsets += PANEL) {
-        vint sums[QUANT_STRIP][2];
+/* What a loop is compiled for. All but `has_min` must be constants. */
+typedef struct {
+    size_t rows, group;
+    multiplication way;
+    bool has_start, shares_step, has_min;
+} loop_kind;
+
+#define FOR_EACH_ROW(i, count) _Pragma("GCC unroll 6") for (size_t i = 0; (i) < (count); (i)++)
+#define FOR_EACH_HALF(half) _Pragma("GCC unroll 2") for (size_t half = 0; (half) < 2; (half)++)
+
+BYTES_INLINE size_t token_bytes(loop_kind kind) {
+    return level_bytes(kind.way, kind.group) + sizeof(input_scales);
+}
+
+BYTES_INLINE const input_scales *scales_of(loop_kind kind, const uint8_t *x, size_t row) {
+    return (const input_scales *)(const void *)(x + (row + 1) * token_bytes(kind)) - 1;
+}
+
+BYTES_INLINE void multiply_group(loop_kind kind, const uint8_t *x, const uint8_t *levels,
+                                 vint sums[QUANT_STRIP][2]) {
 #pragma GCC unroll 16
-        for (size_t k = 0; k < bytes; k += 4, levels += 4 * PANEL) {
-            vint left = vi_load(levels), right = vi_load(levels + sizeof(vint));
-#pragma GCC unroll 6
-            for (size_t i = 0; i < rows; i++) {
-                const input_scales *scales = (const void *)(x + i * token + bytes);
-                if (!k) sums[i][0] = sums[i][1] = vi_set(has_start ? scales->start : 0);
-                vword in = vi_word(x + i * token + k);
-                sums[i][0] = add_products(way, !k && !has_start, sums[i][0], left, in);
-                sums[i][1] = add_products(way, !k && !has_start, sums[i][1], right, in);
-            }
+    for (size_t k = 0; k < level_bytes(kind.way, kind.group); k += 4, levels += 4 * PANEL) {
+        vint left = vi_load(levels), right = vi_load(levels + sizeof(vint));
+        FOR_EACH_ROW(i, kind.rows) {
+            if (!k) sums[i][0] = sums[i][1] = vi_set(kind.has_start ? scales_of(kind, x, i)->start : 0);
+            vword in = vi_word(x + i * token_bytes(kind) + k);
+            sums[i][0] = add_products(kind.way, !k && !kind.has_start, sums[i][0], left, in);
+            sums[i][1] = add_products(kind.way, !k && !kind.has_start, sums[i][1], right, in);
         }
-#pragma GCC unroll 6
-        for (size_t i = 0; i < rows; i++) {
-            const input_scales *scales = (const void *)(x + i * token + bytes);
-#pragma GCC unroll 2
-            for (size_t half = 0; half < 2; half++) {
-                vfloat total = v_muladd(sum_as_float(way, sums[i][half]) * v_load(steps + half * LANES),
-                                        v_set(scales->step), totals[i][half]);
-                totals[i][half] =
-                    has_min ? v_muladd(v_load(offsets + half * LANES), v_set(scales->sum), total) : total;
-            }
+    }
+}
+
+#define KEEP_IN_MEMORY(tile) __asm__("" : "+m"(*(vfloat(*)[QUANT_STRIP][2])(tile)))
+
+BYTES_INLINE void add_group(loop_kind kind, const uint8_t *x, const float *steps, const float *offsets,
+                            vint sums[QUANT_STRIP][2], vfloat totals[QUANT_STRIP][2]) {
+    FOR_EACH_ROW(i, kind.rows) FOR_EACH_HALF(half) {
+        vfloat sum = sum_as_float(kind.way, sums[i][half]);
+        if (!kind.shares_step) sum *= v_set(scales_of(kind, x, i)->step);
+        totals[i][half] = v_muladd(sum, v_load(steps + half * LANES), totals[i][half]);
+    }
+    if (kind.has_min) {
+        FOR_EACH_ROW(i, kind.rows) FOR_EACH_HALF(half) {
+            totals[i][half] =
+                v_muladd(v_load(offsets + half * LANES), v_set(scales_of(kind, x, i)->sum), totals[i][half]);
         }
-        /* With 16 registers the sums take them all, so the totals must stay in memory. */
-        if (LANES == 8) __asm__("" : "+m"(*(vfloat(*)[QUANT_STRIP][2])totals));
+    }
+    if (LANES == 8) KEEP_IN_MEMORY(totals); /* With 16 registers the sums take them all. */
+}
+
+BYTES_INLINE void strip_bytes_of(loop_kind kind, size_t depth, const uint8_t *x, size_t ahead,
+                                 const uint8_t *levels, vfloat totals[QUANT_STRIP][2]) {
+    size_t bytes = level_bytes(kind.way, kind.group) * PANEL, stride = QUANT_STRIP * token_bytes(kind),
+           groups = depth / kind.group;
+    const float *steps = (const void *)(levels + groups * bytes), *offsets = steps + groups * PANEL;
+    for (size_t g = 0; g < groups;) {
+        vfloat block[QUANT_STRIP][2];
+        FOR_EACH_ROW(i, kind.rows) block[i][0] = block[i][1] = v_set(0);
+        size_t end = kind.shares_step ? g + QUANT_MAX_BLOCK / kind.group : groups;
+#pragma GCC unroll 1
+        for (; g < end; g++) {
+#pragma GCC unroll 8
+            for (size_t at = 0; at < stride; at += 64) quant_prefetch_far(x, ahead + g * stride + at);
+            vint sums[QUANT_STRIP][2];
+            multiply_group(kind, x + g * stride, levels + g * bytes, sums);
+            add_group(kind, x + g * stride, steps + g * PANEL, offsets + g * PANEL, sums, block);
+        }
+        FOR_EACH_ROW(i, kind.rows) {
+            vfloat step = v_set(kind.shares_step ? scales_of(kind, x + (g - 1) * stride, i)->step : 1);
+            FOR_EACH_HALF(half) totals[i][half] = v_muladd(block[i][half], step, totals[i][half]);
+        }
+        KEEP_IN_MEMORY(totals);
     }
 }
 
 BYTES_INLINE void strip_bytes_for(size_t rows, const quant_format *f, size_t depth, const void *strip,
-                                  const void *panel, vfloat totals[QUANT_STRIP][2]) {
+                                  size_t ahead, const void *panel, vfloat totals[QUANT_STRIP][2]) {
 #ifdef VI_HAS_QUADS
     const multiplication way = BY_QUADS;
 #else
     const multiplication way = BY_PAIRS;
 #endif
-#define STRIP(way, group, has_start, has_min)                                                                \
-    strip_bytes_of(rows, way, group, has_start, has_min, depth, strip, panel, totals)
+#define STRIP(way, group, has_start, shares_step, has_min)                                                   \
+    strip_bytes_of((loop_kind){ rows, group, way, has_start, shares_step, has_min }, depth, strip, ahead,    \
+                   panel, totals)
+#define STRIP_OF_EITHER_GROUP(way, has_start, shares_step)                                                   \
+    (f->group == 16 ? STRIP(way, 16, has_start, shares_step, f->has_min)                                     \
+                    : STRIP(way, 32, has_start, shares_step, f->has_min))
     if (multiplication_of(f) == BY_SHORTS)
-        f->group == 16 ? STRIP(BY_SHORTS, 16, false, f->has_min) : STRIP(BY_SHORTS, 32, false, f->has_min);
-    else if (!f->has_min)
-        f->group == 16 ? STRIP(way, 16, !VI_SIGNED_LEVELS, false) : STRIP(way, 32, !VI_SIGNED_LEVELS, false);
-    else if (f->group == 16)
-        STRIP(way, 16, !VI_SIGNED_LEVELS, true);
+        STRIP_OF_EITHER_GROUP(BY_SHORTS, false, false);
+    else if (!shares_step(f))
+        STRIP_OF_EITHER_GROUP(way, !VI_SIGNED_LEVELS, false);
+    else if (f->dtype == GGUF_Q4_K) /* The commonest type needs no start. */
+        STRIP(way, 32, false, true, true);
     else
-        center_of(f) ? STRIP(way, 32, !VI_SIGNED_LEVELS, true) : STRIP(way, 32, false, true);
+        STRIP_OF_EITHER_GROUP(way, !VI_SIGNED_LEVELS, true);
+#undef STRIP_OF_EITHER_GROUP
 #undef STRIP
 }
 
-static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const void *strip,
+static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const void *strip, size_t ahead,
                         const void *panel, float *c, size_t c_row, bool add) {
     vfloat totals[QUANT_STRIP][2];
     for (size_t i = 0; i < QUANT_STRIP; i++) totals[i][0] = totals[i][1] = v_set(0);
     for (size_t i = 0; i < rows; i++)
         quant_prefetch(c + i * c_row, 0), quant_prefetch(c + i * c_row + PANEL - 1, 0);
     if (rows <= 2) /* What batches of 8, 32 or 512 leave over. */
-        strip_bytes_for(2, f, depth, strip, panel, totals);
+        strip_bytes_for(2, f, depth, strip, ahead, panel, totals);
     else
-        strip_bytes_for(QUANT_STRIP, f, depth, strip, panel, totals);
-    for (size_t i = 0; i < 2 * rows; i++) {
-        float *out = c + i / 2 * c_row + i % 2 * LANES;
-        v_store(out, add ? v_load(out) + totals[i / 2][i % 2] : totals[i / 2][i % 2]);
-    }
+        strip_bytes_for(QUANT_STRIP, f, depth, strip, ahead, panel, totals);
+    for (size_t i = 0; i < rows; i++, c += c_row)
+        FOR_EACH_HALF(half)
+        v_store(c + half * LANES, add ? v_load(c + half * LANES) + totals[i][half] : totals[i][half]);
 }
 
 static void add_byte_kernels(quant_kernels *kernels) {

@@ -73,7 +73,7 @@ static size_t time_strip(const timed *a) {
 }
 
 static size_t time_strip_bytes(const timed *a) {
-    a->k->strip_bytes(a->format, QUANT_STRIP, TIMED_DEPTH, a->strip, a->panel, a->out, a->k->panel, false);
+    a->k->strip_bytes(a->format, QUANT_STRIP, TIMED_DEPTH, a->strip, 0, a->panel, a->out, a->k->panel, false);
     return strip_operations(a);
 }
 

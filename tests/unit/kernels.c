@@ -241,8 +241,8 @@ static void check_strip_bytes_of(check *t, const quant_format *f, pattern kind) 
         output c = make_output(t, rows, k->panel);
         for (size_t i = 0; i < rows; i++)
             for (size_t j = 0; j < k->panel; j++) expect_product(&c, i, j, products[i][j], add);
-        k->strip_bytes(f, rows, depth, make_byte_strip(t, f, given, rows, depth), panel, c.values, c.stride,
-                       add);
+        k->strip_bytes(f, rows, depth, make_byte_strip(t, f, given, rows, depth), 0, panel, c.values,
+                       c.stride, add);
         check_near(t, c.values, c.wanted, c.count);
     }
     check_release(t);

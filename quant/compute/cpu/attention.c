@@ -199,22 +199,38 @@ static void store_q8_0(const float *in, char *out, size_t count) {
     }
 }
 
-static void store(quant_device *d, const quant_history *history, size_t first_position, quant_buffer x,
-                  size_t head_size) {
-    size_t bytes = gguf_dtype_bytes(history->dtype, head_size);
-    cpu_flush(d);
-    for (size_t t = 0; t < x.rows; t++) {
-        for (size_t head = 0; head < x.columns / head_size; head++) {
-            const float *in = cpu_row(&x, t) + head * head_size;
-            char *out = in_page(history, bytes, head, first_position + t);
-            if (history->dtype == GGUF_F32)
+typedef struct {
+    const quant_history *history;
+    size_t first_position, head_size;
+    quant_buffer x;
+} storing;
+
+/* A task fills one page, whose memory is often touched for the first time. */
+static void store_page(void *context, size_t page, unsigned worker) {
+    const storing *s = context;
+    gguf_dtype dtype = s->history->dtype;
+    size_t size = s->head_size, bytes = gguf_dtype_bytes(dtype, size),
+           start = (s->first_position / QUANT_PAGE + page) * QUANT_PAGE,
+           end = GGUF_MIN(start + QUANT_PAGE, s->first_position + s->x.rows);
+    (void)worker;
+    for (size_t position = GGUF_MAX(start, s->first_position); position < end; position++) {
+        for (size_t head = 0; head < s->x.columns / size; head++) {
+            const float *in = cpu_row(&s->x, position - s->first_position) + head * size;
+            char *out = in_page(s->history, bytes, head, position);
+            if (dtype == GGUF_F32)
                 memcpy(out, in, bytes);
-            else if (history->dtype == GGUF_F16)
-                quant_active()->to_f16(in, out, head_size);
+            else if (dtype == GGUF_F16)
+                quant_active()->to_f16(in, out, size);
             else
-                store_q8_0(in, out, head_size);
+                store_q8_0(in, out, size);
         }
     }
+}
+
+static void store(quant_device *d, const quant_history *history, size_t first_position, quant_buffer x,
+                  size_t head_size) {
+    gguf_pool_run(cpu_flush(d)->pool, gguf_div_up(first_position % QUANT_PAGE + x.rows, QUANT_PAGE),
+                  store_page, &(storing){ history, first_position, head_size, x });
 }
 
 void cpu_add_attention(quant_device *table) {

@@ -111,29 +111,34 @@ static void multiply_floats(const part *p, size_t column, size_t depth) {
 }
 
 typedef struct {
-    const part *p;
-    size_t column, depth, panel_bytes;
-    const uint8_t *panels;
+    const quant_kernels *kernels;
+    const quant_format *format;
+    const uint8_t *strips, *panels;
+    size_t depth, token_bytes, row_bytes; /* How far each token moves a strip, and each row a panel. */
 } byte_block;
 
 static void byte_tile(const void *context, size_t token, size_t tokens, size_t row, float *c, size_t c_row,
                       bool add) {
-    const byte_block *block = context;
-    const batch *b = block->p->b;
-    b->kernels->strip_bytes(b->format, tokens, block->depth,
-                            strip_at(b, block->p->first_token + token, block->column),
-                            block->panels + row / b->kernels->panel * block->panel_bytes, c, c_row, add);
+    const byte_block *b = context;
+    b->kernels->strip_bytes(b->format, tokens, b->depth, b->strips + token * b->token_bytes,
+                            QUANT_STRIP * b->token_bytes, b->panels + row * b->row_bytes, c, c_row, add);
 }
 
 static void multiply_bytes(const part *p, size_t column, size_t depth) {
     const batch *b = p->b;
     alignas(64) uint8_t panels[QUANT_MOST_STRIP_BYTES * QUANT_BLOCK_COLUMNS * QUANT_BYTE_DEPTH];
-    byte_block block = { p, column, depth, depth / b->format->group * b->sizes.panel, panels };
+    size_t panel = b->kernels->panel, group = b->format->group;
+    byte_block block = { .kernels = b->kernels,
+                         .format = b->format,
+                         .strips = strip_at(b, p->first_token, column),
+                         .panels = panels,
+                         .depth = depth,
+                         .token_bytes = b->columns / group * b->sizes.strip / QUANT_STRIP,
+                         .row_bytes = depth / group * b->sizes.panel / panel };
     const uint8_t *weights = p->weights + gguf_dtype_bytes(b->dtype, column);
-    for (size_t row = 0, panel = b->kernels->panel; row < p->rows; row += panel)
+    for (size_t row = 0; row < p->rows; row += panel)
         b->kernels->pack_panel(b->format, weights + row * b->row_bytes, b->row_bytes,
-                               GGUF_MIN(panel, p->rows - row), depth,
-                               panels + row / panel * block.panel_bytes);
+                               GGUF_MIN(panel, p->rows - row), depth, panels + row * block.row_bytes);
     quant_for_each_tile(p->tokens, p->rows, byte_tile, &block, p->y, p->y_row, column > 0);
 }
 
