@@ -34,7 +34,6 @@ ISA_avx2_vnni := $(ISA_avx2) $(shell $(CC) -mavxvnni -E -x c /dev/null >/dev/nul
 ISA_avx512 := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 ISA_avx512_vnni := $(ISA_avx512) -mavx512vnni
 ISA_avx512_vnni_superblocks := $(ISA_avx512_vnni)
-ISA_avx512_bf16 := $(ISA_avx512) -mavx512bf16
 else ifneq ($(filter aarch64% arm64%,$(MACHINE)),)
 ISA_neon_dotprod := -march=armv8.2-a+dotprod
 endif

@@ -105,7 +105,7 @@ bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunk
     /* The sums are not resident yet, and writing them takes a copy. */
     size_t group = run_chunks_group(model, chunks, run_work_bytes(model, chunks->length) + 2 * m->memory.size,
                                     floats * sizeof(float), err);
-    work = group ? run_chunks_work(model, chunks, QUANT_ROUGH, err) : NULL;
+    work = group ? run_chunks_work(model, chunks, QUANT_CLOSE, err) : NULL;
     run_array states = work ? run_array_create(work, group * floats, err) : (run_array){ 0 };
     if ((ok = states.host != NULL)) work->observer = imatrix_observer(&c);
 

@@ -80,7 +80,7 @@ bool ranking_measure(layer_ranking *ranking, const run_model *model, const run_c
                          bytes + (has_gpu ? step_bytes : 0), err);
     job j = { ranking, chunks, .step = has_gpu ? group : 1 };
     *ranking = (layer_ranking){ .count = model->hp.layers, .tokens = chunks->count * chunks->length };
-    bool ok = group && (j.work = run_chunks_work(model, chunks, QUANT_ROUGH, err)) &&
+    bool ok = group && (j.work = run_chunks_work(model, chunks, QUANT_CLOSE, err)) &&
               (j.states = run_array_create(j.work, group * floats, err)).host &&
               (j.before = run_array_create(j.work, j.step * floats, err)).host &&
               (j.dots = run_array_create(j.work, j.step * chunks->length * DOTS, err)).host;

@@ -92,7 +92,7 @@ static gpu_operand transposed(gpu_operand x) {
 
 static void multiply(const tile *t, gpu_operand out, gpu_operand a, gpu_operand b, bool adds) {
     gpu_multiply(t->d, &(gpu_product){ out, a, b, .factor = 1, .adds = adds,
-                                       .is_rough = gpu_precision(t->d) == QUANT_ROUGH,
+                                       .is_rough = gpu_precision(t->d) >= QUANT_CLOSE,
                                        .batch = t->shape->kv_heads });
 }
 

@@ -39,7 +39,7 @@ static void add_upper(quant_device *d, quant_buffer h, quant_buffer x, float fac
 }
 
 static void add_gram(quant_device *d, quant_buffer h, quant_buffer x, quant_buffer scales) {
-    bool is_rough = gpu_precision(d) == QUANT_ROUGH;
+    bool is_rough = gpu_precision(d) >= QUANT_CLOSE;
     if (!x.rows) return;
     if (!scales.memory) {
         add_upper(d, h, x, 1, is_rough);

@@ -76,7 +76,7 @@ static void multiply_bands(quant_device *d, quant_buffer out, quant_buffer x, co
                                         .a = { x },
                                         .b = { rows, .is_transposed = true },
                                         .factor = 1,
-                                        .is_rough = gpu_precision(d) == QUANT_ROUGH });
+                                        .is_rough = gpu_precision(d) >= QUANT_CLOSE });
     }
     close_band(d, band, w);
 }
@@ -91,7 +91,7 @@ static void multiply_backward(quant_device *d, quant_buffer d_x, quant_buffer d_
                                         .b = { rows },
                                         .factor = 1,
                                         .adds = add || first,
-                                        .is_rough = gpu_precision(d) == QUANT_ROUGH });
+                                        .is_rough = gpu_precision(d) >= QUANT_CLOSE });
     }
     close_band(d, band, w);
 }

@@ -7,7 +7,6 @@
 
 #include "quant/kernels/codes_avx2.h"
 
-#define STRIP_MULADD v_muladd
 #include "quant/kernels/common_tmpl.h"
 #include "quant/kernels/dots_tmpl.h"
 #include "quant/kernels/narrow_tmpl.h"

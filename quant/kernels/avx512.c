@@ -3,7 +3,6 @@
 #ifdef __x86_64__
 #include "quant/kernels/vector_avx512.h"
 
-#define STRIP_MULADD v_muladd
 #include "quant/kernels/common_tmpl.h"
 #include "quant/kernels/narrow_tmpl.h"
 #include "quant/kernels/strip_bytes_tmpl.h"

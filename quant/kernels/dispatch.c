@@ -6,7 +6,7 @@
 #include "quant/kernels/kernels.h"
 #include "quant/kernels/values.h"
 
-enum { AVX2 = 1, AVX2_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, AVX512_BF16 = 16, NEON = 32, DOTPROD = 64 };
+enum { AVX2 = 1, AVX2_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, NEON = 16, DOTPROD = 32 };
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -14,7 +14,7 @@ enum { AVX2 = 1, AVX2_VNNI = 2, AVX512 = 4, AVX512_VNNI = 8, AVX512_BF16 = 16, N
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
 static unsigned detect(void) {
-    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xE6, HAS_AVX_VNNI = 1 << 4, HAS_BF16 = 1 << 5 };
+    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xE6, HAS_AVX_VNNI = 1 << 4 };
     unsigned a, b, c, d, saved;
     if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
@@ -24,7 +24,7 @@ static unsigned detect(void) {
         has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | (unsigned)bit_AVX512VL))
         found |= AVX512 | (c & bit_AVX512VNNI ? AVX512_VNNI : 0);
     if (a < 1 || !__get_cpuid_count(7, 1, &a, &b, &c, &d)) return found;
-    return found | (a & HAS_AVX_VNNI ? AVX2_VNNI : 0) | (a & HAS_BF16 ? AVX512_BF16 : 0);
+    return found | (a & HAS_AVX_VNNI ? AVX2_VNNI : 0);
 }
 #elif defined(__aarch64__)
 static unsigned detect(void) { return NEON | (gguf_platform_has_dotprod() ? DOTPROD : 0); }
@@ -45,7 +45,6 @@ static const level levels[] = {
     { "avx2+vnni", AVX2_VNNI, quant_kernels_add_avx2_vnni },
     { "avx512", AVX512, quant_kernels_add_avx512 },
     { "avx512+vnni", AVX512_VNNI, quant_kernels_add_avx512_vnni },
-    { "avx512+bf16", AVX512_VNNI | AVX512_BF16, quant_kernels_add_avx512_bf16 },
 #elif defined(__aarch64__)
     { "neon", NEON, quant_kernels_add_neon },
     { "neon+dotprod", DOTPROD, quant_kernels_add_neon_dotprod },

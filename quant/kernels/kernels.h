@@ -52,7 +52,12 @@ typedef struct {
 typedef void quant_strip_kernel(size_t rows, size_t depth, const float *a, size_t a_row, size_t a_step,
                                 const float *panel, float *c, size_t c_row, bool add);
 
+/* See narrow.h. */
 typedef struct quant_narrow_block quant_narrow_block;
+typedef enum { QUANT_LEFT, QUANT_RIGHT, QUANT_LEFT_SHORTS, QUANT_RIGHT_SHORTS } quant_side;
+/* One left block times a panel. It may write the rows of all the block's lines. */
+typedef void quant_narrow_kernel(size_t rows, size_t depth, const quant_narrow_block *left,
+                                 const quant_narrow_block *right, float *c, size_t c_row, bool add);
 
 typedef struct {
     /* The 16-bit side needs no alignment. */
@@ -71,8 +76,6 @@ typedef struct {
 
     size_t panel;
     quant_strip_kernel *strip;
-    quant_strip_kernel
-        *strip_bf16; /* Each word of both operands is two BF16. NULL without the instruction. */
 
     /* The same for quantized weights: a strip is up to QUANT_STRIP rows of inputs, rounded to bytes. */
     quant_byte_sizes (*byte_sizes)(const quant_format *format);
@@ -86,12 +89,10 @@ typedef struct {
     void (*expand)(const quant_format *format, const void *blocks, size_t count, uint8_t *levels,
                    float *steps, float *offsets);
 
-    /* For narrow.h, with a depth of whole rotations. The first overwrites its values[k][line]. The second
-     * takes one left block and a panel, and may write the rows of all the block's lines. */
-    void (*pack_narrow)(float *values, const float *factors, size_t depth, bool is_right,
+    /* For narrow.h, with a depth of whole rotations. It overwrites values[k][line]. */
+    void (*pack_narrow)(quant_side side, float *values, const float *factors, size_t depth,
                         quant_narrow_block *out);
-    void (*narrow_tile)(size_t rows, size_t depth, const quant_narrow_block *left,
-                        const quant_narrow_block *right, float *c, size_t c_row, bool add);
+    quant_narrow_kernel *narrow_tile, *narrow_tile_of_shorts; /* The second is NULL where F32 is as fast. */
 
     void (*round_to_bytes)(const quant_format *format, const float *in, const quant_bytes *out);
     float (*dot)(gguf_dtype dtype, const void *weights, const float *x, size_t count); /* F32, F16 or BF16. */
@@ -149,7 +150,6 @@ void quant_kernels_add_avx2_vnni(quant_kernels *kernels);
 void quant_kernels_add_avx512(quant_kernels *kernels);
 void quant_kernels_add_avx512_vnni(quant_kernels *kernels);
 void quant_kernels_add_avx512_vnni_superblocks(quant_kernels *kernels);
-void quant_kernels_add_avx512_bf16(quant_kernels *kernels);
 void quant_kernels_add_neon(quant_kernels *kernels);
 void quant_kernels_add_neon_dotprod(quant_kernels *kernels);
 

@@ -1,11 +1,13 @@
 /* Rotates and rounds the lines of narrow.h, one to a lane. Needs a vector_*.h.
  *
- * The levels of each LANES lines lie together: a word of four levels for each line, then the next four.
+ * The levels of each LANES lines lie together: a word of four bytes or two shorts for each line, then the
+ * next.
  *
  * x86 multiplies unsigned bytes by signed ones. So the right side's levels have an offset, and the sums start
  * from minus what it will add, which the left side holds. Without VNNI, a run of 64 values is summed in the
  * two 16-bit halves of a word. The sums may wrap on the way, but by Cauchy-Schwarz they end in range if each
- * half's 32 levels have a norm of at most 181. That costs less than a bit, and nearly halves the work. */
+ * half's 32 levels have a norm of at most 181. That costs less than a bit, and nearly halves the work. In the
+ * same way, a norm of 46,340 keeps the sums of shorts within 32 bits. */
 #include "quant/kernels/narrow.h"
 
 #ifdef QUANT_KERNELS_VECTOR_SCALAR_H
@@ -17,7 +19,7 @@ enum { NARROW_RUN = QUANT_NARROW_DEPTH, NARROW_PEAK = 127, NARROW_OFFSET = VI_SI
 enum { NARROW_RUN = QUANT_NARROW_ROTATION, NARROW_PEAK = 90, NARROW_OFFSET = NARROW_PEAK };
 #endif
 enum { NARROW_IN_HALVES = (int)NARROW_RUN < (int)QUANT_NARROW_DEPTH };
-enum { NARROW_NORM = 178 }; /* Rounding adds up to sqrt(32) / 2. */
+enum { NARROW_NORM = 178, SHORTS_NORM = 46300 }; /* Rounding adds up to half the root of the count. */
 
 typedef uint32_t vbits __attribute__((vector_size(sizeof(vfloat))));
 
@@ -52,40 +54,51 @@ static void rotate_lines(float *values, const float *factors, size_t depth) {
             rotate_eight(values + k * QUANT_NARROW_LINES, NULL, rotations);
 }
 
-static vfloat narrow_step(const float *values, size_t depth) {
-    /* The least step keeps out values whose squares underflow. */
-    vfloat peaks[4], energy = v_set(0), step = v_set(1e-18f);
+static inline __attribute__((always_inline)) vfloat narrow_step(const float *values, size_t depth,
+                                                                bool in_shorts) {
+    vfloat peaks[4], most_squares = v_set(0), all_squares = v_set(0);
     NARROW_EACH(i, 4) peaks[i] = v_set(0);
     for (size_t run = 0; run < depth; run += QUANT_NARROW_ROTATION) {
         vfloat squares[4] = { v_set(0), v_set(0), v_set(0), v_set(0) };
         for (size_t k = run; k < run + QUANT_NARROW_ROTATION; k += 4) NARROW_EACH(i, 4) {
                 vfloat x = v_load(values + (k + i) * QUANT_NARROW_LINES);
                 peaks[i] = v_max(peaks[i], v_abs(x));
-                if (NARROW_IN_HALVES) squares[i] = v_muladd(x, x, squares[i]);
+                squares[i] = v_muladd(x, x, squares[i]);
             }
-        energy = v_max(energy, v_max(squares[0] + squares[1], squares[2] + squares[3]));
+        vfloat low = squares[0] + squares[1], high = squares[2] + squares[3];
+        most_squares = v_max(most_squares, v_max(low, high));
+        all_squares += low + high;
     }
-    NARROW_EACH(i, 4) step = v_max(step, peaks[i] * v_set(1.0f / NARROW_PEAK));
-    step = v_max(step, v_sqrt(energy) * v_set(1.0f / NARROW_NORM));
+    vfloat step = v_set(1e-18f); /* The squares of smaller values underflow. */
+    NARROW_EACH(i, 4) step = v_max(step, peaks[i] * v_set(1.0f / (in_shorts ? INT16_MAX : NARROW_PEAK)));
+    if (in_shorts)
+        step = v_max(step, v_sqrt(all_squares) * v_set(1.0f / SHORTS_NORM));
+    else if (NARROW_IN_HALVES)
+        step = v_max(step, v_sqrt(most_squares) * v_set(1.0f / NARROW_NORM));
     /* If a value was not finite, no result of its rotation is. */
     NARROW_EACH(i, 4) step += v_load(values + i * QUANT_NARROW_LINES) * v_set(0);
     return step;
 }
 
+/* Floats are 1 apart at 1.5 * 2^23, so adding that rounds, and leaves the level in the low bits. */
+static inline vbits level_of_value(const float *value, vfloat inverse) {
+    vfloat sum = v_muladd(v_load(value), inverse, v_set(0x1.8p23f));
+    vbits bits;
+    memcpy(&bits, &sum, sizeof bits);
+    return bits - 0x4B400000;
+}
+
 /* Returns the run's start. */
 static inline __attribute__((always_inline)) vbits round_run(const float *values, size_t count,
                                                              vfloat inverse, bool is_right, int8_t *out) {
-    const uint32_t whole = 0x4B400000; /* The bits of 1.5 * 2^23, where floats are 1 apart. */
     const uint32_t offset = is_right && NARROW_OFFSET ? NARROW_OFFSET : 128;
     vbits halves[2] = { { 0 }, { 0 } };
     for (size_t k = 0; k < count; k += 4, out += sizeof(vbits)) {
-        vbits word = (vbits){ 0 } + (offset * 0x01010101 - whole - (whole << 8));
+        vbits word = (vbits){ 0 } + offset * 0x01010101;
         NARROW_EACH(i, 4) {
-            vfloat sum = v_muladd(v_load(values + (k + i) * QUANT_NARROW_LINES), inverse, v_set(0x1.8p23f));
-            vbits level;
-            memcpy(&level, &sum, sizeof level);
+            vbits level = level_of_value(values + (k + i) * QUANT_NARROW_LINES, inverse);
             word += level << 8 * i;
-            halves[i / 2] += level - whole;
+            halves[i / 2] += level;
         }
         if (!is_right || !NARROW_OFFSET) word ^= 0x80808080;
         memcpy(out, &word, sizeof word);
@@ -94,22 +107,40 @@ static inline __attribute__((always_inline)) vbits round_run(const float *values
     return NARROW_IN_HALVES ? (low & 0xFFFF) | high << 16 : low + high;
 }
 
-static void pack_narrow(float *values, const float *factors, size_t depth, bool is_right,
+static vfloat pack_bytes(const float *values, size_t depth, bool is_right, quant_narrow_block *out,
+                         size_t line) {
+    vfloat step = narrow_step(values, depth, false), inverse = v_set(1) / step;
+    for (size_t k = 0; k < depth; k += NARROW_RUN) {
+        const float *run = values + k * QUANT_NARROW_LINES;
+        int8_t *levels = out->levels + narrow_levels_at(line) + k * LANES;
+        size_t count = GGUF_MIN(NARROW_RUN, depth - k);
+        if (is_right) {
+            round_run(run, count, inverse, true, levels);
+        } else {
+            vbits start = round_run(run, count, inverse, false, levels);
+            memcpy(out->starts[k / NARROW_RUN] + line, &start, sizeof start);
+        }
+    }
+    return step;
+}
+
+static vfloat pack_shorts(const float *values, size_t depth, int8_t *out) {
+    vfloat step = narrow_step(values, depth, true), inverse = v_set(1) / step;
+    for (size_t k = 0; k < depth; k += 2, values += 2 * QUANT_NARROW_LINES, out += sizeof(vbits)) {
+        vbits word = (level_of_value(values, inverse) & 0xFFFF) |
+                     level_of_value(values + QUANT_NARROW_LINES, inverse) << 16;
+        memcpy(out, &word, sizeof word);
+    }
+    return step;
+}
+
+static void pack_narrow(quant_side side, float *values, const float *factors, size_t depth,
                         quant_narrow_block *out) {
+    out->has_shorts = side == QUANT_LEFT_SHORTS || side == QUANT_RIGHT_SHORTS;
     for (size_t line = 0; line < QUANT_NARROW_LINES; line += LANES, values += LANES) {
         rotate_lines(values, factors, depth);
-        vfloat step = narrow_step(values, depth), inverse = v_set(1) / step;
+        vfloat step = out->has_shorts ? pack_shorts(values, depth, out->levels + narrow_levels_at(line))
+                                      : pack_bytes(values, depth, side == QUANT_RIGHT, out, line);
         v_store(out->steps + line, step * v_set(1.0f / 8));
-        for (size_t k = 0; k < depth; k += NARROW_RUN) {
-            const float *run = values + k * QUANT_NARROW_LINES;
-            int8_t *levels = out->levels + narrow_levels_at(line) + k * LANES;
-            size_t count = GGUF_MIN(NARROW_RUN, depth - k);
-            if (is_right) {
-                round_run(run, count, inverse, true, levels);
-            } else {
-                vbits start = round_run(run, count, inverse, false, levels);
-                memcpy(out->starts[k / NARROW_RUN] + line, &start, sizeof start);
-            }
-        }
     }
 }

@@ -3,7 +3,6 @@
 #ifdef __aarch64__
 #include "quant/kernels/codes_neon.h"
 
-#define STRIP_MULADD v_muladd
 #include "quant/kernels/common_tmpl.h"
 #include "quant/kernels/dots_tmpl.h"
 #include "quant/kernels/narrow_tmpl.h"

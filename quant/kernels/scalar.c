@@ -95,7 +95,11 @@ static void strip_bytes(const quant_format *f, size_t rows, size_t depth, const 
 }
 
 static void widen_line(const quant_narrow_block *block, size_t line, size_t depth, int16_t *out) {
-    for (size_t k = 0; k < depth; k++) out[k] = (int16_t)block->levels[narrow_levels_at(line) + k];
+    const int8_t *levels = block->levels + narrow_levels_at(line);
+    if (block->has_shorts)
+        memcpy(out, levels, depth * sizeof *out);
+    else
+        for (size_t k = 0; k < depth; k++) out[k] = (int16_t)levels[k];
 }
 
 static void narrow_tile(size_t rows, size_t depth, const quant_narrow_block *left,
@@ -152,7 +156,7 @@ void quant_kernels_add_scalar(quant_kernels *kernels) {
     kernels->pack_panel = pack_panel;
     kernels->strip_bytes = strip_bytes;
     kernels->pack_narrow = pack_narrow;
-    kernels->narrow_tile = narrow_tile;
+    kernels->narrow_tile = kernels->narrow_tile_of_shorts = narrow_tile;
     kernels->expand = quant_expand;
     kernels->dot_bytes = dot_bytes;
     kernels->checksum = checksum;

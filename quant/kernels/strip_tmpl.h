@@ -1,5 +1,4 @@
-/* The GEMM kernel: up to six rows by two vectors, in twelve registers. Needs a vector_*.h, and
- * STRIP_MULADD(a, b, sum). */
+/* The GEMM kernel: up to six rows by two vectors, in twelve registers. Needs a vector_*.h. */
 #include "libgguf/support/memory.h"
 #include "quant/kernels/kernels.h"
 
@@ -10,8 +9,8 @@
 #define ADD_TO_ROW(i)                                                                                        \
     if ((i) < rows) {                                                                                        \
         vfloat x = v_set(a[(i)*a_row]);                                                                      \
-        left##i = STRIP_MULADD(x, b_left, left##i);                                                          \
-        right##i = STRIP_MULADD(x, b_right, right##i);                                                       \
+        left##i = v_muladd(x, b_left, left##i);                                                              \
+        right##i = v_muladd(x, b_right, right##i);                                                           \
     }
 #define STORE_ROW(i)                                                                                         \
     if ((i) < rows) store_sums(c + (i)*c_row, left##i, right##i, add);

@@ -95,6 +95,7 @@ enum { VI_SIGNED_LEVELS = 0 };
 #define VI_HAS_QUADS
 /* Unsigned times signed bytes, with the four products of a word added to `sum`. */
 static inline vint vi_add_quads(vint sum, vint u, vword s) { return _mm256_dpbusd_epi32(sum, u, s); }
+static inline vint vi_add_shorts(vint sum, vint a, vint b) { return _mm256_dpwssd_epi32(sum, a, b); }
 #endif
 
 #endif

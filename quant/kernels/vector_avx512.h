@@ -87,6 +87,7 @@ enum { VI_SIGNED_LEVELS = 0 };
 #ifdef __AVX512VNNI__
 #define VI_HAS_QUADS
 static inline vint vi_add_quads(vint sum, vint u, vword s) { return _mm512_dpbusd_epi32(sum, u, s); }
+static inline vint vi_add_shorts(vint sum, vint a, vint b) { return _mm512_dpwssd_epi32(sum, a, b); }
 #endif
 
 #endif

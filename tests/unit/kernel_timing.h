@@ -5,6 +5,7 @@
 #include "libgguf/support/platform.h"
 #include "quant/encode/feedback.h"
 #include "quant/encode/feedback_round.h"
+#include "quant/kernels/narrow.h"
 #include "tests/unit/operands.h"
 
 enum { TIMED_ROWS = QUANT_MAX_PANEL, TIMED_DEPTH = 256, TIMED_COUNT = TIMED_ROWS * TIMED_DEPTH };
@@ -62,14 +63,26 @@ static size_t time_transpose(const timed *a) {
 static size_t strip_operations(const timed *a) { return a->k->panel * 2 * QUANT_STRIP * TIMED_DEPTH; }
 
 static size_t time_strip(const timed *a) {
-    size_t per_word = sizeof(float) / gguf_dtype_bytes(a->dtype, 1), words = TIMED_DEPTH / per_word;
-    quant_strip_kernel *strip = a->dtype == GGUF_F32    ? a->k->strip
-                                : a->dtype == GGUF_BF16 ? a->k->strip_bf16
-                                                        : NULL;
-    if (!strip) return 0;
-    const float *operand = (const void *)a->w.stored;
-    strip(QUANT_STRIP, words, operand, words, 1, operand, a->out, a->k->panel, false);
+    a->k->strip(QUANT_STRIP, TIMED_DEPTH, a->x, TIMED_DEPTH, 1, a->x, a->out, a->k->panel, false);
     return strip_operations(a);
+}
+
+/* F32 stands for bytes, and BF16 for shorts. */
+static size_t time_narrow_tile(const timed *a) {
+    quant_narrow_kernel *tile = a->dtype == GGUF_F32 ? a->k->narrow_tile : a->k->narrow_tile_of_shorts;
+    size_t depth = a->dtype == GGUF_F32 ? QUANT_NARROW_DEPTH : QUANT_NARROW_SHORTS;
+    static quant_narrow_block blocks[QUANT_NARROW_PANEL / QUANT_NARROW_LINES];
+    if (!tile) return 0;
+    tile(QUANT_NARROW_LINES, depth, blocks, blocks, a->out, QUANT_NARROW_PANEL, false);
+    return 2 * depth * QUANT_NARROW_LINES * QUANT_NARROW_PANEL;
+}
+
+static size_t time_pack_narrow(const timed *a) {
+    static quant_narrow_block blocks[TIMED_ROWS / QUANT_NARROW_LINES];
+    quant_rowset rows = { a->dtype, a->w.stored, gguf_dtype_bytes(a->dtype, TIMED_DEPTH), TIMED_ROWS,
+                          TIMED_DEPTH };
+    quant_narrow_pack_rows(QUANT_LEFT, &rows, NULL, blocks);
+    return TIMED_COUNT;
 }
 
 static size_t time_strip_bytes(const timed *a) {
@@ -152,7 +165,9 @@ static const timed_kernel timed_kernels[] = {
     { "encode, feedback", time_feedback, FOR_BLOCKS },
     { "decode", time_decode, FOR_HALVES | FOR_BLOCKS },
     { "transpose", time_transpose, FOR_F32 },
-    { "strip", time_strip, FOR_F32 | FOR_BF16, true },
+    { "strip", time_strip, FOR_F32, true },
+    { "narrow_tile", time_narrow_tile, FOR_F32 | FOR_BF16, true },
+    { "pack_narrow", time_pack_narrow, FOR_F32 | FOR_HALVES },
     { "strip_bytes", time_strip_bytes, FOR_BLOCKS, true },
     { "pack_strip", time_pack_strip, FOR_BLOCKS },
     { "pack_panel", time_pack_panel, FOR_BLOCKS },

@@ -189,13 +189,12 @@ static void check_round_to_bytes(check *t) {
     FOR_EACH_BLOCK_TYPE(dtype) { check_round_to_bytes_of(t, quant_format_of(dtype)); }
 }
 
-/* The panel's width depends on the level, so each level gets operands of its own. For BF16, a word is two. */
-static void check_strip_of(check *t, gguf_dtype dtype, size_t rows, size_t depth, bool by_columns, bool add) {
+/* The panel's width depends on the level, so each level gets operands of its own. */
+static void check_strip_of(check *t, size_t rows, size_t depth, bool by_columns, bool add) {
     const quant_kernels *k = quant_active();
-    check_subject(t, "strip of %zu by %zu %s", rows, depth, gguf_dtype_name(dtype));
-    size_t count = depth * sizeof(float) / gguf_dtype_bytes(dtype, 1);
-    weights b = make_weights(t, dtype, MIXED, k->panel * count),
-            a = make_weights(t, dtype, MIXED, rows * count);
+    check_subject(t, "strip of %zu by %zu", rows, depth);
+    weights b = make_weights(t, GGUF_F32, MIXED, k->panel * depth),
+            a = make_weights(t, GGUF_F32, MIXED, rows * depth);
     float *panel = check_alloc(t, depth * k->panel, sizeof *panel);
     float *left = check_copy(t, a.stored, rows * depth, sizeof *left);
     k->transpose(b.stored, depth, k->panel, depth, panel, k->panel);
@@ -203,9 +202,9 @@ static void check_strip_of(check *t, gguf_dtype dtype, size_t rows, size_t depth
     output c = make_output(t, rows, k->panel);
     for (size_t i = 0; i < rows; i++)
         for (size_t j = 0; j < k->panel; j++)
-            expect_product(&c, i, j, estimate_dot(&b, j * count, a.values + i * count, count, 1), add);
-    quant_strip_kernel *strip = dtype == GGUF_BF16 ? k->strip_bf16 : k->strip;
-    strip(rows, depth, left, by_columns ? 1 : depth, by_columns ? rows : 1, panel, c.values, c.stride, add);
+            expect_product(&c, i, j, estimate_dot(&b, j * depth, a.values + i * depth, depth, 1), add);
+    k->strip(rows, depth, left, by_columns ? 1 : depth, by_columns ? rows : 1, panel, c.values, c.stride,
+             add);
     check_near(t, c.values, c.wanted, c.count);
     check_release(t);
 }
@@ -215,11 +214,7 @@ static void check_strips(check *t) {
     FOR_EACH_LEVEL(t, cpu) {
         for (size_t rows = 1; rows <= QUANT_STRIP; rows++)
             for (size_t d = 0; d < GGUF_COUNT_OF(depths); d++)
-                for (unsigned way = 0; way < 4; way++) {
-                    check_strip_of(t, GGUF_F32, rows, depths[d], way & 1, way & 2);
-                    if (quant_active()->strip_bf16)
-                        check_strip_of(t, GGUF_BF16, rows, depths[d], way & 1, way & 2);
-                }
+                for (unsigned way = 0; way < 4; way++) check_strip_of(t, rows, depths[d], way & 1, way & 2);
     }
 }
 

@@ -70,24 +70,14 @@ typedef struct {
     size_t tokens;
 } product;
 
-typedef enum { AS_GIVEN, AS_BYTES, AS_BF16 } input_rounding;
-
-static input_rounding rounding_of(const product *p, bool is_matvec) {
-    if (p->precision != QUANT_EXACT && quant_format_of(p->matrix.dtype)) return AS_BYTES;
-    bool has_pairs = p->matrix.dtype == GGUF_BF16 && p->matrix.columns % 2 == 0 && quant_active()->strip_bf16;
-    return p->precision == QUANT_ROUGH && has_pairs && !is_matvec ? AS_BF16 : AS_GIVEN;
-}
-
 /* The reference rounds the inputs as the product says that it does, so that the tolerance can stay tight. */
-static output expect(check *t, const product *p, input_rounding rounding) {
-    const quant_format *f = quant_format_of(p->matrix.dtype);
+static output expect(check *t, const product *p) {
+    const quant_format *f = p->precision == QUANT_EXACT ? NULL : quant_format_of(p->matrix.dtype);
     size_t rows = p->matrix.rows, columns = p->matrix.columns;
     float *x = check_copy(t, p->x, p->tokens * columns, sizeof *x);
-    if (rounding == AS_BYTES) round_inputs(t, f, x, p->tokens, columns);
-    for (size_t i = 0; rounding == AS_BF16 && i < p->tokens * columns; i++)
-        x[i] = quant_from_bf16(quant_to_bf16(x[i]));
+    if (f) round_inputs(t, f, x, p->tokens, columns);
     output y = make_output(t, p->tokens, rows);
-    size_t exact_run = rounding == AS_BYTES ? f->group : 1;
+    size_t exact_run = f ? f->group : 1;
     for (size_t token = 0; token < p->tokens; token++)
         for (size_t i = 0; i < rows; i++)
             expect_product(&y, token, i,
@@ -152,12 +142,11 @@ static void check_product(check *t, product p, pattern kind) {
     p.w = make_weights(t, p.matrix.dtype, kind, p.matrix.rows * p.matrix.columns);
     p.matrix.data = p.w.stored;
     p.x = make_inputs(t, kind, p.tokens, p.matrix.columns);
-    output usual = expect(t, &p, rounding_of(&p, true));
+    output y = expect(t, &p);
     FOR_EACH_LEVEL(t, cpu) {
-        output y = rounding_of(&p, false) == AS_BF16 ? expect(t, &p, AS_BF16) : usual;
         check_matmul(t, &p, &y);
-        check_matvec(t, &p, &usual);
-        check_company(t, &p, &usual);
+        check_matvec(t, &p, &y);
+        check_company(t, &p, &y);
     }
     check_release(t);
 }
@@ -222,14 +211,11 @@ static void check_products(check *t) {
     gguf_pool *pool = gguf_pool_create(3, &err);
     check_require(pool, "no threads");
     FOR_EACH_TYPE(dtype) {
-        for (quant_precision precision = QUANT_AS_USED; precision <= QUANT_ROUGH; precision++)
+        for (quant_precision precision = QUANT_AS_USED; precision <= QUANT_EXACT; precision++)
             check_products_of(t, pool, dtype, precision);
     }
-    check_product(
-        t, (product){ pool, QUANT_ROUGH, { GGUF_BF16, NULL, 9, 2 * QUANT_BLOCK_DEPTH + 6 }, .tokens = 7 },
-        MIXED);
     /* So many rows that one thread takes them in larger blocks than three, and a matvec has several tasks. */
-    check_product(t, (product){ pool, QUANT_ROUGH, { GGUF_BF16, NULL, 601, 130 }, .tokens = 2 }, MIXED);
+    check_product(t, (product){ pool, QUANT_AS_USED, { GGUF_BF16, NULL, 601, 130 }, .tokens = 2 }, MIXED);
     check_product(t, (product){ pool, QUANT_AS_USED, { GGUF_Q8_0, NULL, 601, 160 }, .tokens = 2 }, MIXED);
     check_shared_inputs(t, pool, 1, true);
     check_shared_inputs(t, pool, 19, true);

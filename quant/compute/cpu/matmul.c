@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "libgguf/support/memory.h"
+#include "quant/compute/cpu/narrow_matmul.h"
 #include "quant/kernels/gemm.h"
 #include "quant/kernels/values.h"
 
@@ -25,7 +26,7 @@ typedef struct {
     quant_bytes bytes;          /* here when decoding, */
     uint8_t *strips;            /* and otherwise here. */
     quant_byte_sizes sizes;
-    uint16_t *halves; /* Set if they are rounded to BF16. */
+    narrow_inputs narrow; /* Has blocks if both sides are rounded. */
     size_t rows_per_task, tokens_per_task;
 } batch;
 
@@ -39,7 +40,8 @@ typedef struct {
 } part;
 
 size_t quant_matmul_scratch(size_t tokens, size_t columns) {
-    return QUANT_MOST_STRIP_BYTES * gguf_round_up(tokens, QUANT_STRIP) * columns;
+    return GGUF_MAX(QUANT_MOST_STRIP_BYTES * gguf_round_up(tokens, QUANT_STRIP) * columns,
+                    narrow_inputs_bytes(tokens, columns));
 }
 
 static uint8_t *strip_at(const batch *b, size_t token, size_t column) {
@@ -52,9 +54,11 @@ static void round_tokens(const batch *b, size_t first, size_t count) {
     b->kernels->round_to_bytes(b->format, b->x->values + first * b->columns, &out);
 }
 
+static size_t strip_tokens(const batch *b) { return b->narrow.blocks ? QUANT_NARROW_LINES : QUANT_STRIP; }
+
 static void prepare_strip(void *context, size_t strip, unsigned worker) {
     const batch *b = context;
-    size_t first = strip * QUANT_STRIP, count = GGUF_MIN(QUANT_STRIP, b->x->tokens - first);
+    size_t first = strip * strip_tokens(b), count = GGUF_MIN(strip_tokens(b), b->x->tokens - first);
     const float *values = b->x->values + first * b->columns;
     (void)worker;
     for (size_t i = 0; b->runs_prologue && i < count; i++) b->x->prologue(b->x->context, first + i);
@@ -62,11 +66,11 @@ static void prepare_strip(void *context, size_t strip, unsigned worker) {
         b->kernels->pack_strip(b->format, values, count, b->columns, strip_at(b, first, 0));
     else if (b->format)
         round_tokens(b, first, count);
-    else if (b->halves)
-        b->kernels->to_bf16(values, b->halves + first * b->columns, count * b->columns);
+    else if (b->narrow.blocks)
+        narrow_inputs_pack(&b->narrow, values, first, count);
 }
 
-static void prepare_inputs(const quant_multiplier *m, batch *b) {
+static void prepare_inputs(const quant_multiplier *m, batch *b, size_t count) {
     if (m->precision != QUANT_EXACT) b->format = quant_format_of(b->dtype);
     if (b->format && b->x->is_decode) {
         size_t groups = b->x->tokens * b->columns / b->format->group;
@@ -75,12 +79,11 @@ static void prepare_inputs(const quant_multiplier *m, batch *b) {
     } else if (b->format) {
         b->strips = m->scratch;
         b->sizes = b->kernels->byte_sizes(b->format);
-    } else if (m->precision == QUANT_ROUGH && b->dtype == GGUF_BF16 && b->columns % 2 == 0 &&
-               !b->x->is_decode && b->kernels->strip_bf16) {
-        b->halves = m->scratch;
+    } else if (!b->x->is_decode && narrow_suits(m, b->products, count)) {
+        b->narrow = narrow_inputs_for(m, b->products, count, b->x->tokens);
     }
-    if (b->runs_prologue || b->format || b->halves)
-        gguf_pool_run(m->pool, gguf_div_up(b->x->tokens, QUANT_STRIP), prepare_strip, b);
+    if (b->runs_prologue || b->format || b->narrow.blocks)
+        gguf_pool_run(m->pool, gguf_div_up(b->x->tokens, strip_tokens(b)), prepare_strip, b);
 }
 
 /* Each of these two unpacks `depth` columns of the part's weights once, and multiplies all its tokens. */
@@ -88,26 +91,22 @@ static void prepare_inputs(const quant_multiplier *m, batch *b) {
 static void multiply_floats(const part *p, size_t column, size_t depth) {
     const batch *b = p->b;
     alignas(64) float panels[QUANT_BLOCK_COLUMNS * QUANT_BLOCK_DEPTH], decoded[8 * QUANT_BLOCK_DEPTH];
-    size_t panel = b->kernels->panel, words = b->halves ? depth / 2 : depth,
-           bytes = gguf_dtype_bytes(b->dtype, depth);
+    size_t panel = b->kernels->panel, bytes = gguf_dtype_bytes(b->dtype, depth);
     const uint8_t *weights = p->weights + gguf_dtype_bytes(b->dtype, column);
     if (p->rows % panel) memset(panels, 0, sizeof panels);
     for (size_t first = 0; first < p->rows; first += 8, weights += 8 * b->row_bytes) {
         size_t count = GGUF_MIN(8, p->rows - first);
-        for (size_t i = 0; !b->halves && i < count; i++) {
+        for (size_t i = 0; i < count; i++) {
             /* These pieces of rows are too short for the CPU to see them coming. */
             for (size_t at = 0; at < bytes; at += 64)
                 quant_prefetch_far(weights, (i + 8) * b->row_bytes + at);
-            quant_decode(b->dtype, weights + i * b->row_bytes, decoded + i * words, depth);
+            quant_decode(b->dtype, weights + i * b->row_bytes, decoded + i * depth, depth);
         }
-        b->kernels->transpose(b->halves ? (const void *)weights : decoded, b->halves ? b->columns / 2 : words,
-                              count, words, panels + first / panel * panel * words + first % panel, panel);
+        b->kernels->transpose(decoded, depth, count, depth,
+                              panels + first / panel * panel * depth + first % panel, panel);
     }
-    size_t at = p->first_token * b->columns + column;
-    quant_view x = b->halves ? quant_rows((const void *)(b->halves + at), b->columns / 2)
-                             : quant_rows(b->x->values + at, b->columns);
-    quant_gemm_packed(b->halves ? b->kernels->strip_bf16 : b->kernels->strip, p->tokens, p->rows, words, x,
-                      panels, p->y, p->y_row, column > 0);
+    quant_view x = quant_rows(b->x->values + p->first_token * b->columns + column, b->columns);
+    quant_gemm_packed(b->kernels->strip, p->tokens, p->rows, depth, x, panels, p->y, p->y_row, column > 0);
 }
 
 typedef struct {
@@ -192,9 +191,13 @@ static void multiply_part(void *context, size_t task, unsigned worker) {
         multiply_for_decode(&p);
         return;
     }
-    size_t depth =
-        quant_block_depth(b->columns, b->format ? QUANT_BYTE_DEPTH : (b->halves ? 2 : 1) * QUANT_BLOCK_DEPTH,
-                          GGUF_MAX(gguf_dtype_info_of(b->dtype)->block_values, 2));
+    if (b->narrow.blocks) {
+        quant_matrix w = { b->dtype, p.weights, p.rows, b->columns };
+        narrow_multiply(&b->narrow, p.first_token, p.tokens, &(quant_product){ &w, p.y, p.y_row });
+        return;
+    }
+    size_t depth = quant_block_depth(b->columns, b->format ? QUANT_BYTE_DEPTH : QUANT_BLOCK_DEPTH,
+                                     GGUF_MAX(gguf_dtype_info_of(b->dtype)->block_values, 2));
     for (size_t column = 0; column < b->columns; column += depth)
         (b->format ? multiply_bytes : multiply_floats)(&p, column, GGUF_MIN(depth, b->columns - column));
 }
@@ -207,12 +210,14 @@ static size_t cut_into_tasks(batch *b, size_t count, unsigned threads) {
     if (b->x->is_decode) /* Whole cache lines of results. */
         b->rows_per_task =
             gguf_round_up(GGUF_MAX(rows / wanted, LEAST_BYTES_PER_TASK / b->row_bytes + 1), 16);
+    else if (b->narrow.blocks)
+        b->rows_per_task = QUANT_NARROW_PANEL;
     else
         b->rows_per_task = rows >= wanted * QUANT_BLOCK_COLUMNS ? QUANT_BLOCK_COLUMNS : QUANT_MAX_PANEL;
     for (size_t i = 0; i < count; i++) tasks += row_tasks(b, &b->products[i]);
     b->tokens_per_task = gguf_round_up(
         GGUF_MAX(gguf_div_up(tokens, gguf_div_up(wanted, GGUF_MAX(tasks, 1))), LEAST_TOKENS_PER_TASK),
-        QUANT_STRIP);
+        strip_tokens(b));
     if (b->x->is_decode) b->tokens_per_task = QUANT_MOST_DOTTED;
     return tasks * gguf_div_up(tokens, b->tokens_per_task);
 }
@@ -229,7 +234,7 @@ void quant_multiply(const quant_multiplier *m, const quant_inputs *x, const quan
                     .columns = w->columns,
                     .row_bytes = gguf_dtype_bytes(w->dtype, w->columns),
                     .runs_prologue = x->prologue && !first };
-        prepare_inputs(m, &b);
+        prepare_inputs(m, &b, end - first);
         gguf_pool_run(m->pool, cut_into_tasks(&b, end - first, gguf_pool_threads(m->pool)), multiply_part,
                       &b);
     }
