@@ -78,13 +78,14 @@ void quant_narrow_product(size_t rows, size_t columns, size_t depth, const quant
     for (size_t column = 0; column < columns; column += PANEL, right += PANEL / LINES)
         for (size_t row = 0; row < rows; row += LINES) {
             size_t height = GGUF_MIN(LINES, rows - row), width = GGUF_MIN(PANEL, columns - column);
-            float *to = c + row * c_row + column, edge[LINES][PANEL];
+            float *to = c + row * c_row + column;
             if (height == LINES && width == PANEL) {
                 tile(height, depth, left + row / LINES, right, to, c_row, add);
                 continue;
             }
-            tile(height, depth, left + row / LINES, right, edge[0], PANEL, false);
-            for (size_t i = 0; i < height; i++, to += c_row)
-                for (size_t j = 0; j < width; j++) to[j] = add ? to[j] + edge[i][j] : edge[i][j];
+            float edge[LINES][PANEL] = { 0 };
+            for (size_t i = 0; add && i < height; i++) memcpy(edge[i], to + i * c_row, width * sizeof *to);
+            tile(height, depth, left + row / LINES, right, edge[0], PANEL, add);
+            for (size_t i = 0; i < height; i++) memcpy(to + i * c_row, edge[i], width * sizeof *to);
         }
 }
