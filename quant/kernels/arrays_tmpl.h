@@ -103,7 +103,8 @@ static float largest_of(const float *x, size_t count) {
     vfloat largest = v_set(-INFINITY);
     size_t i = 0;
     for (; i + LANES <= count; i += LANES) largest = v_max(v_load(x + i), largest);
-    return v_largest(v_max(v_load_some(x + i, count - i, -INFINITY), largest));
+    if (i < count) largest = v_max(v_load_some(x + i, count - i, -INFINITY), largest);
+    return v_largest(largest);
 }
 
 static float exp_sum(float *x, size_t count, float shift, float scale) {
@@ -118,6 +119,7 @@ static float exp_sum(float *x, size_t count, float shift, float scale) {
         }
         total += v_sum(sum);
     }
+    if (i == count) return (float)total;
     vfloat e = v_exp((v_load_some(x + i, count - i, -INFINITY) - v_set(shift)) * v_set(scale));
     v_store_some(x + i, count - i, e);
     return (float)(total + v_sum(e));

@@ -13,7 +13,7 @@
 enum {
     QUERY_BLOCK = 16 * QUANT_STRIP,
     KEY_BLOCK = 4 * QUANT_PAGE,
-    SCORE_ROW = KEY_BLOCK + 16,    /* The spare line spreads rows over the cache. */
+    SCORE_ROW = KEY_BLOCK + 16,    /* The spare line spreads rows over the cache, and takes padding. */
     TILE = QUANT_PAGE * KEY_BLOCK, /* The floats that a product takes from pages at a time. */
 };
 
@@ -60,6 +60,8 @@ static void weigh(const attention *a, size_t token, size_t start, size_t end, fl
     row += first;
     float scale = a->shape->scale;
     if (a->shape->cap > 0) kernels->soft_cap(row, count, a->shape->cap / scale);
+    /* Whole vectors are much quicker than a last one in part. */
+    for (; count % QUANT_MAX_LANES; count++) row[count] = -INFINITY;
     float largest = kernels->max(row, count);
     if (largest > softmax->largest) {
         /* What fades beyond this would only bring slow subnormals. */
