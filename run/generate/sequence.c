@@ -95,6 +95,7 @@ typedef struct {
     const run_feed *next, *end;
     size_t done; /* Of the next feed's tokens. */
     run_origin origin;
+    bool wants_all; /* The logits after every token. */
     size_t finals;
 } feeder;
 
@@ -114,8 +115,13 @@ static size_t fill_batch(const feeder *f, gguf_error *err) {
         for (size_t i = done; i < done + count; i++)
             if (!token_list_append(&sequence->tokens, runner->tokens[tokens++] = feed->tokens[i], err))
                 return 0;
-        runner->spans[spans++] =
-            (run_span){ sequence->cache, first, count, f->origin == RUN_GENERATED, sequence->tokens.ids };
+        size_t unread = f->wants_all ? 0 : feed->count - 1 - feed->guesses;
+        runner->spans[spans++] = (run_span){ sequence->cache,
+                                             first,
+                                             count,
+                                             f->origin == RUN_GENERATED,
+                                             sequence->tokens.ids,
+                                             GGUF_MIN(unread - GGUF_MIN(unread, done), count) };
         if (done + count < feed->count) break;
     }
     if (runner->work->profile)
@@ -158,7 +164,8 @@ static bool show_logits(run_runner *runner, run_logits_handler *handler, void *c
 
 static float *feed_all(const run_feed *feeds, size_t count, run_origin origin, run_logits_handler *handler,
                        void *context, gguf_error *err) {
-    feeder f = { feeds->sequence->runner, feeds, feeds + count, .origin = origin };
+    feeder f = { feeds->sequence->runner, feeds, feeds + count, .origin = origin,
+                 .wants_all = handler != NULL };
     for (size_t i = 0; i < count; i++)
         if (!check_feed(&feeds[i], err)) return NULL;
     while (f.next < f.end)

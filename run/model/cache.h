@@ -32,6 +32,7 @@ typedef struct {
     bool is_decode; /* They are generated tokens: see the device's multiply(). The spans of a batch agree in
                        it. */
     const int32_t *ids; /* The sequence's tokens from position 0. Needed only if it has images. */
+    size_t unread;      /* So many of the first tokens may be left short of their final states. */
 } run_span;
 
 /* `kind` must outlive the cache. */

@@ -43,6 +43,23 @@ static void end_layer(const batch *b) {
     batch_account(b, RUN_OP_ELEMENTWISE, 0, 0);
 }
 
+/* The model's last block leaves out the tokens whose states nobody reads, unless the others depend on them.
+ */
+static void pass_block(batch *b, size_t index) {
+    const run_block *block = run_block_enter(b, index);
+    bool is_last = (size_t)b->layer + 1 == b->hp->layers && index + 1 == b->shape->block_count;
+    if (!is_last || (b->block->kind != GGUF_BLOCK_DENSE && b->block->kind != GGUF_BLOCK_EXPERTS)) {
+        block->forward(b);
+        return;
+    }
+    batch tail = *b;
+    quant_buffer *buffers[] = { &tail.states, &tail.normed, &tail.spare, &tail.expert_sums };
+    tail.tokens -= b->spans->unread;
+    for (size_t i = 0; i < GGUF_COUNT_OF(buffers); i++)
+        *buffers[i] = quant_buffer_rows(*buffers[i], b->spans->unread, tail.tokens);
+    if (tail.tokens) block->forward(&tail);
+}
+
 static void pass_batch(stage *s, const run_span *spans, size_t span_count, run_array states,
                        run_array carried) {
     batch b = batch_in_layer(s->work, s->layer, s->weights, run_tokens_in(spans, span_count));
@@ -55,7 +72,7 @@ static void pass_batch(stage *s, const run_span *spans, size_t span_count, run_a
     b.expert_sums = quant_buffer_rows(s->expert_sums, 0, b.tokens);
     s->expert_sums.offset += b.tokens * s->expert_sums.stride;
     for (size_t i = s->blocks.first; i < end; i++) {
-        run_block_enter(&b, i)->forward(&b);
+        pass_block(&b, i);
         run_detach_weights(s->work);
     }
     bool has_updated = batch_ends_experts(&b);
@@ -71,6 +88,7 @@ static void pass_spans(stage *s, const run_span *spans, size_t span_count, run_a
         piece.first_position = spans->first_position + done;
         piece.tokens = run_images_fit(model->images, piece.ids ? piece.ids + piece.first_position : NULL,
                                       count - done, s->work->batch);
+        piece.unread = GGUF_MIN(spans->unread - GGUF_MIN(spans->unread, done), piece.tokens);
         pass_batch(s, span_count > 1 ? spans : &piece, span_count,
                    run_array_at(states, done * model->hp.width),
                    run_array_at(states, count * model->hp.width + done * model->carried));

@@ -24,11 +24,15 @@ def test_operations_and_bytes_are_counted():
         stage = reply["profile"][name]
         counts = {kind: (cost["flops"], cost["bytes"]) for kind, cost in stage["operations"].items()}
         assert (stage["tokens"], stage["passes"]) == (tokens, passes)
+        unread = tokens - passes  # The last block runs for one token of each pass.
         for kind, weights in layer.items():
-            assert counts[kind] == (2 * 2 * weights * tokens, 2 * 2 * weights * passes)
+            rows = 2 * tokens - (unread if kind.startswith("ffn") else 0)
+            assert counts[kind] == (2 * weights * rows, 2 * 2 * weights * passes)
         assert counts["attention"] == (2 * 4 * 256 * pairs, 2 * 2 * 2 * 64 * keys)
         assert counts["head"] == (2 * 256 * tiny.VOCABULARY * passes,) * 2
-        assert [2 * cost["flops"] for cost in stage["layers"]] == [stage["flops"] - counts["head"][0]] * 2
+        first, last = (cost["flops"] for cost in stage["layers"])
+        assert first + last == stage["flops"] - counts["head"][0]
+        assert first - last == 2 * (layer["ffn_gate_up"] + layer["ffn_down"]) * unread
         assert sum(cost["share"] for cost in stage["operations"].values()) == pytest.approx(1)
         for cost in (stage, *stage["layers"], *stage["operations"].values()):
             assert cost["gflop_per_second"] * 1e9 * cost["seconds"] == pytest.approx(cost["flops"])
