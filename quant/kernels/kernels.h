@@ -89,9 +89,9 @@ typedef struct {
     void (*expand)(const quant_format *format, const void *blocks, size_t count, uint8_t *levels,
                    float *steps, float *offsets);
 
-    /* For narrow.h, with a depth of whole rotations. It overwrites values[k][line]. */
-    void (*pack_narrow)(quant_side side, float *values, const float *factors, size_t depth,
-                        quant_narrow_block *out);
+    /* For narrow.h, with a depth of whole rotations. words[k][line] has one F32, or two BF16. */
+    void (*pack_narrow)(quant_side side, gguf_dtype dtype, const void *words, const float *factors,
+                        size_t depth, quant_narrow_block *out);
     quant_narrow_kernel *narrow_tile, *narrow_tile_of_shorts; /* The second is NULL where F32 is as fast. */
 
     void (*round_to_bytes)(const quant_format *format, const float *in, const quant_bytes *out);

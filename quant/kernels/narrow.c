@@ -6,67 +6,69 @@
 
 enum { LINES = QUANT_NARROW_LINES, PANEL = QUANT_NARROW_PANEL };
 
-/* Without these, the rotation would turn a line of equal values into a spike. */
-static inline float sign_at(uint32_t k) {
-    k *= 0x9E3779B1u;
-    return (k ^ k >> 15) * 0x85EBCA6Bu >> 31 ? -1.0f : 1.0f;
+/* Without these, the rotation would turn a line of equal values into a spike. A hash of k picks each. */
+#define SCRAMBLED(k) ((uint32_t)(k)*0x9E3779B1u)
+#define SIGN(k) ((SCRAMBLED(k) ^ SCRAMBLED(k) >> 15) * 0x85EBCA6Bu >> 31 ? -1.0f : 1.0f)
+#define SIGNS_4(k) SIGN(k), SIGN((k) + 1), SIGN((k) + 2), SIGN((k) + 3)
+#define SIGNS_16(k) SIGNS_4(k), SIGNS_4((k) + 4), SIGNS_4((k) + 8), SIGNS_4((k) + 12)
+#define SIGNS_64(k) SIGNS_16(k), SIGNS_16((k) + 16), SIGNS_16((k) + 32), SIGNS_16((k) + 48)
+static const float signs[QUANT_NARROW_DEPTH] = { SIGNS_64(0), SIGNS_64(64), SIGNS_64(128), SIGNS_64(192) };
+
+/* BF16 is transposed as it is, at half the cost, if its rows are whole words. */
+static gguf_dtype gathered_type(const quant_rowset *x) {
+    return x->dtype == GGUF_BF16 && x->size % 2 == 0 && x->stride % 4 == 0 ? GGUF_BF16 : GGUF_F32;
 }
 
-/* Sets values[k][i] for `count` lines from `first` on. The source's rows are lines, or else hold one value of
- * each. */
-typedef void gatherer(const quant_rowset *source, size_t first, size_t count, float (*values)[LINES]);
-
-static void gather_rows(const quant_rowset *x, size_t first, size_t count, float (*values)[LINES]) {
+static void gather_rows(const quant_rowset *x, size_t first, size_t count, float (*words)[LINES]) {
     enum { AT_ONCE = 8 };
     alignas(64) float decoded[AT_ONCE][QUANT_NARROW_DEPTH];
     const char *row = (const char *)x->data + first * x->stride;
-    if (x->dtype == GGUF_F32) {
-        quant_active()->transpose(row, x->stride / sizeof(float), count, x->size, values, LINES);
+    if (x->dtype == gathered_type(x)) {
+        quant_active()->transpose(row, x->stride / 4, count, gguf_dtype_bytes(x->dtype, x->size) / 4, words,
+                                  LINES);
         return;
     }
     for (size_t done = 0; done < count; done += AT_ONCE) {
         size_t part = GGUF_MIN(AT_ONCE, count - done);
         for (size_t i = 0; i < part; i++, row += x->stride) quant_decode(x->dtype, row, decoded[i], x->size);
-        quant_active()->transpose(decoded, QUANT_NARROW_DEPTH, part, x->size, *values + done, LINES);
+        quant_active()->transpose(decoded, QUANT_NARROW_DEPTH, part, x->size, *words + done, LINES);
     }
 }
 
-static void gather_columns(const quant_rowset *x, size_t first, size_t count, float (*values)[LINES]) {
+static void gather_columns(const quant_rowset *x, size_t first, size_t count, float (*words)[LINES]) {
     const char *row = (const char *)x->data + first * sizeof(float);
     for (size_t k = 0; k < x->count; k++, row += x->stride)
-        if (count == LINES)
-            memcpy(values[k], row, sizeof *values);
+        if (count == LINES) /* Which needs no call. */
+            memcpy(words[k], row, sizeof *words);
         else
-            memcpy(values[k], row, count * sizeof(float));
+            memcpy(words[k], row, count * sizeof(float));
 }
 
-static void pack(quant_side side, gatherer *gather, const quant_rowset *source, size_t lines, size_t depth,
-                 const float *scales, quant_narrow_block *out) {
-    alignas(64) float values[QUANT_NARROW_DEPTH][LINES], factors[QUANT_NARROW_DEPTH] = { 0 };
+static void pack(quant_side side, const quant_rowset *x, bool by_columns, const float *scales,
+                 quant_narrow_block *out) {
+    alignas(64) float words[QUANT_NARROW_DEPTH][LINES], factors[QUANT_NARROW_DEPTH] = { 0 };
+    size_t lines = by_columns ? x->size : x->count, depth = by_columns ? x->count : x->size;
     size_t padded = gguf_round_up(depth, QUANT_NARROW_ROTATION), filled = gguf_div_up(lines, LINES);
-    for (uint32_t k = 0; k < depth; k++) factors[k] = sign_at(k) * (scales ? scales[k] : 1);
+    for (size_t k = 0; k < depth; k++) factors[k] = signs[k] * (scales ? scales[k] : 1);
     for (size_t i = 0; i < filled; i++) {
-        size_t count = GGUF_MIN(LINES, lines - i * LINES), whole = count == LINES ? depth : 0;
-        memset(values + whole, 0, (padded - whole) * sizeof *values);
-        gather(source, i * LINES, count, values);
-        quant_active()->pack_narrow(side, values[0], factors, padded, out + i);
+        size_t count = GGUF_MIN(LINES, lines - i * LINES);
+        if (count < LINES || depth < padded) memset(words, 0, padded * sizeof *words);
+        (by_columns ? gather_columns : gather_rows)(x, i * LINES, count, words);
+        quant_active()->pack_narrow(side, gathered_type(x), words, factors, padded, out + i);
     }
     memset(out + filled, 0, (quant_narrow_blocks(side, lines) - filled) * sizeof *out);
 }
 
 void quant_narrow_pack_rows(quant_side side, const quant_rowset *rows, const float *scales,
                             quant_narrow_block *out) {
-    pack(side, gather_rows, rows, rows->count, rows->size, scales, out);
+    pack(side, rows, false, scales, out);
 }
 
 void quant_narrow_pack(quant_side side, quant_view x, size_t lines, size_t depth, const float *scales,
                        quant_narrow_block *out) {
-    if (x.step == 1)
-        quant_narrow_pack_rows(side, &(quant_rowset){ GGUF_F32, x.data, x.row * sizeof(float), lines, depth },
-                               scales, out);
-    else
-        pack(side, gather_columns, &(quant_rowset){ GGUF_F32, x.data, x.step * sizeof(float), depth, lines },
-             lines, depth, scales, out);
+    quant_rowset rows = { GGUF_F32, x.data, x.row * sizeof(float), lines, depth },
+                 columns = { GGUF_F32, x.data, x.step * sizeof(float), depth, lines };
+    pack(side, x.step == 1 ? &rows : &columns, x.step != 1, scales, out);
 }
 
 void quant_narrow_product(size_t rows, size_t columns, size_t depth, const quant_narrow_block *left,

@@ -29,39 +29,61 @@ static inline size_t narrow_levels_at(size_t line) {
     return line / LANES * LANES * QUANT_NARROW_DEPTH + line % LANES * 4;
 }
 
-/* A Hadamard transform of eight values of each line, which lie `apart`. */
-static inline __attribute__((always_inline)) void rotate_eight(float *values, const float *factors,
-                                                               size_t apart) {
-    vfloat x[8];
-    NARROW_EACH(i, 8) {
-        x[i] = v_load(values + i * apart * QUANT_NARROW_LINES);
-        if (factors) x[i] *= v_set(factors[i * apart]);
-    }
+static inline __attribute__((always_inline)) void hadamard_of_eight(vfloat x[8]) {
     NARROW_EACH(stage, 3) NARROW_EACH(i, 8) {
         size_t other = i | (size_t)1 << stage;
         vfloat sum = x[i] + x[other], difference = x[i] - x[other];
         if (other != i) x[i] = sum, x[other] = difference;
     }
-    NARROW_EACH(i, 8) v_store(values + i * apart * QUANT_NARROW_LINES, x[i]);
+}
+
+typedef enum { WHOLE_WORD, LOW_BF16, HIGH_BF16 } word_part;
+
+/* Takes a value from each eighth of the lines. */
+static inline __attribute__((always_inline)) void
+start_rotation(word_part part, const char *words, const float *factors, size_t eighth, vfloat *out) {
+    size_t apart = (part == WHOLE_WORD ? eighth : eighth / 2) * QUANT_NARROW_LINES * sizeof(float);
+    vfloat x[8];
+    NARROW_EACH(i, 8) {
+        vbits bits;
+        memcpy(&bits, words + i * apart, sizeof bits);
+        if (part != WHOLE_WORD) bits = part == LOW_BF16 ? bits << 16 : bits & 0xFFFF0000;
+        x[i] = v_load(&bits) * v_set(factors[i * eighth]);
+    }
+    hadamard_of_eight(x);
+    NARROW_EACH(i, 8) out[i * eighth] = x[i];
 }
 
 /* The rotations interleave, so that every run gets its share of an outlier. They multiply norms by 8. */
-static void rotate_lines(float *values, const float *factors, size_t depth) {
+static inline __attribute__((always_inline)) void
+rotate_lines(gguf_dtype dtype, const char *words, const float *factors, size_t depth, vfloat *out) {
     size_t eighth = depth / 8, rotations = depth / QUANT_NARROW_ROTATION;
-    for (size_t k = 0; k < eighth; k++) rotate_eight(values + k * QUANT_NARROW_LINES, factors + k, eighth);
+    for (size_t k = 0; k < eighth; words += QUANT_NARROW_LINES * sizeof(float), k++) {
+        if (dtype == GGUF_F32) {
+            start_rotation(WHOLE_WORD, words, factors + k, eighth, out + k);
+        } else {
+            start_rotation(LOW_BF16, words, factors + k, eighth, out + k);
+            k++;
+            start_rotation(HIGH_BF16, words, factors + k, eighth, out + k);
+        }
+    }
     for (size_t first = 0; first < depth; first += eighth)
-        for (size_t k = first; k < first + rotations; k++)
-            rotate_eight(values + k * QUANT_NARROW_LINES, NULL, rotations);
+        for (size_t k = first; k < first + rotations; k++) {
+            vfloat x[8];
+            NARROW_EACH(i, 8) x[i] = out[k + i * rotations];
+            hadamard_of_eight(x);
+            NARROW_EACH(i, 8) out[k + i * rotations] = x[i];
+        }
 }
 
-static inline __attribute__((always_inline)) vfloat narrow_step(const float *values, size_t depth,
+static inline __attribute__((always_inline)) vfloat narrow_step(const vfloat *values, size_t depth,
                                                                 bool in_shorts) {
     vfloat peaks[4], most_squares = v_set(0), all_squares = v_set(0);
     NARROW_EACH(i, 4) peaks[i] = v_set(0);
     for (size_t run = 0; run < depth; run += QUANT_NARROW_ROTATION) {
         vfloat squares[4] = { v_set(0), v_set(0), v_set(0), v_set(0) };
         for (size_t k = run; k < run + QUANT_NARROW_ROTATION; k += 4) NARROW_EACH(i, 4) {
-                vfloat x = v_load(values + (k + i) * QUANT_NARROW_LINES);
+                vfloat x = values[k + i];
                 peaks[i] = v_max(peaks[i], v_abs(x));
                 squares[i] = v_muladd(x, x, squares[i]);
             }
@@ -76,27 +98,27 @@ static inline __attribute__((always_inline)) vfloat narrow_step(const float *val
     else if (NARROW_IN_HALVES)
         step = v_max(step, v_sqrt(most_squares) * v_set(1.0f / NARROW_NORM));
     /* If a value was not finite, no result of its rotation is. */
-    NARROW_EACH(i, 4) step += v_load(values + i * QUANT_NARROW_LINES) * v_set(0);
+    NARROW_EACH(i, 4) step += values[i] * v_set(0);
     return step;
 }
 
 /* Floats are 1 apart at 1.5 * 2^23, so adding that rounds, and leaves the level in the low bits. */
-static inline vbits level_of_value(const float *value, vfloat inverse) {
-    vfloat sum = v_muladd(v_load(value), inverse, v_set(0x1.8p23f));
+static inline vbits level_of_value(vfloat value, vfloat inverse) {
+    vfloat sum = v_muladd(value, inverse, v_set(0x1.8p23f));
     vbits bits;
     memcpy(&bits, &sum, sizeof bits);
     return bits - 0x4B400000;
 }
 
 /* Returns the run's start. */
-static inline __attribute__((always_inline)) vbits round_run(const float *values, size_t count,
+static inline __attribute__((always_inline)) vbits round_run(const vfloat *values, size_t count,
                                                              vfloat inverse, bool is_right, int8_t *out) {
     const uint32_t offset = is_right && NARROW_OFFSET ? NARROW_OFFSET : 128;
     vbits halves[2] = { { 0 }, { 0 } };
     for (size_t k = 0; k < count; k += 4, out += sizeof(vbits)) {
         vbits word = (vbits){ 0 } + offset * 0x01010101;
         NARROW_EACH(i, 4) {
-            vbits level = level_of_value(values + (k + i) * QUANT_NARROW_LINES, inverse);
+            vbits level = level_of_value(values[k + i], inverse);
             word += level << 8 * i;
             halves[i / 2] += level;
         }
@@ -107,38 +129,38 @@ static inline __attribute__((always_inline)) vbits round_run(const float *values
     return NARROW_IN_HALVES ? (low & 0xFFFF) | high << 16 : low + high;
 }
 
-static vfloat pack_bytes(const float *values, size_t depth, bool is_right, quant_narrow_block *out,
+static vfloat pack_bytes(const vfloat *values, size_t depth, bool is_right, quant_narrow_block *out,
                          size_t line) {
     vfloat step = narrow_step(values, depth, false), inverse = v_set(1) / step;
     for (size_t k = 0; k < depth; k += NARROW_RUN) {
-        const float *run = values + k * QUANT_NARROW_LINES;
         int8_t *levels = out->levels + narrow_levels_at(line) + k * LANES;
         size_t count = GGUF_MIN(NARROW_RUN, depth - k);
         if (is_right) {
-            round_run(run, count, inverse, true, levels);
+            round_run(values + k, count, inverse, true, levels);
         } else {
-            vbits start = round_run(run, count, inverse, false, levels);
+            vbits start = round_run(values + k, count, inverse, false, levels);
             memcpy(out->starts[k / NARROW_RUN] + line, &start, sizeof start);
         }
     }
     return step;
 }
 
-static vfloat pack_shorts(const float *values, size_t depth, int8_t *out) {
+static vfloat pack_shorts(const vfloat *values, size_t depth, int8_t *out) {
     vfloat step = narrow_step(values, depth, true), inverse = v_set(1) / step;
-    for (size_t k = 0; k < depth; k += 2, values += 2 * QUANT_NARROW_LINES, out += sizeof(vbits)) {
-        vbits word = (level_of_value(values, inverse) & 0xFFFF) |
-                     level_of_value(values + QUANT_NARROW_LINES, inverse) << 16;
+    for (size_t k = 0; k < depth; k += 2, out += sizeof(vbits)) {
+        vbits word = (level_of_value(values[k], inverse) & 0xFFFF) | level_of_value(values[k + 1], inverse)
+                                                                         << 16;
         memcpy(out, &word, sizeof word);
     }
     return step;
 }
 
-static void pack_narrow(quant_side side, float *values, const float *factors, size_t depth,
-                        quant_narrow_block *out) {
+static void pack_narrow(quant_side side, gguf_dtype dtype, const void *words, const float *factors,
+                        size_t depth, quant_narrow_block *out) {
     out->has_shorts = side == QUANT_LEFT_SHORTS || side == QUANT_RIGHT_SHORTS;
-    for (size_t line = 0; line < QUANT_NARROW_LINES; line += LANES, values += LANES) {
-        rotate_lines(values, factors, depth);
+    for (size_t line = 0; line < QUANT_NARROW_LINES; line += LANES) {
+        vfloat values[QUANT_NARROW_DEPTH];
+        rotate_lines(dtype, (const char *)words + line * sizeof(float), factors, depth, values);
         vfloat step = out->has_shorts ? pack_shorts(values, depth, out->levels + narrow_levels_at(line))
                                       : pack_bytes(values, depth, side == QUANT_RIGHT, out, line);
         v_store(out->steps + line, step * v_set(1.0f / 8));

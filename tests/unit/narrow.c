@@ -152,7 +152,7 @@ static void check_products(check *t) {
     for (quant_precision precision = QUANT_CLOSE; precision <= QUANT_ROUGH; precision++) {
         for (size_t i = 0; i < GGUF_COUNT_OF(dtypes); i++)
             check_product(t, pool, (product){ precision, dtypes[i], 19, 131, 2 * QUANT_NARROW_DEPTH + 7 });
-        check_product(t, pool, (product){ precision, GGUF_BF16, 531, 64, 64 });
+        check_product(t, pool, (product){ precision, GGUF_BF16, 531, 64, 70 });
         check_damage(t, precision, INFINITY);
         check_damage(t, precision, NAN);
     }
