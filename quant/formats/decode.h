@@ -6,7 +6,7 @@
 
 #include "libgguf/dtype.h"
 
-/* As quant_decode(), which is faster for F16 and BF16. */
+/* As quant_decode(), which is faster. */
 void quant_decode_plain(gguf_dtype dtype, const void *in, float *out, size_t count);
 
 #endif

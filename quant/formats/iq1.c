@@ -19,10 +19,6 @@ static unsigned index_of(const uint8_t *codes) {
 }
 
 /* A group of 32 has 16 bits: the upper 3 of each index, 3 of scale, and the shift. */
-typedef struct {
-    uint8_t d[2], low[8][4], groups[8][2];
-} block_iq1_s;
-
 static void pack_s(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_iq1_s *block = out;
     store_f16(block->d, scales->d / UNIT);
@@ -51,10 +47,6 @@ static void unpack_s(const void *in, quant_scales *scales, uint8_t *codes) {
 
 /* An octet has four bits of `high`: the upper 3 of its index, and its shift. Each 16 bits of `scales` hold 3
  * for each of four groups of 16, and then a quarter of d. */
-typedef struct {
-    uint8_t low[32], high[16], scales[4][2];
-} block_iq1_m;
-
 static void pack_m(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_iq1_m *block = out;
     unsigned d = quant_to_f16(scales->d / UNIT);

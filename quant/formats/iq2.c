@@ -5,13 +5,6 @@ enum { LOWEST = 8, ZERO = 43 };
 #define UNIT 0.125f
 
 /* A group of 32 has four indices, and a word of four times 7 signs and then its scale. */
-typedef struct {
-    uint8_t d[2];
-    struct {
-        uint8_t index[4], signs_and_scale[4];
-    } groups[8];
-} block_iq2_xxs;
-
 static void pack_xxs(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_iq2_xxs *block = out;
     store_f16(block->d, scales->d / UNIT);
@@ -40,10 +33,6 @@ static void unpack_xxs(const void *in, quant_scales *scales, uint8_t *codes) {
 }
 
 /* An octet has 9 bits of index and then 7 signs. */
-typedef struct {
-    uint8_t d[2], octets[32][2], scales[8];
-} block_iq2_xs;
-
 static void pack_xs(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_iq2_xs *block = out;
     store_f16(block->d, scales->d / UNIT);
@@ -66,10 +55,6 @@ static void unpack_xs(const void *in, quant_scales *scales, uint8_t *codes) {
 }
 
 /* An index has 8 bits in `low` and 2 in `high`. */
-typedef struct {
-    uint8_t d[2], low[32], signs[32], high[8], scales[8];
-} block_iq2_s;
-
 static void pack_s(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_iq2_s *block = out;
     store_f16(block->d, scales->d / UNIT);

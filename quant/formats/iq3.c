@@ -5,10 +5,6 @@ enum { XXS_LOWEST = 4, XXS_ZERO = 62, S_LOWEST = 1, S_ZERO = 15 };
 #define XXS_UNIT 0.25f
 
 /* A group has a word of four times 7 signs and then its scale. */
-typedef struct {
-    uint8_t d[2], index[32][2], signs_and_scale[8][4];
-} block_iq3_xxs;
-
 static void pack_xxs(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_iq3_xxs *block = out;
     store_f16(block->d, scales->d / XXS_UNIT);
@@ -40,10 +36,6 @@ static void unpack_xxs(const void *in, quant_scales *scales, uint8_t *codes) {
 }
 
 /* An index has 8 bits in `low` and one in `high`. */
-typedef struct {
-    uint8_t d[2], low[32][2], high[8], signs[32], scales[4];
-} block_iq3_s;
-
 static void pack_s(const quant_scales *scales, const uint8_t *codes, void *out) {
     block_iq3_s *block = out;
     store_f16(block->d, scales->d);

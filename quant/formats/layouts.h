@@ -21,6 +21,14 @@ typedef struct { k_header header; uint8_t codes[128]; } block_q4_k;
 typedef struct { k_header header; uint8_t high[32], low[128]; } block_q5_k;
 typedef struct { uint8_t low[128], high[64], scales[16], d[2]; } block_q6_k;
 typedef struct { uint8_t d[2], scales_high[2], scales_low[4], codes[128]; } block_iq4_xs;
+/* The codebook types. Their files say what the bits mean. */
+typedef struct { uint8_t d[2], low[8][4], groups[8][2]; } block_iq1_s;
+typedef struct { uint8_t low[32], high[16], scales[4][2]; } block_iq1_m;
+typedef struct { uint8_t d[2]; struct { uint8_t index[4], signs_and_scale[4]; } groups[8]; } block_iq2_xxs;
+typedef struct { uint8_t d[2], octets[32][2], scales[8]; } block_iq2_xs;
+typedef struct { uint8_t d[2], low[32], signs[32], high[8], scales[8]; } block_iq2_s;
+typedef struct { uint8_t d[2], index[32][2], signs_and_scale[8][4]; } block_iq3_xxs;
+typedef struct { uint8_t d[2], low[32][2], high[8], signs[32], scales[4]; } block_iq3_s;
 /* clang-format on */
 
 static inline uint16_t load_u16(const uint8_t bytes[2]) { return (uint16_t)(bytes[0] | bytes[1] << 8); }

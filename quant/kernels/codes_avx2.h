@@ -1,4 +1,5 @@
-/* The operations of superblocks_tmpl.h and dots_tmpl.h: on 32 codes of a byte each, and on eight scales. */
+/* The operations of superblocks_tmpl.h and dots_tmpl.h: on two runs of 16 codes of a byte each, and on eight
+ * words or scales. */
 #ifndef QUANT_KERNELS_CODES_AVX2_H
 #define QUANT_KERNELS_CODES_AVX2_H
 
@@ -12,9 +13,17 @@ typedef __m256i vcodes;
 
 CODES_INLINE vcodes codes_load(const void *in) { return vi_load(in); }
 CODES_INLINE void codes_store(uint8_t *out, vcodes codes) { _mm256_storeu_si256((void *)out, codes); }
-CODES_INLINE vcodes codes_plus(vcodes codes, int n) {
-    return _mm256_add_epi8(codes, _mm256_set1_epi8((char)n));
+
+CODES_INLINE vcodes codes_load_runs(const void *first, const void *second) {
+    return _mm256_loadu2_m128i(second, first);
 }
+
+CODES_INLINE void codes_store_runs(void *first, void *second, vcodes codes) {
+    _mm256_storeu2_m128i(second, first, codes);
+}
+
+CODES_INLINE vcodes codes_add(vcodes a, vcodes b) { return _mm256_add_epi8(a, b); }
+CODES_INLINE vcodes codes_plus(vcodes codes, int n) { return codes_add(codes, _mm256_set1_epi8((char)n)); }
 
 CODES_INLINE vcodes codes_bits(vcodes bytes, int first_bit, int bits) {
     return _mm256_and_si256(_mm256_srli_epi16(bytes, first_bit), _mm256_set1_epi8((char)((1 << bits) - 1)));
@@ -28,18 +37,22 @@ CODES_INLINE vcodes twice(const void *sixteen) {
     return _mm256_broadcastsi128_si256(_mm_loadu_si128(sixteen));
 }
 
-/* The low halves of 16 bytes, and then their high ones. */
-CODES_INLINE vcodes codes_nibbles(const uint8_t *bytes) {
-    return codes_bits(_mm256_srlv_epi64(twice(bytes), _mm256_set_epi64x(4, 4, 0, 0)), 0, 4);
+/* 16 bytes, and then their high halves. */
+CODES_INLINE vcodes codes_and_shifted(const uint8_t *bytes) {
+    return _mm256_srlv_epi64(twice(bytes), _mm256_set_epi64x(4, 4, 0, 0));
+}
+
+/* Each byte of `word` eight times. */
+CODES_INLINE vcodes codes_spread(uint32_t word) {
+    const int64_t each_byte = 0x0101010101010101;
+    return _mm256_shuffle_epi8(vi_set((int32_t)word),
+                               _mm256_set_epi64x(3 * each_byte, 2 * each_byte, each_byte, 0));
 }
 
 /* Code i gains 16 if bit i of `word` is set. */
 CODES_INLINE vcodes codes_with_fifth_bits(vcodes low, uint32_t word) {
-    const int64_t each_byte = 0x0101010101010101;
-    vint spread = _mm256_shuffle_epi8(vi_set((int32_t)word),
-                                      _mm256_set_epi64x(3 * each_byte, 2 * each_byte, each_byte, 0));
     vint own_bit = _mm256_set1_epi64x((int64_t)0x8040201008040201);
-    vint is_set = _mm256_cmpeq_epi8(_mm256_and_si256(spread, own_bit), own_bit);
+    vint is_set = _mm256_cmpeq_epi8(_mm256_and_si256(codes_spread(word), own_bit), own_bit);
     return _mm256_or_si256(low, _mm256_and_si256(is_set, _mm256_set1_epi8(16)));
 }
 
@@ -48,42 +61,53 @@ CODES_INLINE vcodes codes_look_up(const uint8_t table[16], int n, vcodes codes) 
     return _mm256_shuffle_epi8(codes_plus(twice(table), n), codes);
 }
 
-/* The sum of each word's four products. Codes that are not signed are below 128. No input is -128. */
-CODES_INLINE vint add_word_products(vint sums, vcodes codes, bool are_signed, const int8_t *x) {
-    vint sizes = are_signed ? _mm256_abs_epi8(codes) : codes,
-         in = are_signed ? _mm256_sign_epi8(vi_load(x), codes) : vi_load(x);
-#ifdef VI_HAS_QUADS
-    return vi_add_quads(sums, sizes, in);
+/* Four entries of eight bytes, or the first halves of eight. A load that fills a register needs no shuffle,
+ * and is faster than a gather on most CPUs. */
+CODES_INLINE vcodes codes_of_entries(const uint64_t *entries, const uint32_t *indices, size_t count) {
+#define LONG(i) _mm256_set1_epi64x((int64_t)entries[indices[i]])
+#define SHORT(i) vi_word(entries + indices[i])
+#define PAIR(i) (count == 4 ? LONG(i) : _mm256_blend_epi32(SHORT(2 * (i)), SHORT(2 * (i) + 1), 0xAA))
+    return _mm256_blend_epi32(_mm256_blend_epi32(PAIR(0), PAIR(1), 0xCC),
+                              _mm256_blend_epi32(PAIR(2), PAIR(3), 0xCC), 0xF0);
+#undef PAIR
+#undef SHORT
+#undef LONG
+}
+
+/* zero + (entries + lowest), or less that where bit i of `signs` is set. */
+CODES_INLINE vcodes codes_with_signs(vcodes entries, uint32_t signs, int lowest, int zero) {
+#ifdef __AVX512VL__
+    return _mm256_mask_sub_epi8(codes_plus(entries, zero + lowest), signs,
+                                _mm256_set1_epi8((char)(zero - lowest)), entries);
 #else
-    return vi_add32(sums, vi_widen_pairs(vi_multiply_pairs(sizes, in)));
+    vint bits = _mm256_and_si256(codes_spread(signs), _mm256_set1_epi64x((int64_t)0x8040201008040201));
+    return codes_plus(_mm256_sign_epi8(codes_plus(entries, lowest), codes_plus(bits, INT8_MAX)), zero);
 #endif
 }
 
-/* Adds the products with 32 inputs to any lanes: the first 16 times `first`, the rest times `second`. */
-CODES_INLINE vfloat codes_dot(vfloat total, vcodes codes, bool are_signed, const int8_t *x, float first,
-                              float second) {
-    return v_muladd(vi_to_float(add_word_products(vi_set(0), codes, are_signed, x)),
-                    _mm256_blend_ps(v_set(first), v_set(second), 0xF0), total);
+/* Eight words, for the operators of C. */
+typedef uint32_t vuints __attribute__((vector_size(32)));
+
+CODES_INLINE vuints words_from_bytes(const uint8_t *in) {
+    return (vuints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)in));
 }
 
-/* The steps of four vcodes: those of their first halves, and then those of their second. */
-typedef vfloat vsteps;
-
-CODES_INLINE vsteps steps_load(const float *steps, size_t group) {
-    if (group == 32) return _mm256_castsi256_ps(twice(steps));
-    return _mm256_permutevar8x32_ps(v_load(steps), _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+CODES_INLINE vuints words_from_shorts(const uint8_t *in) {
+    return (vuints)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)in));
 }
 
-CODES_INLINE vsteps steps_times(vsteps a, vsteps b) { return a * b; }
+/* The even ones of sixteen words, or the odd ones. */
+CODES_INLINE vuints words_alternate(const uint8_t *in, bool odd) {
+    vfloat a = v_load(in), b = v_load(in + 32);
+    return (vuints)_mm256_permute4x64_epi64(
+        _mm256_castps_si256(odd ? _mm256_shuffle_ps(a, b, 0xDD) : _mm256_shuffle_ps(a, b, 0x88)), 0xD8);
+}
 
-CODES_INLINE vfloat codes_dot_four(vfloat total, const vcodes codes[4], bool are_signed, const int8_t *x,
-                                   vsteps steps) {
-#define WORDS(i) add_word_products(vi_set(0), codes[i], are_signed, x + 32 * (size_t)(i))
-#define FOLD(bits, a, b) vi_add32(_mm256_unpacklo_epi##bits(a, b), _mm256_unpackhi_epi##bits(a, b))
-    vint a = WORDS(0), b = WORDS(1), ab = FOLD(32, a, b), c = WORDS(2), d = WORDS(3), cd = FOLD(32, c, d);
-    return v_muladd(vi_to_float(FOLD(64, ab, cd)), steps, total);
-#undef FOLD
-#undef WORDS
+/* The two halves of word i and of word i + 4, in turns. */
+CODES_INLINE void words_store_zipped(uint32_t out[8], vuints words) {
+    __m128i first = _mm256_castsi256_si128((vint)words), second = _mm256_extracti128_si256((vint)words, 1);
+    _mm_storeu_si128((void *)out, _mm_unpacklo_epi16(first, second));
+    _mm_storeu_si128((void *)(out + 4), _mm_unpackhi_epi16(first, second));
 }
 
 /* In each half, word j of vector i changes places with word i of vector j. */
@@ -99,19 +123,44 @@ CODES_INLINE vfloat codes_dot_four(vfloat total, const vcodes codes[4], bool are
 
 CODES_INLINE void codes_interleave(vcodes codes[4]) { INTERLEAVE_WORDS(vcodes, _mm256, codes); }
 
-/* The same result from codes and inputs that are interleaved, where no sum has to cross lanes. Small codes
- * are below 32. */
-CODES_INLINE vfloat codes_dot_interleaved(vfloat total, const vcodes codes[4], bool are_signed,
-                                          bool are_small, const int8_t *x, vsteps steps) {
-    vint sums = vi_set(0);
+/* The products take one side as unsigned. Without the instruction for quads it must be below 129. */
 #ifdef VI_HAS_QUADS
-    are_small = false;
+enum { CODES_TOP = UINT8_MAX };
+#else
+enum { CODES_TOP = 128 };
 #endif
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; i++)
-        sums = are_small ? vi_add16(sums, vi_multiply_pairs(codes[i], vi_load(x + 32 * i)))
-                         : add_word_products(sums, codes[i], are_signed, x + 32 * i);
-    return v_muladd(vi_to_float(are_small ? vi_widen_pairs(sums) : sums), steps, total);
+
+/* For each word, `starts` (if not NULL) plus the products of `count` vectors with their 32 inputs each. Codes
+ * that are not signed are at most `top`. No input is -128. */
+CODES_INLINE void codes_dot(const vcodes *codes, size_t count, bool are_signed, int top, const int8_t *x,
+                            const int32_t *starts, vfloat out[1]) {
+#define SIZES(i) (are_signed ? _mm256_abs_epi8(codes[i]) : codes[i])
+#define INPUTS(i) (are_signed ? _mm256_sign_epi8(vi_load(x + 32 * (i)), codes[i]) : vi_load(x + 32 * (i)))
+    vint sums = starts ? vi_load(starts) : vi_set(0);
+#ifdef VI_HAS_QUADS
+    (void)top;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) sums = vi_add_quads(sums, SIZES(i), INPUTS(i));
+#else
+    size_t run = top <= 16 ? count
+                 : top <= 32 ? 4
+                 : top <= 64 ? 2
+                             : 1; /* The pairs whose sum fits 16 bits. */
+    vint pairs = vi_set(0);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) {
+        pairs = vi_add16(pairs, vi_multiply_pairs(SIZES(i), INPUTS(i)));
+        if ((i + 1) % run == 0) sums = vi_add32(sums, vi_widen_pairs(pairs)), pairs = vi_set(0);
+        /* Or the compiler makes a tree of the sums, which takes the codes' registers. */
+        if ((i + 1) % run)
+            __asm__("" : "+x"(pairs));
+        else
+            __asm__("" : "+x"(sums));
+    }
+#endif
+    *out = vi_to_float(sums);
+#undef INPUTS
+#undef SIZES
 }
 
 /* out = factor * eight signed bytes */

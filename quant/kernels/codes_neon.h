@@ -12,13 +12,20 @@ typedef struct {
     uint8x16_t first, second;
 } vcodes;
 
-CODES_INLINE vcodes codes_load(const void *in) {
-    return (vcodes){ vld1q_u8(in), vld1q_u8((const uint8_t *)in + 16) };
+CODES_INLINE vcodes codes_load_runs(const void *first, const void *second) {
+    return (vcodes){ vld1q_u8(first), vld1q_u8(second) };
 }
 
-CODES_INLINE void codes_store(uint8_t *out, vcodes codes) {
-    vst1q_u8(out, codes.first);
-    vst1q_u8(out + 16, codes.second);
+CODES_INLINE void codes_store_runs(void *first, void *second, vcodes codes) {
+    vst1q_u8(first, codes.first);
+    vst1q_u8(second, codes.second);
+}
+
+CODES_INLINE vcodes codes_load(const void *in) { return codes_load_runs(in, (const uint8_t *)in + 16); }
+CODES_INLINE void codes_store(uint8_t *out, vcodes codes) { codes_store_runs(out, out + 16, codes); }
+
+CODES_INLINE vcodes codes_add(vcodes a, vcodes b) {
+    return (vcodes){ a.first + b.first, a.second + b.second };
 }
 
 CODES_INLINE vcodes codes_plus(vcodes codes, int n) {
@@ -39,17 +46,24 @@ CODES_INLINE vcodes codes_join(vcodes low, vcodes high, int first_bit) {
     return (vcodes){ low.first | high.first << shift, low.second | high.second << shift };
 }
 
-CODES_INLINE vcodes codes_nibbles(const uint8_t *bytes) {
-    return (vcodes){ bits_of(vld1q_u8(bytes), 0, 4), bits_of(vld1q_u8(bytes), 4, 4) };
+CODES_INLINE vcodes codes_and_shifted(const uint8_t *bytes) {
+    return (vcodes){ vld1q_u8(bytes), bits_of(vld1q_u8(bytes), 4, 4) };
 }
 
-CODES_INLINE uint8x16_t sixteen_where_set(uint32_t bits) {
-    uint8x16_t spread = vcombine_u8(vdup_n_u8((uint8_t)bits), vdup_n_u8((uint8_t)(bits >> 8)));
-    return vtstq_u8(spread, (uint8x16_t)vdupq_n_u64(0x8040201008040201)) & vdupq_n_u8(16);
+CODES_INLINE vcodes codes_spread(uint32_t word) {
+    uint8x16_t bytes = (uint8x16_t)vdupq_n_u32(word), places = vcombine_u8(vdup_n_u8(0), vdup_n_u8(1));
+    return (vcodes){ vqtbl1q_u8(bytes, places), vqtbl1q_u8(bytes, places + 2) };
+}
+
+CODES_INLINE vcodes where_set(uint32_t word) {
+    uint8x16_t own_bit = (uint8x16_t)vdupq_n_u64(0x8040201008040201);
+    vcodes spread = codes_spread(word);
+    return (vcodes){ vtstq_u8(spread.first, own_bit), vtstq_u8(spread.second, own_bit) };
 }
 
 CODES_INLINE vcodes codes_with_fifth_bits(vcodes low, uint32_t word) {
-    return (vcodes){ low.first | sixteen_where_set(word), low.second | sixteen_where_set(word >> 16) };
+    vcodes is_set = where_set(word);
+    return (vcodes){ low.first | (is_set.first & 16), low.second | (is_set.second & 16) };
 }
 
 CODES_INLINE vcodes codes_look_up(const uint8_t table[16], int n, vcodes codes) {
@@ -57,49 +71,45 @@ CODES_INLINE vcodes codes_look_up(const uint8_t table[16], int n, vcodes codes) 
     return (vcodes){ vqtbl1q_u8(moved, codes.first), vqtbl1q_u8(moved, codes.second) };
 }
 
-CODES_INLINE vint add_first(vint sums, vcodes codes, const int8_t *x) {
-    return vi_dot(sums, (int8x16_t)codes.first, vld1q_s8(x));
+CODES_INLINE uint8x16_t half_of_entries(const uint64_t *entries, const uint32_t *at, size_t count) {
+    if (count == 4) return (uint8x16_t)(uint64x2_t){ entries[at[0]], entries[at[1]] };
+    return (uint8x16_t)(uint32x4_t){ (uint32_t)entries[at[0]], (uint32_t)entries[at[1]],
+                                     (uint32_t)entries[at[2]], (uint32_t)entries[at[3]] };
 }
 
-CODES_INLINE vint add_second(vint sums, vcodes codes, const int8_t *x) {
-    return vi_dot(sums, (int8x16_t)codes.second, vld1q_s8(x + 16));
+CODES_INLINE vcodes codes_of_entries(const uint64_t *entries, const uint32_t *indices, size_t count) {
+    return (vcodes){ half_of_entries(entries, indices, count),
+                     half_of_entries(entries, indices + count / 2, count) };
 }
 
-CODES_INLINE vfloat codes_dot(vfloat total, vcodes codes, bool are_signed, const int8_t *x, float first,
-                              float second) {
-    (void)are_signed;
-    total = v_muladd(vi_to_float(add_first(vi_set(0), codes, x)), v_set(first), total);
-    return v_muladd(vi_to_float(add_second(vi_set(0), codes, x)), v_set(second), total);
+CODES_INLINE vcodes codes_with_signs(vcodes entries, uint32_t signs, int lowest, int zero) {
+    vcodes is_set = where_set(signs), positive = codes_plus(entries, zero + lowest);
+    uint8x16_t least = vdupq_n_u8((uint8_t)(zero - lowest));
+    return (vcodes){ vbslq_u8(is_set.first, least - entries.first, positive.first),
+                     vbslq_u8(is_set.second, least - entries.second, positive.second) };
 }
 
-typedef struct {
-    vfloat first, second;
-    bool are_equal;
-} vsteps;
+typedef uint32_t vuints __attribute__((vector_size(32)));
 
-CODES_INLINE vsteps steps_load(const float *steps, size_t group) {
-    if (group == 32) return (vsteps){ v_load(steps), v_load(steps), true };
-    float32x4x2_t both = vld2q_f32(steps);
-    return (vsteps){ both.val[0], both.val[1], false };
+CODES_INLINE vuints words_of(uint32x4_t first, uint32x4_t second) {
+    return (vuints){ first[0], first[1], first[2], first[3], second[0], second[1], second[2], second[3] };
 }
 
-CODES_INLINE vsteps steps_times(vsteps a, vsteps b) {
-    return (vsteps){ a.first * b.first, a.second * b.second, a.are_equal };
+CODES_INLINE vuints widened(uint16x8_t in) {
+    return words_of(vmovl_u16(vget_low_u16(in)), vmovl_high_u16(in));
+}
+CODES_INLINE vuints words_from_bytes(const uint8_t *in) { return widened(vmovl_u8(vld1_u8(in))); }
+CODES_INLINE vuints words_from_shorts(const uint8_t *in) { return widened((uint16x8_t)vld1q_u8(in)); }
+
+CODES_INLINE vuints words_alternate(const uint8_t *in, bool odd) {
+    return words_of(vuzpq_u32((uint32x4_t)vi_load(in), (uint32x4_t)vi_load(in + 16)).val[odd],
+                    vuzpq_u32((uint32x4_t)vi_load(in + 32), (uint32x4_t)vi_load(in + 48)).val[odd]);
 }
 
-CODES_INLINE vfloat codes_dot_four(vfloat total, const vcodes codes[4], bool are_signed, const int8_t *x,
-                                   vsteps steps) {
-    vint first[4], second[4];
-    (void)are_signed;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; i++) {
-        first[i] = add_first(vi_set(0), codes[i], x + 32 * i);
-        second[i] = add_second(steps.are_equal ? first[i] : vi_set(0), codes[i], x + 32 * i);
-    }
-#define FOLD(v) vi_to_float(vpaddq_s32(vpaddq_s32((v)[0], (v)[1]), vpaddq_s32((v)[2], (v)[3])))
-    return v_muladd(FOLD(second), steps.second,
-                    steps.are_equal ? total : v_muladd(FOLD(first), steps.first, total));
-#undef FOLD
+CODES_INLINE void words_store_zipped(uint32_t out[8], vuints words) {
+    uint16x8x2_t halves;
+    memcpy(&halves, &words, sizeof halves);
+    vst2q_u16((void *)out, halves);
 }
 
 CODES_INLINE void interleave_words(uint8x16_t *a, uint8x16_t *b, uint8x16_t *c, uint8x16_t *d) {
@@ -116,15 +126,18 @@ CODES_INLINE void codes_interleave(vcodes codes[4]) {
     interleave_words(&codes[0].second, &codes[1].second, &codes[2].second, &codes[3].second);
 }
 
-CODES_INLINE vfloat codes_dot_interleaved(vfloat total, const vcodes codes[4], bool are_signed,
-                                          bool are_small, const int8_t *x, vsteps steps) {
-    vint first = vi_set(0), second = vi_set(0);
-    (void)are_signed, (void)are_small;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; i++)
-        first = add_first(first, codes[i], x + 32 * i), second = add_second(second, codes[i], x + 32 * i);
-    if (steps.are_equal) return v_muladd(vi_to_float(first + second), steps.first, total);
-    return v_muladd(vi_to_float(second), steps.second, v_muladd(vi_to_float(first), steps.first, total));
+enum { CODES_TOP = INT8_MAX }; /* The products take both sides as signed. */
+
+CODES_INLINE void codes_dot(const vcodes *codes, size_t count, bool are_signed, int top, const int8_t *x,
+                            const int32_t *starts, vfloat out[2]) {
+    vint first = starts ? vi_load(starts) : vi_set(0), second = starts ? vi_load(starts + 4) : vi_set(0);
+    (void)are_signed, (void)top;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) {
+        first = vi_dot(first, (int8x16_t)codes[i].first, vld1q_s8(x + 32 * i));
+        second = vi_dot(second, (int8x16_t)codes[i].second, vld1q_s8(x + 32 * i + 16));
+    }
+    out[0] = vi_to_float(first), out[1] = vi_to_float(second);
 }
 
 CODES_INLINE void scales_from_bytes(uint64_t bytes, float factor, float out[8]) {

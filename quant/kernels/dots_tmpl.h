@@ -1,95 +1,196 @@
-/* Quantized rows times the tokens that are being generated. Memory bounds this, so it reads each block once
- * and builds no panel. Needs a codes_*.h.
- *
- * There are two ways, which must round alike to the bit, or a draft could change what greedy decoding gives:
- * one token reads the common formats straight from their blocks, and all else expands them first. */
+/* Quantized rows times the tokens that are being generated. Memory bounds this, so it builds no panel: each
+ * superblock is read once, into registers, and meets the tokens in turn. A token takes the same steps alone
+ * as in company, or a draft could change what greedy decoding gives. Needs a codes_*.h. */
 #include "quant/kernels/superblocks_tmpl.h"
 
-#include "quant/kernels/dots_expanded_tmpl.h"
+#include "quant/kernels/superblock_dot.h"
 
-/* Rows are taken four at a time, to share the loads of the inputs. They come from four parts of the matrix,
- * since a core draws more from memory through several streams than through one. */
-enum { STREAMS = 4, PREFETCH_BYTES = 512 };
+/* Rows are taken several at a time, so that inputs are used again while they are in the level 1 cache. They
+ * come from different parts of the matrix, since a core draws more from memory through several streams. */
+enum { STREAMS = 4, PREFETCH_BYTES = 2048, MOST_SUPERBLOCK_BYTES = 8 * sizeof(block_q8_0) };
 
-#define FOR_EACH_STREAM(s) _Pragma("GCC unroll 4") for (size_t s = 0; (s) < STREAMS; (s)++)
+/* Unrolled, also so that the CPU's prefetcher sees each stream at an instruction of its own. */
+#define FOR_EACH(s, count) _Pragma("GCC unroll 4") for (size_t s = 0; (s) < (count); (s)++)
 
-/* Adds the products of the superblocks at `column`, which lie `at` bytes into `rows`, to any lanes of
- * `totals`. */
-CODES_INLINE void dot_superblocks(gguf_dtype dtype, const uint8_t *const rows[STREAMS], size_t at,
-                                  const quant_bytes *x, size_t column, vfloat totals[STREAMS]) {
-    size_t per_32 = has_groups_of_16(dtype) ? 2 : 1, first = column / 32 * per_32;
-    size_t lines = dtype == GGUF_Q8_0 ? 5 : dtype == GGUF_Q6_K ? 4 : 3; /* That a superblock may take. */
-    alignas(32) float steps[STREAMS][QUANT_MAX_GROUPS];
-    FOR_EACH_STREAM(s) {
+/* For the types that are not common, by their group. These values name no block format. */
+#define OTHER_OF_16 GGUF_F16
+#define OTHER_OF_32 GGUF_F32
+
+CODES_INLINE bool is_other(gguf_dtype dtype) { return dtype == OTHER_OF_16 || dtype == OTHER_OF_32; }
+
+static gguf_dtype read_as(const quant_format *f) {
+#define IS(type) || f->dtype == GGUF_##type
+    return false EACH_COMMON_TYPE(IS) ? f->dtype : f->group == 16 ? OTHER_OF_16 : OTHER_OF_32;
+#undef IS
+}
+
+CODES_INLINE int top_of(gguf_dtype dtype) {
+    switch (dtype) {
+    case GGUF_Q2_K:
+    case GGUF_Q3_K:
+    case GGUF_Q4_K:
+    case GGUF_Q4_0:
+    case GGUF_Q4_1: return 16;
+    case GGUF_Q5_K:
+    case GGUF_Q5_0:
+    case GGUF_Q5_1:
+    case GGUF_IQ1_S:
+    case GGUF_IQ1_M:
+    case GGUF_IQ3_S: return 32;
+    case GGUF_Q6_K: return 64;
+    default: return has_codebook(dtype) ? INT8_MAX : UINT8_MAX;
+    }
+}
+
+CODES_INLINE dot_kind dot_kind_of(gguf_dtype dtype) {
+    return (dot_kind){ dtype == OTHER_OF_16 ? 16 : group_of(dtype), top_of(dtype), top_of(dtype) > CODES_TOP,
+                       has_min(dtype) };
+}
+
+/* Puts inputs in the order of the lanes. `in` is as round_to_bytes leaves it. */
+static void interleave_inputs(dot_kind kind, int zero, const quant_dotted *in, quant_dotted *out) {
+    const vcodes one = codes_spread((uint32_t)BYTES_OF(1)), ones[4] = { one, one, one, one };
+    vcodes codes[8];
+    for (size_t i = 0; i < 8; i++) codes[i] = runs_at(in->levels + 16 * run_of(i), 128);
+    interleave(codes);
+    for (size_t i = 0; i < 8; i++) codes_store((uint8_t *)out->levels + input_place(i), codes[i]);
+    steps_by_lane(in->steps, kind.group, out->steps);
+    if (kind.has_min) {
+        memcpy(out->sums, in->sums, sizeof out->sums);
+        return;
+    }
+    memset(out->starts, 0, sizeof out->starts);
+    for (size_t half = 0; half < 2; half++) {
+        vfloat sums[8 / LANES];
+        codes_dot(ones, 4, false, 1, (const int8_t *)(codes + 4 * half), NULL, sums);
+        int32_t *starts = out->starts + (kind.group == 16 ? 8 * half : 0);
+        for (size_t i = 0; i < 8; i++) starts[i] -= zero * (int32_t)sums[i / LANES][i % LANES];
+    }
+}
+
+static void pack_dotted(const quant_format *f, const float *in, size_t columns, quant_dotted *out,
+                        size_t stride) {
+    const quant_kernels *kernels = quant_active();
+    dot_kind kind = dot_kind_of(read_as(f));
+    alignas(32) quant_dotted x = { 0 };
+    for (size_t column = 0; column < columns; column += SUPERBLOCK, out += stride) {
+        size_t count = GGUF_MIN(SUPERBLOCK, columns - column);
+        if (count < SUPERBLOCK) x = (quant_dotted){ 0 };
+        kernels->round_to_bytes(f, in + column, &(quant_bytes){ x.levels, x.steps, x.sums, count });
+        interleave_inputs(kind, f->zero, &x, out);
+    }
+}
+
+/* A call's matrix. A row of small blocks may end within a superblock: what follows is read too, and meets
+ * inputs of zero. For the last rows, that is in a copy with zeros behind it. */
+typedef struct {
+    const quant_format *format;
+    codebook_facts book;
+    const uint8_t *weights, *copy;
+    size_t copied_from, columns;
+} dotted_matrix;
+
+static void read_other(const quant_format *f, const uint8_t *blocks, size_t count, int plus,
+                       superblock *out) {
+    uint8_t levels[SUPERBLOCK];
+    if (count < SUPERBLOCK) memset(levels, 0, sizeof levels), memset(out->steps, 0, sizeof out->steps);
+    quant_expand(f, blocks, count, levels, out->steps, out->offsets);
+    for (size_t i = 0; i < 8; i++) out->codes[i] = codes_plus(runs_at(levels + 16 * run_of(i), 128), plus);
+    out->is_interleaved = false;
+}
+
+/* The superblock at `column`, which lies `at` bytes into the matrix. */
+CODES_INLINE void take_superblock(gguf_dtype dtype, const dotted_matrix *m, size_t at, size_t column,
+                                  held_weights *out) {
+    const dot_kind kind = dot_kind_of(dtype);
+    size_t lines = dtype == GGUF_Q8_0 ? 5 : dtype == GGUF_Q6_K ? 4 : has_codebook(dtype) ? 2 : 3;
 #pragma GCC unroll 5
-        for (size_t i = 0; i < lines; i++) quant_prefetch(rows[s] + at, PREFETCH_BYTES + 64 * i);
-        superblock_scales scales;
-        superblock_scales_of(dtype, rows[s] + at, &scales);
-        for (size_t g = 0; g < 8 * per_32; g += LANES) {
-            v_store(steps[s] + g, v_load(scales.steps + g) * v_load(x->steps + first + g));
-            if (!has_signed_codes(dtype))
-                totals[s] = v_muladd(-v_load(scales.offsets + g), v_load(x->sums + first + g), totals[s]);
-        }
-    }
-    __asm__("" : "+m"(steps)); /* A load spreads steps over the lanes for nothing, and a shuffle does not. */
-    FOR_EACH_STREAM(s) {
-#pragma GCC unroll 2
-        for (size_t j = 0; j < 8; j += 4) {
-            vcodes codes[4];
-#pragma GCC unroll 4
-            for (size_t i = 0; i < 4; i++) codes[i] = superblock_codes(dtype, rows[s] + at, (int)(j + i));
-            totals[s] = codes_dot_four(totals[s], codes, has_signed_codes(dtype), x->levels + column + 32 * j,
-                                       steps_load(&steps[s][j * per_32], 32 / per_32));
+    for (size_t i = 0; i < lines; i++) quant_prefetch(m->weights + at, PREFETCH_BYTES + 64 * i);
+    const uint8_t *blocks =
+        small_block_bytes(dtype) && at >= m->copied_from ? m->copy + (at - m->copied_from) : m->weights + at;
+    int zero = is_other(dtype) ? m->format->zero : dtype == GGUF_Q8_0 ? 128 : 127;
+    superblock s;
+    if (is_other(dtype))
+        read_other(m->format, blocks, GGUF_MIN(SUPERBLOCK, m->columns - column), kind.are_signed ? -zero : 0,
+                   &s);
+    else
+        read_superblock(dtype, &m->book, blocks, true, kind.are_signed ? -zero : 0, &s);
+    hold_weights(kind, &s, out);
+}
+
+/* Adds to totals[token][stream] the products of the rows that lie `starts` bytes into the matrix. */
+CODES_INLINE void dot_streams(gguf_dtype dtype, const dotted_matrix *m, const size_t starts[STREAMS],
+                              size_t bytes, quant_dotted_rows x, vtotal totals[][STREAMS]) {
+    for (size_t column = 0, at = 0; column < x.columns;
+         column += SUPERBLOCK, at += bytes, x.blocks += x.stride) {
+        FOR_EACH(turn, STREAMS / HELD) {
+            held_weights w[HELD];
+            FOR_EACH(i, HELD) take_superblock(dtype, m, starts[turn * HELD + i] + at, column, w + i);
+            size_t t = 0;
+            do {
+                vtotal *total = totals[t] + turn * HELD, sums[HELD];
+                FOR_EACH(i, HELD) sums[i] = add_product(dot_kind_of(dtype), total[i], w + i, x.blocks + t);
+                FOR_EACH(i, HELD) total[i] = sums[i];
+            } while (++t < x.tokens);
         }
     }
 }
 
-/* For the small blocks after the last superblock. Each starts with d, and then m if it has one. */
-CODES_INLINE vfloat dot_block(gguf_dtype dtype, const quant_format *f, const uint8_t *block,
-                              const quant_bytes *x, size_t column) {
-    float d = load_f16(block), step = d * x->steps[column / 32];
-    float offset = has_signed_codes(dtype) ? 0 : f->has_min ? load_f16(block + 2) : d * (float)-f->zero;
-    return codes_dot(v_set(offset * x->sums[column / 32] / LANES), superblock_codes(dtype, block, 0),
-                     has_signed_codes(dtype), x->levels + column, step, step);
-}
-
-CODES_INLINE void dot_rows_as(gguf_dtype dtype, const quant_format *f, const uint8_t *weights, size_t count,
-                              const quant_bytes *inputs, float *y) {
-    const quant_bytes x = *inputs; /* No store can alias this copy. */
-    size_t block_bytes = small_block_bytes(dtype),
-           superblock_bytes = block_bytes ? 8 * block_bytes : f->bytes;
-    size_t row_bytes = x.columns / f->block * f->bytes, each = gguf_div_up(count, STREAMS);
-    for (size_t row = 0; row < each; row++) {
-        size_t column = 0, at = 0, numbers[STREAMS];
-        const uint8_t *rows[STREAMS];
-        vfloat totals[STREAMS];
-        FOR_EACH_STREAM(s) {
+CODES_INLINE void dot_rows_as(gguf_dtype dtype, const quant_format *f, const uint8_t *weights, size_t rows,
+                              quant_dotted_rows x, float *y, size_t y_row) {
+    const size_t bytes = SUPERBLOCK / f->block * f->bytes, row_bytes = x.columns / f->block * f->bytes;
+    const size_t each = gguf_div_up(rows, STREAMS), copied = GGUF_MIN(rows * row_bytes, bytes);
+    uint8_t copy[2 * MOST_SUPERBLOCK_BYTES];
+    const dotted_matrix m = { f,    codebook_facts_of(dtype, f), weights,
+                              copy, rows * row_bytes - copied,   x.columns };
+    if (small_block_bytes(dtype)) {
+        memcpy(copy, weights + m.copied_from, copied);
+        memset(copy + copied, 0, bytes);
+    }
+    for (size_t first = 0; first < each; first++) {
+        size_t numbers[STREAMS], starts[STREAMS];
+        vtotal totals[QUANT_MOST_DOTTED][STREAMS];
+        FOR_EACH(s, STREAMS) {
             numbers[s] =
-                GGUF_MIN(row + s * each, count - 1); /* A stream that has run out repeats the last. */
-            rows[s] = weights + numbers[s] * row_bytes;
-            totals[s] = v_set(0);
+                GGUF_MIN(first + s * each, rows - 1); /* A stream that has run out repeats the last. */
+            starts[s] = numbers[s] * row_bytes;
         }
-        for (; column + SUPERBLOCK <= x.columns; column += SUPERBLOCK, at += superblock_bytes)
-            dot_superblocks(dtype, rows, at, &x, column, totals);
-        for (; block_bytes && column < x.columns; column += 32, at += block_bytes) {
-            FOR_EACH_STREAM(s) { totals[s] += dot_block(dtype, f, rows[s] + at, &x, column); }
+        memset(totals, 0, x.tokens * sizeof *totals);
+        dot_streams(dtype, &m, starts, bytes, x, totals);
+        for (size_t t = 0; t < x.tokens; t++) {
+            FOR_EACH(s, STREAMS) y[t * y_row + numbers[s]] = total_sum(totals[t][s]);
         }
-        FOR_EACH_STREAM(s) { y[numbers[s]] = v_sum(totals[s]); }
     }
 }
 
-static void dot_bytes(const quant_format *f, const void *weights, size_t rows, const quant_bytes *x,
-                      size_t tokens, float *y, size_t y_row) {
+/* A function for each type, or the compiler shares the registers badly among their loops. */
+#define DOT_AS(name, dtype)                                                                                  \
+    static                                                                                                   \
+        __attribute__((noinline)) void dot_##name(const quant_format *f, const void *weights, size_t rows,   \
+                                                  const quant_dotted_rows *x, float *y, size_t y_row) {      \
+        dot_rows_as(dtype, f, weights, rows, *x, y, y_row);                                                  \
+    }
+#define DOT(type) DOT_AS(type, GGUF_##type)
+EACH_COMMON_TYPE(DOT)
+DOT_AS(other_of_16, OTHER_OF_16)
+DOT_AS(other_of_32, OTHER_OF_32)
+#undef DOT
+#undef DOT_AS
+
+static void dot_bytes(const quant_format *f, const void *weights, size_t rows, const quant_dotted_rows *x,
+                      float *y, size_t y_row) {
 #define DOT(type)                                                                                            \
-    case GGUF_##type: dot_rows_as(GGUF_##type, f, weights, rows, x, y); break;
-    switch (tokens == 1 ? f->dtype : GGUF_DTYPE_COUNT) {
+    case GGUF_##type: dot_##type(f, weights, rows, x, y, y_row); break;
+    switch (f->dtype) {
         EACH_COMMON_TYPE(DOT)
-    default: dot_expanded(f, weights, rows, x, tokens, y, y_row);
+    default: (f->group == 16 ? dot_other_of_16 : dot_other_of_32)(f, weights, rows, x, y, y_row);
     }
 #undef DOT
 }
 
 static void add_superblock_kernels(quant_kernels *kernels) {
     kernels->expand = expand;
+    kernels->decode = decode;
+    kernels->pack_dotted = pack_dotted;
     kernels->dot_bytes = dot_bytes;
 }

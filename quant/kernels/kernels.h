@@ -25,12 +25,21 @@ typedef struct {
     size_t columns;
 } quant_bytes;
 
-/* Where several rows lie one after the other. */
-static inline quant_bytes quant_bytes_of_token(const quant_format *format, const quant_bytes *x,
-                                               size_t token) {
-    size_t first = token * x->columns, group = format->group == 16 ? first / 16 : first / 32;
-    return (quant_bytes){ x->levels + first, x->steps + group, x->sums + group, x->columns };
-}
+/* 256 such inputs of one token, as dot_bytes takes them. The order within each array is the kernel's own. */
+typedef struct {
+    int8_t levels[QUANT_MAX_BLOCK];
+    float steps[QUANT_MAX_GROUPS];
+    union {
+        float sums[QUANT_MAX_GROUPS];
+        int32_t starts[QUANT_MAX_GROUPS];
+    };
+} quant_dotted;
+
+/* Inputs from column 256 * i on are at blocks[i * stride + token]. */
+typedef struct {
+    const quant_dotted *blocks;
+    size_t stride, tokens, columns;
+} quant_dotted_rows;
 
 /* `count` rows of `size` values of F32, F16 or Q8_0, which start `stride` bytes apart. */
 typedef struct {
@@ -88,6 +97,8 @@ typedef struct {
     /* As quant_expand(). */
     void (*expand)(const quant_format *format, const void *blocks, size_t count, uint8_t *levels,
                    float *steps, float *offsets);
+    /* As quant_decode_plain(). */
+    void (*decode)(gguf_dtype dtype, const void *in, float *out, size_t count);
 
     /* For narrow.h, with a depth of whole rotations. words[k][line] has one F32, or two BF16. */
     void (*pack_narrow)(quant_side side, gguf_dtype dtype, const void *words, const float *factors,
@@ -96,9 +107,11 @@ typedef struct {
 
     void (*round_to_bytes)(const quant_format *format, const float *in, const quant_bytes *out);
     float (*dot)(gguf_dtype dtype, const void *weights, const float *x, size_t count); /* F32, F16 or BF16. */
-    /* y[t] = `rows` rows of weights times row t of the inputs. No result depends on `tokens`. */
-    void (*dot_bytes)(const quant_format *format, const void *weights, size_t rows, const quant_bytes *x,
-                      size_t tokens, float *y, size_t y_row);
+    void (*pack_dotted)(const quant_format *format, const float *in, size_t columns, quant_dotted *out,
+                        size_t stride);
+    /* y[t] = `rows` rows of weights times token t, of at least one. No result depends on the other tokens. */
+    void (*dot_bytes)(const quant_format *format, const void *weights, size_t rows,
+                      const quant_dotted_rows *x, float *y, size_t y_row);
     /* out[r] = row r . x; out += x[r] * row r, in the order of r; and the rows as floats, end to end. */
     void (*dot_rows)(const quant_rowset *rows, const float *x, float *out);
     void (*add_rows)(const quant_rowset *rows, const float *x, float *out);

@@ -1,6 +1,7 @@
 /* Plain C: what every other level is checked against. */
 #include <xxhash.h>
 
+#include "quant/formats/decode.h"
 #include "quant/kernels/vector_scalar.h"
 
 #include "quant/kernels/common_tmpl.h"
@@ -118,30 +119,37 @@ static void narrow_tile(size_t rows, size_t depth, const quant_narrow_block *lef
     }
 }
 
-static float dot_row(const quant_format *f, const void *weights, const quant_bytes *x) {
-    uint8_t levels[QUANT_MAX_BLOCK];
-    float steps[QUANT_MAX_GROUPS], offsets[QUANT_MAX_GROUPS], total = 0;
-    for (size_t start = 0, at = 0; start < x->columns; start += f->block) {
-        quant_expand(f, (const uint8_t *)weights + start / f->block * f->bytes, f->block, levels, steps,
-                     offsets);
-        for (size_t g = 0; g < f->block / f->group; g++, at++) {
-            int32_t sum = 0;
-            for (size_t i = g * f->group; i < (g + 1) * f->group; i++)
-                sum += levels[i] * x->levels[start + i];
-            total += (float)sum * x->steps[at] * steps[g] - x->sums[at] * offsets[g];
-        }
-    }
-    return total;
+static void pack_dotted(const quant_format *f, const float *in, size_t columns, quant_dotted *out,
+                        size_t stride) {
+    for (size_t column = 0; column < columns; column += QUANT_MAX_BLOCK, out += stride)
+        round_to_bytes(f, in + column,
+                       &(quant_bytes){ out->levels, out->steps, out->sums,
+                                       GGUF_MIN(QUANT_MAX_BLOCK, columns - column) });
 }
 
-static void dot_bytes(const quant_format *f, const void *weights, size_t rows, const quant_bytes *x,
-                      size_t tokens, float *y, size_t y_row) {
-    for (size_t t = 0; t < tokens; t++) {
-        quant_bytes in = quant_bytes_of_token(f, x, t);
-        for (size_t row = 0; row < rows; row++)
-            y[t * y_row + row] =
-                dot_row(f, (const char *)weights + row * (x->columns / f->block * f->bytes), &in);
+static void dot_row(const quant_format *f, const uint8_t *weights, const quant_dotted_rows *x, float *y,
+                    size_t y_row) {
+    uint8_t levels[QUANT_MAX_BLOCK];
+    float steps[QUANT_MAX_GROUPS], offsets[QUANT_MAX_GROUPS], totals[QUANT_MOST_DOTTED] = { 0 };
+    for (size_t column = 0; column < x->columns; column += QUANT_MAX_BLOCK) {
+        size_t count = GGUF_MIN(QUANT_MAX_BLOCK, x->columns - column);
+        quant_expand(f, weights + column / f->block * f->bytes, count, levels, steps, offsets);
+        const quant_dotted *in = x->blocks + column / QUANT_MAX_BLOCK * x->stride;
+        for (size_t t = 0; t < x->tokens; t++, in++) {
+            for (size_t g = 0; g < count / f->group; g++) {
+                int32_t sum = 0;
+                for (size_t i = g * f->group; i < (g + 1) * f->group; i++) sum += levels[i] * in->levels[i];
+                totals[t] += (float)sum * in->steps[g] * steps[g] - in->sums[g] * offsets[g];
+            }
+        }
     }
+    for (size_t t = 0; t < x->tokens; t++) y[t * y_row] = totals[t];
+}
+
+static void dot_bytes(const quant_format *f, const void *weights, size_t rows, const quant_dotted_rows *x,
+                      float *y, size_t y_row) {
+    for (size_t row = 0; row < rows; row++)
+        dot_row(f, (const uint8_t *)weights + row * (x->columns / f->block * f->bytes), x, y + row, y_row);
 }
 
 static uint64_t checksum(const void *bytes, size_t size) { return XXH3_64bits(bytes, size); }
@@ -158,6 +166,8 @@ void quant_kernels_add_scalar(quant_kernels *kernels) {
     kernels->pack_narrow = pack_narrow;
     kernels->narrow_tile = kernels->narrow_tile_of_shorts = narrow_tile;
     kernels->expand = quant_expand;
+    kernels->decode = quant_decode_plain;
+    kernels->pack_dotted = pack_dotted;
     kernels->dot_bytes = dot_bytes;
     kernels->checksum = checksum;
 }

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "libgguf/support/memory.h"
-#include "quant/formats/decode.h"
 #include "quant/formats/half.h"
 #include "quant/kernels/kernels.h"
 
@@ -19,7 +18,7 @@ void quant_decode(gguf_dtype dtype, const void *in, float *out, size_t count) {
     else if (dtype == GGUF_BF16)
         quant_active()->from_bf16(in, out, count);
     else
-        quant_decode_plain(dtype, in, out, count);
+        quant_active()->decode(dtype, in, out, count);
 }
 
 /* Only an exponent of all ones carries into the sign when `exponent_unit` is added. */

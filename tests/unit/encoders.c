@@ -27,7 +27,7 @@ static void check_packing_of(check *t, const quant_format *f, pattern kind) {
 
 static void check_decoding_of(check *t, const quant_format *f, pattern kind) {
     check_subject(t, "decoding %s %s", pattern_name(kind), gguf_dtype_name(f->dtype));
-    size_t count = 3 * f->block;
+    size_t count = QUANT_MAX_BLOCK + 3 * f->block;
     weights w = make_weights(t, f->dtype, kind, count);
     FOR_EACH_LEVEL(t, cpu) { /* The products fit in a float, so there is only one rounding to agree on. */
         float *got = check_alloc(t, count, sizeof *got);

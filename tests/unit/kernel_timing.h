@@ -18,6 +18,7 @@ typedef struct {
     float *x, *importance, *out, *scratch;
     quant_feedback feedback;
     quant_bytes bytes;
+    quant_dotted_rows dotted; /* Of 8 tokens. */
     void *strip, *panel;
 } timed;
 
@@ -113,19 +114,16 @@ static size_t time_dot(const timed *a) {
     return TIMED_COUNT;
 }
 
-static size_t time_dot_bytes(const timed *a) {
-    quant_bytes row = a->bytes;
-    row.columns = TIMED_COUNT / 4;
-    a->k->dot_bytes(a->format, a->w.stored, 4, &row, 1, a->out, 0);
+static size_t dot_bytes_of(const timed *a, size_t tokens) {
+    quant_dotted_rows x = a->dotted;
+    x.tokens = tokens;
+    a->k->dot_bytes(a->format, a->w.stored, TIMED_COUNT / x.columns, &x, a->out, TIMED_ROWS);
     return TIMED_COUNT;
 }
 
-static size_t time_dot_bytes_of_8(const timed *a) {
-    quant_bytes rows = a->bytes;
-    rows.columns = TIMED_COUNT / 8;
-    a->k->dot_bytes(a->format, a->w.stored, 8, &rows, 8, a->out, 8);
-    return TIMED_COUNT;
-}
+static size_t time_dot_bytes(const timed *a) { return dot_bytes_of(a, 1); }
+
+static size_t time_dot_bytes_of_8(const timed *a) { return dot_bytes_of(a, 8); }
 
 static size_t time_max(const timed *a) {
     *a->out = a->k->max(a->x, TIMED_COUNT);
@@ -201,6 +199,7 @@ static double best_rate(check *t, timed_call *call, gguf_dtype dtype) {
         a.feedback = uncorrelated(t);
         a.scratch = check_alloc(t, quant_feedback_scratch(TIMED_DEPTH), sizeof(float));
         a.bytes = round_inputs(t, a.format, a.x, TIMED_ROWS, TIMED_DEPTH);
+        a.dotted = make_dotted(t, a.format, a.x, 8, TIMED_COUNT / 8);
         a.strip = make_byte_strip(t, a.format, a.x, QUANT_STRIP, TIMED_DEPTH);
         a.panel = make_byte_panel(t, a.format, a.w.stored, TIMED_DEPTH);
     }

@@ -251,13 +251,15 @@ static void check_dot_bytes_of(check *t, const quant_format *f, pattern kind, si
     weights w = make_weights(t, f->dtype, kind, rows * count);
     float *inputs = make_inputs(t, kind, 2, count);
     for (float *x = inputs; x < inputs + 2 * count; x += count) {
-        quant_bytes bytes = round_inputs(t, f, x, 1, count);
+        const float *given = check_copy(t, x, count, sizeof *x);
+        round_inputs(t, f, x, 1, count);
         estimate wanted[MOST_ROWS];
         for (size_t row = 0; row < rows; row++)
             wanted[row] = estimate_dot(&w, row * count, x, count, f->group);
         FOR_EACH_LEVEL(t, cpu) {
             float *got = check_alloc(t, rows, sizeof *got);
-            quant_active()->dot_bytes(f, w.stored, rows, &bytes, 1, got, 0);
+            quant_dotted_rows dotted = make_dotted(t, f, given, 1, count);
+            quant_active()->dot_bytes(f, w.stored, rows, &dotted, got, 0);
             check_near(t, got, wanted, rows);
         }
     }

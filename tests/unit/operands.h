@@ -119,6 +119,16 @@ static inline quant_bytes round_inputs(check *t, const quant_format *f, float *x
     return bytes;
 }
 
+/* For the active level. */
+static inline quant_dotted_rows make_dotted(check *t, const quant_format *f, const float *x, size_t tokens,
+                                            size_t columns) {
+    size_t words = tokens * gguf_div_up(columns, QUANT_MAX_BLOCK) * sizeof(quant_dotted) / sizeof(float);
+    quant_dotted *blocks = check_alloc(t, words, sizeof(float));
+    for (size_t i = 0; i < tokens; i++)
+        quant_active()->pack_dotted(f, x + i * columns, columns, blocks + i, tokens);
+    return (quant_dotted_rows){ blocks, tokens, tokens, columns };
+}
+
 /* From as many rows of `depth` weights as the active level's panel is wide. */
 static inline void *make_byte_panel(check *t, const quant_format *f, const void *stored, size_t depth) {
     const quant_kernels *k = quant_active();

@@ -23,7 +23,7 @@ typedef struct {
     size_t columns, row_bytes;
     bool runs_prologue;
     const quant_format *format; /* Set if the inputs are rounded to bytes: */
-    quant_bytes bytes;          /* here when decoding, */
+    quant_dotted *dotted;       /* here when decoding, */
     uint8_t *strips;            /* and otherwise here. */
     quant_byte_sizes sizes;
     narrow_inputs narrow; /* Has blocks if both sides are rounded. */
@@ -40,8 +40,9 @@ typedef struct {
 } part;
 
 size_t quant_matmul_scratch(size_t tokens, size_t columns) {
-    return GGUF_MAX(QUANT_MOST_STRIP_BYTES * gguf_round_up(tokens, QUANT_STRIP) * columns,
-                    narrow_inputs_bytes(tokens, columns));
+    size_t strips = QUANT_MOST_STRIP_BYTES * gguf_round_up(tokens, QUANT_STRIP) * columns,
+           dotted = tokens * gguf_div_up(columns, QUANT_MAX_BLOCK) * sizeof(quant_dotted);
+    return GGUF_MAX(GGUF_MAX(strips, dotted), narrow_inputs_bytes(tokens, columns));
 }
 
 static uint8_t *strip_at(const batch *b, size_t token, size_t column) {
@@ -49,9 +50,9 @@ static uint8_t *strip_at(const batch *b, size_t token, size_t column) {
 }
 
 static void round_tokens(const batch *b, size_t first, size_t count) {
-    quant_bytes out = quant_bytes_of_token(b->format, &b->bytes, first);
-    out.columns *= count;
-    b->kernels->round_to_bytes(b->format, b->x->values + first * b->columns, &out);
+    for (size_t t = first; t < first + count; t++)
+        b->kernels->pack_dotted(b->format, b->x->values + t * b->columns, b->columns, b->dotted + t,
+                                b->x->tokens);
 }
 
 static size_t strip_tokens(const batch *b) { return b->narrow.blocks ? QUANT_NARROW_LINES : QUANT_STRIP; }
@@ -73,9 +74,7 @@ static void prepare_strip(void *context, size_t strip, unsigned worker) {
 static void prepare_inputs(const quant_multiplier *m, batch *b, size_t count) {
     if (m->precision != QUANT_EXACT) b->format = quant_format_of(b->dtype);
     if (b->format && b->x->is_decode) {
-        size_t groups = b->x->tokens * b->columns / b->format->group;
-        float *floats = m->scratch;
-        b->bytes = (quant_bytes){ (int8_t *)(floats + 2 * groups), floats, floats + groups, b->columns };
+        b->dotted = m->scratch;
     } else if (b->format) {
         b->strips = m->scratch;
         b->sizes = b->kernels->byte_sizes(b->format);
@@ -161,8 +160,8 @@ static void dot_floats(const part *p, const uint8_t *weights, float *y) {
 static void multiply_for_decode(const part *p) {
     const batch *b = p->b;
     if (b->format) {
-        quant_bytes x = quant_bytes_of_token(b->format, &b->bytes, p->first_token);
-        b->kernels->dot_bytes(b->format, p->weights, p->rows, &x, p->tokens, p->y, p->y_row);
+        quant_dotted_rows x = { b->dotted + p->first_token, b->x->tokens, p->tokens, b->columns };
+        b->kernels->dot_bytes(b->format, p->weights, p->rows, &x, p->y, p->y_row);
     } else {
         for (size_t row = 0; row < p->rows; row++) dot_floats(p, p->weights + row * b->row_bytes, p->y + row);
     }
