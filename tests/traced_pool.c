@@ -7,9 +7,9 @@
  * of a wake-up. `addr2line -fe PROGRAM ADDRESS` names a loop's task. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "libgguf/support/memory.h"
+#include "libgguf/support/platform.h"
 #include "libgguf/support/pool.h"
 
 enum { MOST_SITES = 256, SHOWN_SITES = 12 };
@@ -31,12 +31,6 @@ static site sites[MOST_SITES];
 static double last_end;
 static gguf_pool *traced; /* The first, which is the program's. Others run beside it, and do not count. */
 
-static double cpu_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static site *site_of(uintptr_t task) {
     site *s = sites;
     while (s < sites + MOST_SITES - 1 && s->task && s->task != task) s++;
@@ -44,16 +38,22 @@ static site *site_of(uintptr_t task) {
     return s;
 }
 
+static bool run_task(gguf_task *task, gguf_fallible_task *fallible, void *context, size_t index,
+                     gguf_error *err) {
+    if (!task) return fallible(context, index, 0, err);
+    task(context, index, 0);
+    return true;
+}
+
 static bool run_loop(gguf_pool *pool, unsigned workers, size_t count, gguf_task *task,
                      gguf_fallible_task *fallible, void *context, gguf_error *err) {
     bool ok = true;
     if (!pool || pool != traced) {
-        for (size_t i = 0; ok && i < count; i++)
-            task ? task(context, i, 0) : (void)(ok = fallible(context, i, 0, err));
+        for (size_t i = 0; ok && i < count; i++) ok = run_task(task, fallible, context, i, err);
         return ok;
     }
     site *s = site_of(task ? (uintptr_t)task : (uintptr_t)fallible);
-    double start = cpu_seconds(), span = 0;
+    double start = gguf_platform_thread_seconds(), span = 0;
     s->before += start - last_end;
     workers = workers ? GGUF_MIN(workers, pool->threads) : pool->threads;
     for (unsigned w = 0; w < workers; w++) pool->busy[w] = 0;
@@ -61,8 +61,8 @@ static bool run_loop(gguf_pool *pool, unsigned workers, size_t count, gguf_task 
         unsigned first_free = 0;
         for (unsigned w = 1; w < workers; w++)
             if (pool->busy[w] < pool->busy[first_free]) first_free = w;
-        task ? task(context, i, 0) : (void)(ok = fallible(context, i, 0, err));
-        double end = cpu_seconds();
+        ok = run_task(task, fallible, context, i, err);
+        double end = gguf_platform_thread_seconds();
         pool->busy[first_free] += end - start;
         span = GGUF_MAX(span, pool->busy[first_free]);
         s->work += end - start;
@@ -80,7 +80,7 @@ static int most_lost_first(const void *a, const void *b) {
 }
 
 static void report(void) {
-    site all = { .before = cpu_seconds() - last_end };
+    site all = { .before = gguf_platform_thread_seconds() - last_end };
     qsort(sites, MOST_SITES, sizeof *sites, most_lost_first);
     fprintf(stderr, "%10s %8s %8s %10s %10s %10s\n", "task", "loops", "tasks", "before, ms", "work, ms",
             "span, ms");
@@ -117,9 +117,9 @@ void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context
 }
 
 void gguf_pool_start(gguf_pool *pool, size_t count, gguf_task *task, void *context) {
-    double start = cpu_seconds();
+    double start = gguf_platform_thread_seconds();
     run_loop(NULL, 0, count, task, NULL, context, NULL);
-    last_end += cpu_seconds() - start;
+    last_end += gguf_platform_thread_seconds() - start;
     (void)pool;
 }
 

@@ -128,11 +128,15 @@ bool gguf_platform_has_dotprod(void) {
 #endif
 }
 
-double gguf_platform_seconds(void) {
+static double seconds_on(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+double gguf_platform_seconds(void) { return seconds_on(CLOCK_MONOTONIC); }
+
+double gguf_platform_thread_seconds(void) { return seconds_on(CLOCK_THREAD_CPUTIME_ID); }
 
 uint64_t gguf_platform_write_time(const struct stat *status) {
 #ifdef __APPLE__

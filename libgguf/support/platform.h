@@ -19,6 +19,8 @@ uint64_t gguf_platform_peak_resident(void);
 bool gguf_platform_has_dotprod(void);
 /* Seconds on the monotonic clock. */
 double gguf_platform_seconds(void);
+/* The CPU time of the calling thread. */
+double gguf_platform_thread_seconds(void);
 /* When the file was last written, in nanoseconds. Only good for comparing. */
 uint64_t gguf_platform_write_time(const struct stat *status);
 

@@ -299,8 +299,9 @@ static bool run(cli *app, void *values, gguf_error *err) {
     settings_review(&o->request, &reviewer);
     bool ok = read_overrides(app, o, err) &&
               projector_open_model(&o->projector, app->model, &open_options, &job, err) &&
-              name_model_and_outputs(app, o, job.source, job.projector, err) && quantize_prepare(&job, err) &&
-              quantize_run(&job, err);
+              name_model_and_outputs(app, o, job.source, job.projector, err) && quantize_prepare(&job, err);
+    if (ok && !app->quiet) quantize_note_time(&job);
+    ok = ok && quantize_run(&job, err);
     if (ok) report(app, o, &job);
     quantize_job_release(&job);
     projector_close_model(&job);

@@ -1,5 +1,8 @@
 #include "quant/pipeline/quantize.h"
 
+#include <unistd.h>
+
+#include "libgguf/support/show.h"
 #include "quant/pipeline/calibrate/costs.h"
 #include "quant/pipeline/calibrate/sensitivity.h"
 #include "quant/pipeline/images.h"
@@ -22,12 +25,44 @@ static void estimate_costs(quantize_job *j) {
         quantize_estimate(j, j->outputs, j->output_count);
 }
 
+/* A small model is done before the measuring would pay. */
+bool quantize_time_kernels(const quantize_job *j) {
+    enum { LEAST_VALUES = 1 << 24 };
+    const quantize_request *r = j->request;
+    speeds_request request = { .runs_model = j->model && !j->env->gpu, .precision = r->effort->precision };
+    uint64_t values[GGUF_DTYPE_COUNT] = { 0 }, all = 0;
+    for (const gguf_tensor *t = j->source->tensors; t < j->source->tensors + j->source->tensor_count; t++) {
+        all += gguf_tensor_values(t);
+        if ((values[t->dtype] += gguf_tensor_values(t)) > values[request.source]) request.source = t->dtype;
+    }
+    if (all < LEAST_VALUES) return false;
+    if (quantize_measures_sensitivity(r)) request.types = type_bit(GGUF_Q4_K) | type_bit(GGUF_IQ2_S);
+    for (const quantize_output *o = j->outputs; o < j->outputs + j->output_count; o++)
+        for (size_t i = 0; i < o->plan.file.tensor_count; i++)
+            request.types |= type_bit(o->plan.file.tensors[i].dtype);
+    costs_measure(&request, j->env);
+    return true;
+}
+
 double quantize_seconds(quantize_job *j) {
-    double on_host = 0, on_device = quantize_tower_cost(j);
+    double on_host = 0, on_device = quantize_tower_cost(j), *cost = j->progress.cost;
     estimate_costs(j);
+    if (quantize_has_target(j->request)) cost[WORK_ROUNDING] *= SEARCH_WIDTH;
     for (work_kind kind = 0; kind < WORK_KIND_COUNT; kind++)
-        *(kind == WORK_HASHING || kind == WORK_ENCODING ? &on_host : &on_device) += j->progress.cost[kind];
-    return cost_in_seconds(on_host, on_device, j->env);
+        *(kind == WORK_HASHING || kind == WORK_ENCODING ? &on_host : &on_device) += cost[kind];
+    return j->progress.expected_seconds = cost_in_seconds(on_host, on_device, j->env);
+}
+
+void quantize_note_time(quantize_job *j) {
+    enum { LEAST_SECONDS = 3 };
+    if (!quantize_needs_weights(j->request) || !quantize_time_kernels(j)) return;
+    const char *earlier = j->outputs->resume_path ? j->outputs->resume_path : j->outputs->part_path;
+    double seconds = quantize_seconds(j);
+    if (seconds < LEAST_SECONDS) return;
+    gguf_note(j->env, "this will take about %s%s", show_duration(seconds).text,
+              quantize_has_target(j->request)         ? ", or longer if the search needs a second pass"
+              : earlier && access(earlier, F_OK) == 0 ? ", less what is finished already"
+                                                      : "");
 }
 
 static bool make_outputs(quantize_job *j, gguf_error *err) {

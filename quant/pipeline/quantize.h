@@ -10,8 +10,12 @@
 #include "quant/pipeline/prepare.h"
 #include "quant/pipeline/report.h"
 
-/* Roughly how long a prepared job will take on this machine. */
+/* Bases the estimates of a prepared job on a measurement, unless its model is too small. Says which. */
+bool quantize_time_kernels(const quantize_job *j);
+/* Roughly how long it will take, if it has the cores to itself. With a target, that is for one pass. */
 double quantize_seconds(quantize_job *j);
+/* Both, and a note if that is more than a few seconds. */
+void quantize_note_time(quantize_job *j);
 /* No output gets its name before all are written and verified. */
 bool quantize_run(quantize_job *j, gguf_error *err);
 

@@ -18,6 +18,7 @@ static uint64_t imatrix_bytes(const gguf_source *source) {
 /* Files are mended one at a time. */
 release_estimate make_estimate(release_job *j) {
     quantize_job *pass = &j->pass;
+    quantize_time_kernels(pass);
     uint64_t sums = j->lacks_imatrix ? imatrix_bytes(pass->source) : 0, mended = 0;
     release_estimate e = { .kept_bytes =
                                sums + (j->lacks_projector ? pass->projector_output.size.bytes : 0) };

@@ -100,13 +100,18 @@ static quant_memory *room_for_factor(const layer_writer *w, group waiting, gguf_
 }
 
 static bool write_input(layer_writer *w, group rest, const portion *p, gguf_input input, gguf_error *err) {
+    double cost =
+        w->hessians->sums[input]
+            ? cost_of_factoring(gguf_input_columns(&w->c->model->hp, rest.members[0]->layer.layer, input))
+            : 0;
     while (rest.count) {
         group to = take_alike(&rest, factor_alike, input);
         rounding *lead = to.members[0]->current;
         if (!rounding_factor(lead, input, to.members[0]->units.of[input], room_for_factor(w, rest, input),
                              w->hessians, err))
             return false;
-        progress_add(w->c->progress, WORK_FACTORING, 0); /* So that the time counts as that. */
+        progress_add(w->c->progress, WORK_FACTORING, cost);
+        cost = 0; /* The estimate has one factoring for all the outputs. */
         for (size_t i = 1; i < to.count; i++)
             rounding_share(to.members[i]->current, lead, &w->c->model->hp, input);
         if (!write_readers(w, to, p, input, rounding_factor_of(lead, input), err)) return false;
@@ -120,8 +125,6 @@ static bool write_inputs(layer_writer *w, group all, const portion *p, gguf_erro
     gguf_input first = p->is_stacked ? GGUF_INPUT_EXPERT : 0;
     for (gguf_input input = p->is_stacked ? GGUF_INPUT_COUNT : GGUF_INPUT_EXPERT; input-- > first;)
         if (!write_input(w, all, p, input, err)) return false;
-    progress_add(w->c->progress, WORK_FACTORING,
-                 cost_of_factoring(&w->c->model->hp, (size_t)all.members[0]->layer.layer, p->is_stacked));
     return true;
 }
 
@@ -136,6 +139,9 @@ static bool write_expert(layer_writer *w, group all, const portion *p, gguf_erro
     }
     size_t worth =
         needs_statistics ? hessians_take_expert(w->hessians, &all.members[0]->expert.weights, p->expert) : 0;
+    progress_add(w->c->progress, WORK_FACTORING,
+                 cost_of_expert_statistics(&w->c->model->hp, (size_t)all.members[0]->layer.layer,
+                                           calibration_tokens(w->c)));
     for (size_t i = 0; i < all.count; i++)
         all.members[i]->expert.settings.tokens = GGUF_MIN(w->c->text_worth, worth);
     bool ok = write_inputs(w, all, p, err) && write_readers(w, all, p, GGUF_INPUT_COUNT, NULL, err);

@@ -8,19 +8,23 @@
 
 enum { STEPS = 1000000 };
 
-/* Until this much of a kind is done, the speed of the whole job counts for more than its own. */
-static const double TRUSTED_FRACTION = 0.01;
+/* Until this much of a kind is done, the speed of the whole job counts for more than its own. And until this
+ * much of the job is, the expected speed counts for more than that. */
+static const double TRUSTED_FRACTION = 0.05;
 
 static double fraction_done(const job_progress *p) {
-    double done = 0, elapsed = 0, left = 0;
-    for (work_kind k = 0; k < WORK_KIND_COUNT; k++) done += p->done[k], elapsed += p->seconds[k];
-    for (work_kind k = 0; done > 0 && k < WORK_KIND_COUNT; k++) {
+    double all = 0, done = 0, elapsed = 0, left = 0;
+    for (work_kind k = 0; k < WORK_KIND_COUNT; k++)
+        all += p->cost[k], done += p->done[k], elapsed += p->seconds[k];
+    if (!(done > 0 && elapsed > 0)) return 0;
+    double trust = p->expected_seconds > 0 ? TRUSTED_FRACTION : 0,
+           pace = (elapsed + trust * p->expected_seconds) / (done + trust * all);
+    for (work_kind k = 0; k < WORK_KIND_COUNT; k++) {
         double prior = TRUSTED_FRACTION * p->cost[k];
         if (p->cost[k] > p->done[k])
-            left +=
-                (p->cost[k] - p->done[k]) * (p->seconds[k] + prior * elapsed / done) / (p->done[k] + prior);
+            left += (p->cost[k] - p->done[k]) * (p->seconds[k] + prior * pace) / (p->done[k] + prior);
     }
-    return done > 0 && elapsed > 0 ? elapsed / (elapsed + left) : 0;
+    return elapsed / (elapsed + left);
 }
 
 /* The figure never falls, and only the end completes it. */

@@ -14,7 +14,7 @@ typedef enum {
     WORK_SENSITIVITY,
     WORK_ENCODING,  /* Without statistics. */
     WORK_RUNNING,   /* The text through the layers, with their statistics. */
-    WORK_FACTORING, /* The Cholesky factorization of the statistics. */
+    WORK_FACTORING, /* The Cholesky factorization of the statistics, and the gathering of an expert's. */
     WORK_ROUNDING,  /* With feedback. */
     WORK_VERIFYING,
     WORK_SOURCE_TOWER, /* These three verify with images. */
@@ -29,6 +29,7 @@ typedef struct {
     gguf_listener *outer;
     pthread_mutex_t lock;
     double cost[WORK_KIND_COUNT]; /* The caller sets them, and may revise those that have not begun. */
+    double expected_seconds;      /* For all of those, or 0 if unknown. */
     double done[WORK_KIND_COUNT], seconds[WORK_KIND_COUNT];
     double last_time;
     uint64_t shown;

@@ -57,13 +57,13 @@ typedef struct {
     const tensor_writer *w;
     const tensor_place *to;
     const folded *tensor;
+    size_t rows; /* Of a tile. */
 } tiling;
 
 static bool write_tile(void *context, size_t tile, unsigned worker, gguf_error *err) {
     const tiling *job = context;
     rounder r = rounder_of(&job->w->rounders, worker);
-    size_t first = tile * QUANT_FEEDBACK_ROWS,
-           rows = GGUF_MIN(QUANT_FEEDBACK_ROWS, job->tensor->matrix.rows - first);
+    size_t first = tile * job->rows, rows = GGUF_MIN(job->rows, job->tensor->matrix.rows - first);
     folded_rows(job->tensor, first, rows, r.values);
     if (!rounder_encode(&r, job->tensor, planned(job->to)->dtype, rows))
         return refuse_value(job->w, job->to, err);
@@ -142,9 +142,11 @@ bool tensor_writer_write_matrix(tensor_writer *w, const tensor_place *to, const 
         zeros_see_read(&watches_of(w, to->outputs[i])[to->index], matrix->dtype, matrix->data,
                        matrix->rows * matrix->columns);
     if (rounds_on_device(tensor, planned(to)->dtype)) return write_bands(w, to, tensor, err);
-    return gguf_pool_try(w->c->model->env->pool, (unsigned)w->workers,
-                         gguf_div_up(matrix->rows, QUANT_FEEDBACK_ROWS), write_tile,
-                         &(tiling){ w, to, tensor }, err);
+    /* A short tile costs more for each row, but less than an idle core does. */
+    size_t rows =
+        GGUF_MIN(gguf_round_up(gguf_div_up(matrix->rows, w->workers), QUANT_TILE_ROWS), QUANT_FEEDBACK_ROWS);
+    return gguf_pool_try(w->c->model->env->pool, (unsigned)w->workers, gguf_div_up(matrix->rows, rows),
+                         write_tile, &(tiling){ w, to, tensor, rows }, err);
 }
 
 void tensor_writer_note(const tensor_writer *w) {

@@ -101,7 +101,9 @@ static void estimate_layer(const calibration *c, const workload *w, size_t layer
     cost[WORK_RUNNING] += (double)calibration_tokens(c) * cost_of_running(c->model, layer, is_rounded);
     if (!is_rounded) return;
     cost[WORK_FACTORING] +=
-        cost_of_factoring(hp, layer, false) + hp->layer[layer].experts * cost_of_factoring(hp, layer, true);
+        cost_of_factoring_inputs(hp, layer, false) +
+        hp->layer[layer].experts * (cost_of_expert_statistics(hp, layer, calibration_tokens(c)) +
+                                    cost_of_factoring_inputs(hp, layer, true));
     layer_tensors tensors = tensors_of_layer(c, (int)layer);
     for (const calibrated_output *o = c->outputs; o < c->outputs + c->output_count; o++)
         if (output_layers_done(o) <= layer) cost[WORK_ROUNDING] += cost_of_matrices(c, o, layer, &tensors);
