@@ -201,8 +201,10 @@ static void multiply_part(void *context, size_t task, unsigned worker) {
         (b->format ? multiply_bytes : multiply_floats)(&p, column, GGUF_MIN(depth, b->columns - column));
 }
 
-/* Large tasks reuse the inputs and the unpacked weights best, but every thread must get several. */
-static size_t cut_into_tasks(batch *b, size_t count, unsigned threads) {
+/* Large tasks reuse the inputs and the unpacked weights best, but every thread must get several. Threads
+ * beyond the cores take none, so only a few of them count. */
+static size_t cut_into_tasks(batch *b, size_t count, const gguf_pool *pool) {
+    unsigned threads = GGUF_MIN(gguf_pool_threads(pool), 4 * gguf_pool_cores(pool));
     size_t rows = 0, wanted = threads > 1 ? (size_t)TASKS_A_THREAD * threads : 1, tasks = 0,
            tokens = b->x->tokens;
     for (size_t i = 0; i < count; i++) rows += b->products[i].w->rows;
@@ -234,7 +236,6 @@ void quant_multiply(const quant_multiplier *m, const quant_inputs *x, const quan
                     .row_bytes = gguf_dtype_bytes(w->dtype, w->columns),
                     .runs_prologue = x->prologue && !first };
         prepare_inputs(m, &b, end - first);
-        gguf_pool_run(m->pool, cut_into_tasks(&b, end - first, gguf_pool_threads(m->pool)), multiply_part,
-                      &b);
+        gguf_pool_run(m->pool, cut_into_tasks(&b, end - first, m->pool), multiply_part, &b);
     }
 }
