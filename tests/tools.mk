@@ -1,7 +1,7 @@
 # What the tests need beside the programs, and the fuzzer that scripts/fuzz builds.
 
 FUZZ_SOURCES := tests/fuzz/harness.c $(wildcard tests/fuzz/targets/*.c)
-SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c tests/pixels.c tests/encode_image.c tests/gpu/compile.c tests/traced_pool.c
+SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c tests/pixels.c tests/encode_image.c tests/gpu/compile.c tests/traced_pool.c tests/gpu/unchecked.c
 POOL_SOURCES := tests/unit/pool.c libgguf/error.c $(addprefix libgguf/support/,pool.c platform.c memory.c)
 
 unit: $(BUILD)/tests/replay $(BUILD)/tests/encode_image $(BUILD)/tests/pixels $(BUILD)/tests/faults.so $(BUILD)/tests/linger.so
@@ -31,6 +31,11 @@ unit: $(BUILD)/tests/gpu_compile $(BUILD)/tests/gpu_faults.so $(BUILD)/tests/cud
 
 $(BUILD)/tests/gpu_compile: $(call objects_of,tests/gpu/compile.c) $(LIBRARIES)
 	$(link)
+
+unit: $(BUILD)/tests/quantize_unchecked
+
+$(BUILD)/tests/quantize_unchecked: $(call objects_of,tests/gpu/unchecked.c $(call sources_of_program,gguf-quantize)) $(LIBRARIES)
+	$(link) -Wl,--wrap=gpu_trial_run
 
 $(BUILD)/tests/gpu_faults.so: gpu/drivers/opencl_api.h
 

@@ -2,7 +2,8 @@
  * there is no card. Kernels are looked up in their cubin, and do nothing. Copies and products are done, but
  * as late as the rules of streams allow, so that a missing wait gives wrong values.
  *
- * STAND_IN_CAPABILITY is the card's, as in 90, and STAND_IN_MEGABYTES its free memory. */
+ * STAND_IN_CAPABILITY is the card's, as in 90, and STAND_IN_MEGABYTES its free memory. With
+ * STAND_IN_MULTIPLIES=0, products do nothing either. */
 #include <elf.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -250,7 +251,7 @@ unsigned cublasGemmStridedBatchedEx(cublasHandle_t handle, unsigned a_form, unsi
                   batch,
                   *(const float *)alpha,
                   *(const float *)beta };
-    return enqueue(handle->stream, (command){ .product = p });
+    return setting("STAND_IN_MULTIPLIES", 1) ? enqueue(handle->stream, (command){ .product = p }) : 0;
 }
 
 unsigned cublasGemmEx(cublasHandle_t handle, unsigned a_form, unsigned b_form, int m, int n, int k,
