@@ -104,6 +104,11 @@ static inline quant_feedback_formats quant_feedback_formats_of(const quant_forma
     /* Groups that share their block's scale are rounded as if each had its own, which can only be 1. */
     if (!format->scale_high && format->group < format->block) f.rounded.scale_low = f.rounded.scale_high = 1;
     f.searched.searched_shift = 0; /* Feedback makes up for it, and with it the search leans to huge steps. */
+    /* It then only sets the range of the groups' scales, for which its middle position will do. */
+    if (format->scale_high && !format->codebook) {
+        f.searched.search.from += format->search.step * (float)(format->search.count - 1) / 2;
+        f.searched.search.count = 1;
+    }
     return f;
 }
 

@@ -28,6 +28,7 @@ enum {
 #include "quant/kernels/encode_codebook_tmpl.h"
 #include "quant/kernels/encode_tmpl.h"
 #include "quant/kernels/feedback_group_tmpl.h"
+#include "quant/kernels/feedback_screen_tmpl.h"
 #include "quant/kernels/feedback_tmpl.h"
 #include "quant/kernels/rows_tmpl.h"
 

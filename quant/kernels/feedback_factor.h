@@ -20,8 +20,14 @@ typedef struct {
     float *damped;   /* For each position: what damping added to the diagonal, and so to every loss. */
     size_t rank;     /* The columns that the others do not predict down to the damping. */
     bool is_packed;  /* See feedback_bytes.h. */
+    /* The candidates that are screened for a group's scale: a multiple of 32. With 0, 32 are tried in full,
+     * as on a GPU. */
+    int screened;
 } quant_feedback;
 
 enum { QUANT_FEEDBACK_ROWS = 64 }; /* The most that are rounded at once. */
+enum {
+    QUANT_USUAL_SCREENED = 32
+}; /* Half as many add 2% to the loss, and four times as many take 1.5% off. */
 
 #endif

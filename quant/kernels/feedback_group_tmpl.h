@@ -1,7 +1,7 @@
 /* The search for a group's scale inside the error feedback. Needs codebook_tmpl.h and fit_tmpl.h. */
 
 enum {
-    CANDIDATES = 32,    /* For each group. Four times as many gain nothing on unseen text. */
+    CANDIDATES = 32,    /* For each group. */
     FEW_CANDIDATES = 8, /* Where there are few scales to choose from. */
     CODEBOOK_CANDIDATES = 8,
 };
@@ -75,13 +75,16 @@ static grid snap(const quant_format *f, grid wanted, grid unit) {
                                 : v_set(0));
 }
 
+static inline bool has_few_scales(const quant_format *f) {
+    return f->spacing == QUANT_FP4 || f->scale_high == 1;
+}
+
 static void search_grids(const quant_format *f, const group_problem *g, grid unit, candidate *best) {
-    bool has_few_scales = f->spacing == QUANT_FP4 || f->scale_high == 1;
     vfloat low, high;
     value_range(f, g->target, &low, &high);
     /* If every loss overflows, this stays, and its step tells quant_scales_fit() so. */
     *best = no_candidate(f->scale_high ? 0 : INFINITY);
-    for (int first = SHARE * AT_ONCE; first < (has_few_scales ? FEW_CANDIDATES : CANDIDATES);
+    for (int first = SHARE * AT_ONCE; first < (has_few_scales(f) ? FEW_CANDIDATES : CANDIDATES);
          first += SHARES * AT_ONCE) {
         grid tried[AT_ONCE];
         for (int c = 0; c < AT_ONCE; c++) tried[c] = snap(f, stretch(f, first + c, low, high), unit);

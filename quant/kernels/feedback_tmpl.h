@@ -1,4 +1,4 @@
-/* The rounder of feedback_round.h. Needs feedback_group_tmpl.h and store_tmpl.h. gpu/ops/rounding.cl has a
+/* The rounder of feedback_round.h. Needs feedback_screen_tmpl.h and store_tmpl.h. gpu/ops/rounding.cl has a
  * GPU's form of these loops.
  *
  * Arrays are indexed [position][VECTORS], with a row in each lane. */
@@ -14,6 +14,8 @@ typedef struct {
     vfloat *targets; /* Of the segment of positions at hand, from `start` on. */
     size_t start;
     vfloat *levels; /* Of the block at hand: for each vector, by column. */
+    /* Within the group at hand. The factor's own rows often all fall into one cache set. */
+    float feed[QUANT_MAX_GROUP][QUANT_MAX_GROUP];
     block_scales scales[VECTORS];
     vfloat losses[VECTORS];
 } tile;
@@ -40,14 +42,21 @@ static void start_block(tile *t, size_t first, size_t v) {
     fit_block(&t->formats->searched, x, w, fits, &t->scales[v]);
 }
 
+static void search(const tile *t, const group_problem *g, grid unit, candidate *best) {
+    const quant_format *f = &t->formats->rounded;
+    if (t->fb->screened && !f->codebook && !has_few_scales(f))
+        screen_grids(f, g, unit, t->fb->screened, best);
+    else
+        search_group(t->formats, g, unit, best);
+}
+
 static void round_group(tile *t, size_t first, size_t v) {
     const quant_format *f = &t->formats->rounded;
     const quant_feedback *fb = t->fb;
     block_scales *scales = &t->scales[v];
-    group_problem g = { .feed = fb->feed + first * fb->columns + first,
-                        .weight = fb->weight + first,
-                        .stride = fb->columns,
-                        .order = fb->order + first };
+    group_problem g; /* An initializer would clear its arrays. */
+    g.feed = t->feed[0], g.stride = QUANT_MAX_GROUP;
+    g.weight = fb->weight + first, g.order = fb->order + first;
     for (size_t p = 0; p < f->group; p++) {
         g.original[p] = t->errors[(first + p) * VECTORS + v];
         g.target[p] = t->targets[(first - t->start + p) * VECTORS + v];
@@ -55,10 +64,10 @@ static void round_group(tile *t, size_t first, size_t v) {
     candidate best;
     size_t index = fb->order[first] % f->block / f->group;
     if (f->scale_high) {
-        search_group(t->formats, &g, make_grid(scales->d, scales->dmin), &best);
+        search(t, &g, make_grid(scales->d, scales->dmin), &best);
         scales->scale[index] = best.step, scales->min[index] = best.min;
     } else {
-        search_group(t->formats, &g, make_grid(v_set(1), v_set(1)), &best);
+        search(t, &g, make_grid(v_set(1), v_set(1)), &best);
         scales->d = best.step, scales->dmin = best.min;
         scales->scale[0] = scales->min[0] = v_set(1);
     }
@@ -85,6 +94,8 @@ static bool round_segment(tile *t, size_t end, size_t rows, uint8_t *out) {
             for (size_t v = 0; v < t->vectors; v++) start_block(t, first - f->block, v);
         first -= f->group;
         feed_back(t, first, f->group, first + f->group, end);
+        for (size_t p = 0; p < f->group; p++)
+            memcpy(t->feed[p], t->fb->feed + (first + p) * t->fb->columns + first, f->group * sizeof(float));
         for (size_t v = 0; v < t->vectors; v++) {
             round_group(t, first, v);
             if (first % f->block) continue;

@@ -104,12 +104,12 @@ static double loss_of(check *t, gguf_dtype type, const void *encoded, const floa
     return loss;
 }
 
-static void check_feedback_of(check *t, const quant_format *f) {
+static void check_feedback_of(check *t, const quant_format *f, int screened) {
     enum { ROWS = 19, TOKENS = 256 };
     size_t n = QUANT_MAX_BLOCK + f->block;
     size_t lag = f->codebook ? QUANT_OCTET : 1; /* No error is fed back within an octet. */
     gguf_error err;
-    check_subject(t, "feedback for %s", gguf_dtype_name(f->dtype));
+    check_subject(t, "feedback for %s, screening %d", gguf_dtype_name(f->dtype), screened);
     float *h = gram_of(t, correlated_inputs(t, TOKENS, n, lag), TOKENS, NULL, n, QUANT_EXACT),
           *w = check_floats(t, ROWS * n, 0.02f);
     float *scales = check_alloc(t, n, sizeof(float)), *importance = check_alloc(t, n, sizeof(float));
@@ -134,6 +134,7 @@ static void check_feedback_of(check *t, const quant_format *f) {
                       quant_factor_rescale(&factor, scales, d, &err),
                   "out of memory");
     d->destroy(d);
+    factor.host.screened = screened;
     float *tile = gguf_alloc_aligned(quant_feedback_scratch(n), sizeof(float), &err), losses[ROWS];
     uint8_t *fed = check_alloc(t, gguf_dtype_bytes(f->dtype, ROWS * n), 1),
             *plain = check_alloc(t, gguf_dtype_bytes(f->dtype, ROWS * n), 1);
@@ -163,7 +164,13 @@ static void check_feedback_of(check *t, const quant_format *f) {
 }
 
 static void check_feedback(check *t) {
-    FOR_EACH_LEVEL(t, cpu) { FOR_EACH_ENCODER(type) check_feedback_of(t, quant_format_of(type)); }
+    FOR_EACH_LEVEL(t, cpu) {
+        FOR_EACH_ENCODER(type) {
+            const quant_format *f = quant_format_of(type);
+            check_feedback_of(t, f, 0);
+            if (!f->codebook) check_feedback_of(t, f, QUANT_USUAL_SCREENED);
+        }
+    }
 }
 
 static quant_factor factor_of(check *t, const float *h, size_t n, quant_precision precision) {

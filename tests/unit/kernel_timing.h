@@ -51,7 +51,7 @@ static quant_feedback uncorrelated(check *t) {
     size_t bytes = sizeof(float) * TIMED_DEPTH * TIMED_DEPTH;
     quant_feedback fb = { TIMED_DEPTH, check_alloc(t, TIMED_DEPTH, sizeof(uint32_t)),
                           check_alloc(t, TIMED_DEPTH, sizeof(float)),
-                          memset(check_alloc(t, bytes, 1), 0, bytes) };
+                          memset(check_alloc(t, bytes, 1), 0, bytes), .screened = QUANT_USUAL_SCREENED };
     for (uint32_t p = 0; p < TIMED_DEPTH; p++) fb.order[p] = p, fb.weight[p] = 1;
     return fb;
 }

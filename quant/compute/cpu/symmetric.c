@@ -10,8 +10,6 @@ enum {
     MOST_BANDS = QUANT_BLOCK_DEPTH / BAND_ROWS, /* In one pass over the matrix. */
     LINES = QUANT_NARROW_LINES,
     PANEL = QUANT_NARROW_PANEL,
-    TASK_ROWS = 128,
-    TASK_COLUMNS = 256,
     /* Below these sizes, the bytes would save no time worth having. */
     LEAST_ROUGH_GRAM = 256,
     LEAST_ROUGH_UPDATE = 1024,
@@ -61,21 +59,27 @@ static void pack_exactly(const update *u, size_t first, size_t end) {
     }
 }
 
+/* The copy is read twice. The rows of x often all fall into one cache set. */
+static void pack_roughly(const update *u, size_t t, size_t first, size_t width) {
+    alignas(64) float copy[BAND_ROWS][PANEL + LINES];
+    size_t depth = GGUF_MIN(BAND_ROWS, u->rough.count - t);
+    for (size_t k = 0; k < depth; k++)
+        memcpy(copy[k], u->x + (t + k) * u->stride + first, width * sizeof(float));
+    for (quant_side side = QUANT_LEFT; side <= QUANT_RIGHT; side++)
+        quant_narrow_pack(side, quant_transposed(copy[0], PANEL + LINES), width, depth,
+                          u->rough.scales ? u->rough.scales + t : NULL, blocks_of(u, t, side, first));
+}
+
+/* A task takes one panel of a band in bytes, or after those, of the rows in floats. */
 static void pack_columns(void *context, size_t task, unsigned worker) {
     const update *u = context;
-    size_t first = task * PANEL, width = GGUF_MIN(PANEL, u->size - first);
+    size_t panels = gguf_div_up(u->size, PANEL), t = task / panels * BAND_ROWS;
+    size_t first = task % panels * PANEL, width = GGUF_MIN(PANEL, u->size - first);
     (void)worker;
-    pack_exactly(u, first, first + width);
-    for (size_t t = 0; t < u->rough.count; t += BAND_ROWS) {
-        /* The copy is read twice. The rows of x often all fall into one cache set. */
-        alignas(64) float copy[BAND_ROWS][PANEL + LINES];
-        size_t depth = GGUF_MIN(BAND_ROWS, u->rough.count - t);
-        for (size_t k = 0; k < depth; k++)
-            memcpy(copy[k], u->x + (t + k) * u->stride + first, width * sizeof(float));
-        for (quant_side side = QUANT_LEFT; side <= QUANT_RIGHT; side++)
-            quant_narrow_pack(side, quant_transposed(copy[0], PANEL + LINES), width, depth,
-                              u->rough.scales ? u->rough.scales + t : NULL, blocks_of(u, t, side, first));
-    }
+    if (t < u->rough.count)
+        pack_roughly(u, t, first, width);
+    else
+        pack_exactly(u, first, first + width);
 }
 
 /* Of the tile below, which the CPU cannot see coming. */
@@ -102,25 +106,29 @@ static void update_tile(const update *u, size_t row, size_t column) {
                           u->exact.panels + column * depth, u->h + i * u->stride + column, u->stride, true);
 }
 
+/* The columns of a task, which has half as many rows: enough tasks for many threads, and few enough columns
+ * for the level 2 cache. */
+static size_t task_width(const update *u) { return GGUF_MIN(gguf_div_up(u->size, 16 * PANEL), 4) * PANEL; }
+
 /* The tasks cover the square, column by column from the tallest. Those below the diagonal find no work. */
 static void update_part(void *context, size_t task, unsigned worker) {
     const update *u = context;
-    size_t down = gguf_div_up(u->size, TASK_ROWS), top = task % down * TASK_ROWS;
-    size_t left = (gguf_div_up(u->size, TASK_COLUMNS) - 1 - task / down) * TASK_COLUMNS;
-    size_t right = GGUF_MIN(left + TASK_COLUMNS, u->size);
+    size_t width = task_width(u), across = gguf_div_up(u->size, width);
+    size_t top = task % (2 * across) * width / 2, left = (across - 1 - task / (2 * across)) * width;
+    size_t right = GGUF_MIN(left + width, u->size);
     (void)worker;
-    for (size_t row = top; row < GGUF_MIN(top + TASK_ROWS, right); row += LINES)
+    for (size_t row = top; row < GGUF_MIN(top + width / 2, right); row += LINES)
         for (size_t column = GGUF_MAX(left, row - row % PANEL); column < right; column += PANEL)
             update_tile(u, row, column);
 }
 
 static void apply(const quant_multiplier *m, update *u) {
+    size_t panels = gguf_div_up(u->size, PANEL), across = gguf_div_up(u->size, task_width(u));
     u->exact.panels = m->scratch;
-    u->rough.blocks =
-        (quant_narrow_block *)(u->exact.panels + u->exact.count * gguf_round_up(u->size, PANEL));
-    gguf_pool_run(m->pool, gguf_div_up(u->size, PANEL), pack_columns, u);
-    gguf_pool_run(m->pool, gguf_div_up(u->size, TASK_ROWS) * gguf_div_up(u->size, TASK_COLUMNS), update_part,
-                  u);
+    u->rough.blocks = (quant_narrow_block *)(u->exact.panels + u->exact.count * panels * PANEL);
+    gguf_pool_run(m->pool, panels * (gguf_div_up(u->rough.count, BAND_ROWS) + (u->exact.count > 0)),
+                  pack_columns, u);
+    gguf_pool_run(m->pool, 2 * across * across, update_part, u);
 }
 
 void quant_add_gram(const quant_multiplier *m, const float *x, size_t count, const float *scales, size_t size,

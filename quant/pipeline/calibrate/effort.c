@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "libgguf/support/memory.h"
+#include "quant/kernels/feedback_factor.h"
 
 /* The first is the default. */
 static const effort efforts[] = {
-    { "normal", .precision = QUANT_ROUGH },
-    { "fast", .tokens = 4096, .precision = QUANT_ROUGH },
-    { "best", .precision = QUANT_EXACT },
+    { "normal", .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
+    { "fast", .tokens = 4096, .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
+    { "best", .precision = QUANT_EXACT, .screened = 4 * QUANT_USUAL_SCREENED },
 };
 
 const effort *effort_named(const char *name) {

@@ -10,6 +10,7 @@ typedef struct {
     const char *name;
     size_t tokens;             /* Of the text, unless --chunks is given. 0 is all. */
     quant_precision precision; /* Of the pass that gathers statistics. */
+    int screened;              /* As in quant_feedback. */
 } effort;
 
 /* One of EFFORT_NAMES, or NULL for the default. */

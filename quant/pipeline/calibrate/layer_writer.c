@@ -156,8 +156,9 @@ bool layer_writer_write(layer_writer *w, int layer, const run_weights *weights, 
     for (recipient *r = w->recipients; r < w->recipients + w->c->output_count; r++) {
         if (output_layers_done(r->output) > (size_t)layer) continue;
         r->units = output_units(r->output, hp, &tensors);
-        rounding_begin_layer(r->current = &r->layer, layer, weights,
-                             (rounding_settings){ w->c->text_worth, r->output->folds });
+        rounding_begin_layer(
+            r->current = &r->layer, layer, weights,
+            (rounding_settings){ w->c->text_worth, r->output->folds, .screened = w->c->effort->screened });
         all.members[all.count++] = r;
     }
     portion dense = { &tensors };
@@ -212,8 +213,9 @@ bool layer_writer_write_head(layer_writer *w, size_t index, gguf_error *err) {
     while (ok && rest.count) {
         group to = take_alike(&rest, order_alike, input);
         rounding r;
-        ok = rounding_init_head(&r, to.members[0]->units.of[input], room_for_factor(w, rest, input),
-                                w->hessians, (rounding_settings){ w->c->text_worth }, err) &&
+        ok = rounding_init_head(
+                 &r, to.members[0]->units.of[input], room_for_factor(w, rest, input), w->hessians,
+                 (rounding_settings){ w->c->text_worth, .screened = w->c->effort->screened }, err) &&
              write_head_rows(w, to, index, rounding_factor_of(&r, input), err);
         rounding_free(&r);
     }

@@ -123,6 +123,7 @@ static bool factorize(rounding *r, gguf_input input, quant_statistics *s, const 
     }
     s->diagonal = diagonal;
     if (!quant_factor_init(&r->factors[input], s, d, err)) return false;
+    r->factors[input].host.screened = r->settings.screened;
     r->singular_inputs += !s->spare && r->factors[input].host.rank < columns / 10;
     return true;
 }

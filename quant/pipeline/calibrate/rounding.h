@@ -10,6 +10,7 @@ typedef struct {
     size_t tokens; /* What the text is worth: fewer than it has, if it repeats itself. */
     bool folds;
     bool for_any_type; /* The order of columns must suit every type that the rows fit. */
+    int screened;      /* As in quant_feedback. */
 } rounding_settings;
 
 /* Gives rounding_settings.tokens. Notes a text that is too short or too uniform to trust. */

@@ -300,7 +300,8 @@ static bool allocate(sensitivity *s, gguf_error *err) {
 bool sensitivity_measure(const run_model *model, const run_chunks *chunks, bool folds, const quant_plan *plan,
                          forecast *forecasts, gguf_error *err) {
     sensitivity s = { model, &model->hp, plan, forecasts,
-                      .settings = { .folds = folds, .for_any_type = true } };
+                      .settings = {
+                          .folds = folds, .for_any_type = true, .screened = QUANT_USUAL_SCREENED } };
     size_t layers = model->hp.layers;
     bool ok = pick_chunks(&s, chunks, err) && allocate(&s, err);
     if (ok) {
