@@ -4,7 +4,7 @@ FUZZ_SOURCES := tests/fuzz/harness.c $(wildcard tests/fuzz/targets/*.c)
 SOURCES += $(FUZZ_SOURCES) tests/fuzz/replay.c tests/fuzz/libfuzzer.c tests/pixels.c tests/encode_image.c tests/gpu/compile.c tests/traced_pool.c tests/gpu/unchecked.c
 POOL_SOURCES := tests/unit/pool.c libgguf/error.c $(addprefix libgguf/support/,pool.c platform.c memory.c)
 
-unit: $(BUILD)/tests/replay $(BUILD)/tests/encode_image $(BUILD)/tests/pixels $(BUILD)/tests/faults.so $(BUILD)/tests/linger.so
+unit: $(BUILD)/tests/replay $(BUILD)/tests/encode_image $(BUILD)/tests/pixels $(BUILD)/tests/faults.so $(BUILD)/tests/linger.so $(BUILD)/tests/advice.so
 
 $(BUILD)/tests/replay: $(call objects_of,tests/fuzz/replay.c $(FUZZ_SOURCES)) $(LIBRARIES)
 	$(link)
