@@ -206,6 +206,29 @@ static void check_shared_inputs(check *t, gguf_pool *pool, size_t tokens, bool i
     check_release(t);
 }
 
+/* A panel whose steps are of like size may take a quicker loop than one with a tiny step. */
+static void check_neighbours(check *t, gguf_dtype dtype) {
+    enum { ROWS = QUANT_MAX_PANEL, COLUMNS = 320, TOKENS = QUANT_STRIP + 1 };
+    check_subject(t, "%s beside a row with a tiny step", gguf_dtype_name(dtype));
+    size_t bytes = gguf_dtype_bytes(dtype, ROWS * COLUMNS);
+    float *values = check_floats(t, ROWS * COLUMNS, 1), *x = check_floats(t, TOKENS * COLUMNS, 1);
+    product p[2];
+    for (size_t i = 0; i < 2; i++) {
+        void *stored = check_alloc(t, bytes, 1);
+        check_require(quant_encode(dtype, values, ROWS, COLUMNS, NULL, stored), "small values overflow");
+        p[i] = (product){ NULL, QUANT_AS_USED, { dtype, stored, ROWS, COLUMNS } };
+        for (size_t k = 0; k < QUANT_MAX_GROUP; k++) values[k] *= 1e-3f;
+    }
+    FOR_EACH_LEVEL(t, cpu) {
+        float y[2][TOKENS][ROWS];
+        quant_multiplier m = multiplier(t, p, NULL, TOKENS);
+        for (size_t i = 0; i < 2; i++) multiply_batch(&m, &p[i].matrix, x, TOKENS, *y[i], ROWS);
+        for (size_t token = 0; token < TOKENS; token++)
+            check_same(t, y[0][token] + 1, y[1][token] + 1, (ROWS - 1) * sizeof(float), "like neighbours");
+    }
+    check_release(t);
+}
+
 static void check_products(check *t) {
     gguf_error err;
     gguf_pool *pool = gguf_pool_create(3, &err);
@@ -217,6 +240,8 @@ static void check_products(check *t) {
     /* So many rows that one thread takes them in larger blocks than three, and a matvec has several tasks. */
     check_product(t, (product){ pool, QUANT_AS_USED, { GGUF_BF16, NULL, 601, 130 }, .tokens = 2 }, MIXED);
     check_product(t, (product){ pool, QUANT_AS_USED, { GGUF_Q8_0, NULL, 601, 160 }, .tokens = 2 }, MIXED);
+    check_neighbours(t, GGUF_Q4_0);
+    check_neighbours(t, GGUF_Q5_0);
     check_shared_inputs(t, pool, 1, true);
     check_shared_inputs(t, pool, 19, true);
     check_shared_inputs(t, pool, 103, false);
