@@ -6,18 +6,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from bench_jobs import TEXT, measure_limits, ours
+from bench_jobs import TEXT, Bench, beside_before, measure_limits, ours
 from bench_models import LLAMA_3_8B, QWEN3_30B_A3B, Config, write_checkpoint
 from bench_runs import MIB, Command, measure, print_row
 
 SHAPES = {"calibrate": ("Llama-3-8B", LLAMA_3_8B), "experts": ("Qwen3-30B-A3B", QWEN3_30B_A3B)}
+SMALL_VOCABULARY = 8192
 COUNTS = ["bytes_sent", "bytes_received", "launches", "waits", "product_flops", "peak_bytes"]
 
 Figures = dict[str, float]
 
 
+def calibrate_layers(b: Bench, name: str, config: Config, layers: int) -> None:
+    """On the CPU. The vocabulary is small, since the true head would outweigh a few layers."""
+    with tempfile.TemporaryDirectory(dir=b.whole_stem.parent) as folder:
+        write_checkpoint(Path(folder), config | {"num_hidden_layers": layers, "vocab_size": SMALL_VOCABULARY}, TEXT)
+        beside_before(b, f"Calibrate {layers} layer{'s' * (layers > 1)} of {name}'s shape", Path(folder))
+
+
 @dataclass
 class Calibration:
+    """On a GPU, with the counts of its work."""
+
     device: str
     layers: list[int]
     mix: str
@@ -69,7 +79,7 @@ class Calibration:
         print_row(*["---:"] * len(head))
         rows: list[Figures] = []
         for layers in self.layers:
-            rows.append(self.measure(config | {"num_hidden_layers": layers}, self.device != "cpu" and not rows))
+            rows.append(self.measure(config | {"num_hidden_layers": layers}, not rows))
             self.print_figures(str(layers), rows[-1])
         if further := self.layers[-1] - self.layers[0]:
             each = {key: (rows[-1][key] - rows[0][key]) / further for key in rows[0]}

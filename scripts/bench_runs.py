@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -67,10 +68,22 @@ def measure(command: Command, inputs: Sequence[Path] = (), **environment: str) -
         return Run(seconds, peak, printed, usage.ru_utime + usage.ru_stime, usage.ru_utime)
 
 
-def in_turn(rounds: int, contenders: Sequence[Callable[[], Run]]) -> list[list[Run]]:
+def in_turn(rounds: int, patience: float, contenders: Sequence[Callable[[], Run]]) -> list[list[Run]]:
     """The runs of each contender. Those of one round met about the same load on the machine."""
-    by_round = [[contender() for contender in contenders] for _ in range(rounds)]
+    by_round: list[list[Run]] = []
+    start = time.perf_counter()
+    while not by_round or (len(by_round) < rounds and time.perf_counter() - start < patience):
+        by_round.append([contender() for contender in contenders])
     return [list(runs) for runs in zip(*by_round, strict=True)]
+
+
+def in_cpu_time(runs: Sequence[Run]) -> list[Run]:
+    return [Run(run.cpu_seconds, run.peak_bytes) for run in runs]
+
+
+def one_after_another(*runs: Run) -> Run:
+    cpu_seconds = sum(run.cpu_seconds for run in runs)
+    return Run(sum(run.value for run in runs), max(run.peak_bytes for run in runs), cpu_seconds=cpu_seconds)
 
 
 def middle(runs: Sequence[Run]) -> float:
@@ -78,18 +91,11 @@ def middle(runs: Sequence[Run]) -> float:
 
 
 def ratio(above: Sequence[Run], below: Sequence[Run]) -> str:
-    ratios = [a.value / b.value for a, b in zip(above, below, strict=True)]
-    median = f"**{statistics.median(ratios):.2f}**"
-    return f"{median} ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else median
+    return f"**{middle(above) / middle(below):.2f}**"
 
 
 def print_row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def print_head() -> None:
-    print_row("Job", "ggufkit", "Beside", "Theirs", "Times as fast", "Our fraction of the limit")
-    print_row("---", "---:", "---", "---:", "---:", "---")
 
 
 def _figure(runs: Sequence[Run], unit: str) -> str:
@@ -97,8 +103,22 @@ def _figure(runs: Sequence[Run], unit: str) -> str:
     return f"{middle(runs):.1f} {unit}" + (f", {peak / MIB:.0f} MiB" if peak else "")
 
 
-def print_comparison(
-    job: str, unit: str, ours: Sequence[Run], name: str, theirs: Sequence[Run], fraction: str = ""
-) -> None:
-    speed = ratio(theirs, ours) if unit == "s" else ratio(ours, theirs)
-    print_row(job, _figure(ours, unit), name, _figure(theirs, unit), speed, fraction)
+@dataclass
+class Table:
+    """A comparison that is made again, with every program capped to AVX2, adds its ratio to its row."""
+
+    rows: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+
+    def add(self, job: str, unit: str, ours: Sequence[Run], name: str, theirs: Sequence[Run], limit: str = "") -> None:
+        speed = ratio(ours, theirs) if "/s" in unit else ratio(theirs, ours)
+        cells = [job, _figure(ours, unit), name, _figure(theirs, unit), limit, speed]
+        print(f"scripts/bench: {' | '.join(cells)}", file=sys.stderr)
+        self.rows.setdefault((job, name), cells[:-1]).append(speed)
+
+    def print(self) -> None:
+        head = ["Job", "ggufkit", "Beside", "Theirs", "Our share of the limit", "Times as fast", "With AVX2"]
+        columns = max(map(len, self.rows.values()), default=0)
+        for row in (
+            [head, ["---", "---:", "---", "---:", "---", "---:", "---:"], *self.rows.values()] if columns else []
+        ):
+            print_row(*[*row, ""][:columns])
