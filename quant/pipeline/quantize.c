@@ -29,7 +29,7 @@ static void estimate_costs(quantize_job *j) {
 bool quantize_time_kernels(const quantize_job *j) {
     enum { LEAST_VALUES = 1 << 24 };
     const quantize_request *r = j->request;
-    speeds_request request = { .runs_model = j->model && !j->env->gpu, .precision = r->effort->precision };
+    speeds_request request = { .runs_model = j->model && !j->env->gpu, .effort = r->effort };
     uint64_t values[GGUF_DTYPE_COUNT] = { 0 }, all = 0;
     for (const gguf_tensor *t = j->source->tensors; t < j->source->tensors + j->source->tensor_count; t++) {
         all += gguf_tensor_values(t);

@@ -26,7 +26,7 @@ NOT_RUN = {
     "scripts/lint": "it compiles everything twice; .ci/run runs it",
     "scripts/fuzz": "it needs a build of its own; test_fuzz.py runs its targets on their seeds",
 }
-JOBS_BUT_SCALING = "convert,quantize,prompt,decode,imatrix,kld,batch,draft,checksums"
+JOBS_BUT_SCALING = "convert,quantize,calibration,fast,prompt,decode,imatrix,kld,threads,batch,draft,checksums"
 SUBSTITUTIONS = {
     "/path/to/llama.cpp/bin": "$LLAMA_JUDGE",
     "/path/to/ik_llama.cpp/bin": "$LLAMA_JUDGE",

@@ -11,7 +11,12 @@
 static const double READING = 1e-9, ENCODING = 200 * PRODUCT, SEARCHING = 1500 * PRODUCT,
                     SEARCHING_CODEBOOK = 6000 * PRODUCT;
 
-static speeds machine = { PRODUCT, PRODUCT, 2 * PRODUCT, 2 * PRODUCT, 200 * PRODUCT };
+static speeds machine = { .product = PRODUCT,
+                          .gram = PRODUCT,
+                          .feedback = 2 * PRODUCT,
+                          .reference = 2 * PRODUCT,
+                          .quantized = 2 * PRODUCT,
+                          .factoring = 200 * PRODUCT };
 
 void costs_measure(const speeds_request *request, const gguf_env *env) {
     speeds_measure(&machine, request, env);
@@ -37,7 +42,7 @@ double cost_of_rounding(gguf_dtype type, uint64_t rows, uint64_t columns) {
                                                : SEARCHING;
     return (double)(rows * columns) *
            (READING +
-            (quant_format_of(type) ? search + machine.gram * (double)columns / 2 : encoding_in(type)));
+            (quant_format_of(type) ? search + machine.feedback * (double)columns / 2 : encoding_in(type)));
 }
 
 double cost_of_factoring(uint64_t columns) {

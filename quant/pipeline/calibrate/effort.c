@@ -9,7 +9,7 @@
 static const effort efforts[] = {
     { "normal", .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
     { "fast", .tokens = 4096, .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
-    { "best", .precision = QUANT_EXACT, .screened = 4 * QUANT_USUAL_SCREENED },
+    { "best", .precision = QUANT_CLOSE, .screened = 4 * QUANT_USUAL_SCREENED },
 };
 
 const effort *effort_named(const char *name) {

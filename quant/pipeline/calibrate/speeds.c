@@ -10,7 +10,6 @@
 #include "quant/encode/encode.h"
 #include "quant/encode/feedback.h"
 #include "quant/encode/feedback_round.h"
-#include "quant/kernels/feedback_bytes.h"
 #include "quant/kernels/gemm.h"
 
 enum {
@@ -91,6 +90,11 @@ static void time_product(double *seconds, probe *p, gguf_dtype type) {
     *seconds = seconds_of(multiply, p) / ((double)TOKENS * WIDTH * WIDTH);
 }
 
+static double time_gram(probe *p) {
+    memset(p->square, 0, sizeof(float) * WIDTH * WIDTH);
+    return seconds_of(add_gram, p) / ((double)TOKENS * WIDTH * WIDTH / 2);
+}
+
 /* The order of columns suits every type. */
 static bool time_factoring(speeds *s, probe *p) {
     float *diagonal = p->y, *spread = p->y + WIDTH;
@@ -99,7 +103,6 @@ static bool time_factoring(speeds *s, probe *p) {
                                     .unit_sizes = 2 * QUANT_MAX_BLOCK - QUANT_OCTET };
     double start = gguf_platform_thread_seconds();
     if (!quant_factor_init(&p->factor, &statistics, p->device, &(gguf_error){ 0 })) return false;
-    quant_feedback_pack(&p->factor.host, NULL);
     s->factoring = (gguf_platform_thread_seconds() - start) / ((double)WIDTH * WIDTH);
     return true;
 }
@@ -109,11 +112,13 @@ static void time_passes(speeds *s, probe *p, const speeds_request *request) {
     if (!open_device(p, QUANT_AS_USED)) return;
     time_product(&s->reference, p, request->source);
     time_product(&s->quantized, p, GGUF_Q4_K);
-    if (!open_device(p, request->precision)) return;
+    if (!open_device(p, QUANT_ROUGH)) return;
+    s->feedback = time_gram(p); /* It has the same kernel, at any effort. */
+    if (!open_device(p, request->effort->precision)) return;
     time_product(&s->product, p, request->source);
-    memset(p->square, 0, sizeof(float) * WIDTH * WIDTH);
-    s->gram = seconds_of(add_gram, p) / ((double)TOKENS * WIDTH * WIDTH / 2);
+    s->gram = time_gram(p);
     if (!time_factoring(s, p)) return;
+    p->factor.host.screened = request->effort->screened;
     for (p->type = 0; p->type < GGUF_DTYPE_COUNT; p->type++)
         if (request->types & type_bit(p->type) && quant_format_of(p->type))
             s->rounding[p->type] = seconds_of(round_tile, p) / (QUANT_FEEDBACK_ROWS * WIDTH);

@@ -3,12 +3,12 @@
 #define QUANT_PIPELINE_CALIBRATE_SPEEDS_H
 
 #include "libgguf/support/env.h"
-#include "quant/compute/ops.h"
+#include "quant/pipeline/calibrate/effort.h"
 #include "quant/pipeline/plan/forecast.h"
 
 /* In seconds of one core. */
 typedef struct {
-    double product, gram;              /* For a multiply-add of calibration, */
+    double product, gram, feedback;    /* For a multiply-add of calibration, */
     double reference, quantized;       /* and of a score: with the source's weights, and an output's. */
     double factoring;                  /* For an element of a Hessian, beside the products. */
     double rounding[GGUF_DTYPE_COUNT]; /* For a value, beside the products, */
@@ -20,7 +20,7 @@ typedef struct {
     type_set types;
     bool runs_model;
     gguf_dtype source; /* If so, the type of its matrices, */
-    quant_precision precision;
+    const effort *effort;
 } speeds_request;
 
 /* Times the kernels on small arrays, in about a tenth of a second. It goes by CPU time, so other processes do
