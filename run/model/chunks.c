@@ -160,7 +160,8 @@ bool run_chunks_layer(run_work *work, const run_chunks *chunks, size_t count, in
     char detail[32];
     snprintf(detail, sizeof detail, "layer %d of %zu", layer + 1, layers);
     for (size_t first = 0, most = chunks_between_waits(work, count); first < count; first += most) {
-        run_sequences some = { chunks->tokens + first * length, length, GGUF_MIN(most, count - first) };
+        run_sequences some = { chunks->tokens + first * length, length, GGUF_MIN(most, count - first),
+                               chunks->unread };
         run_array own = run_array_at(states, first * run_chunk_floats(chunks, model));
         if (!run_layer_sequences(work, layer, weights, &some, own, err)) return false;
         run_prefetch_layer(work, layer + 1);

@@ -28,6 +28,7 @@ typedef struct {
     int32_t bos;        /* If not -1, it stands in for each chunk's first token. */
     size_t scored;      /* The last tokens of each chunk that a score predicts; 0 is its second half. */
     text_labels labels; /* In `tokens`. */
+    size_t unread;      /* So many of each chunk's first tokens may be left short of their final states. */
 } run_chunks;
 
 /* Fails if the text has less than one chunk. A reranker's chunks are pairs, as in pairs/rankings.h. They may
@@ -41,7 +42,7 @@ static inline size_t run_chunk_floats(const run_chunks *chunks, const run_model 
 /* A view of those from `first` on, with no labels. */
 static inline run_chunks run_chunks_from(const run_chunks *chunks, size_t first) {
     return (run_chunks){ chunks->tokens + first * chunks->length, chunks->length, chunks->count - first,
-                         chunks->bos };
+                         chunks->bos, .unread = chunks->unread };
 }
 
 /* A work whose batches take several of the chunks on a GPU. */

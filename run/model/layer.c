@@ -196,7 +196,8 @@ bool run_layer_sequences(run_work *work, int layer, const run_weights *weights,
     run_span *spans = gguf_alloc(sequences->count, sizeof *spans, err);
     if (!spans) return false;
     for (size_t i = 0; i < sequences->count; i++)
-        spans[i] = (run_span){ .tokens = length, .ids = sequences->ids + i * length };
+        spans[i] =
+            (run_span){ .tokens = length, .ids = sequences->ids + i * length, .unread = sequences->unread };
     sequence_list all = { spans, sequences->count, GGUF_MAX(work->batch / work->positions, 1), states };
     bool ok = true;
     if (run_layer_is_at_hand(work))

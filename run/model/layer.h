@@ -25,6 +25,7 @@ void run_layer(run_work *work, int layer, const run_weights *weights, const run_
 typedef struct {
     const int32_t *ids;
     size_t length, count;
+    size_t unread; /* As in run_span. */
 } run_sequences;
 
 /* As many share a batch as fit. If a GPU does not keep the layer, all batches pass one block, or one group of

@@ -27,7 +27,10 @@ static void gather_scored(run_work *work, run_array states, const run_chunks *ch
 
 /* The reference goes through its layers beside the first model. */
 static bool sweep(run_scoring *s, size_t first, size_t count, gguf_error *err) {
-    const run_score_request *r = s->request;
+    run_score_request own = *s->request, *r = &own;
+    run_chunks chunks = *r->chunks;
+    if (!r->sweep) chunks.unread = run_first_scored(&chunks); /* A caller's sweep may read every state. */
+    r->chunks = &chunks;
     for (size_t i = 0; i <= r->other_count; i++) {
         run_array states = run_array_at(s->states[0], i * s->input_floats);
         if (!run_score_switch(r, &s->works[0], run_scored_model(r, i), err) ||
