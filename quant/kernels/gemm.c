@@ -39,10 +39,10 @@ static void packed_tile(const void *context, size_t first_row, size_t rows, size
              p->panels + first_column * p->depth, c, c_row, add);
 }
 
-void quant_gemm_packed(quant_strip_kernel *strip, size_t rows, size_t columns, size_t depth, quant_view a,
-                       const float *panels, float *c, size_t c_row, bool add) {
-    quant_for_each_tile(rows, columns, packed_tile, &(packed_product){ strip, depth, a, panels }, c, c_row,
-                        add);
+void quant_gemm_packed(size_t rows, size_t columns, size_t depth, quant_view a, const float *panels, float *c,
+                       size_t c_row, bool add) {
+    quant_for_each_tile(rows, columns, packed_tile,
+                        &(packed_product){ quant_active()->strip, depth, a, panels }, c, c_row, add);
 }
 
 /* For a panel's width, a call to memcpy() would cost more than the copy. */
@@ -79,7 +79,7 @@ void quant_gemm(size_t rows, size_t columns, size_t depth, quant_view a, quant_v
             size_t width = GGUF_MIN(QUANT_BLOCK_COLUMNS, columns - column);
             pack(kernels, (quant_view){ b.data + k * b.row + column * b.step, b.row, b.step }, width, part,
                  panels);
-            quant_gemm_packed(kernels->strip, rows, width, part, a_part, panels, c + column, c_row, add || k);
+            quant_gemm_packed(rows, width, part, a_part, panels, c + column, c_row, add || k);
         }
     }
 }

@@ -37,7 +37,7 @@ void quant_for_each_tile(size_t rows, size_t columns, quant_tile_function *tile,
                          float *c, size_t c_row, bool add);
 
 /* c = a b for a `b` in panels of `depth` words by the kernels' panel width. */
-void quant_gemm_packed(quant_strip_kernel *strip, size_t rows, size_t columns, size_t depth, quant_view a,
-                       const float *panels, float *c, size_t c_row, bool add);
+void quant_gemm_packed(size_t rows, size_t columns, size_t depth, quant_view a, const float *panels, float *c,
+                       size_t c_row, bool add);
 
 #endif

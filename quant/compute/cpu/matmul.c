@@ -105,7 +105,7 @@ static void multiply_floats(const part *p, size_t column, size_t depth) {
                               panels + first / panel * panel * depth + first % panel, panel);
     }
     quant_view x = quant_rows(b->x->values + p->first_token * b->columns + column, b->columns);
-    quant_gemm_packed(b->kernels->strip, p->tokens, p->rows, depth, x, panels, p->y, p->y_row, column > 0);
+    quant_gemm_packed(p->tokens, p->rows, depth, x, panels, p->y, p->y_row, column > 0);
 }
 
 typedef struct {

@@ -101,7 +101,7 @@ static void update_tile(const update *u, size_t row, size_t column) {
     }
     size_t depth = u->exact.count, panel = kernels->panel;
     for (size_t i = row; depth && i < row + height; i += panel)
-        quant_gemm_packed(kernels->strip, GGUF_MIN(panel, row + height - i), width, depth,
+        quant_gemm_packed(GGUF_MIN(panel, row + height - i), width, depth,
                           quant_transposed(u->exact.panels + (i - i % panel) * depth + i % panel, panel),
                           u->exact.panels + column * depth, u->h + i * u->stride + column, u->stride, true);
 }
@@ -203,8 +203,7 @@ static void factor_corner(const band *b, float least) {
         size_t width = GGUF_MIN(panel, b->rows - first);
         load_panel(b, first, first + width, width, x);
         solve_panel(b, first, x);
-        quant_gemm_packed(kernels->strip, width, panel, first, quant_transposed(x, panel), x,
-                          x + first * panel, panel, true);
+        quant_gemm_packed(width, panel, first, quant_transposed(x, panel), x, x + first * panel, panel, true);
         factor_square(x + first * panel, panel, width, least);
         store_panel(x, first + width, width, b->factor[0] + first, GGUF_COUNT_OF(*b->factor));
         store_panel(x, first + width, width, b->corner + first, b->stride);
