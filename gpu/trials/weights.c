@@ -150,7 +150,7 @@ const gpu_trial gpu_weight_trials[] = {
     { "decode", decode, 0, 1 },
     { "multiply as used", multiply, 1e-4f, 2, QUANT_AS_USED },
     { "multiply exactly", multiply, 1e-4f, 2, QUANT_EXACT },
-    { "multiply roughly", multiply, 2e-2f, 2, QUANT_ROUGH },
+    { "multiply roughly", multiply, 2e-2f, 2, QUANT_CLOSE }, /* A GPU takes QUANT_ROUGH alike. */
     { "multiply each type", multiply_each_type, 1e-4f, 2, QUANT_AS_USED },
     { "multiply alone", multiply_alone, 0, 2, QUANT_AS_USED },
     { "multiply backward", multiply_backward, 1e-4f, 2, QUANT_EXACT },

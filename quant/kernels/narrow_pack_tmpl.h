@@ -113,7 +113,8 @@ static inline vbits level_of_value(vfloat value, vfloat inverse) {
 /* Returns the run's start. */
 static inline __attribute__((always_inline)) vbits round_run(const vfloat *values, size_t count,
                                                              vfloat inverse, bool is_right, int8_t *out) {
-    const uint32_t offset = is_right && NARROW_OFFSET ? NARROW_OFFSET : 128;
+    bool is_signed = !is_right || NARROW_OFFSET == 0;
+    uint32_t offset = is_signed ? 128 : NARROW_OFFSET; /* So that no byte borrows from the next. */
     vbits halves[2] = { { 0 }, { 0 } };
     for (size_t k = 0; k < count; k += 4, out += sizeof(vbits)) {
         vbits word = (vbits){ 0 } + offset * 0x01010101;
@@ -122,7 +123,7 @@ static inline __attribute__((always_inline)) vbits round_run(const vfloat *value
             word += level << 8 * i;
             halves[i / 2] += level;
         }
-        if (!is_right || !NARROW_OFFSET) word ^= 0x80808080;
+        if (is_signed) word ^= 0x80808080;
         memcpy(out, &word, sizeof word);
     }
     vbits low = -halves[0] * NARROW_OFFSET, high = -halves[1] * NARROW_OFFSET;

@@ -1,16 +1,10 @@
 /* Weight matrices, in any type that can be decoded, times rows of inputs. No result depends on the number of
- * threads, or on which other rows or tokens are in the same call. */
+ * threads, or on which other tokens are in the same call. Below QUANT_CLOSE, none depends on the other rows
+ * either. */
 #ifndef QUANT_COMPUTE_CPU_MATMUL_H
 #define QUANT_COMPUTE_CPU_MATMUL_H
 
-#include "libgguf/support/pool.h"
-#include "quant/compute/ops.h"
-
-typedef struct {
-    gguf_pool *pool;
-    quant_precision precision;
-    void *scratch; /* Of quant_matmul_scratch() bytes, aligned for floats. */
-} quant_multiplier;
+#include "quant/compute/cpu/multiplier.h"
 
 size_t quant_matmul_scratch(size_t tokens, size_t columns);
 
@@ -26,13 +20,6 @@ typedef struct {
     void (*prologue)(const void *context, size_t token);
     const void *context;
 } quant_inputs;
-
-/* y[t][i] = the sum over j of w[i][j] * x[t][j]. The rows of `y` lie `y_row` apart. */
-typedef struct {
-    const quant_matrix *w;
-    float *y;
-    size_t y_row;
-} quant_product;
 
 /* Matrices that share their inputs also share the rounding of those, and one loop of the pool. */
 void quant_multiply(const quant_multiplier *m, const quant_inputs *x, const quant_product *products,

@@ -6,7 +6,7 @@
 #ifndef QUANT_COMPUTE_CPU_NARROW_MATMUL_H
 #define QUANT_COMPUTE_CPU_NARROW_MATMUL_H
 
-#include "quant/compute/cpu/matmul.h"
+#include "quant/compute/cpu/multiplier.h"
 #include "quant/kernels/narrow.h"
 
 /* The inputs that some products share. */
