@@ -4,7 +4,8 @@
  *
  * It runs every task on the calling thread, and gives its CPU time to the one of the -t workers that is free
  * first. So it finds serial stretches and uneven loops, but knows nothing of memory bandwidth or of the cost
- * of a wake-up. `addr2line -fe PROGRAM ADDRESS` names a loop's task. */
+ * of a wake-up. `addr2line -fe PROGRAM ADDRESS` names a loop's task. What comes before the first loop and
+ * after the last is left out. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -54,7 +55,7 @@ static bool run_loop(gguf_pool *pool, unsigned workers, size_t count, gguf_task 
     }
     site *s = site_of(task ? (uintptr_t)task : (uintptr_t)fallible);
     double start = gguf_platform_thread_seconds(), span = 0;
-    s->before += start - last_end;
+    if (last_end > 0) s->before += start - last_end;
     workers = workers ? GGUF_MIN(workers, pool->threads) : pool->threads;
     for (unsigned w = 0; w < workers; w++) pool->busy[w] = 0;
     for (size_t i = 0; ok && i < count; i++) {
@@ -80,7 +81,7 @@ static int most_lost_first(const void *a, const void *b) {
 }
 
 static void report(void) {
-    site all = { .before = gguf_platform_thread_seconds() - last_end };
+    site all = { 0 };
     qsort(sites, MOST_SITES, sizeof *sites, most_lost_first);
     fprintf(stderr, "%10s %8s %8s %10s %10s %10s\n", "task", "loops", "tasks", "before, ms", "work, ms",
             "span, ms");
@@ -119,7 +120,7 @@ void gguf_pool_run(gguf_pool *pool, size_t count, gguf_task *task, void *context
 void gguf_pool_start(gguf_pool *pool, size_t count, gguf_task *task, void *context) {
     double start = gguf_platform_thread_seconds();
     run_loop(NULL, 0, count, task, NULL, context, NULL);
-    last_end += gguf_platform_thread_seconds() - start;
+    if (last_end > 0) last_end += gguf_platform_thread_seconds() - start;
     (void)pool;
 }
 

@@ -122,10 +122,20 @@ void run_model_read_ahead(const run_model *model, int layer) {
         gguf_source_read_ahead(model->source, tensor);
 }
 
+enum { PAGES_BYTES = 2 << 20 }; /* What one page table maps. */
+
+static void load_pages(void *context, size_t task, unsigned worker) {
+    const gguf_str *mapped = context;
+    size_t at = task * PAGES_BYTES;
+    (void)worker;
+    gguf_platform_load_pages(mapped->data + at, GGUF_MIN(mapped->size - at, PAGES_BYTES));
+}
+
 static const void *hold(run_model *model, const gguf_tensor *tensor, gguf_error *err) {
     const void *mapped = is_multiplied(tensor) ? gguf_source_borrow(model->source, tensor) : NULL;
     if (mapped) {
-        gguf_platform_load_pages(mapped, (size_t)gguf_tensor_bytes(tensor));
+        gguf_str bytes = { mapped, (size_t)gguf_tensor_bytes(tensor) };
+        gguf_pool_run(model->env->pool, gguf_div_up(bytes.size, PAGES_BYTES), load_pages, &bytes);
         return mapped;
     }
     char *memory = gguf_arena_alloc(&model->memory, 1, (size_t)loaded_bytes(tensor), err);
