@@ -1,7 +1,9 @@
 #include "run/generate/draft.h"
 
 #include "libgguf/arch/vocabulary.h"
+#include "libgguf/support/platform.h"
 #include "quant/kernels/kernels.h"
+#include "run/generate/pacing.h"
 
 /* One model's sequence, which runs ahead of the accepted text and is rolled back after a wrong guess. */
 typedef struct {
@@ -18,6 +20,9 @@ struct run_draft {
     bool is_disabled;  /* The text has a token that the draft model lacks, or has outgrown its context. */
     size_t unverified; /* The guesses that follow the text in the target's sequence. */
     float *logits;     /* After the text's last token, and then after each of those. */
+    double probabilities[RUN_MAX_DRAFT]; /* That the draft model gave the last pass's guesses, */
+    size_t judged;                       /* of which so many have met the sampled token. */
+    run_pacing pacing;
     run_draft_counts counts;
 };
 
@@ -128,18 +133,30 @@ bool run_draft_begin(run_draft *draft, gguf_error *err) {
                                   catch_up(&draft->drafter, prompt, 0, RUN_PROMPT, err));
 }
 
+static bool is_paced(const run_draft *draft) { return draft->settings.min_probability < 0; }
+
 /* Adds up to `most` of the draft model's likeliest tokens to the text. */
 static bool guess(run_draft *draft, size_t most, gguf_error *err) {
     const speculation *drafter = &draft->drafter;
+    run_pacing *pacing = &draft->pacing;
     size_t vocabulary = GGUF_MIN(vocabulary_of(drafter), vocabulary_of(&draft->target));
     if (!roll_back(drafter, &draft->text, draft->text.count - 1, err)) return false;
-    double probability = 1;
-    for (size_t i = 0; i < most && probability >= draft->settings.min_probability; i++) {
+    double chance = 1; /* That all the guesses so far are accepted. */
+    for (size_t i = 0; i < most; i++) {
+        if (is_paced(draft) ? !run_pacing_may_guess(pacing, i, chance)
+                            : chance < draft->settings.min_probability)
+            break;
+        double started = gguf_platform_seconds();
+        size_t tokens = draft->text.count - length_of(drafter->sequence);
         float *logits = catch_up(drafter, &draft->text, 0, RUN_GENERATED, err);
         if (!logits || (!i && !save(drafter, err))) return false;
         run_suppress(draft->sampling, logits, vocabulary);
         size_t top = quant_index_of_max(logits, vocabulary);
-        probability /= quant_active()->exp_sum(logits, vocabulary, logits[top], 1);
+        double probability = draft->probabilities[i] =
+            1 / quant_active()->exp_sum(logits, vocabulary, logits[top], 1);
+        run_pacing_guessed(pacing, tokens, gguf_platform_seconds() - started);
+        chance *= is_paced(draft) ? run_pacing_chance(pacing, probability) : probability;
+        if (is_paced(draft) && i && !run_pacing_may_verify(pacing, chance)) break;
         if (!token_list_append(&draft->text, (int32_t)top, err)) return false;
     }
     return true;
@@ -158,9 +175,14 @@ static bool draft_and_verify(run_draft *draft, size_t more, gguf_error *err) {
     size_t length = draft->text.count;
     if (!roll_back(&draft->target, &draft->text, length - 1, err)) return false;
     size_t most = guesses_allowed(draft, more);
-    if (most && (!guess(draft, most, err) || !save(&draft->target, err))) return false;
+    if (most && !guess(draft, most, err)) return false;
     draft->unverified = draft->text.count - length;
+    draft->judged = 0;
+    if (draft->unverified && !save(&draft->target, err)) return false;
+    double started = gguf_platform_seconds();
+    size_t tokens = draft->text.count - length_of(draft->target.sequence);
     draft->logits = catch_up(&draft->target, &draft->text, draft->unverified, RUN_GENERATED, err);
+    run_pacing_verified(&draft->pacing, tokens, gguf_platform_seconds() - started);
     draft->text.count = length;
     draft->counts.guessed += draft->unverified;
     draft->counts.passes++;
@@ -170,6 +192,8 @@ static bool draft_and_verify(run_draft *draft, size_t more, gguf_error *err) {
 float *run_draft_step(run_draft *draft, int32_t token, size_t more, gguf_error *err) {
     bool was_guessed =
         draft->unverified && run_sequence_tokens(draft->target.sequence)->ids[draft->text.count] == token;
+    if (draft->unverified)
+        run_pacing_judged(&draft->pacing, draft->probabilities[draft->judged++], was_guessed);
     if (!accept(draft, token, err)) return NULL;
     if (!was_guessed) return draft_and_verify(draft, more, err) ? draft->logits : NULL;
     draft->unverified--;

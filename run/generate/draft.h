@@ -10,8 +10,10 @@
 enum { RUN_MAX_DRAFT = RUN_LOGIT_ROWS - 1 };
 
 typedef struct {
-    size_t max_draft;       /* The most guesses in one pass: 1 to RUN_MAX_DRAFT. */
-    double min_probability; /* Drafting stops once the guesses' joint probability is below this. */
+    size_t max_draft; /* The most guesses in one pass: 1 to RUN_MAX_DRAFT. */
+    /* Drafting stops once the guesses' joint probability is below this. If it is negative, pacing.h decides.
+     */
+    double min_probability;
 } run_draft_settings;
 
 typedef struct {

@@ -44,6 +44,13 @@ def test_the_reply_is_unchanged(name, mix, options):
     assert counts["acceptance_rate"] == counts["accepted"] / counts["guessed"]
 
 
+@pytest.mark.parametrize("name", ["llama", "gemma3", "qwen35"])
+def test_the_reply_is_unchanged_when_the_draft_paces_itself(name):
+    model, draft = pair(name, "Q8_0")
+    reply = decode(model, [PROMPT], 200, "--draft", draft)
+    assert content(reply) == content(decode(model, [PROMPT], 200)) and reply["draft"]["guessed"]
+
+
 @pytest.mark.parametrize("cpu", ["scalar", "avx2", "avx512"])
 @pytest.mark.parametrize("name", ["gemma3", "qwen35"])
 def test_a_model_always_guesses_itself(name, cpu):
@@ -55,7 +62,7 @@ def test_a_model_always_guesses_itself(name, cpu):
 
 def test_an_unsure_draft_guesses_once_a_pass():
     model = converted(endless(tiny.llama(**tiny.SMALL)))
-    done = run("run", model, "--draft", model, "--tokens", 5, "-n", 21, "--temp", 0)
+    done = run("run", model, "--draft", model, "--draft-p-min", 0.4, "--tokens", 5, "-n", 21, "--temp", 0)
     assert "draft: 10 of 10 guesses accepted (100.0%), in 10 passes" in done.stderr
 
 

@@ -82,7 +82,9 @@ const cli_option option_table[] = {
       FIELD(draft), CLI_TEXT },
     { "--draft-max", "N", "the most guesses for one pass of the model (default: 7)", FIELD(max_draft),
       CLI_INTEGER, 1, RUN_MAX_DRAFT },
-    { "--draft-p-min", "P", "stop guessing once the guesses together are less likely than P (default: 0.4)",
+    { "--draft-p-min", "P",
+      "stop guessing once the guesses together are less likely than P (default: once one more would not save "
+      "time)",
       FIELD(min_probability), CLI_REAL, 0, 1 },
     { "--profile", NULL, "show where the time goes, by operation and by layer", FIELD(profile) },
     { "--trace", "FILE", "write a timeline of all operations, which Perfetto opens", FIELD(trace), CLI_TEXT },
@@ -94,7 +96,7 @@ options default_options(void) {
                       .sampling = run_sampling_unset(),
                       .parallel = 8,
                       .max_draft = 7,
-                      .min_probability = 0.4 };
+                      .min_probability = -1 };
 }
 
 static const char *conflict_in_chat(const options *o) {
