@@ -42,47 +42,19 @@ CODES_INLINE vcodes codes_and_shifted(const uint8_t *bytes) {
     return _mm256_srlv_epi64(twice(bytes), _mm256_set_epi64x(4, 4, 0, 0));
 }
 
-/* Each byte of `word` eight times. */
-CODES_INLINE vcodes codes_spread(uint32_t word) {
-    const int64_t each_byte = 0x0101010101010101;
-    return _mm256_shuffle_epi8(vi_set((int32_t)word),
-                               _mm256_set_epi64x(3 * each_byte, 2 * each_byte, each_byte, 0));
-}
-
 /* Code i gains 16 if bit i of `word` is set. */
 CODES_INLINE vcodes codes_with_fifth_bits(vcodes low, uint32_t word) {
+    const int64_t each_byte = 0x0101010101010101;
+    vint spread = _mm256_shuffle_epi8(vi_set((int32_t)word),
+                                      _mm256_set_epi64x(3 * each_byte, 2 * each_byte, each_byte, 0));
     vint own_bit = _mm256_set1_epi64x((int64_t)0x8040201008040201);
-    vint is_set = _mm256_cmpeq_epi8(_mm256_and_si256(codes_spread(word), own_bit), own_bit);
+    vint is_set = _mm256_cmpeq_epi8(_mm256_and_si256(spread, own_bit), own_bit);
     return _mm256_or_si256(low, _mm256_and_si256(is_set, _mm256_set1_epi8(16)));
 }
 
 /* table[code] + n */
 CODES_INLINE vcodes codes_look_up(const uint8_t table[16], int n, vcodes codes) {
     return _mm256_shuffle_epi8(codes_plus(twice(table), n), codes);
-}
-
-/* Four entries of eight bytes, or the first halves of eight. A load that fills a register needs no shuffle,
- * and is faster than a gather on most CPUs. */
-CODES_INLINE vcodes codes_of_entries(const uint64_t *entries, const uint32_t *indices, size_t count) {
-#define LONG(i) _mm256_set1_epi64x((int64_t)entries[indices[i]])
-#define SHORT(i) vi_word(entries + indices[i])
-#define PAIR(i) (count == 4 ? LONG(i) : _mm256_blend_epi32(SHORT(2 * (i)), SHORT(2 * (i) + 1), 0xAA))
-    return _mm256_blend_epi32(_mm256_blend_epi32(PAIR(0), PAIR(1), 0xCC),
-                              _mm256_blend_epi32(PAIR(2), PAIR(3), 0xCC), 0xF0);
-#undef PAIR
-#undef SHORT
-#undef LONG
-}
-
-/* zero + (entries + lowest), or less that where bit i of `signs` is set. */
-CODES_INLINE vcodes codes_with_signs(vcodes entries, uint32_t signs, int lowest, int zero) {
-#ifdef __AVX512VL__
-    return _mm256_mask_sub_epi8(codes_plus(entries, zero + lowest), signs,
-                                _mm256_set1_epi8((char)(zero - lowest)), entries);
-#else
-    vint bits = _mm256_and_si256(codes_spread(signs), _mm256_set1_epi64x((int64_t)0x8040201008040201));
-    return codes_plus(_mm256_sign_epi8(codes_plus(entries, lowest), codes_plus(bits, INT8_MAX)), zero);
-#endif
 }
 
 /* Eight words, for the operators of C. */
@@ -103,11 +75,42 @@ CODES_INLINE vuints words_alternate(const uint8_t *in, bool odd) {
         _mm256_castps_si256(odd ? _mm256_shuffle_ps(a, b, 0xDD) : _mm256_shuffle_ps(a, b, 0x88)), 0xD8);
 }
 
-/* The two halves of word i and of word i + 4, in turns. */
-CODES_INLINE void words_store_zipped(uint32_t out[8], vuints words) {
-    __m128i first = _mm256_castsi256_si128((vint)words), second = _mm256_extracti128_si256((vint)words, 1);
-    _mm_storeu_si128((void *)out, _mm_unpacklo_epi16(first, second));
-    _mm_storeu_si128((void *)(out + 4), _mm_unpackhi_epi16(first, second));
+/* Each word has one of its bytes four times. */
+CODES_INLINE vcodes codes_spread(vuints words, size_t byte) {
+    return _mm256_shuffle_epi8((vint)words,
+                               (vint)(((vuints){ 0, 4, 8, 12, 0, 4, 8, 12 } + (uint32_t)byte) * 0x01010101));
+}
+
+/* Word i of out[0] is the first half of entry i, and of out[1] the second, if there are two `halves`. A load
+ * that fills a register needs no shuffle, and is faster than a gather on most CPUs. */
+CODES_INLINE void codes_of_entries(const uint64_t *const entries[8], size_t halves, vcodes *out) {
+#define LONG(i) _mm256_set1_epi64x((int64_t)*entries[i])
+#define SHORTS(i) _mm256_blend_epi32(vi_word(entries[i]), vi_word(entries[(i) + 1]), 0xAA)
+#define JOIN(a, b, c, d)                                                                                     \
+    _mm256_blend_epi32(_mm256_blend_epi32(a, b, 0xCC), _mm256_blend_epi32(c, d, 0xCC), 0xF0)
+    if (halves == 1) {
+        *out = JOIN(SHORTS(0), SHORTS(2), SHORTS(4), SHORTS(6));
+    } else {
+        vfloat a = (vfloat)JOIN(LONG(0), LONG(1), LONG(4), LONG(5)),
+               b = (vfloat)JOIN(LONG(2), LONG(3), LONG(6), LONG(7));
+        out[0] = (vint)_mm256_shuffle_ps(a, b, 0x88), out[1] = (vint)_mm256_shuffle_ps(a, b, 0xDD);
+    }
+#undef JOIN
+#undef SHORTS
+#undef LONG
+}
+
+/* zero + (entry + lowest), or less that where `signs` has the bit that `bits` has in that byte of each word.
+ */
+CODES_INLINE vcodes codes_with_signs(vcodes entries, vcodes signs, uint32_t bits, int lowest, int zero) {
+#ifdef __AVX512VL__
+    return _mm256_mask_sub_epi8(codes_plus(entries, zero + lowest),
+                                _mm256_test_epi8_mask(signs, vi_set((int32_t)bits)),
+                                _mm256_set1_epi8((char)(zero - lowest)), entries);
+#else
+    vint is_negative = codes_plus(_mm256_and_si256(signs, vi_set((int32_t)bits)), INT8_MAX);
+    return codes_plus(_mm256_sign_epi8(codes_plus(entries, lowest), is_negative), zero);
+#endif
 }
 
 /* In each half, word j of vector i changes places with word i of vector j. */

@@ -50,43 +50,18 @@ CODES_INLINE vcodes codes_and_shifted(const uint8_t *bytes) {
     return (vcodes){ vld1q_u8(bytes), bits_of(vld1q_u8(bytes), 4, 4) };
 }
 
-CODES_INLINE vcodes codes_spread(uint32_t word) {
-    uint8x16_t bytes = (uint8x16_t)vdupq_n_u32(word), places = vcombine_u8(vdup_n_u8(0), vdup_n_u8(1));
-    return (vcodes){ vqtbl1q_u8(bytes, places), vqtbl1q_u8(bytes, places + 2) };
-}
-
-CODES_INLINE vcodes where_set(uint32_t word) {
-    uint8x16_t own_bit = (uint8x16_t)vdupq_n_u64(0x8040201008040201);
-    vcodes spread = codes_spread(word);
-    return (vcodes){ vtstq_u8(spread.first, own_bit), vtstq_u8(spread.second, own_bit) };
+CODES_INLINE uint8x16_t sixteen_where_set(uint32_t bits) {
+    uint8x16_t spread = vcombine_u8(vdup_n_u8((uint8_t)bits), vdup_n_u8((uint8_t)(bits >> 8)));
+    return vtstq_u8(spread, (uint8x16_t)vdupq_n_u64(0x8040201008040201)) & vdupq_n_u8(16);
 }
 
 CODES_INLINE vcodes codes_with_fifth_bits(vcodes low, uint32_t word) {
-    vcodes is_set = where_set(word);
-    return (vcodes){ low.first | (is_set.first & 16), low.second | (is_set.second & 16) };
+    return (vcodes){ low.first | sixteen_where_set(word), low.second | sixteen_where_set(word >> 16) };
 }
 
 CODES_INLINE vcodes codes_look_up(const uint8_t table[16], int n, vcodes codes) {
     uint8x16_t moved = vld1q_u8(table) + vdupq_n_u8((uint8_t)n);
     return (vcodes){ vqtbl1q_u8(moved, codes.first), vqtbl1q_u8(moved, codes.second) };
-}
-
-CODES_INLINE uint8x16_t half_of_entries(const uint64_t *entries, const uint32_t *at, size_t count) {
-    if (count == 4) return (uint8x16_t)(uint64x2_t){ entries[at[0]], entries[at[1]] };
-    return (uint8x16_t)(uint32x4_t){ (uint32_t)entries[at[0]], (uint32_t)entries[at[1]],
-                                     (uint32_t)entries[at[2]], (uint32_t)entries[at[3]] };
-}
-
-CODES_INLINE vcodes codes_of_entries(const uint64_t *entries, const uint32_t *indices, size_t count) {
-    return (vcodes){ half_of_entries(entries, indices, count),
-                     half_of_entries(entries, indices + count / 2, count) };
-}
-
-CODES_INLINE vcodes codes_with_signs(vcodes entries, uint32_t signs, int lowest, int zero) {
-    vcodes is_set = where_set(signs), positive = codes_plus(entries, zero + lowest);
-    uint8x16_t least = vdupq_n_u8((uint8_t)(zero - lowest));
-    return (vcodes){ vbslq_u8(is_set.first, least - entries.first, positive.first),
-                     vbslq_u8(is_set.second, least - entries.second, positive.second) };
 }
 
 typedef uint32_t vuints __attribute__((vector_size(32)));
@@ -106,10 +81,28 @@ CODES_INLINE vuints words_alternate(const uint8_t *in, bool odd) {
                     vuzpq_u32((uint32x4_t)vi_load(in + 32), (uint32x4_t)vi_load(in + 48)).val[odd]);
 }
 
-CODES_INLINE void words_store_zipped(uint32_t out[8], vuints words) {
-    uint16x8x2_t halves;
-    memcpy(&halves, &words, sizeof halves);
-    vst2q_u16((void *)out, halves);
+CODES_INLINE vcodes codes_spread(vuints words, size_t byte) {
+    uint8x16_t places = (uint8x16_t)(((uint32x4_t){ 0, 4, 8, 12 } + (uint32_t)byte) * 0x01010101);
+    return (vcodes){ vqtbl1q_u8((uint8x16_t)(uint32x4_t){ words[0], words[1], words[2], words[3] }, places),
+                     vqtbl1q_u8((uint8x16_t)(uint32x4_t){ words[4], words[5], words[6], words[7] }, places) };
+}
+
+CODES_INLINE uint32x4x2_t halves_of_entries(const uint64_t *const entries[4]) {
+    return vuzpq_u32((uint32x4_t)(uint64x2_t){ *entries[0], *entries[1] },
+                     (uint32x4_t)(uint64x2_t){ *entries[2], *entries[3] });
+}
+
+CODES_INLINE void codes_of_entries(const uint64_t *const entries[8], size_t halves, vcodes *out) {
+    uint32x4x2_t first = halves_of_entries(entries), second = halves_of_entries(entries + 4);
+    out[0] = (vcodes){ (uint8x16_t)first.val[0], (uint8x16_t)second.val[0] };
+    if (halves == 2) out[1] = (vcodes){ (uint8x16_t)first.val[1], (uint8x16_t)second.val[1] };
+}
+
+CODES_INLINE vcodes codes_with_signs(vcodes entries, vcodes signs, uint32_t bits, int lowest, int zero) {
+    uint8x16_t least = vdupq_n_u8((uint8_t)(zero - lowest)), own_bit = (uint8x16_t)vdupq_n_u32(bits);
+    vcodes positive = codes_plus(entries, zero + lowest);
+    return (vcodes){ vbslq_u8(vtstq_u8(signs.first, own_bit), least - entries.first, positive.first),
+                     vbslq_u8(vtstq_u8(signs.second, own_bit), least - entries.second, positive.second) };
 }
 
 CODES_INLINE void interleave_words(uint8x16_t *a, uint8x16_t *b, uint8x16_t *c, uint8x16_t *d) {

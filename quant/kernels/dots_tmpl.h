@@ -49,22 +49,24 @@ CODES_INLINE dot_kind dot_kind_of(gguf_dtype dtype) {
 
 /* Puts inputs in the order of the lanes. `in` is as round_to_bytes leaves it. */
 static void interleave_inputs(dot_kind kind, int zero, const quant_dotted *in, quant_dotted *out) {
-    const vcodes one = codes_spread((uint32_t)BYTES_OF(1)), ones[4] = { one, one, one, one };
+    const vcodes one = codes_spread((vuints){ 0 } + 1, 0),
+                 ones[8] = { one, one, one, one, one, one, one, one };
     vcodes codes[8];
     for (size_t i = 0; i < 8; i++) codes[i] = runs_at(in->levels + 16 * run_of(i), 128);
     interleave(codes);
-    for (size_t i = 0; i < 8; i++) codes_store((uint8_t *)out->levels + input_place(i), codes[i]);
+    memcpy(out->levels, codes, sizeof codes);
     steps_by_lane(in->steps, kind.group, out->steps);
     if (kind.has_min) {
         memcpy(out->sums, in->sums, sizeof out->sums);
         return;
     }
-    memset(out->starts, 0, sizeof out->starts);
-    for (size_t half = 0; half < 2; half++) {
+    for (size_t first = 0; first < SUPERBLOCK / kind.group; first += 8) {
         vfloat sums[8 / LANES];
-        codes_dot(ones, 4, false, 1, (const int8_t *)(codes + 4 * half), NULL, sums);
-        int32_t *starts = out->starts + (kind.group == 16 ? 8 * half : 0);
-        for (size_t i = 0; i < 8; i++) starts[i] -= zero * (int32_t)sums[i / LANES][i % LANES];
+        if (kind.group == 16)
+            codes_dot(ones, 4, false, 1, out->levels + 16 * first, NULL, sums);
+        else
+            codes_dot(ones, 8, false, 1, out->levels, NULL, sums);
+        for (size_t i = 0; i < 8; i++) out->starts[first + i] = -zero * (int32_t)sums[i / LANES][i % LANES];
     }
 }
 
@@ -101,7 +103,7 @@ static void read_other(const quant_format *f, const uint8_t *blocks, size_t coun
 
 /* The superblock at `column`, which lies `at` bytes into the matrix. */
 CODES_INLINE void take_superblock(gguf_dtype dtype, const dotted_matrix *m, size_t at, size_t column,
-                                  held_weights *out) {
+                                  const octet_indices *indices, superblock *out) {
     const dot_kind kind = dot_kind_of(dtype);
     size_t lines = dtype == GGUF_Q8_0 ? 5 : dtype == GGUF_Q6_K ? 4 : has_codebook(dtype) ? 2 : 3;
 #pragma GCC unroll 5
@@ -109,28 +111,38 @@ CODES_INLINE void take_superblock(gguf_dtype dtype, const dotted_matrix *m, size
     const uint8_t *blocks =
         small_block_bytes(dtype) && at >= m->copied_from ? m->copy + (at - m->copied_from) : m->weights + at;
     int zero = is_other(dtype) ? m->format->zero : dtype == GGUF_Q8_0 ? 128 : 127;
-    superblock s;
     if (is_other(dtype))
         read_other(m->format, blocks, GGUF_MIN(SUPERBLOCK, m->columns - column), kind.are_signed ? -zero : 0,
-                   &s);
+                   out);
     else
-        read_superblock(dtype, &m->book, blocks, true, kind.are_signed ? -zero : 0, &s);
-    hold_weights(kind, &s, out);
+        read_superblock(dtype, &m->book, blocks, indices, true, kind.are_signed ? -zero : 0, out);
 }
 
 /* Adds to totals[token][stream] the products of the rows that lie `starts` bytes into the matrix. */
 CODES_INLINE void dot_streams(gguf_dtype dtype, const dotted_matrix *m, const size_t starts[STREAMS],
-                              size_t bytes, quant_dotted_rows x, vtotal totals[][STREAMS]) {
+                              size_t bytes, quant_dotted_rows x, vtotals totals[][STREAMS / HELD_ROWS]) {
+    const dot_kind kind = dot_kind_of(dtype);
     for (size_t column = 0, at = 0; column < x.columns;
          column += SUPERBLOCK, at += bytes, x.blocks += x.stride) {
-        FOR_EACH(turn, STREAMS / HELD) {
-            held_weights w[HELD];
-            FOR_EACH(i, HELD) take_superblock(dtype, m, starts[turn * HELD + i] + at, column, w + i);
-            size_t t = 0;
+        octet_indices indices[STREAMS];
+        FOR_EACH(s, STREAMS) { read_indices(dtype, m->weights + starts[s] + at, indices + s); }
+        FOR_EACH(turn, STREAMS / HELD_ROWS / HELD_AT_ONCE) {
+            size_t first = turn * HELD_AT_ONCE, t = 0;
+            held_rows w[HELD_AT_ONCE];
+            FOR_EACH(h, HELD_AT_ONCE) {
+                superblock read[HELD_ROWS];
+                FOR_EACH(i, HELD_ROWS) {
+                    take_superblock(dtype, m, starts[(first + h) * HELD_ROWS + i] + at, column,
+                                    indices + (first + h) * HELD_ROWS + i, read + i);
+                }
+                hold_rows(kind, read, w + h);
+            }
             do {
-                vtotal *total = totals[t] + turn * HELD, sums[HELD];
-                FOR_EACH(i, HELD) sums[i] = add_product(dot_kind_of(dtype), total[i], w + i, x.blocks + t);
-                FOR_EACH(i, HELD) total[i] = sums[i];
+                vtotals sums[HELD_AT_ONCE];
+                FOR_EACH(h, HELD_AT_ONCE) {
+                    sums[h] = add_held(kind, totals[t][first + h], w + h, x.blocks + t);
+                }
+                FOR_EACH(h, HELD_AT_ONCE) { totals[t][first + h] = sums[h]; }
             } while (++t < x.tokens);
         }
     }
@@ -149,7 +161,7 @@ CODES_INLINE void dot_rows_as(gguf_dtype dtype, const quant_format *f, const uin
     }
     for (size_t first = 0; first < each; first++) {
         size_t numbers[STREAMS], starts[STREAMS];
-        vtotal totals[QUANT_MOST_DOTTED][STREAMS];
+        vtotals totals[QUANT_MOST_DOTTED][STREAMS / HELD_ROWS];
         FOR_EACH(s, STREAMS) {
             numbers[s] =
                 GGUF_MIN(first + s * each, rows - 1); /* A stream that has run out repeats the last. */
@@ -158,7 +170,8 @@ CODES_INLINE void dot_rows_as(gguf_dtype dtype, const quant_format *f, const uin
         memset(totals, 0, x.tokens * sizeof *totals);
         dot_streams(dtype, &m, starts, bytes, x, totals);
         for (size_t t = 0; t < x.tokens; t++) {
-            FOR_EACH(s, STREAMS) y[t * y_row + numbers[s]] = total_sum(totals[t][s]);
+            FOR_EACH(s, STREAMS)
+            y[t * y_row + numbers[s]] = v_sum(v_load((const float *)totals[t] + s * LANES));
         }
     }
 }

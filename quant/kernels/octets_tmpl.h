@@ -32,11 +32,10 @@ CODES_INLINE codebook_facts codebook_facts_of(gguf_dtype dtype, const quant_form
     return (codebook_facts){ f->codebook->entries, f->codebook->levels[0], f->zero, f->unit };
 }
 
+/* Those of a block, where they are not plain bytes in it. */
 typedef struct {
-    alignas(32) uint32_t indices[64];
-    /* A byte for each octet, and a word for each pair of runs. For IQ1, what the shift adds to an entry. */
-    uint32_t signs[8];
-} octets;
+    alignas(32) uint32_t values[64];
+} octet_indices;
 
 CODES_INLINE void words_store(void *out, vuints words) { memcpy(out, &words, sizeof words); }
 
@@ -64,7 +63,13 @@ CODES_INLINE vuints signs_of_sevens(vuints words) {
     return with_parity(pairs + (pairs & 0x3F803F80));
 }
 
-/* Indices 8 * i to 8 * i + 7. The word with their high bits may end in the block's next field. */
+/* Eight fields of one or two bits, `at` bytes into a block, each moved to bit 8 by starting a byte early. */
+CODES_INLINE vuints high_bits(const uint8_t *block, size_t at, uint32_t bits) {
+    return (uint32_t)word_at(block + at - 1, 4) >> (vuints){ 0, 1, 2, 3, 4, 5, 6, 7 } * bits &
+           ((1u << bits) - 1) << 8;
+}
+
+/* Indices 8 * i to 8 * i + 7. */
 CODES_INLINE vuints indices_of(gguf_dtype dtype, const void *block, size_t i) {
 #define LOW(type, field) words_from_bytes((const uint8_t *)AS(type)->field + 8 * i)
     switch (dtype) {
@@ -74,15 +79,13 @@ CODES_INLINE vuints indices_of(gguf_dtype dtype, const void *block, size_t i) {
     }
     case GGUF_IQ1_M: return LOW(iq1_m, low) | (fields_of(AS(iq1_m)->high + 4 * i, 4) & 7) << 8;
     case GGUF_IQ2_XS: return words_from_shorts((const uint8_t *)AS(iq2_xs)->octets + 16 * i) & 511;
-    case GGUF_IQ2_S:
-        return LOW(iq2_s, low) | fields_of((const uint8_t *)block + offsetof(block_iq2_s, high) + 2 * i, 2)
-                                     << 8;
-    default:
-        return LOW(iq3_s, low) | fields_of((const uint8_t *)block + offsetof(block_iq3_s, high) + i, 1) << 8;
+    case GGUF_IQ2_S: return LOW(iq2_s, low) | high_bits(block, offsetof(block_iq2_s, high) + 2 * i, 2);
+    default: return LOW(iq3_s, low) | high_bits(block, offsetof(block_iq3_s, high) + i, 1);
     }
 #undef LOW
 }
 
+/* A byte for each octet. For IQ1, what its shift adds to the entry. */
 CODES_INLINE vuints signs_of(gguf_dtype dtype, const void *block) {
     switch (dtype) {
     case GGUF_IQ1_S: return ((words_from_shorts((const uint8_t *)AS(iq1_s)->groups) >> 15) - 1) & 0x02020202;
@@ -104,29 +107,38 @@ CODES_INLINE vuints signs_of(gguf_dtype dtype, const void *block) {
     }
 }
 
-CODES_INLINE void read_octets(gguf_dtype dtype, const void *block, octets *out) {
-    size_t vectors = dtype == GGUF_IQ2_XXS || dtype == GGUF_IQ3_XXS ? 0 : dtype == GGUF_IQ3_S ? 8 : 4;
+/* The loads of the indices must wait for these stores, so they are best made well before. */
+CODES_INLINE void read_indices(gguf_dtype dtype, const void *block, octet_indices *out) {
+    if (!has_codebook(dtype) || dtype == GGUF_IQ2_XXS || dtype == GGUF_IQ3_XXS) return;
+    size_t vectors = is_iq3(dtype) ? 8 : 4;
 #pragma GCC unroll 8
-    for (size_t i = 0; i < vectors; i++) words_store(out->indices + 8 * i, indices_of(dtype, block, i));
-    words_store_zipped(out->signs, signs_of(dtype, block));
+    for (size_t i = 0; i < vectors; i++) words_store(out->values + 8 * i, indices_of(dtype, block, i));
     __asm__("" : "+m"(*out)); /* A load takes a word out of a vector faster than a shuffle does. */
 }
 
-/* Runs `run` and `run` + 8, of 16 values each. */
-CODES_INLINE vcodes octets_codes(gguf_dtype dtype, const codebook_facts *book, const void *block,
-                                 const octets *o, size_t run) {
-    size_t each = is_iq3(dtype) ? 4 : 2;
-    uint32_t indices[8];
+CODES_INLINE size_t index_at(gguf_dtype dtype, const void *block, const octet_indices *indices, size_t k) {
+    return dtype == GGUF_IQ2_XXS   ? AS(iq2_xxs)->groups[k / 4].index[k % 4]
+           : dtype == GGUF_IQ3_XXS ? AS(iq3_xxs)->index[k / 2][k % 2]
+                                   : indices->values[k];
+}
+
+/* Word g of vector i has values 32 * g + 4 * i to 32 * g + 4 * i + 3. */
+CODES_INLINE void octets_codes(gguf_dtype dtype, const codebook_facts *book, const void *block,
+                               const octet_indices *indices, vcodes out[8]) {
+    size_t halves = is_iq3(dtype) ? 1 : 2;
+    vuints signs = signs_of(dtype, block);
 #pragma GCC unroll 8
-    for (size_t i = 0; i < 2 * each; i++) {
-        size_t k = (run + i / each * 8) * each + i % each;
-        indices[i] = dtype == GGUF_IQ2_XXS   ? AS(iq2_xxs)->groups[k / 4].index[k % 4]
-                     : dtype == GGUF_IQ3_XXS ? AS(iq3_xxs)->index[k / 2][k % 2]
-                                             : o->indices[k];
+    for (size_t i = 0; i < 8; i++) {
+        const uint64_t *entries[8];
+#pragma GCC unroll 8
+        for (size_t g = 0; g < 8; g++)
+            entries[g] = book->entries + index_at(dtype, block, indices, (8 * g + i) / halves);
+        if (i % halves == 0) codes_of_entries(entries, halves, out + i);
+        vcodes spread = codes_spread(signs, i / 2);
+        out[i] = is_iq1(dtype) ? codes_add(out[i], spread)
+                               : codes_with_signs(out[i], spread, i % 2 ? 0x80402010 : 0x08040201,
+                                                  book->lowest, book->zero);
     }
-    vcodes entries = codes_of_entries(book->entries, indices, 2 * each);
-    return is_iq1(dtype) ? codes_add(entries, codes_spread(o->signs[run]))
-                         : codes_with_signs(entries, o->signs[run], book->lowest, book->zero);
 }
 
 /* The upper bits of the scales of groups g to g + 7. */

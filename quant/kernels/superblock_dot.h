@@ -12,62 +12,69 @@ typedef struct {
     bool has_min;    /* With neither, a sum starts at what takes the zero out of its codes. */
 } dot_kind;
 
-/* Those of the even runs, and then those of the odd. */
+/* With groups of 16, those of the even runs and then those of the odd. */
 CODES_INLINE void steps_by_lane(const float *steps, size_t group, float out[QUANT_MAX_GROUPS]) {
     const uint8_t *bytes = (const uint8_t *)steps;
     words_store(out, group == 16 ? words_alternate(bytes, false) : words_load(bytes));
-    words_store(out + 8, group == 16 ? words_alternate(bytes, true) : words_load(bytes));
+    if (group == 16) words_store(out + 8, words_alternate(bytes, true));
 }
 
 #ifdef __AVX512VNNI__
-/* A register has the even runs in one half, and the odd in the other. */
-enum { HELD = 4 }; /* The superblocks that fit the registers at once, and share the loads of the inputs. */
-typedef __m512 vtotal;
+/* A register has a row in each half. Two such pairs fit the registers, and share the loads of the inputs. */
+enum { HELD_ROWS = 2, HELD_AT_ONCE = 2 };
+typedef __m512 vtotals;
 
 typedef struct {
-    __m512i codes[4];
-    __m512 steps, offsets;
-} held_weights;
+    __m512i codes[8];
+    __m512 steps[2], offsets[2];
+} held_rows;
 
-CODES_INLINE __m512 groups_load(const float *in, size_t group) {
-    __m512 first = _mm512_zextps256_ps512(v_load(in));
-    return group == 16 ? _mm512_insertf32x8(first, v_load(in + 8), 1) : first;
+CODES_INLINE __m512 two_of(vfloat a, vfloat b) { return _mm512_insertf32x8(_mm512_castps256_ps512(a), b, 1); }
+CODES_INLINE __m512 for_both(const void *in) { return _mm512_broadcast_f32x8(v_load(in)); }
+
+CODES_INLINE void hold_rows(dot_kind kind, const superblock s[HELD_ROWS], held_rows *w) {
+    size_t parts = 32 / kind.group;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < 8; i++)
+        w->codes[i] = (__m512i)two_of((vfloat)s[0].codes[i], (vfloat)s[1].codes[i]);
+    if (!s->is_interleaved) {
+        INTERLEAVE_WORDS(__m512i, _mm512, w->codes);
+        INTERLEAVE_WORDS(__m512i, _mm512, w->codes + 4);
+    }
+#pragma GCC unroll 2
+    for (size_t i = 0; i < parts; i++) {
+        w->steps[i] = two_of(v_load(s[0].steps + 8 * i), v_load(s[1].steps + 8 * i));
+        if (kind.has_min) w->offsets[i] = two_of(v_load(s[0].offsets + 8 * i), v_load(s[1].offsets + 8 * i));
+    }
+    if (kind.group == 32) return;
+    __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 16, 18, 20, 22, 8, 10, 12, 14, 24, 26, 28, 30);
+    __m512 first = w->steps[0], second = w->steps[1];
+    w->steps[0] = _mm512_permutex2var_ps(first, even, second);
+    w->steps[1] = _mm512_permutex2var_ps(first, _mm512_add_epi32(even, _mm512_set1_epi32(1)), second);
 }
 
-CODES_INLINE void hold_weights(dot_kind kind, const superblock *s, held_weights *w) {
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; i++)
-        w->codes[i] = _mm512_inserti64x4(_mm512_castsi256_si512(s->codes[i]), s->codes[4 + i], 1);
-    if (!s->is_interleaved) INTERLEAVE_WORDS(__m512i, _mm512, w->codes);
-    w->steps = _mm512_permutexvar_ps(
-        kind.group == 16 ? _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15)
-                         : _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7),
-        groups_load(s->steps, kind.group));
-    if (kind.has_min) w->offsets = groups_load(s->offsets, kind.group);
-}
-
-/* Where the inputs for a vector of codes lie. */
-CODES_INLINE size_t input_place(size_t vector) { return 64 * (vector % 4) + 32 * (vector / 4); }
-
-CODES_INLINE vtotal add_product(dot_kind kind, vtotal total, const held_weights *w, const quant_dotted *x) {
-    __m512i sums = kind.has_min ? _mm512_setzero_si512() : _mm512_loadu_si512(x->starts);
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; i++)
-        sums = _mm512_dpbusd_epi32(sums, w->codes[i], _mm512_loadu_si512(x->levels + input_place(i)));
-    if (kind.has_min) total = _mm512_fnmadd_ps(w->offsets, _mm512_loadu_ps(x->sums), total);
-    return _mm512_fmadd_ps(_mm512_cvtepi32_ps(sums), w->steps * _mm512_loadu_ps(x->steps), total);
-}
-
-CODES_INLINE float total_sum(vtotal total) {
-    return v_sum(_mm512_castps512_ps256(total) + _mm512_extractf32x8_ps(total, 1));
+CODES_INLINE vtotals add_held(dot_kind kind, vtotals total, const held_rows *w, const quant_dotted *x) {
+    size_t parts = 32 / kind.group, count = 8 / parts;
+#pragma GCC unroll 2
+    for (size_t part = 0; part < parts; part++) {
+        __m512i sums = kind.has_min ? _mm512_setzero_si512() : (__m512i)for_both(x->starts + 8 * part);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < count; i++)
+            sums = _mm512_dpbusd_epi32(sums, w->codes[4 * part + i],
+                                       (__m512i)for_both(x->levels + 32 * (4 * part + i)));
+        if (kind.has_min) total = _mm512_fnmadd_ps(w->offsets[part], for_both(x->sums + 8 * part), total);
+        total =
+            _mm512_fmadd_ps(_mm512_cvtepi32_ps(sums), w->steps[part] * for_both(x->steps + 8 * part), total);
+    }
+    return total;
 }
 #else
-enum { HELD = 1 };
-typedef vfloat vtotal;
+enum { HELD_ROWS = 1, HELD_AT_ONCE = 1 };
+typedef vfloat vtotals;
 
-typedef superblock held_weights; /* With the steps in the order of the lanes. */
+typedef superblock held_rows; /* With the steps in the order of the lanes. */
 
-CODES_INLINE void hold_weights(dot_kind kind, const superblock *s, held_weights *w) {
+CODES_INLINE void hold_rows(dot_kind kind, const superblock s[HELD_ROWS], held_rows *w) {
 #pragma GCC unroll 8
     for (size_t i = 0; i < 8; i++) w->codes[i] = s->codes[i];
     if (!s->is_interleaved) interleave(w->codes);
@@ -77,9 +84,7 @@ CODES_INLINE void hold_weights(dot_kind kind, const superblock *s, held_weights 
     for (size_t g = 0; g < offsets; g += LANES) v_store(w->offsets + g, v_load(s->offsets + g));
 }
 
-CODES_INLINE size_t input_place(size_t vector) { return 32 * vector; }
-
-CODES_INLINE vtotal add_product(dot_kind kind, vtotal total, const held_weights *w, const quant_dotted *x) {
+CODES_INLINE vtotals add_held(dot_kind kind, vtotals total, const held_rows *w, const quant_dotted *x) {
     size_t groups = SUPERBLOCK / kind.group;
 #pragma GCC unroll 2
     for (size_t first = 0; first < groups; first += 8) {
@@ -95,8 +100,6 @@ CODES_INLINE vtotal add_product(dot_kind kind, vtotal total, const held_weights 
     }
     return total;
 }
-
-CODES_INLINE float total_sum(vtotal total) { return v_sum(total); }
 #endif
 
 #endif

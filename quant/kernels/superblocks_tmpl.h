@@ -150,28 +150,28 @@ CODES_INLINE void large_block_scales(gguf_dtype dtype, const void *block, size_t
     }
 }
 
-/* `plus` is added to every code, and is 0 unless they take a whole byte. With `may_interleave`, the formats
- * that gain by it come interleaved. */
+/* `plus` is added to every code, and is 0 unless they take a whole byte. Codebook types come interleaved, and
+ * with `may_interleave` so do the others that gain by it. */
 CODES_INLINE void read_superblock(gguf_dtype dtype, const codebook_facts *book, const uint8_t *blocks,
-                                  bool may_interleave, int plus, superblock *out) {
+                                  const octet_indices *indices, bool may_interleave, int plus,
+                                  superblock *out) {
     size_t stride = small_block_bytes(dtype), groups = stride ? 0 : SUPERBLOCK / group_of(dtype);
-    octets o;
-    if (has_codebook(dtype)) read_octets(dtype, blocks, &o);
     if (stride) scales_from_halves(blocks, stride, 1, out->steps);
     if (stride && has_min(dtype)) scales_from_halves(blocks + 2, stride, -1, out->offsets);
 #pragma GCC unroll 2
     for (size_t g = 0; g < groups; g += 8)
         has_codebook(dtype) ? octets_steps(dtype, book, blocks, g, out->steps + g)
                             : large_block_scales(dtype, blocks, g, out);
-    out->is_interleaved = may_interleave && has_only_nibbles(dtype);
-    if (has_only_nibbles(dtype)) {
+    out->is_interleaved = has_codebook(dtype) || (may_interleave && has_only_nibbles(dtype));
+    if (has_codebook(dtype)) {
+        octets_codes(dtype, book, blocks, indices, out->codes);
+    } else if (has_only_nibbles(dtype)) {
         read_nibbles(dtype, blocks, may_interleave, plus, out->codes);
-        return;
-    }
+    } else {
 #pragma GCC unroll 8
-    for (size_t i = 0; i < 8; i++)
-        out->codes[i] = has_codebook(dtype) ? octets_codes(dtype, book, blocks, &o, run_of(i))
-                                            : codes_plus(plain_codes(dtype, blocks, run_of(i)), plus);
+        for (size_t i = 0; i < 8; i++)
+            out->codes[i] = codes_plus(plain_codes(dtype, blocks, run_of(i)), plus);
+    }
 }
 
 CODES_INLINE void expand_as(gguf_dtype dtype, const quant_format *f, const uint8_t *blocks, size_t count,
@@ -183,7 +183,10 @@ CODES_INLINE void expand_as(gguf_dtype dtype, const quant_format *f, const uint8
     for (; count >= SUPERBLOCK;
          count -= SUPERBLOCK, blocks += bytes, levels += SUPERBLOCK, steps += groups, offsets += groups) {
         superblock s;
-        read_superblock(dtype, &book, blocks, false, 0, &s);
+        octet_indices indices;
+        read_indices(dtype, blocks, &indices);
+        read_superblock(dtype, &book, blocks, &indices, false, 0, &s);
+        if (s.is_interleaved) interleave(s.codes); /* Which undoes it. */
         for (size_t g = 0; g < groups; g += LANES) {
             v_store(steps + g, v_load(s.steps + g));
             v_store(offsets + g, has_min(dtype) ? v_load(s.offsets + g) : v_load(s.steps + g) * zero);

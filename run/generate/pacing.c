@@ -2,8 +2,9 @@
 
 #include <math.h>
 
-#define MEMORY 0.97     /* What is left of a value's weight after a pass. */
-#define ALLOWANCE 0.03  /* The share of the time that a useless draft may take, to see whether it still is.  \
+#define MEMORY 0.97 /* What is left of a value's weight after a pass. */
+#define ALLOWANCE                                                                                            \
+    0.03                /* The share of the time that a useless draft may take, to see whether it still is.  \
                          */
 #define CREDIT 2.0      /* Guessing stops at this debt. Gains count for as much beforehand. */
 #define USUAL_SHARE 0.1 /* What an extra token is taken to cost, until passes of several sizes show it. */
