@@ -15,10 +15,6 @@ PLANE_INLINE void nibbles_to_codes(uint8_t *codes, size_t count) {
 }
 
 /* 32 values, and e for a d of 2^(e - 128). */
-typedef struct {
-    uint8_t e, codes[16];
-} block_mxfp4;
-
 static const plane mx_nibbles = { .bytes = 16, .stride = 16, .first_bit = 0, .bits = 4 };
 
 static void pack_mx(const quant_scales *scales, const uint8_t *codes, void *out) {

@@ -21,6 +21,7 @@ typedef struct { k_header header; uint8_t codes[128]; } block_q4_k;
 typedef struct { k_header header; uint8_t high[32], low[128]; } block_q5_k;
 typedef struct { uint8_t low[128], high[64], scales[16], d[2]; } block_q6_k;
 typedef struct { uint8_t d[2], scales_high[2], scales_low[4], codes[128]; } block_iq4_xs;
+typedef struct { uint8_t e, codes[16]; } block_mxfp4;
 /* The codebook types. Their files say what the bits mean. */
 typedef struct { uint8_t d[2], low[8][4], groups[8][2]; } block_iq1_s;
 typedef struct { uint8_t low[32], high[16], scales[4][2]; } block_iq1_m;

@@ -24,6 +24,7 @@ static gguf_dtype read_as(const quant_format *f) {
 #undef IS
 }
 
+/* A bound on the codes, which says how many products add up in 16 bits. */
 CODES_INLINE int top_of(gguf_dtype dtype) {
     switch (dtype) {
     case GGUF_Q2_K:
@@ -34,6 +35,7 @@ CODES_INLINE int top_of(gguf_dtype dtype) {
     case GGUF_Q5_K:
     case GGUF_Q5_0:
     case GGUF_Q5_1:
+    case GGUF_MXFP4:
     case GGUF_IQ1_S:
     case GGUF_IQ1_M:
     case GGUF_IQ3_S: return 32;
@@ -153,8 +155,8 @@ CODES_INLINE void dot_rows_as(gguf_dtype dtype, const quant_format *f, const uin
     const size_t bytes = SUPERBLOCK / f->block * f->bytes, row_bytes = x.columns / f->block * f->bytes;
     const size_t each = gguf_div_up(rows, STREAMS), copied = GGUF_MIN(rows * row_bytes, bytes);
     uint8_t copy[2 * MOST_SUPERBLOCK_BYTES];
-    const dotted_matrix m = { f,    codebook_facts_of(dtype, f), weights,
-                              copy, rows * row_bytes - copied,   x.columns };
+    const codebook_facts book = codebook_facts_of(dtype, f);
+    const dotted_matrix m = { f, book, weights, copy, rows * row_bytes - copied, x.columns };
     if (small_block_bytes(dtype)) {
         memcpy(copy, weights + m.copied_from, copied);
         memset(copy + copied, 0, bytes);
@@ -162,25 +164,24 @@ CODES_INLINE void dot_rows_as(gguf_dtype dtype, const quant_format *f, const uin
     for (size_t first = 0; first < each; first++) {
         size_t numbers[STREAMS], starts[STREAMS];
         vtotals totals[QUANT_MOST_DOTTED][STREAMS / HELD_ROWS];
-        FOR_EACH(s, STREAMS) {
-            numbers[s] =
-                GGUF_MIN(first + s * each, rows - 1); /* A stream that has run out repeats the last. */
+        FOR_EACH(s, STREAMS) { /* One that has run out repeats the last row. */
+            numbers[s] = GGUF_MIN(first + s * each, rows - 1);
             starts[s] = numbers[s] * row_bytes;
         }
         memset(totals, 0, x.tokens * sizeof *totals);
         dot_streams(dtype, &m, starts, bytes, x, totals);
         for (size_t t = 0; t < x.tokens; t++) {
-            FOR_EACH(s, STREAMS)
-            y[t * y_row + numbers[s]] = v_sum(v_load((const float *)totals[t] + s * LANES));
+            const float *lanes = (const float *)totals[t];
+            FOR_EACH(s, STREAMS) { y[t * y_row + numbers[s]] = v_sum(v_load(lanes + s * LANES)); }
         }
     }
 }
 
-/* A function for each type, or the compiler shares the registers badly among their loops. */
+/* A function for each type, so that their loops do not compete for registers. */
+#define APART __attribute__((noinline))
 #define DOT_AS(name, dtype)                                                                                  \
-    static                                                                                                   \
-        __attribute__((noinline)) void dot_##name(const quant_format *f, const void *weights, size_t rows,   \
-                                                  const quant_dotted_rows *x, float *y, size_t y_row) {      \
+    APART static void dot_##name(const quant_format *f, const void *weights, size_t rows,                    \
+                                 const quant_dotted_rows *x, float *y, size_t y_row) {                       \
         dot_rows_as(dtype, f, weights, rows, *x, y, y_row);                                                  \
     }
 #define DOT(type) DOT_AS(type, GGUF_##type)
@@ -189,6 +190,7 @@ DOT_AS(other_of_16, OTHER_OF_16)
 DOT_AS(other_of_32, OTHER_OF_32)
 #undef DOT
 #undef DOT_AS
+#undef APART
 
 static void dot_bytes(const quant_format *f, const void *weights, size_t rows, const quant_dotted_rows *x,
                       float *y, size_t y_row) {

@@ -9,7 +9,7 @@ enum { SUPERBLOCK = 256 };
 /* clang-format off */
 #define EACH_COMMON_TYPE(DO) \
     DO(Q4_0) DO(Q4_1) DO(Q5_0) DO(Q5_1) DO(Q8_0) DO(Q2_K) DO(Q3_K) DO(Q4_K) DO(Q5_K) DO(Q6_K) DO(IQ4_NL) DO(IQ4_XS) \
-    DO(IQ1_S) DO(IQ1_M) DO(IQ2_XXS) DO(IQ2_XS) DO(IQ2_S) DO(IQ3_XXS) DO(IQ3_S)
+    DO(IQ1_S) DO(IQ1_M) DO(IQ2_XXS) DO(IQ2_XS) DO(IQ2_S) DO(IQ3_XXS) DO(IQ3_S) DO(MXFP4)
 /* clang-format on */
 
 /* Each function here that takes a `dtype` is given a constant, to get a loop for each. */
@@ -33,6 +33,7 @@ CODES_INLINE size_t small_block_bytes(gguf_dtype dtype) {
            : dtype == GGUF_Q5_0                       ? sizeof(block_q5_0)
            : dtype == GGUF_Q5_1                       ? sizeof(block_q5_1)
            : dtype == GGUF_Q8_0                       ? sizeof(block_q8_0)
+           : dtype == GGUF_MXFP4                      ? sizeof(block_mxfp4)
                                                       : 0;
 }
 
@@ -58,7 +59,8 @@ CODES_INLINE void interleave(vcodes codes[8]) {
 
 /* Where the two runs of 32 values are the halves of 16 bytes, and nothing more. */
 CODES_INLINE bool has_only_nibbles(gguf_dtype dtype) {
-    return dtype == GGUF_Q4_0 || dtype == GGUF_Q4_1 || dtype == GGUF_IQ4_NL || dtype == GGUF_IQ4_XS;
+    return dtype == GGUF_Q4_0 || dtype == GGUF_Q4_1 || dtype == GGUF_IQ4_NL || dtype == GGUF_IQ4_XS ||
+           dtype == GGUF_MXFP4;
 }
 
 /* Of values 32 * j to 32 * j + 31, and of those 128 later. They end a small block. */
@@ -71,6 +73,7 @@ CODES_INLINE vcodes nibbles_of(gguf_dtype dtype, const uint8_t *blocks, size_t j
 /* Splitting the bytes comes last, which leaves half as much to interleave. */
 CODES_INLINE void read_nibbles(gguf_dtype dtype, const uint8_t *blocks, bool interleaves, int plus,
                                vcodes out[8]) {
+    static const uint8_t fp4_codes[16] = { 12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0 };
     vcodes bytes[4];
 #pragma GCC unroll 4
     for (size_t j = 0; j < 4; j++) bytes[j] = nibbles_of(dtype, blocks, j);
@@ -80,6 +83,7 @@ CODES_INLINE void read_nibbles(gguf_dtype dtype, const uint8_t *blocks, bool int
         out[i] = codes_bits(bytes[i % 4], i < 4 ? 0 : 4, 4);
         if (dtype == GGUF_IQ4_NL || dtype == GGUF_IQ4_XS)
             out[i] = codes_look_up(quant_iq4_table, plus, out[i]);
+        if (dtype == GGUF_MXFP4) out[i] = codes_look_up(fp4_codes, 0, out[i]);
     }
 }
 
@@ -150,13 +154,23 @@ CODES_INLINE void large_block_scales(gguf_dtype dtype, const void *block, size_t
     }
 }
 
+/* 2^(e - 128) for each block of MXFP4. The lowest two are subnormal. */
+CODES_INLINE void steps_from_exponents(const uint8_t *blocks, float out[8]) {
+    const block_mxfp4 *b = (const void *)blocks;
+    vuints e = { b[0].e, b[1].e, b[2].e, b[3].e, b[4].e, b[5].e, b[6].e, b[7].e }, is_low = (vuints)(e < 2);
+    words_store(out, (is_low & (e + 1) << 21) | (~is_low & (e - 1) << 23));
+}
+
 /* `plus` is added to every code, and is 0 unless they take a whole byte. Codebook types come interleaved, and
  * with `may_interleave` so do the others that gain by it. */
 CODES_INLINE void read_superblock(gguf_dtype dtype, const codebook_facts *book, const uint8_t *blocks,
                                   const octet_indices *indices, bool may_interleave, int plus,
                                   superblock *out) {
     size_t stride = small_block_bytes(dtype), groups = stride ? 0 : SUPERBLOCK / group_of(dtype);
-    if (stride) scales_from_halves(blocks, stride, 1, out->steps);
+    if (dtype == GGUF_MXFP4)
+        steps_from_exponents(blocks, out->steps);
+    else if (stride)
+        scales_from_halves(blocks, stride, 1, out->steps);
     if (stride && has_min(dtype)) scales_from_halves(blocks + 2, stride, -1, out->offsets);
 #pragma GCC unroll 2
     for (size_t g = 0; g < groups; g += 8)
