@@ -58,10 +58,14 @@ void quant_feedback_pack_errors(const quant_feedback *fb, size_t start, float *e
 void quant_feedback_add_packed(const quant_feedback *fb, size_t start, const float *errors, float *targets) {
     for (size_t from = start + QUANT_SEGMENT; from < fb->columns; from += QUANT_SEGMENT) {
         for (size_t p = 0; p < QUANT_SEGMENT; p += LINES) {
-            const void *next = block_of(fb, start + (p + LINES) % QUANT_SEGMENT,
-                                        p + LINES < QUANT_SEGMENT ? from : from + QUANT_SEGMENT);
-            for (size_t at = 0; at < sizeof(quant_narrow_block); at += 64) quant_prefetch_far(next, at);
-            quant_narrow_product(LINES, ROWS, depth_of(fb, from), block_of(fb, start + p, from),
+            const quant_narrow_block *block = block_of(fb, start + p, from),
+                                     *next =
+                                         block_of(fb, start + (p + LINES) % QUANT_SEGMENT,
+                                                  p + LINES < QUANT_SEGMENT ? from : from + QUANT_SEGMENT);
+            /* The kernel itself fetches a block that follows in memory. */
+            for (size_t at = 0; next != block + 1 && at < sizeof *next; at += 64)
+                quant_prefetch_far(next, at);
+            quant_narrow_product(LINES, ROWS, depth_of(fb, from), block,
                                  (const quant_narrow_block *)(errors + from * ROWS), targets + p * ROWS, ROWS,
                                  true);
         }

@@ -94,8 +94,8 @@ static bool round_segment(tile *t, size_t end, size_t rows, uint8_t *out) {
             for (size_t v = 0; v < t->vectors; v++) start_block(t, first - f->block, v);
         first -= f->group;
         feed_back(t, first, f->group, first + f->group, end);
-        for (size_t p = 0; p < f->group; p++)
-            memcpy(t->feed[p], t->fb->feed + (first + p) * t->fb->columns + first, f->group * sizeof(float));
+        quant_copy_rows(t->feed[0], QUANT_MAX_GROUP, t->fb->feed + first * t->fb->columns + first,
+                        t->fb->columns, f->group, f->group);
         for (size_t v = 0; v < t->vectors; v++) {
             round_group(t, first, v);
             if (first % f->block) continue;

@@ -55,6 +55,11 @@ static inline void copy_floats(float *to, const float *from, size_t count) {
     if (i < count) memcpy(to + i, from + i, (count - i) * sizeof *to);
 }
 
+void quant_copy_rows(float *to, size_t to_row, const float *from, size_t from_row, size_t rows,
+                     size_t columns) {
+    for (size_t i = 0; i < rows; i++) copy_floats(to + i * to_row, from + i * from_row, columns);
+}
+
 static void pack(const quant_kernels *kernels, quant_view b, size_t columns, size_t depth, float *panels) {
     size_t panel = kernels->panel;
     for (size_t column = 0; column < columns; column += panel, panels += panel * depth) {
@@ -64,7 +69,7 @@ static void pack(const quant_kernels *kernels, quant_view b, size_t columns, siz
         if (b.step != 1)
             kernels->transpose(from, b.step, width, depth, panels, panel);
         else
-            for (size_t k = 0; k < depth; k++) copy_floats(panels + k * panel, from + k * b.row, width);
+            quant_copy_rows(panels, panel, from, b.row, depth, width);
     }
 }
 

@@ -26,6 +26,10 @@ void quant_gemm(size_t rows, size_t columns, size_t depth, quant_view a, quant_v
  * level 2 cache while every strip of `a` passes by. */
 enum { QUANT_BLOCK_COLUMNS = 64, QUANT_BLOCK_DEPTH = 512 };
 
+/* For rows as short as a panel's. */
+void quant_copy_rows(float *to, size_t to_row, const float *from, size_t from_row, size_t rows,
+                     size_t columns);
+
 /* Cuts `depth` into equal parts of at most `most`, each a multiple of `unit`. */
 size_t quant_block_depth(size_t depth, size_t most, size_t unit);
 

@@ -77,12 +77,23 @@ static void permute_tile(const reordering *r, size_t first_p, size_t first_q) {
     }
 }
 
+/* No row of a tile is near another, so the CPU does not see them coming. */
+static void prefetch_tile(const reordering *r, size_t row, size_t column) {
+    const float *corner = r->h + row / TILE * TILE * r->size + column / TILE * TILE;
+    for (size_t i = 0; i < TILE; i++)
+        for (size_t j = 0; j < TILE; j += 16) quant_prefetch_far(corner, (i * r->size + j) * sizeof *corner);
+}
+
 /* The new matrix is built in the free lower triangle, */
 static void permute_rows(void *context, size_t task, unsigned worker) {
     const reordering *r = context;
     size_t first = r->size - (task + 1) * TILE; /* Longest first. */
     (void)worker;
-    for (size_t q = 0; q <= first; q += TILE) permute_tile(r, first, q);
+    for (size_t q = 0; q <= first; q += TILE) {
+        size_t a = r->order[first], b = r->order[GGUF_MIN(q + TILE, first)];
+        prefetch_tile(r, GGUF_MIN(a, b), GGUF_MAX(a, b));
+        permute_tile(r, first, q);
+    }
 }
 
 /* and then mirrored. */

@@ -63,8 +63,7 @@ static void pack_exactly(const update *u, size_t first, size_t end) {
 static void pack_roughly(const update *u, size_t t, size_t first, size_t width) {
     alignas(64) float copy[BAND_ROWS][PANEL + LINES];
     size_t depth = GGUF_MIN(BAND_ROWS, u->rough.count - t);
-    for (size_t k = 0; k < depth; k++)
-        memcpy(copy[k], u->x + (t + k) * u->stride + first, width * sizeof(float));
+    quant_copy_rows(copy[0], PANEL + LINES, u->x + t * u->stride + first, u->stride, depth, width);
     for (quant_side side = QUANT_LEFT; side <= QUANT_RIGHT; side++)
         quant_narrow_pack(side, quant_transposed(copy[0], PANEL + LINES), width, depth,
                           u->rough.scales ? u->rough.scales + t : NULL, blocks_of(u, t, side, first));
@@ -117,9 +116,10 @@ static void update_part(void *context, size_t task, unsigned worker) {
     size_t top = task % (2 * across) * width / 2, left = (across - 1 - task / (2 * across)) * width;
     size_t right = GGUF_MIN(left + width, u->size);
     (void)worker;
-    for (size_t row = top; row < GGUF_MIN(top + width / 2, right); row += LINES)
-        for (size_t column = GGUF_MAX(left, row - row % PANEL); column < right; column += PANEL)
-            update_tile(u, row, column);
+    for (size_t column = left; column < right; column += PANEL) {
+        size_t bottom = GGUF_MIN(top + width / 2, GGUF_MIN(column + PANEL, right));
+        for (size_t row = top; row < bottom; row += LINES) update_tile(u, row, column);
+    }
 }
 
 static void apply(const quant_multiplier *m, update *u) {
@@ -176,13 +176,7 @@ static void solve_panel(const band *b, size_t count, float *x) {
 static void load_panel(const band *b, size_t column, size_t rows, size_t width, float *x) {
     size_t panel = quant_active()->panel;
     if (width < panel) memset(x, 0, rows * panel * sizeof *x);
-    for (size_t i = 0; i < rows; i++)
-        memcpy(x + i * panel, b->corner + i * b->stride + column, width * sizeof *x);
-}
-
-static void store_panel(const float *x, size_t rows, size_t width, float *to, size_t to_row) {
-    size_t panel = quant_active()->panel;
-    for (size_t i = 0; i < rows; i++) memcpy(to + i * to_row, x + i * panel, width * sizeof *x);
+    quant_copy_rows(x, panel, b->corner + column, b->stride, rows, width);
 }
 
 static void factor_square(float *x, size_t stride, size_t size, float least) {
@@ -205,8 +199,8 @@ static void factor_corner(const band *b, float least) {
         solve_panel(b, first, x);
         quant_gemm_packed(width, panel, first, quant_transposed(x, panel), x, x + first * panel, panel, true);
         factor_square(x + first * panel, panel, width, least);
-        store_panel(x, first + width, width, b->factor[0] + first, GGUF_COUNT_OF(*b->factor));
-        store_panel(x, first + width, width, b->corner + first, b->stride);
+        quant_copy_rows(b->factor[0] + first, GGUF_COUNT_OF(*b->factor), x, panel, first + width, width);
+        quant_copy_rows(b->corner + first, b->stride, x, panel, first + width, width);
     }
 }
 
@@ -218,7 +212,7 @@ static void solve_columns(void *context, size_t task, unsigned worker) {
     (void)worker;
     load_panel(b, first, b->rows, width, x);
     solve_panel(b, b->rows, x);
-    store_panel(x, b->rows, width, b->corner + first, b->stride);
+    quant_copy_rows(b->corner + first, b->stride, x, panel, b->rows, width);
 }
 
 static void measure_row(void *context, size_t row, unsigned worker) {
