@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "libgguf/support/platform.h"
 #include "run/model/forward.h"
 
 enum { TOKENS_A_COLUMN = 2 };               /* An expert with fewer of its own gets stand-ins, */
@@ -86,10 +87,12 @@ bool hessians_init(hessians *h, run_work *work, size_t tokens, gguf_error *err) 
     quant_memory *memory = bytes ? d->allocate(d, device.used * sizeof(float), err) : NULL;
     lay_out(h, hp, tokens, &(gguf_carver){ bytes }, &(quant_carver){ memory });
     if (!memory) return false;
-    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
-        if (floats_of(hp, input) &&
-            !(h->sums[input] = d->allocate(d, floats_of(hp, input) * sizeof(float), err)))
-            return false;
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) {
+        size_t size = floats_of(hp, input) * sizeof(float);
+        if (size && !(h->sums[input] = d->allocate(d, size, err))) return false;
+        /* Each row of a tile would be on a page of its own. */
+        if (d->is_host) gguf_platform_use_huge_pages(h->sums[input], size);
+    }
     return !hp->experts || allocate_routed(h, tokens, err);
 }
 

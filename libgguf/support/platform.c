@@ -202,3 +202,14 @@ void gguf_platform_load_pages(const void *mapped, size_t size) {
 #endif
     posix_madvise(start, size + into_page, POSIX_MADV_WILLNEED);
 }
+
+void gguf_platform_use_huge_pages(void *memory, size_t size) {
+#ifdef MADV_HUGEPAGE
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    if (size >= skipped + HUGE_PAGE)
+        madvise((char *)memory + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#else
+    (void)memory, (void)size;
+#endif
+}

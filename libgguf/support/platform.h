@@ -35,11 +35,13 @@ int gguf_platform_lock(int fd, bool wait);
 /* Sets the size, and reserves the disk space now where the file system can. */
 int gguf_platform_reserve(int fd, uint64_t size);
 
-/* The last three are hints, and may do nothing. This one starts writeback, without waiting for the disk. */
+/* The last four are hints, and may do nothing. This one starts writeback, without waiting for the disk. */
 void gguf_platform_start_flushing(int fd);
 /* Starts to read a range into the page cache. It waits only while the disk's queue is full. */
 void gguf_platform_read_ahead(int fd, uint64_t offset, uint64_t size);
 /* Prefaults a range of a mapped file in one call. */
 void gguf_platform_load_pages(const void *mapped, size_t size);
+/* For allocated memory that will all be used, and not in order. */
+void gguf_platform_use_huge_pages(void *memory, size_t size);
 
 #endif
