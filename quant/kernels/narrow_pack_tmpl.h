@@ -82,11 +82,13 @@ static inline __attribute__((always_inline)) vfloat narrow_step(const vfloat *va
     NARROW_EACH(i, 4) peaks[i] = v_set(0);
     for (size_t run = 0; run < depth; run += QUANT_NARROW_ROTATION) {
         vfloat squares[4] = { v_set(0), v_set(0), v_set(0), v_set(0) };
-        for (size_t k = run; k < run + QUANT_NARROW_ROTATION; k += 4) NARROW_EACH(i, 4) {
+        for (size_t k = run; k < run + QUANT_NARROW_ROTATION; k += 4) {
+            NARROW_EACH(i, 4) {
                 vfloat x = values[k + i];
                 peaks[i] = v_max(peaks[i], v_abs(x));
                 squares[i] = v_muladd(x, x, squares[i]);
             }
+        }
         vfloat low = squares[0] + squares[1], high = squares[2] + squares[3];
         most_squares = v_max(most_squares, v_max(low, high));
         all_squares += low + high;
@@ -149,8 +151,8 @@ static vfloat pack_bytes(const vfloat *values, size_t depth, bool is_right, quan
 static vfloat pack_shorts(const vfloat *values, size_t depth, int8_t *out) {
     vfloat step = narrow_step(values, depth, true), inverse = v_set(1) / step;
     for (size_t k = 0; k < depth; k += 2, out += sizeof(vbits)) {
-        vbits word = (level_of_value(values[k], inverse) & 0xFFFF) | level_of_value(values[k + 1], inverse)
-                                                                         << 16;
+        vbits low = level_of_value(values[k], inverse), high = level_of_value(values[k + 1], inverse);
+        vbits word = (low & 0xFFFF) | high << 16;
         memcpy(out, &word, sizeof word);
     }
     return step;

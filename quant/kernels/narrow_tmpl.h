@@ -24,14 +24,14 @@ typedef struct {
 
 /* Runs the statement for each word from byte `first` to `end` of the lines, with `left` and `right` set. The
  * block's rows share out the fetching of the next block. */
-#define FOR_EACH_PRODUCT(at, first, end, statement) \
-    for (size_t k = (first); k < (end); k += 16) { \
-        quant_prefetch((at).left + 1, (at).row * QUANT_NARROW_DEPTH + NARROW_ROWS * k); \
-        NARROW_EACH(word, 4) EACH_NARROW_SUM(i, j) { \
-            vword left = vi_word(narrow_levels((at).left, (at).row) + (k + 4 * word) * LANES + 4 * i); \
-            vint right = vi_load(narrow_levels((at).right, j * LANES) + (k + 4 * word) * LANES); \
-            statement; \
-        } \
+#define FOR_EACH_PRODUCT(at, first, end, statement)                                                          \
+    for (size_t k = (first); k < (end); k += 16) {                                                           \
+        quant_prefetch((at).left + 1, (at).row * QUANT_NARROW_DEPTH + NARROW_ROWS * k);                      \
+        NARROW_EACH(word, 4) EACH_NARROW_SUM(i, j) {                                                         \
+            vword left = vi_word(narrow_levels((at).left, (at).row) + (k + 4 * word) * LANES + 4 * i);       \
+            vint right = vi_load(narrow_levels((at).right, j * LANES) + (k + 4 * word) * LANES);             \
+            statement;                                                                                       \
+        }                                                                                                    \
     }
 
 static inline __attribute__((always_inline)) void sum_bytes(narrow_corner at, size_t depth,

@@ -126,7 +126,23 @@ static void check_product(check *t, gguf_pool *pool, product p) {
     check_release(t);
 }
 
-/* A damaged model is known by its states. The last row is not among those that give the columns' scales. */
+/* The last row is not among those that give the columns' scales. Its weight in a column that is all but empty
+ * must not drown the rest of it. */
+static void check_lone_weight(check *t, float others) {
+    product p = { QUANT_CLOSE, GGUF_BF16, 1, 200, 128 };
+    check_subject(t, "a lone weight among ones of %g", others);
+    weights w = make_weights(t, p.dtype, MIXED, p.rows * p.columns);
+    for (size_t j = 0; j + 1 < p.rows; j++) quant_active()->to_bf16(&others, w.stored + 2 * j * p.columns, 1);
+    float *x = check_floats(t, p.columns, 1), *y = check_alloc(t, p.rows, sizeof *y);
+    estimate wanted = rough_dot(x, w.values + (p.rows - 1) * p.columns, p.columns, others == 0);
+    FOR_EACH_LEVEL(t, cpu) {
+        multiply(t, &p, NULL, w.stored, x, 1, y, p.rows);
+        check_near(t, y + p.rows - 1, &wanted, 1);
+    }
+    check_release(t);
+}
+
+/* A damaged model is known by its states. */
 static void check_damage(check *t, quant_precision precision, float damage) {
     product p = { precision, GGUF_BF16, 2, 200, 300 };
     check_subject(t, "%g at precision %d", damage, (int)precision);
@@ -156,6 +172,8 @@ static void check_products(check *t) {
         check_damage(t, precision, INFINITY);
         check_damage(t, precision, NAN);
     }
+    check_lone_weight(t, 0);
+    check_lone_weight(t, 1e-12f);
     gguf_pool_destroy(pool);
 }
 

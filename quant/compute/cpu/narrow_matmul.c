@@ -67,16 +67,24 @@ static void add_sampled_squares(quant_rowset w, float *restrict sums) {
     }
 }
 
+/* The geometric mean of the positive ones, which outliers hardly move. */
+static float typical_of(const float *sums, size_t count) {
+    float logs = 0, positive = 0;
+    for (size_t j = 0; j < count; j++)
+        if (sums[j] > 0) logs += log2f(sums[j]), positive++;
+    return positive > 0 ? exp2f(logs / positive) : 1;
+}
+
 static void find_scales(void *context, size_t task, unsigned worker) {
     const sampling *s = context;
     size_t first = task * QUANT_NARROW_DEPTH, count = GGUF_MIN(QUANT_NARROW_DEPTH, s->x->columns - first);
-    float sums[QUANT_NARROW_DEPTH] = { 0 }, mean = 0;
+    float sums[QUANT_NARROW_DEPTH] = { 0 };
     (void)worker;
     for (size_t i = 0; i < s->count; i++) add_sampled_squares(piece_of(s->products[i].w, first, count), sums);
-    for (size_t j = 0; j < count; j++) mean += sums[j] / (float)count;
+    /* A row outside the sample may have a weight where those in it have none, or next to none. */
+    float typical = typical_of(sums, count), least = typical * 0x1p-20f;
     for (size_t j = 0; j < count; j++) {
-        /* Zeros in the sample say nothing of the other rows. */
-        float scale = sqrtf(sums[j] > 0 ? sums[j] : mean > 0 ? mean : 1);
+        float scale = sqrtf(sums[j] > 0 ? GGUF_MAX(sums[j], least) : typical);
         s->x->scales[first + j] = scale;
         s->x->inverses[first + j] = 1 / scale;
     }
