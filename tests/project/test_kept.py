@@ -111,10 +111,12 @@ def test_a_set_of_parts_is_finished(kept, name):
         joined = File.read("joined.gguf").tensors
         assert all(joined[key] == tensor for key, tensor in File.read(kept / first).tensors.items())
     # Across instruction sets the blocks are the same, and the floats differ by the order of sums: 1.1e-6 at most.
-    # A release that changes an encoder on purpose will need a bound for the matrices of that type.
+    # The release calibrated in F32. Statistics in bytes round some weights the other way, by less than Q4_0 errs.
+    rounded_before = File.read(kept / first).tensors if name == "calibrated" else {}
     differences = report("diff", "joined.gguf", f"{name}.gguf", status=None)
     assert not differences["only_in_a"] and not differences["only_in_b"]
-    assert max(tensor["relative_rmse"] for tensor in differences["tensors"]) < 1e-5
+    for tensor in differences["tensors"]:
+        assert tensor["relative_rmse"] < (0.08 if tensor["name"] in rounded_before else 1e-5), tensor["name"]
 
 
 @pytest.fixture
