@@ -22,15 +22,14 @@ CODES_INLINE void codes_store_runs(void *first, void *second, vcodes codes) {
     _mm256_storeu2_m128i(second, first, codes);
 }
 
+CODES_INLINE vcodes codes_or(vcodes a, vcodes b) { return _mm256_or_si256(a, b); }
 CODES_INLINE vcodes codes_add(vcodes a, vcodes b) { return _mm256_add_epi8(a, b); }
 CODES_INLINE vcodes codes_plus(vcodes codes, int n) { return codes_add(codes, _mm256_set1_epi8((char)n)); }
 
-CODES_INLINE vcodes codes_bits(vcodes bytes, int first_bit, int bits) {
-    return _mm256_and_si256(_mm256_srli_epi16(bytes, first_bit), _mm256_set1_epi8((char)((1 << bits) - 1)));
-}
-
-CODES_INLINE vcodes codes_join(vcodes low, vcodes high, int first_bit) {
-    return _mm256_or_si256(low, _mm256_slli_epi16(high, first_bit));
+/* Of each byte, the `bits` bits from bit `from` on, moved to bit `to`. */
+CODES_INLINE vcodes codes_bits(vcodes bytes, int from, int bits, int to) {
+    vint moved = from < to ? _mm256_slli_epi16(bytes, to - from) : _mm256_srli_epi16(bytes, from - to);
+    return _mm256_and_si256(moved, _mm256_set1_epi8((char)(((1 << bits) - 1) << to)));
 }
 
 CODES_INLINE vcodes twice(const void *sixteen) {

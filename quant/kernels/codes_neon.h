@@ -24,6 +24,8 @@ CODES_INLINE void codes_store_runs(void *first, void *second, vcodes codes) {
 CODES_INLINE vcodes codes_load(const void *in) { return codes_load_runs(in, (const uint8_t *)in + 16); }
 CODES_INLINE void codes_store(uint8_t *out, vcodes codes) { codes_store_runs(out, out + 16, codes); }
 
+CODES_INLINE vcodes codes_or(vcodes a, vcodes b) { return (vcodes){ a.first | b.first, a.second | b.second }; }
+
 CODES_INLINE vcodes codes_add(vcodes a, vcodes b) {
     return (vcodes){ a.first + b.first, a.second + b.second };
 }
@@ -32,22 +34,18 @@ CODES_INLINE vcodes codes_plus(vcodes codes, int n) {
     return (vcodes){ codes.first + vdupq_n_u8((uint8_t)n), codes.second + vdupq_n_u8((uint8_t)n) };
 }
 
-CODES_INLINE uint8x16_t bits_of(uint8x16_t bytes, int first_bit, int bits) {
-    uint8x16_t shifted = bytes >> vdupq_n_u8((uint8_t)first_bit);
-    return first_bit + bits == 8 ? shifted : shifted & vdupq_n_u8((uint8_t)((1 << bits) - 1));
+CODES_INLINE uint8x16_t bits_of(uint8x16_t bytes, int from, int bits, int to) {
+    uint8x16_t moved =
+        from < to ? bytes << vdupq_n_u8((uint8_t)(to - from)) : bytes >> vdupq_n_u8((uint8_t)(from - to));
+    return from + bits == 8 && !to ? moved : moved & vdupq_n_u8((uint8_t)(((1 << bits) - 1) << to));
 }
 
-CODES_INLINE vcodes codes_bits(vcodes bytes, int first_bit, int bits) {
-    return (vcodes){ bits_of(bytes.first, first_bit, bits), bits_of(bytes.second, first_bit, bits) };
-}
-
-CODES_INLINE vcodes codes_join(vcodes low, vcodes high, int first_bit) {
-    uint8x16_t shift = vdupq_n_u8((uint8_t)first_bit);
-    return (vcodes){ low.first | high.first << shift, low.second | high.second << shift };
+CODES_INLINE vcodes codes_bits(vcodes bytes, int from, int bits, int to) {
+    return (vcodes){ bits_of(bytes.first, from, bits, to), bits_of(bytes.second, from, bits, to) };
 }
 
 CODES_INLINE vcodes codes_and_shifted(const uint8_t *bytes) {
-    return (vcodes){ vld1q_u8(bytes), bits_of(vld1q_u8(bytes), 4, 4) };
+    return (vcodes){ vld1q_u8(bytes), bits_of(vld1q_u8(bytes), 4, 4, 0) };
 }
 
 CODES_INLINE uint8x16_t sixteen_where_set(uint32_t bits) {

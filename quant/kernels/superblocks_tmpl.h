@@ -80,7 +80,7 @@ CODES_INLINE void read_nibbles(gguf_dtype dtype, const uint8_t *blocks, bool int
     if (interleaves) codes_interleave(bytes);
 #pragma GCC unroll 8
     for (size_t i = 0; i < 8; i++) {
-        out[i] = codes_bits(bytes[i % 4], i < 4 ? 0 : 4, 4);
+        out[i] = codes_bits(bytes[i % 4], i < 4 ? 0 : 4, 4, 0);
         if (dtype == GGUF_IQ4_NL || dtype == GGUF_IQ4_XS)
             out[i] = codes_look_up(quant_iq4_table, plus, out[i]);
         if (dtype == GGUF_MXFP4) out[i] = codes_look_up(fp4_codes, 0, out[i]);
@@ -89,8 +89,8 @@ CODES_INLINE void read_nibbles(gguf_dtype dtype, const uint8_t *blocks, bool int
 
 /* Runs `run` and `run` + 8 of the other formats without a codebook. */
 CODES_INLINE vcodes plain_codes(gguf_dtype dtype, const uint8_t *blocks, size_t run) {
-#define PLANE(bytes, apart, first_bit, bits) codes_bits(runs_at((bytes) + at, apart), first_bit, bits)
-#define HIGH_BIT(bytes) codes_bits(codes_and_shifted((bytes) + at), j, 1)
+#define PLANE(bytes, apart, from, bits, to) codes_bits(runs_at((bytes) + at, apart), from, bits, to)
+#define HIGH_BIT(bytes, to) codes_bits(codes_and_shifted((bytes) + at), j, 1, to)
     size_t stride = small_block_bytes(dtype), at = 16 * (run % 2);
     const void *block = blocks + run / 2 * stride;
     int j = (int)run / 2;
@@ -98,18 +98,16 @@ CODES_INLINE vcodes plain_codes(gguf_dtype dtype, const uint8_t *blocks, size_t 
     case GGUF_Q5_0:
     case GGUF_Q5_1: {
         const uint8_t *high = (dtype == GGUF_Q5_0 ? AS(q5_0)->high : AS(q5_1)->high) + at / 8;
-        return codes_with_fifth_bits(codes_bits(nibbles_of(dtype, blocks, run / 2), at ? 4 : 0, 4),
+        return codes_with_fifth_bits(codes_bits(nibbles_of(dtype, blocks, run / 2), at ? 4 : 0, 4, 0),
                                      (uint32_t)(word_at(high, 2) | word_at(high + 4 * stride, 2) << 16));
     }
     case GGUF_Q8_0: return codes_plus(runs_at(AS(q8_0)->levels + at, 4 * stride), 128);
-    case GGUF_Q2_K: return PLANE(AS(q2_k)->codes, 32, 2 * j, 2);
-    case GGUF_Q3_K: return codes_join(PLANE(AS(q3_k)->low, 32, 2 * j, 2), HIGH_BIT(AS(q3_k)->high), 2);
-    case GGUF_Q4_K: return PLANE(AS(q4_k)->codes + j / 2 * 32, 64, j % 2 * 4, 4);
-    case GGUF_Q5_K:
-        return codes_join(PLANE(AS(q5_k)->low + j / 2 * 32, 64, j % 2 * 4, 4), HIGH_BIT(AS(q5_k)->high), 4);
+    case GGUF_Q2_K: return PLANE(AS(q2_k)->codes, 32, 2 * j, 2, 0);
+    case GGUF_Q3_K: return codes_or(PLANE(AS(q3_k)->low, 32, 2 * j, 2, 0), HIGH_BIT(AS(q3_k)->high, 2));
+    case GGUF_Q4_K: return PLANE(AS(q4_k)->codes + j / 2 * 32, 64, j % 2 * 4, 4, 0);
+    case GGUF_Q5_K: return codes_or(PLANE(AS(q5_k)->low + j / 2 * 32, 64, j % 2 * 4, 4, 0), HIGH_BIT(AS(q5_k)->high, 4));
     default:
-        return codes_join(PLANE(AS(q6_k)->low + j % 2 * 32, 64, j / 2 * 4, 4),
-                          PLANE(AS(q6_k)->high, 32, 2 * j, 2), 4);
+        return codes_or(PLANE(AS(q6_k)->low + j % 2 * 32, 64, j / 2 * 4, 4, 0), PLANE(AS(q6_k)->high, 32, 2 * j, 2, 4));
     }
 #undef HIGH_BIT
 #undef PLANE
