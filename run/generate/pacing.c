@@ -2,12 +2,12 @@
 
 #include <math.h>
 
-#define MEMORY 0.97 /* What is left of a value's weight after a pass. */
-#define ALLOWANCE                                                                                            \
-    0.03                /* The share of the time that a useless draft may take, to see whether it still is.  \
-                         */
-#define CREDIT 2.0      /* Guessing stops at this debt. Gains count for as much beforehand. */
-#define USUAL_SHARE 0.1 /* What an extra token is taken to cost, until passes of several sizes show it. */
+#define MEMORY 0.97       /* What is left of a value's weight after a pass. */
+#define ALLOWANCE 0.03    /* The share of the time that goes to trying a useless draft again. */
+#define CREDIT 2.0        /* Guessing stops at this debt, and gains build up as much credit. */
+#define USUAL_SHARE 0.1   /* What an extra token is taken to cost, until passes of several sizes show it. */
+#define USUAL_SPREAD 0.25 /* The spread of sizes that this assumption counts for. */
+#define ENOUGH_SPREAD 2.0
 #define PRIOR_WEIGHT 2.0
 
 static void add(run_recent *r, double value) { *r = (run_recent){ r->weight + 1, r->sum + value }; }
@@ -37,11 +37,13 @@ typedef struct {
 /* The sum of the squares of how far the passes' sizes are from their mean. */
 static double spread_of(const run_pacing *p) { return p->extra_squared.sum - mean(p->extra) * p->extra.sum; }
 
+/* By least squares. An extra token costs no more than a pass of its own. */
 static pass_costs costs_of(const run_pacing *p) {
     double seconds = mean(p->seconds), extra = mean(p->extra);
     if (seconds <= 0) return (pass_costs){ 0, USUAL_SHARE };
     double usual = seconds * USUAL_SHARE / (1 + USUAL_SHARE * extra);
-    double slope = (p->extra_seconds.sum - seconds * p->extra.sum + usual / 4) / (spread_of(p) + 0.25);
+    double slope = (p->extra_seconds.sum - seconds * p->extra.sum + usual * USUAL_SPREAD) /
+                   (spread_of(p) + USUAL_SPREAD);
     slope = fmin(fmax(slope, 0), seconds / (1 + extra));
     return (pass_costs){ seconds - slope * extra, slope / (seconds - slope * extra) };
 }
@@ -65,7 +67,7 @@ static double worth_of_token(const run_pacing *p) { return fmin(mean_with_prior(
 bool run_pacing_may_guess(const run_pacing *p, size_t guesses, double chance) {
     if (p->debt >= CREDIT) return false;
     /* Passes that are all of one size do not show what a plain one would take. */
-    if (!guesses) return mean(p->extra) <= 0.5 || spread_of(p) >= 2;
+    if (!guesses) return mean(p->extra) <= 0.5 || spread_of(p) >= ENOUGH_SPREAD;
     run_recent all = { 0 };
     for (size_t i = 0; i < RUN_CONFIDENCES; i++)
         all = (run_recent){ all.weight + p->accepted[i].weight, all.sum + p->accepted[i].sum };
