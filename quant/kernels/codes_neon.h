@@ -24,7 +24,9 @@ CODES_INLINE void codes_store_runs(void *first, void *second, vcodes codes) {
 CODES_INLINE vcodes codes_load(const void *in) { return codes_load_runs(in, (const uint8_t *)in + 16); }
 CODES_INLINE void codes_store(uint8_t *out, vcodes codes) { codes_store_runs(out, out + 16, codes); }
 
-CODES_INLINE vcodes codes_or(vcodes a, vcodes b) { return (vcodes){ a.first | b.first, a.second | b.second }; }
+CODES_INLINE vcodes codes_or(vcodes a, vcodes b) {
+    return (vcodes){ a.first | b.first, a.second | b.second };
+}
 
 CODES_INLINE vcodes codes_add(vcodes a, vcodes b) {
     return (vcodes){ a.first + b.first, a.second + b.second };

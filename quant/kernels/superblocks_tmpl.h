@@ -8,8 +8,8 @@ enum { SUPERBLOCK = 256 };
 
 /* clang-format off */
 #define EACH_COMMON_TYPE(DO) \
-    DO(Q4_0) DO(Q4_1) DO(Q5_0) DO(Q5_1) DO(Q8_0) DO(Q2_K) DO(Q3_K) DO(Q4_K) DO(Q5_K) DO(Q6_K) DO(IQ4_NL) DO(IQ4_XS) \
-    DO(IQ1_S) DO(IQ1_M) DO(IQ2_XXS) DO(IQ2_XS) DO(IQ2_S) DO(IQ3_XXS) DO(IQ3_S) DO(MXFP4)
+    DO(Q4_0) DO(Q4_1) DO(Q5_0) DO(Q5_1) DO(Q8_0) DO(Q2_K) DO(Q3_K) DO(Q4_K) DO(Q5_K) DO(Q6_K) DO(IQ4_NL) \
+    DO(IQ4_XS) DO(IQ1_S) DO(IQ1_M) DO(IQ2_XXS) DO(IQ2_XS) DO(IQ2_S) DO(IQ3_XXS) DO(IQ3_S) DO(MXFP4)
 /* clang-format on */
 
 /* Each function here that takes a `dtype` is given a constant, to get a loop for each. */
@@ -105,9 +105,11 @@ CODES_INLINE vcodes plain_codes(gguf_dtype dtype, const uint8_t *blocks, size_t 
     case GGUF_Q2_K: return PLANE(AS(q2_k)->codes, 32, 2 * j, 2, 0);
     case GGUF_Q3_K: return codes_or(PLANE(AS(q3_k)->low, 32, 2 * j, 2, 0), HIGH_BIT(AS(q3_k)->high, 2));
     case GGUF_Q4_K: return PLANE(AS(q4_k)->codes + j / 2 * 32, 64, j % 2 * 4, 4, 0);
-    case GGUF_Q5_K: return codes_or(PLANE(AS(q5_k)->low + j / 2 * 32, 64, j % 2 * 4, 4, 0), HIGH_BIT(AS(q5_k)->high, 4));
+    case GGUF_Q5_K:
+        return codes_or(PLANE(AS(q5_k)->low + j / 2 * 32, 64, j % 2 * 4, 4, 0), HIGH_BIT(AS(q5_k)->high, 4));
     default:
-        return codes_or(PLANE(AS(q6_k)->low + j % 2 * 32, 64, j / 2 * 4, 4, 0), PLANE(AS(q6_k)->high, 32, 2 * j, 2, 4));
+        return codes_or(PLANE(AS(q6_k)->low + j % 2 * 32, 64, j / 2 * 4, 4, 0),
+                        PLANE(AS(q6_k)->high, 32, 2 * j, 2, 4));
     }
 #undef HIGH_BIT
 #undef PLANE
