@@ -16,9 +16,9 @@
 typedef enum {
     QUANT_AS_USED, /* Quantized weights meet 8-bit inputs, as in llama.cpp. The rest is F32. */
     QUANT_EXACT,   /* All in F32. */
-    QUANT_CLOSE,   /* As used, but products with F16 or BF16 weights may err as their rounding did. For an
-                      imatrix. */
-    QUANT_ROUGH,   /* As used, but products of floats may err by 1 or 2%. For calibration. */
+    /* These two are as used, but Gram matrices and their factors may err by 1 or 2%. */
+    QUANT_CLOSE, /* Products with F16 or BF16 weights may err by 0.01%. For an imatrix, and forecasts. */
+    QUANT_ROUGH, /* Products with any float weights may err by 1 or 2%. For calibration. */
 } quant_precision;
 
 enum { QUANT_MOST_PRODUCTS = 4 };

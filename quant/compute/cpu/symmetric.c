@@ -137,7 +137,7 @@ void quant_add_gram(const quant_multiplier *m, const float *x, size_t count, con
         size_t depth = GGUF_MIN(QUANT_BLOCK_DEPTH, count - t);
         update u = { h, x + t * size, size, size };
         u.exact.scales = u.rough.scales = scales ? scales + t : NULL;
-        if (m->precision == QUANT_ROUGH && size >= LEAST_ROUGH_GRAM && depth >= QUANT_NARROW_ROTATION)
+        if (m->precision >= QUANT_CLOSE && size >= LEAST_ROUGH_GRAM && depth >= QUANT_NARROW_ROTATION)
             u.rough.count = depth;
         else
             for (; u.exact.count < depth; u.exact.count++)
@@ -229,7 +229,7 @@ static const float ROUGH_ENERGY_BY_LEAST = 64;
 static void update_rest(const quant_multiplier *m, band *b, float least) {
     update u = { b->corner + b->rows * b->stride + b->rows, b->corner + b->rows, b->columns - b->rows,
                  b->stride };
-    bool is_rough = m->precision == QUANT_ROUGH && u.size >= LEAST_ROUGH_UPDATE;
+    bool is_rough = m->precision >= QUANT_CLOSE && u.size >= LEAST_ROUGH_UPDATE;
     float scales[BAND_ROWS];
     if (is_rough) gguf_pool_run(m->pool, b->rows, measure_row, b);
     for (size_t i = 0; i < b->rows; i++) {

@@ -280,7 +280,8 @@ static bool allocate(sensitivity *s, gguf_error *err) {
     if (!(s->scratch.workers =
               gguf_env_fit(env, fixed_bytes(s->model, &s->chunks, s->stride), each, threads, err)))
         return false;
-    if (!(s->work = run_chunks_work(s->model, &s->chunks, QUANT_ROUGH, err)) ||
+    /* Products in bytes would move the forecasts of a small model by a third. */
+    if (!(s->work = run_chunks_work(s->model, &s->chunks, QUANT_CLOSE, err)) ||
         !(s->all_squares = run_array_create(s->work, all_rows(s->hp), err)).host)
         return false;
     s->work->reserved = band_device_bytes(s->hp);
