@@ -37,9 +37,10 @@ bool quantize_time_kernels(const quantize_job *j) {
     }
     if (all < LEAST_VALUES) return false;
     if (quantize_measures_sensitivity(r)) request.types = type_bit(GGUF_Q4_K) | type_bit(GGUF_IQ2_S);
-    for (const quantize_output *o = j->outputs; o < j->outputs + j->output_count; o++)
-        for (size_t i = 0; i < o->plan.file.tensor_count; i++)
-            request.types |= type_bit(o->plan.file.tensors[i].dtype);
+    for (size_t k = 0; k < j->output_count; k++) {
+        const gguf_plan *file = &j->outputs[k].plan.file;
+        for (size_t i = 0; i < file->tensor_count; i++) request.types |= type_bit(file->tensors[i].dtype);
+    }
     costs_measure(&request, j->env);
     return true;
 }
