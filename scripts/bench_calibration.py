@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from bench_jobs import TEXT, Bench, beside_before, measure_limits, ours
+from bench_jobs import beside_before
 from bench_models import LLAMA_3_8B, QWEN3_30B_A3B, Config, write_checkpoint
 from bench_runs import MIB, Command, measure, print_row
+from bench_setup import TEXT, Bench, measure_limits, ours
 
 SHAPES = {"calibrate": ("Llama-3-8B", LLAMA_3_8B), "experts": ("Qwen3-30B-A3B", QWEN3_30B_A3B)}
 SMALL_VOCABULARY = 8192

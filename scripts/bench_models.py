@@ -57,7 +57,8 @@ def write_weights(path: Path, config: Config) -> None:
     """Matrices are made of overlapping pieces of one normal sample, since drawing billions would take minutes."""
     generator, shapes = random.Random(0), shapes_of(config)
     values = [bf16(generator.gauss(0, config["hidden_size"] ** -0.5)) for _ in range(1 << 16)]
-    sample = memoryview(b"".join(generator.choices(values, k=4 * PIECE)))
+    # In small parts, since the programs that this script starts inherit its peak of memory.
+    sample = memoryview(b"".join(b"".join(generator.choices(values, k=PIECE // 64)) for _ in range(4 * 64)))
     header, end = {}, 0
     for name, shape in shapes.items():
         header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [end, end := end + 2 * math.prod(shape)]}
