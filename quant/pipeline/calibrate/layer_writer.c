@@ -175,6 +175,23 @@ bool layer_writer_write(layer_writer *w, int layer, const run_weights *weights, 
     return ok && tensor_writer_flush(&w->tensors, err);
 }
 
+enum { HEAD_ROWS_A_TASK = 128 };
+
+typedef struct {
+    const run_model *model;
+    size_t first_row, rows;
+    char *out;
+} head_slice;
+
+static bool read_head_part(void *context, size_t task, unsigned worker, gguf_error *err) {
+    const head_slice *s = context;
+    size_t row = task * HEAD_ROWS_A_TASK;
+    (void)worker;
+    return transcode_read(s->model->source, s->model->head, s->first_row + row,
+                          GGUF_MIN(HEAD_ROWS_A_TASK, s->rows - row),
+                          s->out + row * gguf_tensor_row_bytes(s->model->head), err);
+}
+
 /* The head is read into a layer's memory, some rows at a time. */
 static bool write_head_rows(layer_writer *w, group to, size_t index, const quant_factor *factor,
                             gguf_error *err) {
@@ -185,7 +202,9 @@ static bool write_head_rows(layer_writer *w, group to, size_t index, const quant
     for (size_t row = 0; row < model->hp.vocabulary; row += max_rows) {
         quant_matrix slice = { model->head->dtype, memory, GGUF_MIN(max_rows, model->hp.vocabulary - row),
                                model->hp.width };
-        if (!transcode_read(model->source, model->head, row, slice.rows, memory, err)) return false;
+        if (!gguf_pool_try(model->env->pool, 0, gguf_div_up(slice.rows, HEAD_ROWS_A_TASK), read_head_part,
+                           &(head_slice){ model, row, slice.rows, memory }, err))
+            return false;
         quant_weights weights = { slice.dtype,
                                   d->attach(d, memory, slice.rows * gguf_tensor_row_bytes(model->head)),
                                   slice.rows, slice.columns };
