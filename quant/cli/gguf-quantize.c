@@ -27,8 +27,8 @@ static const cli_option option_table[] = {
       "run the model on built-in text, and round each matrix by its inputs' full statistics",
       FIELD(request.calibrate) },
     { "--effort", EFFORT_NAMES,
-      "calibrate with this effort: fast takes 4096 tokens of the text, and best spends longer for a better "
-      "file (default: normal)",
+      "calibrate with this effort: fast takes 4096 tokens of the text, and best searches longer (default: "
+      "normal)",
       FIELD(effort), CLI_TEXT },
     { "-f, --file", "TEXT", "calibrate on this text, data set or folder; may be repeated", FIELD(files),
       CLI_LIST },

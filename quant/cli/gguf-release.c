@@ -16,8 +16,7 @@ static const cli_option option_table[] = {
       CLI_TEXT },
     { "--size", "80M,90M", "the same, for the best files of at most these sizes", FIELD(sizes), CLI_TEXT },
     { "--effort", EFFORT_NAMES,
-      "of calibration: fast takes 4096 tokens of the text, and best spends longer for a better file "
-      "(default: normal)",
+      "of calibration: fast takes 4096 tokens of the text, and best searches longer (default: normal)",
       FIELD(effort), CLI_TEXT },
     { "-f, --file", "TEXT", "calibrate on this text, data set or folder; may be repeated", FIELD(files),
       CLI_LIST },
