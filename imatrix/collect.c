@@ -3,11 +3,22 @@
 enum { MOST_PENDING = 1024, GPU_SQUARES = 1 << 20 };
 
 /* The squares of one batch, for one entry. */
-struct imatrix_pending {
+typedef struct {
     imatrix_entry *entry;
     size_t part; /* An expert, or a head. */
     size_t offset, rows, columns;
-};
+} imatrix_pending;
+
+/* Adds to `m` what a forward pass shows it. Each batch's squares are summed on the device, and those of many
+ * batches come to the host together. */
+typedef struct {
+    imatrix *m;
+    run_work *work;
+    float *squares;
+    imatrix_pending *pending;
+    quant_memory *attached; /* `squares`, while any are pending. */
+    size_t capacity, used, pending_count;
+} imatrix_collector;
 
 /* As in llama.cpp, all heads stand in one row, under one count. */
 static void add_to_entry(const imatrix_pending *p, const float *squares) {
@@ -19,7 +30,7 @@ static void add_to_entry(const imatrix_pending *p, const float *squares) {
 static void settle(void *context) {
     imatrix_collector *c = context;
     if (!c->used) return;
-    quant_read_back((*c->work)->device, c->squares, quant_buffer_of(c->attached, 1, c->used));
+    quant_read_back(c->work->device, c->squares, quant_buffer_of(c->attached, 1, c->used));
     for (const imatrix_pending *p = c->pending; p < c->pending + c->pending_count; p++)
         add_to_entry(p, c->squares + p->offset);
     c->used = c->pending_count = 0;
@@ -28,7 +39,7 @@ static void settle(void *context) {
 /* For the entries of the matrices that share the input. */
 static void add_squares(imatrix_collector *c, imatrix_entry *const *entries, size_t count, size_t part,
                         quant_buffer values) {
-    quant_device *d = (*c->work)->device;
+    quant_device *d = c->work->device;
     if (c->used + values.columns > c->capacity || c->pending_count + count > MOST_PENDING) settle(c);
     if (!c->used) c->attached = d->attach(d, c->squares, c->capacity * sizeof *c->squares);
     quant_buffer squares = { c->attached, c->used, 1, values.columns, values.columns };
@@ -51,9 +62,8 @@ static void observe(void *context, const run_observation *o) {
     if (count) add_squares(c, entries, count, o->expert, o->values);
 }
 
-run_observer imatrix_observer(imatrix_collector *c) { return (run_observer){ observe, c, settle }; }
-
-bool imatrix_collector_init(imatrix_collector *c, const run_model *model, bool head, gguf_error *err) {
+/* Gives `m` an entry for each matrix in the layers; with `head`, for that too. */
+static bool imatrix_collector_init(imatrix_collector *c, const run_model *model, bool head, gguf_error *err) {
     for (size_t i = 0; i < model->source->tensor_count; i++) {
         const gguf_tensor *tensor = &model->source->tensors[i];
         gguf_slot slot = gguf_slot_of(tensor->name);
@@ -74,7 +84,7 @@ bool imatrix_collector_init(imatrix_collector *c, const run_model *model, bool h
 
 static bool observe_head(imatrix_collector *c, const run_chunks *chunks, size_t count, run_array states,
                          gguf_error *err) {
-    run_work *work = *c->work;
+    run_work *work = c->work;
     imatrix_entry *entry = imatrix_find(c->m, work->model->head->name);
     for (size_t i = 0; i < count; i++) {
         run_array own = run_array_at(states, i * run_chunk_floats(chunks, work->model));
@@ -94,8 +104,7 @@ bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunk
         gguf_note(env, "the model has no output.weight, so --process-output adds nothing");
         head = false;
     }
-    run_work *work = NULL;
-    imatrix_collector c = { m, &work };
+    imatrix_collector c = { m };
     bool ok = imatrix_collector_init(&c, model, head, err);
     if (!ok || !chunks->count) {
         free(c.squares);
@@ -105,9 +114,9 @@ bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunk
     /* The sums are not resident yet, and writing them takes a copy. */
     size_t group = run_chunks_group(model, chunks, run_work_bytes(model, chunks->length) + 2 * m->memory.size,
                                     floats * sizeof(float), err);
-    work = group ? run_chunks_work(model, chunks, QUANT_CLOSE, err) : NULL;
+    run_work *work = c.work = group ? run_chunks_work(model, chunks, QUANT_CLOSE, err) : NULL;
     run_array states = work ? run_array_create(work, group * floats, err) : (run_array){ 0 };
-    if ((ok = states.host != NULL)) work->observer = imatrix_observer(&c);
+    if ((ok = states.host != NULL)) work->observer = (run_observer){ observe, &c, settle };
 
     gguf_progress_begin(env, "collecting", chunks->count * chunks->length, "tokens");
     for (size_t first = 0; ok && first < chunks->count; first += group) {

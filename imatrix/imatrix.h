@@ -57,23 +57,6 @@ bool imatrix_write(const imatrix *m, imatrix_format format, const char *path, co
  */
 bool imatrix_name_datasets(imatrix *m, gguf_strings files, gguf_error *err);
 
-typedef struct imatrix_pending imatrix_pending;
-
-/* Adds to `m` what a forward pass shows it. Each batch's squares are summed on the device, and those of many
- * batches come to the host together. */
-typedef struct {
-    imatrix *m;
-    run_work *const *work; /* Where that pass keeps its work while it runs. */
-    float *squares;        /* Release with free(). */
-    imatrix_pending *pending;
-    quant_memory *attached; /* `squares`, while any are pending. */
-    size_t capacity, used, pending_count;
-} imatrix_collector;
-
-/* Set the first two members. Gives `m` an entry for each matrix in the layers; with `head`, for that too. */
-bool imatrix_collector_init(imatrix_collector *c, const run_model *model, bool head, gguf_error *err);
-run_observer imatrix_observer(imatrix_collector *c);
-
 /* Runs the model over the chunks, and adds the inputs of each matrix in its layers; with `head`, of
  * output.weight too. */
 bool imatrix_collect(imatrix *m, const run_model *model, const run_chunks *chunks, bool head,

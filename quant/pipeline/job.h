@@ -47,7 +47,6 @@ typedef struct {
     /* `chunks`, of which some begin with a picture's exchange. No tokens if none does. */
     run_chunks illustrated;
     size_t illustration_count; /* The first so many pictures are in them. */
-    pass_observer *extra;      /* May be set before writing. */
 
     importance_table importance;
     size_t text_worth;        /* See rounding_text_worth(). */

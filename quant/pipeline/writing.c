@@ -17,8 +17,8 @@ static gguf_dtype typical_type(const quantize_output *o) {
 static calibration calibration_of(quantize_job *j, quantize_output *outputs, size_t count, bool is_draft,
                                   gguf_error *err) {
     calibrated_output *list = gguf_alloc(count, sizeof *list, err);
-    calibration c = { j->model,          quantize_pass_chunks(j),     0, list, j->text_worth, &j->progress,
-                      .extra = j->extra, .effort = j->request->effort };
+    calibration c = { j->model,     quantize_pass_chunks(j),     0, list, j->text_worth,
+                      &j->progress, .effort = j->request->effort };
     for (quantize_output *o = outputs; list && o < outputs + count; o++)
         if (is_draft || o->writer)
             list[c.output_count++] = (calibrated_output){ &o->plan, o->writer, &o->resume, o->folds,

@@ -113,7 +113,7 @@ def other_rope():
 @pytest.mark.parametrize("make_change", [other_weights, other_rope, lambda: ["--chunks", 3]])
 def test_another_calibration_is_noticed(make_change):
     options = make_change()
-    assert stages(*options) == {"calibrating", "verifying"}
+    assert stages(*options) == {"calibrating", "collecting", "verifying"}
     check_as_new(*options)
 
 

@@ -30,33 +30,10 @@ release_estimate make_estimate(release_job *j) {
         mended = GGUF_MAX(mended, r->output.size.bytes);
         hashing += cost_of_hashing(r->output.size.values);
     }
-    if (j->lacks_imatrix && !pass->output_count) cost += tokens * cost_of_layers(pass->model);
+    if (j->lacks_imatrix) cost += tokens * cost_of_layers(pass->model);
     e.seconds = cost_in_seconds(hashing, cost, pass->env) + (pass->output_count ? quantize_seconds(pass) : 0);
     e.peak_bytes = GGUF_MAX(sums + quantize_disk_bytes(pass), e.kept_bytes + mended);
     return e;
-}
-
-/* The pass budgets its memory beside what is resident, so the sums must be. Writing them takes a copy. */
-static bool hold_sums(const imatrix *m, const gguf_env *env, gguf_error *err) {
-    if (!gguf_env_has_room(env, 2 * m->memory.size, err)) return false;
-    for (const imatrix_entry *e = m->entries; e < m->entries + m->count; e++)
-        memset(e->sums, 0, e->columns * e->experts * sizeof *e->sums);
-    return true;
-}
-
-/* `m` is NULL if no imatrix is wanted. */
-static bool run_pass(quantize_job *pass, imatrix *m, gguf_error *err) {
-    if (!m) return quantize_run(pass, err);
-    pass_observer extra = { 0 };
-    imatrix_collector collector = { m, &extra.work };
-    extra.observer = imatrix_observer(&collector);
-    pass->extra = &extra;
-    m->chunk_count = pass->chunks.count;
-    bool ok = imatrix_collector_init(&collector, pass->model, false, err) && hold_sums(m, pass->env, err) &&
-              quantize_run(pass, err);
-    pass->extra = NULL;
-    free(collector.squares);
-    return ok;
 }
 
 static bool take_outputs(release_job *j, gguf_error *err) {
@@ -71,19 +48,20 @@ static bool take_outputs(release_job *j, gguf_error *err) {
     return true;
 }
 
-bool make_missing(release_job *j, gguf_error *err) {
+/* In a pass of its own, since calibration's products are too rough to give what gguf-imatrix does. */
+static bool make_imatrix(release_job *j, const char *path, gguf_error *err) {
     quantize_job *pass = &j->pass;
     imatrix m = { .chunk_size = (uint32_t)pass->chunks.length };
-    const char *path = job_staged_imatrix(j, err);
-    if (!path) return false;
-    bool collects = j->lacks_imatrix && access(path, F_OK) != 0;
-    bool ok = pass->output_count
-                  ? run_pass(pass, collects ? &m : NULL, err) && take_outputs(j, err)
-                  : !collects || (quantize_encode_images(pass, err) &&
-                                  imatrix_collect(&m, pass->model, quantize_pass_chunks(pass), false, err));
-    if (ok && collects)
-        ok = imatrix_name_datasets(&m, j->options->files, err) &&
-             imatrix_write(&m, IMATRIX_GGUF, path, pass->env, err);
+    bool ok = quantize_encode_images(pass, err) &&
+              imatrix_collect(&m, pass->model, quantize_pass_chunks(pass), false, err) &&
+              imatrix_name_datasets(&m, j->options->files, err) &&
+              imatrix_write(&m, IMATRIX_GGUF, path, pass->env, err);
     imatrix_free(&m);
     return ok;
+}
+
+bool make_missing(release_job *j, gguf_error *err) {
+    const char *path = job_staged_imatrix(j, err);
+    return path && (!j->pass.output_count || (quantize_run(&j->pass, err) && take_outputs(j, err))) &&
+           (!j->lacks_imatrix || access(path, F_OK) == 0 || make_imatrix(j, path, err));
 }

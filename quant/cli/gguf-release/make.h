@@ -1,4 +1,4 @@
-/* One calibration pass makes the missing rungs and the imatrix, in the work folder. */
+/* One calibration pass makes the missing rungs, and another pass the imatrix, in the work folder. */
 #ifndef QUANT_CLI_GGUF_RELEASE_MAKE_H
 #define QUANT_CLI_GGUF_RELEASE_MAKE_H
 

@@ -12,21 +12,8 @@ typedef struct {
     run_array states;
     double next_save;  /* By gguf_platform_seconds(). */
     size_t next_layer; /* The layer that `states` are the input of. */
-    bool gathers;      /* The layer that is running adds to the statistics. */
     layer_writer writer;
 } pass;
-
-static void observe(void *context, const run_observation *o) {
-    pass *p = context;
-    run_observer own = hessians_observer(&p->hessians);
-    if (p->gathers) own.observe(own.context, o);
-    if (p->c->extra) p->c->extra->observer.observe(p->c->extra->observer.context, o);
-}
-
-static void settle(void *context) {
-    const pass_observer *extra = ((pass *)context)->c->extra;
-    if (extra && extra->observer.settle) extra->observer.settle(extra->observer.context);
-}
 
 static size_t state_floats(const calibration *c) { return run_state_floats(c->model, calibration_tokens(c)); }
 
@@ -35,8 +22,7 @@ static const run_weights *run_next_layer(pass *p, bool gathers, gguf_error *err)
     const calibration *c = p->c;
     int layer = (int)p->next_layer++;
     const run_weights *weights = run_layer_weights(p->work, layer, err);
-    p->gathers = gathers;
-    p->work->observer = (run_observer){ gathers || c->extra ? observe : NULL, p, settle };
+    p->work->observer = gathers ? hessians_observer(&p->hessians) : (run_observer){ 0 };
     if (!weights) return NULL;
     bool ok = c->pictures
                   ? pictures_layer(p->work, c->pictures, layer, weights, p->states, err)
@@ -196,12 +182,10 @@ static bool sweep(pass *p, gguf_error *err) {
     const workload *w = &p->load;
     size_t layers = p->c->model->hp.layers;
     begin_progress(p);
-    if (p->c->extra) p->c->extra->work = p->work;
     bool ok = skip_to(p, GGUF_MIN(GGUF_MAX(w->first_layer, output_layers_done(w->hindmost)), layers), err);
     while (ok && p->next_layer < w->end_layer) ok = calibrate_next_layer(p, err);
     if (ok && w->has_head) ok = skip_to(p, layers, err) && calibrate_head(p, err);
     ok = ok && run_finish(p->work, err);
-    if (p->c->extra) p->c->extra->work = NULL;
     gguf_progress_end(p->env);
     if (ok) layer_writer_note(&p->writer);
     return ok;

@@ -56,7 +56,7 @@ workload workload_of(const calibration *c) {
     }
     for (const calibrated_output *o = c->outputs; o < c->outputs + c->output_count; o++)
         if (output_layers_done(o) < output_layers_done(w.hindmost)) w.hindmost = o;
-    w.layers_skipped = c->extra ? 0 : output_layers_done(w.hindmost);
+    w.layers_skipped = output_layers_done(w.hindmost);
     size_t end = w.has_head && !c->saved ? c->model->hp.layers : w.end_layer;
     size_t first = GGUF_MIN(c->saved ? w.first_layer : w.layers_skipped, end);
     w.ahead = (gguf_range){ first, end - first };

@@ -18,12 +18,6 @@ typedef struct {
     gguf_dtype guess; /* For an estimate: the type that its open tensors will get. Or GGUF_DTYPE_COUNT. */
 } calibrated_output;
 
-/* Sees every layer's inputs for all the chunks, once: also those of layers that --resume has finished. */
-typedef struct {
-    run_observer observer;
-    run_work *work; /* The pass sets it while it runs. The observations are on its device. */
-} pass_observer;
-
 typedef struct {
     const run_model *model;
     const run_chunks *chunks;
@@ -32,7 +26,6 @@ typedef struct {
     size_t text_worth;
     job_progress *progress;
     const shard_inputs *saved;   /* NULL unless --states has saved the shard's inputs. */
-    pass_observer *extra;        /* Or NULL. */
     const picture_set *pictures; /* If the model is a tower, these take the place of `chunks`. */
     const effort *effort;
 } calibration;
