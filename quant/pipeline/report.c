@@ -208,6 +208,11 @@ static void search_json(const quantize_job *j, json_writer *json) {
     json_end_array(json);
 }
 
+static void model_json(const quantize_job *j, const quantize_output *o, json_writer *json) {
+    quantize_output_json(o, json);
+    if (j->request->calibrate) json_put_text(json, "effort", j->request->effort->name);
+}
+
 void quantize_print_json(const quantize_job *j, bool as_list, FILE *stream) {
     json_writer json = { .stream = stream };
     json_begin_object(&json, NULL);
@@ -219,17 +224,16 @@ void quantize_print_json(const quantize_job *j, bool as_list, FILE *stream) {
             run_comparison comparison;
             const quantize_output *other = compare_output(j, i, &comparison);
             json_begin_object(&json, NULL);
-            quantize_output_json(&j->outputs[i], &json);
+            model_json(j, &j->outputs[i], &json);
             if (other) run_comparison_json(&comparison, other->path, &json);
             json_end_object(&json);
         }
         json_end_array(&json);
     } else {
-        quantize_output_json(j->outputs, &json);
+        model_json(j, j->outputs, &json);
     }
     if (j->search.count) search_json(j, &json);
     quantize_towers_json(j, j->projector_output.path, j->keeps_projector ? "keep" : "make", &json);
-    if (j->request->calibrate) json_put_text(&json, "effort", j->request->effort->name);
     gpu_json(j->env->gpu, &json);
     json_end_object(&json);
 }

@@ -78,8 +78,8 @@ def test_a_release_of_another_effort_is_made_again():
     model = source()
     release(model, "--mixes", "Q4_0")
     assert "--effort" not in Path("out/README.md").read_text()
-    plan = release(model, "--mixes", "Q4_0", "--effort", "best", "--dry-run")
-    assert (plan["effort"], plan["outputs"][0]["action"]) == ("best", "make")
+    (plan,) = release(model, "--mixes", "Q4_0", "--effort", "best", "--dry-run")["outputs"]
+    assert (plan["effort"], plan["action"]) == ("best", "make")
     made = release(model, "--mixes", "Q4_0", "--effort", "best")["outputs"][0]["output"]
     assert " --effort best" in Path("out/README.md").read_text()
     alone = quantized(model, "Q4_0", "--effort", "best", "-f", tiny.TEXT, "-c", 32, "--chunks", 2)

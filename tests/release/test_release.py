@@ -31,7 +31,7 @@ def test_the_files_are_those_of_the_other_programs(checkpoint):
     for output, mix in zip(outputs, ("Q8_0", "Q4_0"), strict=False):
         alone = report("quantize", checkpoint, "alone.gguf", mix, *QUICK, "--force")
         assert tensors_of(output["output"]) == tensors_of("alone.gguf")
-        assert output.keys() >= alone.keys() - {"effort"} and output["kld_mean"] == alone["kld_mean"]
+        assert output.keys() >= alone.keys() and output["kld_mean"] == alone["kld_mean"]
     assert all(Path(o["output"]).stat().st_size == o["bytes"] for o in outputs) and outputs[2]["bytes"] <= 1000 * size
     run("imatrix", checkpoint, *TEXT, "-o", "imatrix.gguf")
     assert published()["imatrix.gguf"] == Path("imatrix.gguf").read_bytes()

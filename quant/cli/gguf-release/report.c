@@ -36,9 +36,11 @@ static void print_dropped(const release_job *j) {
     if (count) puts(": a file that is no larger loses no more");
 }
 
-static void put_planned(const rung *r, const quantize_output *o, const char *action, json_writer *json) {
+static void put_planned(const release_job *j, const rung *r, const quantize_output *o, const char *action,
+                        json_writer *json) {
     json_begin_object(json, NULL);
     json_put_text(json, "label", r->label);
+    json_put_text(json, "effort", j->request.effort->name);
     json_put_text(json, "action", action);
     quantize_output_json(o, json);
     json_end_object(json);
@@ -59,7 +61,7 @@ void report_plan(const release_job *j, const release_estimate *e) {
         o.path = NULL;
         o.forecasts = NULL; /* Nothing has been measured. */
         if (j->app->json)
-            put_planned(r, &o, action, &json);
+            put_planned(j, r, &o, action, &json);
         else
             print_size(r, &o), printf("  %s\n", action);
     }
@@ -76,7 +78,6 @@ void report_plan(const release_job *j, const release_estimate *e) {
     quantize_towers_json(&j->pass, j->projector_path, j->lacks_projector ? "make" : "keep", &json);
     json_put_real(&json, "seconds", e->seconds);
     json_put_uint(&json, "disk_bytes", e->peak_bytes);
-    json_put_text(&json, "effort", j->request.effort->name);
     gpu_json(j->pass.env->gpu, &json);
     json_end_object(&json);
 }
@@ -118,6 +119,7 @@ static void put_finished(const release_job *j, const rung *r, json_writer *json)
         j->rungs + run_next_smaller((size_t)(r - j->rungs), j->list.count, rung_bytes, j->rungs);
     json_begin_object(json, NULL);
     json_put_text(json, "label", r->label);
+    json_put_text(json, "effort", j->request.effort->name);
     quantize_output_json(&r->output, json);
     if (smaller < job_rungs_end(j)) {
         run_comparison c = run_compare(&r->output.verification.score, &smaller->output.verification.score);
@@ -141,7 +143,6 @@ void report_release(const release_job *j, const char *upload) {
     quantize_towers_json(&j->pass, j->projector_path, NULL, &json);
     json_put_text(&json, "recommended", j->recommended->label);
     if (upload) json_put_text(&json, "upload", upload);
-    json_put_text(&json, "effort", j->request.effort->name);
     gpu_json(j->pass.env->gpu, &json);
     json_end_object(&json);
 }
