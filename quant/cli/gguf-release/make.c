@@ -30,7 +30,8 @@ release_estimate make_estimate(release_job *j) {
         mended = GGUF_MAX(mended, r->output.size.bytes);
         hashing += cost_of_hashing(r->output.size.values);
     }
-    if (j->lacks_imatrix) cost += tokens * cost_of_layers(pass->model);
+    int slower = j->request.effort->precision == QUANT_ROUGH ? 2 : 1; /* An imatrix takes 16 bits, not 8. */
+    if (j->lacks_imatrix) cost += slower * tokens * cost_of_layers(pass->model);
     e.seconds = cost_in_seconds(hashing, cost, pass->env) + (pass->output_count ? quantize_seconds(pass) : 0);
     e.peak_bytes = GGUF_MAX(sums + quantize_disk_bytes(pass), e.kept_bytes + mended);
     return e;
