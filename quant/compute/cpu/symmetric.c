@@ -234,7 +234,7 @@ static void update_rest(const quant_multiplier *m, band *b, float least) {
     if (is_rough) gguf_pool_run(m->pool, b->rows, measure_row, b);
     for (size_t i = 0; i < b->rows; i++) {
         scales[i] = is_rough && b->energies[i] <= ROUGH_ENERGY_BY_LEAST * least;
-        if (!scales[i]) u.exact.rows[u.exact.count++] = (uint16_t)i;
+        if (scales[i] == 0) u.exact.rows[u.exact.count++] = (uint16_t)i;
     }
     if (u.exact.count < b->rows) u.rough.count = b->rows, u.rough.scales = scales;
     apply(m, &u);
