@@ -24,7 +24,8 @@ bool gpu_heap_init(gguf_gpu *gpu, gguf_error *err) {
     const char *cap = getenv("GGUF_GPU_MEMORY");
     uint64_t bytes = UINT64_MAX;
     if (cap && *cap && !gguf_parse_size(cap, false, &bytes))
-        return gguf_fail(err, GGUF_ERR_ARGUMENT, "GGUF_GPU_MEMORY takes a size such as 500M, 2G or 4GiB, not \"%s\"", cap);
+        return gguf_fail(err, GGUF_ERR_ARGUMENT,
+                         "GGUF_GPU_MEMORY takes a size such as 500M, 2G or 4GiB, not \"%s\"", cap);
     gpu->heap.limit = GGUF_MIN(bytes, gpu->info.bytes);
     return true;
 }

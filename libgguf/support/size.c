@@ -10,8 +10,9 @@ bool gguf_parse_size(const char *text, bool may_be_zero, uint64_t *bytes) {
         const char *suffixes[3];
         double factor;
     } units[] = {
-        { { "", "b" }, 1 }, { { "k", "kb" }, 1e3 }, { { "m", "mb" }, 1e6 }, { { "g", "gb" }, 1e9 }, { { "t", "tb" }, 1e12 },
-        { { "kib" }, 0x1p10 }, { { "mib" }, 0x1p20 }, { { "gib" }, 0x1p30 }, { { "tib" }, 0x1p40 },
+        { { "", "b" }, 1 },     { { "k", "kb" }, 1e3 },  { { "m", "mb" }, 1e6 },
+        { { "g", "gb" }, 1e9 }, { { "t", "tb" }, 1e12 }, { { "kib" }, 0x1p10 },
+        { { "mib" }, 0x1p20 },  { { "gib" }, 0x1p30 },   { { "tib" }, 0x1p40 },
     };
     char *end;
     double number = strtod(text, &end), factor = 0;
