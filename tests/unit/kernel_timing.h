@@ -148,7 +148,8 @@ static size_t time_gelu(const timed *a) {
     return TIMED_COUNT;
 }
 
-enum { FOR_F32 = 1, FOR_F16 = 2, FOR_BF16 = 4, FOR_BLOCKS = 8, FOR_HALVES = FOR_F16 | FOR_BF16 };
+enum { FOR_F32 = 1, FOR_F16 = 2, FOR_BF16 = 4, FOR_WRITTEN = 8, FOR_ONLY_READ = 16 };
+enum { FOR_HALVES = FOR_F16 | FOR_BF16, FOR_BLOCKS = FOR_WRITTEN | FOR_ONLY_READ };
 
 typedef struct {
     const char *name;
@@ -158,9 +159,9 @@ typedef struct {
 } timed_kernel;
 
 static const timed_kernel timed_kernels[] = {
-    { "encode", time_encode, FOR_HALVES | FOR_BLOCKS },
-    { "encode, weighted", time_weighted_encode, FOR_BLOCKS },
-    { "encode, feedback", time_feedback, FOR_BLOCKS },
+    { "encode", time_encode, FOR_HALVES | FOR_WRITTEN },
+    { "encode, weighted", time_weighted_encode, FOR_WRITTEN },
+    { "encode, feedback", time_feedback, FOR_WRITTEN },
     { "decode", time_decode, FOR_HALVES | FOR_BLOCKS },
     { "transpose", time_transpose, FOR_F32 },
     { "strip", time_strip, FOR_F32, true },
@@ -180,10 +181,11 @@ static const timed_kernel timed_kernels[] = {
 };
 
 static unsigned type_flag(gguf_dtype dtype) {
-    return dtype == GGUF_F32    ? FOR_F32
-           : dtype == GGUF_F16  ? FOR_F16
-           : dtype == GGUF_BF16 ? FOR_BF16
-                                : FOR_BLOCKS;
+    return dtype == GGUF_F32         ? FOR_F32
+           : dtype == GGUF_F16       ? FOR_F16
+           : dtype == GGUF_BF16      ? FOR_BF16
+           : quant_can_encode(dtype) ? FOR_WRITTEN
+                                     : FOR_ONLY_READ;
 }
 
 /* Work per second, in the best of many short rounds: other processes only ever slow one down. */
