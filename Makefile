@@ -97,7 +97,7 @@ $(BUILD)/obj/%.o: %.c Makefile
 $(call objects_of,$(PUBLIC_SOURCES)): FOR_LIBRARY := -fPIC -fno-semantic-interposition -fno-lto
 
 # The assembler includes the texts, so the compiler does not list them.
-$(call objects_of,imatrix/texts.c): $(wildcard imatrix/texts/*.txt)
+$(call objects_of,imatrix/texts.c imatrix/text_mix.c): $(wildcard imatrix/texts/*.txt) imatrix/texts/chats.jsonl
 $(call objects_of,run/text/pairs/rankings.c): run/text/pairs/queries.txt
 $(call objects_of,imatrix/text_kinds.c): imatrix/texts/verification_kinds.tsv
 $(call objects_of,$(wildcard gpu/*.c gpu/ops/*.c)): $(wildcard gpu/*.cl gpu/ops/*.cl quant/compute/*.h) quant/kernels/gelu.h

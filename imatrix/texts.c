@@ -1,28 +1,42 @@
 #include "imatrix/texts.h"
 
 #include "imatrix/text_kinds.h"
+#include "imatrix/text_mix.h"
 #include "libgguf/support/embed.h"
+#include "run/text/pairs/rankings.h"
 
-GGUF_EMBED_TEXT(ggufkit_calibration_text, "imatrix/texts/calibration.txt");
 GGUF_EMBED_TEXT(ggufkit_verification_text, "imatrix/texts/verification.txt");
 
-static void take_builtin(builtin_text purpose, run_text *text, gguf_sha *sha) {
+/* For calibration, this is only the text of version 0.1.0. */
+static void take_builtin(builtin_text purpose, run_text *text) {
     bool calibrates = purpose == TEXT_CALIBRATION;
     text->name = calibrates ? "the built-in calibration text" : "the built-in verification text";
-    text->text = gguf_str_of(calibrates ? ggufkit_calibration_text : ggufkit_verification_text);
+    text->text = calibrates ? text_mix_first_file() : gguf_str_of(ggufkit_verification_text);
     text->has_queries = !calibrates;
     if (!calibrates) text_label_verification(text->text, &text->labels);
-    if (sha) gguf_sha_add(sha, text->text.data, text->text.size);
+}
+
+static void take_prompt(const chat_prompt *prompt, bool has_markers, run_text *text) {
+    text->text = (gguf_str){ prompt->text.data, prompt->text.size };
+    if (!has_markers) return;
+    text->parse_special = true;
+    text->plain = prompt->typed;
+    text->plain_count = prompt->typed_count;
+}
+
+static run_text text_as_asked(const text_request *request) {
+    return (run_text){ .length = request->length,
+                       .skip = request->skip,
+                       .most = request->max_chunks,
+                       .parse_special = request->parse_special };
 }
 
 bool text_load(const text_request *request, builtin_text purpose, const gguf_source *source, run_text *text,
                data_set *storage, gguf_sha *sha, gguf_env *env, gguf_error *err) {
-    *text = (run_text){ .length = request->length,
-                        .skip = request->skip,
-                        .most = request->max_chunks,
-                        .parse_special = request->parse_special };
+    *text = text_as_asked(request);
     if (!request->file_count) {
-        take_builtin(purpose, text, sha);
+        take_builtin(purpose, text);
+        if (sha) gguf_sha_add(sha, text->text.data, text->text.size);
         return true;
     }
     uint64_t chunks = request->max_chunks ? (uint64_t)request->skip + request->max_chunks : 0;
@@ -37,14 +51,28 @@ bool text_load(const text_request *request, builtin_text purpose, const gguf_sou
                           .images = request->images };
     if (!data_set_read(&data, source, storage, env, err)) return false;
     text->name = request->file_count == 1 ? request->files[0] : "the data set";
-    text->text = (gguf_str){ storage->text.text.data, storage->text.text.size };
+    take_prompt(&storage->text, storage->has_chats, text);
     if (purpose == TEXT_VERIFICATION) text->labels = storage->labels;
-    if (storage->has_chats) {
-        text->parse_special = true;
-        text->plain = storage->text.typed;
-        text->plain_count = storage->text.typed_count;
-    }
     return true;
+}
+
+static bool cut_mix(const text_request *request, const run_model *model, run_chunks *chunks, gguf_sha *sha,
+                    gguf_error *err) {
+    chat_prompt mix = { 0 };
+    run_text text = text_as_asked(request);
+    take_builtin(TEXT_CALIBRATION, &text);
+    bool ok = text_mix(model, &mix, err);
+    take_prompt(&mix, true, &text);
+    ok = ok && run_chunks_cut(chunks, &text, model, err);
+    *sha = gguf_sha_start(GGUF_SHA256);
+    if (ok) gguf_sha_add(sha, mix.text.data, mix.text.size);
+    if (ok && !request->max_chunks && request->builtin_tokens) {
+        size_t most = gguf_div_up(request->builtin_tokens, chunks->length);
+        if (gguf_is_reranker(&model->hp)) most = gguf_round_up(most, RANKED_DOCUMENTS);
+        chunks->count = GGUF_MIN(chunks->count, most);
+    }
+    chat_prompt_free(&mix);
+    return ok;
 }
 
 static bool cut_text(const text_request *request, builtin_text purpose, const run_model *model,
@@ -52,16 +80,15 @@ static bool cut_text(const text_request *request, builtin_text purpose, const ru
     data_set storage = { 0 };
     run_text text;
     gguf_sha sha = gguf_sha_start(GGUF_SHA256);
-    bool is_read =
-        text_load(request, purpose, model->source, &text, &storage, identity ? &sha : NULL, env, err);
+    bool is_mix = purpose == TEXT_CALIBRATION && !request->file_count && !request->is_of_0_1;
+    bool is_read = !is_mix && text_load(request, purpose, model->source, &text, &storage,
+                                        identity ? &sha : NULL, env, err);
     bool ok = is_read && run_chunks_cut(chunks, &text, model, err);
     if (is_read && !ok && err->status == GGUF_ERR_ARGUMENT && request->images && request->images->count) {
         gguf_note(env, "%s has less text than a chunk, so its images go with the built-in text", text.name);
-        text = (run_text){ .length = text.length, .skip = text.skip, .most = text.most };
-        sha = gguf_sha_start(GGUF_SHA256);
-        take_builtin(purpose, &text, &sha);
-        ok = run_chunks_cut(chunks, &text, model, err);
+        is_mix = true;
     }
+    if (is_mix) ok = cut_mix(request, model, chunks, &sha, err);
     if (ok && identity) *identity = (text_identity){ gguf_sha_digest(sha), sha.size };
     chat_prompt_free(&storage.text);
     return ok;
@@ -76,8 +103,8 @@ static void thin_out(run_chunks *chunks, size_t count) {
     chunks->count = count;
 }
 
-/* The built-in text begins with a short passage of every kind, so its start is a better sample than any. The
- * user's may keep to one subject for long. A reranker's pairs are taken by whole queries. */
+/* The built-in text begins with a chat and a short passage of every kind, so its start is a better sample
+ * than any. The user's may keep to one subject for long. A reranker's pairs are taken by whole queries. */
 bool text_chunks(const text_request *request, builtin_text purpose, const run_model *model,
                  run_chunks *chunks, text_identity *identity, gguf_env *env, gguf_error *err) {
     enum { READ_FOR_EACH_KEPT = 32 };
@@ -97,11 +124,11 @@ bool text_chunks(const text_request *request, builtin_text purpose, const run_mo
 static bool cut_builtin(builtin_text purpose, size_t length, const run_model *model, run_chunks *chunks,
                         gguf_error *err) {
     run_text text = { .length = length, .most = 1 };
-    take_builtin(purpose, &text, NULL);
+    take_builtin(purpose, &text);
     return run_chunks_cut(chunks, &text, model, err);
 }
 
-/* The verification text is too short to fill the chunk, so it only ends it. The calibration text before it is
+/* The verification text is too short to fill the chunk, so it only ends it. calibration.txt before it is
  * context, and is not scored. */
 static bool cut_long_chunk(const run_model *model, size_t length, run_chunks *chunk, gguf_error *err) {
     run_chunks end = { 0 };

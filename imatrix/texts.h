@@ -15,7 +15,10 @@ typedef struct {
     size_t file_count;
     const char *field;               /* The member of a record that holds its text, or NULL. */
     size_t length, skip, max_chunks; /* As in run_text. */
-    size_t usual_tokens; /* If max_chunks is 0 and this is not: about so many, from all over the text. */
+    size_t usual_tokens;   /* If max_chunks is 0 and this is not: about so many, from all over the text. */
+    size_t builtin_tokens; /* If both are 0 and this is not: so many of the built-in calibration text. */
+    bool
+        is_of_0_1; /* The built-in calibration text is that of version 0.1.0, and builtin_tokens is unused. */
     bool parse_special;
     captioned_images
         *images; /* As in data_request. If they come with too little text, the built-in one is taken. */
@@ -37,8 +40,8 @@ bool text_chunks(const text_request *request, builtin_text purpose, const run_mo
 bool text_measure_long(const run_model *const *models, size_t count, const run_model *reference,
                        size_t length, quant_precision precision, run_long_score *scores, gguf_error *err);
 
-/* Only reads the text, for a caller that cuts the text itself. Release `storage->text` with
- * chat_prompt_free(). */
+/* Only reads the text, for a caller that cuts it itself. The built-in calibration text needs text_chunks().
+ * Release `storage->text` with chat_prompt_free(). */
 bool text_load(const text_request *request, builtin_text purpose, const gguf_source *source, run_text *text,
                data_set *storage, gguf_sha *sha, gguf_env *env, gguf_error *err);
 

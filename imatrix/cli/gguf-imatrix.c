@@ -73,12 +73,14 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
 
 static bool cut_text(cli *app, const options *o, const run_model *model, run_chunks *chunks,
                      gguf_error *err) {
+    enum { BUILTIN_TOKENS = 32768 }; /* Means of squares settle sooner than the full statistics do. */
     text_request text = { .files = o->files.items,
                           .file_count = o->files.count,
                           .field = o->field,
                           .length = (size_t)o->context,
                           .skip = (size_t)o->skip,
                           .max_chunks = (size_t)GGUF_MAX(o->chunks, 0),
+                          .builtin_tokens = o->chunks ? 0 : BUILTIN_TOKENS,
                           .parse_special = app->parse_special };
     return text_chunks(&text, TEXT_CALIBRATION, model, chunks, NULL, &app->env, err);
 }

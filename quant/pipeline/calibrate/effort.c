@@ -7,7 +7,7 @@
 
 /* The first is the default. */
 static const effort efforts[] = {
-    { "normal", .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
+    { "normal", .builtin_tokens = 65536, .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
     { "fast", .tokens = 4096, .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
     { "best", .precision = QUANT_CLOSE, .screened = 4 * QUANT_USUAL_SCREENED },
 };

@@ -9,6 +9,7 @@
 typedef struct {
     const char *name;
     size_t tokens;             /* Of the text, unless --chunks is given. 0 is all. */
+    size_t builtin_tokens;     /* The same, of the built-in text alone. */
     quant_precision precision; /* Of the pass that gathers statistics. */
     int screened;              /* As in quant_feedback. */
 } effort;

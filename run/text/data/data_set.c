@@ -7,6 +7,7 @@
 #include "run/text/data/formats.h"
 #include "run/text/data/records.h"
 #include "run/text/data/sample.h"
+#include "run/text/data/templates.h"
 #include "run/text/jinja/json.h"
 
 enum {
@@ -28,7 +29,7 @@ typedef struct {
     const gguf_source *source;
     gguf_env *env;
     gguf_error *err;
-    chat_template templates[2]; /* The default one, and that for tools. Each is open once it has keys. */
+    data_templates templates;
     data_sample sample;
     chat_prompt passage;
     const char *path; /* Of the file at hand. */
@@ -91,25 +92,6 @@ static bool offer_document(reader *r, gguf_str text) {
     return true;
 }
 
-static const chat_template *template_for(reader *r, const chat_conversation *chat) {
-    const gguf_keys *keys = &r->source->keys;
-    const char *key = chat_template_key(keys, chat);
-    chat_template *template = &r->templates[strcmp(key, CHAT_TEMPLATE_KEY) != 0];
-    if (template->keys) return template;
-    gguf_str source = chat_template_source(keys, key);
-    if (!source.size) {
-        gguf_error_set(r->err, GGUF_ERR_UNSUPPORTED,
-                       "the model has no chat template, which a data set of conversations needs; give plain "
-                       "text, or name a member that holds text with --field");
-    } else if (chat_template_open(template, source, keys, r->err)) {
-        template->date = r->request->fixes_date ? &data_fixed_date : NULL;
-        return template;
-    }
-    gguf_error_set_key(r->err, key);
-    gguf_error_set_file(r->err, r->source->path);
-    return NULL;
-}
-
 /* In an array the record's number is given too, since the whole array may be on one line. */
 static bool fail_in_record(reader *r, const data_records *records, const char *step) {
     gguf_error *err = r->err;
@@ -120,7 +102,7 @@ static bool fail_in_record(reader *r, const data_records *records, const char *s
 }
 
 static bool offer_chat(reader *r, chat_conversation *chat, const data_records *records) {
-    const chat_template *template = template_for(r, chat);
+    const chat_template *template = data_template_for(&r->templates, chat, r->err);
     if (!template) return false;
     r->has_chats = true;
     if (!chat_template_render(template, chat, &r->passage, &(gguf_env){ 0 }, r->err))
@@ -251,6 +233,7 @@ bool data_set_read(const data_request *request, const gguf_source *source, data_
                  .source = source,
                  .env = env,
                  .err = err,
+                 .templates = { source, request->fixes_date ? &data_fixed_date : NULL },
                  .sample = { source, env, request->tokens },
                  .gap = "" };
     data_files files = { 0 };
@@ -262,7 +245,7 @@ bool data_set_read(const data_request *request, const gguf_source *source, data_
     ok = ok && read_files(&r, &files, firsts, &out->labels);
     out->has_chats = r.has_chats;
     ok = ok && (data_sample_finish(&r.sample, &out->text, err) || gguf_fail_in_file(err, request->paths[0]));
-    for (size_t i = 0; i < GGUF_COUNT_OF(r.templates); i++) chat_template_close(&r.templates[i]);
+    data_templates_close(&r.templates);
     data_sample_free(&r.sample);
     chat_prompt_free(&r.passage);
     free(firsts);
