@@ -3,23 +3,54 @@
 #include <stdio.h>
 
 #include "imatrix/formats.h"
+#include "imatrix/texts.h"
 #include "libgguf/fingerprint.h"
 #include "libgguf/part.h"
 
-bool imatrix_take_shard(imatrix *m, gguf_shard shard, const run_model *model, run_chunks *chunks, bool head,
-                        gguf_error *err) {
-    const gguf_source *source = model->source;
-    uint64_t *job = &m->part.job, settings[] = { shard.count, chunks->length, (uint64_t)chunks->bos, head };
-    m->part = (gguf_job_part){ shard };
-    gguf_fingerprint_bytes(job, settings, sizeof settings);
-    gguf_fingerprint_bytes(job, chunks->tokens, chunks->count * chunks->length * sizeof *chunks->tokens);
+/* One pass over the weights serves all texts. */
+static bool fingerprint_jobs(const gguf_source *source, gguf_shard shard, bool head, const run_chunks *texts,
+                             size_t count, uint64_t *jobs, gguf_error *err) {
     gguf_keys arch_keys = { 0 };
     gguf_keys_borrow_prefixed(&arch_keys, &source->keys,
                               gguf_keys_text(&source->keys, "general.architecture", ""));
-    bool ok = gguf_fingerprint_header(job, &arch_keys, source->tensors, source->tensor_count, err);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        const run_chunks *chunks = &texts[i];
+        uint64_t settings[] = { shard.count, chunks->length, (uint64_t)chunks->bos, head };
+        gguf_fingerprint_bytes(&jobs[i], settings, sizeof settings);
+        gguf_fingerprint_bytes(&jobs[i], chunks->tokens,
+                               chunks->count * chunks->length * sizeof *chunks->tokens);
+        ok = gguf_fingerprint_header(&jobs[i], &arch_keys, source->tensors, source->tensor_count, err);
+    }
     gguf_keys_free(&arch_keys);
     for (size_t i = 0; ok && i < source->tensor_count; i++)
-        ok = gguf_fingerprint_tensor(job, 1, source, &source->tensors[i], err);
+        ok = gguf_fingerprint_tensor(jobs, count, source, &source->tensors[i], err);
+    return ok;
+}
+
+static bool has_begun(const char *path, uint64_t job, bool *found, gguf_error *err) {
+    gguf_str stem;
+    size_t count = gguf_split_path_count(path, &stem);
+    for (uint32_t number = 0; !*found && number < count; number++) {
+        char *part = gguf_split_path(stem, number, count, err);
+        if (!part) return false;
+        *found = gguf_part_is_of_job(part, job);
+        free(part);
+    }
+    return true;
+}
+
+bool imatrix_take_shard(imatrix *m, gguf_shard shard, const char *path, const run_model *model,
+                        run_chunks *chunks, run_chunks *old, bool head, gguf_error *err) {
+    run_chunks texts[] = { *chunks, *old };
+    uint64_t jobs[2] = { 0 };
+    bool is_old = false;
+    bool ok = fingerprint_jobs(model->source, shard, head, texts, old->count ? 2 : 1, jobs, err) &&
+              (!old->count || has_begun(path, jobs[1], &is_old, err));
+    if (is_old) gguf_note(model->env, TEXT_OF_0_1_NOTE);
+    *chunks = texts[is_old];
+    *old = texts[!is_old];
+    m->part = (gguf_job_part){ shard, .job = jobs[is_old] };
 
     gguf_range own = gguf_shard_range(shard, chunks->count);
     memmove(chunks->tokens, chunks->tokens + own.first * chunks->length,

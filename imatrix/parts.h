@@ -5,9 +5,11 @@
 
 #include "imatrix/imatrix.h"
 
-/* Narrows `chunks` to the shard, which may be empty, and makes `m` that part of the job. */
-bool imatrix_take_shard(imatrix *m, gguf_shard shard, const run_model *model, run_chunks *chunks, bool head,
-                        gguf_error *err);
+/* Narrows `chunks` to the shard, which may be empty, and makes `m` that part of the job, to be kept at
+ * `path`. If a part beside that is of the chunks `old`, from text_chunks_of_0_1(), the two are exchanged
+ * first. */
+bool imatrix_take_shard(imatrix *m, gguf_shard shard, const char *path, const run_model *model,
+                        run_chunks *chunks, run_chunks *old, bool head, gguf_error *err);
 
 /* Replaces the statistics of `m` by those of its part, which is at `path`. */
 bool imatrix_read_part(imatrix *m, const char *path, gguf_env *env, gguf_error *err);

@@ -69,13 +69,11 @@ static bool measure_bos(const gguf_source *source, const chat_prompt *chat, size
 
 static file file_of(const char *text) { return (file){ text, strlen(text) }; }
 
-bool text_mix(const run_model *model, chat_prompt *out, gguf_error *err) {
+bool text_mix(const gguf_source *source, bool uses_template, chat_prompt *out, gguf_error *err) {
     file files[] = { [CHATS] = file_of(ggufkit_calibration_chats),
                      [FIRST_FILE] = file_of(ggufkit_calibration_text),
                      [PASSAGES] = file_of(ggufkit_calibration_passages) };
-    /* A model that holds no conversations may still carry the template of the one that it was made from. */
-    text_chats chats = { { model->source, &data_fixed_date },
-                         !model->hp.only_embeds && !gguf_is_reranker(&model->hp) };
+    text_chats chats = { { source, &data_fixed_date }, uses_template };
     chat_prompt chat = { 0 };
     bool ok = true;
     for (file *f; ok && (f = next_file(files));) {
@@ -86,7 +84,7 @@ bool text_mix(const run_model *model, chat_prompt *out, gguf_error *err) {
         }
         size_t skipped = 0;
         ok = text_chat_render(&chats, take(f, 0, "\n"), &chat, err) &&
-             (out->text.size || !chats.uses_template || measure_bos(model->source, &chat, &skipped, err)) &&
+             (out->text.size || !chats.uses_template || measure_bos(source, &chat, &skipped, err)) &&
              add_chat(out, &chat, skipped, err);
     }
     chat_prompt_free(&chat);

@@ -3,7 +3,7 @@
 #ifndef IMATRIX_TEXT_MIX_H
 #define IMATRIX_TEXT_MIX_H
 
-#include "run/model/chunks.h"
+#include "libgguf/source.h"
 #include "run/text/chat/template.h"
 
 /* texts/calibration.txt, which is all that version 0.1.0 had. */
@@ -11,6 +11,6 @@ gguf_str text_mix_first_file(void);
 
 /* Only the markers of the model's template lie outside the typed ranges. Release `out` even after a failure.
  */
-bool text_mix(const run_model *model, chat_prompt *out, gguf_error *err);
+bool text_mix(const gguf_source *source, bool uses_template, chat_prompt *out, gguf_error *err);
 
 #endif

@@ -56,17 +56,17 @@ bool text_load(const text_request *request, builtin_text purpose, const gguf_sou
     return true;
 }
 
-static bool cut_mix(const text_request *request, const run_model *model, run_chunks *chunks, gguf_sha *sha,
-                    gguf_error *err) {
+static bool cut_mix(const text_request *request, const run_model *model, bool uses_template,
+                    run_chunks *chunks, gguf_sha *sha, gguf_error *err) {
     chat_prompt mix = { 0 };
     run_text text = text_as_asked(request);
     take_builtin(TEXT_CALIBRATION, &text);
-    bool ok = text_mix(model, &mix, err);
+    bool ok = text_mix(model->source, uses_template, &mix, err);
     take_prompt(&mix, true, &text);
     ok = ok && run_chunks_cut(chunks, &text, model, err);
     *sha = gguf_sha_start(GGUF_SHA256);
     if (ok) gguf_sha_add(sha, mix.text.data, mix.text.size);
-    if (ok && !request->max_chunks && request->builtin_tokens) {
+    if (ok && !request->max_chunks && !request->asks_for_all && request->builtin_tokens) {
         size_t most = gguf_div_up(request->builtin_tokens, chunks->length);
         if (gguf_is_reranker(&model->hp)) most = gguf_round_up(most, RANKED_DOCUMENTS);
         chunks->count = GGUF_MIN(chunks->count, most);
@@ -80,7 +80,7 @@ static bool cut_text(const text_request *request, builtin_text purpose, const ru
     data_set storage = { 0 };
     run_text text;
     gguf_sha sha = gguf_sha_start(GGUF_SHA256);
-    bool is_mix = purpose == TEXT_CALIBRATION && !request->file_count && !request->is_of_0_1;
+    bool is_mix = purpose == TEXT_CALIBRATION && !request->file_count;
     bool is_read = !is_mix && text_load(request, purpose, model->source, &text, &storage,
                                         identity ? &sha : NULL, env, err);
     bool ok = is_read && run_chunks_cut(chunks, &text, model, err);
@@ -88,7 +88,9 @@ static bool cut_text(const text_request *request, builtin_text purpose, const ru
         gguf_note(env, "%s has less text than a chunk, so its images go with the built-in text", text.name);
         is_mix = true;
     }
-    if (is_mix) ok = cut_mix(request, model, chunks, &sha, err);
+    /* An embedder or a reranker may still carry the template of the model that it was made from. */
+    bool chats = !model->hp.only_embeds && !gguf_is_reranker(&model->hp);
+    if (is_mix) ok = cut_mix(request, model, chats, chunks, &sha, err);
     if (ok && identity) *identity = (text_identity){ gguf_sha_digest(sha), sha.size };
     chat_prompt_free(&storage.text);
     return ok;
@@ -118,6 +120,34 @@ bool text_chunks(const text_request *request, builtin_text purpose, const run_mo
     if (!cut_text(&limited, purpose, model, chunks, identity, env, err)) return false;
     if (spreads && chunks->count > wanted) thin_out(chunks, wanted);
     return true;
+}
+
+/* For a second cut of a job's text, whose notes have been given. */
+static run_model quietly(const run_model *model, gguf_env *silent) {
+    run_model quiet = *model;
+    quiet.env = silent;
+    return quiet;
+}
+
+bool text_chunks_untemplated(const text_request *request, const run_model *model, run_chunks *chunks,
+                             gguf_error *err) {
+    gguf_env silent = { 0 };
+    run_model quiet = quietly(model, &silent);
+    return cut_mix(request, &quiet, false, chunks, &(gguf_sha){ 0 }, err);
+}
+
+bool text_chunks_of_0_1(const text_request *request, const run_model *model, run_chunks *chunks,
+                        text_identity *identity, gguf_error *err) {
+    *chunks = (run_chunks){ 0 };
+    if (request->file_count) return true;
+    run_text text = text_as_asked(request);
+    take_builtin(TEXT_CALIBRATION, &text);
+    gguf_sha sha = gguf_sha_start(GGUF_SHA256);
+    gguf_sha_add(&sha, text.text.data, text.text.size);
+    *identity = (text_identity){ gguf_sha_digest(sha), sha.size };
+    gguf_env silent = { 0 };
+    run_model quiet = quietly(model, &silent);
+    return run_chunks_cut(chunks, &text, &quiet, err) || err->status == GGUF_ERR_ARGUMENT;
 }
 
 /* Its first chunk. */

@@ -17,8 +17,7 @@ typedef struct {
     size_t length, skip, max_chunks; /* As in run_text. */
     size_t usual_tokens;   /* If max_chunks is 0 and this is not: about so many, from all over the text. */
     size_t builtin_tokens; /* If both are 0 and this is not: so many of the built-in calibration text. */
-    bool
-        is_of_0_1; /* The built-in calibration text is that of version 0.1.0, and builtin_tokens is unused. */
+    bool asks_for_all;     /* --chunks -1, which overrides builtin_tokens. */
     bool parse_special;
     captioned_images
         *images; /* As in data_request. If they come with too little text, the built-in one is taken. */
@@ -34,6 +33,16 @@ typedef struct {
  * depends on neither the machine nor the date. `identity` may be NULL. */
 bool text_chunks(const text_request *request, builtin_text purpose, const run_model *model,
                  run_chunks *chunks, text_identity *identity, gguf_env *env, gguf_error *err);
+
+/* The built-in calibration text as a model without a template gets it. */
+bool text_chunks_untemplated(const text_request *request, const run_model *model, run_chunks *chunks,
+                             gguf_error *err);
+
+/* The chunks that version 0.1.0 made of its built-in calibration text, for a job that it may have begun.
+ * There are none if the request has files, or that text is too short for it. */
+bool text_chunks_of_0_1(const text_request *request, const run_model *model, run_chunks *chunks,
+                        text_identity *identity, gguf_error *err);
+#define TEXT_OF_0_1_NOTE "version 0.1.0 began this job, so it goes on with that version's built-in text"
 
 /* run_measure_long() on the built-in texts. `length` is from run_long_length(). If it is 0, a note says so,
  * and the scores are left alone. */

@@ -34,6 +34,20 @@ gguf_source *gguf_part_open(const gguf_job_part *part, const char *path, const c
     return NULL;
 }
 
+gguf_source *gguf_part_peek(const char *path) {
+    gguf_env scratch_env = { 0 };
+    gguf_source *file = gguf_open_alone(path, &scratch_env, &(gguf_error){ 0 });
+    gguf_env_release(&scratch_env);
+    return file;
+}
+
+bool gguf_part_is_of_job(const char *path, uint64_t job) {
+    gguf_source *file = gguf_part_peek(path);
+    bool is = file && gguf_split_stored(gguf_part_of(&file->keys).job) == gguf_split_stored(job);
+    gguf_source_close(file);
+    return is;
+}
+
 typedef struct {
     const gguf_source *file;
     const gguf_tensor *tensor;

@@ -15,6 +15,10 @@ char *gguf_part_path(const char *output, gguf_shard shard, const gguf_env *env, 
 gguf_source *gguf_part_open(const gguf_job_part *part, const char *path, const char *mismatch, gguf_env *env,
                             gguf_error *err);
 
+/* NULL if the file is absent or damaged. The error is reported later, by the code that needs the file. */
+gguf_source *gguf_part_peek(const char *path);
+bool gguf_part_is_of_job(const char *path, uint64_t job);
+
 /* Reads all of a file that was opened alone, and compares it with its hash. */
 bool gguf_part_check_rows(const gguf_source *file, gguf_error *err);
 

@@ -19,7 +19,7 @@ QWEN3_30B_A3B = COMMON | {"architectures": ["Qwen3MoeForCausalLM"], "model_type"
 QWEN3_30B_A3B |= {"hidden_size": 2048, "intermediate_size": 6144, "num_key_value_heads": 4, "norm_topk_prob": True}
 QWEN3_30B_A3B |= {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
 
-USUAL_TOKENS = 47_300  # About what released tokenizers make of the built-in text.
+USUAL_TOKENS = 47_300  # About what released tokenizers make of calibration.txt.
 LLAMA_3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
     r"|\s+(?!\S)|\s+"

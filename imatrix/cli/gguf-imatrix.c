@@ -35,8 +35,10 @@ static const cli_option option_table[] = {
       "add the statistics of this file, or of the whole set that it is a part of; may be repeated",
       FIELD(merged), CLI_LIST },
     { "-c, --ctx-size", "N", "tokens in a chunk (default: 512)", FIELD(context), CLI_INTEGER, 1, 1 << 24 },
-    { "--chunks", "N", "run only N chunks: a text's first, or a sample of a data set", FIELD(chunks),
-      CLI_INTEGER, -1, INT32_MAX },
+    { "--chunks", "N",
+      "run N chunks: a text's first, or a sample of a data set; -1 is all (default: all of your text, or "
+      "32768 tokens of the built-in one)",
+      FIELD(chunks), CLI_INTEGER, -1, INT32_MAX },
     { "--chunk, --from-chunk", "K", "pass over the first K chunks", FIELD(skip), CLI_INTEGER, 0, INT32_MAX },
     { "--shard", "K/N",
       "run shard K of N of the chunks, and write OUT-0000K-of-0000N.gguf unless it is done; --in-file joins "
@@ -71,17 +73,22 @@ static bool prepare(cli *app, void *values, gguf_error *err) {
                      "no model given; name one, or only merge files with --in-file (see --help)");
 }
 
+static text_request text_for(const cli *app, const options *o) {
+    enum { BUILTIN_TOKENS = 32768 }; /* Means of squares settle sooner than the full statistics do. */
+    return (text_request){ .files = o->files.items,
+                           .file_count = o->files.count,
+                           .field = o->field,
+                           .length = (size_t)o->context,
+                           .skip = (size_t)o->skip,
+                           .max_chunks = (size_t)GGUF_MAX(o->chunks, 0),
+                           .builtin_tokens = BUILTIN_TOKENS,
+                           .asks_for_all = o->chunks < 0,
+                           .parse_special = app->parse_special };
+}
+
 static bool cut_text(cli *app, const options *o, const run_model *model, run_chunks *chunks,
                      gguf_error *err) {
-    enum { BUILTIN_TOKENS = 32768 }; /* Means of squares settle sooner than the full statistics do. */
-    text_request text = { .files = o->files.items,
-                          .file_count = o->files.count,
-                          .field = o->field,
-                          .length = (size_t)o->context,
-                          .skip = (size_t)o->skip,
-                          .max_chunks = (size_t)GGUF_MAX(o->chunks, 0),
-                          .builtin_tokens = o->chunks ? 0 : BUILTIN_TOKENS,
-                          .parse_special = app->parse_special };
+    text_request text = text_for(app, o);
     return text_chunks(&text, TEXT_CALIBRATION, model, chunks, NULL, &app->env, err);
 }
 
@@ -140,7 +147,12 @@ static bool write_imatrix(void *context, const char *path, gguf_error *err) {
 }
 
 static bool write_shard(job *j, const char *path, gguf_error *err) {
-    if (!imatrix_take_shard(&j->m, j->o->shard, j->model, &j->chunks, j->o->head, err)) return false;
+    text_request text = text_for(j->app, j->o);
+    run_chunks old;
+    bool ok = text_chunks_of_0_1(&text, j->model, &old, &(text_identity){ 0 }, err) &&
+              imatrix_take_shard(&j->m, j->o->shard, path, j->model, &j->chunks, &old, j->o->head, err);
+    free(old.tokens);
+    if (!ok) return false;
     if (!j->chunks.count)
         gguf_note(&j->app->env,
                   "there are more shards than chunks, so this part is empty; the set still needs it");

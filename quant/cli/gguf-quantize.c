@@ -27,13 +27,14 @@ static const cli_option option_table[] = {
       "run the model on built-in text, and round each matrix by its inputs' full statistics",
       FIELD(request.calibrate) },
     { "--effort", EFFORT_NAMES,
-      "calibrate with this effort: fast takes 4096 tokens of the text, and best searches longer (default: "
+      "calibrate with this effort: fast takes 4096 tokens of the text, and best takes all and searches "
+      "longer (default: "
       "normal)",
       FIELD(effort), CLI_TEXT },
     { "-f, --file", "TEXT", "calibrate on this text, data set or folder; may be repeated", FIELD(files),
       CLI_LIST },
     { "--field", "NAME", "the member of a data set's records that holds the text", FIELD(field), CLI_TEXT },
-    { "--chunks", "N", "calibrate on only N chunks: a text's first, or a sample of a data set", FIELD(chunks),
+    { "--chunks", "N", "calibrate on N chunks: a text's first, or a sample of a data set", FIELD(chunks),
       CLI_INTEGER, -1, INT32_MAX },
     { "-c, --ctx-size", "N",
       "with --fit, the context to leave room for (default: 4096); otherwise the tokens in a chunk of "

@@ -4,27 +4,54 @@
 #include "quant/pipeline/images.h"
 #include "quant/pipeline/jobs/fingerprint.h"
 #include "quant/pipeline/jobs/shard.h"
+#include "quant/pipeline/old_text.h"
 #include "quant/pipeline/plan/allocator.h"
 #include "quant/pipeline/plan/method.h"
 
-static shard_output shard_output_of(const quantize_job *j, quantize_output *o, bool folds) {
-    return (shard_output){ &o->plan, o->part_path, j->request->calibrate, j->fingerprints[folds] };
+static shard_output shard_output_of(const quantize_job *j, quantize_output *o, uint64_t fingerprint) {
+    return (shard_output){ &o->plan, o->part_path, j->request->calibrate, fingerprint };
 }
 
-static bool is_begun_by_0_1(const quantize_job *j, quantize_output *o, bool folds, bool *found,
+static bool is_begun_by_0_1(const quantize_job *j, quantize_output *o, uint64_t fingerprint, bool *found,
                             gguf_error *err) {
-    shard_output output = shard_output_of(j, o, folds);
+    shard_output output = shard_output_of(j, o, fingerprint);
     if (!o->resume_path) return shard_output_is_of_0_1(&output, found, err);
-    *found = resume_is_of_0_1(o->resume_path, j->fingerprints[folds]);
+    *found = resume_is_of_0_1(o->resume_path, fingerprint);
     return true;
+}
+
+/* A job that is told not to fold cannot go on with folded work. */
+static bool is_any_begun_by_0_1(const quantize_job *j, const uint64_t by_folding[2], bool *found,
+                                gguf_error *err) {
+    bool ok = true;
+    *found = false;
+    for (size_t i = 0; i < j->output_count; i++)
+        for (int folds = 0; ok && !*found && folds <= (j->request->folding != FOLD_NO); folds++)
+            ok = is_begun_by_0_1(j, &j->outputs[i], by_folding[folds], found, err);
+    return ok;
+}
+
+/* Sets the fingerprints. One pass over the weights serves both texts. */
+static bool take_old_text_if_begun_so(quantize_job *j, gguf_error *err) {
+    old_text old;
+    uint64_t hashes[4] = { 0 }, *of_old = hashes + 2;
+    bool found = false;
+    bool ok =
+        old_text_read(j, &old, err) &&
+        fingerprint_calibration(j->model, (run_chunks[]){ j->chunks, old.chunks }, old.chunks.count ? 2 : 1,
+                                effort_mark(j->request->effort), &j->outputs->plan, hashes, err) &&
+        (!old.chunks.count || is_any_begun_by_0_1(j, of_old, &found, err)) &&
+        (!found || old_text_take(j, &old, err));
+    memcpy(j->fingerprints, found ? of_old : hashes, sizeof j->fingerprints);
+    free(old.chunks.tokens);
+    return ok;
 }
 
 /* The fingerprints must not have the images yet. */
 static bool drop_images_if_begun_so(quantize_job *j, gguf_error *err) {
-    bool found = false;
+    bool found;
     if (!j->illustration_count || j->request->images.count) return true;
-    for (int folds = 0; !found && folds < 2; folds++)
-        if (!is_begun_by_0_1(j, j->outputs, folds, &found, err)) return false;
+    if (!is_any_begun_by_0_1(j, j->fingerprints, &found, err)) return false;
     if (!found) return true;
     gguf_note(j->env, "version 0.1.0 began this job without images, so it goes on with the text alone");
     quantize_drop_images(j);
@@ -32,7 +59,7 @@ static bool drop_images_if_begun_so(quantize_job *j, gguf_error *err) {
 }
 
 static bool fold_if_begun_so(const quantize_job *j, quantize_output *o, gguf_error *err) {
-    if (!is_begun_by_0_1(j, o, true, &o->folds, err)) return false;
+    if (!is_begun_by_0_1(j, o, j->fingerprints[true], &o->folds, err)) return false;
     if (o->folds)
         gguf_note(j->env,
                   "version 0.1.0 began this job with folding, so it goes on with that; --no-fold --force "
@@ -44,9 +71,8 @@ bool quantize_find_earlier_work(quantize_job *j, gguf_error *err) {
     const quantize_output *first = j->outputs;
     if (!j->request->calibrate || !(first->resume_path || first->part_path)) return true;
     j->progress.stage = WORK_HASHING;
-    bool ok = fingerprint_calibration(j->model, &j->chunks, effort_mark(j->request->effort), &first->plan,
-                                      j->fingerprints, err) &&
-              drop_images_if_begun_so(j, err) && quantize_fingerprint_images(j, j->fingerprints, 2, err);
+    bool ok = take_old_text_if_begun_so(j, err) && drop_images_if_begun_so(j, err) &&
+              quantize_fingerprint_images(j, j->fingerprints, 2, err);
     for (size_t i = 0; ok && j->request->folding == FOLD_DEFAULT && i < j->output_count; i++)
         ok = fold_if_begun_so(j, &j->outputs[i], err);
     return ok;
@@ -116,7 +142,8 @@ static bool finish_plan(const quantize_job *j, quantize_output *o, gguf_error *e
 
 static bool identify_parts(quantize_job *j, quantize_output *outputs, size_t count, gguf_error *err) {
     shard_output *list = gguf_alloc(count, sizeof *list, err);
-    for (size_t i = 0; list && i < count; i++) list[i] = shard_output_of(j, &outputs[i], outputs[i].folds);
+    for (size_t i = 0; list && i < count; i++)
+        list[i] = shard_output_of(j, &outputs[i], j->fingerprints[outputs[i].folds]);
     j->progress.stage = WORK_HASHING;
     bool ok = list && shard_identify(list, count, j->source, j->env, err);
     free(list);

@@ -139,9 +139,8 @@ def test_the_same_bytes_from_any_threads_and_from_the_folder(model):
     assert len({Path(file).read_bytes() for file in files}) == 1
 
 
-def test_the_default_text_is_the_calibration_text(model):
+def test_the_default_output(model):
     assert report("imatrix", model, "--chunks", 1)["output"] == "imatrix.gguf"
-    assert bytes_of("imatrix.gguf") == bytes_of(collected(model, "-f", CALIBRATION, "-c", 512, "--chunks", 1))
 
 
 def test_the_built_in_texts_share_no_passage():
@@ -149,7 +148,8 @@ def test_the_built_in_texts_share_no_passage():
         words = path.read_text("utf-8").split()
         return {tuple(words[i : i + 10]) for i in range(len(words) - 9)}
 
-    assert phrases(CALIBRATION) & phrases(tiny.TEXT) == set()
+    for name in ("calibration.txt", "passages.txt", "chats.jsonl"):
+        assert phrases(CALIBRATION.with_name(name)) & phrases(tiny.TEXT) == set()
 
 
 @pytest.mark.parametrize("path", [CALIBRATION, tiny.TEXT], ids=["calibration", "verification"])

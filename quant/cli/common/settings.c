@@ -14,6 +14,7 @@ text_request settings_text(const cli *app, gguf_strings files, const char *field
                            .file_count = files.count,
                            .field = field,
                            .max_chunks = (size_t)GGUF_MAX(chunks, 0),
+                           .asks_for_all = chunks < 0,
                            .parse_special = app->parse_special };
 }
 

@@ -9,7 +9,7 @@
 /* No output yet, and no type chosen. */
 quantize_request settings_default(void);
 
-/* `field` may be NULL, and `chunks` below 1 is all. */
+/* `field` may be NULL, and `chunks` is 0 for the default, or -1 for all. */
 text_request settings_text(const cli *app, gguf_strings files, const char *field, int64_t chunks);
 
 typedef struct {

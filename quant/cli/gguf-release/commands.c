@@ -36,7 +36,7 @@ static void put_option(gguf_buffer *out, const char *option, const char *value) 
 }
 
 static void put_count(gguf_buffer *out, const char *option, int64_t count) {
-    if (count > 0) gguf_buffer_printf(out, " %s %" PRId64, option, count);
+    if (count) gguf_buffer_printf(out, " %s %" PRId64, option, count);
 }
 
 static void put_flag(gguf_buffer *out, const char *option, bool is_set) {

@@ -28,12 +28,14 @@ static bool fingerprint_settings(const gguf_source *source, const run_chunks *ch
     return ok;
 }
 
-bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const char *effort,
-                             const quant_plan *plan, uint64_t by_folding[2], gguf_error *err) {
-    bool ok = fingerprint_settings(model->source, chunks, effort, by_folding, err);
+bool fingerprint_calibration(const run_model *model, const run_chunks *texts, size_t count,
+                             const char *effort, const quant_plan *plan, uint64_t *hashes, gguf_error *err) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = fingerprint_settings(model->source, &texts[i], effort, hashes + 2 * i, err);
     gguf_progress_begin(model->env, "hashing", quant_plan_values(plan), "weights");
     for (size_t i = 0; ok && i < plan->file.tensor_count; i++) {
-        ok = gguf_fingerprint_tensor(by_folding, 2, model->source, plan->items[i].from, err);
+        ok = gguf_fingerprint_tensor(hashes, 2 * count, model->source, plan->items[i].from, err);
         gguf_progress_advance(model->env, gguf_tensor_values(plan->items[i].from), NULL);
     }
     gguf_progress_end(model->env);

@@ -5,10 +5,10 @@
 #include "quant/pipeline/plan/recipe.h"
 #include "run/model/chunks.h"
 
-/* Covers the model, the tokens and the effort_mark(), without folding and then with it. It leaves out the
- * version and the instruction set, since finished tensors are valid whatever rounded them. Files keep it, so
- * it must not change. */
-bool fingerprint_calibration(const run_model *model, const run_chunks *chunks, const char *effort,
-                             const quant_plan *plan, uint64_t by_folding[2], gguf_error *err);
+/* Covers the model, the tokens and the effort_mark(). Each of the `count` texts gets two, without folding and
+ * then with it. It leaves out the version and the instruction set, since finished tensors are valid whatever
+ * rounded them. Files keep it, so it must not change. */
+bool fingerprint_calibration(const run_model *model, const run_chunks *texts, size_t count,
+                             const char *effort, const quant_plan *plan, uint64_t *hashes, gguf_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 #include "quant/pipeline/jobs/shard.h"
 
 #include "libgguf/fingerprint.h"
+#include "libgguf/part.h"
 #include "libgguf/reader.h"
 #include "libgguf/split.h"
 #include "quant/pipeline/jobs/shard_inputs.h"
@@ -54,21 +55,6 @@ static bool fingerprint_plan(const shard_output *output, uint64_t *hash, gguf_er
     return true;
 }
 
-/* NULL if the file is absent or damaged. The error is reported later, by the code that needs the file. */
-static gguf_source *peek(const char *path) {
-    gguf_env scratch_env = { 0 };
-    gguf_source *file = gguf_open_alone(path, &scratch_env, &(gguf_error){ 0 });
-    gguf_env_release(&scratch_env);
-    return file;
-}
-
-static bool is_of_job(const char *path, uint64_t fingerprint) {
-    gguf_source *file = peek(path);
-    bool is = file && gguf_split_stored(gguf_part_of(&file->keys).job) == gguf_split_stored(fingerprint);
-    gguf_source_close(file);
-    return is;
-}
-
 static bool has_begun(const char *part_path, uint64_t fingerprint, bool *found, gguf_error *err) {
     gguf_str stem;
     size_t count = gguf_split_path_count(part_path, &stem);
@@ -78,8 +64,8 @@ static bool has_begun(const char *part_path, uint64_t fingerprint, bool *found, 
         char *part = gguf_split_path(stem, number, count, err);
         char *inputs = part ? shard_inputs_path(part_path, number, err) : NULL;
         ok = inputs != NULL;
-        *found =
-            ok && (is_of_job(part, fingerprint) || is_of_job(inputs, shard_inputs_fingerprint(fingerprint)));
+        *found = ok && (gguf_part_is_of_job(part, fingerprint) ||
+                        gguf_part_is_of_job(inputs, shard_inputs_fingerprint(fingerprint)));
         free(part);
         free(inputs);
     }
@@ -130,7 +116,7 @@ static bool begin_hashes(const shard_output *output, const gguf_source *source, 
         ok = gguf_fingerprint_sample(&part->job, source, from, err);
     }
     if (!ok || part->shard.number) return ok;
-    gguf_source *stored = peek(output->part_path);
+    gguf_source *stored = gguf_part_peek(output->part_path);
     ok = fingerprint_keys(&plan->file, source, NULL, &hashes[OWN_INPUTS], err) &&
          fingerprint_keys(&plan->file, source, stored, &hashes[STORED_INPUTS], err);
     gguf_source_close(stored);
@@ -160,7 +146,7 @@ static bool identify(const shard_output *output, uint64_t whole_model, const uin
     bool is_of_0_1;
     if (!has_begun(output->part_path, part->job, &is_of_0_1, err)) return false;
     if (!is_of_0_1) gguf_fingerprint_bytes(&part->job, &whole_model, sizeof whole_model);
-    gguf_source *stored = part->shard.number ? NULL : peek(output->part_path);
+    gguf_source *stored = part->shard.number ? NULL : gguf_part_peek(output->part_path);
     bool is_stored = stored && gguf_split_stored(gguf_part_of(&stored->keys).inputs) ==
                                    gguf_split_stored(hashes[STORED_INPUTS]);
     part->inputs = hashes[is_stored ? STORED_INPUTS : OWN_INPUTS];
