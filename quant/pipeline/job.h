@@ -43,7 +43,6 @@ typedef struct {
     run_model *model; /* The source, if the job has to run it. */
     run_chunks chunks, verification;
     text_identity text;   /* The calibration text's hash and size. */
-    bool has_old_text;    /* See old_text.h. */
     picture_set pictures; /* For calibration. */
     /* `chunks`, of which some begin with a picture's exchange. No tokens if none does. */
     run_chunks illustrated;

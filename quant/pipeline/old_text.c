@@ -6,7 +6,7 @@
 bool old_text_read(const quantize_job *j, old_text *old, gguf_error *err) {
     const quantize_request *r = j->request;
     *old = (old_text){ 0 };
-    return j->has_old_text || effort_mark(r->effort) || r->images.count ||
+    return effort_mark(r->effort) || r->images.count ||
            text_chunks_of_0_1(&r->calibration_text, j->model, &old->chunks, &old->identity, err);
 }
 
@@ -16,9 +16,10 @@ bool old_text_take(quantize_job *j, old_text *old, gguf_error *err) {
     j->chunks = old->chunks;
     old->chunks = unused;
     j->text = old->identity;
-    j->has_old_text = true;
     quantize_drop_images(j);
     for (size_t i = 0; i < j->output_count; i++)
         method_record_calibration(&j->outputs[i].plan.file.keys, &j->text, &j->chunks, NULL);
-    return rounding_text_worth(j->model, &j->chunks, &j->text_worth, err);
+    run_model quiet = *j->model; /* A note on too little text has been given. */
+    quiet.env = &(gguf_env){ 0 };
+    return rounding_text_worth(&quiet, &j->chunks, &j->text_worth, err);
 }

@@ -158,16 +158,6 @@ def test_an_old_imatrix_in_parts_goes_on_with_the_old_text():
     assert File.read("set-00002-of-00002.gguf").tensors == File.read("old-00002-of-00002.gguf").tensors
 
 
-def test_an_old_release_keeps_its_files_and_its_text():
-    job = ["release", save(TURNS), "-o", "release", *SHORT, "--verify-chunks", 1, "--mixes"]
-    run(*job, "Q8_0", *OLD_TEXT, status=None)
-    (first,) = Path("release").glob("*Q8_0.gguf")
-    before = first.stat().st_mtime_ns
-    run(*job, "Q5_0", status=None)
-    (second,) = Path("release").glob("*Q5_0.gguf")
-    assert first.stat().st_mtime_ns == before and recorded(second) == recorded(first)
-
-
 def test_a_release_keeps_its_tensors_when_the_template_changes():
     job = ["-o", "release", *SHORT, "--verify-chunks", 1, "--mixes", "Q4_0"]
     made = []

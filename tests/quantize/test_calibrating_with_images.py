@@ -8,7 +8,7 @@ import pytest
 from kept.write import stop_midway
 from support import towers
 from support.models import bytes_of, keys_of
-from support.programs import command, peak_memory, refusal, report, run, skip_under_sanitizers
+from support.programs import ROOT, command, peak_memory, refusal, report, run, skip_under_sanitizers
 
 SHORT = ["--calibrate", "-c", 192, "--chunks", 4]
 QUICK = ["--verify", "--verify-chunks", 1]
@@ -117,6 +117,17 @@ def test_a_work_file_goes_on_without_images_only_if_it_is_of_version_0_1(model):
     work.write_bytes(b"GGKRESU2" + work.read_bytes()[8:24] + work.read_bytes()[32:])
     assert "without images" in run("quantize", *job).stderr
     assert Path("out.gguf").read_bytes() == write(model, "whole", *SHORT, "--no-mmproj")[1].read_bytes()
+
+
+def test_a_work_file_of_version_0_1_goes_on_with_its_text_and_no_images(model):
+    job, work = [model, "out.gguf", "Q4_0", "--calibrate", "-c", 64, "--chunks", 2], Path("out.gguf.resume")
+    as_then = ["-f", ROOT / "imatrix/texts/calibration.txt", "--no-mmproj", "--fold"]
+    stop_midway(command("quantize", *job, *as_then, "--resume"), Path("out.gguf"))
+    work.write_bytes(b"GGKRESU2" + work.read_bytes()[8:24] + work.read_bytes()[32:])
+    assert "built-in text, and without images" in run("quantize", *job, "--resume").stderr
+    resumed = Path("out.gguf").read_bytes()
+    run("quantize", *job, *as_then, "--force")
+    assert Path("out.gguf").read_bytes() == resumed
 
 
 def test_the_least_memory_is_enough(model):

@@ -1,14 +1,11 @@
 #include "quant/cli/gguf-release/identity.h"
 
-#include <unistd.h>
-
 #include "convert/model.h"
 #include "convert/naming.h"
 #include "inspect/show/hash.h"
 #include "libgguf/fingerprint.h"
 #include "libgguf/version.h"
 #include "quant/pipeline/images.h"
-#include "quant/pipeline/old_text.h"
 
 static bool hash_weights(release_job *j, gguf_error *err) {
     const gguf_source *source = j->pass.source;
@@ -106,54 +103,26 @@ static bool add_model(uint64_t *hash, const run_model *model, const char *archit
     return ok;
 }
 
-/* Folders keep these, so what goes into them must not change. */
-static bool fingerprint_with(const release_job *j, const run_chunks *chunks, const char *architecture,
-                             uint64_t *hash, gguf_error *err) {
-    add_text(hash, j->weights.text);
-    add_text(hash, j->options->allow_requantize ? "requantize" : "");
-    if (effort_mark(j->request.effort)) add_text(hash, j->request.effort->name);
-    add_chunks(hash, chunks);
-    return add_model(hash, j->pass.model, architecture, err);
-}
-
-static bool has_work_of(release_job *j, uint64_t hash, bool *found, gguf_error *err) {
-    const char *staging = folder_staging(&j->folder, hash, err);
-    *found = staging && access(staging, F_OK) == 0;
-    for (size_t i = 0; i < j->folder.state.file_count; i++)
-        *found |= j->folder.state.files[i].calibration == hash;
-    return staging != NULL;
-}
-
-static bool take_old_text_if_begun_so(release_job *j, const char *architecture, gguf_error *err) {
-    old_text old;
-    uint64_t hash = 0;
-    bool found = false;
-    bool ok = old_text_read(&j->pass, &old, err) &&
-              (!old.chunks.count || (fingerprint_with(j, &old.chunks, architecture, &hash, err) &&
-                                     has_work_of(j, hash, &found, err))) &&
-              (!found || old_text_take(&j->pass, &old, err));
-    free(old.chunks.tokens);
-    return ok;
-}
-
 /* Templates are often mended after a release. That is not worth another calibration on the built-in text, so
  * its conversations count in their plain form. */
-static bool fingerprint_text(release_job *j, const char *architecture, gguf_error *err) {
+static bool add_calibration_text(release_job *j, gguf_error *err) {
     text_request text = j->request.calibration_text;
-    if (text.file_count || j->pass.has_old_text)
-        return fingerprint_with(j, &j->pass.chunks, architecture, &j->calibration, err);
     run_chunks plain = { 0 };
     text.builtin_tokens = j->request.effort->builtin_tokens;
-    bool ok = text_chunks_untemplated(&text, j->pass.model, &plain, err) &&
-              fingerprint_with(j, &plain, architecture, &j->calibration, err);
+    if (!text.file_count && !text_chunks_untemplated(&text, j->pass.model, &plain, err)) return false;
+    add_chunks(&j->calibration, text.file_count ? &j->pass.chunks : &plain);
     free(plain.tokens);
-    return ok;
+    return true;
 }
 
+/* Folders keep these, so what goes into them must not change. */
 bool identity_fingerprint(release_job *j, bool reads_weights, gguf_error *err) {
     const run_model *model = j->pass.model;
     const char *architecture = gguf_keys_text(&model->source->keys, "general.architecture", "");
-    if (!take_old_text_if_begun_so(j, architecture, err) || !fingerprint_text(j, architecture, err) ||
+    add_text(&j->calibration, j->weights.text);
+    add_text(&j->calibration, j->options->allow_requantize ? "requantize" : "");
+    if (effort_mark(j->request.effort)) add_text(&j->calibration, j->request.effort->name);
+    if (!add_calibration_text(j, err) || !add_model(&j->calibration, model, architecture, err) ||
         (reads_weights && !quantize_fingerprint_images(&j->pass, &j->calibration, 1, err)))
         return false;
 
