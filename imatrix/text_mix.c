@@ -11,6 +11,9 @@ GGUF_EMBED_TEXT(ggufkit_calibration_chats, "imatrix/texts/chats.jsonl");
 enum { CHATS, FIRST_FILE, PASSAGES, FILE_COUNT };
 enum {
     PIECE_BYTES = 1000,
+    /* Some templates repeat a long preamble. Conversations are left out while they have grown more than this.
+     */
+    MOST_GROWTH = 2,
     OPENING_BYTES = 4900, /* The first file's short passages of every kind, which stay together. */
 };
 
@@ -75,6 +78,7 @@ bool text_mix(const gguf_source *source, bool uses_template, chat_prompt *out, g
                      [PASSAGES] = file_of(ggufkit_calibration_passages) };
     text_chats chats = { { source, &data_fixed_date }, uses_template };
     chat_prompt chat = { 0 };
+    uint64_t rendered = 0;
     bool ok = true;
     for (file *f; ok && (f = next_file(files));) {
         if (f != &files[CHATS]) {
@@ -82,10 +86,13 @@ bool text_mix(const gguf_source *source, bool uses_template, chat_prompt *out, g
             ok = add_passages(out, take(f, least, "\n\n"), err);
             continue;
         }
+        gguf_str record = take(f, 0, "\n");
+        if (rendered > MOST_GROWTH * f->taken) continue;
         size_t skipped = 0;
-        ok = text_chat_render(&chats, take(f, 0, "\n"), &chat, err) &&
+        ok = text_chat_render(&chats, record, &chat, err) &&
              (out->text.size || !chats.uses_template || measure_bos(source, &chat, &skipped, err)) &&
              add_chat(out, &chat, skipped, err);
+        rendered += chat.text.size;
     }
     chat_prompt_free(&chat);
     data_templates_close(&chats.templates);

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bench_jobs import beside_before
-from bench_models import LLAMA_3_8B, QWEN3_30B_A3B, Config, write_checkpoint
+from bench_models import LLAMA_3_8B, QWEN3_30B_A3B, USUAL_TOKENS, Config, write_checkpoint
 from bench_runs import MIB, Command, measure, print_row
 from bench_setup import TEXT, Bench, measure_limits, ours
 
@@ -50,6 +50,7 @@ class Calibration:
             if warms_up:  # The kernels get into their cache.
                 measure([ours("imatrix"), *options, "--chunks", 1, "-c", 8])
             command = [ours("quantize"), *options, self.mix, "--calibrate", "-t", self.threads, "--json"]
+            command += ["--chunks", USUAL_TOKENS // 512]
             runs = [measure(command, [model / "model.safetensors"]) for _ in range(self.rounds)]
         run = sorted(runs)[len(runs) // 2]
         counts = json.loads(run.output).get("device", {})

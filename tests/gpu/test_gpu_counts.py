@@ -23,6 +23,7 @@ def counts_of(layers, models):
     config = models.LLAMA_3_8B | {"num_hidden_layers": layers, "vocab_size": 8192}
     models.write_checkpoint(folder, config, ROOT / "imatrix/texts/calibration.txt")
     command = [BUILD / "tests/quantize_unchecked", folder, folder / "out.gguf", "Q4_K_M", "--calibrate"]
+    command += ["--chunks", str(TOKENS // 512)]
     card = with_cuda_stand_in(STAND_IN_MEGABYTES="80000", STAND_IN_MULTIPLIES="0")
     done = subprocess.run([*command, "--device", "cuda", "--json"], env=os.environ | card, capture_output=True)
     shutil.rmtree(folder)

@@ -125,6 +125,10 @@ def test_reasoning_is_shown(start, form):
     assert thoughts and bytes_of_chats(save(start + CALLS + TURNS)) == size([*thoughts, *map(whole, CHATS)])
 
 
+def test_a_long_preamble_does_not_crowd_out_the_text():
+    assert size(RECORDS) < bytes_of_chats(save("Be helpful. " * 400 + TURNS)) < 2.2 * size(RECORDS)
+
+
 def test_it_is_the_same_on_any_date():
     dated, fixed = save("{{ strftime_now('%F') }}" + TURNS), save("2024-07-26" + TURNS, "fixed")
     assert calibration(dated, *SHORT) == calibration(fixed, *SHORT)
