@@ -8,6 +8,10 @@
 enum { TOKENS_A_COLUMN = 2 };               /* An expert with fewer of its own gets stand-ins, */
 static const float STAND_IN_WEIGHT = 0.25f; /* and each has this fraction of the weight of one of those. */
 
+/* A sequence's first token is an attention sink: every later token reads its key and its value, which come
+ * from a huge state that one or two layers make. So it weighs as much as this fraction of the sequence. */
+static const float SINK_WEIGHT = 0.3f;
+
 static bool is_of_one_expert(gguf_input input) {
     return input == GGUF_INPUT_EXPERT || input == GGUF_INPUT_EXPERT_HIDDEN;
 }
@@ -131,9 +135,21 @@ static void add_gram(hessians *h, gguf_input input, quant_buffer rows, quant_buf
     h->work->device->add_gram(h->work->device, hessians_sums(h, input, rows.columns), rows, roots);
 }
 
-static void add_evenly(hessians *h, gguf_input input, quant_buffer rows) {
-    add_gram(h, input, rows, (quant_buffer){ 0 });
-    h->masses[input].sum += (double)rows.rows;
+/* Gives each token 1, but `sink` to the first of a sequence. A tower's first patch is like any other. */
+static void mark_sinks(const hessians *h, const run_observation *o, quant_buffer out, float sink) {
+    for (size_t t = 0; t < out.rows; t++) h->column[t] = 1;
+    for (size_t i = 0, t = 0; i < o->span_count; t += o->spans[i++].tokens)
+        if (!o->spans[i].first_position && !gguf_is_tower(&h->model->hp)) h->column[t] = sink;
+    h->work->device->write(h->work->device, out, h->column);
+}
+
+static float sink_weight(const hessians *h) { return fmaxf(SINK_WEIGHT * (float)h->work->positions, 1); }
+
+static void add_plain(hessians *h, const run_observation *o) {
+    quant_buffer roots = quant_buffer_rows(h->roots, 0, o->values.rows);
+    mark_sinks(h, o, roots, sqrtf(sink_weight(h)));
+    add_gram(h, o->input, o->values, roots);
+    h->masses[o->input].sum += (double)roots.rows;
 }
 
 /* What is added to the residual stream matters relative to it, since the next reader normalizes it. A few
@@ -142,8 +158,7 @@ static void add_evenly(hessians *h, gguf_input input, quant_buffer rows) {
 static void weigh(const hessians *h, const run_observation *o, quant_buffer weights) {
     quant_device *d = h->work->device;
     quant_buffer roots = quant_buffer_rows(h->roots, 0, weights.rows);
-    d->clear(d, weights);
-    d->clamp(d, weights, weights, 1, 1);
+    mark_sinks(h, o, weights, sink_weight(h));
     if (o->states.memory) d->weigh(d, weights, roots, o->states, h->model->hp.norm_epsilon);
     if (o->unnormed.memory) d->weigh(d, weights, roots, o->unnormed, h->model->hp.norm_epsilon);
 }
@@ -178,7 +193,7 @@ static void observe(void *context, const run_observation *o) {
     if (!is_routed && (o->states.memory || o->unnormed.memory))
         add_weighted(h, o);
     else
-        add_evenly(h, o->input, o->values);
+        add_plain(h, o);
 }
 
 run_observer hessians_observer(hessians *h) { return (run_observer){ observe, h }; }
@@ -187,7 +202,8 @@ void hessians_add_head(hessians *h, run_array inputs, size_t tokens) {
     quant_device *d = h->work->device;
     quant_buffer rows = run_array_attach(d, inputs, tokens, h->model->hp.width);
     gguf_error reported_later;
-    add_evenly(h, GGUF_INPUT_MIXER, rows);
+    add_gram(h, GGUF_INPUT_MIXER, rows, (quant_buffer){ 0 });
+    h->masses[GGUF_INPUT_MIXER].sum += (double)tokens;
     if (!inputs.kept) d->finish(d, &reported_later); /* The inputs are the caller's again. */
     run_array_detach(d, inputs, rows);
 }

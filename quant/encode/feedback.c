@@ -112,6 +112,7 @@ bool quant_factor_init(quant_factor *factor, const quant_statistics *s, quant_de
     if (!choose_order(fb, s, roots, err)) return false;
     fb->damped = fb->weight + 2 * columns;
     for (size_t p = 0; p < columns; p++) {
+        factor->trace += s->diagonal[p];
         float root = by_position(fb)[p] = roots[fb->order[p]];
         fb->damped[p] = 1 - s->diagonal[fb->order[p]] / (root * root);
     }

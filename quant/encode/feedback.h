@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     quant_feedback host;
     quant_buffer feed;
+    double trace; /* Of the statistics, before damping and rescaling. */
 } quant_factor;
 
 /* A unit is a run of columns that a format must round together: a block, a group or an octet. Their sizes are

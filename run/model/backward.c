@@ -99,14 +99,14 @@ static void end(const batch *b, const gradients *g, run_array d_states) {
 }
 
 void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, run_array inputs,
-                        run_array d_states, const run_array squares[GGUF_ROLE_COUNT]) {
+                        run_array d_states, run_gradient_observer observer) {
     batch b = batch_in_layer(pass->work, layer, weights, pass->span.tokens), before[GGUF_MAX_BLOCKS];
     quant_device *d = b.device;
     size_t count = b.shape->block_count;
     run_head_release(d, &pass->head);
     batch_set_spans(&b, &pass->span, 1);
     gradients g = begin(pass, &b, inputs, d_states);
-    g.squares = squares;
+    g.observer = observer;
     for (size_t i = 0; i < count; i++) {
         before[i] = b;
         d->copy(d, before[i].states = pass->inputs[i], b.states);

@@ -28,9 +28,9 @@ bool run_backward_head(run_backward *pass, run_array states, uint64_t seed, doub
                        gguf_error *err);
 
 /* Runs a layer on a sequence's `inputs`, with the work's observer, and takes `d_states` from its outputs to
- * its inputs. Adds the square of each matrix output's gradient to squares[role][row]. */
+ * its inputs. */
 void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, run_array inputs,
-                        run_array d_states, const run_array squares[GGUF_ROLE_COUNT]);
+                        run_array d_states, run_gradient_observer observer);
 
 /* Uses up the gradients of the first layer's inputs. Adds to squares[role] the sum of the squared gradients
  * of all the values that `tokens` look up in that table. */

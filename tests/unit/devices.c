@@ -100,21 +100,22 @@ static void keep_statistics(job *j, hessians *h, int layer, const run_weights *w
     }
 }
 
+static void keep_gradients(void *context, gguf_role role, size_t expert, quant_buffer d_out) {
+    job *j = context;
+    float *values = check_alloc(j->t, d_out.rows * d_out.columns, sizeof *values);
+    (void)role, (void)expert;
+    j->work->device->read(j->work->device, values, d_out);
+    keep(j, values, d_out.rows * d_out.columns);
+}
+
 static void go_back_through_layer(job *j, run_backward *backward, hessians *h, int layer, run_array inputs,
                                   run_array states) {
-    size_t rows = (size_t)GGUF_ROLE_COUNT * MOST_ROWS;
-    run_array all = run_array_keep(j->work, check_alloc(j->t, rows, sizeof(float)), rows),
-              squares[GGUF_ROLE_COUNT];
-    run_array_clear(j->work->device, all, rows);
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        squares[role] = run_array_at(all, (size_t)role * MOST_ROWS);
     const run_weights *weights = run_layer_weights(j->work, layer, &j->err);
     check_require(weights, j->err.what);
     hessians_clear(h);
-    run_backward_layer(backward, layer, weights, inputs, states, squares);
+    run_backward_layer(backward, layer, weights, inputs, states,
+                       (run_gradient_observer){ keep_gradients, j });
     keep_array(j, states, run_state_floats(j->work->model, TOKENS));
-    keep_array(j, all, rows);
-    j->work->device->release(j->work->device, all.kept);
     keep_statistics(j, h, layer, weights);
 }
 

@@ -40,9 +40,6 @@ static double outcome(experiment *e, float step) {
 static size_t check_layer(check *t, run_work *work, run_backward *backward, int layer) {
     const gguf_hparams *hp = &work->model->hp;
     size_t floats = run_state_floats(work->model, TOKENS), misses = 0, measured = 0;
-    run_array squares[GGUF_ROLE_COUNT];
-    for (gguf_role role = 0; role < GGUF_ROLE_COUNT; role++)
-        squares[role] = run_on_host(check_floats(t, MOST_ROWS, 0));
     experiment e = { work,
                      layer,
                      floats,
@@ -56,7 +53,7 @@ static size_t check_layer(check *t, run_work *work, run_backward *backward, int 
     float *gradients = check_copy(t, e.probe, floats, sizeof(float));
     check_require(run_layer_weights(work, layer, &(gguf_error){ 0 }), "no weights");
     run_backward_layer(backward, layer, &work->current.weights, run_on_host(e.inputs), run_on_host(gradients),
-                       squares);
+                       (run_gradient_observer){ 0 });
     for (size_t token = 0; token < TOKENS; token++)
         for (size_t i = lent; i < lent_end; i++)
             gradients[TOKENS * hp->width + token * work->model->carried + i] = 0;

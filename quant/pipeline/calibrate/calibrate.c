@@ -9,6 +9,7 @@ typedef struct {
     workload load;
     run_work *work;
     hessians hessians;
+    head_statistics heads;
     run_array states;
     double next_save;  /* By gguf_platform_seconds(). */
     size_t next_layer; /* The layer that `states` are the input of. */
@@ -22,11 +23,13 @@ static const run_weights *run_next_layer(pass *p, bool gathers, gguf_error *err)
     const calibration *c = p->c;
     int layer = (int)p->next_layer++;
     const run_weights *weights = run_layer_weights(p->work, layer, err);
-    p->work->observer = gathers ? hessians_observer(&p->hessians) : (run_observer){ 0 };
     if (!weights) return NULL;
+    if (gathers) head_statistics_gather(&p->heads, c->chunks, layer, weights, p->states);
+    if (gathers) p->work->observer = hessians_observer(&p->hessians);
     bool ok = c->pictures
                   ? pictures_layer(p->work, c->pictures, layer, weights, p->states, err)
                   : run_chunks_layer(p->work, c->chunks, c->chunks->count, layer, weights, p->states, err);
+    p->work->observer = (run_observer){ 0 };
     return ok ? weights : NULL;
 }
 
@@ -100,7 +103,7 @@ uint64_t calibration_least_bytes(const calibration *c) {
     const gguf_hparams *hp = &c->model->hp;
     return run_work_bytes(c->model, positions_of(c)) + (c->pictures ? pictures_tile_bytes(c->pictures) : 0) +
            hessians_bytes(c->model, calibration_tokens(c)) + calibration_state_bytes(c) +
-           layer_writer_bytes(c) + rounder_bytes(hp);
+           head_statistics_bytes(c->model, positions_of(c)) + layer_writer_bytes(c) + rounder_bytes(hp);
 }
 
 static bool allocate(pass *p, gguf_error *err) {
@@ -112,7 +115,8 @@ static bool allocate(pass *p, gguf_error *err) {
     if (!workers ||
         !(p->work = run_work_create_for(c->model, positions_of(c), sequences, c->effort->precision, err)) ||
         !hessians_init(&p->hessians, p->work, calibration_tokens(c), err) ||
-        !layer_writer_init(&p->writer, c, &p->hessians, workers, err))
+        !head_statistics_init(&p->heads, p->work, err) ||
+        !layer_writer_init(&p->writer, c, &p->hessians, &p->heads, workers, err))
         return false;
     p->work->reserved = band_device_bytes(&c->model->hp);
     p->states = run_array_create(p->work, state_floats(c), err); /* Last, since the GPU need not keep them. */
@@ -200,6 +204,7 @@ bool calibrate(const calibration *c, gguf_error *err) {
         gguf_note(p.env, "the draft head is not run, so it is rounded without statistics");
     layer_writer_free(&p.writer);
     run_array_destroy(p.work, p.states);
+    head_statistics_free(&p.heads);
     hessians_free(&p.hessians);
     run_work_destroy(p.work);
     return ok;

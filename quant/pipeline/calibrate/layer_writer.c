@@ -84,6 +84,7 @@ static bool write_readers(layer_writer *w, group to, const portion *p, gguf_inpu
             folded *tensor = &to.members[k]->tensor;
             *tensor = rounding_tensor(to.members[k]->current, slot);
             tensor->factor = factor;
+            tensor->heads = w->heads->of[slot.role];
             if (factor) tensor->weights = run_attach_matrix(w->hessians->work, &tensor->matrix);
         }
         size_t first_row = p->expert * (is_vector(slot) ? 1 : to.members[0]->tensor.matrix.rows);
@@ -299,14 +300,15 @@ static uint64_t spare_bytes(const calibration *c) {
 }
 
 uint64_t layer_writer_bytes(const calibration *c) {
-    return tensor_writer_bytes(c->model->env) + (c->model->env->gpu ? 0 : spare_bytes(c));
+    return tensor_writer_bytes(c->model) + (c->model->env->gpu ? 0 : spare_bytes(c));
 }
 
-bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, size_t workers, gguf_error *err) {
+bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, const head_statistics *heads,
+                       size_t workers, gguf_error *err) {
     quant_device *d = h->work->device;
     size_t count = c->output_count;
     uint64_t spare = spare_bytes(c);
-    *w = (layer_writer){ c, h };
+    *w = (layer_writer){ c, h, heads };
     if (!(w->recipients = gguf_arena_alloc(&w->memory, count, sizeof *w->recipients, err))) return false;
     for (size_t i = 0; i < count; i++) w->recipients[i].output = &c->outputs[i];
     return (w->grouped = gguf_arena_alloc(&w->memory, count, sizeof(recipient *), err)) &&

@@ -11,6 +11,7 @@
 typedef struct {
     const calibration *c;
     hessians *hessians;
+    const head_statistics *heads;
     struct recipient *recipients,
         **grouped;                     /* One for each output, and pointers that are sorted into groups. */
     const calibrated_output **sharing; /* The outputs of one group. */
@@ -25,7 +26,8 @@ typedef struct {
  * yet. */
 uint64_t layer_writer_bytes(const calibration *c);
 /* Release with layer_writer_free(), also after a failure. */
-bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, size_t workers, gguf_error *err);
+bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, const head_statistics *heads,
+                       size_t workers, gguf_error *err);
 void layer_writer_free(layer_writer *w);
 
 /* These use up the statistics. Outputs that --resume has taken past the layer are left out. */

@@ -65,6 +65,11 @@ rounder rounder_of(const rounders *all, unsigned worker) {
     return (rounder){ scratch, values, values + QUANT_FEEDBACK_ROWS * all->widest };
 }
 
+/* A short tile costs more for each row, but less than an idle core does. */
+size_t rounder_tile_rows(size_t rows, size_t workers) {
+    return GGUF_MIN(gguf_round_up(gguf_div_up(rows, workers), QUANT_TILE_ROWS), QUANT_FEEDBACK_ROWS);
+}
+
 bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows) {
     const quant_format *format = quant_format_of(type);
     return format && tensor->factor

@@ -5,6 +5,7 @@
 
 #include "libgguf/arch/inputs.h"
 #include "quant/encode/feedback.h"
+#include "quant/pipeline/calibrate/head_statistics.h"
 
 /* A tensor as it is to be written: matrix[i][j] * column_scales[j] / row_divisors[i]. Either may be NULL. */
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
     const float *column_scales, *row_divisors;
     const quant_factor *factor; /* NULL if no block type is planned for its input. */
     quant_weights weights;      /* The matrix on the device, for folded_band(). */
+    head_sums heads;
 } folded;
 
 void folded_rows(const folded *tensor, size_t first, size_t rows, float *out);
@@ -52,6 +54,8 @@ typedef struct {
 uint64_t rounder_bytes(const gguf_hparams *hp);
 bool rounders_init(rounders *all, const gguf_hparams *hp, size_t workers, gguf_error *err);
 rounder rounder_of(const rounders *all, unsigned worker);
+/* How many of a matrix's rows to give each task. */
+size_t rounder_tile_rows(size_t rows, size_t workers);
 /* From r->values to r->encoded. False if a value is too large for the type. */
 bool rounder_encode(rounder *r, const folded *tensor, gguf_dtype type, size_t rows);
 

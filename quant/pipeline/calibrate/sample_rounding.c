@@ -60,9 +60,27 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
                     (gguf_dtype_is_quantized(type) ? -t->damping_fraction * fb->damped[p] : fb->weight[p]) *
                     error * error;
         }
-        t->out->kld[type] += t->row_weights[i] * loss;
+        t->out->kld[type] += t->row_weights[i] * loss * (gguf_dtype_is_quantized(type) ? 1 - t->spared : 1);
     }
     return true;
+}
+
+static void add_activation_noise(const sample_rounding *t) {
+    size_t columns = t->tensor->matrix.columns;
+    float *squares = rounder_of(&t->scratch->rounders, 0).values;
+    memset(squares, 0, columns * sizeof *squares);
+    for (size_t i = 0; i < t->rows; i++) {
+        const float *row = t->scratch->sample + i * columns;
+        float weight = (float)(t->row_weights[i] * t->tensor->factor->trace);
+        for (size_t j = 0; j < columns; j++) squares[j] += weight * row[j] * row[j];
+    }
+    double narrow = activation_noise(t->inputs, t->tensor, QUANT_MAX_GROUP, squares),
+           wide = columns % QUANT_MAX_BLOCK
+                      ? 0
+                      : activation_noise(t->inputs, t->tensor, QUANT_MAX_BLOCK, squares);
+    for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
+        if (is_wanted(t, type) && quant_format_of(type))
+            t->out->kld[type] += quant_format_of(type)->block == QUANT_MAX_BLOCK ? wide : narrow;
 }
 
 bool sample_rounding_run(sample_rounding *t, gguf_error *err) {
@@ -70,6 +88,7 @@ bool sample_rounding_run(sample_rounding *t, gguf_error *err) {
     bool ok = round_types_on_device(&all, err) &&
               gguf_pool_try(t->scratch->model->env->pool, (unsigned)t->scratch->workers, GGUF_DTYPE_COUNT,
                             try_type, &all, err);
+    if (ok && t->inputs && t->tensor->factor) add_activation_noise(t);
     gguf_arena_free(&all.memory);
     return ok;
 }

@@ -2,6 +2,7 @@
 #ifndef QUANT_PIPELINE_CALIBRATE_SAMPLE_ROUNDING_H
 #define QUANT_PIPELINE_CALIBRATE_SAMPLE_ROUNDING_H
 
+#include "quant/pipeline/calibrate/activation_noise.h"
 #include "quant/pipeline/calibrate/rounding.h"
 #include "quant/pipeline/plan/forecast.h"
 
@@ -22,6 +23,8 @@ typedef struct {
     size_t rows;                     /* At most SAMPLE_ROWS. */
     double damping_fraction;         /* The part of the damping that counts as no real loss. */
     double row_weights[SAMPLE_ROWS]; /* Turn each row's loss into KLD. */
+    double spared;              /* The fraction of a block type's loss that other rows will make up for. */
+    const input_sample *inputs; /* Optional: for the noise of 8-bit activations. */
     forecast *out;
     double errors[GGUF_DTYPE_COUNT]; /* Plain mean squares. */
 } sample_rounding;

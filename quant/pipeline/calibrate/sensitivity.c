@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "quant/kernels/values.h"
+#include "quant/pipeline/calibrate/row_feedback.h"
 #include "quant/pipeline/calibrate/sample_rounding.h"
 #include "run/model/backward.h"
 
@@ -28,6 +29,7 @@ typedef struct {
     run_array checkpoints; /* The inputs of every `stride`-th layer, then of the layers between two such. */
     size_t stride;
     run_array all_squares, squares[GGUF_ROLE_COUNT]; /* For each row: the sum of its squared gradients. */
+    input_sample inputs[GGUF_INPUT_COUNT];
     sample_scratch scratch;
     double head_errors[GGUF_DTYPE_COUNT]; /* Mean squares, as rounded with feedback. */
     gguf_arena memory;
@@ -43,6 +45,8 @@ static bool forecast_matrix(sensitivity *s, const rounding *r, gguf_slot slot, s
                           .tensor = &tensor,
                           .rows = gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
                           .damping_fraction = 1 - rounding_chance_fraction(r, tensor.matrix.columns),
+                          .spared = head_statistics_size(s->hp, slot) ? row_feedback_spares(slot.role) : 0,
+                          .inputs = &s->inputs[gguf_input_of(slot.role)],
                           .out = out };
     return sample_rounding_on_matrix(
         &t, s->squares[slot.role].host + expert * tensor.matrix.rows,
@@ -112,6 +116,7 @@ static bool forecast_head(sensitivity *s, size_t index, double logit_variance, g
                                                .factor = rounding_factor_of(&r, GGUF_INPUT_MIXER) },
                           .rows = SAMPLE_ROWS,
                           .damping_fraction = 1 - rounding_chance_fraction(&r, s->hp->width),
+                          .inputs = &s->inputs[GGUF_INPUT_MIXER],
                           .out = &s->forecasts[index] };
     for (size_t k = 0; k < SAMPLE_ROWS; k++)
         t.row_weights[k] =
@@ -174,6 +179,9 @@ static bool turn_at_head(sensitivity *s, gguf_error *err) {
                        s->chunks.length * s->hp->width);
         run_final_norm(s->work, s->head_inputs, s->chunks.length);
         hessians_add_head(&s->hessians, s->head_inputs, s->chunks.length);
+        quant_buffer rows = run_array_attach(s->work->device, s->head_inputs, s->chunks.length, s->hp->width);
+        input_sample_add(&s->inputs[GGUF_INPUT_MIXER], s->work->device, rows);
+        run_array_detach(s->work->device, s->head_inputs, rows);
         if (!run_backward_head(s->backward, run_array_at(s->gradients, i * floats), i, &logit_variance, err))
             return false;
     }
@@ -195,6 +203,26 @@ static size_t all_rows(const gguf_hparams *hp) {
     return rows;
 }
 
+static void observe_input(void *context, const run_observation *o) {
+    sensitivity *s = context;
+    run_observer inner = hessians_observer(&s->hessians);
+    inner.observe(inner.context, o);
+    input_sample_add(&s->inputs[o->input], s->work->device, o->values);
+}
+
+/* A sink has most of the gradient of the values, but its weight in the statistics leaves it next to no error.
+ */
+static void observe_gradients(void *context, gguf_role role, size_t expert, quant_buffer d_out) {
+    const sensitivity *s = context;
+    quant_device *d = s->work->device;
+    if (s->hp->is_causal && !gguf_role_is_stacked(role) && d_out.rows > 1)
+        d_out = quant_buffer_rows(d_out, 1, d_out.rows - 1);
+    run_array own = run_array_at(s->squares[role], expert * d_out.columns);
+    quant_buffer squares = run_array_attach(d, own, 1, d_out.columns);
+    d->add_squares(d, squares, d_out);
+    run_array_store(d, own, squares);
+}
+
 static bool go_back(sensitivity *s, size_t layer, gguf_error *err) {
     size_t floats = run_chunk_floats(&s->chunks, s->model), layers = s->hp->layers,
            tokens = 2 * s->chunks.count * s->chunks.length;
@@ -206,10 +234,12 @@ static bool go_back(sensitivity *s, size_t layer, gguf_error *err) {
     if (!weights) return false;
     hessians_clear(&s->hessians);
     run_array_clear(s->work->device, s->all_squares, all_rows(s->hp));
-    s->work->observer = hessians_observer(&s->hessians);
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) s->inputs[input].rows = 0;
+    s->work->observer = (run_observer){ observe_input, s };
     for (size_t i = 0; i < s->chunks.count; i++)
         run_backward_layer(s->backward, (int)layer, weights, run_array_at(checkpoint(s, layer), i * floats),
-                           run_array_at(s->gradients, i * floats), s->squares);
+                           run_array_at(s->gradients, i * floats),
+                           (run_gradient_observer){ observe_gradients, s });
     run_prefetch_layer(s->work, (int)layer - 1);
     if (!run_array_fetch(s->work->device, s->all_squares, all_rows(s->hp), err)) return false;
     char detail[48];
@@ -250,12 +280,17 @@ static size_t checkpoints_for(const gguf_hparams *hp, size_t stride) {
     return gguf_div_up(hp->layers, stride) + stride - 1;
 }
 
+static size_t sample_floats(const gguf_hparams *hp, gguf_input input) {
+    return INPUT_SAMPLE_ROWS * GGUF_MAX(gguf_most_columns(hp, input), hp->width);
+}
+
 /* All but the workers' rounders. */
 static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, size_t stride) {
     uint64_t floats =
         (1 + checkpoints_for(&model->hp, stride)) * (uint64_t)sample->count * run_chunk_floats(sample, model);
     floats += (uint64_t)sample->length * model->hp.width;
     floats += all_rows(&model->hp);
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) floats += sample_floats(&model->hp, input);
     return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
            hessians_bytes(model, sample->count * sample->length) + floats * sizeof(float) +
            sample_rounding_bytes(model);
@@ -288,6 +323,10 @@ static bool allocate(sensitivity *s, gguf_error *err) {
     size_t first = 0;
     for (gguf_role role = 0; role < GGUF_ROLE_COUNT; first += most_rows(s->hp, role++))
         s->squares[role] = run_array_at(s->all_squares, first);
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
+        if (!(s->inputs[input].values =
+                  gguf_arena_alloc(&s->memory, sample_floats(s->hp, input), sizeof(float), err)))
+            return false;
     return (s->backward = run_backward_create(s->work, err)) &&
            hessians_init(&s->hessians, s->work, s->chunks.count * length, err) &&
            (s->gradients = run_array_create(s->work, s->floats, err)).host &&

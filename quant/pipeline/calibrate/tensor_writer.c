@@ -133,6 +133,19 @@ static bool write_bands(tensor_writer *w, const tensor_place *to, const folded *
     return ok;
 }
 
+static bool write_heads(tensor_writer *w, const tensor_place *to, const folded *tensor, gguf_error *err) {
+    size_t most = w->rows.most_rows / tensor->heads.size * tensor->heads.size;
+    for (size_t first = 0; first < tensor->matrix.rows; first += most) {
+        gguf_range rows = { first, GGUF_MIN(most, tensor->matrix.rows - first) };
+        bool fits;
+        if (!row_feedback_round(&w->rows, tensor, rows, planned(to)->dtype, &fits, err)) return false;
+        if (!fits) return refuse_value(w, to, err);
+        count_progress(w, to, rows.count);
+        if (!put_rounded(w, to, first, rows.count, w->rows.blocks, err)) return false;
+    }
+    return true;
+}
+
 bool tensor_writer_write_matrix(tensor_writer *w, const tensor_place *to, const folded *tensor,
                                 gguf_error *err) {
     const quant_matrix *matrix = &tensor->matrix;
@@ -141,10 +154,10 @@ bool tensor_writer_write_matrix(tensor_writer *w, const tensor_place *to, const 
     for (size_t i = 0; i < to->count; i++)
         zeros_see_read(&watches_of(w, to->outputs[i])[to->index], matrix->dtype, matrix->data,
                        matrix->rows * matrix->columns);
+    if (tensor->heads.size && tensor->factor && quant_format_of(planned(to)->dtype))
+        return write_heads(w, to, tensor, err);
     if (rounds_on_device(tensor, planned(to)->dtype)) return write_bands(w, to, tensor, err);
-    /* A short tile costs more for each row, but less than an idle core does. */
-    size_t rows =
-        GGUF_MIN(gguf_round_up(gguf_div_up(matrix->rows, w->workers), QUANT_TILE_ROWS), QUANT_FEEDBACK_ROWS);
+    size_t rows = rounder_tile_rows(matrix->rows, w->workers);
     return gguf_pool_try(w->c->model->env->pool, (unsigned)w->workers, gguf_div_up(matrix->rows, rows),
                          write_tile, &(tiling){ w, to, tensor, rows }, err);
 }
@@ -158,8 +171,9 @@ void tensor_writer_note(const tensor_writer *w) {
 /* No block type is larger. */
 static size_t band_bytes(void) { return (size_t)gguf_dtype_bytes(GGUF_Q8_0, BAND_MOST_VALUES); }
 
-uint64_t tensor_writer_bytes(const gguf_env *env) {
-    return env->gpu ? 2 * (band_bytes() + BAND_MOST_ROWS * sizeof(float)) + BAND_WORK_BYTES : 0;
+uint64_t tensor_writer_bytes(const run_model *model) {
+    return row_feedback_bytes(&model->hp) +
+           (model->env->gpu ? 2 * (band_bytes() + BAND_MOST_ROWS * sizeof(float)) + BAND_WORK_BYTES : 0);
 }
 
 static bool init_bands(tensor_writer *w, gguf_error *err) {
@@ -179,15 +193,17 @@ static bool init_bands(tensor_writer *w, gguf_error *err) {
 
 bool tensor_writer_init(tensor_writer *w, const calibration *c, quant_device *device, size_t workers,
                         gguf_error *err) {
-    *w = (tensor_writer){ c, device, .workers = workers };
+    *w = (tensor_writer){ c, device, .workers = workers,
+                          .rows = { device, c->model->env->pool, &w->rounders, workers } };
     w->watches = gguf_arena_alloc(&w->memory, c->output_count * c->outputs->plan->file.tensor_count,
                                   sizeof *w->watches, err);
     return w->watches && rounders_init(&w->rounders, &c->model->hp, workers, err) &&
-           (device->is_host || init_bands(w, err));
+           row_feedback_init(&w->rows, &c->model->hp, err) && (device->is_host || init_bands(w, err));
 }
 
 void tensor_writer_free(tensor_writer *w) {
     gguf_pool_destroy(w->band_pool);
+    row_feedback_free(&w->rows);
     free(w->rounders.memory);
     gguf_arena_free(&w->memory);
 }

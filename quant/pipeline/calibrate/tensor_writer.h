@@ -3,6 +3,7 @@
 #define QUANT_PIPELINE_CALIBRATE_TENSOR_WRITER_H
 
 #include "convert/zeros.h"
+#include "quant/pipeline/calibrate/row_feedback.h"
 #include "quant/pipeline/calibrate/workload.h"
 
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
     zero_watch *watches; /* For each output, those of its tensors. */
     rounders rounders;
     size_t workers;
+    row_feedback rows;
     /* With a GPU: threads that write one band while it rounds the next. */
     gguf_pool *band_pool;
     struct band *bands;
@@ -26,7 +28,7 @@ typedef struct {
 } tensor_writer;
 
 /* Beside that, each worker takes rounder_bytes(). */
-uint64_t tensor_writer_bytes(const gguf_env *env);
+uint64_t tensor_writer_bytes(const run_model *model);
 /* Release with tensor_writer_free(), also after a failure. */
 bool tensor_writer_init(tensor_writer *w, const calibration *c, quant_device *device, size_t workers,
                         gguf_error *err);

@@ -10,15 +10,11 @@ quant_buffer backward_thread_buffer(const batch *b, gradients *g, size_t columns
 
 void backward_multiply(const batch *b, const gradients *g, gguf_role role, quant_buffer d_x,
                        quant_buffer d_out, bool add) {
-    quant_device *d = b->device;
     if (!batch_has(b, role)) return;
+    if (g->observer.observe) g->observer.observe(g->observer.context, role, b->expert, d_out);
+    if (!d_x.memory) return;
     quant_weights w = run_attach_matrix(b->work, &b->weights->weight[role]);
-    d->multiply_backward(d, d_x, d_out, &w, add);
-    if (!g->squares) return;
-    run_array own = run_array_at(g->squares[role], b->expert * w.rows);
-    quant_buffer squares = run_array_attach(d, own, 1, w.rows);
-    d->add_squares(d, squares, d_out);
-    run_array_store(d, own, squares);
+    b->device->multiply_backward(b->device, d_x, d_out, &w, add);
 }
 
 void backward_norm(const batch *b, gguf_role role, quant_buffer d_x, quant_buffer x) {
@@ -57,6 +53,7 @@ void backward_update(const batch *b, const gradients *g, quant_buffer update) {
 }
 
 void backward_input(const batch *b, const gradients *g, gguf_role norm) {
+    if (!g->normed.memory) return;
     backward_norm(b, norm, g->normed, b->states);
     b->device->add(b->device, g->states, g->normed, 1);
 }

@@ -6,17 +6,19 @@
 
 typedef struct {
     quant_buffer states, carried;
-    quant_buffer normed, update; /* Of the block's input after its norm, and of its output. */
-    quant_carver scratch;        /* For one block. */
-    const run_array *squares;    /* Optional: see run_backward_layer(), */
-    double *table_squares;       /* and run_backward_tables(). */
+    /* Of the block's input after its norm, and of its output. Without the first, attention stops at the
+     * outputs of its first matrices. */
+    quant_buffer normed, update;
+    quant_carver scratch;           /* For one block. */
+    run_gradient_observer observer; /* Optional. */
+    double *table_squares;          /* See run_backward_tables(). */
 } gradients;
 
 /* A buffer with a row for each token, and one with a row for each thread. */
 quant_buffer backward_buffer(const batch *b, gradients *g, size_t columns);
 quant_buffer backward_thread_buffer(const batch *b, gradients *g, size_t columns);
 
-/* d_x = d_out W, or with `add` d_x += d_out W, if the layer has the matrix. Adds to its rows' squares. */
+/* d_x = d_out W, or with `add` d_x += d_out W, if the layer has the matrix. Shows `d_out`. */
 void backward_multiply(const batch *b, const gradients *g, gguf_role role, quant_buffer d_x,
                        quant_buffer d_out, bool add);
 /* Takes `d_x` back through batch_norm() of `x`, in place. */
