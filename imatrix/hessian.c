@@ -26,9 +26,13 @@ static size_t floats_of(const gguf_hparams *hp, gguf_input input) {
 /* Of the columns that hold a number for each token. */
 static size_t most_rows(size_t tokens) { return (size_t)gguf_round_up(tokens, RUN_BATCH); }
 
-static void lay_out(hessians *h, const gguf_hparams *hp, size_t tokens, gguf_carver *host,
+static size_t tokens_to_keep(const gguf_hparams *hp, hessian_tokens tokens) {
+    return hp->experts ? tokens.all : GGUF_MIN(tokens.replayed, tokens.all);
+}
+
+static void lay_out(hessians *h, const gguf_hparams *hp, hessian_tokens tokens, gguf_carver *host,
                     quant_carver *device) {
-    size_t rows = most_rows(tokens), routed = hp->experts ? rows : 0;
+    size_t rows = most_rows(tokens.all), routed = most_rows(tokens_to_keep(hp, tokens));
     h->column = gguf_carve(host, rows, sizeof(float));
     h->routed.host.weights = gguf_carve(host, routed, sizeof(float));
     h->routed.host.input_weights = gguf_carve(host, routed, sizeof(float));
@@ -44,17 +48,17 @@ static void lay_out(hessians *h, const gguf_hparams *hp, size_t tokens, gguf_car
 }
 
 static uint64_t routed_bytes(const gguf_hparams *hp, size_t tokens) {
-    return hp->experts ? (uint64_t)tokens * gguf_expert_columns(hp) * sizeof(float) : 0;
+    return (uint64_t)tokens * gguf_expert_columns(hp) * sizeof(float);
 }
 
-uint64_t hessians_bytes(const run_model *model, size_t tokens) {
+uint64_t hessians_bytes(const run_model *model, hessian_tokens tokens) {
     gguf_carver host = { 0 };
     quant_carver device = { 0 };
     lay_out(&(hessians){ 0 }, &model->hp, tokens, &host, &device);
     if (model->env->gpu) return host.size;
     uint64_t floats = device.used;
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) floats += floats_of(&model->hp, input);
-    return host.size + floats * sizeof(float) + routed_bytes(&model->hp, tokens);
+    return host.size + floats * sizeof(float) + routed_bytes(&model->hp, tokens_to_keep(&model->hp, tokens));
 }
 
 /* The picks that pass through an expert at once. Cuts at multiples of RUN_BATCH change no bit on the CPU. */
@@ -80,12 +84,12 @@ static bool allocate_routed(hessians *h, size_t tokens, gguf_error *err) {
     return h->routed.inputs.memory != NULL;
 }
 
-bool hessians_init(hessians *h, run_work *work, size_t tokens, gguf_error *err) {
+bool hessians_init(hessians *h, run_work *work, hessian_tokens tokens, gguf_error *err) {
     const gguf_hparams *hp = &work->model->hp;
     quant_device *d = work->device;
     gguf_carver host = { 0 };
     quant_carver device = { 0 };
-    *h = (hessians){ .work = work, .model = work->model };
+    *h = (hessians){ .work = work, .model = work->model, .replayed = GGUF_MIN(tokens.replayed, tokens.all) };
     lay_out(h, hp, tokens, &host, &device);
     char *bytes = gguf_alloc_aligned(1, (size_t)host.size, err);
     quant_memory *memory = bytes ? d->allocate(d, device.used * sizeof(float), err) : NULL;
@@ -97,7 +101,7 @@ bool hessians_init(hessians *h, run_work *work, size_t tokens, gguf_error *err) 
         /* Each row of a tile would be on a page of its own. */
         if (d->is_host) gguf_platform_use_huge_pages(h->sums[input], size);
     }
-    return !hp->experts || allocate_routed(h, tokens, err);
+    return !tokens_to_keep(hp, tokens) || allocate_routed(h, tokens_to_keep(hp, tokens), err);
 }
 
 void hessians_free(hessians *h) {
@@ -172,23 +176,39 @@ static void add_weighted(hessians *h, const run_observation *o) {
     add_gram(h, o->input, o->values, quant_buffer_rows(h->roots, 0, count));
 }
 
-static void keep_routed(hessians *h, const run_observation *o) {
+static void keep_inputs(hessians *h, quant_buffer values) {
     quant_device *d = h->work->device;
-    size_t first = h->routed.tokens, count = o->values.rows;
-    weigh(h, o, quant_buffer_rows(h->routed.weights, first, count));
-    d->copy(d, quant_buffer_rows(h->routed.choices, first, count), o->choices);
     if (h->routed.spilled)
-        d->read(d, h->routed.spilled + first * o->values.columns, o->values);
+        d->read(d, h->routed.spilled + h->routed.tokens * values.columns, values);
     else
-        d->copy(d, quant_buffer_rows(h->routed.inputs, first, count), o->values);
+        d->copy(d, quant_buffer_rows(h->routed.inputs, h->routed.tokens, values.rows), values);
+}
+
+static void keep_weights(hessians *h, const run_observation *o, size_t count) {
+    weigh(h, o, quant_buffer_rows(h->routed.weights, h->routed.tokens, count));
     h->routed.layer = o->layer;
     h->routed.tokens += count;
+}
+
+static void keep_routed(hessians *h, const run_observation *o) {
+    quant_device *d = h->work->device;
+    d->copy(d, quant_buffer_rows(h->routed.choices, h->routed.tokens, o->values.rows), o->choices);
+    keep_inputs(h, o->values);
+    keep_weights(h, o, o->values.rows);
+}
+
+/* A dense block shows its input first. */
+static void keep_dense(hessians *h, const run_observation *o) {
+    size_t count = GGUF_MIN(o->values.rows, h->replayed - h->routed.tokens);
+    if (count && o->input == GGUF_INPUT_FFN) keep_inputs(h, quant_buffer_rows(o->values, 0, count));
+    if (count && o->input == GGUF_INPUT_HIDDEN) keep_weights(h, o, count);
 }
 
 static void observe(void *context, const run_observation *o) {
     hessians *h = context;
     bool is_routed = o->input == GGUF_INPUT_ROUTED;
     if (is_routed) keep_routed(h, o);
+    if (hessians_replay_dense(&h->model->hp, o->layer)) keep_dense(h, o);
     if (is_of_one_expert(o->input) || !h->sums[o->input]) return;
     if (!is_routed && (o->states.memory || o->unnormed.memory))
         add_weighted(h, o);
@@ -214,7 +234,8 @@ static const quant_choice *fetch_choices(hessians *h) {
     size_t tokens = h->routed.tokens;
     if (h->routed.host.tokens != tokens) {
         d->read(d, h->routed.host.weights, quant_buffer_rows(h->routed.weights, 0, tokens));
-        d->read(d, h->routed.host.choices, quant_buffer_rows(h->routed.choices, 0, tokens));
+        if (h->model->hp.layer[h->routed.layer].experts)
+            d->read(d, h->routed.host.choices, quant_buffer_rows(h->routed.choices, 0, tokens));
         h->routed.host.tokens = tokens;
     }
     return h->routed.host.choices;
@@ -228,10 +249,10 @@ size_t hessians_expert_tokens(hessians *h, size_t expert) {
     return count;
 }
 
-/* Tokens that wait for their pass through one expert. Their picks and weights are in routed.host. */
+/* Tokens that wait to fill a batch. Their picks and weights are in routed.host. */
 typedef struct {
     hessians *h;
-    const run_weights *expert;
+    hessian_visitor visitor;
     size_t count;
 } queue;
 
@@ -264,9 +285,7 @@ static void flush(queue *q) {
     quant_buffer picks = quant_buffer_rows(h->routed.picks, 0, q->count);
     if (h->routed.spilled) send_spilled(h, q->count);
     h->work->device->write(h->work->device, picks, h->routed.host.picks);
-    run_expert_values values = run_expert(h->work, h->routed.layer, q->expert, h->routed.inputs, picks);
-    add_picks(h, GGUF_INPUT_EXPERT, values.inputs, h->routed.host.input_weights);
-    add_picks(h, GGUF_INPUT_EXPERT_HIDDEN, values.hidden, h->routed.host.hidden_weights);
+    q->visitor.visit(q->visitor.context, h->routed.inputs, picks, h->routed.host.hidden_weights);
     q->count = 0;
 }
 
@@ -278,25 +297,56 @@ static void enqueue(queue *q, size_t token, float weight) {
     if (q->count == most_picks(h)) flush(q);
 }
 
-/* An error in the expert's output counts with the square of the weight that the router gave it. */
-size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expert) {
-    const gguf_hparams *hp = &h->model->hp;
-    size_t own = 0, tokens = h->routed.tokens,
-           wanted = TOKENS_A_COLUMN * (size_t)GGUF_MAX(gguf_expert_columns(hp), hp->expert_width);
-    const quant_choice *choices = fetch_choices(h);
-    double mass = 0;
-    queue q = { h, weights };
-    clear_input(h, GGUF_INPUT_EXPERT);
-    clear_input(h, GGUF_INPUT_EXPERT_HIDDEN);
-    for (size_t i = 0; i < tokens * hp->experts_used; i++) {
+/* Returns their number, among the first `tokens`. An error in the expert's output counts with the square of
+ * the weight that the router gave it, and `*mass` gets the sum of those. */
+static size_t enqueue_own(queue *q, size_t expert, size_t tokens, double *mass) {
+    const quant_choice *choices = fetch_choices(q->h);
+    size_t own = 0, used = q->h->model->hp.experts_used;
+    for (size_t i = 0; i < tokens * used; i++) {
         float weight = choices[i].weight * choices[i].weight;
         if (choices[i].expert != expert) continue;
-        enqueue(&q, i / hp->experts_used, weight);
-        own++, mass += weight;
+        enqueue(q, i / used, weight);
+        own++, *mass += weight;
     }
+    return own;
+}
+
+typedef struct {
+    hessians *h;
+    const run_weights *weights;
+} taken_expert;
+
+static void add_expert_batch(void *context, quant_buffer inputs, quant_buffer picks, const float *weights) {
+    const taken_expert *e = context;
+    hessians *h = e->h;
+    run_expert_values values = run_expert(h->work, h->routed.layer, e->weights, inputs, picks);
+    add_picks(h, GGUF_INPUT_EXPERT, values.inputs, h->routed.host.input_weights);
+    add_picks(h, GGUF_INPUT_EXPERT_HIDDEN, values.hidden, weights);
+}
+
+size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expert) {
+    const gguf_hparams *hp = &h->model->hp;
+    size_t tokens = h->routed.tokens,
+           wanted = TOKENS_A_COLUMN * (size_t)GGUF_MAX(gguf_expert_columns(hp), hp->expert_width);
+    double mass = 0;
+    queue q = { h, { add_expert_batch, &(taken_expert){ h, weights } } };
+    clear_input(h, GGUF_INPUT_EXPERT);
+    clear_input(h, GGUF_INPUT_EXPERT_HIDDEN);
+    size_t own = enqueue_own(&q, expert, tokens, &mass);
     size_t stand_ins = GGUF_MIN(wanted - GGUF_MIN(own, wanted), tokens);
     float weight = mass > 1e-6 ? STAND_IN_WEIGHT * (float)(mass / (double)own) : 1;
     for (size_t i = 0; i < stand_ins; i++) enqueue(&q, (2 * i + 1) * tokens / (2 * stand_ins), weight);
     flush(&q);
     return own + gguf_div_up(stand_ins, 2);
+}
+
+void hessians_replay(hessians *h, size_t expert, hessian_visitor visitor) {
+    queue q = { h, visitor };
+    if (h->model->hp.layer[h->routed.layer].experts) {
+        enqueue_own(&q, expert, h->replayed, &(double){ 0 });
+    } else {
+        fetch_choices(h);
+        for (size_t token = 0; token < h->replayed; token++) enqueue(&q, token, 1);
+    }
+    flush(&q);
 }

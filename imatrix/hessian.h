@@ -24,6 +24,8 @@ typedef struct {
     hessian_mass masses[GGUF_INPUT_COUNT];
     quant_buffer roots; /* Of the weights of a batch. */
     float *column;      /* On the host, and as long. */
+    size_t replayed;    /* As in hessian_tokens. */
+    /* The inputs of the experts, or of a dense MLP, which is like one expert that every token chooses. */
     struct {
         int layer;
         size_t tokens;
@@ -43,10 +45,15 @@ typedef struct {
     } routed;
 } hessians;
 
-/* The host's, for at most `tokens` between two calls of hessians_clear(). */
-uint64_t hessians_bytes(const run_model *model, size_t tokens);
+typedef struct {
+    size_t all;      /* The most between two calls of hessians_clear(). */
+    size_t replayed; /* So many of the first are for hessians_replay(), which needs all of them. */
+} hessian_tokens;
+
+/* The host's. */
+uint64_t hessians_bytes(const run_model *model, hessian_tokens tokens);
 /* Release with hessians_free(), also after a failure. */
-bool hessians_init(hessians *h, run_work *work, size_t tokens, gguf_error *err);
+bool hessians_init(hessians *h, run_work *work, hessian_tokens tokens, gguf_error *err);
 void hessians_free(hessians *h);
 void hessians_clear(hessians *h);
 
@@ -67,5 +74,19 @@ size_t hessians_expert_tokens(hessians *h, size_t expert);
  * chose it, others stand in at a lower weight, so even one that none chose gets the statistics of the layer's
  * usual inputs. Returns the tokens that they are worth. */
 size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expert);
+
+/* Takes a batch of tokens: their rows of `inputs`, and on the host, their weights in the statistics of an
+ * MLP's last matrix. */
+typedef struct {
+    void (*visit)(void *context, quant_buffer inputs, quant_buffer picks, const float *weights);
+    void *context;
+} hessian_visitor;
+
+/* Whether the layer has a dense MLP whose inputs are kept. */
+static inline bool hessians_replay_dense(const gguf_hparams *hp, int layer) {
+    return gguf_layer_has(&hp->layer[layer], GGUF_BLOCK_DENSE) && !hp->expert_latent;
+}
+/* Shows the inputs of that MLP again, or in a layer with experts, those of one. */
+void hessians_replay(hessians *h, size_t expert, hessian_visitor visitor);
 
 #endif

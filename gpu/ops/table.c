@@ -8,6 +8,7 @@ void gpu_add_operations(quant_device *table) {
     gpu_add_recurrences(table);
     gpu_add_weights(table);
     gpu_add_symmetric(table);
+    gpu_add_least_squares(table);
     gpu_add_scores(table);
     gpu_add_statistics(table);
     gpu_add_rounding(table);

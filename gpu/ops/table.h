@@ -15,6 +15,7 @@ void gpu_add_convolution(quant_device *table);
 void gpu_add_recurrences(quant_device *table);
 void gpu_add_weights(quant_device *table);
 void gpu_add_symmetric(quant_device *table);
+void gpu_add_least_squares(quant_device *table);
 void gpu_add_scores(quant_device *table);
 void gpu_add_statistics(quant_device *table);
 void gpu_add_activations(quant_device *table);

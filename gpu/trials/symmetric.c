@@ -1,4 +1,4 @@
-/* Sums of squares, Gram matrices and Cholesky's factorization. */
+/* Sums of squares, Gram matrices, Cholesky's factorization, and least squares. */
 #include <math.h>
 #include <string.h>
 
@@ -60,11 +60,31 @@ static void cholesky(trial *t) {
     keep_upper(t, h);
 }
 
+static void add_product(trial *t) {
+    size_t tokens = t->variant ? 37 : 3, rows = t->variant ? 275 : 5, columns = t->variant ? 321 : 7;
+    quant_buffer out = trial_rows(t, rows, columns, 1), x = trial_rows(t, tokens, rows, 1);
+    t->device->add_product(t->device, out, x, trial_rows(t, tokens, columns, 1));
+}
+
+static void solve(trial *t) {
+    size_t rows = t->variant ? 301 : 3, size = t->variant ? 288 : 96;
+    uint32_t *order = trial_alloc(t, size, sizeof *order);
+    float *weight = trial_alloc(t, size, sizeof *weight);
+    for (size_t p = 0; p < size; p++) order[p] = (uint32_t)(p * 7 % size), weight[p] = 1 + (float)(p % 5);
+    quant_buffer feed = attach_upper(t, trial_floats(t, size * size, 0.5f / sqrtf((float)size)), size);
+    quant_buffer weights = quant_buffer_of(trial_attach(t, weight, size * sizeof *weight), 1, size);
+    quant_buffer positions = quant_buffer_of(trial_attach(t, order, size * sizeof *order), 1, size);
+    t->device->solve(t->device, trial_rows(t, rows, size, 1), feed, weights, positions);
+}
+
 const gpu_trial gpu_symmetric_trials[] = {
     { "add_squares", add_squares, 1e-5f, 1 },
     { "add_gram", add_gram, 1e-5f, 1, QUANT_EXACT },
     { "add_gram roughly", add_gram, 1e-2f, 1, QUANT_ROUGH },
     { "add_gram of many rows", add_gram_of_many, 1e-5f, 1, QUANT_EXACT },
     { "cholesky", cholesky, 2e-5f, 4, QUANT_ROUGH }, /* Even then it is in F32. */
+    { "add_product", add_product, 1e-5f, 1, QUANT_EXACT },
+    { "add_product roughly", add_product, 1e-2f, 1, QUANT_ROUGH },
+    { "solve", solve, 2e-5f, 1, QUANT_ROUGH },
     { 0 },
 };

@@ -16,7 +16,7 @@
 typedef enum {
     QUANT_AS_USED, /* Quantized weights meet 8-bit inputs, as in llama.cpp. The rest is F32. */
     QUANT_EXACT,   /* All in F32. */
-    /* These two are as used, but Gram matrices and their factors may err by 1 or 2%. */
+    /* These two are as used, but Gram matrices, their factors and add_product() may err by 1 or 2%. */
     QUANT_CLOSE, /* Products with F16 or BF16 weights may err by 0.01%. For an imatrix, and forecasts. */
     QUANT_ROUGH, /* Products with any float weights may err by 1 or 2%. For calibration. */
 } quant_precision;
@@ -251,6 +251,7 @@ struct quant_device {
     void (*add_squares)(quant_device *d, quant_buffer sums, quant_buffer x); /* Of each column. */
     /* h += (scales x)^T (scales x). The optional `scales` has one for each row of `x`. */
     void (*add_gram)(quant_device *d, quant_buffer h, quant_buffer x, quant_buffer scales);
+    void (*add_product)(quant_device *d, quant_buffer out, quant_buffer x, quant_buffer y); /* out += x^T y */
     /* Replaces h by the upper triangular U with U^T U = h. The caller knows that no eigenvalue is below
      * `least`, and a pivot that rounding has pushed under it is raised to it. */
     void (*cholesky)(quant_device *d, quant_buffer h, float least);
@@ -266,6 +267,9 @@ struct quant_device {
                     quant_buffer roots);
     /* Multiplies the columns of an upper triangle by `scales`, and then divides each row by its diagonal. */
     void (*scale_factor)(quant_device *d, quant_buffer u, quant_buffer scales);
+    /* Replaces x by x H^-1. The others are the factor of H, as in quant/kernels/feedback_factor.h. */
+    void (*solve)(quant_device *d, quant_buffer x, quant_buffer feed, quant_buffer weight,
+                  quant_buffer order);
     /* Multiplies the columns by a row of `scales`, and divides the rows by a column. Both are optional. */
     void (*fold)(quant_device *d, quant_buffer x, quant_buffer scales, quant_buffer divisors);
 

@@ -81,12 +81,15 @@ static bool scale_columns(quant_factor *factor, quant_device *d, gguf_error *err
     return ok;
 }
 
+static quant_buffer attach_order(const quant_feedback *fb, quant_device *d) {
+    return quant_buffer_of(d->attach(d, fb->order, fb->columns * sizeof *fb->order), 1, fb->columns);
+}
+
 /* The reordered matrix gets a diagonal of ones, which keeps the factorization accurate however unequal the
  * inputs are. The diagonal of U comes back in `weight`. */
 static bool decompose(quant_factor *factor, quant_buffer h, float least, quant_device *d, gguf_error *err) {
     quant_feedback *fb = &factor->host;
-    quant_buffer order =
-        quant_buffer_of(d->attach(d, fb->order, fb->columns * sizeof *fb->order), 1, fb->columns);
+    quant_buffer order = attach_order(fb, d);
     quant_buffer roots = quant_attach_rows(d, by_position(fb), 1, fb->columns);
     d->reorder(d, factor->feed, h, order, roots);
     d->cholesky(d, factor->feed, least);
@@ -129,6 +132,16 @@ void quant_factor_free(quant_factor *factor) {
     free(factor->host.order);
     free(factor->host.weight);
     *factor = (quant_factor){ 0 };
+}
+
+bool quant_factor_solve(const quant_factor *factor, quant_buffer x, quant_device *d, gguf_error *err) {
+    quant_buffer weight = quant_attach_rows(d, factor->host.weight, 1, x.columns),
+                 order = attach_order(&factor->host, d);
+    d->solve(d, x, factor->feed, weight, order);
+    bool ok = d->finish(d, err);
+    d->detach(d, weight.memory);
+    d->detach(d, order.memory);
+    return ok;
 }
 
 bool quant_factor_rescale(quant_factor *factor, const float *scales, quant_device *d, gguf_error *err) {

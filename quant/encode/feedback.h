@@ -35,6 +35,8 @@ bool quant_read_diagonal(quant_device *d, float *diagonal, quant_buffer square, 
 bool quant_factor_init(quant_factor *factor, const quant_statistics *statistics, quant_device *d,
                        gguf_error *err);
 void quant_factor_free(quant_factor *factor);
+/* Replaces x by x H^-1, for the damped statistics H. It waits. */
+bool quant_factor_solve(const quant_factor *factor, quant_buffer x, quant_device *d, gguf_error *err);
 /* Adapts to weights whose columns are multiplied by `scales`, and whose inputs are divided by them. */
 bool quant_factor_rescale(quant_factor *factor, const float *scales, quant_device *d, gguf_error *err);
 

@@ -25,15 +25,24 @@ static void note_if_partial(const gguf_source *source, const gguf_env *env) {
                   source->path, cause.tensor, cause.what);
 }
 
+/* Before there are plans. A mix gives gate and up its base type, or a larger one. */
+static bool may_refit(const quantize_request *r) {
+    bool may = r->recipe.overrides.count > 0;
+    for (const output_request *o = r->outputs; o < r->outputs + r->output_count; o++)
+        may |= o->mode == RECIPE_BUDGET || (o->mode == RECIPE_MIX && effort_refits(r->effort, o->mix.base));
+    return may && r->effort->refit_tokens;
+}
+
 /* The step that needs the most memory must fit. Verifying also holds the output's keys, which are taken to be
  * as large as the source's. */
 static bool check_memory(quantize_job *j, gguf_error *err) {
     const quantize_request *r = j->request;
     size_t files = quantize_has_target(r) ? SEARCH_WIDTH : r->output_count;
-    uint64_t calibrating =
-        r->calibrate && !r->dry_run
-            ? calibration_least_bytes(&(calibration){ j->model, &j->chunks, files, .effort = r->effort })
-            : 0;
+    uint64_t calibrating = r->calibrate && !r->dry_run
+                               ? calibration_least_bytes(&(calibration){
+                                     j->model, &j->chunks, files, .effort = r->effort,
+                                     .may_refit = may_refit(r), .may_fold = r->folding == FOLD_YES })
+                               : 0;
     uint64_t measuring = quantize_measures_sensitivity(r) ? sensitivity_least_bytes(j->model, &j->chunks) : 0;
     uint64_t verifying = r->verify ? verify_least_bytes(files, j->model, &j->verification) : 0;
     if (r->verifies_long_context)

@@ -1,7 +1,7 @@
 #include "run/model/forward.h"
 
 #include "libgguf/support/mapping.h"
-#include "run/model/blocks/block.h"
+#include "run/model/blocks/dense/dense.h"
 
 static bool write_embedding(const run_work *work, int32_t token, float *to, gguf_error *err) {
     const run_model *model = work->model;
@@ -70,6 +70,15 @@ run_expert_values run_expert(run_work *work, int layer, const run_weights *weigh
     run_expert_values values = run_block_enter(&b, index)->run_expert(&b, routed, picks);
     run_detach_weights(work);
     return values;
+}
+
+quant_buffer run_mlp_hidden(run_work *work, int layer, const run_weights *weights, quant_buffer x) {
+    batch b = batch_in_layer(work, layer, weights, x.rows);
+    mlp_roles roles = b.shape->experts ? mlp_expert_roles(&b) : mlp_dense_roles(&b);
+    mlp_buffers s = mlp_carve(&b, &b.scratch, work->batch, weights->weight[roles.down].columns);
+    mlp_activate(&b, RUN_OP_FFN_UP, roles, &s, x);
+    run_detach_weights(work);
+    return s.hidden;
 }
 
 void run_norm_rows(run_work *work, gguf_role norm, quant_buffer out, quant_buffer x) {

@@ -40,6 +40,9 @@ bool run_embed(run_work *work, const int32_t *tokens, const run_span *spans, siz
  * run_expert_weights(). The result lasts until the work's next use. */
 run_expert_values run_expert(run_work *work, int layer, const run_weights *weights, quant_buffer routed,
                              quant_buffer picks);
+/* The input of an MLP's last matrix, for at most a batch of its inputs `x`. The MLP is the layer's dense one,
+ * or the expert that `weights` have from run_expert_weights(). The result lasts until the work's next use. */
+quant_buffer run_mlp_hidden(run_work *work, int layer, const run_weights *weights, quant_buffer x);
 /* By a norm outside the layers, if the model has it. `out` may be `x`. */
 void run_norm_rows(run_work *work, gguf_role norm, quant_buffer out, quant_buffer x);
 void run_norm_states(run_work *work, gguf_role norm, run_array states, size_t count);

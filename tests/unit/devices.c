@@ -126,7 +126,7 @@ static void go_forward_and_back(job *j) {
     size_t floats = run_state_floats(j->work->model, TOKENS);
     run_array states = run_array_keep(j->work, j->states, floats), inputs[LAYERS];
     double variance = 0, table_squares[GGUF_ROLE_COUNT] = { 0 };
-    check_require(backward && hessians_init(&h, j->work, TOKENS, &j->err) &&
+    check_require(backward && hessians_init(&h, j->work, (hessian_tokens){ TOKENS }, &j->err) &&
                       run_embed(j->work, j->tokens, &span, 1, states, &j->err),
                   j->err.what);
     for (int layer = 0; layer < LAYERS; layer++) {

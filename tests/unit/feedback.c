@@ -1,4 +1,5 @@
-/* Gram matrices, Cholesky factors and error feedback, against their definitions in double precision. */
+/* Gram matrices, Cholesky factors, error feedback and least squares, against their definitions in double
+ * precision. */
 #include "quant/encode/feedback.h"
 #include "quant/compute/cpu/device.h"
 #include "quant/compute/cpu/symmetric.h"
@@ -214,8 +215,60 @@ static void check_rough_feedback(check *t) {
     }
 }
 
+static void check_product_of(check *t, size_t count, size_t rows, size_t columns, quant_precision precision) {
+    check_subject(t, "a product of %zu inputs of %zu and %zu", count, rows, columns);
+    quant_device *d =
+        quant_cpu_device_create(NULL, precision, 0, GGUF_MAX(rows, columns), &(gguf_error){ 0 });
+    check_require(d, "out of memory");
+    float *x = check_floats(t, count * rows, 1), *y = check_floats(t, count * columns, 1),
+          *before = check_floats(t, rows * columns, 10),
+          *out = check_copy(t, before, rows * columns, sizeof *out);
+    d->add_product(d, quant_attach_rows(d, out, rows, columns), quant_attach_rows(d, x, count, rows),
+                   quant_attach_rows(d, y, count, columns));
+    d->destroy(d);
+    size_t wrong = 0;
+    for (size_t i = 0; i < rows * columns; i += 7) {
+        double sum = before[i];
+        for (size_t k = 0; k < count; k++)
+            sum += (double)x[k * rows + i / columns] * y[k * columns + i % columns];
+        wrong += !(fabs(out[i] - sum) < (precision == QUANT_EXACT ? 1e-5 : 0.1) * sqrt((double)count));
+    }
+    check_that(t, !wrong, "%zu elements are off", wrong);
+    check_release(t);
+}
+
+static void check_solution(check *t) {
+    enum { ROWS = 7, TOKENS = 100, N = 160 };
+    check_subject(t, "solving with a factor");
+    float *h = gram_of(t, correlated_inputs(t, TOKENS, N, 1), TOKENS, NULL, N, QUANT_EXACT),
+          *wanted = check_floats(t, ROWS * N, 1), *x = check_copy(t, wanted, ROWS * N, sizeof *x);
+    quant_factor factor = factor_of(t, h, N, QUANT_EXACT);
+    quant_device *d = quant_cpu_device_create(NULL, QUANT_EXACT, 0, N, &(gguf_error){ 0 });
+    check_require(d && quant_factor_solve(&factor, quant_attach_rows(d, x, ROWS, N), d, &(gguf_error){ 0 }),
+                  "out of memory");
+    d->destroy(d);
+    quant_factor_free(&factor);
+    size_t wrong = 0;
+    for (size_t i = 0; i < (size_t)ROWS * N; i++) {
+        double sum = 0;
+        for (size_t j = i % N, k = 0; k < N; k++)
+            sum += (double)x[i - j + k] * h[GGUF_MIN(j, k) * N + GGUF_MAX(j, k)] * (k == j ? 1 + DAMPING : 1);
+        wrong += !(fabs(sum - wanted[i]) < 1e-3);
+    }
+    check_that(t, !wrong, "%zu elements are off", wrong);
+    check_release(t);
+}
+
+static void check_least_squares(check *t) {
+    FOR_EACH_LEVEL(t, cpu) {
+        check_product_of(t, 530, 37, 70, QUANT_EXACT);
+        check_product_of(t, 512 + 300, 275, 321, QUANT_ROUGH);
+        check_solution(t);
+    }
+}
+
 int main(int argc, char **argv) {
     static check_suite *const suites[] = { check_gram_and_cholesky, check_rough_gram, check_feedback,
-                                           check_rough_feedback };
+                                           check_rough_feedback, check_least_squares };
     return check_main(argc, argv, suites, GGUF_COUNT_OF(suites));
 }

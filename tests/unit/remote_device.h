@@ -173,6 +173,8 @@ typedef quant_buffer buffer;
     X(decode, (buffer out, const quant_weights *w), (L(out), (quant_weights[]){ local_weights(d, *w) })) \
     X(add_squares, (buffer sums, buffer x), (L(sums), L(x))) \
     X(add_gram, (buffer h, buffer x, buffer scales), (L(h), L(x), L(scales))) \
+    X(add_product, (buffer out, buffer x, buffer y), (L(out), L(x), L(y))) \
+    X(solve, (buffer x, buffer feed, buffer weight, buffer order), (L(x), L(feed), L(weight), L(order))) \
     X(cholesky, (buffer h, float least), (L(h), least)) \
     X(weigh, (buffer weights, buffer roots, buffer x, float epsilon), (L(weights), L(roots), L(x), epsilon)) \
     X(reorder, (buffer out, buffer h, buffer order, buffer roots), (L(out), L(h), L(order), L(roots))) \

@@ -76,6 +76,7 @@ quant_device *quant_cpu_device_create(gguf_pool *pool, quant_precision precision
     cpu_add_rows(&cpu->table);
     cpu_add_activations(&cpu->table);
     cpu_add_products(&cpu->table);
+    cpu_add_least_squares(&cpu->table);
     cpu_add_attention(&cpu->table);
     cpu_add_attention_backward(&cpu->table);
     cpu_add_convolution(&cpu->table);

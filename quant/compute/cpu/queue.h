@@ -57,6 +57,7 @@ cpu_device *cpu_flush(quant_device *d);
 void cpu_add_rows(quant_device *table);
 void cpu_add_activations(quant_device *table);
 void cpu_add_products(quant_device *table);
+void cpu_add_least_squares(quant_device *table);
 void cpu_add_attention(quant_device *table);
 void cpu_add_attention_backward(quant_device *table);
 void cpu_add_convolution(quant_device *table);

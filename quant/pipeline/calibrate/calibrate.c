@@ -102,7 +102,7 @@ static size_t positions_of(const calibration *c) {
 uint64_t calibration_least_bytes(const calibration *c) {
     const gguf_hparams *hp = &c->model->hp;
     return run_work_bytes(c->model, positions_of(c)) + (c->pictures ? pictures_tile_bytes(c->pictures) : 0) +
-           hessians_bytes(c->model, calibration_tokens(c)) + calibration_state_bytes(c) +
+           hessians_bytes(c->model, calibration_hessian_tokens(c)) + calibration_state_bytes(c) +
            head_statistics_bytes(c->model, positions_of(c)) + layer_writer_bytes(c) + rounder_bytes(hp);
 }
 
@@ -114,11 +114,12 @@ static bool allocate(pass *p, gguf_error *err) {
     size_t sequences = c->pictures ? 1 : c->chunks->count;
     if (!workers ||
         !(p->work = run_work_create_for(c->model, positions_of(c), sequences, c->effort->precision, err)) ||
-        !hessians_init(&p->hessians, p->work, calibration_tokens(c), err) ||
+        !hessians_init(&p->hessians, p->work, calibration_hessian_tokens(c), err) ||
         !head_statistics_init(&p->heads, p->work, err) ||
         !layer_writer_init(&p->writer, c, &p->hessians, &p->heads, workers, err))
         return false;
-    p->work->reserved = band_device_bytes(&c->model->hp);
+    p->work->reserved = band_device_bytes(&c->model->hp) +
+                        (calibration_refits(c) ? refit_bytes(&c->model->hp, p->work->batch) : 0);
     p->states = run_array_create(p->work, state_floats(c), err); /* Last, since the GPU need not keep them. */
     return p->states.host != NULL;
 }

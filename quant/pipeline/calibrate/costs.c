@@ -102,6 +102,15 @@ double cost_of_expert_statistics(const gguf_hparams *hp, size_t layer, size_t to
            (2 * machine.product * (double)(columns * inner) + sum_over_inputs(hp, layer, true, cost_of_gram));
 }
 
+/* Gate and up are multiplied twice and down once, and their products with the errors are as many again. */
+double cost_of_refit(const gguf_hparams *hp, size_t layer, size_t tokens) {
+    size_t experts = hp->layer[layer].experts;
+    double hidden = experts ? hp->expert_width : hp->layer[layer].ffn_width,
+           own = (double)tokens * (experts ? hp->experts_used / (double)experts : 1);
+    return gguf_expert_columns(hp) * hidden *
+           (own * (5 * machine.product + machine.gram) + machine.reference * hidden);
+}
+
 /* A token goes forward, then forward again with statistics, and back in floats. Some rows of each matrix are
  * rounded in about twenty types, half of them with a codebook. */
 double cost_of_sensitivity(const run_model *model, size_t tokens) {

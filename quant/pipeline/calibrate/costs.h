@@ -19,6 +19,8 @@ double cost_of_factoring(uint64_t columns);
 /* Of the inputs of one expert, or of the layer's others. */
 double cost_of_factoring_inputs(const gguf_hparams *hp, size_t layer, bool is_expert);
 double cost_of_expert_statistics(const gguf_hparams *hp, size_t layer, size_t tokens); /* Of one. */
+/* Of the layer's dense MLP, or of one of its experts. */
+double cost_of_refit(const gguf_hparams *hp, size_t layer, size_t tokens);
 double cost_of_sensitivity(const run_model *model, size_t tokens);
 double cost_of_verifying(const run_model *model, const run_chunks *chunks, size_t outputs);
 

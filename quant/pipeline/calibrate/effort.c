@@ -7,9 +7,11 @@
 
 /* The first is the default. */
 static const effort efforts[] = {
-    { "normal", .builtin_tokens = 65536, .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
+    { "normal", .builtin_tokens = 65536, .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED,
+      .refit_tokens = 16384, .refit_bits = 4 },
     { "fast", .tokens = 4096, .precision = QUANT_ROUGH, .screened = QUANT_USUAL_SCREENED },
-    { "best", .precision = QUANT_CLOSE, .screened = 4 * QUANT_USUAL_SCREENED },
+    { "best", .precision = QUANT_CLOSE, .screened = 4 * QUANT_USUAL_SCREENED, .refit_tokens = 131072,
+      .refit_bits = 7 },
 };
 
 const effort *effort_named(const char *name) {

@@ -12,10 +12,18 @@ typedef struct {
     size_t builtin_tokens;     /* The same, of the built-in text alone. */
     quant_precision precision; /* Of the pass that gathers statistics. */
     int screened;              /* As in quant_feedback. */
+    /* The last matrix of an MLP is refitted on so many tokens, if its others have fewer bits for each weight.
+     */
+    size_t refit_tokens;
+    double refit_bits;
 } effort;
 
 /* One of EFFORT_NAMES, or NULL for the default. */
 const effort *effort_named(const char *name);
+
+static inline bool effort_refits(const effort *e, gguf_dtype type) {
+    return gguf_dtype_is_quantized(type) && 8 * (double)gguf_dtype_bytes(type, 256) < 256 * e->refit_bits;
+}
 
 /* The name, or NULL for the default, which leaves no trace in files and fingerprints: those from before there
  * were levels are the default's. */

@@ -1,14 +1,17 @@
 #include "quant/pipeline/calibrate/layer_writer.h"
 
 #include "quant/pipeline/calibrate/costs.h"
+#include "quant/pipeline/calibrate/layer_memory.h"
 
 /* An output, and how it rounds the layer at hand. */
 typedef struct recipient {
     const calibrated_output *output;
     rounding_units units;
     rounding layer, expert, *current;
-    gguf_dtype type; /* Of the tensor at hand, */
-    folded tensor;   /* and its values. */
+    bool refits;                           /* The MLP at hand, */
+    quant_matrix rounded[GGUF_ROLE_COUNT]; /* for which its gate and up are kept. */
+    gguf_dtype type;                       /* Of the tensor at hand, */
+    folded tensor;                         /* and its values. */
 } recipient;
 
 typedef struct {
@@ -45,18 +48,32 @@ static bool round_alike(const recipient *a, const recipient *b, size_t index) {
 
 static bool is_vector(gguf_slot slot) { return slot.is_bias || gguf_role_is_vector(slot.role); }
 
+/* Makes room for the rounded rows, if a member will refit its MLP by them. */
+static bool keep_rounded(layer_writer *w, group alike, gguf_role role, tensor_place *place, gguf_error *err) {
+    quant_matrix kept = alike.members[0]->tensor.matrix;
+    kept.dtype = alike.members[0]->type;
+    if (gguf_input_of(role) != mlp_inputs_of(gguf_role_is_stacked(role)).first) return true;
+    for (size_t i = 0; i < alike.count; i++) {
+        if (!alike.members[i]->refits) continue;
+        if (!place->copy && !(place->copy = gguf_arena_alloc(&w->rounded, 1, run_matrix_bytes(&kept), err)))
+            return false;
+        kept.data = place->copy;
+        alike.members[i]->rounded[role] = kept;
+    }
+    return true;
+}
+
 /* Writes each member's `tensor`. */
-static bool write_tensor(layer_writer *w, group to, size_t index, size_t first_row, bool as_vector,
+static bool write_tensor(layer_writer *w, group to, size_t index, gguf_slot slot, size_t first_row,
                          gguf_error *err) {
-    for (size_t i = 0; i < to.count; i++)
-        to.members[i]->type = to.members[i]->output->plan->file.tensors[index].dtype;
     while (to.count) {
         group alike = take_alike(&to, round_alike, index);
         tensor_place place = { w->sharing, alike.count, index, first_row };
         const folded *tensor = &alike.members[0]->tensor;
         for (size_t i = 0; i < alike.count; i++) w->sharing[i] = alike.members[i]->output;
-        if (!(as_vector ? tensor_writer_write_vector(&w->tensors, &place, tensor, err)
-                        : tensor_writer_write_matrix(&w->tensors, &place, tensor, err)))
+        if (!(is_vector(slot) ? tensor_writer_write_vector(&w->tensors, &place, tensor, err)
+                              : keep_rounded(w, alike, slot.role, &place, err) &&
+                                    tensor_writer_write_matrix(&w->tensors, &place, tensor, err)))
             return false;
     }
     return true;
@@ -75,20 +92,54 @@ static gguf_input factored_input(const layer_writer *w, gguf_slot slot) {
     return input != GGUF_INPUT_COUNT && w->hessians->sums[input] ? input : GGUF_INPUT_COUNT;
 }
 
+static void take_tensor(recipient *r, size_t index, folded tensor) {
+    r->type = r->output->plan->file.tensors[index].dtype;
+    r->tensor = tensor;
+}
+
+static bool attach_and_write(layer_writer *w, group to, const portion *p, size_t i, gguf_error *err) {
+    gguf_slot slot = p->tensors->slots[i];
+    for (size_t k = 0; k < to.count; k++) {
+        folded *tensor = &to.members[k]->tensor;
+        if (tensor->factor) tensor->weights = run_attach_matrix(w->hessians->work, &tensor->matrix);
+    }
+    size_t first_row = p->expert * (is_vector(slot) ? 1 : to.members[0]->tensor.matrix.rows);
+    return write_tensor(w, to, p->tensors->indices[i], slot, first_row, err);
+}
+
+static bool write_refitted(layer_writer *w, recipient *r, const portion *p, size_t i, gguf_error *err) {
+    quant_device *d = w->hessians->work->device;
+    refit_request request = { w->hessians, r->current, p->expert, r->rounded, p->tensors->slots[i].role };
+    bool ok = tensor_writer_flush(&w->tensors, err) && refit(&request, &r->tensor, r->type, err) &&
+              attach_and_write(w, (group){ &r, 1 }, p, i, err);
+    d->release(d, r->tensor.correction.memory);
+    progress_add(w->c->progress, WORK_FACTORING,
+                 cost_of_refit(&w->c->model->hp, (size_t)r->layer.layer, w->hessians->replayed));
+    return ok;
+}
+
+static bool refit_alike(const recipient *a, const recipient *b, size_t is_last_matrix) {
+    return !is_last_matrix || (!a->refits && !b->refits);
+}
+
 static bool write_readers(layer_writer *w, group to, const portion *p, gguf_input input,
                           const quant_factor *factor, gguf_error *err) {
+    bool is_last_matrix = input == mlp_inputs_of(p->is_stacked).hidden;
     for (size_t i = 0; i < p->tensors->count; i++) {
         gguf_slot slot = p->tensors->slots[i];
         if (gguf_role_is_stacked(slot.role) != p->is_stacked || factored_input(w, slot) != input) continue;
         for (size_t k = 0; k < to.count; k++) {
-            folded *tensor = &to.members[k]->tensor;
-            *tensor = rounding_tensor(to.members[k]->current, slot);
-            tensor->factor = factor;
-            tensor->heads = w->heads->of[slot.role];
-            if (factor) tensor->weights = run_attach_matrix(w->hessians->work, &tensor->matrix);
+            folded tensor = rounding_tensor(to.members[k]->current, slot);
+            tensor.factor = factor;
+            tensor.heads = w->heads->of[slot.role];
+            take_tensor(to.members[k], p->tensors->indices[i], tensor);
         }
-        size_t first_row = p->expert * (is_vector(slot) ? 1 : to.members[0]->tensor.matrix.rows);
-        if (!write_tensor(w, to, p->tensors->indices[i], first_row, is_vector(slot), err)) return false;
+        for (group rest = to; rest.count;) {
+            group some = take_alike(&rest, refit_alike, is_last_matrix);
+            if (!(is_last_matrix && some.members[0]->refits ? write_refitted(w, some.members[0], p, i, err)
+                                                            : attach_and_write(w, some, p, i, err)))
+                return false;
+        }
     }
     return true;
 }
@@ -100,6 +151,15 @@ static quant_memory *room_for_factor(const layer_writer *w, group waiting, gguf_
     return NULL;
 }
 
+/* The first member gets the factor, and the others its scales. */
+static bool factor_for(layer_writer *w, group to, gguf_input input, quant_memory *spare, gguf_error *err) {
+    rounding *lead = to.members[0]->current;
+    if (!rounding_factor(lead, input, to.members[0]->units.of[input], spare, w->hessians, err)) return false;
+    for (size_t i = 1; i < to.count; i++)
+        rounding_share(to.members[i]->current, lead, &w->c->model->hp, input);
+    return true;
+}
+
 static bool write_input(layer_writer *w, group rest, const portion *p, gguf_input input, gguf_error *err) {
     double cost =
         w->hessians->sums[input]
@@ -107,26 +167,43 @@ static bool write_input(layer_writer *w, group rest, const portion *p, gguf_inpu
             : 0;
     while (rest.count) {
         group to = take_alike(&rest, factor_alike, input);
-        rounding *lead = to.members[0]->current;
-        if (!rounding_factor(lead, input, to.members[0]->units.of[input], room_for_factor(w, rest, input),
-                             w->hessians, err))
-            return false;
+        if (!factor_for(w, to, input, room_for_factor(w, rest, input), err)) return false;
         progress_add(w->c->progress, WORK_FACTORING, cost);
         cost = 0; /* The estimate has one factoring for all the outputs. */
-        for (size_t i = 1; i < to.count; i++)
-            rounding_share(to.members[i]->current, lead, &w->c->model->hp, input);
-        if (!write_readers(w, to, p, input, rounding_factor_of(lead, input), err)) return false;
+        if (!write_readers(w, to, p, input, rounding_factor_of(to.members[0]->current, input), err))
+            return false;
     }
     run_detach_weights(w->hessians->work);
     return true;
 }
 
-/* Later inputs come first, since their scales are folded into matrices that read earlier ones. */
+/* Only for the scales, which leaves the statistics as they are. */
+static bool choose_scales(layer_writer *w, group rest, gguf_input input, gguf_error *err) {
+    while (rest.count) {
+        group to = take_alike(&rest, factor_alike, input);
+        if (to.members[0]->output->folds && !factor_for(w, to, input, w->spare, err)) return false;
+    }
+    return true;
+}
+
+/* Later inputs come first, since their scales are folded into matrices that read earlier ones. But a refit
+ * needs the rounded gate and up, so the last matrix of that MLP waits for them. */
 static bool write_inputs(layer_writer *w, group all, const portion *p, gguf_error *err) {
     gguf_input first = p->is_stacked ? GGUF_INPUT_EXPERT : 0;
-    for (gguf_input input = p->is_stacked ? GGUF_INPUT_COUNT : GGUF_INPUT_EXPERT; input-- > first;)
-        if (!write_input(w, all, p, input, err)) return false;
-    return true;
+    mlp_inputs mlp = mlp_inputs_of(p->is_stacked);
+    bool waits = false, ok = true;
+    for (size_t i = 0; i < all.count; i++) {
+        recipient *r = all.members[i];
+        waits |= r->refits = output_refits(w->c, r->output, p->tensors, p->is_stacked);
+        memset(r->rounded, 0, sizeof r->rounded);
+    }
+    for (gguf_input input = p->is_stacked ? GGUF_INPUT_COUNT : GGUF_INPUT_EXPERT; ok && input-- > first;) {
+        ok = waits && input == mlp.hidden ? choose_scales(w, all, input, err)
+                                          : write_input(w, all, p, input, err);
+        if (ok && waits && input == mlp.first) ok = write_input(w, all, p, mlp.hidden, err);
+    }
+    if (ok) gguf_arena_free(&w->rounded); /* Otherwise a band may be on its way there. */
+    return ok;
 }
 
 static bool write_expert(layer_writer *w, group all, const portion *p, gguf_error *err) {
@@ -210,8 +287,8 @@ static bool write_head_rows(layer_writer *w, group to, size_t index, const quant
                                   d->attach(d, memory, slice.rows * gguf_tensor_row_bytes(model->head)),
                                   slice.rows, slice.columns };
         for (size_t i = 0; i < to.count; i++)
-            to.members[i]->tensor = (folded){ slice, .factor = factor, .weights = weights };
-        bool ok = write_tensor(w, to, index, row, false, err);
+            take_tensor(to.members[i], index, (folded){ slice, .factor = factor, .weights = weights });
+        bool ok = write_tensor(w, to, index, (gguf_slot){ GGUF_ROLE_OUTPUT }, row, err);
         d->detach(d, weights.memory);
         if (!ok) return false;
     }
@@ -256,58 +333,18 @@ void layer_writer_note(const layer_writer *w) {
                   w->c->pictures ? "all the images" : "the whole text", w->dead_columns == 1 ? "is" : "are");
 }
 
-/* Whether two outputs would factor the input in different ways. An expert's input has the scales of its
- * origin. */
-static bool factor_apart(const calibration *c, const layer_tensors *tensors, gguf_input input) {
-    const gguf_hparams *hp = &c->model->hp;
-    gguf_input origin = gguf_input_origin(hp, input);
-    const calibrated_output *first = NULL;
-    rounding_units first_units = { 0 };
-    for (const calibrated_output *o = c->outputs; o < c->outputs + c->output_count; o++) {
-        rounding_units units = output_units(o, hp, tensors);
-        if (!units.of[input]) continue;
-        if (!first) first = o, first_units = units;
-        if (o->folds != first->folds || units.of[input] != first_units.of[input] ||
-            units.of[origin] != first_units.of[origin])
-            return true;
-    }
-    return false;
-}
-
-static bool factor_head_apart(const calibration *c) {
-    workload load = workload_of(c);
-    size_t first = 0;
-    for (const calibrated_output *o = c->outputs; load.has_head && o < c->outputs + c->output_count; o++) {
-        if (!output_rounds_head(o, c->model, load.head)) continue;
-        size_t units = rounding_units_of_type(o->plan->file.tensors[load.head].dtype);
-        if (first && units != first) return true;
-        first = units;
-    }
-    return false;
-}
-
-static uint64_t spare_bytes(const calibration *c) {
-    const gguf_hparams *hp = &c->model->hp;
-    if (c->output_count == 1) return 0;
-    uint64_t widest = c->outputs && factor_head_apart(c) ? hp->width : 0;
-    for (int layer = 0; layer < (int)hp->layers; layer++) {
-        layer_tensors tensors = c->outputs ? tensors_of_layer(c, layer) : (layer_tensors){ 0 };
-        for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
-            if (!c->outputs || factor_apart(c, &tensors, input))
-                widest = GGUF_MAX(widest, gguf_most_columns(hp, input));
-    }
-    return widest * widest * sizeof(float);
-}
-
 uint64_t layer_writer_bytes(const calibration *c) {
-    return tensor_writer_bytes(c->model) + (c->model->env->gpu ? 0 : spare_bytes(c));
+    return tensor_writer_bytes(c->model) + layer_rounded_bytes(c) +
+           (c->model->env->gpu
+                ? 0
+                : layer_spare_bytes(c) + (calibration_refits(c) ? refit_bytes(&c->model->hp, RUN_BATCH) : 0));
 }
 
 bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, const head_statistics *heads,
                        size_t workers, gguf_error *err) {
     quant_device *d = h->work->device;
     size_t count = c->output_count;
-    uint64_t spare = spare_bytes(c);
+    uint64_t spare = layer_spare_bytes(c);
     *w = (layer_writer){ c, h, heads };
     if (!(w->recipients = gguf_arena_alloc(&w->memory, count, sizeof *w->recipients, err))) return false;
     for (size_t i = 0; i < count; i++) w->recipients[i].output = &c->outputs[i];
@@ -320,5 +357,6 @@ bool layer_writer_init(layer_writer *w, const calibration *c, hessians *h, const
 void layer_writer_free(layer_writer *w) {
     if (w->spare) w->hessians->work->device->release(w->hessians->work->device, w->spare);
     tensor_writer_free(&w->tensors);
+    gguf_arena_free(&w->rounded);
     gguf_arena_free(&w->memory);
 }

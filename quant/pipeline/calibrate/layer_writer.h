@@ -19,7 +19,7 @@ typedef struct {
     tensor_writer tensors;
     size_t dead_columns, singular_inputs;
     expert_coverage coverage;
-    gguf_arena memory;
+    gguf_arena memory, rounded; /* The second has the gate and up of the MLP at hand, for refits. */
 } layer_writer;
 
 /* The host's. Beside that, each worker takes rounder_bytes(). The outputs may be NULL, if none is planned

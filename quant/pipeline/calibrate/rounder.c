@@ -12,6 +12,9 @@ void folded_rows(const folded *tensor, size_t first, size_t rows, float *out) {
     for (size_t i = first; i < first + rows; i++, out += columns) {
         for (size_t j = 0; tensor->column_scales && j < columns; j++) out[j] *= tensor->column_scales[j];
         for (size_t j = 0; tensor->row_divisors && j < columns; j++) out[j] /= tensor->row_divisors[i];
+        const float *correction = (const float *)tensor->correction.memory;
+        for (size_t j = 0; correction && j < columns; j++)
+            out[j] += correction[tensor->correction.offset + i * columns + j];
     }
 }
 
@@ -26,6 +29,7 @@ void folded_band(quant_device *d, const folded *tensor, size_t first, quant_buff
     quant_buffer divisors =
         attach_optional(d, tensor->row_divisors ? tensor->row_divisors + first : NULL, out.rows, 1);
     if (scales.memory || divisors.memory) d->fold(d, out, scales, divisors);
+    if (tensor->correction.memory) d->add(d, out, quant_buffer_rows(tensor->correction, first, out.rows), 1);
     if (scales.memory) d->detach(d, scales.memory);
     if (divisors.memory) d->detach(d, divisors.memory);
 }

@@ -14,6 +14,7 @@ typedef struct {
     const quant_factor *factor; /* NULL if no block type is planned for its input. */
     quant_weights weights;      /* The matrix on the device, for folded_band(). */
     head_sums heads;
+    quant_buffer correction; /* Optional: is added to all that. It is on the device that has the factor. */
 } folded;
 
 void folded_rows(const folded *tensor, size_t first, size_t rows, float *out);

@@ -122,6 +122,7 @@ static bool factorize(rounding *r, gguf_input input, quant_statistics *s, const 
         return gguf_fail_in_file(err, h->model->source->path);
     }
     s->diagonal = diagonal;
+    quant_factor_free(&r->factors[input]); /* It may have been made once for its scales. */
     if (!quant_factor_init(&r->factors[input], s, d, err)) return false;
     r->factors[input].host.screened = r->settings.screened;
     r->singular_inputs += !s->spare && r->factors[input].host.rank < columns / 10;

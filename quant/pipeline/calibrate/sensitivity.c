@@ -292,8 +292,8 @@ static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, si
     floats += all_rows(&model->hp);
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) floats += sample_floats(&model->hp, input);
     return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
-           hessians_bytes(model, sample->count * sample->length) + floats * sizeof(float) +
-           sample_rounding_bytes(model);
+           hessians_bytes(model, (hessian_tokens){ sample->count * sample->length }) +
+           floats * sizeof(float) + sample_rounding_bytes(model);
 }
 
 uint64_t sensitivity_least_bytes(const run_model *model, const run_chunks *chunks) {
@@ -328,7 +328,7 @@ static bool allocate(sensitivity *s, gguf_error *err) {
                   gguf_arena_alloc(&s->memory, sample_floats(s->hp, input), sizeof(float), err)))
             return false;
     return (s->backward = run_backward_create(s->work, err)) &&
-           hessians_init(&s->hessians, s->work, s->chunks.count * length, err) &&
+           hessians_init(&s->hessians, s->work, (hessian_tokens){ s->chunks.count * length }, err) &&
            (s->gradients = run_array_create(s->work, s->floats, err)).host &&
            (s->head_inputs = run_array_create(s->work, length * s->hp->width, err)).host &&
            (s->checkpoints.host = gguf_arena_alloc(&s->memory, slots * s->floats, sizeof(float), err)) &&

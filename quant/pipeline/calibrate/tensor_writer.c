@@ -27,6 +27,8 @@ static bool put(const tensor_place *to, size_t first, size_t rows, const void *d
 static bool put_rounded(const tensor_writer *w, const tensor_place *to, size_t first, size_t rows,
                         const void *data, gguf_error *err) {
     const gguf_tensor *tensor = planned(to);
+    size_t row_bytes = gguf_tensor_row_bytes(tensor);
+    if (to->copy) memcpy(to->copy + first * row_bytes, data, rows * row_bytes);
     for (size_t i = 0; i < to->count; i++)
         zeros_see_written(&watches_of(w, to->outputs[i])[to->index], tensor->dtype, data,
                           rows * (size_t)tensor->shape[0]);
@@ -114,7 +116,8 @@ static bool write_band(tensor_writer *w, const tensor_place *to, const folded *t
     count_progress(w, to, x.rows);
     if (!tensor_writer_flush(w, err)) return false;
     for (size_t i = 0; i < to->count; i++) b->to.outputs[i] = to->outputs[i];
-    b->to = (tensor_place){ b->to.outputs, to->count, to->index, to->first_row + first };
+    b->to = (tensor_place){ b->to.outputs, to->count, to->index, to->first_row + first,
+                            to->copy ? to->copy + first * gguf_tensor_row_bytes(planned(to)) : NULL };
     b->rows = x.rows;
     gguf_pool_start(w->band_pool, BAND_THREADS, write_part, b);
     w->bands_begun++;

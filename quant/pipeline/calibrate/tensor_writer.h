@@ -11,6 +11,7 @@ typedef struct {
     size_t count;
     size_t index;     /* The tensor's, in the plans. */
     size_t first_row; /* Where the values go. */
+    char *copy;       /* Optional: gets the rounded rows too, from that one on. */
 } tensor_place;
 
 typedef struct {

@@ -42,6 +42,32 @@ rounding_units output_units(const calibrated_output *o, const gguf_hparams *hp, 
     return rounding_units_for(hp, types);
 }
 
+bool output_refits(const calibration *c, const calibrated_output *o, const layer_tensors *layer,
+                   bool are_experts) {
+    mlp_inputs inputs = mlp_inputs_of(are_experts);
+    bool has_last = false;
+    for (size_t i = 0; i < layer->count; i++) {
+        gguf_input input = layer->slots[i].is_bias ? GGUF_INPUT_COUNT : gguf_input_of(layer->slots[i].role);
+        gguf_dtype type = type_in(o, layer->indices[i]);
+        if (input != inputs.first && input != inputs.hidden) continue;
+        if (output_copies(o, layer->indices[i]) ||
+            !(input == inputs.first ? effort_refits(c->effort, type) : gguf_dtype_is_quantized(type)))
+            return false;
+        has_last |= input == inputs.hidden;
+    }
+    return has_last && !c->pictures &&
+           (are_experts || hessians_replay_dense(&c->model->hp, layer->slots->layer));
+}
+
+bool calibration_refits(const calibration *c) {
+    for (int layer = 0; c->outputs && layer < (int)c->model->hp.layers; layer++) {
+        layer_tensors tensors = tensors_of_layer(c, layer);
+        for (const calibrated_output *o = c->outputs; o < c->outputs + c->output_count; o++)
+            if (output_refits(c, o, &tensors, false) || output_refits(c, o, &tensors, true)) return true;
+    }
+    return c->may_refit;
+}
+
 workload workload_of(const calibration *c) {
     const quant_plan *plan = c->outputs->plan;
     workload w = { .hindmost = c->outputs };
@@ -105,8 +131,14 @@ static void estimate_layer(const calibration *c, const workload *w, size_t layer
         hp->layer[layer].experts * (cost_of_expert_statistics(hp, layer, calibration_tokens(c)) +
                                     cost_of_factoring_inputs(hp, layer, true));
     layer_tensors tensors = tensors_of_layer(c, (int)layer);
-    for (const calibrated_output *o = c->outputs; o < c->outputs + c->output_count; o++)
-        if (output_layers_done(o) <= layer) cost[WORK_ROUNDING] += cost_of_matrices(c, o, layer, &tensors);
+    size_t replayed = GGUF_MIN(c->effort->refit_tokens, calibration_tokens(c)),
+           experts = hp->layer[layer].experts;
+    for (const calibrated_output *o = c->outputs; o < c->outputs + c->output_count; o++) {
+        if (output_layers_done(o) > layer) continue;
+        cost[WORK_ROUNDING] += cost_of_matrices(c, o, layer, &tensors);
+        if (output_refits(c, o, &tensors, experts > 0))
+            cost[WORK_FACTORING] += (double)GGUF_MAX(experts, 1) * cost_of_refit(hp, layer, replayed);
+    }
 }
 
 static void estimate_outside_layers(const calibration *c, const calibrated_output *o, size_t index) {

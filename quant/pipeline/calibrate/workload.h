@@ -5,7 +5,7 @@
 #include "imatrix/pictures/tower_pass.h"
 #include "quant/pipeline/calibrate/effort.h"
 #include "quant/pipeline/calibrate/progress.h"
-#include "quant/pipeline/calibrate/rounding.h"
+#include "quant/pipeline/calibrate/refit.h"
 #include "quant/pipeline/jobs/resume.h"
 #include "quant/pipeline/jobs/shard_inputs.h"
 #include "quant/pipeline/plan/recipe.h"
@@ -28,6 +28,7 @@ typedef struct {
     const shard_inputs *saved;   /* NULL unless --states has saved the shard's inputs. */
     const picture_set *pictures; /* If the model is a tower, these take the place of `chunks`. */
     const effort *effort;
+    bool may_refit, may_fold; /* For an estimate of memory while `outputs` is NULL. */
 } calibration;
 
 static inline size_t calibration_tokens(const calibration *c) {
@@ -51,6 +52,13 @@ typedef struct {
 
 layer_tensors tensors_of_layer(const calibration *c, int layer);
 rounding_units output_units(const calibrated_output *o, const gguf_hparams *hp, const layer_tensors *layer);
+/* Whether the layer's dense MLP, or its experts, get their last matrix refitted; and whether any does. */
+bool output_refits(const calibration *c, const calibrated_output *o, const layer_tensors *layer,
+                   bool are_experts);
+bool calibration_refits(const calibration *c);
+static inline hessian_tokens calibration_hessian_tokens(const calibration *c) {
+    return (hessian_tokens){ calibration_tokens(c), calibration_refits(c) ? c->effort->refit_tokens : 0 };
+}
 
 typedef struct {
     size_t first_layer, end_layer;     /* Those that the job, or its shard, rounds. */

@@ -21,6 +21,7 @@ typedef struct {
 mlp_buffers mlp_carve(const batch *b, quant_carver *scratch, size_t rows, size_t size);
 /* Those of the layer's own MLP, or of its shared expert. */
 mlp_roles mlp_dense_roles(const batch *b);
+mlp_roles mlp_expert_roles(const batch *b);
 /* What the matrix that stands as `up` fills. */
 static inline quant_buffer mlp_up_output(const batch *b, mlp_roles roles, const mlp_buffers *s) {
     return batch_has(b, roles.gate) ? s->up : s->both;

@@ -15,6 +15,13 @@ mlp_roles mlp_dense_roles(const batch *b) {
                : (mlp_roles){ GGUF_ROLE_FFN_GATE, GGUF_ROLE_FFN_UP, GGUF_ROLE_FFN_DOWN };
 }
 
+mlp_roles mlp_expert_roles(const batch *b) {
+    bool is_fused = batch_has(b, GGUF_ROLE_FFN_GATE_UP_EXPERTS);
+    return (mlp_roles){ GGUF_ROLE_FFN_GATE_EXPERTS,
+                        is_fused ? GGUF_ROLE_FFN_GATE_UP_EXPERTS : GGUF_ROLE_FFN_UP_EXPERTS,
+                        GGUF_ROLE_FFN_DOWN_EXPERTS };
+}
+
 void mlp_activate(const batch *b, run_operation operation, mlp_roles roles, const mlp_buffers *s,
                   quant_buffer x) {
     batch_multiply(b, operation, x, INTO({ roles.gate, s->gate }, { roles.up, mlp_up_output(b, roles, s) }));

@@ -47,11 +47,7 @@ quant_routing experts_routing(const batch *b, const experts_buffers *s) {
 
 /* `b` has the expert's weights, and a token for each pick. */
 static expert_pass begin_pass(const batch *b, quant_buffer inputs, quant_buffer picks) {
-    bool is_fused = batch_has(b, GGUF_ROLE_FFN_GATE_UP_EXPERTS);
-    expert_pass p = { .batch = *b,
-                      .roles = { .gate = GGUF_ROLE_FFN_GATE_EXPERTS,
-                                 .up = is_fused ? GGUF_ROLE_FFN_GATE_UP_EXPERTS : GGUF_ROLE_FFN_UP_EXPERTS,
-                                 .down = GGUF_ROLE_FFN_DOWN_EXPERTS } };
+    expert_pass p = { .batch = *b, .roles = mlp_expert_roles(b) };
     carve_pass(&p);
     run_detach_weights(b->work);
     b->device->gather(b->device, p.rows, inputs, picks, false);
