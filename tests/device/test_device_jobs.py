@@ -147,6 +147,15 @@ def test_a_release(on_both, device):
 
 
 @pytest.mark.parametrize("family", ["llama3", "gpt-oss"])
+def test_a_refit_with_folding(family, on_both):
+    types = ["--tensor-type", r"ffn_(gate|up)(_exps)?\.weight=q4_0", "--tensor-type", r"ffn_down(_exps)?\.weight=q4_0"]
+    job = [model := saved(family), "{}.gguf", "F32", *types, "--effort", "best", "--fold", "-c", 64, "--chunks", 16]
+    on_both("quantize", *job)
+    cpu, gpu = (report("perplexity", f"{side}.gguf", *TEXT, "--reference", model, "--exact") for side in ("cpu", "gpu"))
+    assert gpu["kld_mean"] == pytest.approx(cpu["kld_mean"], rel=0.2)
+
+
+@pytest.mark.parametrize("family", ["llama3", "gpt-oss"])
 def test_every_run_gives_the_same_bytes(family, device):
     job = [saved(family), "out.gguf", "Q4_0", "--calibrate", *CALIBRATION, "--device", device, "--force"]
     results = set()
