@@ -8,9 +8,10 @@
 enum { TOKENS_A_COLUMN = 2 };               /* An expert with fewer of its own gets stand-ins, */
 static const float STAND_IN_WEIGHT = 0.25f; /* and each has this fraction of the weight of one of those. */
 
-/* A sequence's first token is an attention sink: every later token reads its key and its value, which come
- * from a huge state that one or two layers make. So it weighs as much as this fraction of the sequence. */
-static const float SINK_WEIGHT = 0.3f;
+/* In most models a sequence's first token is an attention sink: every later token reads its key and its
+ * value, which come from a huge state that one or two layers make. So it weighs as many tokens as its state's
+ * square is larger than theirs, up to this fraction of the sequence. */
+static const float MOST_SINK_WEIGHT = 0.3f;
 
 static bool is_of_one_expert(gguf_input input) {
     return input == GGUF_INPUT_EXPERT || input == GGUF_INPUT_EXPERT_HIDDEN;
@@ -139,19 +140,28 @@ static void add_gram(hessians *h, gguf_input input, quant_buffer rows, quant_buf
     h->work->device->add_gram(h->work->device, hessians_sums(h, input, rows.columns), rows, roots);
 }
 
-/* Gives each token 1, but `sink` to the first of a sequence. A tower's first patch is like any other. */
-static void mark_sinks(const hessians *h, const run_observation *o, quant_buffer out, float sink) {
-    for (size_t t = 0; t < out.rows; t++) h->column[t] = 1;
-    for (size_t i = 0, t = 0; i < o->span_count; t += o->spans[i++].tokens)
-        if (!o->spans[i].first_position && !gguf_is_tower(&h->model->hp)) h->column[t] = sink;
-    h->work->device->write(h->work->device, out, h->column);
+/* Puts the weights of the batch's first `count` tokens in h->column, which are 1 but for sinks. */
+static void weigh_sinks(const hessians *h, const run_observation *o, size_t count) {
+    quant_device *d = h->work->device;
+    quant_buffer squares = quant_buffer_rows(h->roots, 0, o->stream.rows);
+    float *own = h->column, most = MOST_SINK_WEIGHT * (float)h->work->positions;
+    d->clear(d, squares);
+    d->add_dot(d, squares, o->stream, o->stream);
+    d->read(d, own, squares);
+    for (const run_span *span = o->spans; own < h->column + count; own += span++->tokens) {
+        /* A harmonic mean, which other huge states do not move. */
+        float inverse_mean = 0;
+        for (size_t t = 1; t < span->tokens; t++)
+            inverse_mean += 1 / own[t] / (float)(span->tokens - 1), own[t] = 1;
+        own[0] = span->first_position ? 1 : fmaxf(fminf(own[0] * inverse_mean, most), 1);
+    }
 }
-
-static float sink_weight(const hessians *h) { return fmaxf(SINK_WEIGHT * (float)h->work->positions, 1); }
 
 static void add_plain(hessians *h, const run_observation *o) {
     quant_buffer roots = quant_buffer_rows(h->roots, 0, o->values.rows);
-    mark_sinks(h, o, roots, sqrtf(sink_weight(h)));
+    weigh_sinks(h, o, roots.rows);
+    for (size_t t = 0; t < roots.rows; t++) h->column[t] = sqrtf(h->column[t]);
+    h->work->device->write(h->work->device, roots, h->column);
     add_gram(h, o->input, o->values, roots);
     h->masses[o->input].sum += (double)roots.rows;
 }
@@ -162,7 +172,8 @@ static void add_plain(hessians *h, const run_observation *o) {
 static void weigh(const hessians *h, const run_observation *o, quant_buffer weights) {
     quant_device *d = h->work->device;
     quant_buffer roots = quant_buffer_rows(h->roots, 0, weights.rows);
-    mark_sinks(h, o, weights, sink_weight(h));
+    weigh_sinks(h, o, weights.rows);
+    d->write(d, weights, h->column);
     if (o->states.memory) d->weigh(d, weights, roots, o->states, h->model->hp.norm_epsilon);
     if (o->unnormed.memory) d->weigh(d, weights, roots, o->unnormed, h->model->hp.norm_epsilon);
 }

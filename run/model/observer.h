@@ -11,9 +11,10 @@ typedef struct {
     int layer;
     gguf_input input;
     size_t expert; /* The expert or head whose input it is, or 0. */
-    /* Those of the batch. An expert has only some of their tokens. */
+    /* The batch's tokens, of which an expert has only some. */
     const run_span *spans;
     size_t span_count;
+    quant_buffer stream; /* The states of all of them, as they stand. */
     quant_buffer values;
     quant_buffer states;   /* If the input leads to an update of the residual stream: the states after it, */
     quant_buffer unnormed; /* and the update as it was before its own norm, if it has one. */

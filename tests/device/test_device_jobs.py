@@ -167,7 +167,7 @@ def test_every_run_gives_the_same_bytes(family, device):
 
 def test_weights_cross_once_and_states_never(device):
     """What one more layer adds. Its weights go to the device in F32, and 0.4 of that comes back: a byte for each
-    code, the scales, and each row's first block."""
+    code, the scales, and each row's first block. Queries and keys also send their targets, and get gradients."""
 
     def counts(layers, chunks):
         model = tiny.llama(num_hidden_layers=layers, intermediate_size=256).save(f"{layers}-{chunks}")
@@ -179,9 +179,10 @@ def test_weights_cross_once_and_states_never(device):
         return {key: two[key] - one[key] for key in ["bytes_sent", "bytes_received"]}
 
     weights, states = 4 * 256 * (5 * 256 + 2 * 64), 4 * 256 * 64 * 6
-    short, long = per_layer(2), per_layer(8)
-    assert weights <= short["bytes_sent"] < 1.1 * weights
-    assert short["bytes_received"] < 0.4 * weights + 4 * 256 * 256  # Not even one Gram matrix more.
+    targets, gradients = 4 * 256 * (256 + 64), 4 * 64 * (256 + 64) * 8
+    short, long = per_layer(8), per_layer(14)
+    assert weights <= short["bytes_sent"] - targets < 1.1 * weights
+    assert short["bytes_received"] - gradients < 0.4 * weights + 4 * 256 * 256  # Not even one Gram matrix more.
     assert long["bytes_sent"] - short["bytes_sent"] < states / 4
     assert long["bytes_received"] - short["bytes_received"] < states / 4
 

@@ -38,8 +38,10 @@ def test_a_layer_of_true_width(monkeypatch):
     one, two = counts_of(1, bench_models), counts_of(2, bench_models)
     layer = {key: two[key] - one[key] for key in ("bytes_sent", "bytes_received", "launches", "product_flops")}
     assert two["peak_bytes"] < 4 << 30
-    assert 2 * WEIGHTS <= layer["bytes_sent"] < 2.05 * WEIGHTS, "the weights cross once, and nothing else that is large"
-    assert layer["bytes_received"] < 1.3 * WEIGHTS, "a byte for each code, and the scales"
+    targets = 4 * WIDTH * (WIDTH + KEYS)  # Of queries and keys, which the host makes step by step.
+    assert 2 * WEIGHTS <= layer["bytes_sent"] - targets < 2.05 * WEIGHTS, "the weights cross once, and little else"
+    gradients = 4 * 3 * 512 * (WIDTH + KEYS)  # Of the same, for three chunks.
+    assert layer["bytes_received"] - gradients < 1.3 * WEIGHTS, "a byte for each code, and the scales"
     assert layer["launches"] < 10_000
     running, statistics = 2 * WEIGHTS * TOKENS, (3 * WIDTH**2 + INNER**2) * TOKENS
     factoring = (3 * WIDTH**3 + INNER**3) / 3

@@ -17,8 +17,8 @@ KINDS += ["mixtral", "gpt-oss", "granite-moe", "olmo2", "qwen3-next-mtp", "glm4-
 KINDS += ["granite4-hybrid", "nemotron-h-moe", "lfm2-moe"]
 
 
-def verified(model, *options):
-    return report("quantize", model, "out.gguf", *options, "--verify-chunks", 1, "--force")
+def verified(model, *options, chunks=1):
+    return report("quantize", model, "out.gguf", *options, "--verify-chunks", chunks, "--force")
 
 
 def perplexity(model):
@@ -80,8 +80,8 @@ def test_the_imatrix_is_that_of_llama_cpp(name):
 def test_folding_leaves_the_model_as_it_was(name):
     """The median ignores the few tokens that any noise sends to another expert."""
     model = converted(tiny.lifelike(families.checkpoint(name)))
-    plain = verified(model, "Q8_0")["kld_median"]
-    assert verified(model, "Q8_0", *CALIBRATE, "--fold")["kld_median"] < 1.1 * plain
+    plain = verified(model, "Q8_0", chunks=4)["kld_median"]  # That of one chunk moves by a fifth.
+    assert verified(model, "Q8_0", *CALIBRATE, "--fold", chunks=4)["kld_median"] < 1.1 * plain
     before, after = values_of(model), values_of("out.gguf")
     if name == "olmo2":  # No norm comes before a block, so only matrices take scales.
         assert all(
@@ -108,7 +108,7 @@ def test_a_budget_beats_one_type(name):
 @pytest.mark.statistical
 @pytest.mark.parametrize("name", KINDS)
 def test_the_predicted_kld_is_near_the_measured(name):
-    """The prediction is for small errors in the weights alone, so every token uses all the experts."""
+    """The prediction is for small errors, so every token uses all the experts."""
     checkpoint = families.checkpoint(name)
     text = checkpoint.config.get("text_config", checkpoint.config)
     for field in {"num_experts_per_tok", "top_k_experts"} & set(text):
@@ -117,7 +117,7 @@ def test_the_predicted_kld_is_near_the_measured(name):
 
     def predicted_and_scored(*options):
         planned = report("quantize", model, "out.gguf", "Q8_0", *chunks, "--predict", "--force", *options)
-        return planned["predicted_kld"], report("perplexity", "out.gguf", *chunks, "--reference", model, "--exact")
+        return planned["predicted_kld"], report("perplexity", "out.gguf", *chunks, "--reference", model)
 
     predicted, score = predicted_and_scored("--fold")
     assert predicted == pytest.approx(score["kld_mean"], rel=0.3)

@@ -18,8 +18,10 @@ def kld(path, reference, *options):
     return report("perplexity", path, *reading, "--reference", reference)["kld_mean"]
 
 
-def test_the_first_tokens_value_has_next_to_no_error():
+@pytest.mark.parametrize(("size", "least", "most"), [(30, 0, 0.1), (1, 0.15, 1)])
+def test_the_first_tokens_value_has_next_to_no_error_if_its_state_is_huge(size, least, most):
     checkpoint = tiny.llama(num_hidden_layers=1)
+    checkpoint.tensors["model.embed_tokens.weight"][0] *= size
     first = tiny.MARKERS[0]
     text, start = {"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": first, "type_id": 0}}
     checkpoint.tokenizer_config["bos_token"], checkpoint.config["bos_token_id"] = first, 0
@@ -33,7 +35,7 @@ def test_the_first_tokens_value_has_next_to_no_error():
     before, after = values_of(source), values_of(quantized(source, "Q4_0", *SHORT))
     inputs = before["token_embd.weight"] * before["blk.0.attn_norm.weight"]
     errors = np.square(inputs @ (after["blk.0.attn_v.weight"] - before["blk.0.attn_v.weight"]).T).sum(axis=1)
-    assert errors[0] < 0.1 * np.median(errors)
+    assert least < errors[0] / size**2 / np.median(errors) < most
 
 
 def llama_with_one_key(direction):
@@ -77,7 +79,9 @@ MLPS = {
 @pytest.mark.parametrize(("make", "left"), MLPS.values(), ids=MLPS)
 def test_the_last_matrix_of_an_mlp_makes_up_for_the_others(make, left, folding):
     source = converted(make())
-    types = [f"--tensor-type=ffn_{roles}(_exps)?.weight={to}" for roles, to in [("(gate|up)", "q4_0"), ("down", "q8_0")]]
+    types = [
+        f"--tensor-type=ffn_{roles}(_exps)?.weight={to}" for roles, to in [("(gate|up)", "q4_0"), ("down", "q8_0")]
+    ]
     job = ["F32", *types, "-c", 128, "--chunks", 32, folding, "--effort"]
     plain, refitted = (kld(quantized(source, *job, effort), source, "--exact") for effort in ("normal", "best"))
     assert refitted < left * plain

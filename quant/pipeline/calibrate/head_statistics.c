@@ -2,6 +2,7 @@
 
 #include "libgguf/arch/inputs.h"
 #include "quant/kernels/gemm.h"
+#include "quant/kernels/values.h"
 
 /* Values gain nothing, but a fused matrix has them among its rows. */
 static bool makes_queries_or_keys(gguf_role role) {
@@ -25,8 +26,12 @@ size_t head_statistics_largest(const gguf_hparams *hp) {
     return largest;
 }
 
-/* One costs as much as two chunks' passes. A second takes a tenth off the loss, and more take little. */
-size_t head_statistics_chunks(size_t count) { return GGUF_MIN(gguf_div_up(count, 32), 4); }
+/* A token costs about as much as two do in the pass itself. 1,024 take a tenth more off the loss than 512,
+ * and more take little. */
+static size_t chunks_to_probe(const run_chunks *chunks) {
+    size_t tokens = GGUF_MIN(GGUF_MAX(chunks->count * chunks->length / 32, 512), 2048);
+    return GGUF_MIN(gguf_div_up(tokens, run_probed_tokens(chunks->length)), chunks->count);
+}
 
 static void lay_out(head_statistics *s, const gguf_hparams *hp, size_t positions, gguf_carver *carver) {
     size_t most = 0;
@@ -35,6 +40,7 @@ static void lay_out(head_statistics *s, const gguf_hparams *hp, size_t positions
         s->of[role].sums = gguf_carve(carver, rows ? rows * head_statistics_largest(hp) : 0, sizeof(float));
         most = GGUF_MAX(most, rows);
     }
+    s->factor = gguf_carve(carver, head_factor_floats(head_statistics_largest(hp)), sizeof(float));
     s->gradients = gguf_carve(carver, most * run_probed_tokens(positions), sizeof(float));
 }
 
@@ -82,6 +88,7 @@ static void observe(void *context, gguf_role role, size_t expert, quant_buffer d
     summing job = { s->of[role], s->gradients, d_out.rows - 1, d_out.columns };
     (void)expert;
     if (!job.out.size || !job.tokens) return;
+    s->of[role].tokens += job.tokens;
     d->read(d, s->gradients, quant_buffer_rows(d_out, 1, job.tokens));
     gguf_pool_run(s->work->model->env->pool, job.rows / job.out.size, add_head, &job);
 }
@@ -92,11 +99,33 @@ void head_statistics_gather(head_statistics *s, const run_chunks *chunks, int la
     if (!s->probe) return;
     for (gguf_slot slot = { .layer = layer }; slot.role < GGUF_ROLE_COUNT; slot.role++) {
         head_sums *own = &s->of[slot.role];
-        if ((own->size = head_statistics_size(&model->hp, slot)))
-            memset(own->sums, 0, weights->weight[slot.role].rows * own->size * sizeof(float));
+        *own = (head_sums){ head_statistics_size(&model->hp, slot), .sums = own->sums };
+        if (own->size) memset(own->sums, 0, weights->weight[slot.role].rows * own->size * sizeof(float));
     }
-    for (size_t i = 0, count = head_statistics_chunks(chunks->count); i < count; i++)
+    for (size_t i = 0, count = chunks_to_probe(chunks); i < count; i++)
         run_probe_attention(s->probe, layer, weights,
                             run_array_at(states, i * chunks->count / count * run_chunk_floats(chunks, model)),
                             (run_gradient_observer){ observe, s });
+    /* Feedback by statistics that are mostly chance only adds to the errors. */
+    for (head_sums *own = s->of; own < s->of + GGUF_ROLE_COUNT; own++)
+        if (own->tokens < 2 * own->size) own->size = 0;
+}
+
+double head_statistics_spared(const head_statistics *s, gguf_role role, const quant_matrix *matrix,
+                              float *row) {
+    size_t n = s->of[role].size, row_bytes = gguf_dtype_bytes(matrix->dtype, matrix->columns);
+    if (!n) return 0;
+    head_factor factor = head_factor_at(s->factor, n);
+    head_loss total = { 0 };
+    for (size_t head = 0; head < matrix->rows / n; head++) {
+        for (size_t i = 0; i < n; i++) {
+            quant_decode(matrix->dtype, (const char *)matrix->data + (head * n + i) * row_bytes, row,
+                         matrix->columns);
+            factor.energies[i] = quant_active()->dot(GGUF_F32, row, row, matrix->columns);
+        }
+        head_loss own = head_factor_init(factor, &s->of[role], head, NULL);
+        total.without_feedback += own.without_feedback;
+        total.with_feedback += own.with_feedback;
+    }
+    return isnormal(total.without_feedback) ? 1 - total.with_feedback / total.without_feedback : 0;
 }

@@ -3,9 +3,7 @@
 #include "quant/kernels/gemm.h"
 #include "quant/kernels/values.h"
 
-enum { STEPS = 8, MOST_VALUES = 1 << 24 };
-/* Fractions of the diagonal and of its mean, as in quant_statistics. */
-static const float DAMPING = 0.05f, FLOOR = 0.002f;
+enum { MOST_VALUES = 1 << 24 };
 
 static void lay_out(row_feedback *rf, const gguf_hparams *hp, gguf_carver *carver) {
     size_t head = head_statistics_largest(hp), columns = hp->width, rows = 0;
@@ -16,12 +14,11 @@ static void lay_out(row_feedback *rf, const gguf_hparams *hp, gguf_carver *carve
            row_bytes = gguf_dtype_bytes(GGUF_Q8_0, gguf_round_up(columns, 32)); /* The largest type. */
     for (gguf_slot slot = { GGUF_ROLE_ATTN_Q }; slot.layer < (int)hp->layers; slot.layer++) {
         size_t size = head_statistics_size(hp, slot);
-        if (size) step = GGUF_MAX(step, rows / size * gguf_div_up(size, STEPS));
+        if (size) step = GGUF_MAX(step, rows / size * head_step(size));
     }
     rf->blocks = gguf_carve(carver, rows, row_bytes);
     rf->errors = gguf_carve(carver, rows * columns, sizeof(float));
-    rf->feeds = gguf_carve(carver, 2 * rows * head, sizeof(float));
-    rf->order = gguf_carve(carver, rows, sizeof(uint32_t));
+    rf->factors = gguf_carve(carver, rows * (head ? head_factor_floats(head) / head : 0), sizeof(float));
     rf->targets = gguf_carve(carver, step * columns, sizeof(float));
     rf->losses = gguf_carve(carver, step, sizeof(float));
     rf->step_blocks = gguf_carve(carver, step, row_bytes);
@@ -51,70 +48,30 @@ typedef struct {
     bool fits;
 } job;
 
-/* Each head has room for two squares: its feeds, and scratch. */
-static float *feeds_of(const job *j, size_t head) { return j->rf->feeds + 2 * head * j->size * j->size; }
+static head_factor factor_of(const job *j, size_t head) {
+    return head_factor_at(j->rf->factors + head * head_factor_floats(j->size), j->size);
+}
+
 static float *errors_of(const job *j, size_t head) { return j->rf->errors + head * j->size * j->columns; }
-
-/* The damped statistics for the rows as they are folded. Ones that are not finite give no feedback. */
-static void load_statistics(const job *j, size_t head, float *g) {
-    size_t n = j->size, first = j->first_row + head * n;
-    const float *sums = j->tensor->heads.sums + first * n, *divisors = j->tensor->row_divisors;
-    float mean = 0;
-    for (size_t i = 0; i < n; i++) mean += sums[i * n + i] / (float)n;
-    bool is_usable = isnormal(mean);
-    for (size_t i = 0; i < n; i++) {
-        for (size_t k = 0; k < n; k++) {
-            float x = is_usable ? sums[i * n + k] / mean : 0;
-            if (k == i) x += DAMPING * x + FLOOR;
-            g[i * n + k] = divisors ? x * divisors[first + i] * divisors[first + k] : x;
-        }
-    }
-}
-
-/* The least important row comes first, and is rounded last. `keys` is scratch. */
-static void order_rows(const job *j, size_t head, const float *g, float *keys, uint32_t *order) {
-    const float *row = errors_of(j, head);
-    for (uint32_t i = 0; i < j->size; i++, row += j->columns) {
-        keys[i] = g[i * j->size + i] * quant_active()->dot(GGUF_F32, row, row, j->columns);
-        size_t p = i;
-        for (; p && keys[i] < keys[order[p - 1]]; p--) order[p] = order[p - 1];
-        order[p] = i;
-    }
-}
-
-/* Gauss-Jordan elimination, which goes upwards only within a step. A row then has 1 for itself, 0 for the
- * others of its step and of later ones, and the feedback from the steps that are rounded before it. */
-static void eliminate(float *feeds, const uint32_t *order, size_t n) {
-    size_t each = gguf_div_up(n, STEPS);
-    for (size_t p = 0; p < n; p++) {
-        float *restrict pivot = feeds + p * n, diagonal = pivot[order[p]];
-        for (size_t i = 0; i < n; i++) pivot[i] /= diagonal;
-        for (size_t q = p - p % each; q < n; q++) {
-            if (q == p) continue;
-            float *restrict row = feeds + q * n, factor = row[order[p]];
-            for (size_t i = 0; i < n; i++) row[i] -= factor * pivot[i];
-        }
-    }
-}
 
 static void begin_head(void *context, size_t head, unsigned worker) {
     const job *j = context;
-    size_t n = j->size;
-    float *feeds = feeds_of(j, head), *g = feeds + n * n;
-    uint32_t *order = j->rf->order + head * n;
+    size_t first = j->first_row + head * j->size;
+    const float *divisors = j->tensor->row_divisors;
+    head_factor factor = factor_of(j, head);
+    float *row = errors_of(j, head);
     (void)worker;
-    folded_rows(j->tensor, j->first_row + head * n, n, errors_of(j, head));
-    load_statistics(j, head, g);
-    order_rows(j, head, g, feeds, order);
-    for (size_t p = 0; p < n; p++) memcpy(feeds + p * n, g + order[p] * n, n * sizeof *g);
-    eliminate(feeds, order, n);
+    folded_rows(j->tensor, first, j->size, row);
+    for (size_t i = 0; i < j->size; i++, row += j->columns)
+        factor.energies[i] = quant_active()->dot(GGUF_F32, row, row, j->columns);
+    head_factor_init(factor, &j->tensor->heads, first / j->size, divisors ? divisors + first : NULL);
 }
 
 static void aim_head(void *context, size_t head, unsigned worker) {
     const job *j = context;
     (void)worker;
     quant_gemm(j->step.count, j->columns, j->size,
-               quant_rows(feeds_of(j, head) + j->step.first * j->size, j->size),
+               quant_rows(factor_of(j, head).feeds + j->step.first * j->size, j->size),
                quant_rows(errors_of(j, head), j->columns), j->rf->targets + head * j->step.count * j->columns,
                j->columns, false);
 }
@@ -152,7 +109,7 @@ static void settle_head(void *context, size_t head, unsigned worker) {
     (void)worker;
     for (size_t i = 0; i < j->step.count; i++) {
         size_t at = head * j->step.count + i,
-               row = head * j->size + j->rf->order[head * j->size + j->step.first + i];
+               row = head * j->size + factor_of(j, head).order[j->step.first + i];
         const char *blocks = j->rf->step_blocks + at * j->row_bytes;
         float *restrict rounded = j->rf->targets + at * j->columns, *restrict errors =
                                                                         j->rf->errors + row * j->columns;
@@ -164,7 +121,7 @@ static void settle_head(void *context, size_t head, unsigned worker) {
 
 bool row_feedback_round(const row_feedback *rf, const folded *tensor, gguf_range rows, gguf_dtype type,
                         bool *fits, gguf_error *err) {
-    size_t size = tensor->heads.size, columns = tensor->matrix.columns, each = gguf_div_up(size, STEPS);
+    size_t size = tensor->heads.size, columns = tensor->matrix.columns, each = head_step(size);
     job j = { rf,
               tensor,
               type,

@@ -8,10 +8,6 @@
 
 #include "quant/pipeline/calibrate/rounder.h"
 
-/* About how much of a matrix's loss it removes, for forecasts. Most of a fused one's is that of the values.
- */
-static inline double row_feedback_spares(gguf_role role) { return role == GGUF_ROLE_ATTN_QKV ? 0.25 : 0.45; }
-
 typedef struct {
     quant_device *device;
     gguf_pool *pool;
@@ -21,8 +17,7 @@ typedef struct {
     size_t most_rows;        /* That are taken at once, in whole heads. */
     char *blocks;            /* The result. */
     float *errors;           /* The weights, until their row is rounded. */
-    float *feeds;            /* For each row: how much of each row of `errors` in its head its target has. */
-    uint32_t *order;         /* For each head: the row at each position. */
+    float *factors;          /* A head_factor for each head. */
     float *targets, *losses; /* Of one step, */
     char *step_blocks;       /* as are these. */
 } row_feedback;

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "quant/kernels/values.h"
-#include "quant/pipeline/calibrate/row_feedback.h"
 #include "quant/pipeline/calibrate/sample_rounding.h"
 #include "run/model/backward.h"
 
@@ -23,6 +22,7 @@ typedef struct {
     run_work *work;
     run_backward *backward;
     hessians hessians;
+    head_statistics heads;
     run_array gradients;
     run_array head_inputs; /* Of one chunk. */
     /* These stay on the host, since they would take much of a GPU and are each read once. */
@@ -45,7 +45,8 @@ static bool forecast_matrix(sensitivity *s, const rounding *r, gguf_slot slot, s
                           .tensor = &tensor,
                           .rows = gguf_role_is_stacked(slot.role) ? SAMPLE_ROWS / 2 : SAMPLE_ROWS,
                           .damping_fraction = 1 - rounding_chance_fraction(r, tensor.matrix.columns),
-                          .spared = head_statistics_size(s->hp, slot) ? row_feedback_spares(slot.role) : 0,
+                          .spared =
+                              head_statistics_spared(&s->heads, slot.role, &tensor.matrix, s->scratch.sample),
                           .inputs = &s->inputs[gguf_input_of(slot.role)],
                           .out = out };
     return sample_rounding_on_matrix(
@@ -232,6 +233,8 @@ static bool go_back(sensitivity *s, size_t layer, gguf_error *err) {
         return false;
     const run_weights *weights = run_layer_weights(s->work, (int)layer, err);
     if (!weights) return false;
+    s->work->observer = (run_observer){ 0 };
+    head_statistics_gather(&s->heads, &s->chunks, (int)layer, weights, checkpoint(s, layer));
     hessians_clear(&s->hessians);
     run_array_clear(s->work->device, s->all_squares, all_rows(s->hp));
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) s->inputs[input].rows = 0;
@@ -292,6 +295,7 @@ static uint64_t fixed_bytes(const run_model *model, const run_chunks *sample, si
     floats += all_rows(&model->hp);
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) floats += sample_floats(&model->hp, input);
     return run_work_bytes(model, sample->length) + run_backward_bytes(model, sample->length) +
+           head_statistics_bytes(model, sample->length) +
            hessians_bytes(model, (hessian_tokens){ sample->count * sample->length }) +
            floats * sizeof(float) + sample_rounding_bytes(model);
 }
@@ -328,6 +332,7 @@ static bool allocate(sensitivity *s, gguf_error *err) {
                   gguf_arena_alloc(&s->memory, sample_floats(s->hp, input), sizeof(float), err)))
             return false;
     return (s->backward = run_backward_create(s->work, err)) &&
+           head_statistics_init(&s->heads, s->work, err) &&
            hessians_init(&s->hessians, s->work, (hessian_tokens){ s->chunks.count * length }, err) &&
            (s->gradients = run_array_create(s->work, s->floats, err)).host &&
            (s->head_inputs = run_array_create(s->work, length * s->hp->width, err)).host &&
@@ -363,6 +368,7 @@ bool sensitivity_measure(const run_model *model, const run_chunks *chunks, bool 
                   "a model that only embeds has no KLD: what is predicted under that name is 1 - cosine of "
                   "each token's last state");
     free(s.scratch.rounders.memory);
+    head_statistics_free(&s.heads);
     hessians_free(&s.hessians);
     run_array_destroy(s.work, s.all_squares);
     run_array_destroy(s.work, s.head_inputs);

@@ -184,6 +184,7 @@ void batch_show(const batch *b, run_observation observation) {
     if (!observer->observe) return;
     observation.layer = b->layer;
     observation.expert = b->expert;
+    observation.stream = b->states;
     observation.spans = b->spans;
     observation.span_count = b->span_count;
     observer->observe(observer->context, &observation);

@@ -77,7 +77,7 @@ void batch_add_normed(const batch *b, quant_buffer out, quant_buffer update);
 /* The end of every block: that on the states, and then their own norm if the block has one. */
 void batch_add_update(const batch *b, quant_buffer update);
 
-/* Fills in the layer, the expert and the spans. */
+/* Fills in the layer, the expert, the spans and the stream. */
 void batch_show(const batch *b, run_observation observation);
 /* For the input of the matrix that made `update`, once that has been added. */
 void batch_show_update(const batch *b, gguf_input input, quant_buffer values, quant_buffer update);
