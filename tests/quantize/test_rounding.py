@@ -1,4 +1,4 @@
-"""Where calibrated rounding puts its errors: away from the sink, from what attention reads, and from an MLP's output."""
+"""Where calibrated rounding puts its errors: away from the sink, the keys and the output of an MLP."""
 
 from pathlib import Path
 
