@@ -24,77 +24,36 @@ static size_t floats_of(const gguf_hparams *hp, gguf_input input) {
     return is_kept ? gguf_most_columns(hp, input) * gguf_most_columns(hp, input) : 0;
 }
 
-/* Of the columns that hold a number for each token. */
-static size_t most_rows(size_t tokens) { return (size_t)gguf_round_up(tokens, RUN_BATCH); }
-
 static size_t tokens_to_keep(const gguf_hparams *hp, hessian_tokens tokens) {
     return hp->experts ? tokens.all : GGUF_MIN(tokens.replayed, tokens.all);
 }
 
-static void lay_out(hessians *h, const gguf_hparams *hp, hessian_tokens tokens, gguf_carver *host,
-                    quant_carver *device) {
-    size_t rows = most_rows(tokens.all), routed = most_rows(tokens_to_keep(hp, tokens));
-    h->column = gguf_carve(host, rows, sizeof(float));
-    h->routed.host.weights = gguf_carve(host, routed, sizeof(float));
-    h->routed.host.input_weights = gguf_carve(host, routed, sizeof(float));
-    h->routed.host.hidden_weights = gguf_carve(host, routed, sizeof(float));
-    h->routed.host.choices = gguf_carve(host, (uint64_t)routed * hp->experts_used, sizeof(quant_choice));
-    h->routed.host.picks = gguf_carve(host, routed, sizeof(quant_pick));
+static void lay_out(hessians *h, const gguf_hparams *hp, size_t tokens, quant_carver *device) {
+    size_t rows = (size_t)gguf_round_up(tokens, RUN_BATCH);
     h->roots = quant_carve(device, rows, 1);
     for (gguf_input input = 0; input < GGUF_INPUT_EXPERT; input++)
         if (floats_of(hp, input)) h->masses[input].weights = quant_carve(device, rows, 1);
-    h->routed.weights = quant_carve(device, routed, 1);
-    h->routed.choices = quant_carve(device, routed, 2 * (size_t)hp->experts_used);
-    h->routed.picks = quant_carve(device, routed, 2);
-}
-
-static uint64_t routed_bytes(const gguf_hparams *hp, size_t tokens) {
-    return (uint64_t)tokens * gguf_expert_columns(hp) * sizeof(float);
 }
 
 uint64_t hessians_bytes(const run_model *model, hessian_tokens tokens) {
-    gguf_carver host = { 0 };
+    hessians sizes = { 0 };
     quant_carver device = { 0 };
-    lay_out(&(hessians){ 0 }, &model->hp, tokens, &host, &device);
-    if (model->env->gpu) return host.size;
+    lay_out(&sizes, &model->hp, tokens.all, &device);
     uint64_t floats = device.used;
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) floats += floats_of(&model->hp, input);
-    return host.size + floats * sizeof(float) + routed_bytes(&model->hp, tokens_to_keep(&model->hp, tokens));
-}
-
-/* The picks that pass through an expert at once. Cuts at multiples of RUN_BATCH change no bit on the CPU. */
-static size_t most_picks(const hessians *h) {
-    size_t batch = GGUF_MIN(h->work->batch, h->routed.picks.rows);
-    return batch < RUN_BATCH ? batch : batch / RUN_BATCH * RUN_BATCH;
-}
-
-/* They may take half of the room that is left. The rest is for weights, and for rounding. */
-static bool allocate_routed(hessians *h, size_t tokens, gguf_error *err) {
-    const gguf_hparams *hp = &h->model->hp;
-    quant_device *d = h->work->device;
-    size_t rows = tokens;
-    if (routed_bytes(hp, tokens) > d->room(d) / 2) {
-        rows = most_picks(h);
-        uint64_t bytes = routed_bytes(hp, rows + tokens);
-        if (!gguf_env_has_room(h->model->env, bytes, err) ||
-            !(h->routed.spilled = gguf_alloc_aligned(1, (size_t)bytes, err)))
-            return false;
-    }
-    h->routed.inputs =
-        quant_buffer_of(d->allocate(d, routed_bytes(hp, rows), err), rows, gguf_expert_columns(hp));
-    return h->routed.inputs.memory != NULL;
+    return (sizes.roots.rows + (model->env->gpu ? 0 : floats)) * sizeof(float) +
+           kept_inputs_bytes(model, tokens_to_keep(&model->hp, tokens));
 }
 
 bool hessians_init(hessians *h, run_work *work, hessian_tokens tokens, gguf_error *err) {
     const gguf_hparams *hp = &work->model->hp;
     quant_device *d = work->device;
-    gguf_carver host = { 0 };
     quant_carver device = { 0 };
     *h = (hessians){ .work = work, .model = work->model, .replayed = GGUF_MIN(tokens.replayed, tokens.all) };
-    lay_out(h, hp, tokens, &host, &device);
-    char *bytes = gguf_alloc_aligned(1, (size_t)host.size, err);
-    quant_memory *memory = bytes ? d->allocate(d, device.used * sizeof(float), err) : NULL;
-    lay_out(h, hp, tokens, &(gguf_carver){ bytes }, &(quant_carver){ memory });
+    lay_out(h, hp, tokens.all, &device);
+    h->column = gguf_alloc(h->roots.rows, sizeof *h->column, err);
+    quant_memory *memory = h->column ? d->allocate(d, device.used * sizeof(float), err) : NULL;
+    lay_out(h, hp, tokens.all, &(quant_carver){ memory });
     if (!memory) return false;
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) {
         size_t size = floats_of(hp, input) * sizeof(float);
@@ -102,16 +61,15 @@ bool hessians_init(hessians *h, run_work *work, hessian_tokens tokens, gguf_erro
         /* Each row of a tile would be on a page of its own. */
         if (d->is_host) gguf_platform_use_huge_pages(h->sums[input], size);
     }
-    return !tokens_to_keep(hp, tokens) || allocate_routed(h, tokens_to_keep(hp, tokens), err);
+    return kept_inputs_init(&h->kept, work, tokens_to_keep(hp, tokens), err);
 }
 
 void hessians_free(hessians *h) {
     if (!h->work) return;
     quant_device *d = h->work->device;
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) d->release(d, h->sums[input]);
-    d->release(d, h->routed.inputs.memory);
+    kept_inputs_free(&h->kept);
     d->release(d, h->roots.memory);
-    free(h->routed.spilled);
     free(h->column);
     *h = (hessians){ 0 };
 }
@@ -124,7 +82,7 @@ static void clear_input(hessians *h, gguf_input input) {
 
 void hessians_clear(hessians *h) {
     for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) clear_input(h, input);
-    h->routed.tokens = h->routed.host.tokens = 0;
+    kept_inputs_clear(&h->kept);
 }
 
 double hessians_mass(hessians *h, gguf_input input) {
@@ -187,41 +145,22 @@ static void add_weighted(hessians *h, const run_observation *o) {
     add_gram(h, o->input, o->values, quant_buffer_rows(h->roots, 0, count));
 }
 
-static void keep_inputs(hessians *h, quant_buffer values) {
-    quant_device *d = h->work->device;
-    if (h->routed.spilled)
-        d->read(d, h->routed.spilled + h->routed.tokens * values.columns, values);
-    else
-        d->copy(d, quant_buffer_rows(h->routed.inputs, h->routed.tokens, values.rows), values);
-}
-
-static void keep_weights(hessians *h, const run_observation *o, size_t count) {
-    weigh(h, o, quant_buffer_rows(h->routed.weights, h->routed.tokens, count));
-    h->routed.layer = o->layer;
-    h->routed.tokens += count;
-}
-
-static void keep_routed(hessians *h, const run_observation *o) {
-    quant_device *d = h->work->device;
-    d->copy(d, quant_buffer_rows(h->routed.choices, h->routed.tokens, o->values.rows), o->choices);
-    keep_inputs(h, o->values);
-    keep_weights(h, o, o->values.rows);
-}
-
-/* A dense block shows its input first. */
-static void keep_dense(hessians *h, const run_observation *o) {
-    size_t count = GGUF_MIN(o->values.rows, h->replayed - h->routed.tokens);
-    if (count && o->input == GGUF_INPUT_FFN) keep_inputs(h, quant_buffer_rows(o->values, 0, count));
-    if (count && o->input == GGUF_INPUT_HIDDEN) keep_weights(h, o, count);
+/* A dense block shows its input before its hidden values, by which a token is weighed. */
+static void keep(hessians *h, const run_observation *o) {
+    bool is_routed = o->input == GGUF_INPUT_ROUTED;
+    if (!is_routed && !hessians_keep_dense(&h->model->hp, o->layer)) return;
+    size_t count = is_routed ? o->values.rows : GGUF_MIN(o->values.rows, h->replayed - h->kept.tokens);
+    if (count && (is_routed || o->input == GGUF_INPUT_FFN))
+        kept_inputs_put(&h->kept, quant_buffer_rows(o->values, 0, count), o->choices);
+    if (count && (is_routed || o->input == GGUF_INPUT_HIDDEN))
+        weigh(h, o, kept_inputs_advance(&h->kept, o->layer, count));
 }
 
 static void observe(void *context, const run_observation *o) {
     hessians *h = context;
-    bool is_routed = o->input == GGUF_INPUT_ROUTED;
-    if (is_routed) keep_routed(h, o);
-    if (hessians_replay_dense(&h->model->hp, o->layer)) keep_dense(h, o);
+    keep(h, o);
     if (is_of_one_expert(o->input) || !h->sums[o->input]) return;
-    if (!is_routed && (o->states.memory || o->unnormed.memory))
+    if (o->input != GGUF_INPUT_ROUTED && (o->states.memory || o->unnormed.memory))
         add_weighted(h, o);
     else
         add_plain(h, o);
@@ -239,34 +178,6 @@ void hessians_add_head(hessians *h, run_array inputs, size_t tokens) {
     run_array_detach(d, inputs, rows);
 }
 
-/* The first call for a layer waits for the device. */
-static const quant_choice *fetch_choices(hessians *h) {
-    quant_device *d = h->work->device;
-    size_t tokens = h->routed.tokens;
-    if (h->routed.host.tokens != tokens) {
-        d->read(d, h->routed.host.weights, quant_buffer_rows(h->routed.weights, 0, tokens));
-        if (h->model->hp.layer[h->routed.layer].experts)
-            d->read(d, h->routed.host.choices, quant_buffer_rows(h->routed.choices, 0, tokens));
-        h->routed.host.tokens = tokens;
-    }
-    return h->routed.host.choices;
-}
-
-size_t hessians_expert_tokens(hessians *h, size_t expert) {
-    const quant_choice *choices = fetch_choices(h);
-    size_t count = 0;
-    for (size_t i = 0; i < h->routed.tokens * h->model->hp.experts_used; i++)
-        count += choices[i].expert == expert;
-    return count;
-}
-
-/* Tokens that wait to fill a batch. Their picks and weights are in routed.host. */
-typedef struct {
-    hessians *h;
-    hessian_visitor visitor;
-    size_t count;
-} queue;
-
 static void add_picks(hessians *h, gguf_input input, quant_buffer rows, const float *weights) {
     quant_buffer roots = quant_buffer_rows(h->roots, 0, rows.rows);
     for (size_t i = 0; i < rows.rows; i++) {
@@ -277,87 +188,30 @@ static void add_picks(hessians *h, gguf_input input, quant_buffer rows, const fl
     add_gram(h, input, rows, roots);
 }
 
-/* Sends the picked rows to the device, and turns the picks into picks of those. */
-static void send_spilled(hessians *h, size_t count) {
-    quant_device *d = h->work->device;
-    size_t columns = h->routed.inputs.columns;
-    float *batch = h->routed.spilled + h->routed.tokens * columns;
-    for (size_t i = 0; i < count; i++) {
-        quant_pick *pick = &h->routed.host.picks[i];
-        memcpy(batch + i * columns, h->routed.spilled + pick->row * columns, columns * sizeof *batch);
-        pick->row = (uint32_t)i;
-    }
-    d->write(d, quant_buffer_rows(h->routed.inputs, 0, count), batch);
-}
-
-static void flush(queue *q) {
-    hessians *h = q->h;
-    if (!q->count) return;
-    quant_buffer picks = quant_buffer_rows(h->routed.picks, 0, q->count);
-    if (h->routed.spilled) send_spilled(h, q->count);
-    h->work->device->write(h->work->device, picks, h->routed.host.picks);
-    q->visitor.visit(q->visitor.context, h->routed.inputs, picks, h->routed.host.hidden_weights);
-    q->count = 0;
-}
-
-static void enqueue(queue *q, size_t token, float weight) {
-    hessians *h = q->h;
-    h->routed.host.picks[q->count] = (quant_pick){ .row = (uint32_t)token };
-    h->routed.host.input_weights[q->count] = weight;
-    h->routed.host.hidden_weights[q->count++] = weight * h->routed.host.weights[token];
-    if (q->count == most_picks(h)) flush(q);
-}
-
-/* Returns their number, among the first `tokens`. An error in the expert's output counts with the square of
- * the weight that the router gave it, and `*mass` gets the sum of those. */
-static size_t enqueue_own(queue *q, size_t expert, size_t tokens, double *mass) {
-    const quant_choice *choices = fetch_choices(q->h);
-    size_t own = 0, used = q->h->model->hp.experts_used;
-    for (size_t i = 0; i < tokens * used; i++) {
-        float weight = choices[i].weight * choices[i].weight;
-        if (choices[i].expert != expert) continue;
-        enqueue(q, i / used, weight);
-        own++, *mass += weight;
-    }
-    return own;
-}
-
 typedef struct {
     hessians *h;
     const run_weights *weights;
 } taken_expert;
 
-static void add_expert_batch(void *context, quant_buffer inputs, quant_buffer picks, const float *weights) {
+static void add_expert_batch(void *context, const kept_batch *batch) {
     const taken_expert *e = context;
-    hessians *h = e->h;
-    run_expert_values values = run_expert(h->work, h->routed.layer, e->weights, inputs, picks);
-    add_picks(h, GGUF_INPUT_EXPERT, values.inputs, h->routed.host.input_weights);
-    add_picks(h, GGUF_INPUT_EXPERT_HIDDEN, values.hidden, weights);
+    run_expert_values values =
+        run_expert(e->h->work, e->h->kept.layer, e->weights, batch->inputs, batch->picks);
+    add_picks(e->h, GGUF_INPUT_EXPERT, values.inputs, batch->input_weights);
+    add_picks(e->h, GGUF_INPUT_EXPERT_HIDDEN, values.hidden, batch->hidden_weights);
 }
 
 size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expert) {
     const gguf_hparams *hp = &h->model->hp;
-    size_t tokens = h->routed.tokens,
+    size_t tokens = h->kept.tokens,
            wanted = TOKENS_A_COLUMN * (size_t)GGUF_MAX(gguf_expert_columns(hp), hp->expert_width);
-    double mass = 0;
-    queue q = { h, { add_expert_batch, &(taken_expert){ h, weights } } };
+    kept_queue q = { &h->kept, add_expert_batch, &(taken_expert){ h, weights } };
     clear_input(h, GGUF_INPUT_EXPERT);
     clear_input(h, GGUF_INPUT_EXPERT_HIDDEN);
-    size_t own = enqueue_own(&q, expert, tokens, &mass);
-    size_t stand_ins = GGUF_MIN(wanted - GGUF_MIN(own, wanted), tokens);
-    float weight = mass > 1e-6 ? STAND_IN_WEIGHT * (float)(mass / (double)own) : 1;
-    for (size_t i = 0; i < stand_ins; i++) enqueue(&q, (2 * i + 1) * tokens / (2 * stand_ins), weight);
-    flush(&q);
+    kept_queue_add_own(&q, expert, tokens);
+    size_t own = q.tokens, stand_ins = GGUF_MIN(wanted - GGUF_MIN(own, wanted), tokens);
+    float weight = q.mass > 1e-6 ? STAND_IN_WEIGHT * (float)(q.mass / (double)own) : 1;
+    for (size_t i = 0; i < stand_ins; i++) kept_queue_add(&q, (2 * i + 1) * tokens / (2 * stand_ins), weight);
+    kept_queue_flush(&q);
     return own + gguf_div_up(stand_ins, 2);
-}
-
-void hessians_replay(hessians *h, size_t expert, hessian_visitor visitor) {
-    queue q = { h, visitor };
-    if (h->model->hp.layer[h->routed.layer].experts) {
-        enqueue_own(&q, expert, h->replayed, &(double){ 0 });
-    } else {
-        fetch_choices(h);
-        for (size_t token = 0; token < h->replayed; token++) enqueue(&q, token, 1);
-    }
-    flush(&q);
 }

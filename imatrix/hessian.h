@@ -6,6 +6,7 @@
 #ifndef IMATRIX_HESSIAN_H
 #define IMATRIX_HESSIAN_H
 
+#include "imatrix/kept_inputs.h"
 #include "run/model/chunks.h"
 
 /* The tokens of one input. */
@@ -25,29 +26,12 @@ typedef struct {
     quant_buffer roots; /* Of the weights of a batch. */
     float *column;      /* On the host, and as long. */
     size_t replayed;    /* As in hessian_tokens. */
-    /* The inputs of the experts, or of a dense MLP, which is like one expert that every token chooses. */
-    struct {
-        int layer;
-        size_t tokens;
-        /* If the device has no room for the inputs, they are in `spilled`, and a batch passes through both.
-         */
-        quant_buffer inputs;
-        float *spilled;
-        quant_buffer weights, choices,
-            picks; /* A weight tells how much an update of its token's state matters. */
-        struct {
-            size_t tokens; /* That have been fetched. */
-            float *weights;
-            quant_choice *choices;
-            quant_pick *picks;                     /* A batch for one expert, */
-            float *input_weights, *hidden_weights; /* and how much each counts in its two inputs. */
-        } host;
-    } routed;
+    kept_inputs kept;
 } hessians;
 
 typedef struct {
     size_t all;      /* The most between two calls of hessians_clear(). */
-    size_t replayed; /* So many of the first are for hessians_replay(), which needs all of them. */
+    size_t replayed; /* So many of the first are to pass through an MLP again, so a dense one keeps them. */
 } hessian_tokens;
 
 /* The host's. */
@@ -68,25 +52,14 @@ static inline quant_buffer hessians_sums(const hessians *h, gguf_input input, si
 /* The sum of the tokens' weights, which turns the sums into means. */
 double hessians_mass(hessians *h, gguf_input input);
 
-/* The tokens that chose the expert. */
-size_t hessians_expert_tokens(hessians *h, size_t expert);
 /* Replaces the sums of GGUF_INPUT_EXPERT and GGUF_INPUT_EXPERT_HIDDEN by those of one expert. If few tokens
  * chose it, others stand in at a lower weight, so even one that none chose gets the statistics of the layer's
  * usual inputs. Returns the tokens that they are worth. */
 size_t hessians_take_expert(hessians *h, const run_weights *weights, size_t expert);
 
-/* Takes a batch of tokens: their rows of `inputs`, and on the host, their weights in the statistics of an
- * MLP's last matrix. */
-typedef struct {
-    void (*visit)(void *context, quant_buffer inputs, quant_buffer picks, const float *weights);
-    void *context;
-} hessian_visitor;
-
 /* Whether the layer has a dense MLP whose inputs are kept. */
-static inline bool hessians_replay_dense(const gguf_hparams *hp, int layer) {
+static inline bool hessians_keep_dense(const gguf_hparams *hp, int layer) {
     return gguf_layer_has(&hp->layer[layer], GGUF_BLOCK_DENSE) && !hp->expert_latent;
 }
-/* Shows the inputs of that MLP again, or in a layer with experts, those of one. */
-void hessians_replay(hessians *h, size_t expert, hessian_visitor visitor);
 
 #endif

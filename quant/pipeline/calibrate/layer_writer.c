@@ -209,7 +209,7 @@ static bool write_inputs(layer_writer *w, group all, const portion *p, gguf_erro
 static bool write_expert(layer_writer *w, group all, const portion *p, gguf_error *err) {
     bool needs_statistics = false;
     coverage_add(&w->coverage, all.members[0]->layer.layer, p->expert,
-                 hessians_expert_tokens(w->hessians, p->expert));
+                 kept_inputs_count(&w->hessians->kept, p->expert));
     for (size_t i = 0; i < all.count; i++) {
         recipient *r = all.members[i];
         rounding_begin_expert(r->current = &r->expert, &r->layer, &w->c->model->hp, p->expert);

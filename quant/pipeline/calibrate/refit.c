@@ -14,7 +14,6 @@ typedef struct {
     quant_buffer x, misses, errors, divisors;        /* A row for each token of a batch. */
     quant_buffer fold_x, fold_hidden, unfold_hidden; /* With folding: a row of factors for the columns. */
     float *host_divisors;
-    size_t tokens;
     double mass;
     gguf_arena memory;
 } fit;
@@ -38,19 +37,21 @@ static void scale_columns(quant_device *d, quant_buffer x, quant_buffer scales) 
 }
 
 /* The rounded matrices take folded inputs and give folded values, and so C is that of the folded matrix. */
-static void add_batch(void *context, quant_buffer inputs, quant_buffer picks, const float *weights) {
+static void add_batch(void *context, const kept_batch *batch) {
     fit *f = context;
+    size_t count = batch->picks.rows;
     const rounding *source = f->request->source;
     quant_device *d = f->work->device;
-    quant_buffer x = quant_buffer_rows(f->x, 0, picks.rows),
-                 misses = quant_buffer_rows(f->misses, 0, picks.rows),
-                 errors = quant_buffer_rows(f->errors, 0, picks.rows),
-                 divisors = quant_buffer_rows(f->divisors, 0, picks.rows);
-    for (size_t t = 0; t < picks.rows; t++) f->host_divisors[t] = 1 / weights[t], f->mass += weights[t];
-    f->tokens += picks.rows;
+    quant_buffer x = quant_buffer_rows(f->x, 0, count), misses = quant_buffer_rows(f->misses, 0, count),
+                 errors = quant_buffer_rows(f->errors, 0, count),
+                 divisors = quant_buffer_rows(f->divisors, 0, count);
+    for (size_t t = 0; t < count; t++) {
+        f->host_divisors[t] = 1 / batch->hidden_weights[t];
+        f->mass += batch->hidden_weights[t];
+    }
     d->write(d, divisors, f->host_divisors);
 
-    d->gather(d, x, inputs, picks, false);
+    d->gather(d, x, batch->inputs, batch->picks, false);
     d->copy(d, misses, run_mlp_hidden(f->work, source->layer, &source->weights, x));
     scale_columns(d, x, f->fold_x);
     quant_buffer hidden = run_mlp_hidden(f->work, source->layer, &f->rounded, x);
@@ -102,8 +103,10 @@ static bool find_correction(fit *f, const folded *tensor, gguf_error *err) {
         return false;
     if (tensor->column_scales) f->unfold_hidden = quant_attach_rows(d, tensor->column_scales, 1, columns);
     d->clear(d, f->products);
-    hessians_replay(r->hessians, r->expert, (hessian_visitor){ add_batch, f });
-    double trust = PREDICTABLE * (double)f->tokens / (PREDICTABLE * (double)f->tokens + (double)columns);
+    kept_queue q = { &r->hessians->kept, add_batch, f };
+    kept_queue_add_own(&q, r->expert, r->hessians->replayed);
+    kept_queue_flush(&q);
+    double signal = PREDICTABLE * (double)q.tokens, trust = signal / (signal + (double)columns);
     if (f->mass > 0)
         d->scale(d, f->products, (float)(trust * hessians_mass(r->hessians, inputs.hidden) / f->mass));
     return quant_factor_solve(tensor->factor, f->products, d, err);

@@ -82,7 +82,7 @@ static bool forecast_layer(sensitivity *s, int layer, const run_weights *weights
     bool ok = rounding_init_layer(&r, layer, weights, &units, &s->hessians, s->settings, err) &&
               forecast_roles(s, &r, outs, false, 0, err);
     for (size_t expert = 0; ok && expert < s->hp->layer[layer].experts; expert++) {
-        if (!hessians_expert_tokens(&s->hessians, expert)) continue;
+        if (!kept_inputs_count(&s->hessians.kept, expert)) continue;
         ok = rounding_init_expert(&one, &r, expert, &units, &s->hessians, err) &&
              forecast_roles(s, &one, outs, true, expert, err);
         rounding_free(&one);

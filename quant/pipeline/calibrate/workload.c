@@ -56,7 +56,7 @@ bool output_refits(const calibration *c, const calibrated_output *o, const layer
         has_last |= input == inputs.hidden;
     }
     return has_last && !c->pictures &&
-           (are_experts || hessians_replay_dense(&c->model->hp, layer->slots->layer));
+           (are_experts || hessians_keep_dense(&c->model->hp, layer->slots->layer));
 }
 
 bool calibration_refits(const calibration *c) {
