@@ -83,7 +83,7 @@ static bool read_calibration(quantize_job *j, gguf_error *err) {
     captioned_images records = { 0 };
     text_request text = j->request->calibration_text;
     text.usual_tokens = j->request->effort->tokens;
-    text.builtin_tokens = j->request->effort->builtin_tokens;
+    text.builtin_tokens = effort_builtin_tokens(j->request->effort, &j->model->hp);
     if (j->projector) text.images = &records;
     bool ok = text_chunks(&text, TEXT_CALIBRATION, j->model, &j->chunks, &j->text, j->env, err) &&
               rounding_text_worth(j->model, &j->chunks, &j->text_worth, err) &&

@@ -138,7 +138,7 @@ def test_how_much_a_job_takes():
     model = save()
     everything = report("imatrix", model, "-c", 64, "--chunks", -1)["chunks"]
     assert report("imatrix", model, "-c", 64, "--force")["chunks"] == 32768 // 64
-    wanted = {("--effort", "fast"): 4096 // 64, (): 65536 // 64, ("--effort", "best"): everything}
+    wanted = {("--effort", "fast"): 4096 // 64, (): 40960 // 64, ("--effort", "best"): everything}
     for options, chunks in (wanted | {("--chunks", 1100): 1100}).items():
         assert calibration(model, "-c", 64, *options)["chunk_count"] == chunks
 

@@ -108,7 +108,7 @@ static bool add_model(uint64_t *hash, const run_model *model, const char *archit
 static bool add_calibration_text(release_job *j, gguf_error *err) {
     text_request text = j->request.calibration_text;
     run_chunks plain = { 0 };
-    text.builtin_tokens = j->request.effort->builtin_tokens;
+    text.builtin_tokens = effort_builtin_tokens(j->request.effort, &j->pass.model->hp);
     if (!text.file_count && !text_chunks_untemplated(&text, j->pass.model, &plain, err)) return false;
     add_chunks(&j->calibration, text.file_count ? &j->pass.chunks : &plain);
     free(plain.tokens);
