@@ -143,6 +143,12 @@ def test_how_much_a_job_takes():
         assert calibration(model, "-c", 64, *options)["chunk_count"] == chunks
 
 
+@pytest.mark.statistical
+def test_a_wide_model_takes_more():
+    model = tiny.llama(**tiny.SMALL | {"intermediate_size": 5632}, num_hidden_layers=1).save()
+    assert calibration(model)["chunk_count"] == 8 * 5632 // 512
+
+
 # Version 0.1.0 took its built-in text as this one takes that file.
 @pytest.mark.parametrize("folding", [[], ["--fold"]])
 def test_an_old_work_file_goes_on_with_the_old_text(folding):

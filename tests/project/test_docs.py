@@ -37,7 +37,7 @@ SUBSTITUTIONS = {
     "--jobs calibrate,experts": "--help",
     # These two only save time.
     "scripts/bench ": f"scripts/bench --runs 1 --types Q4_0 --jobs {JOBS_BUT_SCALING} ",
-    "scripts/quality ": "scripts/quality --models 360M ",
+    "scripts/quality ": "scripts/quality --models granite-4.0-350m ",
 }
 # Of llama.cpp.
 FOREIGN_FLAGS = {"--lora-scaled", "--metadata", "--split-max-tensors", "--no-tensor-first-split", "--vocab-only"}

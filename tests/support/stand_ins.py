@@ -16,7 +16,7 @@ QUANTIZED = {"q8": "Q8_0", "q4": "Q4_0", "q2": "Q2_K", "f16": "F16", "bf16": "BF
 # The folders that stand for repositories on the Hub.
 REPOSITORIES = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "SmolLM2-135M-Instruct",
-    "HuggingFaceTB/SmolLM2-360M-Instruct": "my-model",
+    "ibm-granite/granite-4.0-350m": "my-model",
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": "many-tokens",
     "sentence-transformers/all-MiniLM-L6-v2": "embedder",
     "cross-encoder/ms-marco-MiniLM-L6-v2": "reranker",

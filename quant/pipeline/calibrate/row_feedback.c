@@ -42,7 +42,7 @@ typedef struct {
     const row_feedback *rf;
     const folded *tensor;
     gguf_dtype type;
-    size_t first_row, heads, size, columns, row_bytes;
+    size_t first_head, heads, size, columns, row_bytes;
     gguf_range step; /* Positions in each head. */
     size_t tile_rows;
     bool fits;
@@ -56,7 +56,7 @@ static float *errors_of(const job *j, size_t head) { return j->rf->errors + head
 
 static void begin_head(void *context, size_t head, unsigned worker) {
     const job *j = context;
-    size_t first = j->first_row + head * j->size;
+    size_t first = (j->first_head + head) * j->size;
     const float *divisors = j->tensor->row_divisors;
     head_factor factor = factor_of(j, head);
     float *row = errors_of(j, head);
@@ -64,7 +64,7 @@ static void begin_head(void *context, size_t head, unsigned worker) {
     folded_rows(j->tensor, first, j->size, row);
     for (size_t i = 0; i < j->size; i++, row += j->columns)
         factor.energies[i] = quant_active()->dot(GGUF_F32, row, row, j->columns);
-    head_factor_init(factor, &j->tensor->heads, first / j->size, divisors ? divisors + first : NULL);
+    head_factor_init(factor, &j->tensor->heads, j->first_head + head, divisors ? divisors + first : NULL);
 }
 
 static void aim_head(void *context, size_t head, unsigned worker) {
@@ -125,7 +125,7 @@ bool row_feedback_round(const row_feedback *rf, const folded *tensor, gguf_range
     job j = { rf,
               tensor,
               type,
-              rows.first,
+              rows.first / size,
               rows.count / size,
               size,
               columns,
