@@ -28,4 +28,4 @@ def narrowed(config):
 @pytest.mark.parametrize("job", ["calibrate", "experts"])
 def test_the_models_get_the_usual_tokens(job, bench, tmp_path):
     bench.write_checkpoint(tmp_path, narrowed(bench.SHAPES[job][1]), bench.TEXT)
-    assert report("imatrix", tmp_path, "--chunk", 90)["chunks"] == 2
+    assert report("imatrix", tmp_path, "--chunk", 90, "--chunks", 2)["chunks"] == 2

@@ -146,13 +146,22 @@ def test_a_release(on_both, device):
     assert report("release", *job, "-o", "other", "--dry-run", "--device", device)["seconds"] > 0
 
 
-@pytest.mark.parametrize("family", ["llama3", "gpt-oss"])
-def test_a_refit_with_folding(family, on_both):
-    types = ["--tensor-type", r"ffn_(gate|up)(_exps)?\.weight=q4_0", "--tensor-type", r"ffn_down(_exps)?\.weight=q4_0"]
-    job = [model := saved(family), "{}.gguf", "F32", *types, "--effort", "best", "--fold", "-c", 64, "--chunks", 16]
-    on_both("quantize", *job)
-    cpu, gpu = (report("perplexity", f"{side}.gguf", *TEXT, "--reference", model, "--exact") for side in ("cpu", "gpu"))
-    assert gpu["kld_mean"] == pytest.approx(cpu["kld_mean"], rel=0.2)
+@pytest.mark.parametrize(
+    ("make", "left"),
+    [(lambda: tiny.lifelike(tiny.gpt2(n_layer=1)), 0.55), (lambda: families.checkpoint("gpt-oss"), 0.95)],
+    ids=["dense", "experts"],
+)
+def test_a_refit_gains_as_on_the_cpu(make, left, device):
+    model = make().save()
+    types = ["--tensor-type", "ffn_(gate|up)(_exps)?.weight=q4_0", "--tensor-type", "ffn_down(_exps)?.weight=q8_0"]
+
+    def kld(effort):
+        job = ["F32", *types, "--fold", "-c", 128, "--chunks", 32, "--effort", effort, "--force"]
+        run("quantize", model, "out.gguf", *job, "--device", device)
+        scoring = ["-f", tiny.TEXT, "-c", 128, "--chunks", 8, "--reference", model, "--exact"]
+        return report("perplexity", "out.gguf", *scoring)["kld_mean"]
+
+    assert kld("best") < left * kld("normal")
 
 
 @pytest.mark.parametrize("family", ["llama3", "gpt-oss"])

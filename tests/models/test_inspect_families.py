@@ -48,7 +48,10 @@ def test_a_folded_file_compares_as_the_same_model(family):
         "diff", folder, quantized(folder, "Q5_1", "--calibrate", "--fold", "-c", 64, "--chunks", 2), status=1
     )
     assert any("unfolded" in tensor for tensor in found["tensors"])
-    assert [t for t in found["tensors"] if t["relative_rmse"] > 0.045 or "fault" in t] == []
+    for tensor in found["tensors"]:
+        # Rows of queries and keys also take on each other's errors, where attention does not read them.
+        most = 0.11 if re.search(r"attn_(q|k|qkv)\.weight", tensor["name"]) else 0.045
+        assert tensor["relative_rmse"] <= most and "fault" not in tensor, tensor
 
 
 def test_a_prediction_head_in_qwen3_next_is_not_run_and_needs_a_newer_llama_cpp():

@@ -16,7 +16,7 @@ QUANTIZED = {"q8": "Q8_0", "q4": "Q4_0", "q2": "Q2_K", "f16": "F16", "bf16": "BF
 # The folders that stand for repositories on the Hub.
 REPOSITORIES = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "SmolLM2-135M-Instruct",
-    "ibm-granite/granite-4.0-350m": "my-model",
+    "ibm-granite/granite-4.0-350m": "whole-blocks",
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": "many-tokens",
     "sentence-transformers/all-MiniLM-L6-v2": "embedder",
     "cross-encoder/ms-marco-MiniLM-L6-v2": "reranker",
@@ -73,6 +73,7 @@ def write_files():
     _save_vision_model("SmolVLM-256M-Instruct")
     towers.picture(40, 30, "photo.jpg")
     _save_adapter("my-adapter")
+    _save_llama("whole-blocks", hidden_size=256, intermediate_size=256, head_dim=256)  # For K-quants.
     _save_llama("many-tokens", vocab_size=1536)  # The benchmark's prompt has ids up to 1511.
     run("convert", _save_embedder("embedder"), "-o", "embedder.gguf")
     run("convert", _save_llama("my-model"), "-o", "my-model.gguf")
