@@ -44,7 +44,7 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
         memcpy(r.values, t->scratch->sample, t->rows * columns * sizeof(float));
         rounded = (quant_rounded){ r.encoded, r.losses, rounder_encode(&r, t->tensor, type, t->rows) };
     }
-    if (!rounded.fits) {
+    if (!rounded.fits || (t->inputs && activations_overflow(t->inputs, t->tensor, type))) {
         t->out->kld[type] = INFINITY;
         return true;
     }

@@ -181,7 +181,7 @@ static bool turn_at_head(sensitivity *s, gguf_error *err) {
         run_final_norm(s->work, s->head_inputs, s->chunks.length);
         hessians_add_head(&s->hessians, s->head_inputs, s->chunks.length);
         quant_buffer rows = run_array_attach(s->work->device, s->head_inputs, s->chunks.length, s->hp->width);
-        input_sample_add(&s->inputs[GGUF_INPUT_MIXER], s->work->device, rows);
+        input_sample_add(&s->inputs[GGUF_INPUT_MIXER], s->work->device, rows, s->hessians.roots);
         run_array_detach(s->work->device, s->head_inputs, rows);
         if (!run_backward_head(s->backward, run_array_at(s->gradients, i * floats), i, &logit_variance, err))
             return false;
@@ -208,7 +208,7 @@ static void observe_input(void *context, const run_observation *o) {
     sensitivity *s = context;
     run_observer inner = hessians_observer(&s->hessians);
     inner.observe(inner.context, o);
-    input_sample_add(&s->inputs[o->input], s->work->device, o->values);
+    input_sample_add(&s->inputs[o->input], s->work->device, o->values, s->hessians.roots);
 }
 
 /* A sink has most of the gradient of the values, but its weight in the statistics leaves it next to no error.
@@ -237,7 +237,8 @@ static bool go_back(sensitivity *s, size_t layer, gguf_error *err) {
     head_statistics_gather(&s->heads, &s->chunks, (int)layer, weights, checkpoint(s, layer));
     hessians_clear(&s->hessians);
     run_array_clear(s->work->device, s->all_squares, all_rows(s->hp));
-    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++) s->inputs[input].rows = 0;
+    for (gguf_input input = 0; input < GGUF_INPUT_COUNT; input++)
+        s->inputs[input] = (input_sample){ s->inputs[input].values };
     s->work->observer = (run_observer){ observe_input, s };
     for (size_t i = 0; i < s->chunks.count; i++)
         run_backward_layer(s->backward, (int)layer, weights, run_array_at(checkpoint(s, layer), i * floats),
@@ -284,7 +285,7 @@ static size_t checkpoints_for(const gguf_hparams *hp, size_t stride) {
 }
 
 static size_t sample_floats(const gguf_hparams *hp, gguf_input input) {
-    return INPUT_SAMPLE_ROWS * GGUF_MAX(gguf_most_columns(hp, input), hp->width);
+    return input_sample_floats(GGUF_MAX(gguf_most_columns(hp, input), hp->width));
 }
 
 /* All but the workers' rounders. */
