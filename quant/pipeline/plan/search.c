@@ -45,9 +45,9 @@ static bool add_predicted(kld_search *s, double kld, gguf_error *err) {
     return add(s, high, err);
 }
 
-/* Predictions leave out the noise of activations, so they are mostly too low. */
+/* Predictions are mostly within half as much again, either way. */
 static bool propose_first(kld_search *s, gguf_error *err) {
-    static const double underrated_by[SEARCH_WIDTH] = { 1, 1.5, 2.25 };
+    static const double underrated_by[SEARCH_WIDTH] = { 0.7, 1, 1.5 };
     for (size_t i = 0; i < SEARCH_WIDTH; i++)
         if (!add_predicted(s, s->target / underrated_by[i], err)) return false;
     return true;
