@@ -12,6 +12,7 @@ static const float STAND_IN_WEIGHT = 0.25f; /* and each has this fraction of the
  * value, which come from a huge state that one or two layers make. So it weighs as many tokens as its state's
  * square is larger than theirs, up to this fraction of the sequence. */
 static const float MOST_SINK_WEIGHT = 0.3f;
+static const float LEAST_LATER_SINK = 100; /* A later token is a sink too, if its square is so much larger. */
 
 static bool is_of_one_expert(gguf_input input) {
     return input == GGUF_INPUT_EXPERT || input == GGUF_INPUT_EXPERT_HIDDEN;
@@ -109,9 +110,12 @@ static void weigh_sinks(const hessians *h, const run_observation *o, size_t coun
     for (const run_span *span = o->spans; own < h->column + count; own += span++->tokens) {
         /* A harmonic mean, which other huge states do not move. */
         float inverse_mean = 0;
-        for (size_t t = 1; t < span->tokens; t++)
-            inverse_mean += 1 / own[t] / (float)(span->tokens - 1), own[t] = 1;
-        own[0] = span->first_position ? 1 : fmaxf(fminf(own[0] * inverse_mean, most), 1);
+        for (size_t t = 1; t < span->tokens; t++) inverse_mean += 1 / own[t] / (float)(span->tokens - 1);
+        for (size_t t = 0; t < span->tokens; t++) {
+            float ratio = own[t] * inverse_mean;
+            own[t] =
+                t + span->first_position == 0 || ratio > LEAST_LATER_SINK ? fmaxf(fminf(ratio, most), 1) : 1;
+        }
     }
 }
 

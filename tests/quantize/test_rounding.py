@@ -38,6 +38,19 @@ def test_the_first_tokens_value_has_next_to_no_error_if_its_state_is_huge(size, 
     assert least < errors[0] / size**2 / np.median(errors) < most
 
 
+def test_a_later_token_with_a_huge_state_is_protected_too():
+    checkpoint = tiny.llama(num_hidden_layers=1)
+    text = Path(tiny.TEXT).read_text()[:6000]
+    tokens, counts = np.unique(checkpoint.encode(text)[1:2048], return_counts=True)
+    rare = tokens[counts == 4][0]
+    checkpoint.tensors["model.embed_tokens.weight"][rare] *= 30
+    source = converted(checkpoint)
+    before, after = values_of(source), values_of(quantized(source, "Q4_0", *SHORT, "-f", tiny.TEXT))
+    inputs = before["token_embd.weight"] * before["blk.0.attn_norm.weight"]
+    errors = np.square(inputs @ (after["blk.0.attn_v.weight"] - before["blk.0.attn_v.weight"]).T).sum(axis=1)
+    assert errors[rare] / 30**2 < 0.2 * np.median(errors[tokens[counts == 4]])
+
+
 def llama_with_one_key(direction):
     """Only the first pair of each head turns with the position, and `direction` avoids it."""
     checkpoint = tiny.llama(num_hidden_layers=1, rope_theta=1e38)
