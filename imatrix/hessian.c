@@ -10,7 +10,8 @@ static const float STAND_IN_WEIGHT = 0.25f; /* and each has this fraction of the
 
 /* In most models a sequence's first token is an attention sink: every later token reads its key and its
  * value, which come from a huge state that one or two layers make. So it weighs as many tokens as its state's
- * square is larger than theirs, up to this fraction of the sequence. */
+ * square is larger than theirs, up to this fraction of the sequence. Some models make sinks of later tokens
+ * too. */
 static const float MOST_SINK_WEIGHT = 0.3f;
 static const float LEAST_LATER_SINK = 100; /* A later token is a sink too, if its square is so much larger. */
 

@@ -123,16 +123,10 @@ bool text_chunks(const text_request *request, builtin_text purpose, const run_mo
 }
 
 /* For a second cut of a job's text, whose notes have been given. */
-static run_model quietly(const run_model *model, gguf_env *silent) {
-    run_model quiet = *model;
-    quiet.env = silent;
-    return quiet;
-}
-
 bool text_chunks_untemplated(const text_request *request, const run_model *model, run_chunks *chunks,
                              gguf_error *err) {
-    gguf_env silent = { 0 };
-    run_model quiet = quietly(model, &silent);
+    gguf_env silent;
+    run_model quiet = run_model_quiet(model, &silent);
     return cut_mix(request, &quiet, false, chunks, &(gguf_sha){ 0 }, err);
 }
 
@@ -145,8 +139,8 @@ bool text_chunks_of_0_1(const text_request *request, const run_model *model, run
     gguf_sha sha = gguf_sha_start(GGUF_SHA256);
     gguf_sha_add(&sha, text.text.data, text.text.size);
     *identity = (text_identity){ gguf_sha_digest(sha), sha.size };
-    gguf_env silent = { 0 };
-    run_model quiet = quietly(model, &silent);
+    gguf_env silent;
+    run_model quiet = run_model_quiet(model, &silent);
     return run_chunks_cut(chunks, &text, &quiet, err) || err->status == GGUF_ERR_ARGUMENT;
 }
 

@@ -19,6 +19,7 @@ void quantize_job_release(quantize_job *j) {
     quantize_output_release(&j->projector_output);
     gguf_arena_free(&j->importance.memory);
     gguf_buffer_free(&j->notes.given);
+    free(j->peaks);
     free(j->chunks.tokens);
     free(j->illustrated.tokens);
     pictures_close(&j->pictures);

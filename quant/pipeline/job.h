@@ -7,6 +7,7 @@
 #include "quant/pipeline/plan/search.h"
 #include "quant/pipeline/request.h"
 #include "quant/pipeline/verify.h"
+#include "run/model/overflow.h"
 
 /* Set `request`, and zero the rest. It must not move while it has a writer. */
 typedef struct {
@@ -49,6 +50,7 @@ typedef struct {
     size_t illustration_count; /* The first so many pictures are in them. */
 
     importance_table importance;
+    run_peaks *peaks;         /* NULL until a plan has a type that may overflow. */
     size_t text_worth;        /* See rounding_text_worth(). */
     uint64_t fingerprints[2]; /* With --resume or --shard: the calibration's, without folding and with it. */
     job_progress progress;

@@ -19,7 +19,7 @@ bool old_text_take(quantize_job *j, old_text *old, gguf_error *err) {
     quantize_drop_images(j);
     for (size_t i = 0; i < j->output_count; i++)
         method_record_calibration(&j->outputs[i].plan.file.keys, &j->text, &j->chunks, NULL);
-    run_model quiet = *j->model; /* A note on too little text has been given. */
-    quiet.env = &(gguf_env){ 0 };
+    gguf_env silent; /* A note on too little text has been given. */
+    run_model quiet = run_model_quiet(j->model, &silent);
     return rounding_text_worth(&quiet, &j->chunks, &j->text_worth, err);
 }

@@ -7,6 +7,7 @@
 #include "quant/pipeline/old_text.h"
 #include "quant/pipeline/plan/allocator.h"
 #include "quant/pipeline/plan/method.h"
+#include "quant/pipeline/safe_types.h"
 
 static shard_output shard_output_of(const quantize_job *j, quantize_output *o, uint64_t fingerprint) {
     return (shard_output){ &o->plan, o->part_path, j->request->calibrate, fingerprint };
@@ -133,11 +134,15 @@ static void settle_folding(quantize_output *o) {
     if (o->folds) gguf_keys_set_bool(&file->keys, METHOD_FOLDED_KEY, true);
 }
 
-static bool finish_plan(const quantize_job *j, quantize_output *o, gguf_error *err) {
+/* Work that 0.1.0 began has its types. */
+static bool finish_plan(quantize_job *j, quantize_output *o, gguf_error *err) {
+    bool is_begun = false;
     if (o->request.mode == RECIPE_BUDGET && !choose_types(j, o, err)) return false;
     settle_folding(o);
     if (o->is_unlabelled) method_label_by_types(&o->plan.file);
-    return true;
+    if ((o->resume_path || o->part_path) && !is_begun_by_0_1(j, o, j->fingerprints[o->folds], &is_begun, err))
+        return false;
+    return quantize_avoid_overflow(j, o, is_begun, err);
 }
 
 static bool identify_parts(quantize_job *j, quantize_output *outputs, size_t count, gguf_error *err) {

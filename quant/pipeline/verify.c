@@ -94,7 +94,7 @@ uint64_t verify_long_least_bytes(size_t count, const run_model *source) {
 bool verify_has_failed(const verification *result, double max_kld, const char *name, const gguf_env *env) {
     bool fails_at_length = run_long_fails(&result->long_context, name, env);
     return run_score_exceeds(&result->score, max_kld, name, env) ||
-           run_parity_fails(&result->score.parity, name, env) || fails_at_length;
+           run_parity_fails(&result->score.parity, name, env) || *result->score.overflow || fails_at_length;
 }
 
 void verify_print(const verification *result, FILE *stream) {

@@ -66,6 +66,15 @@ static inline size_t run_least_batch(const run_model *model) {
 run_model *run_model_open(gguf_source *source, const gguf_env *env, gguf_error *err);
 void run_model_close(run_model *model); /* Accepts NULL. */
 
+/* A view of the model that gives no notes and shows no progress. It refers to `env`, which this fills. */
+static inline run_model run_model_quiet(const run_model *model, gguf_env *env) {
+    run_model quiet = *model;
+    *env = *model->env;
+    env->listener = NULL;
+    quiet.env = env;
+    return quiet;
+}
+
 /* Fails if the model has a table of positions, and that is shorter. */
 bool run_model_check_positions(const run_model *model, size_t positions, gguf_error *err);
 /* Fails for a model that only embeds. */

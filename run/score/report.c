@@ -122,6 +122,7 @@ void run_score_json(const run_score *score, json_writer *json) {
     put_figures(score, json);
     if (verdict) json_put_text(json, "verdict", verdict->name);
     if (score->kind_count) put_kinds(score, json);
+    if (*score->overflow) json_put_text(json, "overflow", score->overflow);
     run_parity_json(&score->parity, json);
 }
 
@@ -134,7 +135,7 @@ void run_score_print(const run_score *score, FILE *stream) {
 }
 
 bool run_score_exceeds(const run_score *score, double limit, const char *name, const gguf_env *env) {
-    bool differs = !isinf(limit) && run_parity_fails(&score->parity, name, env);
+    bool differs = !isinf(limit) && (run_parity_fails(&score->parity, name, env) || *score->overflow);
     double loss = run_score_loss(score);
     if (loss <= limit) return differs;
     gguf_note(env, "the mean %s of %s is %.6f, which is above --max-kld %g",

@@ -23,7 +23,9 @@ typedef struct {
     const run_model *const *others; /* More models to score in the same pass. */
     size_t other_count;
     size_t worst_count; /* How many of the largest divergences to keep. */
-    bool checks_parity; /* Also compares each model's tokenizer and template with the reference's. */
+    /* Also looks for what would go wrong in llama.cpp and shows in no score: a tokenizer or a template that
+     * is not the reference's, and inputs that overflow. */
+    bool checks_parity;
 } run_score_request;
 
 /* The model, and then the others. */
@@ -86,6 +88,7 @@ typedef struct {
     double rank_agreement;   /* The share of the pairs of a query's documents that are in the same order. */
     double score_difference; /* The largest. */
     run_parity parity;
+    char overflow[64];       /* The first tensor whose inputs overflow in llama.cpp, if any do. */
     run_stretches stretches; /* Of the figure that run_compare() takes. */
     size_t kind_count;       /* 0 for a text of one kind, and for embeddings. */
     run_kind_score kinds[TEXT_MAX_KINDS];

@@ -1,5 +1,6 @@
 #include "run/score/score.h"
 
+#include "run/model/overflow.h"
 #include "run/score/cosines.h"
 #include "run/score/heads.h"
 #include "run/score/models.h"
@@ -140,6 +141,19 @@ static bool measure_logits(const run_score_request *request, run_score *scores, 
     return ok;
 }
 
+static bool check_overflow(const run_model *model, const run_chunks *chunks, run_score *score,
+                           gguf_error *err) {
+    const gguf_tensor *found;
+    if (!run_find_overflow(model, chunks, &found, err)) return false;
+    if (!found) return true;
+    snprintf(score->overflow, sizeof score->overflow, "%s", found->name);
+    gguf_note(model->env,
+              "in llama.cpp %s does not get this score: the inputs of %s overflow with %s weights; give that "
+              "tensor another type",
+              model->source->path, found->name, gguf_dtype_name(found->dtype));
+    return true;
+}
+
 bool run_measure(const run_score_request *request, run_score *scores, gguf_error *err) {
     static bool (*const measures[RUN_FIGURES])(const run_score_request *, run_score *,
                                                gguf_error *) = { measure_logits, run_measure_cosines,
@@ -151,5 +165,7 @@ bool run_measure(const run_score_request *request, run_score *scores, gguf_error
     for (size_t i = 0; ok && checks_parity && i <= request->other_count; i++)
         ok = run_parity_check(run_scored_model(request, i), request->reference, request->chunks,
                               &scores[i].parity, err);
+    for (size_t i = 0; ok && request->checks_parity && i <= request->other_count; i++)
+        ok = check_overflow(run_scored_model(request, i), request->chunks, &scores[i], err);
     return ok;
 }

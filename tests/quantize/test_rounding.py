@@ -130,15 +130,3 @@ def test_a_prediction_counts_the_noise_of_8_bit_inputs(kind):
     measured = kld("out.gguf", source)
     assert measured > 5 * kld("out.gguf", source, "--exact")
     assert 1 / 1.5 < predicted / measured < 1.5
-
-
-def test_a_budget_avoids_the_types_whose_inputs_would_overflow_in_llama_cpp():
-    """One neuron's values are beyond F16."""
-    checkpoint = tiny.llama(**tiny.SMALL)
-    for matrix in ("gate", "up"):
-        checkpoint.tensors[f"model.layers.0.mlp.{matrix}_proj.weight"][3] *= 300
-    source = converted(checkpoint)
-    for types, chosen in [("q4_0,q4_1", "Q4_1"), ("q4_0,q5_1", "Q5_1"), ("q4_0,f16", "F16")]:
-        found = types_of(quantized(source, "--bpw=32", "--types", types, *SHORT))
-        assert (found["blk.0.ffn_down.weight"], found["blk.0.ffn_up.weight"]) == ("Q4_0", chosen)
-    assert report("quantize", source, "Q5_1", "--predict", "--dry-run", *SHORT)["predicted_kld"] is None

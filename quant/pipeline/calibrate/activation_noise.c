@@ -1,5 +1,7 @@
 #include "quant/pipeline/calibrate/activation_noise.h"
 
+#include "run/model/overflow.h"
+
 static void keep_longest(input_sample *sample, quant_device *d, quant_buffer batch, quant_buffer squares) {
     float host[RUN_BATCH];
     size_t longest = batch.rows;
@@ -50,12 +52,11 @@ double activation_noise(const input_sample *sample, const folded *tensor, size_t
 }
 
 bool activations_overflow(const input_sample *sample, const folded *tensor, gguf_dtype type) {
-    const float most = QUANT_F16_MAX / 2; /* Other text may give larger values. */
-    size_t summed = type == GGUF_F16 ? 1 : type == GGUF_Q4_1 || type == GGUF_Q5_1 ? QUANT_MAX_GROUP : 0;
+    size_t summed = run_inputs_in_f16(type);
     for (size_t first = 0; summed && sample->longest > 0 && first < tensor->matrix.columns; first += summed) {
         float sum = 0;
         for (size_t j = first; j < first + summed; j++) sum += folded_input(tensor, sample->values, j);
-        if (fabsf(sum) > most) return true;
+        if (fabsf(sum) > RUN_SAFE_PEAK) return true;
     }
     return false;
 }

@@ -1,9 +1,6 @@
 /* llama.cpp rounds the inputs of a quantized matrix to 8 bits: in blocks of 256 for a type that has those,
  * and else of 32. Where inputs have outliers, that noise outweighs the rounding of weights from about 5 bits
- * on.
- *
- * For F16 weights it rounds the inputs to F16, and for Q4_1 and Q5_1, the sum of each block. A sink can
- * overflow those, which ruins every later token. */
+ * on. */
 #ifndef QUANT_PIPELINE_CALIBRATE_ACTIVATION_NOISE_H
 #define QUANT_PIPELINE_CALIBRATE_ACTIVATION_NOISE_H
 
@@ -25,7 +22,7 @@ void input_sample_add(input_sample *sample, quant_device *d, quant_buffer batch,
 /* The sum over a row of `squares` times the variance of the noise in that column of the folded input, where
  * the source's input has a length of 1. The columns are whole blocks. */
 double activation_noise(const input_sample *sample, const folded *tensor, size_t block, const float *squares);
-/* Whether the inputs come near to overflowing with weights of that type. */
+/* Whether the inputs come near to overflowing with weights of that type: see run/model/overflow.h. */
 bool activations_overflow(const input_sample *sample, const folded *tensor, gguf_dtype type);
 
 #endif
