@@ -68,7 +68,7 @@ static bool make_room(run_model *model, const run_texts *texts, size_t positions
     uint64_t streaming =
         run_work_bytes(model, positions) + run_state_floats(model, positions) * sizeof(float);
     gguf_error too_little;
-    if (texts->tokens.count > positions &&
+    if (texts->tokens.count > positions && !model->resident_layers &&
         gguf_env_fit(model->env, streaming, run_model_held_bytes(model), 1, &too_little))
         return run_model_hold(model, err);
     return gguf_env_has_room(model->env, streaming, err);

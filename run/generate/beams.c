@@ -12,7 +12,8 @@ typedef struct {
 } branch;
 
 typedef struct {
-    run_generator *g;
+    const run_generator *g;
+    run_sequence *first; /* The prompt's, which the search does not own. */
     run_reply *reply;
     size_t width, alive, length; /* `length` counts the tokens that the branches have. */
     size_t per_beam; /* Enough candidates to fill the width, even if the stop tokens are among them. */
@@ -43,7 +44,7 @@ static bool allocate(search *s, gguf_arena *arena, gguf_error *err) {
         return false;
     for (size_t i = 0; i < width; i++) {
         s->finished[i] = -INFINITY;
-        if (!(s->beams[i] = i ? run_sequence_create(s->g->runner, err) : s->g->sequence)) return false;
+        if (!(s->beams[i] = i ? run_sequence_create(s->g->runner, err) : s->first)) return false;
     }
     return true;
 }
@@ -60,7 +61,7 @@ static size_t rank_branches(search *s, float *logits) {
     size_t vocabulary = s->g->model->hp.vocabulary, count = 0;
     for (size_t parent = 0; parent < s->alive; parent++, logits += vocabulary) {
         double base = s->chosen[parent].score - run_log_sum_exp(logits, vocabulary);
-        run_suppress(s->g->sampler.settings, logits, vocabulary); /* The rest are not renormalized. */
+        run_suppress(s->g->sampling, logits, vocabulary); /* The rest are not renormalized. */
         run_top_tokens(logits, vocabulary, s->candidates, s->per_beam);
         for (size_t i = 0; i < s->per_beam; i++)
             s->branches[count++] = (branch){ parent, s->candidates[i].token, base + s->candidates[i].logit };
@@ -131,8 +132,9 @@ static bool explore(search *s, float *logits, gguf_error *err) {
     }
 }
 
-bool run_search_beams(run_generator *g, float *logits, run_reply *reply, gguf_error *err) {
-    search s = { .g = g, .reply = reply, .width = g->beams, .alive = 1 };
+bool run_search_beams(const run_generator *g, run_sequence *sequence, float *logits, run_reply *reply,
+                      gguf_error *err) {
+    search s = { .g = g, .first = sequence, .reply = reply, .width = g->beams, .alive = 1 };
     gguf_arena arena = { 0 };
     double started = gguf_platform_seconds();
     bool ok = reply->ending || (allocate(&s, &arena, err) && explore(&s, logits, err));
@@ -141,9 +143,8 @@ bool run_search_beams(run_generator *g, float *logits, run_reply *reply, gguf_er
     for (size_t i = 0; ok && i < s.best.count && !reply->ending; i++)
         ok = run_reply_add(reply, s.best.ids[i], err);
     if (ok && !reply->ending) run_reply_end(reply, RUN_INTERRUPTED);
-    run_generator_end(g, reply);
     for (size_t i = 0; s.beams && i < s.width; i++)
-        if (s.beams[i] != g->sequence) run_sequence_destroy(s.beams[i]);
+        if (s.beams[i] != sequence) run_sequence_destroy(s.beams[i]);
     free(s.best.ids);
     gguf_arena_free(&arena);
     return ok;

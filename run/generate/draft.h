@@ -1,6 +1,6 @@
 /* Speculative decoding. A small draft model guesses the next tokens, and one pass of the target model gives
  * the logits after each. Those are returned for as long as the sampled tokens match the guesses. They are bit
- * for bit what run_sequence_step() gives, so no reply changes, whatever the sampler. */
+ * for bit what feeding them one by one gives, so no reply changes, whatever the sampler. */
 #ifndef RUN_GENERATE_DRAFT_H
 #define RUN_GENERATE_DRAFT_H
 
@@ -33,7 +33,7 @@ void run_draft_destroy(run_draft *draft); /* Accepts NULL. */
 /* From run_draft_begin(), which runs the prompt through the draft model, to run_draft_end(), the sequence may
  * hold guesses or lack its last tokens, and only run_draft_step() may use it or its runner. */
 bool run_draft_begin(run_draft *draft, gguf_error *err);
-/* As run_sequence_step(). At most `more` steps will follow. */
+/* Appends a generated token, and returns the logits after it. At most `more` steps will follow. */
 float *run_draft_step(run_draft *draft, int32_t token, size_t more, gguf_error *err);
 bool run_draft_end(run_draft *draft, run_draft_counts *counts, gguf_error *err);
 

@@ -1,4 +1,4 @@
-/* Continuing prompts: one after another, or several at once. */
+/* Continuing prompts with one set of settings: one after another, or several at once. */
 #ifndef RUN_GENERATE_GENERATE_H
 #define RUN_GENERATE_GENERATE_H
 
@@ -6,12 +6,13 @@
 
 #include "libgguf/support/outfile.h"
 #include "run/generate/draft.h"
-#include "run/generate/reply.h"
+#include "run/generate/scheduler.h"
 
 typedef struct {
     run_model *model;
     run_reply_rules rules;
-    run_sampler sampler;
+    const run_sampling *sampling;
+    uint64_t random;       /* The sampler's state, which starts as the seed. */
     size_t max_tokens;     /* SIZE_MAX goes on to a stop token or to the end of the context. */
     size_t context;        /* 0 is the model's. */
     run_settings settings; /* Its sizes are ignored: they follow from the prompts. */
@@ -23,7 +24,7 @@ typedef struct {
 
     /* What one call leaves for the next. Start from zeros. */
     run_runner *runner;
-    run_sequence *sequence;
+    run_scheduler scheduler;
     run_draft *draft;
     run_draft_counts draft_counts; /* For the last reply. */
 } run_generator;
@@ -33,7 +34,6 @@ bool run_generator_check(const run_generator *generator, size_t count, gguf_erro
 /* The prefix that the prompt has in common with the last prompt and reply is not run again. Release the reply
  * even after a failure. */
 bool run_generate(run_generator *generator, const token_list *prompt, run_reply *reply, gguf_error *err);
-/* Frees the runner and the sampler. */
 void run_generator_free(run_generator *generator);
 
 /* Speeds over all the replies together. */
@@ -41,22 +41,13 @@ typedef struct {
     double prompt_per_second, tokens_per_second;
 } run_rates;
 
-/* Continuous batching: up to `parallel` prompts run in each pass, and one that ends makes way for the next.
+/* Up to `parallel` prompts run in each pass, and one that ends makes way for the next.
  * Reply i is what run_generate() gives for a seed that is higher by i. The replies start from zeros. */
 bool run_generate_parallel(run_generator *generator, const token_list *prompts, run_reply *replies,
                            size_t count, size_t parallel, run_rates *rates, gguf_error *err);
 
-/* The steps that sampling, beam search and the scheduler have in common. */
-
-/* Checks that the prompt fits the context, and limits the reply to what is left of that. */
-bool run_generator_begin(const run_generator *generator, const token_list *prompt, run_reply *reply,
-                         gguf_error *err);
-/* Makes the runner, unless there is one with room for the images, for so many sequences with prompts of up to
- * `longest` tokens. */
-bool run_generator_open(run_generator *generator, size_t longest, size_t sequences, gguf_error *err);
-/* Changes RUN_AT_LENGTH to RUN_AT_FULL_CONTEXT if it was the context that limited the reply. */
-void run_generator_end(const run_generator *generator, run_reply *reply);
-/* Goes on from the logits after the prompt, which is in the generator's sequence, and overwrites them. */
-bool run_search_beams(run_generator *generator, float *logits, run_reply *reply, gguf_error *err);
+/* Goes on from the logits after the prompt, which is in `sequence`, and overwrites them. */
+bool run_search_beams(const run_generator *generator, run_sequence *sequence, float *logits, run_reply *reply,
+                      gguf_error *err);
 
 #endif

@@ -14,6 +14,7 @@ bool run_reply_begin(run_reply *reply, const run_reply_rules *rules, const token
 void run_reply_free(run_reply *reply) {
     free(reply->history.ids);
     free(reply->logprobs);
+    free(reply->prompt_logprobs);
     gguf_buffer_free(&reply->text);
     gguf_buffer_free(&reply->pending);
 }
@@ -34,13 +35,21 @@ static void drop_front(gguf_buffer *buffer, size_t count) {
     memmove(buffer->data, buffer->data + count, buffer->size + 1);
 }
 
+static void spell_if_shown(const run_reply_rules *rules, int32_t token, gguf_buffer *out) {
+    size_t start = out->size;
+    if (!rules->shows_control_tokens && !rules->shown_markers) return;
+    tokenizer_spell(rules->tok, token, out);
+    if (!rules->shows_control_tokens && !gguf_is_word_among(out->data + start, rules->shown_markers))
+        out->data[out->size = start] = '\0';
+}
+
 static void decode(run_reply *reply, int32_t token) {
     const run_reply_rules *rules = reply->rules;
     gguf_buffer *pending = &reply->pending;
     size_t before = pending->size;
     tokenizer_decode(rules->tok, token, pending);
     bool is_control = pending->size == before;
-    if (is_control && rules->shows_control_tokens) tokenizer_spell(rules->tok, token, pending);
+    if (is_control) spell_if_shown(rules, token, pending);
     if (!is_control && reply->follows_control_token) reply->answer_start = reply->text.size;
     reply->follows_control_token = is_control;
     if (rules->drops_first_space && reply->history.count == reply->prompt_count && *pending->data == ' ')
@@ -64,7 +73,8 @@ static size_t find_stop_string(const run_reply *reply, bool in_part) {
 
 bool run_reply_add(run_reply *reply, int32_t token, gguf_error *err) {
     const run_reply_rules *rules = reply->rules;
-    bool is_stop = rules->tok && tokenizer_is_stop(rules->tok, token);
+    bool is_stop = rules->tok && !rules->ignores_stop_tokens && tokenizer_is_stop(rules->tok, token);
+    reply->last_token = token;
     if (rules->tok && !is_stop) decode(reply, token);
     if (!gguf_buffer_finish(&reply->text, err) || !gguf_buffer_finish(&reply->pending, err) ||
         (!is_stop && !token_list_append(&reply->history, token, err)))
@@ -93,13 +103,8 @@ static bool sample_and_record(run_reply *reply, run_sampler *sampler, const floa
     bool ok = copy && run_sample(sampler, memcpy(copy, logits, vocabulary * sizeof *copy), vocabulary,
                                  &reply->history, token, err);
     free(copy);
-    if (!ok) return false;
-    logprobs += reply->steps++ * width;
-    logprobs[0] = (run_candidate){ *token, logits[*token] };
-    run_top_tokens(logits, vocabulary, logprobs + 1, width - 1);
-    double log_total = run_log_sum_exp(logits, vocabulary);
-    for (size_t i = 0; i < width; i++) logprobs[i].logit = (float)(logprobs[i].logit - log_total);
-    return true;
+    if (ok) run_logprobs(logits, vocabulary, *token, width - 1, logprobs + reply->steps++ * width);
+    return ok;
 }
 
 bool run_reply_step(run_reply *reply, run_sampler *sampler, float *logits, size_t vocabulary,
@@ -108,7 +113,7 @@ bool run_reply_step(run_reply *reply, run_sampler *sampler, float *logits, size_
     if (reply->rules->top_count > vocabulary)
         return gguf_fail(err, GGUF_ERR_ARGUMENT, "the model has only %zu tokens; lower --top-probs",
                          vocabulary);
-    return (reply->rules->top_count
+    return (reply->rules->records_logprobs
                 ? sample_and_record(reply, sampler, logits, vocabulary, &token, err)
                 : run_sample(sampler, logits, vocabulary, &reply->history, &token, err)) &&
            run_reply_add(reply, token, err);

@@ -8,10 +8,13 @@ typedef struct {
     const tokenizer *tok; /* NULL for a model without one: then there is no text, and no stop token. */
     const char *const *stop_strings;
     size_t stop_string_count;
-    size_t top_count;                /* How many of the likeliest tokens to record at each step. */
-    bool shows_control_tokens;       /* Otherwise they add no text. */
-    bool drops_first_space;          /* The space that SentencePiece puts before a text. */
-    void (*on_text)(gguf_str piece); /* Optional: gets the text as soon as it is certain. */
+    bool ignores_stop_tokens;
+    bool records_logprobs;
+    size_t top_count;                 /* How many of the likeliest tokens to record with them. */
+    bool shows_control_tokens;        /* Otherwise they add no text, */
+    const char *const *shown_markers; /* but for those with these spellings. NULL, or ends with NULL. */
+    bool drops_first_space;           /* The space that SentencePiece puts before a text. */
+    void (*on_text)(gguf_str piece);  /* Optional: gets the text as soon as it is certain. */
 } run_reply_rules;
 
 typedef enum {
@@ -29,6 +32,7 @@ typedef struct {
     size_t prompt_count;
     size_t max_tokens; /* Without the prompt. */
     run_ending ending;
+    int32_t last_token;  /* That was added, even if it is a stop token. */
     gguf_buffer text;    /* Valid UTF-8, without its stop string. */
     gguf_buffer pending; /* The start of a character that the next token may complete. */
     size_t shown;        /* The bytes of `text` that on_text() has had. */
@@ -39,7 +43,8 @@ typedef struct {
      * log-probabilities, before any penalty or temperature. */
     run_candidate *logprobs;
     size_t steps, logprobs_capacity;
-    size_t cached_count; /* The prompt's tokens that were in the cache already. */
+    run_candidate *prompt_logprobs; /* The same for its prompt, if it was scored. The first are not set. */
+    size_t cached_count;            /* The prompt's tokens that were in the cache already. */
     double prompt_per_second, tokens_per_second;
 } run_reply;
 

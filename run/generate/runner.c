@@ -29,7 +29,7 @@ static uint64_t lay_out(run_runner *runner, const run_model *model, const run_se
     return carver.size;
 }
 
-static uint64_t streaming_bytes(const run_model *model, const run_settings *s) {
+uint64_t run_runner_pass_bytes(const run_model *model, const run_settings *s) {
     return lay_out(&(run_runner){ 0 }, model, s, NULL) + run_work_bytes(model, batch_of(model, s));
 }
 
@@ -46,9 +46,9 @@ static bool divide_memory(run_model *model, const run_settings *s, uint64_t *roo
     const gguf_env *env = model->env;
     run_model *models[] = { s->draft, model };
     size_t first = models[0] ? 0 : 1;
-    uint64_t needed = 0, expected = 0, taken = 0;
+    uint64_t needed = 0, expected = 0, taken = s->reserved;
     for (size_t i = first; i < 2; i++) {
-        taken += streaming_bytes(models[i], s);
+        taken += run_runner_pass_bytes(models[i], s);
         if (!env->max_memory) continue;
         needed += cache_bytes(models[i], s, s->needed);
         expected += cache_bytes(models[i], s, GGUF_MAX(s->expected, s->needed));
@@ -131,7 +131,6 @@ static run_runner *create(const run_model *model, const run_settings *s, gguf_er
     }
     lay_out(runner, model, s, (char *)runner);
     run_head_hold(runner->work);
-    runner->work->rope.context = s->context;
     runner->work->profile = s->profile;
     runner->cache_kind.room = &runner->room;
     runner->cache_kind.device = runner->work->device;

@@ -14,6 +14,7 @@ typedef struct {
     size_t needed, expected;
     quant_precision precision;
     gguf_dtype key_type, value_type; /* Of the cache: F32, F16 or Q8_0. */
+    uint64_t reserved;               /* Of the host's memory: what the caller will yet take. */
     run_model *draft;                /* Optional: a model that runs beside this one. */
     run_profile *profile;            /* Optional. */
     /* Optional. If the GPU is too small, this takes it out of the models' env, in place of a failure. */
@@ -40,6 +41,8 @@ struct run_runner {
 /* On the CPU it holds the weights if they fit the memory limit, and otherwise reads each layer again for
  * every pass. A GPU must have room for them all. */
 run_runner *run_runner_create(run_model *model, const run_settings *settings, gguf_error *err);
+/* What its passes take of the host's memory, which is not resident before the first. */
+uint64_t run_runner_pass_bytes(const run_model *model, const run_settings *settings);
 void run_runner_destroy(run_runner *runner); /* After its sequences. Accepts NULL. */
 
 #endif

@@ -87,6 +87,21 @@ double run_log_sum_exp(const float *logits, size_t count) {
     return largest + log(total);
 }
 
+void run_logprobs(const float *logits, size_t count, int32_t token, size_t top_count, run_candidate *out) {
+    double log_total = run_log_sum_exp(logits, count);
+    out[0] = (run_candidate){ token, logits[token] };
+    run_top_tokens(logits, count, out + 1, top_count);
+    for (size_t i = 0; i <= top_count; i++) out[i].logit = (float)(out[i].logit - log_total);
+}
+
+double run_logits_kld(const float *logits, const float *reference, size_t count) {
+    double log_total = run_log_sum_exp(reference, count), shift = run_log_sum_exp(logits, count) - log_total;
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += expf((float)(reference[i] - log_total)) * ((double)reference[i] - logits[i] + shift);
+    return fmax(sum, 0);
+}
+
 static bool reserve(run_sampler *sampler, size_t count, gguf_error *err) {
     run_candidate *grown = gguf_grow(sampler->candidates, &sampler->capacity, count, sizeof *grown, err);
     if (grown) sampler->candidates = grown;
@@ -176,6 +191,7 @@ static int32_t draw_from_all(run_sampler *sampler, float *logits, size_t count) 
 bool run_sample(run_sampler *sampler, float *logits, size_t count, const token_list *history, int32_t *token,
                 gguf_error *err) {
     const run_sampling *s = sampler->settings;
+    for (size_t i = 0; i < s->bias_count; i++) logits[s->biases[i].token] += s->biases[i].logit;
     if (!penalize(sampler, logits, history, err)) return false;
     run_suppress(s, logits, count);
     if (s->temperature < 1e-6) {

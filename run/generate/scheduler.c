@@ -1,115 +1,264 @@
-/* Continuous batching: several prompts run in each pass over the weights, each in a slot. */
+#include "run/generate/scheduler.h"
+
 #include "libgguf/support/platform.h"
-#include "run/generate/generate.h"
 
-typedef struct {
-    run_sequence *sequence;
-    run_sampler sampler;
-    run_reply *reply;
-} slot;
+enum {
+    UNSTABLE_TOKENS =
+        16, /* A template may spell the end of a prompt differently once it has been answered. */
+    WORTH_WAITING_FOR = 32,
+};
 
-typedef struct {
-    double seconds;
-    size_t tokens;
-} throughput;
+bool run_scheduler_init(run_scheduler *s, run_runner *runner, run_scheduling settings, gguf_error *err) {
+    *s = (run_scheduler){ settings, runner, runner->room, .last_origin = RUN_GENERATED };
+    s->slots =
+        (run_slots){ runner, settings.continues_replies, .count = settings.parallel + settings.spare_slots };
+    return (s->slots.items = gguf_alloc(s->slots.count, sizeof *s->slots.items, err)) &&
+           (s->feeds = gguf_alloc(settings.parallel, sizeof *s->feeds, err)) &&
+           (s->fed = gguf_alloc(settings.parallel, sizeof(run_request *), err));
+}
 
-typedef struct {
-    run_generator *generator;
-    run_reply *replies;
-    size_t count, started;
-    slot *slots; /* The first `active` have replies that have not ended. */
-    run_feed *feeds;
-    size_t slot_count, active;
-    throughput throughputs[2]; /* By run_origin. */
-} scheduler;
+void run_scheduler_free(run_scheduler *s) {
+    run_slots_free(&s->slots);
+    free(s->feeds);
+    free(s->fed);
+    *s = (run_scheduler){ 0 };
+}
 
-static void clear_finished(scheduler *s) {
-    for (size_t i = s->active; i--;) {
-        slot done = s->slots[i];
-        if (!done.reply->ending) continue;
-        run_generator_end(s->generator, done.reply);
-        run_sequence_rewind(done.sequence, 0);
-        s->slots[i] = s->slots[--s->active];
-        s->slots[s->active] = done;
-        gguf_progress_advance(s->generator->model->env, 1, NULL);
+static const run_model *model_of(const run_scheduler *s) { return s->runner->work->model; }
+
+static token_list prompt_of(const run_request *r) {
+    return (token_list){ r->reply->history.ids, r->reply->prompt_count };
+}
+
+static size_t fed_count(const run_request *r) {
+    return r->slot ? run_sequence_tokens(r->slot->sequence)->count : 0;
+}
+
+void run_scheduler_submit(run_scheduler *s, run_request *request) {
+    run_request **end = &s->first;
+    while (*end) end = &(*end)->next;
+    *end = request;
+    request->vocabulary = model_of(s)->hp.vocabulary;
+    s->requests++;
+}
+
+static void remove_request(run_scheduler *s, run_request **link) {
+    run_request *r = *link;
+    *link = r->next;
+    if (r->slot) run_slots_give_back(&s->slots, r->slot, r->failure.status != GGUF_OK);
+    s->requests--;
+    s->admitted -= r->is_admitted;
+    r->slot = NULL;
+    r->is_done = true;
+}
+
+void run_scheduler_cancel(run_scheduler *s, run_request *request) {
+    run_request **link = &s->first;
+    while (*link && *link != request) link = &(*link)->next;
+    if (*link) remove_request(s, link);
+}
+
+static void remove_finished(run_scheduler *s) {
+    for (run_request **link = &s->first; *link;)
+        if ((*link)->failure.status || ((*link)->has_read_prompt && (*link)->reply->ending))
+            remove_request(s, link);
+        else
+            link = &(*link)->next;
+}
+
+static uint64_t needed_bytes(const run_scheduler *s, const run_request *r) {
+    size_t least = r->reply->prompt_count + GGUF_MIN(r->reply->max_tokens, RUN_SHORT_REPLY);
+    return run_cache_bytes(&s->runner->cache_kind, GGUF_MAX(least, r->reply->history.count),
+                           s->runner->work->batch);
+}
+
+/* Strictly in order, so that requests which wait for each other in two schedulers cannot block each other. */
+static void admit(run_scheduler *s) {
+    uint64_t needed = 0;
+    for (run_request *r = s->first; r && s->admitted < GGUF_MIN(s->requests, s->settings.parallel);
+         r = r->next) {
+        needed += needed_bytes(s, r);
+        if (r->is_admitted) continue;
+        if (s->admitted && needed > s->room) break;
+        r->is_admitted = true;
+        s->admitted++;
     }
 }
 
-/* The slots from `first` on feed what their sequences lack, and each takes its next token. */
-static bool advance(scheduler *s, size_t first, run_origin origin, gguf_error *err) {
-    size_t count = s->active - first, vocabulary = s->generator->model->hp.vocabulary;
-    slot *slots = s->slots + first;
-    if (!count) return true;
-    double started = gguf_platform_seconds();
-    for (size_t i = 0; i < count; i++) {
-        const token_list *history = &slots[i].reply->history;
-        size_t length = run_sequence_tokens(slots[i].sequence)->count;
-        s->feeds[i] = (run_feed){ slots[i].sequence, history->ids + length, history->count - length };
-        s->throughputs[origin].tokens += s->feeds[i].count;
+static bool score_prompt(void *context, size_t position, const float *logits, size_t count, gguf_error *err) {
+    const run_request *r = context;
+    size_t vocabulary = r->vocabulary, width = r->slot->logprob_width;
+    (void)err;
+    for (size_t next = position + 1; next < GGUF_MIN(position + 1 + count, r->reply->prompt_count); next++)
+        run_logprobs(logits + (next - position - 1) * vocabulary, vocabulary, r->reply->history.ids[next],
+                     width - 1, r->slot->logprobs + next * width);
+    return true;
+}
+
+/* Whether another request is about to run a prefix of this one's prompt. */
+static bool should_wait(const run_scheduler *s, const run_request *r) {
+    for (const run_request *other = s->first; other && other->is_admitted; other = other->next) {
+        size_t end = fed_count(other) + WORTH_WAITING_FOR;
+        if (other->slot && !other->failure.status &&
+            end <= GGUF_MIN(other->reply->prompt_count, r->reply->prompt_count) &&
+            memcmp(other->reply->history.ids, r->reply->history.ids, end * sizeof(int32_t)) == 0)
+            return true;
     }
-    float *logits = run_sequences_feed(s->feeds, count, origin, err);
-    if (!logits) return false;
-    for (size_t i = 0; i < count; i++, logits += vocabulary)
-        if (!slots[i].reply->ending &&
-            !run_reply_step(slots[i].reply, &slots[i].sampler, logits, vocabulary, err))
+    return false;
+}
+
+static bool take_slot(run_scheduler *s, run_request *r) {
+    run_slot_prompt p = { prompt_of(r), r->context, r->on_logits ? 0 : SIZE_MAX,
+                          r->scores_prompt ? 1 + r->reply->rules->top_count : 0 };
+    if (!(r->slot = run_slots_take(&s->slots, &p, &r->failure))) return false;
+    s->cached_tokens += r->reply->cached_count = fed_count(r);
+    if (s->settings.expects_more && run_cache_forgets(&model_of(s)->hp))
+        r->mark_at = GGUF_MAX(
+            run_slots_cut(&s->slots, &p.tokens, p.tokens.count - GGUF_MIN(UNSTABLE_TOKENS, p.tokens.count)),
+            fed_count(r));
+    return true;
+}
+
+static void set_feed(run_scheduler *s, size_t index, run_request *r, size_t count) {
+    s->fed[index] = r;
+    s->feeds[index] =
+        (run_feed){ r->slot->sequence, r->reply->history.ids + fed_count(r), count, .failure = &r->failure };
+}
+
+/* How many tokens of its prompt to feed next, with room for `most`. Tokens of an image that see each other
+ * may need more, which they get in a pass that they have to themselves. */
+static size_t next_piece(const run_scheduler *s, const run_request *r, size_t most, bool is_alone) {
+    size_t fed = fed_count(r), left = (r->mark_at ? r->mark_at : r->reply->prompt_count) - fed;
+    if (left <= most) return left;
+    const int32_t *tokens = r->reply->history.ids + fed;
+    size_t count = run_images_fit(model_of(s)->images, tokens, left, most - most % QUANT_SCAN_CHUNK);
+    return count || !is_alone ? count
+                              : run_images_fit(model_of(s)->images, tokens, left, s->runner->work->batch);
+}
+
+/* Returns the tokens that it has added to the pass, which may be none. */
+static size_t add_piece(run_scheduler *s, size_t index, run_request *r, size_t most) {
+    if (r->has_read_prompt || r->failure.status ||
+        (index && !run_sequence_suits(s->feeds->sequence, r->context)) ||
+        (!r->slot && (should_wait(s, r) || !take_slot(s, r))))
+        return 0;
+    if (r->mark_at && r->mark_at == fed_count(r)) {
+        r->mark_at = 0;
+        if (!run_sequence_mark(r->slot->sequence, &r->failure)) return 0;
+    }
+    size_t count = next_piece(s, r, most, !index);
+    if (!count && !index)
+        gguf_error_set(&r->failure, GGUF_ERR_UNSUPPORTED,
+                       "an image has more tokens than a pass; scale it down");
+    if (!count) return 0;
+    set_feed(s, index, r, count);
+    s->feeds[index].handler = r->scores_prompt ? score_prompt : r->on_logits;
+    s->feeds[index].context = r->scores_prompt ? r : r->owner;
+    return count;
+}
+
+static size_t unread_count(const run_request *r) { return r->reply->prompt_count - fed_count(r); }
+
+/* Every other pass starts with the shortest prompt, so that a long one holds up no short one, nor is held up
+ * for good. Returns the number of feeds. */
+static size_t gather_prompts(run_scheduler *s) {
+    run_request *shortest = NULL;
+    for (run_request *r = s->first; s->prompt_passes % 2 && r && r->is_admitted; r = r->next)
+        if (!r->has_read_prompt && (!shortest || unread_count(r) < unread_count(shortest))) shortest = r;
+    size_t most = GGUF_MIN(s->settings.piece, s->runner->work->batch),
+           tokens = shortest ? add_piece(s, 0, shortest, most) : 0, count = tokens > 0;
+    for (run_request *r = s->first; r && r->is_admitted && tokens < most; r = r->next) {
+        size_t own = r == shortest ? 0 : add_piece(s, count, r, most - tokens);
+        tokens += own;
+        count += own > 0;
+    }
+    s->prompt_passes += count > 0;
+    return count;
+}
+
+/* Of the replies that have a token to feed, those that are rotated with or without LongRoPE's long set. */
+static size_t gather_replies(run_scheduler *s, bool is_long) {
+    size_t count = 0;
+    for (run_request *r = s->first; r && r->is_admitted; r = r->next)
+        if (r->has_read_prompt && !r->failure.status && !r->reply->ending &&
+            fed_count(r) < r->reply->history.count && run_rope_is_long(model_of(s), r->context) == is_long)
+            set_feed(s, count++, r, 1);
+    return count;
+}
+
+static bool copy_logprobs(run_request *r) {
+    size_t count = r->reply->prompt_count * r->slot->logprob_width;
+    run_candidate *copy = r->reply->prompt_logprobs = gguf_alloc(count, sizeof *copy, &r->failure);
+    if (copy) memcpy(copy, r->slot->logprobs, count * sizeof *copy);
+    return copy != NULL;
+}
+
+static void take_logits(run_request *r, float *logits) {
+    if (r->failure.status || fed_count(r) < r->reply->prompt_count ||
+        (!r->has_read_prompt && r->scores_prompt && !copy_logprobs(r)))
+        return;
+    r->has_read_prompt = true;
+    if (r->reply->ending) return;
+    r->has_logits = r->logits != NULL;
+    if (r->logits)
+        memcpy(r->logits, logits, r->vocabulary * sizeof *logits);
+    else
+        run_reply_step(r->reply, &r->sampler, logits, r->vocabulary, &r->failure);
+}
+
+static bool reserve(run_scheduler *s, const run_feed *feed) {
+    gguf_error err;
+    while (!run_sequence_reserve(feed->sequence, feed->count, &err))
+        if (!run_slots_evict(&s->slots)) {
+            *feed->failure = err;
             return false;
-    s->throughputs[origin].seconds += gguf_platform_seconds() - started;
-    clear_finished(s);
-    return true;
-}
-
-static bool run_all(scheduler *s, gguf_error *err) {
-    while (s->started < s->count || s->active) {
-        size_t first_new = s->active;
-        for (; s->active < s->slot_count && s->started < s->count; s->started++) {
-            slot *next = &s->slots[s->active++];
-            next->reply = &s->replies[s->started];
-            next->sampler.settings = s->generator->sampler.settings;
-            next->sampler.state = s->generator->sampler.state + s->started;
         }
-        if (!advance(s, first_new, RUN_PROMPT, err) || !advance(s, 0, RUN_GENERATED, err)) return false;
-    }
     return true;
 }
 
-static bool set_up(scheduler *s, const token_list *prompts, gguf_error *err) {
-    size_t longest = 0;
-    for (size_t i = 0; i < s->count; i++) {
-        longest = GGUF_MAX(longest, prompts[i].count);
-        if (run_generator_begin(s->generator, &prompts[i], &s->replies[i], err) &&
-            run_model_check_tokens(s->generator->model, prompts[i].ids, prompts[i].count, err))
+/* A feed whose cache cannot grow fails, and gives its pages to the others. Returns how many are left. */
+static size_t reserve_all(run_scheduler *s, size_t count) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!reserve(s, &s->feeds[i])) {
+            run_scheduler_cancel(s, s->fed[i]);
             continue;
-        gguf_error cause = *err;
-        return gguf_fail(err, cause.status, "prompt %zu: %s", i + 1, cause.what);
+        }
+        s->feeds[kept] = s->feeds[i];
+        s->fed[kept++] = s->fed[i];
     }
-    if (!run_generator_open(s->generator, longest, s->slot_count, err) ||
-        !(s->slots = gguf_alloc(s->slot_count, sizeof *s->slots, err)) ||
-        !(s->feeds = gguf_alloc(s->slot_count, sizeof *s->feeds, err)))
-        return false;
-    for (size_t i = 0; i < s->slot_count; i++)
-        if (!(s->slots[i].sequence = run_sequence_create(s->generator->runner, err))) return false;
+    return kept;
+}
+
+static bool make_pass(run_scheduler *s, size_t count, run_origin origin) {
+    if (!(count = reserve_all(s, count))) return false;
+    double started = gguf_platform_seconds();
+    gguf_error err;
+    float *logits = run_sequences_feed(s->feeds, count, origin, &err);
+    for (size_t i = 0; i < count; i++) {
+        s->throughputs[origin].tokens += s->feeds[i].count;
+        if (logits)
+            take_logits(s->fed[i], logits + i * model_of(s)->hp.vocabulary);
+        else
+            s->fed[i]->failure = err;
+    }
+    s->throughputs[origin].seconds += gguf_platform_seconds() - started;
+    s->last_origin = origin;
     return true;
 }
 
-static double rate_of(throughput t) { return t.tokens ? (double)t.tokens / t.seconds : 0; }
+static bool feed_prompts(run_scheduler *s) { return make_pass(s, gather_prompts(s), RUN_PROMPT); }
 
-bool run_generate_parallel(run_generator *generator, const token_list *prompts, run_reply *replies,
-                           size_t count, size_t parallel, run_rates *rates, gguf_error *err) {
-    scheduler s = {
-        .generator = generator, .replies = replies, .count = count, .slot_count = GGUF_MIN(parallel, count)
-    };
-    bool ok = set_up(&s, prompts, err);
-    if (ok) {
-        gguf_progress_begin(generator->model->env, "generating", count, "replies");
-        ok = run_all(&s, err);
-        gguf_progress_end(generator->model->env);
-    }
-    *rates = (run_rates){ rate_of(s.throughputs[RUN_PROMPT]), rate_of(s.throughputs[RUN_GENERATED]) };
-    for (size_t i = 0; s.slots && i < s.slot_count; i++) {
-        run_sequence_destroy(s.slots[i].sequence);
-        run_sampler_free(&s.slots[i].sampler);
-    }
-    free(s.slots);
-    free(s.feeds);
-    return ok;
+static bool feed_replies(run_scheduler *s) {
+    bool has_short = make_pass(s, gather_replies(s, false), RUN_GENERATED);
+    return make_pass(s, gather_replies(s, true), RUN_GENERATED) || has_short;
+}
+
+bool run_scheduler_step(run_scheduler *s) {
+    remove_finished(s);
+    admit(s);
+    bool has_passed = s->last_origin == RUN_PROMPT ? feed_replies(s) || feed_prompts(s)
+                                                   : feed_prompts(s) || feed_replies(s);
+    remove_finished(s);
+    return has_passed;
 }

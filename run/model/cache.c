@@ -190,7 +190,7 @@ void run_cache_forget(run_cache *cache) {
     }
 }
 
-bool run_cache_extend(run_cache *cache, size_t tokens, gguf_error *err) {
+bool run_cache_reserve(run_cache *cache, size_t tokens, gguf_error *err) {
     size_t first = cache->length / QUANT_PAGE, end = (size_t)gguf_div_up(cache->length + tokens, QUANT_PAGE);
     run_cache_forget(cache);
     for (size_t i = 0; i < cache->shelf_count; i++) {
@@ -199,15 +199,25 @@ bool run_cache_extend(run_cache *cache, size_t tokens, gguf_error *err) {
         bool is_state = i % SHELVES == STATE;
         if (!make_writable(cache, s, is_state ? 0 : first, is_state ? 1 : end, err)) return false;
     }
+    return true;
+}
+
+bool run_cache_extend(run_cache *cache, size_t tokens, gguf_error *err) {
+    if (!run_cache_reserve(cache, tokens, err)) return false;
     cache->length += tokens;
     return true;
 }
 
-bool run_cache_rewind(run_cache *cache, size_t length) {
+bool run_cache_can_rewind(const run_cache *cache, size_t length) {
     const gguf_hparams *hp = cache->kind->hp;
     if (length && run_cache_is_recurrent(hp)) return length == cache->length;
     for (size_t i = 0; length && i < cache->shelf_count; i++)
         if (cache->shelves[i].first > first_page_seen(window_of(hp, i / SHELVES), length - 1)) return false;
+    return true;
+}
+
+bool run_cache_rewind(run_cache *cache, size_t length) {
+    if (!run_cache_can_rewind(cache, length)) return false;
     for (size_t i = 0; i < cache->shelf_count; i++)
         keep_before(cache, &cache->shelves[i], (size_t)gguf_div_up(length, QUANT_PAGE));
     cache->length = length;

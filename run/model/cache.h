@@ -43,8 +43,11 @@ bool run_cache_copy(run_cache *to, const run_cache *from, gguf_error *err);
 
 /* Lets go of what lies over a page behind a sliding window. */
 void run_cache_forget(run_cache *cache);
-/* Does that, and adds positions for the next pass to fill. */
+/* Does that, and takes the pages for more positions. Only extending or rewinding may follow a success. */
+bool run_cache_reserve(run_cache *cache, size_t tokens, gguf_error *err);
+/* Does both, and adds the positions for the next pass to fill. */
 bool run_cache_extend(run_cache *cache, size_t tokens, gguf_error *err);
+bool run_cache_can_rewind(const run_cache *cache, size_t length);
 /* Goes back to `length` positions, or returns false if it no longer has what that takes. 0 always works. */
 bool run_cache_rewind(run_cache *cache, size_t length);
 

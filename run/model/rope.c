@@ -50,10 +50,20 @@ void run_rope_send(const run_rope *rope, size_t first, size_t count) {
     }
 }
 
-/* LongRoPE has one set for sequences that may outgrow the original context, and one for the rest. */
+bool run_rope_is_long(const run_model *model, size_t context) {
+    return model->outer.weight[GGUF_ROLE_ROPE_LONG].data &&
+           context > model->hp.rope[GGUF_ROPE_GLOBAL].original_context;
+}
+
+void run_rope_set_context(run_rope *rope, size_t context) {
+    rope->has_frequencies &=
+        run_rope_is_long(rope->model, context) == run_rope_is_long(rope->model, rope->context);
+    rope->context = context;
+}
+
 static const float *divisors_of(const run_rope *r) {
     const quant_matrix *outer = r->model->outer.weight;
-    bool is_long = r->context > r->model->hp.rope[GGUF_ROPE_GLOBAL].original_context;
+    bool is_long = run_rope_is_long(r->model, r->context);
     return outer[GGUF_ROLE_ROPE_FREQS].data
                ? outer[GGUF_ROLE_ROPE_FREQS].data
                : outer[is_long ? GGUF_ROLE_ROPE_LONG : GGUF_ROLE_ROPE_SHORT].data;

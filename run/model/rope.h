@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     const run_model *model;
-    size_t context;                 /* What LongRoPE goes by. It may be changed until the first update. */
+    size_t context;                 /* What LongRoPE goes by. */
     float *tables[GGUF_ROPE_KINDS]; /* For each token, the cosine and sine of each pair's angle. */
     size_t rows;
     run_position *positions;             /* What each row was last made for. */
@@ -25,6 +25,10 @@ typedef struct {
 
 void run_rope_lay_out(run_rope *rope, const run_model *model, size_t rows, size_t context,
                       gguf_carver *carver);
+/* LongRoPE has one set of frequencies for sequences that may outgrow the original context, and one for the
+ * rest. */
+bool run_rope_is_long(const run_model *model, size_t context);
+void run_rope_set_context(run_rope *rope, size_t context);
 void run_rope_attach(run_rope *rope, quant_device *device);
 void run_rope_detach(const run_rope *rope); /* Also if it is not attached. */
 /* Rows of earlier batches are kept if they still hold, as they do from one layer to the next. */

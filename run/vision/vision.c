@@ -33,30 +33,37 @@ bool run_vision_place(run_vision *v, const rgb_image *image, run_picture *out, g
     return true;
 }
 
-static bool encode_tiles(const run_vision *v, const image_tiles *tiles, const run_image_tile *out,
-                         quant_precision precision, gguf_error *err) {
+bool run_encoding_begin(run_encoding *e, const run_vision *v, const run_picture *picture,
+                        const rgb_image *image, quant_precision precision, gguf_error *err) {
     const run_model *tower = v->tower;
-    run_tile tile = { .width = tiles->width, tiles->height };
-    size_t patches = run_tile_patches(&tower->hp, &tile);
+    *e = (run_encoding){ v, picture->first_tile };
+    if (!image_tiles_make(&e->tiles, image, &v->processor, tower->env, err)) return false;
+    size_t patches = run_tile_patches(&tower->hp, &(run_tile){ .width = e->tiles.width, e->tiles.height });
     uint64_t bytes = run_work_bytes(tower, patches) + run_state_floats(tower, patches) * sizeof(float);
-    run_work *work =
-        gguf_env_has_room(tower->env, bytes, err) ? run_work_create(tower, patches, precision, err) : NULL;
-    bool ok = work != NULL;
-    for (uint32_t i = 0; ok && i < tiles->count; i++) {
-        tile.values = image_tile(tiles, i);
-        ok = run_tower_encode(work, &tile, out[i].rows, err);
-        gguf_progress_advance(tower->env, out[i].count, NULL);
-    }
-    run_work_destroy(work);
+    return gguf_env_has_room(tower->env, bytes, err) &&
+           (e->work = run_work_create(tower, patches, precision, err));
+}
+
+bool run_encoding_step(run_encoding *e, gguf_error *err) {
+    const run_image_tile *out = &e->vision->images.tiles[e->first_tile + e->done];
+    run_tile tile = { image_tile(&e->tiles, (uint32_t)e->done++), e->tiles.width, e->tiles.height };
+    bool ok = run_tower_encode(e->work, &tile, out->rows, err);
+    gguf_progress_advance(e->vision->tower->env, out->count, NULL);
     return ok;
+}
+
+void run_encoding_end(run_encoding *e) {
+    run_work_destroy(e->work);
+    image_tiles_free(&e->tiles);
+    *e = (run_encoding){ 0 };
 }
 
 bool run_vision_encode(const run_vision *v, const run_picture *picture, const rgb_image *image,
                        quant_precision precision, gguf_error *err) {
-    image_tiles tiles = { 0 };
-    bool ok = image_tiles_make(&tiles, image, &v->processor, v->tower->env, err) &&
-              encode_tiles(v, &tiles, &v->images.tiles[picture->first_tile], precision, err);
-    image_tiles_free(&tiles);
+    run_encoding e;
+    bool ok = run_encoding_begin(&e, v, picture, image, precision, err);
+    while (ok && e.done < e.tiles.count) ok = run_encoding_step(&e, err);
+    run_encoding_end(&e);
     return ok;
 }
 

@@ -33,6 +33,24 @@ bool run_vision_place(run_vision *vision, const rgb_image *image, run_picture *o
 /* Fills those rows. Progress advances by one for each. */
 bool run_vision_encode(const run_vision *vision, const run_picture *picture, const rgb_image *image,
                        quant_precision precision, gguf_error *err);
+
+/* The same, a tile at a time. */
+typedef struct {
+    const run_vision *vision;
+    size_t first_tile, done;
+    image_tiles tiles;
+    run_work *work;
+} run_encoding;
+
+/* End it even after a failure. The image is not needed afterwards. */
+bool run_encoding_begin(run_encoding *e, const run_vision *vision, const run_picture *picture,
+                        const rgb_image *image, quant_precision precision, gguf_error *err);
+bool run_encoding_step(run_encoding *e, gguf_error *err); /* Until `done` is the count of its tiles. */
+void run_encoding_end(run_encoding *e);                   /* Safe on { 0 }. */
+
+static inline size_t run_picture_rows(const run_vision *vision, const run_picture *picture) {
+    return picture->tiles.count * vision->images.tiles[picture->first_tile].count;
+}
 /* Frees the rows of a picture that no prompt will have again. Its tokens are never given to another. */
 void run_vision_release(run_vision *vision, const run_picture *picture);
 

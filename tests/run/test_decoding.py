@@ -21,8 +21,7 @@ PROMPTS = [IDS[:250], IDS[250:251], IDS[300:360], IDS[400:640]]
 @pytest.mark.parametrize("name", families.DECODERS)
 def test_batched_and_cached_decoding_give_the_logits_of_a_full_pass(name):
     model = converted(endless(families.checkpoint(name)))
-    prompts = [prompt for prompt in PROMPTS if len(prompt) > 1 or name != "phi4-long"]  # LongRoPE goes by the longest.
-    for reply in decode(model, prompts, 9, "--exact")["replies"]:
+    for reply in decode(model, PROMPTS, 9, "--exact")["replies"]:
         assert len(reply["tokens"]) == 9
         assert worst_gap(reply, dumped(model, reply["prompt_tokens"] + reply["tokens"])) < 2e-4
 

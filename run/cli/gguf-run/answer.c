@@ -44,12 +44,14 @@ static bool open_generator(job *self, gguf_error *err) {
         .tok = self->tok,
         .stop_strings = o->stop_strings.items,
         .stop_string_count = o->stop_strings.count,
+        .records_logprobs = o->top_count > 0,
         .top_count = (size_t)o->top_count,
         .shows_control_tokens = o->special,
         .drops_first_space = o->chat && gguf_adds_space_prefix(&self->source->keys),
         .on_text = self->app->json || o->several ? NULL : print_piece,
     };
-    g->sampler = (run_sampler){ &o->sampling, (uint64_t)o->sampling.seed };
+    g->sampling = &o->sampling;
+    g->random = (uint64_t)o->sampling.seed;
     g->max_tokens = o->count < 0 ? SIZE_MAX : (size_t)o->count;
     g->context = (size_t)o->context;
     g->settings = (run_settings){ .precision = precision_of(o),

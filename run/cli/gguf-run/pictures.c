@@ -56,8 +56,7 @@ bool encode_pictures(job *self, gguf_error *err) {
     picture_list *p = &self->pictures;
     size_t tokens = 0;
     for (size_t i = 0; i < p->count; i++)
-        if (p->pixels[i].pixels)
-            tokens += p->items[i].tiles.count * p->vision.images.tiles[p->items[i].first_tile].count;
+        if (p->pixels[i].pixels) tokens += run_picture_rows(&p->vision, &p->items[i]);
     if (!tokens) return true;
     self->generator.model->images = &p->vision.images;
     gguf_progress_begin(&self->app->env, "encoding images", tokens, "tokens");

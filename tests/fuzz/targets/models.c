@@ -18,8 +18,8 @@ static bool run_source(gguf_source *source, gguf_env *env, gguf_error *err) {
     };
     run_runner *runner = model ? run_runner_create(model, &settings, err) : NULL;
     run_sequence *sequence = runner ? run_sequence_create(runner, err) : NULL;
-    bool ok = sequence && run_sequence_append(sequence, tokens, GGUF_COUNT_OF(tokens), NULL, NULL, err) &&
-              run_sequence_step(sequence, 1, err);
+    bool ok = sequence && run_sequences_feed(&(run_feed){ sequence, tokens, 3 }, 1, RUN_PROMPT, err) &&
+              run_sequences_feed(&(run_feed){ sequence, tokens + 1, 1 }, 1, RUN_GENERATED, err);
     run_sequence_destroy(sequence);
     run_runner_destroy(runner);
     run_model_close(model);
