@@ -12,7 +12,10 @@ MAKEFLAGS += -j$(shell getconf _NPROCESSORS_ONLN 2>/dev/null || echo 2)
 endif
 
 PACKAGES := libcjson libpcre2-8 libutf8proc libxxhash nettle yaml-0.1 zlib
-PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) libcurl))
+# Only gguf-serve links this.
+HTTP_CFLAGS ?= $(shell pkg-config --cflags libmicrohttpd)
+HTTP_LIBS ?= $(shell pkg-config --libs libmicrohttpd)
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) libcurl) $(HTTP_CFLAGS))
 PACKAGE_LIBS := $(shell pkg-config --libs $(PACKAGES))
 PUBLIC_LIBS := $(shell pkg-config --libs libxxhash) -lm -pthread
 
@@ -103,6 +106,7 @@ $(call objects_of,imatrix/text_kinds.c): imatrix/texts/verification_kinds.tsv
 $(call objects_of,$(wildcard gpu/*.c gpu/ops/*.c)): $(wildcard gpu/*.cl gpu/ops/*.cl quant/compute/*.h) quant/kernels/gelu.h
 $(call objects_of,gpu/ops/rounding.c): $(wildcard quant/kernels/*_tmpl.h)
 $(call objects_of,inspect/html/page.c): $(wildcard inspect/html/*.css inspect/html/*.js)
+$(call objects_of,run/cli/gguf-serve/routes.c): $(wildcard run/cli/gguf-serve/page.*)
 
 $(BUILD)/lib/lib%.a: $$(call objects_of,$$(SOURCES_$$*))
 	@mkdir -p $(@D)
@@ -117,6 +121,8 @@ endef
 sources_of_program = $(foreach main,$(wildcard */cli/$(1).c),$(main) $(filter $(main:.c=)/% $(dir $(main))common/%,$(PROGRAM_PARTS)))
 $(BUILD)/bin/%: $$(call objects_of,$$(call sources_of_program,$$*)) $(LIBRARIES)
 	$(link)
+
+%/gguf-serve: PACKAGE_LIBS += $(HTTP_LIBS)
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(LIBRARIES)
 	$(link)

@@ -19,6 +19,7 @@ from bench_runs import (
     one_after_another,
     program,
 )
+from bench_serving import serve_chats
 from bench_setup import (
     CHUNKS,
     DECODED_TOKENS,
@@ -212,6 +213,17 @@ def draft(b: Bench) -> None:
         b.table.add(f"Decode with a draft, {mix}{cut}", "tokens/s", drafted, "no draft", alone)
 
 
+def serve(b: Bench) -> None:
+    """Both servers have eight slots, and clients that each ask again as soon as they have their answer."""
+    options: Command = ["-m", b.quantized("Q4_K_M"), "-t", b.threads, "--parallel", 8, "-c", 8192]
+    commands: list[Command] = [[*b.on_device("serve"), *options], [b.llama("server"), *options]]
+    for clients in (8, 1):
+        own, theirs = b.in_turn([partial(serve_chats, command, clients) for command in commands])
+        whom = f"{clients} client{'s' * (clients > 1)}, Q4_K_M"
+        for figure, (job, unit) in enumerate([(f"Serve {whom}", "tokens/s"), (f"First token for {whom}", "ms")]):
+            b.table.add(job, unit, [Run(one[figure]) for one in own], "llama.cpp", [Run(one[figure]) for one in theirs])
+
+
 def write_picture(path: Path, width: int, height: int) -> None:
     """A grey PNG of stripes."""
 
@@ -240,5 +252,6 @@ def image(b: Bench) -> None:
 
 AGAIN_WITH_AVX2 = [quantize, calibration, prompt, decode, imatrix, kld]
 JOBS = {
-    job.__name__: job for job in [convert, checksums, *AGAIN_WITH_AVX2, fast, image, scaling, threads, batch, draft]
+    job.__name__: job
+    for job in [convert, checksums, *AGAIN_WITH_AVX2, fast, image, scaling, threads, batch, draft, serve]
 }

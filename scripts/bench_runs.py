@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
 MIB = 1 << 20
 
 Command = Sequence[str | int | Path]
+Result = TypeVar("Result")
 
 
 class Run(NamedTuple):
@@ -68,9 +69,9 @@ def measure(command: Command, inputs: Sequence[Path] = (), **environment: str) -
         return Run(seconds, peak, printed, usage.ru_utime + usage.ru_stime, usage.ru_utime)
 
 
-def in_turn(rounds: int, patience: float, contenders: Sequence[Callable[[], Run]]) -> list[list[Run]]:
+def in_turn(rounds: int, patience: float, contenders: Sequence[Callable[[], Result]]) -> list[list[Result]]:
     """The runs of each contender. Those of one round met about the same load on the machine."""
-    by_round: list[list[Run]] = []
+    by_round: list[list[Result]] = []
     start = time.perf_counter()
     while not by_round or (len(by_round) < rounds and time.perf_counter() - start < patience):
         by_round.append([contender() for contender in contenders])

@@ -13,6 +13,7 @@ from pathlib import Path
 from bench_runs import (
     MIB,
     Command,
+    Result,
     Run,
     Table,
     in_turn,
@@ -105,7 +106,7 @@ class Bench:
         cut = self.cut_to(self.slow_layers or self.layers)
         return cut, f", {cut.layers} layers" if cut.stem != self.stem else ""
 
-    def in_turn(self, contenders: Sequence[Callable[[], Run]]) -> list[list[Run]]:
+    def in_turn(self, contenders: Sequence[Callable[[], Result]]) -> list[list[Result]]:
         return in_turn(self.rounds, self.patience, contenders)
 
     def on_device(self, name: str) -> Command:

@@ -40,7 +40,8 @@ COMMANDS = [
     ["run", MIX, "-p", "Hello", "--embed"],
 ]
 # These write other JSON than that of --json.
-NOT_REPORTS = ("convert/export/", "inspect/html/", "quant/cli/gguf-release/state", "quant/cli/gguf-release/stored")
+NOT_REPORTS = ("convert/export/", "inspect/html/", "run/serve/")
+NOT_REPORTS += ("quant/cli/gguf-release/state", "quant/cli/gguf-release/stored")
 
 
 def output(*line: object, folder: str | None = None) -> str:

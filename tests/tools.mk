@@ -48,3 +48,13 @@ $(BUILD)/tests/cuda_stand_in/libcuda.so.1: tests/gpu/cuda_stand_in.c gpu/drivers
 $(BUILD)/tests/pool-races: $(POOL_SOURCES) $(wildcard libgguf/support/*.h tests/unit/*.h)
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) -O1 -g1 -fsanitize=thread $(POOL_SOURCES) -lm -o $@
+
+# ThreadSanitizer sees the code that a client's thread can reach. The kernels would take long to compile again.
+RACES_SOURCES := $(call sources_of_program,gguf-serve) $(SOURCES_run) $(SOURCES_program) $(call sources_in,libgguf/support)
+
+$(BUILD)/races/%.o: %.c $(BUILD)/obj/%.o
+	@mkdir -p $(@D)
+	$(CC) $(call flags_for,$<) -O1 -g1 -fsanitize=thread -c $< -o $@
+
+$(BUILD)/races/gguf-serve: $(RACES_SOURCES:%.c=$(BUILD)/races/%.o) $(LIBRARIES)
+	$(link) -fsanitize=thread

@@ -97,6 +97,10 @@ void json_put_real(json_writer *json, const char *name, double value) {
     put_literal(json, name, isfinite(value) ? gguf_spell_double(value).text : "null");
 }
 
+void json_put_float(json_writer *json, const char *name, float value) {
+    put_literal(json, name, isfinite(value) ? gguf_spell_float(value).text : "null");
+}
+
 void json_put_str(json_writer *json, const char *name, gguf_str value) {
     start_value(json, name);
     write_quoted(json, value);

@@ -27,6 +27,7 @@ void json_put_int(json_writer *json, const char *name, int64_t value);
 void json_put_uint(json_writer *json, const char *name, uint64_t value);
 /* With the digits that reading it back as a double needs. NaN and infinity become null. */
 void json_put_real(json_writer *json, const char *name, double value);
+void json_put_float(json_writer *json, const char *name, float value); /* Likewise, as a float. */
 /* Invalid UTF-8 becomes U+FFFD. */
 void json_put_str(json_writer *json, const char *name, gguf_str value);
 void json_put_text(json_writer *json, const char *name, const char *value);

@@ -12,8 +12,9 @@
 /* Returns whether the parser took the input. If not, `err` must say why. */
 typedef bool fuzz_target(gguf_str input, gguf_env *env, gguf_error *err);
 
-fuzz_target fuzz_checkpoint, fuzz_data, fuzz_gguf, fuzz_image, fuzz_imatrix, fuzz_model, fuzz_safetensors,
-    fuzz_sentencepiece, fuzz_template, fuzz_tokenizer, fuzz_torch, fuzz_unigram;
+fuzz_target fuzz_answer, fuzz_checkpoint, fuzz_data, fuzz_gguf, fuzz_image, fuzz_imatrix, fuzz_model,
+    fuzz_request, fuzz_safetensors, fuzz_sentencepiece, fuzz_template, fuzz_tokenizer, fuzz_torch,
+    fuzz_unigram;
 
 /* Runs the target of that name, which is also that of its folder in corpus/. */
 bool fuzz_run(const char *name, gguf_str input, gguf_error *err);

@@ -9,12 +9,14 @@ static const struct {
     const char *name;
     fuzz_target *run;
 } targets[] = {
+    { "answer", fuzz_answer },
     { "checkpoint", fuzz_checkpoint },
     { "data", fuzz_data },
     { "gguf", fuzz_gguf },
     { "image", fuzz_image },
     { "imatrix", fuzz_imatrix },
     { "model", fuzz_model },
+    { "request", fuzz_request },
     { "safetensors", fuzz_safetensors },
     { "sentencepiece", fuzz_sentencepiece },
     { "template", fuzz_template },

@@ -21,7 +21,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES
 
 from run import test_jinja
-from support import chat, container, families, picture_files, stored, torch_file, vocabularies
+from support import answers, chat, container, families, picture_files, stored, torch_file, vocabularies
 from support.programs import ROOT, report, run
 
 Seeds = dict[str, bytes]
@@ -325,7 +325,30 @@ def model() -> Seeds:
     return seeds
 
 
-MAKERS = (checkpoint, data, gguf, imatrix, model, safetensors, sentencepiece, template, tokenizer, torch, unigram)
+def request() -> Seeds:
+    """After a byte for the endpoint."""
+    sampling = {"temperature": 0.5, "top_k": 4, "top_p": 0.9, "seed": 1, "n": 2, "stop": ["a", "é"], "max_tokens": 5}
+    sampling |= {"logit_bias": {"7": -3}, "stream": True, "stream_options": {"include_usage": True}, "model": "<m>"}
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
+    parts = chat.message("user", [picture, {"type": "text", "text": "<|im_end|>"}], name="<b>")
+    more = {"logprobs": True, "top_logprobs": 2, "chat_template_kwargs": {"other": "<"}, "tool_choice": "auto"}
+    bodies = [(0, body) for body in chat.REQUESTS.values()] + [
+        (0, {"messages": [parts], "response_format": {"type": "text"}} | sampling | more),
+        (1, {"prompt": ["Hello", [1, 2]], "echo": True, "logprobs": 1, "compare_with": "b"} | sampling),
+        (2, {"input": ["Hello", "river"], "dimensions": 8, "encoding_format": "base64", "truncate": True}),
+        (3, {"query": "Why?", "documents": ["So.", {"text": "No."}], "top_n": 1, "return_documents": True}),
+        (4, {"content": "Hello", "add_special": True, "with_pieces": True}),
+        (5, {"tokens": [1, 2, 3]}),
+    ]
+    return {str(i): bytes([endpoint]) + json.dumps(body).encode() for i, (endpoint, body) in enumerate(bodies)}
+
+
+def answer() -> Seeds:
+    return {name: reply.text.encode() + MARK + reply.prompt_end.encode() for name, reply in answers.REPLIES.items()}
+
+
+MAKERS = (answer, checkpoint, data, gguf, imatrix, model, request, safetensors, sentencepiece, template, tokenizer)
+MAKERS += (torch, unigram)
 TARGETS: dict[str, Callable[[], Seeds]] = {make.__name__: make for make in MAKERS}
 TARGETS["image"] = picture_files.kinds
 

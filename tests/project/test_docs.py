@@ -9,7 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,6 +18,7 @@ import pytest
 import surface
 from support import manual, stand_ins
 from support.programs import BUILD, ROOT, run
+from support.server import Server
 
 pytestmark = pytest.mark.real
 
@@ -26,7 +27,7 @@ NOT_RUN = {
     "scripts/lint": "it compiles everything twice; .ci/run runs it",
     "scripts/fuzz": "it needs a build of its own; test_fuzz.py runs its targets on their seeds",
 }
-JOBS_BUT_SCALING = "convert,quantize,calibration,fast,prompt,decode,imatrix,kld,threads,batch,draft,checksums"
+JOBS_BUT_SCALING = "convert,quantize,calibration,fast,prompt,decode,imatrix,kld,threads,batch,draft,checksums,serve"
 SUBSTITUTIONS = {
     "/path/to/llama.cpp/bin": "$LLAMA_JUDGE",
     "/path/to/ik_llama.cpp/bin": "$LLAMA_JUDGE",
@@ -44,6 +45,7 @@ FOREIGN_FLAGS = {"--lora-scaled", "--metadata", "--split-max-tensors", "--no-ten
 FOREIGN_FLAGS |= {"--mtp", "--no-mtp", "--dspark", "--target-model-dir", "--bigendian"}
 FOREIGN_FLAGS |= {"--yarn-beta-fast", "--yarn-beta-slow"}
 FOREIGN_FLAGS |= {"--sentence-transformers-dense-modules", "--fuse-gate-up-exps", "--fp8-as-q8"}
+USUAL_ADDRESS = "http://127.0.0.1:8080"  # A server runs on a spare port instead, for the rest of its block.
 OUTPUT_OPTIONS = {"-o", ">", "--html", "--trace", "--save-plan"}
 # These could lead a command out of its folder, or to another server than the stand-in.
 NOT_INHERITED = r"(?i)HF_|XDG_|MAKE|MFLAGS|GGUFKIT_BUILD|(MODEL|PREFIX|\w+_proxy)$|(?!TMPDIR)\w*DIR$"
@@ -137,8 +139,15 @@ def follow(files, hub_address, tmp_path):
             if not all(command.startswith("gguf-") for command in commands):
                 copy_checkout(files)
             copy_inputs(commands, files)
-            for command in commands:
-                run_as_written(command, environment)
+            with ExitStack() as servers:
+                address = USUAL_ADDRESS
+                for command in commands:
+                    if program_of(command) == "gguf-serve":
+                        address = servers.enter_context(
+                            Server(*words_of(command)[1:], "--port", 0, env=environment)
+                        ).url
+                    else:
+                        run_as_written(command.replace(USUAL_ADDRESS, address), environment)
 
     return follow
 

@@ -144,7 +144,17 @@ def test_the_tarball_is_reproducible(installed):
 
 def test_the_package_names_its_libraries(package):
     depends = sh("dpkg-deb", "--field", package, "Depends")
-    linked = ("libc6", "libcjson", "libnettle", "libpcre2", "libutf8proc", "libxxhash", "libyaml", "zlib1g")
+    linked = (
+        "libc6",
+        "libcjson",
+        "libmicrohttpd",
+        "libnettle",
+        "libpcre2",
+        "libutf8proc",
+        "libxxhash",
+        "libyaml",
+        "zlib1g",
+    )
     for name in (*linked, "libcurl4", "ca-certificates", "libpng16", "libjpeg"):
         assert re.search(rf"(^|, ){name}", depends), name
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support import families, tiny
-from support.models import bytes_of, converted, quantized, types_of, values_of
+from support.models import bytes_of, converted, quantized, values_of
 from support.programs import report, run
 
 SHORT = ["--calibrate", "-c", 128, "--chunks", 16]

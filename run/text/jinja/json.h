@@ -5,7 +5,7 @@
 
 #include "run/text/jinja/value.h"
 
-/* The value holds copies. Errors give the line in `text`. */
+/* The value holds copies, which are foreign where the text is. Errors give the line in `text`. */
 jinja_value jinja_json_read(jinja *j, jinja_text text);
 /* For a record of a data set, which may carry hashes: integers of more than 64 bits are rounded. `text`
  * starts in that line of its file. */

@@ -93,8 +93,10 @@ static uint32_t scan_escape(jinja_scanner *s, bool is_json) {
 }
 
 static void put_escape(jinja_scanner *s, jinja_text *out, bool is_json) {
-    jinja_advance(s, 1);
+    const char *mask = jinja_foreign_mask(jinja_advance(s, 1));
+    size_t start = out->size;
     if (is_json || !jinja_take(s, "\n")) jinja_put_character(s->j, out, scan_escape(s, is_json));
+    if (mask && *mask) jinja_mark_foreign(*out, start);
 }
 
 jinja_value jinja_scan_string(jinja_scanner *s, bool is_json) {

@@ -55,8 +55,7 @@ void jinja_put_repeated(jinja *j, jinja_text *text, jinja_text more, int64_t tim
     for (int64_t i = 0; i < times && more.size && !j->failed; i++) jinja_append(j, text, more);
 }
 
-/* Only for bytes that were just appended, which no other text shares yet. */
-static void mark_foreign(jinja_text text, size_t start) {
+void jinja_mark_foreign(jinja_text text, size_t start) {
     struct jinja_block *block = text.block;
     size_t count = text.size - start;
     if (block) memset(block->bytes + block->capacity + block->used - count, 1, count);
@@ -65,7 +64,7 @@ static void mark_foreign(jinja_text text, size_t start) {
 jinja_text jinja_foreign(jinja *j, gguf_str bytes) {
     jinja_text copy = jinja_text_of("");
     jinja_append(j, &copy, jinja_borrow(bytes));
-    mark_foreign(copy, 0);
+    jinja_mark_foreign(copy, 0);
     return copy;
 }
 
@@ -154,7 +153,7 @@ jinja_text jinja_recase(jinja *j, jinja_text text, jinja_case style) {
         else
             jinja_put_character(j, &out,
                                 (uint32_t)(upper ? utf8proc_toupper : utf8proc_tolower)((int32_t)code));
-        if (is_foreign) mark_foreign(out, start);
+        if (is_foreign) jinja_mark_foreign(out, start);
     }
     return out;
 }

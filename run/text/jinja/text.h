@@ -38,6 +38,8 @@ void jinja_put_repeated(jinja *j, jinja_text *text, jinja_text more, int64_t tim
 
 /* A copy in which every byte is foreign. */
 jinja_text jinja_foreign(jinja *j, gguf_str bytes);
+/* For the bytes from `start` on, which must just have been appended, so that no other text shares them. */
+void jinja_mark_foreign(jinja_text text, size_t start);
 /* A byte for each of the text's, nonzero where that is foreign. NULL means that none is. */
 const char *jinja_foreign_mask(jinja_text text);
 
