@@ -47,7 +47,8 @@ def convert(b: Bench) -> None:
         return b.writing([ours("convert"), b.model, "--outtype", "bf16", "-t", b.threads, "-o", "OUT"])
 
     converting()  # Brings the checkpoint into memory.
-    own, copies = b.in_turn([converting, partial(copy_and_flush, b.source, b.stem.parent)])
+    contenders: list[Callable[[], Run]] = [converting, partial(copy_and_flush, b.source, b.stem.parent)]
+    own, copies = b.in_turn(contenders)
     b.table.add("Convert to BF16", "s", own, "a copy, flushed", copies)
 
 

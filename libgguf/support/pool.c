@@ -9,7 +9,11 @@
 #include "libgguf/support/memory.h"
 #include "libgguf/support/platform.h"
 
+#ifdef __SANITIZE_THREAD__
+enum { STACK_BYTES = 2 << 20 }; /* Its own state takes most of a MiB. */
+#else
 enum { STACK_BYTES = 1 << 20 }; /* The default of 8 MiB per thread would count against a data limit. */
+#endif
 enum { CHILDREN = 4 };
 enum { CLAIMS_A_THREAD = 64 }; /* At most, so that many short tasks do not queue up at the counter. */
 

@@ -36,9 +36,9 @@ static bool open_model(serve_model *m, const serve_settings *s, const gguf_env *
     run_sampling unused = run_sampling_unset();
     run_sampling_fill_defaults(&unused, &m->source->keys, env); /* For its notes. */
     if (m->projector) return open_vision(m, env, err);
-    bool fits =
-        gguf_env_has_room(env, run_model_held_bytes(m->model) + run_work_bytes(m->model, RUN_BATCH), err);
-    return generates(m) || !fits || run_model_hold(m->model, err);
+    if (generates(m)) return true; /* Its runner decides whether its weights are held. */
+    uint64_t bytes = run_model_held_bytes(m->model) + run_work_bytes(m->model, RUN_BATCH);
+    return !gguf_env_has_room(env, bytes, &(gguf_error){ 0 }) || run_model_hold(m->model, err);
 }
 
 /* `*reserved` is what the runners so far will take, but have not touched yet. */

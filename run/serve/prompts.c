@@ -10,7 +10,9 @@ static bool mentions(jinja *j, gguf_str text, gguf_str word) {
 /* A template that does not know OpenAI's newer name for the system would drop that message. */
 static void rename_developer(chat_conversation *chat, gguf_str template) {
     jinja *j = &chat->memory;
-    if (mentions(j, template, gguf_str_of("developer"))) return;
+    if (mentions(j, template, gguf_str_of("'developer'")) ||
+        mentions(j, template, gguf_str_of("\"developer\"")))
+        return;
     for (jinja_value *message = chat->messages.items; message < chat->messages.items + chat->messages.count;
          message++)
         if (jinja_equal(j, chat_member(j, *message, "role"), jinja_string_of("developer")))

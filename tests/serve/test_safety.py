@@ -122,9 +122,11 @@ def test_bodies_that_are_too_large(model):
             assert server.refusal(413, COMPLETIONS, body)["code"] == "body_too_large"
         assert server.call(COMPLETIONS, b'{"prompt": "a"}'.ljust(16 * MIB))
         with ExitStack() as stack:
-            for _ in range(4):
+            stalled = 0
+            while (status := server.fetch(COMPLETIONS, b'{"prompt": "a"}'.ljust(MIB)).status) == 200 and stalled < 20:
                 stack.enter_context(server.socket()).sendall(head(16 * MIB) + b" " * (16 * MIB - 1))
-            wait_until(lambda: server.fetch(COMPLETIONS, b'{"prompt": "a"}'.ljust(MIB)).status == 503)
+                stalled += 1
+            assert status == 503 and stalled >= 4
         wait_until(lambda: server.fetch(COMPLETIONS, b'{"prompt": "a"}'.ljust(MIB)).status == 200)
 
 
