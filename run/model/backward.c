@@ -123,7 +123,7 @@ void run_backward_layer(run_backward *pass, int layer, const run_weights *weight
 }
 
 bool run_backward_tables(run_backward *pass, const int32_t *tokens, run_array d_states,
-                         double squares[GGUF_ROLE_COUNT], gguf_error *err) {
+                         float *const squares[GGUF_ROLE_COUNT], gguf_error *err) {
     if (!run_look_up(pass->work, tokens, &pass->span, 1, pass->embedded, err)) return false;
     batch b = batch_outside_layers(pass->work, pass->span.tokens);
     gradients g = begin(pass, &b, run_on_host(pass->embedded), d_states);

@@ -32,9 +32,9 @@ bool run_backward_head(run_backward *pass, run_array states, uint64_t seed, doub
 void run_backward_layer(run_backward *pass, int layer, const run_weights *weights, run_array inputs,
                         run_array d_states, run_gradient_observer observer);
 
-/* Uses up the gradients of the first layer's inputs. Adds to squares[role] the sum of the squared gradients
- * of all the values that `tokens` look up in that table. */
+/* Uses up the gradients of the first layer's inputs. Each squares[role] that is not NULL gets, for each of
+ * the tokens, the sum of the squared gradients of its row of that table. */
 bool run_backward_tables(run_backward *pass, const int32_t *tokens, run_array d_states,
-                         double squares[GGUF_ROLE_COUNT], gguf_error *err);
+                         float *const squares[GGUF_ROLE_COUNT], gguf_error *err);
 
 #endif

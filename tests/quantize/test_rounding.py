@@ -130,3 +130,13 @@ def test_a_prediction_counts_the_noise_of_8_bit_inputs(kind):
     measured = kld("out.gguf", source)
     assert measured > 5 * kld("out.gguf", source, "--exact")
     assert 1 / 1.5 < predicted / measured < 1.5
+
+
+def test_the_prediction_for_an_embedding_whose_rows_differ_in_size():
+    """A small row has steep gradients, but small errors too."""
+    checkpoint = tiny.llama(**tiny.SMALL)
+    checkpoint.tensors["model.embed_tokens.weight"][::2] *= 8
+    source, job = converted(checkpoint), ["F32", "--token-embedding-type", "q4_0", *SHORT]
+    tensors = report("quantize", source, "out.gguf", *job, "--predict")["tensors"]
+    (predicted,) = (tensor["predicted_kld"] for tensor in tensors if tensor["name"] == "token_embd.weight")
+    assert 1 / 1.5 < predicted / kld("out.gguf", source) < 1.5

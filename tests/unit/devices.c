@@ -125,7 +125,10 @@ static void go_forward_and_back(job *j) {
     hessians h;
     size_t floats = run_state_floats(j->work->model, TOKENS);
     run_array states = run_array_keep(j->work, j->states, floats), inputs[LAYERS];
-    double variance = 0, table_squares[GGUF_ROLE_COUNT] = { 0 };
+    double variance = 0;
+    float squares[2][TOKENS] = { 0 }, *tables[GGUF_ROLE_COUNT] = {
+        [GGUF_ROLE_TOKEN_EMBD] = squares[0], [GGUF_ROLE_LAYER_INPUTS_EMBD] = squares[1]
+    };
     check_require(backward && hessians_init(&h, j->work, (hessian_tokens){ TOKENS }, &j->err) &&
                       run_embed(j->work, j->tokens, &span, 1, states, &j->err),
                   j->err.what);
@@ -139,9 +142,9 @@ static void go_forward_and_back(job *j) {
     for (int layer = LAYERS; layer-- > 0;)
         go_back_through_layer(j, backward, &h, layer, inputs[layer], states);
     j->work->observer = (run_observer){ 0 };
-    check_require(run_backward_tables(backward, j->tokens, states, table_squares, &j->err), j->err.what);
-    check_that(j->t, table_squares[GGUF_ROLE_TOKEN_EMBD] > 0, "no gradient reaches the embedding");
-    gguf_buffer_append(&j->results, table_squares, sizeof table_squares);
+    check_require(run_backward_tables(backward, j->tokens, states, tables, &j->err), j->err.what);
+    check_that(j->t, squares[0][TOKENS - 1] > 0, "no gradient reaches the embedding");
+    gguf_buffer_append(&j->results, squares, sizeof squares);
     j->work->device->release(j->work->device, states.kept);
     hessians_free(&h);
     run_backward_destroy(backward);

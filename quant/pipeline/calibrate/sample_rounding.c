@@ -1,5 +1,7 @@
 #include "quant/pipeline/calibrate/sample_rounding.h"
 
+#include <float.h>
+
 #include "quant/kernels/kernels.h"
 #include "quant/kernels/values.h"
 
@@ -7,6 +9,7 @@
 typedef struct {
     sample_rounding *t;
     quant_rounded rounded[GGUF_DTYPE_COUNT];
+    double energy; /* Of the sample, and above 0. */
     gguf_arena memory;
 } candidates;
 
@@ -54,7 +57,7 @@ static bool try_type(void *context, size_t index, unsigned worker, gguf_error *e
         for (size_t p = 0; p < columns; p++) {
             size_t at = i * columns + (fb ? fb->order[p] : p);
             double error = t->scratch->sample[at] - r.values[at];
-            t->errors[type] += error * error / (double)(t->rows * columns);
+            t->errors[type] += error * error / all->energy;
             if (fb)
                 loss +=
                     (gguf_dtype_is_quantized(type) ? -t->damping_fraction * fb->damped[p] : fb->weight[p]) *
@@ -84,7 +87,10 @@ static void add_activation_noise(const sample_rounding *t) {
 }
 
 bool sample_rounding_run(sample_rounding *t, gguf_error *err) {
-    candidates all = { t };
+    const float *sample = t->scratch->sample;
+    candidates all = { t, .energy = FLT_MIN };
+    for (size_t i = 0; i < t->rows * t->tensor->matrix.columns; i++)
+        all.energy += (double)sample[i] * sample[i];
     bool ok = round_types_on_device(&all, err) &&
               gguf_pool_try(t->scratch->model->env->pool, (unsigned)t->scratch->workers, GGUF_DTYPE_COUNT,
                             try_type, &all, err);

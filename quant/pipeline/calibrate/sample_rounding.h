@@ -26,7 +26,7 @@ typedef struct {
     double spared;              /* The fraction of a block type's loss that other rows will make up for. */
     const input_sample *inputs; /* Optional: for the noise of 8-bit activations. */
     forecast *out;
-    double errors[GGUF_DTYPE_COUNT]; /* Plain mean squares. */
+    double errors[GGUF_DTYPE_COUNT]; /* Their plain squares, over those of the sample. */
 } sample_rounding;
 
 /* The host's, beside the rounders. */

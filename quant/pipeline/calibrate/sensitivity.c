@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "quant/kernels/kernels.h"
 #include "quant/kernels/values.h"
 #include "quant/pipeline/calibrate/sample_rounding.h"
 #include "run/model/backward.h"
@@ -31,7 +32,7 @@ typedef struct {
     run_array all_squares, squares[GGUF_ROLE_COUNT]; /* For each row: the sum of its squared gradients. */
     input_sample inputs[GGUF_INPUT_COUNT];
     sample_scratch scratch;
-    double head_errors[GGUF_DTYPE_COUNT]; /* Mean squares, as rounded with feedback. */
+    double head_errors[GGUF_DTYPE_COUNT]; /* As rounded with feedback. */
     gguf_arena memory;
 } sensitivity;
 
@@ -91,16 +92,22 @@ static bool forecast_layer(sensitivity *s, int layer, const run_weights *weights
     return ok;
 }
 
+static bool read_row(const sensitivity *s, const gguf_tensor *table, size_t position, float *out,
+                     gguf_error *err) {
+    if (!transcode_read(s->model->source, table, (uint64_t)s->chunks.tokens[position], 1, s->work->table_row,
+                        err))
+        return false;
+    quant_decode(table->dtype, s->work->table_row, out, (size_t)table->shape[0]);
+    return true;
+}
+
 /* The rows of a table and of the head matter as often as their tokens come, so the text's tokens are the
  * sample. */
 static bool try_table(const sensitivity *s, sample_rounding *t, const gguf_tensor *table, gguf_error *err) {
-    size_t columns = (size_t)table->shape[0];
-    for (size_t k = 0; k < SAMPLE_ROWS; k++) {
-        int32_t token = s->chunks.tokens[k * (s->chunks.count * s->chunks.length) / SAMPLE_ROWS];
-        if (!transcode_read(s->model->source, table, (uint64_t)token, 1, s->work->table_row, err))
+    size_t tokens = s->chunks.count * s->chunks.length;
+    for (size_t k = 0; k < SAMPLE_ROWS; k++)
+        if (!read_row(s, table, k * tokens / SAMPLE_ROWS, s->scratch.sample + k * table->shape[0], err))
             return false;
-        quant_decode(table->dtype, s->work->table_row, s->scratch.sample + k * columns, columns);
-    }
     return sample_rounding_run(t, err);
 }
 
@@ -128,25 +135,47 @@ static bool forecast_head(sensitivity *s, size_t index, double logit_variance, g
     return ok;
 }
 
+/* A row's error goes with its size. A few tokens have gradients so steep that the quadratic form would give
+ * them many nats, far past where it holds, so each token's loss levels off at one. */
+static bool forecast_table(sensitivity *s, size_t index, const float *squares, gguf_error *err) {
+    const gguf_tensor *table = s->plan->items[index].from;
+    size_t columns = (size_t)table->shape[0];
+    float *row = s->scratch.sample;
+    sample_rounding t = { .scratch = &s->scratch,
+                          .tensor = &(folded){ { .columns = columns } },
+                          .rows = SAMPLE_ROWS,
+                          .out = &s->forecasts[index] };
+    if (!is_head(s, index) && !try_table(s, &t, table, err)) return false;
+    const double *errors = is_head(s, index) ? s->head_errors : t.errors;
+    for (size_t position = 0; position < s->chunks.count * s->chunks.length; position++) {
+        if (!read_row(s, table, position, row, err)) return false;
+        double stake = (double)squares[position] * quant_active()->dot(GGUF_F32, row, row, columns) /
+                       (double)columns / 2;
+        for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
+            t.out->kld[type] += stake * errors[type] / (1 + stake * errors[type]) / s->predicted;
+    }
+    return true;
+}
+
 /* Once the gradients have come all the way back. A tied head is the embedding too, and bears both losses. */
 static bool forecast_tables(sensitivity *s, gguf_error *err) {
-    double squares[GGUF_ROLE_COUNT] = { 0 };
-    for (size_t i = 0; i < s->chunks.count; i++)
-        if (!run_backward_tables(s->backward, s->chunks.tokens + i * s->chunks.length,
+    size_t length = s->chunks.length, tokens = s->chunks.count * length;
+    float *embedding = gguf_arena_alloc(&s->memory, 2 * tokens, sizeof(float), err);
+    if (!embedding) return false;
+    float *layer_inputs = embedding + tokens;
+    for (size_t i = 0; i < s->chunks.count; i++) {
+        float *squares[GGUF_ROLE_COUNT] = { [GGUF_ROLE_TOKEN_EMBD] = embedding + i * length,
+                                            [GGUF_ROLE_LAYER_INPUTS_EMBD] = layer_inputs + i * length };
+        if (!run_backward_tables(s->backward, s->chunks.tokens + i * length,
                                  run_array_at(s->gradients, i * run_chunk_floats(&s->chunks, s->model)),
                                  squares, err))
             return false;
+    }
     for (size_t i = 0; i < s->plan->file.tensor_count; i++) {
-        const gguf_tensor *table = s->plan->items[i].from;
-        double weight = squares[gguf_slot_of(table->name).role] / (2 * s->predicted);
-        if (weight == 0) continue;
-        sample_rounding t = { .scratch = &s->scratch,
-                              .tensor = &(folded){ { .columns = (size_t)table->shape[0] } },
-                              .rows = SAMPLE_ROWS,
-                              .out = &s->forecasts[i] };
-        if (!is_head(s, i) && !try_table(s, &t, table, err)) return false;
-        for (gguf_dtype type = 0; type < GGUF_DTYPE_COUNT; type++)
-            t.out->kld[type] += weight * (is_head(s, i) ? s->head_errors : t.errors)[type];
+        gguf_role role = gguf_slot_of(s->plan->items[i].from->name).role;
+        if ((role == GGUF_ROLE_TOKEN_EMBD || role == GGUF_ROLE_LAYER_INPUTS_EMBD) &&
+            !forecast_table(s, i, role == GGUF_ROLE_TOKEN_EMBD ? embedding : layer_inputs, err))
+            return false;
     }
     return true;
 }

@@ -30,13 +30,11 @@ void backward_norm(const batch *b, gguf_role role, quant_buffer d_x, quant_buffe
 void backward_look_up(const batch *b, const gradients *g, gguf_role table, quant_buffer d_out, float scale) {
     quant_device *d = b->device;
     quant_buffer column = quant_buffer_columns(b->spare, 0, 1);
-    float squares[RUN_BATCH];
+    if (!g->table_squares[table]) return;
     d->clear(d, column);
     d->add_dot(d, column, d_out, d_out);
-    d->read(d, squares, column);
-    double sum = 0;
-    for (size_t t = 0; t < b->tokens; t++) sum += squares[t];
-    g->table_squares[table] += sum * scale * scale;
+    d->scale(d, column, scale * scale);
+    d->read(d, g->table_squares[table], column);
 }
 
 void backward_update(const batch *b, const gradients *g, quant_buffer update) {

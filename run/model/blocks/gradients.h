@@ -11,7 +11,7 @@ typedef struct {
     quant_buffer normed, update;
     quant_carver scratch;           /* For one block. */
     run_gradient_observer observer; /* Optional. */
-    double *table_squares;          /* See run_backward_tables(). */
+    float *const *table_squares;    /* See run_backward_tables(). */
 } gradients;
 
 /* A buffer with a row for each token, and one with a row for each thread. */
