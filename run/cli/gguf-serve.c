@@ -31,6 +31,9 @@ static const cli_option option_table[] = {
     { "--cache-type", "f16|q8_0|f32", "the type of the KV cache (default: f16, or with --exact f32)",
       FIELD(cache_type), CLI_TEXT },
     { "--exact", NULL, "compute in F32, where llama.cpp rounds inputs to 8 bits", FIELD(exact) },
+    { "--jinja, --embeddings, --reranking, --metrics", NULL, CLI_IGNORED_HELP ": these are always on",
+      FIELD(ignored.flag) },
+    CLI_IGNORED_OPTIONS(offsetof(options, ignored)),
 };
 
 static atomic_bool is_told_to_stop;

@@ -120,15 +120,30 @@ static serve_model *refuse_name(const serve_models *models, const char *name, co
     return NULL;
 }
 
-serve_model *serve_models_choose(const serve_models *models, const char *name, const char *param,
-                                 serve_endpoint endpoint, serve_fault *fault) {
+/* Other servers go by the file's name, its path, or its repository. */
+static bool is_known_as(const serve_model *m, const char *name) {
+    const char *path = m->argument + (gguf_starts_with(m->argument, "hf://") ? strlen("hf://") : 0);
+    return strcmp(name, m->argument) == 0 || strcmp(name, path) == 0 ||
+           strcmp(name, gguf_base_name(path)) == 0;
+}
+
+/* NULL unless exactly one fits. */
+static serve_model *find(const serve_models *models, const char *name, serve_endpoint endpoint) {
     serve_model *found = NULL;
     size_t matches = 0;
-    if (name && !*name) name = NULL;
-    for (serve_model *m = models->items; m < models->items + models->count; m++)
-        if (name ? strcmp(m->name, name) == 0 : models->count == 1 || is_meant_for(m, endpoint))
+    for (serve_model *m = models->items; m < models->items + models->count; m++) {
+        if (name && strcmp(m->name, name) == 0) return m;
+        if (name ? is_known_as(m, name) : models->count == 1 || is_meant_for(m, endpoint))
             found = m, matches++;
-    if (matches != 1) return refuse_name(models, name, param, fault);
+    }
+    return matches == 1 ? found : NULL;
+}
+
+serve_model *serve_models_choose(const serve_models *models, const char *name, const char *param,
+                                 serve_endpoint endpoint, serve_fault *fault) {
+    if (name && !*name) name = NULL;
+    serve_model *found = find(models, name, endpoint);
+    if (!found) return refuse_name(models, name, param, fault);
     if (can_answer(found, endpoint)) return found;
     serve_refuse(fault, param, "%s is %s; use it at %s", found->name,
                  ranks(found)       ? "a reranker"

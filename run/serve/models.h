@@ -7,10 +7,11 @@
 #include "run/serve/pictures.h"
 #include "run/serve/request/request.h"
 
-/* The caller sets the first five members, and owns what they point to. Once the models have been opened, only
- * the engine's thread may use the last four. */
+/* The caller sets the first six members, and owns what they point to. Once the models have been opened, only
+ * the engine's thread may use the last four, but for their sizes and settings. */
 typedef struct {
     const char *name;
+    const char *argument;            /* As on the command line. */
     gguf_source *source, *projector; /* The second may be NULL. */
     bool is_checkpoint;
     gguf_str template; /* In the place of its own, unless it is empty. */

@@ -1,4 +1,5 @@
 /* From a request to the tokens of its prompts. */
+#include "libgguf/support/show.h"
 #include "run/serve/generation.h"
 
 #define MOST_LOGPROBS ((uint64_t)1 << 22) /* They are kept until the response is written. */
@@ -81,12 +82,23 @@ static bool check_length(const serve_generation *g, size_t count) {
                       count, g->context);
 }
 
+static bool check_room(const serve_generation *g, const serve_model *m, size_t count) {
+    return run_cache_bytes(&m->runner->cache_kind, count, 1) <= m->scheduler.room ||
+           serve_fail(
+               &g->job->fault, SERVE_BAD_REQUEST, "context_length_exceeded", g->job->request.inputs_name,
+               "the prompt has %zu tokens, and the cache's %s do not hold them; shorten it, or give the "
+               "server more memory or --cache-type q8_0",
+               count, show_bytes(m->scheduler.room).text);
+}
+
 static bool check_prompts(serve_generation *g) {
     const serve_request *q = &g->job->request;
     uint64_t logprobs = 0;
     for (size_t i = 0; i < g->prompt_count; i++) {
         for (const serve_side *side = g->sides; side < g->sides + g->side_count; side++)
-            if (!check_length(g, side->prompts[i].count)) return false;
+            if (!check_length(g, side->prompts[i].count) ||
+                !check_room(g, side->model, side->prompts[i].count))
+                return false;
         size_t count = g->sides->prompts[i].count;
         logprobs += q->choices * (1 + q->top_logprobs) *
                     (GGUF_MIN(q->max_tokens, g->context - count) + (q->echoes ? count : 0));

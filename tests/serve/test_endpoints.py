@@ -28,11 +28,11 @@ def test_several_models():
         listed = {model["id"]: model["capabilities"][0] for model in server.call("/v1/models")["data"]}
         assert listed == {"talker": "completions", "talker-2": "completions", "model": "embeddings", "ranker": "rerank"}
         assert server.announcement["models"] == list(listed)
-        for name, path in (("talker", folder), ("talker-2", other)):
+        for name, path in (("talker", folder), ("talker-2", other), (str(other), other)):
             wanted = report("run", path, "--chat", "-p", "Hi", "-n", 12, "--temp", 0)["text"]
             assert text_of(server.choice(asking("Hi", model=name))) == wanted
         assert "talker, talker-2" in server.refusal(400, CHAT, asking("Hi"))["message"]
-        assert server.refusal(404, CHAT, asking("Hi", model=str(other)))["code"] == "model_not_found"
+        assert server.refusal(404, CHAT, asking("Hi", model="private"))["code"] == "model_not_found"
         assert "/v1/rerank" in server.refusal(400, CHAT, asking("Hi", model="ranker"))["message"]
         compared = asking("Hi", model="talker", compare_with="talker-2")
         assert "vocabularies" in server.refusal(400, CHAT, compared)["message"]
@@ -46,6 +46,7 @@ def test_the_ids_of_files_keep_their_types():
     run("quantize", source, "model-Q4_0.gguf", "Q4_0", "--split-max-size", "60K")
     with Server(source, "./model-Q8_0.gguf", next(Path().glob("*-00001-of-*")), "model/") as server:
         assert server.announcement["models"] == ["model", "model-Q8_0", "model-Q4_0", "model-2"]
+        assert server.call(CHAT, asking("Hi", model="model-Q8_0.gguf"))["model"] == "model-Q8_0"
 
 
 def test_many_embeddings_and_texts_that_are_too_long():

@@ -176,7 +176,8 @@ def test_caches_keep_to_the_memory_limit():
     with Server(wide.save(), "--max-memory", "150MiB", "--parallel", 2, "-c", 8192) as server:
         prompts = [[token] * 400 for token in range(10, 16)]
         assert len(server.call(COMPLETIONS, {"prompt": prompts, "max_tokens": 2})["choices"]) == 6
-        assert server.refusal(503, COMPLETIONS, {"prompt": [5] * 4000})["code"] == "out_of_memory"
+        assert "cache" in server.refusal(400, COMPLETIONS, {"prompt": [5] * 4000})["message"]
+        assert server.refusal(503, COMPLETIONS, ENDLESS | {"prompt": [5] * 900})["code"] == "out_of_memory"
         assert server.choice(asking("Hi"))
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         assert int(status.partition("VmHWM:")[2].split()[0]) < 150 * 1024

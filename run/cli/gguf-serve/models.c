@@ -39,7 +39,7 @@ static bool add_model(server *s, const char *path, gguf_error *err) {
     const char *name = name_model(&s->models, path, err);
     if (!name) return false;
     serve_model *m = &s->model_items[s->models.count++];
-    *m = (serve_model){ name, .is_checkpoint = model_is_folder(path),
+    *m = (serve_model){ name, path, .is_checkpoint = model_is_folder(path),
                         .template = { s->template.data, s->template.size } };
     model_options opening = { .projector = m->is_checkpoint ? &m->projector : NULL };
     return (m->source = model_open(path, &opening, &s->app->env, err)) != NULL;
