@@ -34,11 +34,11 @@ def _chat(port: int, number: int, tokens: int) -> tuple[float, int]:
     with _connect(port) as connection:
         start = time.perf_counter()
         connection.request("POST", "/v1/chat/completions", json.dumps(request))
-        lines = [(time.perf_counter(), line) for line in connection.getresponse() if line.startswith(b"data: {")]
-    usage = json.loads(lines[-1][1].removeprefix(b"data: ")).get("usage") if lines else None
-    if not usage:
-        fail(f"the server on port {port} did not answer a chat")
-    return lines[0][0] - start, usage["completion_tokens"]
+        lines = [(time.perf_counter(), line) for line in connection.getresponse() if b"{" in line]
+    last = json.loads(lines[-1][1].removeprefix(b"data: ")) if lines else {}
+    if "usage" not in last:
+        fail(f"the server on port {port} did not answer a chat: {last}")
+    return lines[0][0] - start, last["usage"]["completion_tokens"]
 
 
 def _is_ready(port: int) -> bool:

@@ -46,7 +46,7 @@ static bool start_from(run_slot *to, const run_slot *from, size_t length, const 
     run_candidate *logprobs = width ? gguf_alloc(p->tokens.count, width * sizeof *logprobs, err) : NULL;
     if (width && !logprobs) return false;
     if (width && length) memcpy(logprobs, from->logprobs, (length + 1) * width * sizeof *logprobs);
-    if (!length) empty(to, p->context);
+    if (!length) run_sequence_clear(to->sequence, p->context);
     free(to->logprobs);
     to->logprobs = logprobs;
     to->logprob_width = width;

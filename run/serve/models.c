@@ -127,23 +127,25 @@ static bool is_known_as(const serve_model *m, const char *name) {
            strcmp(name, gguf_base_name(path)) == 0;
 }
 
-/* NULL unless exactly one fits. */
-static serve_model *find(const serve_models *models, const char *name, serve_endpoint endpoint) {
-    serve_model *found = NULL;
+/* Returns how many fit, and sets `*index` to the last of them. */
+static size_t find(const serve_models *models, const char *name, serve_endpoint endpoint, size_t *index) {
     size_t matches = 0;
-    for (serve_model *m = models->items; m < models->items + models->count; m++) {
-        if (name && strcmp(m->name, name) == 0) return m;
-        if (name ? is_known_as(m, name) : models->count == 1 || is_meant_for(m, endpoint))
-            found = m, matches++;
+    for (size_t i = 0; i < models->count; i++) {
+        const serve_model *m = &models->items[i];
+        bool is_named = name && strcmp(m->name, name) == 0;
+        if (is_named || (name ? is_known_as(m, name) : models->count == 1 || is_meant_for(m, endpoint)))
+            *index = i, matches++;
+        if (is_named) return 1;
     }
-    return matches == 1 ? found : NULL;
+    return matches;
 }
 
 serve_model *serve_models_choose(const serve_models *models, const char *name, const char *param,
                                  serve_endpoint endpoint, serve_fault *fault) {
+    size_t index = 0;
     if (name && !*name) name = NULL;
-    serve_model *found = find(models, name, endpoint);
-    if (!found) return refuse_name(models, name, param, fault);
+    if (find(models, name, endpoint, &index) != 1) return refuse_name(models, name, param, fault);
+    serve_model *found = &models->items[index];
     if (can_answer(found, endpoint)) return found;
     serve_refuse(fault, param, "%s is %s; use it at %s", found->name,
                  ranks(found)       ? "a reranker"

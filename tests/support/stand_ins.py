@@ -25,10 +25,13 @@ REPOSITORIES = {
 }
 
 
-def _save_llama(name, seed=0, **settings):
+def _save_llama(name, seed=0, writes_ascii=False, **settings):
     checkpoint = tiny.llama(seed, **SIZES | {"num_hidden_layers": 1} | settings)
     checkpoint.tokenizer_config["chat_template"] = CHATML
     checkpoint.tensors["lm_head.weight"] /= 4  # So that rounding costs as little KLD as in a real model.
+    for token, row in checkpoint.tokenizer["model"]["vocab"].items():
+        if writes_ascii and not token.isascii():
+            checkpoint.tensors["lm_head.weight"][row] /= 100
     return stored.save(stored.in_bf16(checkpoint), name)
 
 
@@ -74,7 +77,8 @@ def write_files():
     towers.picture(40, 30, "photo.jpg")
     _save_adapter("my-adapter")
     _save_llama("whole-blocks", hidden_size=256, intermediate_size=256, head_dim=256)  # For K-quants.
-    _save_llama("many-tokens", vocab_size=1536)  # The benchmark's prompt has ids up to 1511.
+    # The benchmark's prompt has ids up to 1511, and llama-server fails on a reply that is not UTF-8.
+    _save_llama("many-tokens", writes_ascii=True, vocab_size=1536)
     run("convert", _save_embedder("embedder"), "-o", "embedder.gguf")
     run("convert", _save_llama("my-model"), "-o", "my-model.gguf")
     run("quantize", _save_llama("SmolLM2-135M-Instruct"), "their-Q4_K_M.gguf", "Q4_K_M")

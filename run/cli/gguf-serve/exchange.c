@@ -64,7 +64,7 @@ void exchange_add_body(exchange *x, gguf_str bytes) {
     if (x->fault.status) return;
     connection_count_bytes(x->connection, bytes.size);
     x->body_bytes += bytes.size;
-    if ((x->server->body_bytes += bytes.size) > MOST_OF_ALL_BODIES)
+    if (atomic_fetch_add(&x->server->body_bytes, bytes.size) + bytes.size > MOST_OF_ALL_BODIES)
         serve_fail(&x->fault, SERVE_UNAVAILABLE, "busy", NULL,
                    "the requests in progress come to over %d MiB; try again later",
                    (int)(MOST_OF_ALL_BODIES / GGUF_MIB));
