@@ -121,13 +121,14 @@ def test_bodies_that_are_too_large(model):
         for body in (b" " * (16 * MIB + 1), iter([b" " * MIB] * 17)):
             assert server.refusal(413, COMPLETIONS, body)["code"] == "body_too_large"
         assert server.call(COMPLETIONS, b'{"prompt": "a"}'.ljust(16 * MIB))
+        wait_until(lambda: not server.metric("body_bytes"))
         with ExitStack() as stack:
-            stalled = 0
-            while (status := server.fetch(COMPLETIONS, b'{"prompt": "a"}'.ljust(MIB)).status) == 200 and stalled < 20:
+            for _ in range(4):
                 stack.enter_context(server.socket()).sendall(head(16 * MIB) + b" " * (16 * MIB - 1))
-                stalled += 1
-            assert status == 503 and stalled >= 4
-        wait_until(lambda: server.fetch(COMPLETIONS, b'{"prompt": "a"}'.ljust(MIB)).status == 200)
+            wait_until(lambda: server.metric("body_bytes") == 64 * MIB - 4)
+            assert server.refusal(503, CHAT, asking("Hi"))["code"] == "busy"
+        wait_until(lambda: not server.metric("body_bytes"))
+        assert server.choice(asking("Hi"))
 
 
 def test_a_full_queue(model):

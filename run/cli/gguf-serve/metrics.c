@@ -41,6 +41,7 @@ void write_metrics(server *s, const char *item, gguf_buffer *out, serve_fault *f
     (void)item, (void)fault;
     put_gauge(out, (metric){ "requests_active", "Requests that run or wait." },
               serve_engine_figures(&s->engine, figures));
+    put_gauge(out, (metric){ "body_bytes", "The bodies of the requests in progress." }, s->body_bytes);
     put_gauge(out, (metric){ "resident_bytes", "Resident memory, with the weights." },
               gguf_platform_resident());
     describe(out,
