@@ -146,7 +146,7 @@ def test_clients_that_stall_are_closed_but_not_those_that_wait(model):
             while connection.send(b"a"):
                 time.sleep(0.05)
 
-    with Server(model, *LONG_CONTEXT, "--timeout", 1, "--parallel", 1) as server, ExitStack() as stack:
+    with Server(model, *LONG_CONTEXT, "--timeout", 2, "--parallel", 1) as server, ExitStack() as stack:
         running = stack.enter_context(closing(server.begin(COMPLETIONS, ENDLESS)))
         wait_until(lambda: server.metric("replies_running"))
         waiting = stack.enter_context(closing(server.begin(CHAT, asking("Hi", stream=True))))
@@ -174,7 +174,7 @@ def test_caches_keep_to_the_memory_limit():
     """A token takes 64 KiB of cache."""
     skip_under_sanitizers()
     wide = talking(num_hidden_layers=4, head_dim=256, num_attention_heads=16, num_key_value_heads=16, hidden_size=32)
-    with Server(wide.save(), "--max-memory", "150MiB", "--parallel", 2, "-c", 8192) as server:
+    with Server(wide.save(), "--max-memory", "150MiB", "--parallel", 2, "-c", 8192, "-t", 2) as server:
         prompts = [[token] * 400 for token in range(10, 16)]
         assert len(server.call(COMPLETIONS, {"prompt": prompts, "max_tokens": 2})["choices"]) == 6
         assert "cache" in server.refusal(400, COMPLETIONS, {"prompt": [5] * 4000})["message"]
