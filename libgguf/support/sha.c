@@ -21,3 +21,9 @@ gguf_sha_text gguf_sha_digest(gguf_sha sha) {
     base16_encode_update(digest.text, sha.algorithm->digest_size, bytes);
     return digest;
 }
+
+gguf_sha_text gguf_sha256_of(gguf_str bytes) {
+    gguf_sha sha = gguf_sha_start(GGUF_SHA256);
+    gguf_sha_add(&sha, bytes.data, bytes.size);
+    return gguf_sha_digest(sha);
+}

@@ -3,8 +3,8 @@
 #include "libgguf/support/platform.h"
 
 enum {
-    UNSTABLE_TOKENS =
-        16, /* A template may spell the end of a prompt differently once it has been answered. */
+    /* A template may spell the end of a prompt differently once it has been answered. */
+    UNSTABLE_TOKENS = 16,
     WORTH_WAITING_FOR = 32,
 };
 

@@ -20,9 +20,7 @@ static serve_picture *place(serve_pictures *set, gguf_str bytes, gguf_error *err
 }
 
 serve_picture *serve_pictures_take(serve_pictures *set, gguf_str bytes, gguf_error *err) {
-    gguf_sha sha = gguf_sha_start(GGUF_SHA256);
-    gguf_sha_add(&sha, bytes.data, bytes.size);
-    gguf_sha_text hash = gguf_sha_digest(sha);
+    gguf_sha_text hash = gguf_sha256_of(bytes);
     serve_picture **link = &set->first;
     while (*link && strcmp((*link)->hash.text, hash.text) != 0) link = &(*link)->next;
     serve_picture *picture = *link ? *link : place(set, bytes, err);

@@ -185,19 +185,13 @@ static bool write_file(const char *path, gguf_str text, gguf_error *err) {
     return ok;
 }
 
-static gguf_sha_text hash_text(gguf_str text) {
-    gguf_sha sha = gguf_sha_start(GGUF_SHA256);
-    gguf_sha_add(&sha, text.data, text.size);
-    return gguf_sha_digest(sha);
-}
-
 bool folder_save(release_folder *f, gguf_error *err) {
     gguf_buffer buffer = { 0 };
     gguf_sha_text saved;
     state_format(&f->state, &buffer);
     bool ok = gguf_buffer_finish(&buffer, err) && hash_file(f->state_path, &saved, err);
     gguf_str text = { buffer.data, buffer.size };
-    ok = ok && (strcmp(saved.text, hash_text(text).text) == 0 || write_file(f->state_path, text, err));
+    ok = ok && (strcmp(saved.text, gguf_sha256_of(text).text) == 0 || write_file(f->state_path, text, err));
     gguf_buffer_free(&buffer);
     return ok;
 }
@@ -242,7 +236,7 @@ bool folder_put(release_folder *f, const char *name, gguf_str text, bool is_edit
     const char *path = folder_path_of(f, name, err), *staged = join(f, f->work, name, err);
     state_file record = { .name = name };
     if (!path || !staged || !hash_file(path, &record.sha256, err)) return false;
-    if (strcmp(record.sha256.text, hash_text(text).text) == 0) return adopt(f, record, err);
+    if (strcmp(record.sha256.text, gguf_sha256_of(text).text) == 0) return adopt(f, record, err);
     if (!write_file(staged, text, err) || !recheck(f, name, path, err)) return false;
     if (!is_editable || !exists(path) || folder_intact(f, name) || (f->force && !is_input(f, path)))
         return folder_install(f, staged, record, err);

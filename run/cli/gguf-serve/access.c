@@ -14,12 +14,6 @@ static gguf_str trimmed(gguf_str text) {
     return text;
 }
 
-static gguf_sha_text hash_of(gguf_str key) {
-    gguf_sha sha = gguf_sha_start(GGUF_SHA256);
-    gguf_sha_add(&sha, key.data, key.size);
-    return gguf_sha_digest(sha);
-}
-
 /* A line with spaces in it may be a comment, or a key with a label, and must not let anyone in. */
 static bool add_key(access_rules *a, gguf_str key, size_t line, gguf_error *err) {
     for (size_t i = 0; i < key.size; i++)
@@ -32,7 +26,7 @@ static bool add_key(access_rules *a, gguf_str key, size_t line, gguf_error *err)
     gguf_sha_text *keys = gguf_grow(a->keys, &a->key_capacity, a->key_count + 1, sizeof *keys, err);
     if (!keys) return false;
     a->keys = keys;
-    keys[a->key_count++] = hash_of(key);
+    keys[a->key_count++] = gguf_sha256_of(key);
     return true;
 }
 
@@ -113,9 +107,9 @@ bool access_check_key(const access_rules *a, const char *authorization, const ch
     static const char scheme[] = "Bearer ";
     if (!a->key_count) return true;
     bool is_bearer = authorization && strncasecmp(authorization, scheme, strlen(scheme)) == 0;
-    gguf_sha_text given = hash_of(trimmed(gguf_str_of(is_bearer ? authorization + strlen(scheme)
-                                                      : api_key ? api_key
-                                                                : "")));
+    gguf_sha_text given = gguf_sha256_of(trimmed(gguf_str_of(is_bearer ? authorization + strlen(scheme)
+                                                             : api_key ? api_key
+                                                                       : "")));
     int matches = 0;
     for (size_t i = 0; i < a->key_count; i++)
         matches |= memeql_sec(given.text, a->keys[i].text, GGUF_SHA256_DIGITS);
